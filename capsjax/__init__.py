@@ -1,0 +1,1 @@
+"""Capsule networks in JAX and Flax."""

@@ -1,0 +1,102 @@
+"""Every config key with its type, limits and default. docs/configuration.md explains them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, NamedTuple
+
+
+class Limit(NamedTuple):
+    """A condition on a number, and how to say it."""
+
+    holds: Callable[[float], bool]
+    words: str
+
+
+Count = Annotated[int, Limit(lambda value: value >= 1, "at least 1")]
+Whole = Annotated[int, Limit(lambda value: 0 <= value < 2**32, "from 0 to 2**32 - 1")]
+Positive = Annotated[float, Limit(lambda value: value > 0, "above 0")]
+Amount = Annotated[float, Limit(lambda value: value >= 0, "at least 0")]
+Fraction = Annotated[float, Limit(lambda value: 0 <= value < 1, "at least 0 and below 1")]
+Share = Annotated[float, Limit(lambda value: 0 < value <= 1, "above 0 and at most 1")]
+
+
+@dataclass(frozen=True)
+class AugmentConfig:
+    """Random changes to training images. The defaults change nothing."""
+
+    crop_scale: Share = 1.0  # the least share of the area that a random resized crop keeps
+    pad: Whole = 0  # pixels of black border, before a random crop to the former size
+    flip: bool = False
+    rotation: Amount = 0.0  # degrees either way
+    zoom: Fraction = 0.0
+    shift: Fraction = 0.0  # as a share of the side
+    shear: Fraction = 0.0
+    brightness: Fraction = 0.0
+    contrast: Fraction = 0.0
+    saturation: Fraction = 0.0
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    """Where the images come from, and how they reach the network."""
+
+    source: str = ""
+    raw_dir: str = ""
+    image_size: Count | tuple[Count, Count] | None = None  # a side, or (height, width)
+    crop_size: Count | None = None  # a random square in training, the central one otherwise
+    validation_fraction: Fraction = 0.1
+    balanced: bool = False
+    normalize: Literal["unit", "per_image", "per_channel"] = "per_image"
+    augment: AugmentConfig = AugmentConfig()
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The network. `None` leaves a choice to the backbone or the routing method."""
+
+    backbone: str = "convnet"
+    width: Count | None = None
+    pretrained: str = ""
+    freeze_backbone: bool = False
+    routing: str = "modified"
+    iterations: Count | None = None
+    routing_options: dict[str, Any] = field(default_factory=dict)
+    capsules: Count = 8
+    primary_dim: Count | None = None
+    capsule_dim: Count = 16
+    depth: Count = 1
+    window: Count | None = None
+    decoder: bool = False
+    convolution: Literal["auto", "lax"] = "auto"
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    """The recipe, and how often the run reports and saves."""
+
+    epochs: Count = 20
+    max_steps: Count | None = None
+    batch_size: Count = 64
+    accumulate: Count = 1
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    loss: Literal["margin", "spread", "cross_entropy"] | None = None
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    learning_rate: Positive = 3e-3
+    weight_decay: Amount = 0.05
+    schedule: Literal["one_cycle", "exponential", "steps", "constant"] = "one_cycle"
+    decay_rate: Share = 0.1
+    decay_epochs: tuple[Count, ...] = ()
+    init_from: str = ""
+    log_every: Count = 20
+    log_test: bool = False
+    checkpoint_every: Count = 500
+
+
+@dataclass(frozen=True)
+class Config:
+    """A validated config."""
+
+    seed: Whole = 0
+    data: DataConfig = DataConfig()
+    model: ModelConfig = field(default_factory=ModelConfig)
+    train: TrainConfig = TrainConfig()

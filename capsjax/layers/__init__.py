@@ -1,0 +1,1 @@
+"""Flax NNX modules. They own weights and call the pure functions."""

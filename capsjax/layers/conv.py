@@ -1,0 +1,48 @@
+"""The convolution layer."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+_HE_UNIFORM = nnx.initializers.he_uniform()
+
+
+class Conv(nnx.Module):
+    """A 2-D cross-correlation with symmetric zero padding."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        *,
+        stride: int = 1,
+        padding: int = 0,
+        groups: int = 1,
+        use_bias: bool = True,
+        kernel_init: nnx.Initializer = _HE_UNIFORM,
+        method: str = "auto",
+        dtype: DTypeLike | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        shape = (kernel_size, kernel_size, in_channels // groups, out_channels)
+        self.kernel = nnx.Param(kernel_init(rngs.params(), shape, jnp.float32))
+        self.bias = nnx.Param(jnp.zeros(out_channels, jnp.float32)) if use_bias else None
+        self.stride, self.padding, self.groups = stride, padding, groups
+        self.method, self.dtype = method, dtype
+
+    def __call__(
+        self, images: Float[Array, "batch height width in_channels"]
+    ) -> Float[Array, "batch new_height new_width out_channels"]:
+        dtype = self.dtype or jnp.result_type(images, self.kernel[...])
+        out = jax.lax.conv_general_dilated(
+            images.astype(dtype),
+            self.kernel[...].astype(dtype),
+            (self.stride,) * 2,
+            [(self.padding,) * 2] * 2,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            feature_group_count=self.groups,
+        )
+        return out if self.bias is None else out + self.bias[...].astype(dtype)
