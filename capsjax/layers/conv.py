@@ -1,10 +1,11 @@
 """The convolution layer."""
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
+
+from capsjax.conv import conv2d
 
 _HE_UNIFORM = nnx.initializers.he_uniform()
 
@@ -37,12 +38,12 @@ class Conv(nnx.Module):
         self, images: Float[Array, "batch height width in_channels"]
     ) -> Float[Array, "batch new_height new_width out_channels"]:
         dtype = self.dtype or jnp.result_type(images, self.kernel[...])
-        out = jax.lax.conv_general_dilated(
+        out = conv2d(
             images.astype(dtype),
             self.kernel[...].astype(dtype),
-            (self.stride,) * 2,
-            [(self.padding,) * 2] * 2,
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-            feature_group_count=self.groups,
+            stride=self.stride,
+            padding=self.padding,
+            groups=self.groups,
+            method=self.method,
         )
         return out if self.bias is None else out + self.bias[...].astype(dtype)

@@ -1,0 +1,77 @@
+"""What every benchmark needs: fair timings, the machine's description and a table."""
+
+import os
+import platform
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+Name = TypeVar("Name")
+
+
+def seconds(function: Callable[[], object]) -> float:
+    """The time of one call, including the work that it left running on a device."""
+    start = time.perf_counter()
+    jax.block_until_ready(function())
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def medians(
+    functions: Mapping[Name, Callable[[], object]], *, repeats: int = 5, warmups: int = 1
+) -> dict[Name, float]:
+    """The median seconds of each function, after `warmups` calls that do not count.
+
+    The functions take turns, so a machine that slows down slows them all. A JAX function must
+    return its result, so that the clock can wait for it.
+    """
+    rounds = [
+        {name: seconds(function) for name, function in functions.items()}
+        for _ in range(warmups + repeats)
+    ]
+    return {name: statistics.median(each[name] for each in rounds[warmups:]) for name in functions}
+
+
+def matmul_rate(dtype: DTypeLike = jnp.float32) -> float:
+    """The FLOP/s (two per multiply-add) of a large matrix product in JAX, summed in float32."""
+    side = 2048 if jax.default_backend() == "cpu" else 8192
+    matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
+    product = jax.jit(lambda a, b: jnp.matmul(a, b, preferred_element_type=jnp.float32))
+    return 2 * side**3 / medians({"product": lambda: product(matrix, matrix)})["product"]
+
+
+def hardware() -> str:
+    """One line that names the device and the libraries."""
+    device = jax.devices()[0]
+    if device.platform == "cpu":
+        usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        name = f"CPU: {_processor()}, {usable} cores"
+    else:
+        name = f"{device.platform.upper()}: {device.device_kind}"
+    libraries = [sys.modules[each] for each in ("jax", "torch") if each in sys.modules]
+    return "; ".join([name, *(f"{each.__name__} {each.__version__}" for each in libraries)])
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    for line in info.read_text().splitlines() if info.exists() else []:
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A Markdown table with aligned columns. `None` leaves a cell empty."""
+    cells = [list(header), *(["" if cell is None else str(cell) for cell in row] for row in rows)]
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
