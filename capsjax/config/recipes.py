@@ -1,0 +1,57 @@
+"""The bases that config files change."""
+
+import dataclasses
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from capsjax.config.schema import Config
+
+
+def default_config() -> Any:
+    """A locked ConfigDict of every key: a small network, with checkpoints chosen on validation."""
+    config: Any = ConfigDict(dataclasses.asdict(Config())).lock()
+    config.model.routing_options.unlock()  # its keys depend on the routing
+    return config
+
+
+def paper_a_config(source: str, routing: str) -> Any:
+    """The network and recipe of Hollósi, Ballagi and Pozna (2023), on the dataset `source`."""
+    config = _paper_config(source, routing)
+    config.model.backbone = "capsnet"
+    config.train.epochs = 35
+    config.train.batch_size = 128
+    config.train.learning_rate = 5e-4
+    config.train.weight_decay = 0.0
+    config.train.schedule = "exponential"
+    config.train.decay_rate = 0.97
+    return config
+
+
+def paper_b_config(source: str, routing: str = "prototype") -> Any:
+    """The network and recipe of Everett, Zhong and Leontidis (2023), on the dataset `source`.
+
+    The paper gives no learning rate, weight decay or size of the rate's drops: those are ours.
+    """
+    config = _paper_config(source, routing)
+    config.data.normalize = "per_channel"
+    config.data.augment.crop_scale = 0.8
+    config.model.depth = 3 if routing == "prototype" else 1
+    config.train.epochs = 350
+    config.train.learning_rate = 1e-3
+    config.train.weight_decay = 1e-4
+    config.train.schedule = "steps"
+    config.train.decay_epochs = (150, 250)
+    return config
+
+
+def _paper_config(source: str, routing: str) -> Any:
+    """Both papers train on the whole training split with Adam, and plot the test curve."""
+    config = default_config()
+    config.data.source = source
+    config.data.validation_fraction = 0.0
+    config.model.routing = routing
+    config.model.capsules = 32
+    config.train.optimizer = "adam"
+    config.train.log_test = True
+    return config
