@@ -1,0 +1,194 @@
+"""Any routing method in its two roles: a convolutional layer, and the class layer."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from capsjax.errors import CapsjaxError, unknown
+from capsjax.layers.methods import Method, find_method
+from capsjax.routing import RoutingOutput, Window
+
+
+class ConvCapsules(nnx.Module):
+    """Routes every window of a map of capsules, with weights shared across positions.
+
+    The layer sees `window² · in_types` inputs, ordered by row, column and type. A layer that
+    treats windows in its own way defines `route_map(poses, activations, window)`.
+    """
+
+    def __init__(
+        self,
+        method: Method | str | type,
+        in_types: int,
+        in_dim: int,
+        out_types: int,
+        out_dim: int,
+        *,
+        window: int,
+        stride: int = 1,
+        padding: int = 0,
+        options: Mapping[str, Any] | None = None,
+        dtype: DTypeLike | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        method = find_method(method)
+        self.window = Window(window, stride, padding)
+        self.in_shape, self.out_shape = (in_types, in_dim), (out_types, out_dim)
+        sizes = (window**2 * in_types, in_dim, out_types, out_dim)
+        self.layer = _build(method, sizes, method.hidden_options, options or {}, {}, dtype, rngs)
+
+    def __call__(
+        self,
+        poses: Float[Array, "batch height width types in_dim"],
+        activations: Float[Array, "batch height width types"] | None = None,
+    ) -> RoutingOutput:
+        """The output map: every field has the leading axes [batch, new_height, new_width]."""
+        _check_map(poses, activations, self.in_shape)
+        if hasattr(self.layer, "route_map"):
+            return self.layer.route_map(poses, activations, self.window)
+        inputs = jax.tree.map(self.window.gather, (poses, activations))
+        leading = inputs[0].shape[:3]
+        # One batch axis, so that a user's layer need handle no more.
+        flat = jax.tree.map(lambda x: x.reshape(math.prod(leading), *x.shape[3:]), inputs)
+        out = _route(self.layer, *flat, *self.out_shape)
+        return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), out)
+
+
+class ClassCapsules(nnx.Module):
+    """Routes a whole map of capsules to one capsule a class. Activations are the class scores.
+
+    `needs_poses` says that the caller will use the class poses, as a decoder does.
+    """
+
+    def __init__(
+        self,
+        method: Method | str | type,
+        in_shape: tuple[int, int, int],
+        in_dim: int,
+        classes: int,
+        out_dim: int,
+        *,
+        options: Mapping[str, Any] | None = None,
+        needs_poses: bool = False,
+        dtype: DTypeLike | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        method = find_method(method)
+        if needs_poses and not method.class_poses:
+            raise CapsjaxError(
+                f"The class layer of the routing {method.name!r} has no poses for a decoder to "
+                "read: turn the decoder off, or choose another routing."
+            )
+        self.in_shape = (*in_shape, in_dim)
+        self.out_shape = (classes, out_dim if method.class_poses else None)
+        sizes = (math.prod(in_shape), in_dim, *self.out_shape)
+        self.layer = _build(
+            method, sizes, method.class_options, options or {}, method.class_fixed, dtype, rngs
+        )
+
+    def __call__(
+        self,
+        poses: Float[Array, "batch height width types in_dim"],
+        activations: Float[Array, "batch height width types"] | None = None,
+    ) -> RoutingOutput:
+        """The class capsules. The couplings' inputs are ordered by row, column and type."""
+        _check_map(poses, activations, self.in_shape)
+        leading = (poses.shape[0], math.prod(self.in_shape[:3]))
+        flat = jax.tree.map(lambda x: x.reshape(*leading, *x.shape[4:]), (poses, activations))
+        return _route(self.layer, *flat, *self.out_shape)
+
+
+def _build(
+    method: Method,
+    sizes: tuple[Any, ...],
+    defaults: Mapping[str, Any],
+    options: Mapping[str, Any],
+    fixed: Mapping[str, Any],
+    dtype: DTypeLike | None,
+    rngs: nnx.Rngs,
+) -> Any:
+    """The method's layer, once its signature has confirmed the user's options."""
+    signature = inspect.signature(method.layer.__init__)
+    parameters = list(signature.parameters.values())[1:]
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    named = [p.name for p in positional[4:] + [p for p in parameters if p.kind is p.KEYWORD_ONLY]]
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    known = [name for name in named if name not in ("rngs", "dtype")]
+
+    for name in options:
+        if name in known or (takes_any and name not in ("rngs", "dtype")):
+            continue
+        if name == "iterations":
+            raise CapsjaxError(
+                f"The routing {method.name!r} makes one pass and has no iterations: "
+                "leave model.iterations unset."
+            )
+        if not known:
+            raise CapsjaxError(f"The routing {method.name!r} has no options, but got {name!r}.")
+        raise unknown(f"{method.name} routing option", name, known)
+
+    def accepted(given: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in given.items() if name in named or takes_any}
+
+    rounds = {} if method.iterations is None else {"iterations": method.iterations}
+    arguments = {**accepted({**rounds, **defaults}), **options, **accepted(fixed), "rngs": rngs}
+    # A subclass of a built-in layer may hand its keywords on.
+    if "dtype" in named or (takes_any and _inherits_dtype(method.layer)):
+        arguments["dtype"] = dtype
+    try:
+        signature.bind(None, *sizes, **arguments)
+    except TypeError as error:
+        raise CapsjaxError(
+            f"Cannot build {method.layer.__name__}(in_capsules, in_dim, out_capsules, out_dim, "
+            f"*, rngs, **options): {error}."
+        ) from error
+    return method.layer(*sizes, **arguments)
+
+
+def _inherits_dtype(layer: type) -> bool:
+    bases = (base for base in layer.__mro__ if "__init__" in vars(base))
+    return any("dtype" in inspect.signature(base.__init__).parameters for base in bases)
+
+
+def _check_map(poses: Array, activations: Array | None, trailing: tuple[int, ...]) -> None:
+    if poses.ndim != 5 or poses.shape[-len(trailing) :] != trailing:
+        raise CapsjaxError(
+            f"poses must have axes [batch, height, width, types, in_dim] and end in {trailing}, "
+            f"not shape {poses.shape}."
+        )
+    if activations is not None and activations.shape != poses.shape[:-1]:
+        raise CapsjaxError(
+            f"activations must have axes [batch, height, width, types] = {poses.shape[:-1]}, "
+            f"not shape {activations.shape}."
+        )
+
+
+def _route(
+    layer: Any, poses: Array, activations: Array | None, outputs: int, out_dim: int | None
+) -> RoutingOutput:
+    """Calls a layer, which may be a user's, and checks the form of its result."""
+    out, name = layer(poses, activations), type(layer).__name__
+    if not isinstance(out, RoutingOutput):
+        raise CapsjaxError(
+            f"{name} must return capsjax.routing.RoutingOutput(poses, activations, couplings), "
+            f"not {type(out).__name__}."
+        )
+    batch, inputs = poses.shape[:2]
+    expected = {
+        "poses": ("[batch, outputs, out_dim]", out_dim and (batch, outputs, out_dim)),
+        "activations": ("[batch, outputs]", (batch, outputs)),
+        "couplings": ("[batch, inputs, outputs]", (batch, inputs, outputs)),
+    }
+    for part, (axes, shape) in expected.items():
+        found = getattr(getattr(out, part), "shape", None)
+        if found != shape:
+            raise CapsjaxError(
+                f"{name} must return {part} with axes {axes} = {shape}, not {found}."
+            )
+    return out

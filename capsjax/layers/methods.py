@@ -1,0 +1,162 @@
+"""The table of routing methods: what each needs from a network, and what it gives."""
+
+import dataclasses
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from flax import nnx
+
+from capsjax.errors import CapsjaxError, unknown
+from capsjax.layers import costs
+from capsjax.layers.vector import DynamicRouting, ModifiedRouting, UniformRouting
+
+__all__ = ["METHODS", "Method", "find_method"]
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """A routing layer, and what a network must know to use it soundly.
+
+    Attributes:
+        name: The value of `model.routing`.
+        layer: Built as `layer(in_capsules, in_dim, out_capsules, out_dim, *, rngs, **options)`.
+        primary: Whether primary capsules are squashed vectors, or poses with activations.
+        matrix_poses: Whether poses are square matrices, of one size in every layer.
+        loss: The default loss.
+        iterations: The default number of rounds, or `None` for a one-pass method.
+        window: The default side of a hidden layer's window.
+        hidden_norm: Whether batch normalisation of the poses follows each hidden layer.
+        class_poses: Whether the class layer has poses. If not, it gets `out_dim=None`.
+        hidden_options: Defaults of a hidden layer that differ from the layer's own.
+        class_options: The same for the class layer.
+        class_fixed: Options that the class layer has whatever the user sets.
+        multiply_adds: `(in_capsules, in_dim, out_capsules, out_dim, iterations, final)` to the
+            cost of the equations as written, for one set of inputs. `None` if it is not known.
+    """
+
+    name: str
+    layer: type
+    primary: Literal["squashed", "activated"] = "squashed"
+    matrix_poses: bool = False
+    loss: Literal["margin", "spread", "cross_entropy"] = "margin"
+    iterations: int | None = None
+    window: int = 3
+    hidden_norm: bool = False
+    class_poses: bool = True
+    hidden_options: Mapping[str, Any] = field(default_factory=dict)
+    class_options: Mapping[str, Any] = field(default_factory=dict)
+    class_fixed: Mapping[str, Any] = field(default_factory=dict)
+    multiply_adds: Callable[[int, int, int, int, int | None, bool], int] | None = None
+
+
+# `squash` squares a short vector's length, so stacked layers fade unless they start long.
+_STACKABLE = {"init_length": 2.0}
+
+METHODS: dict[str, Method] = {
+    method.name: method
+    for method in (
+        Method(
+            "dynamic",
+            DynamicRouting,
+            iterations=3,
+            hidden_options=_STACKABLE,
+            multiply_adds=costs.dynamic,
+        ),
+        Method(
+            "modified",
+            ModifiedRouting,
+            iterations=3,
+            hidden_options={**_STACKABLE, "squash": "squash"},
+            multiply_adds=costs.modified,
+        ),
+        Method("uniform", UniformRouting, hidden_options=_STACKABLE, multiply_adds=costs.uniform),
+    )
+}
+
+# What a user's class may set as class attributes, with the values that each may take.
+_TRAITS: dict[str, tuple[Any, ...] | None] = {
+    "primary": ("squashed", "activated"),
+    "matrix_poses": (True, False),
+    "loss": ("margin", "spread", "cross_entropy"),
+    "hidden_norm": (True, False),
+    "iterations": None,  # any count
+    "window": None,
+}
+
+
+def find_method(routing: str | type | Method) -> Method:
+    """The method for a name in `METHODS`, for `module:Class`, or for a layer class.
+
+    A user's class has the traits of the built-in layer that it extends, or else `Method`'s
+    defaults. Class attributes named like the traits override them.
+    """
+    if isinstance(routing, Method):
+        return routing
+    if not isinstance(routing, str):
+        return _describe(routing)
+    if routing in METHODS:
+        return METHODS[routing]
+    if ":" not in routing:
+        raise CapsjaxError(f"{unknown('routing', routing, METHODS)} Name your own as module:Class.")
+    return _describe(_import(routing))
+
+
+def _describe(layer: Any) -> Method:
+    if not (isinstance(layer, type) and issubclass(layer, nnx.Module)):
+        given = layer.__name__ if hasattr(layer, "__name__") else f"a {type(layer).__name__} object"
+        raise CapsjaxError(f"A routing must be a subclass of flax.nnx.Module, and {given} is not.")
+    name = f"{layer.__module__}:{layer.__qualname__}"
+    base = next((m for m in METHODS.values() if issubclass(layer, m.layer)), Method(name, layer))
+    if base.layer is layer and base.name in METHODS:
+        return base
+
+    traits = {}
+    declared = inspect.signature(layer.__init__).parameters.get("iterations")
+    if declared is not None and isinstance(declared.default, int):
+        traits["iterations"] = declared.default
+    for trait, choices in _TRAITS.items():
+        value = getattr(layer, trait, None)
+        if value is None:
+            continue
+        if choices is not None and value not in choices:
+            raise unknown(f"{layer.__name__}.{trait}", value, map(str, choices))
+        if choices is None and (type(value) is not int or value < 1):
+            raise CapsjaxError(
+                f"{layer.__name__}.{trait} must be an integer of at least 1, not {value!r}."
+            )
+        traits[trait] = value
+    return dataclasses.replace(base, name=name, layer=layer, multiply_adds=None, **traits)
+
+
+def _import(routing: str) -> Any:
+    module_name, _, class_name = routing.partition(":")
+    parts = [*module_name.split("."), *class_name.split(".")]
+    if not all(part.isidentifier() for part in parts) or module_name.endswith(".py"):
+        raise CapsjaxError(
+            f"Cannot read the routing {routing!r}: write module:Class, such as "
+            "my_routing:MyRouting for a class in my_routing.py in the current directory."
+        )
+    # An installed command does not search the current directory, as `python` does.
+    here = str(Path.cwd())
+    sys.path.append(here)
+    importlib.invalidate_caches()
+    try:
+        found = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise CapsjaxError(
+            f"Cannot import the routing {routing!r}: no module named {error.name!r} is installed "
+            f"or lies in the current directory, {here}."
+        ) from error
+    finally:
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(here)]
+    for part in class_name.split("."):
+        if not hasattr(found, part):
+            classes = [name for name, value in vars(found).items() if isinstance(value, type)]
+            raise unknown(f"class in {module_name}:", part, classes)
+        found = getattr(found, part)
+    return found
