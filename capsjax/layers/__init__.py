@@ -6,13 +6,23 @@ and called with `(poses, activations=None)`. docs/routing.md lists the options.
 
 from capsjax.layers.capsules import ClassCapsules, ConvCapsules
 from capsjax.layers.conv import Conv
-from capsjax.layers.vector import DynamicRouting, ModifiedRouting, UniformRouting
+from capsjax.layers.heinsen import HeinsenRouting
+from capsjax.layers.mixtures import EMRouting, VBRouting
+from capsjax.layers.prototype import PrototypeRouting
+from capsjax.layers.self_routed import SelfRouting
+from capsjax.layers.vector import AttentionRouting, DynamicRouting, ModifiedRouting, UniformRouting
 
 __all__ = [
+    "AttentionRouting",
     "ClassCapsules",
     "Conv",
     "ConvCapsules",
     "DynamicRouting",
+    "EMRouting",
+    "HeinsenRouting",
     "ModifiedRouting",
+    "PrototypeRouting",
+    "SelfRouting",
     "UniformRouting",
+    "VBRouting",
 ]

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from capsjax.errors import CapsjaxError, unknown
 from capsjax.layers.methods import Method, find_method
 from capsjax.routing import RoutingOutput, Window
+from capsjax.routing.numerics import activations_or_ones
 
 
 class ConvCapsules(nnx.Module):
@@ -40,6 +41,7 @@ class ConvCapsules(nnx.Module):
         method = find_method(method)
         self.window = Window(window, stride, padding)
         self.in_shape, self.out_shape = (in_types, in_dim), (out_types, out_dim)
+        self.activated = method.primary == "activated"
         sizes = (window**2 * in_types, in_dim, out_types, out_dim)
         self.layer = _build(method, sizes, method.hidden_options, options or {}, {}, dtype, rngs)
 
@@ -50,6 +52,9 @@ class ConvCapsules(nnx.Module):
     ) -> RoutingOutput:
         """The output map: every field has the leading axes [batch, new_height, new_width]."""
         _check_map(poses, activations, self.in_shape)
+        if activations is None and self.activated:
+            # Before the padding, which must stay inactive.
+            activations = activations_or_ones(poses, None)
         if hasattr(self.layer, "route_map"):
             return self.layer.route_map(poses, activations, self.window)
         inputs = jax.tree.map(self.window.gather, (poses, activations))

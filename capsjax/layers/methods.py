@@ -13,7 +13,11 @@ from flax import nnx
 
 from capsjax.errors import CapsjaxError, unknown
 from capsjax.layers import costs
-from capsjax.layers.vector import DynamicRouting, ModifiedRouting, UniformRouting
+from capsjax.layers.heinsen import HeinsenRouting
+from capsjax.layers.mixtures import EMRouting, VBRouting
+from capsjax.layers.prototype import PrototypeRouting
+from capsjax.layers.self_routed import SelfRouting
+from capsjax.layers.vector import AttentionRouting, DynamicRouting, ModifiedRouting, UniformRouting
 
 __all__ = ["METHODS", "Method", "find_method"]
 
@@ -75,6 +79,55 @@ METHODS: dict[str, Method] = {
             multiply_adds=costs.modified,
         ),
         Method("uniform", UniformRouting, hidden_options=_STACKABLE, multiply_adds=costs.uniform),
+        Method(
+            "prototype",
+            PrototypeRouting,
+            primary="activated",
+            loss="cross_entropy",
+            window=1,
+            hidden_norm=True,
+            class_options={"activation": "softmax"},
+            class_fixed={"residual": False},
+            multiply_adds=costs.prototype,
+        ),
+        Method(
+            "heinsen",
+            HeinsenRouting,
+            iterations=2,
+            class_fixed={"normalize": False, "squash": "squash"},
+            multiply_adds=costs.heinsen,
+        ),
+        Method(
+            "self",
+            SelfRouting,
+            primary="activated",
+            loss="cross_entropy",
+            hidden_norm=True,
+            class_poses=False,
+            multiply_adds=costs.self_routing,
+        ),
+        Method(
+            "em",
+            EMRouting,
+            primary="activated",
+            matrix_poses=True,
+            loss="spread",
+            iterations=3,
+            hidden_norm=True,
+            multiply_adds=costs.mixture,
+        ),
+        Method(
+            "vb",
+            VBRouting,
+            primary="activated",
+            matrix_poses=True,
+            loss="cross_entropy",
+            iterations=3,
+            multiply_adds=costs.mixture,
+        ),
+        Method(
+            "attention", AttentionRouting, hidden_options=_STACKABLE, multiply_adds=costs.attention
+        ),
     )
 }
 

@@ -15,13 +15,15 @@ from capsjax.routing.squashing import Squash, exp_squash, squash
 _SQUASHES: dict[str, Squash] = {"squash": squash, "exp_squash": exp_squash}
 
 
-def check_sizes(*sizes: int) -> None:
-    """Checks a layer's leading arguments: in_capsules, in_dim, out_capsules and out_dim."""
-    for name, size in zip(
-        ("in_capsules", "in_dim", "out_capsules", "out_dim"), sizes, strict=False
-    ):
+def check_sizes(
+    in_capsules: int, in_dim: int, out_capsules: int, out_dim: int
+) -> tuple[int, int, int, int]:
+    """Returns a layer's four sizes, which must be counts."""
+    sizes = (in_capsules, in_dim, out_capsules, out_dim)
+    for name, size in zip(("in_capsules", "in_dim", "out_capsules", "out_dim"), sizes, strict=True):
         if isinstance(size, bool) or not isinstance(size, Integral) or size < 1:
             raise CapsjaxError(f"{name} must be an integer of at least 1, not {size!r}.")
+    return sizes
 
 
 def positive(name: str, value: Any) -> float:

@@ -1,6 +1,5 @@
-"""Dynamic, modified and uniform routing as modules. Their only weights make the votes."""
+"""The modules whose outputs are squashed sums of votes: dynamic, modified, uniform, attention."""
 
-import math
 from typing import Literal
 
 import jax
@@ -11,32 +10,27 @@ from jaxtyping import Array, Float
 
 from capsjax import routing
 from capsjax.layers.options import cast, check_sizes, choice, find_squash, flag, positive
+from capsjax.layers.weights import Weights
 from capsjax.routing import RoutingOutput
 from capsjax.routing.contract import check_iterations
 from capsjax.routing.modified import READINGS
 from capsjax.routing.squashing import Squash
+from capsjax.routing.votes import INIT_LENGTH, vote_deviation
 
-_INIT_LENGTH = 0.1
+
+def _deviation(
+    sizes: tuple[int, int, int, int], init_scale: float | None, init_length: float, gain: float = 1
+) -> float:
+    """`init_scale`, or else the deviation of W at which the first sums are `init_length` long."""
+    inputs, _, outputs, out_dim = sizes
+    length = positive("init_length", init_length) / gain
+    if init_scale is None:
+        return vote_deviation(inputs, outputs, out_dim, length)
+    return positive("init_scale", init_scale)
 
 
-def _vote_weights(
-    rngs: nnx.Rngs,
-    shape: tuple[int, int, int, int],
-    init_scale: float | None,
-    init_length: float,
-    gain: float = 1.0,
-) -> nnx.Param:
-    """Normal weights with deviation `init_scale`, or else one that suits the layer's sizes.
-
-    For inputs of length 1, the first round's sum gain·Σ_i W_ij u_i / n has a length of about
-    gain·deviation·√(m·e)/n. The default deviation makes that `init_length`.
-    """
-    check_sizes(*shape)
-    inputs, _, outputs, out_dim = shape
-    deviation = positive("init_length", init_length) * outputs / math.sqrt(inputs * out_dim) / gain
-    if init_scale is not None:
-        deviation = positive("init_scale", init_scale)
-    return nnx.Param(deviation * jax.random.normal(rngs.params(), shape, jnp.float32))
+def _normal(rngs: nnx.Rngs, sizes: tuple[int, ...], deviation: float) -> nnx.Param:
+    return nnx.Param(deviation * jax.random.normal(rngs.params(), sizes, jnp.float32))
 
 
 class DynamicRouting(nnx.Module):
@@ -55,14 +49,14 @@ class DynamicRouting(nnx.Module):
         squash: Squash | str = "squash",
         stop_gradient: bool = False,
         init_scale: float | None = None,
-        init_length: float = _INIT_LENGTH,
+        init_length: float = INIT_LENGTH,
     ) -> None:
         self.dtype = dtype
         self.iterations = check_iterations(iterations)
         self.squash = find_squash(squash)
         self.stop_gradient = flag("stop_gradient", stop_gradient)
-        shape = (in_capsules, in_dim, out_capsules, out_dim)
-        self.weights = _vote_weights(rngs, shape, init_scale, init_length)
+        sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
+        self.weights = _normal(rngs, sizes, _deviation(sizes, init_scale, init_length))
 
     def __call__(
         self,
@@ -96,15 +90,15 @@ class ModifiedRouting(nnx.Module):
         reading: Literal["norm", "sum"] = "norm",
         gain: float = 1.0,
         init_scale: float | None = None,
-        init_length: float = _INIT_LENGTH,
+        init_length: float = INIT_LENGTH,
     ) -> None:
         self.dtype = dtype
         self.iterations = check_iterations(iterations)
         self.squash = find_squash(squash)
         self.reading = choice("reading", reading, READINGS)
         self.gain = positive("gain", gain)
-        shape = (in_capsules, in_dim, out_capsules, out_dim)
-        self.weights = _vote_weights(rngs, shape, init_scale, init_length, self.gain)
+        sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
+        self.weights = _normal(rngs, sizes, _deviation(sizes, init_scale, init_length, self.gain))
 
     def __call__(
         self,
@@ -136,13 +130,13 @@ class UniformRouting(nnx.Module):
         squash: Squash | str = "squash",
         gain: float = 1.0,
         init_scale: float | None = None,
-        init_length: float = _INIT_LENGTH,
+        init_length: float = INIT_LENGTH,
     ) -> None:
         self.dtype = dtype
         self.squash = find_squash(squash)
         self.gain = positive("gain", gain)
-        shape = (in_capsules, in_dim, out_capsules, out_dim)
-        self.weights = _vote_weights(rngs, shape, init_scale, init_length, self.gain)
+        sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
+        self.weights = _normal(rngs, sizes, _deviation(sizes, init_scale, init_length, self.gain))
 
     def __call__(
         self,
@@ -154,4 +148,34 @@ class UniformRouting(nnx.Module):
             self.weights[...],
             activations=activations,
             squash=self.squash,
+        )
+
+
+class AttentionRouting(nnx.Module):
+    """`routing.attention_routing` with its weights."""
+
+    def __init__(
+        self,
+        in_capsules: int,
+        in_dim: int,
+        out_capsules: int,
+        out_dim: int,
+        *,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike | None = None,
+        init_scale: float | None = None,
+        init_length: float = INIT_LENGTH,
+    ) -> None:
+        sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
+        self.dtype = dtype
+        scale = _deviation(sizes, init_scale, init_length)
+        self.weights = Weights(routing.init_attention_weights(rngs.params(), *sizes, scale=scale))
+
+    def __call__(
+        self,
+        poses: Float[Array, "*batch inputs in_dim"],
+        activations: Float[Array, "*batch inputs"] | None = None,
+    ) -> RoutingOutput:
+        return routing.attention_routing(
+            cast(poses, self.dtype), self.weights(), activations=activations
         )

@@ -4,19 +4,42 @@ Each takes poses `[..., inputs, in_dim]` and weights, then keyword-only `activat
 and returns a `RoutingOutput`. docs/routing.md compares them.
 """
 
+from capsjax.routing.attention import AttentionWeights, attention_routing, init_attention_weights
 from capsjax.routing.contract import RoutingOutput
 from capsjax.routing.dynamic import dynamic_routing
+from capsjax.routing.em import em_routing
+from capsjax.routing.heinsen import HeinsenWeights, heinsen_routing, init_heinsen_weights
+from capsjax.routing.mixtures import MixtureWeights, init_mixture_weights
 from capsjax.routing.modified import modified_routing
+from capsjax.routing.prototype import PrototypeWeights, init_prototype_weights, prototype_routing
+from capsjax.routing.self_routed import SelfWeights, init_self_weights, self_routing
 from capsjax.routing.squashing import exp_squash, squash
 from capsjax.routing.uniform import uniform_routing
+from capsjax.routing.vb import vb_routing
 from capsjax.routing.windows import Window
 
 __all__ = [
+    "AttentionWeights",
+    "HeinsenWeights",
+    "MixtureWeights",
+    "PrototypeWeights",
     "RoutingOutput",
+    "SelfWeights",
     "Window",
+    "attention_routing",
     "dynamic_routing",
+    "em_routing",
     "exp_squash",
+    "heinsen_routing",
+    "init_attention_weights",
+    "init_heinsen_weights",
+    "init_mixture_weights",
+    "init_prototype_weights",
+    "init_self_weights",
     "modified_routing",
+    "prototype_routing",
+    "self_routing",
     "squash",
     "uniform_routing",
+    "vb_routing",
 ]

@@ -68,6 +68,14 @@ def check_votes(poses: Array, weights: Array, activations: Array | None) -> None
     check_shapes(poses, activations, weights=(weights, "inputs in_dim outputs out_dim"))
 
 
+def check_weights(weights: Any, kind: type) -> None:
+    """Checks that a method with several weights got its own named tuple."""
+    if not isinstance(weights, kind):
+        raise CapsjaxError(
+            f"weights must be a capsjax.routing.{kind.__name__}, not {type(weights).__name__}."
+        )
+
+
 def check_iterations(iterations: int) -> int:
     """Returns `iterations`, which must be a Python integer: reverse mode needs a static count."""
     if isinstance(iterations, bool) or not isinstance(iterations, Integral) or iterations < 1:

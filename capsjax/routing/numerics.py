@@ -3,6 +3,7 @@
 The poses' type decides the type of a routing's products. All else is in float32 or better.
 """
 
+import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
@@ -48,6 +49,11 @@ def activations_or_ones(poses: Array, activations: Array | None) -> Float[Array,
     if activations is None:
         return jnp.ones(poses.shape[:-1], dtype)
     return jnp.asarray(activations, dtype)
+
+
+def uniform(key: Array, shape: tuple[int, ...], bound: float) -> Array:
+    """Initial float32 weights, uniform on ±bound."""
+    return jax.random.uniform(key, shape, jnp.float32, -bound, bound)
 
 
 def summed_votes(

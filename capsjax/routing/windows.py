@@ -59,3 +59,16 @@ class Window:
     ) -> Float[Array, "batch new_height new_width inputs *rest"]:
         """Each position's inputs, ordered by window row, window column and type."""
         return jnp.concatenate(self.cells(capsules), axis=3)
+
+    def logsumexp(
+        self, values: Float[Array, "batch new_height new_width inputs"]
+    ) -> Float[Array, "batch new_height new_width inputs"]:
+        """For each input of each window, the log-sum-exp over all windows that hold that input."""
+        # Not -inf: a stride beyond the window leaves gaps, whose gradient must stay finite.
+        lowest = jnp.array(jnp.finfo(values.dtype).min, values.dtype)
+        placed = []
+        for index, cell in enumerate(jnp.split(values, self.size**2, axis=3)):
+            # Each goes back to where it was gathered from, in the padded map.
+            borders = [(k, self.size - 1 - k, self.stride - 1) for k in divmod(index, self.size)]
+            placed.append(jax.lax.pad(cell, lowest, [(0, 0, 0), *borders, (0, 0, 0)]))
+        return Window(self.size, self.stride).gather(jax.nn.logsumexp(jnp.stack(placed), axis=0))

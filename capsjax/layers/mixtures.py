@@ -1,0 +1,124 @@
+"""EM and VB routing as modules. Their poses are flat square matrices."""
+
+from typing import Literal
+
+import jax
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from capsjax import routing
+from capsjax.layers.norm import BatchNorm
+from capsjax.layers.options import cast, check_sizes, choice, positive
+from capsjax.layers.weights import Weights
+from capsjax.routing import RoutingOutput, Window
+from capsjax.routing.contract import check_iterations
+from capsjax.routing.em import STARTS
+from capsjax.routing.vb import vb_map_routing
+
+
+def _weights(rngs: nnx.Rngs, sizes: tuple[int, int, int, int], init_scale: float | None) -> Weights:
+    scale = None if init_scale is None else positive("init_scale", init_scale)
+    return Weights(routing.init_mixture_weights(rngs.params(), *sizes, scale=scale))
+
+
+class EMRouting(nnx.Module):
+    """`routing.em_routing` with its weights."""
+
+    def __init__(
+        self,
+        in_capsules: int,
+        in_dim: int,
+        out_capsules: int,
+        out_dim: int,
+        *,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike | None = None,
+        iterations: int = 3,
+        lambda_final: float = 0.01,
+        variance_floor: float = 5e-4,
+        start: Literal["uniform", "ones"] = "uniform",
+        init_scale: float | None = None,
+    ) -> None:
+        sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
+        self.dtype = dtype
+        self.iterations = check_iterations(iterations)
+        self.lambda_final = positive("lambda_final", lambda_final)
+        self.variance_floor = positive("variance_floor", variance_floor)
+        self.start = choice("start", start, STARTS)
+        self.weights = _weights(rngs, sizes, init_scale)
+
+    def __call__(
+        self,
+        poses: Float[Array, "*batch inputs in_dim"],
+        activations: Float[Array, "*batch inputs"] | None = None,
+    ) -> RoutingOutput:
+        return routing.em_routing(
+            cast(poses, self.dtype),
+            self.weights(),
+            activations=activations,
+            iterations=self.iterations,
+            lambda_final=self.lambda_final,
+            variance_floor=self.variance_floor,
+            start=self.start,
+        )
+
+
+class VBRouting(nnx.Module):
+    """`routing.vb_routing` with its weights and its two batch normalisations.
+
+    The poses are BN(μ_j) and the activations σ(BN(z_j)), with one channel for each output.
+    """
+
+    def __init__(
+        self,
+        in_capsules: int,
+        in_dim: int,
+        out_capsules: int,
+        out_dim: int,
+        *,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike | None = None,
+        iterations: int = 3,
+        init_scale: float | None = None,
+    ) -> None:
+        sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
+        self.dtype = dtype
+        self.iterations = check_iterations(iterations)
+        self.weights = _weights(rngs, sizes, init_scale)
+        self.pose_norm = BatchNorm(out_capsules, affine=False, rngs=rngs)
+        self.score_norm = BatchNorm(out_capsules, affine=False, rngs=rngs)
+
+    def __call__(
+        self,
+        poses: Float[Array, "*batch inputs in_dim"],
+        activations: Float[Array, "*batch inputs"] | None = None,
+    ) -> RoutingOutput:
+        raw = routing.vb_routing(
+            cast(poses, self.dtype),
+            self.weights(),
+            activations=activations,
+            iterations=self.iterations,
+        )
+        return self._normalize(raw)
+
+    def route_map(
+        self,
+        poses: Float[Array, "batch height width types in_dim"],
+        activations: Float[Array, "batch height width types"] | None,
+        window: Window,
+    ) -> RoutingOutput:
+        """Routes every window of a map. All windows that hold an input compete for it."""
+        raw = vb_map_routing(
+            cast(poses, self.dtype),
+            self.weights(),
+            window,
+            activations=activations,
+            iterations=self.iterations,
+        )
+        return self._normalize(raw)
+
+    def _normalize(self, raw: RoutingOutput) -> RoutingOutput:
+        assert raw.poses is not None
+        poses = self.pose_norm(raw.poses.swapaxes(-1, -2)).swapaxes(-1, -2)
+        return RoutingOutput(poses, jax.nn.sigmoid(self.score_norm(raw.activations)), raw.couplings)

@@ -1,0 +1,62 @@
+"""Prototype routing as a module."""
+
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from capsjax import routing
+from capsjax.layers.options import cast, check_sizes, choice, flag
+from capsjax.layers.weights import Weights
+from capsjax.routing import RoutingOutput, Window
+from capsjax.routing.prototype import ACTIVATIONS, Activation, prototype_map_routing
+
+
+class PrototypeRouting(nnx.Module):
+    """`routing.prototype_routing` with its weights."""
+
+    def __init__(
+        self,
+        in_capsules: int,
+        in_dim: int,
+        out_capsules: int,
+        out_dim: int,
+        *,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike | None = None,
+        activation: Activation = "mean",
+        residual: bool = True,
+    ) -> None:
+        sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
+        self.dtype = dtype
+        self.activation = choice("activation", activation, ACTIVATIONS)
+        self.residual = flag("residual", residual)
+        self.weights = Weights(routing.init_prototype_weights(rngs.params(), *sizes))
+
+    def __call__(
+        self,
+        poses: Float[Array, "*batch inputs in_dim"],
+        activations: Float[Array, "*batch inputs"] | None = None,
+    ) -> RoutingOutput:
+        return routing.prototype_routing(
+            cast(poses, self.dtype),
+            self.weights(),
+            activations=activations,
+            activation=self.activation,
+            residual=self.residual,
+        )
+
+    def route_map(
+        self,
+        poses: Float[Array, "batch height width types in_dim"],
+        activations: Float[Array, "batch height width types"] | None,
+        window: Window,
+    ) -> RoutingOutput:
+        """Routes every window of a map, and projects each cell only once."""
+        return prototype_map_routing(
+            cast(poses, self.dtype),
+            self.weights(),
+            window,
+            activations=activations,
+            activation=self.activation,
+            residual=self.residual,
+        )

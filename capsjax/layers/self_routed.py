@@ -1,0 +1,37 @@
+"""Self-routing as a module."""
+
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from capsjax import routing
+from capsjax.layers.options import cast, check_sizes
+from capsjax.layers.weights import Weights
+from capsjax.routing import RoutingOutput
+
+
+class SelfRouting(nnx.Module):
+    """`routing.self_routing` with its weights. With `out_dim=None` it computes no poses."""
+
+    def __init__(
+        self,
+        in_capsules: int,
+        in_dim: int,
+        out_capsules: int,
+        out_dim: int | None,
+        *,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        sizes = check_sizes(in_capsules, in_dim, out_capsules, 1 if out_dim is None else out_dim)
+        self.dtype = dtype
+        self.weights = Weights(routing.init_self_weights(rngs.params(), *sizes[:3], out_dim))
+
+    def __call__(
+        self,
+        poses: Float[Array, "*batch inputs in_dim"],
+        activations: Float[Array, "*batch inputs"] | None = None,
+    ) -> RoutingOutput:
+        return routing.self_routing(
+            cast(poses, self.dtype), self.weights(), activations=activations
+        )

@@ -1,0 +1,67 @@
+"""What EM and VB routing share: both fit a mixture of Gaussians to votes that are matrices."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from capsjax.errors import CapsjaxError
+from capsjax.routing.contract import check_shapes, check_weights
+from capsjax.routing.numerics import product, uniform
+
+
+class MixtureWeights(NamedTuple):
+    """The weights of `em_routing` and `vb_routing`, whose poses are flat side × side matrices."""
+
+    transforms: Float[Array, "inputs side outputs side"]  # W: the vote is M_i @ W[i, :, j, :]
+    cost_bias: Float[Array, "outputs"]  # β_u
+    activation_bias: Float[Array, "outputs"]  # β_a
+
+
+def init_mixture_weights(
+    key: Array, inputs: int, in_dim: int, outputs: int, out_dim: int, *, scale: float | None = None
+) -> MixtureWeights:
+    """Zero biases, and uniform transforms of deviation `scale`.
+
+    By default the votes are as large as the poses.
+    """
+    side = math.isqrt(in_dim)
+    if side**2 != in_dim or out_dim != in_dim:
+        raise CapsjaxError(
+            "EM and VB routing have square matrices as poses: in_dim and out_dim must be the same "
+            f"square, such as 16, not {in_dim} and {out_dim}."
+        )
+    scale = side**-0.5 if scale is None else scale
+    transforms = uniform(key, (inputs, side, outputs, side), math.sqrt(3) * scale)
+    return MixtureWeights(
+        transforms, jnp.zeros(outputs, jnp.float32), jnp.zeros(outputs, jnp.float32)
+    )
+
+
+def check_mixture(poses: Array, weights: MixtureWeights, activations: Array | None) -> None:
+    """Checks the shapes, and that each pose is a flat matrix of the weights' side."""
+    check_weights(weights, MixtureWeights)
+    check_shapes(
+        poses,
+        activations,
+        transforms=(weights.transforms, "inputs side outputs side"),
+        cost_bias=(weights.cost_bias, "outputs"),
+        activation_bias=(weights.activation_bias, "outputs"),
+    )
+    side = weights.transforms.shape[1]
+    if poses.shape[-1] != side**2:
+        raise CapsjaxError(
+            f"poses must be flat {side}x{side} matrices, as the transforms are, so in_dim must be "
+            f"{side**2}, not {poses.shape[-1]}."
+        )
+
+
+def matrix_votes(
+    poses: Float[Array, "*batch inputs dim"], transforms: Float[Array, "inputs side outputs side"]
+) -> Float[Array, "*batch inputs outputs dim"]:
+    """V_ij = M_i W_ij, flattened row by row."""
+    _, side, outputs, _ = transforms.shape
+    matrices = poses.reshape(*poses.shape[:-1], side, side)
+    votes = product("...ipk,ikjq->...ijpq", matrices, transforms, poses.dtype)
+    return votes.reshape(*poses.shape[:-1], outputs, side**2)
