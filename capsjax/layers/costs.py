@@ -45,3 +45,7 @@ def mixture(m: int, d: int, n: int, e: int, r: int | None, final: bool) -> int:
 def attention(m: int, d: int, n: int, e: int, r: int | None, final: bool) -> int:
     """The votes, their agreement with their sum, and the weighted sum."""
     return m * n * e * (d + 2)
+
+
+def unknown(m: int, d: int, n: int, e: int, r: int | None, final: bool) -> None:
+    """A user's own method has no count."""

@@ -40,7 +40,7 @@ class Method:
         class_options: The same for the class layer.
         class_fixed: Options that the class layer has whatever the user sets.
         multiply_adds: `(in_capsules, in_dim, out_capsules, out_dim, iterations, final)` to the
-            cost of the equations as written, for one set of inputs. `None` if it is not known.
+            cost of the equations as written, for one set of inputs, or `None` if unknown.
     """
 
     name: str
@@ -55,7 +55,7 @@ class Method:
     hidden_options: Mapping[str, Any] = field(default_factory=dict)
     class_options: Mapping[str, Any] = field(default_factory=dict)
     class_fixed: Mapping[str, Any] = field(default_factory=dict)
-    multiply_adds: Callable[[int, int, int, int, int | None, bool], int] | None = None
+    multiply_adds: Callable[[int, int, int, int, int | None, bool], int | None] = costs.unknown
 
 
 # `squash` squares a short vector's length, so stacked layers fade unless they start long.
@@ -183,7 +183,7 @@ def _describe(layer: Any) -> Method:
                 f"{layer.__name__}.{trait} must be an integer of at least 1, not {value!r}."
             )
         traits[trait] = value
-    return dataclasses.replace(base, name=name, layer=layer, multiply_adds=None, **traits)
+    return dataclasses.replace(base, name=name, layer=layer, multiply_adds=costs.unknown, **traits)
 
 
 def _import(routing: str) -> Any:
