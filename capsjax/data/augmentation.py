@@ -1,0 +1,120 @@
+"""Random changes to one training image, in JAX."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from capsjax.config.schema import AugmentConfig
+
+Pixels = Float[Array, "height width channels"]
+Pair = Float[Array, "2"]  # down, then right
+
+_LUMA = (0.299, 0.587, 0.114)
+
+
+def augment(
+    key: PRNGKeyArray, pixels: Pixels, size: tuple[int, int], config: AugmentConfig
+) -> Float[Array, "rows columns channels"]:
+    """Jitters the colours, then samples a window of `size` once for all geometric changes."""
+    # Each change has its own draws, so turning one on leaves the others as they were.
+    draws = jax.random.uniform(key, (15,))
+    pixels = _jitter(pixels, 2 * draws[:3] - 1, config)
+    return _warp(pixels, draws[3:], size, config)
+
+
+def _jitter(pixels: Pixels, draws: Float[Array, "3"], config: AugmentConfig) -> Pixels:
+    """Each change scales the distance from a reference: black, the mean grey, the pixel's grey."""
+    coloured = pixels.shape[-1] == 3
+
+    def grey(pixels: Pixels) -> Array:
+        return (pixels * jnp.array([[_LUMA]])).sum(-1, keepdims=True) if coloured else pixels
+
+    def scale(pixels: Pixels, reference: Array | float, change: Array) -> Pixels:
+        return jnp.clip(reference + (pixels - reference) * (1 + change), 0, 1)
+
+    if config.brightness:
+        pixels = scale(pixels, 0.0, config.brightness * draws[0])
+    if config.contrast:
+        pixels = scale(pixels, grey(pixels).mean(), config.contrast * draws[1])
+    if config.saturation and coloured:
+        pixels = scale(pixels, grey(pixels), config.saturation * draws[2])
+    return pixels
+
+
+def _warp(
+    pixels: Pixels, draws: Float[Array, "12"], size: tuple[int, int], config: AugmentConfig
+) -> Array:
+    """Follows each output pixel back to where it lies in the image, measured from the centre."""
+    corner_draws, shift_draws, box_draws = draws[0:2], 2 * draws[2:4] - 1, draws[4:8]
+    flip, zoom, rotation, shear = 2 * draws[8:] - 1
+    sides, window = jnp.array(pixels.shape[:2]), jnp.array(size)
+
+    if config.flip:
+        pixels = jnp.where(flip > 0, pixels[:, ::-1], pixels)
+    choices = sides + 2 * config.pad - window + 1
+    corner = jnp.minimum((corner_draws * choices).astype(int), choices - 1)
+    turns = config.rotation or config.shear
+    if not (turns or config.zoom or config.shift or config.crop_scale < 1):
+        if not config.pad and size == pixels.shape[:2]:
+            return pixels
+        padded = jnp.pad(pixels, [(config.pad, config.pad)] * 2 + [(0, 0)])
+        return jax.lax.dynamic_slice(padded, (*corner, 0), (*size, pixels.shape[2]))
+
+    centre = (sides - 1) / 2
+    start = corner - config.pad - centre - config.shift * shift_draws * sides
+    scale, middle = _resized_crop(box_draws, config.crop_scale)
+    scale, middle = scale / (1 + config.zoom * zoom), centre + middle * sides
+    down = scale[0] * (start[0] + jnp.arange(size[0]))
+    right = scale[1] * (start[1] + jnp.arange(size[1]))
+    if not turns:
+        return _sample_axis(_sample_axis(pixels, middle[0] + down, 0), middle[1] + right, 1)
+    down, right = down[:, None], right[None, :] + config.shear * shear * down[:, None]
+    angle = math.radians(config.rotation) * rotation
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    return _sample(
+        pixels, middle[0] + cos * down - sin * right, middle[1] + sin * down + cos * right
+    )
+
+
+def _resized_crop(draws: Float[Array, "4"], least_area: float) -> tuple[Pair, Pair]:
+    """The sides of a random box inside the image, and its offset, as shares of the image's sides.
+
+    Its proportions differ from the image's by up to 4:3, or by as much as fits.
+    """
+    if least_area == 1:
+        return jnp.ones(2), jnp.zeros(2)
+    area = least_area + (1 - least_area) * draws[0]
+    stretch = jnp.minimum(4 / 3, 1 / area) ** (2 * draws[1] - 1)
+    sides = jnp.sqrt(area * jnp.stack([1 / stretch, stretch]))
+    return sides, (draws[2:] - 0.5) * (1 - sides)
+
+
+def _neighbours(positions: Array, length: int) -> list[tuple[Array, Array]]:
+    """The two pixels that each position blends, and their weights, which are 0 outside."""
+    inside = jnp.abs(positions - (length - 1) / 2) <= length / 2
+    positions = jnp.clip(positions, 0, length - 1)
+    below = positions.astype(int)
+    share = positions - below
+    return [(below, inside * (1 - share)), (jnp.minimum(below + 1, length - 1), inside * share)]
+
+
+def _sample_axis(pixels: Pixels, positions: Float[Array, "count"], axis: int) -> Array:
+    shape = (-1, 1, 1) if axis == 0 else (1, -1, 1)
+    first, second = (
+        jnp.take(pixels, index, axis, mode="clip") * weight.reshape(shape)
+        for index, weight in _neighbours(positions, pixels.shape[axis])
+    )
+    return jnp.minimum(first + second, 1)
+
+
+def _sample(pixels: Pixels, down: Array, right: Array) -> Array:
+    height, width, channels = pixels.shape
+    flat = pixels.reshape(height * width, channels)
+    blend = sum(
+        jnp.take(flat, row * width + column, 0, mode="clip") * (upright * across)[..., None]
+        for row, upright in _neighbours(down, height)
+        for column, across in _neighbours(right, width)
+    )
+    return jnp.minimum(blend, 1)

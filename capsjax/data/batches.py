@@ -1,0 +1,53 @@
+"""Which examples make up each batch."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from capsjax.data.classes import Labels
+from capsjax.data.images import Batch, Images, Rows
+
+
+class BatchOrder:
+    """The rows of each training batch, as a function of the seed and the step alone.
+
+    Every batch is full: an epoch's last one is filled up from its start. If `balanced`, an epoch
+    is as long but holds every class equally often, going round the examples of the small ones.
+    """
+
+    def __init__(self, labels: Labels, batch_size: int, seed: int, balanced: bool = False) -> None:
+        self._labels = np.asarray(labels)
+        self._batch_size, self._seed, self._balanced = batch_size, seed, balanced
+        self.steps_per_epoch = -(-len(labels) // batch_size)
+        self._latest = (-1, np.arange(0))
+
+    def indices(self, step: int) -> Rows:
+        """The `batch_size` rows of a step, counted from 0."""
+        epoch, position = divmod(int(step), self.steps_per_epoch)
+        latest, order = self._latest
+        if latest != epoch:
+            order = self._order(epoch)
+            self._latest = (epoch, order)
+        return order[position * self._batch_size : (position + 1) * self._batch_size].copy()
+
+    def _order(self, epoch: int) -> Rows:
+        random = np.random.RandomState([self._seed, epoch])  # the same in every NumPy version
+        length = self.steps_per_epoch * self._batch_size
+        order = random.permutation(len(self._labels))
+        if not self._balanced:
+            return np.resize(order, length)
+        order = order[np.argsort(self._labels[order], kind="stable")]
+        _, starts, sizes = np.unique(self._labels[order], return_index=True, return_counts=True)
+        turn, slot = np.divmod(np.arange(length), len(sizes))
+        classes = random.permutation(len(sizes))[slot]
+        return random.permutation(order[starts[classes] + turn % sizes[classes]])
+
+
+def padded_batches(images: Images, batch_size: int) -> Iterator[tuple[Batch, int]]:
+    """Every image once, in order, in batches of one shape, each with its count of real rows."""
+    for start in range(0, len(images), batch_size):
+        batch = np.asarray(images[start : start + batch_size])
+        count = len(batch)
+        if count < batch_size:
+            batch = np.pad(batch, [(0, batch_size - count), (0, 0), (0, 0), (0, 0)])
+        yield batch, count

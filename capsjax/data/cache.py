@@ -1,0 +1,146 @@
+"""Decoded pictures, kept on disk until their source changes."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from math import prod
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from capsjax.caches import cache_dir
+from capsjax.data.dataset import Collection, Split
+from capsjax.data.formats import PictureFormat
+from capsjax.data.images import StreamedImages, open_raw
+from capsjax.errors import CapsjaxError
+
+logger = logging.getLogger(__name__)
+
+_VERSION = 1  # raise it when the same files would give other pixels or labels
+
+
+def digest(parts: Iterable[object]) -> str:
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(ascii(part).encode() + b"\0")
+    return total.hexdigest()[:16]
+
+
+def stamp(file: str | Path) -> tuple[object, ...]:
+    """What changes when a file does. The ctime betrays a copy that kept its size and mtime."""
+    try:
+        status = os.stat(file)  # noqa: PTH116 (a Path costs more than the call)
+    except OSError:
+        return (str(file),)
+    return (str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@contextmanager
+def locked(path: Path, variable: str) -> Iterator[None]:
+    """Lets one job at a time write at `path`, whose place the environment variable sets."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(f"{path}.lock")
+        try:
+            lock.acquire(timeout=2)
+        except filelock.Timeout:
+            logger.info("Waiting for another job that prepares the same data.")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+    except OSError as error:
+        raise CapsjaxError(
+            f"Cannot prepare data in {path.parent}: {error}. Make room, or set {variable} to a "
+            "folder that you can write to."
+        ) from None
+
+
+def store(path: Path, pixels: Iterable[np.ndarray], shape: tuple[int, ...]) -> StreamedImages:
+    """Writes pictures, or batches of them, as they come."""
+    with path.open("wb") as file:
+        for part in pixels:
+            file.write(part.tobytes())
+    return open_raw(path, shape)
+
+
+def cached(request: object, state: str, build: Callable[[Path], Collection]) -> Collection:
+    """What `build` gave for this request, unless the state of its source has changed since.
+
+    `build` is given an empty folder, in which it must `store` each split under its name.
+    """
+    folder = cache_dir("data") / digest([request])
+    with locked(folder, "CAPSJAX_CACHE_DIR"):
+        state = digest([_VERSION, state])
+        if collection := _read(folder, state):
+            return collection
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        try:
+            collection = build(folder)
+            _write(folder, state, collection)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        return collection
+
+
+def _write(folder: Path, state: str, collection: Collection) -> None:
+    for name, split in collection.splits.items():
+        columns = {f"attribute_{key}": values for key, values in split.attributes.items()}
+        columns |= {"labels": split.labels, "hashes": collection.hashes[name]}
+        if split.groups is not None:
+            columns["groups"] = split.groups
+        np.savez(folder / f"{name}.npz", allow_pickle=False, **columns)
+    index = {
+        "state": state,
+        "paths": {name: split.paths for name, split in collection.splits.items()},
+        "class_names": collection.class_names,
+        "picture_format": asdict(collection.picture_format),
+        "warnings": collection.warnings,
+        "left_out": collection.left_out,
+    }
+    # Written last: a job that is killed leaves no index, and the next one starts afresh.
+    (folder / "index.json").write_text(json.dumps(index))
+
+
+def _read(folder: Path, state: str) -> Collection | None:
+    """The cached collection, or None if it is absent, stale or damaged."""
+    try:
+        index = json.loads((folder / "index.json").read_text())
+        if index["state"] != state:
+            return None
+        picture_format = PictureFormat(**index["picture_format"])
+        splits, hashes = {}, {}
+        for name, paths in index["paths"].items():
+            with np.load(folder / f"{name}.npz") as file:
+                columns = dict(file)
+            labels, hashes[name] = columns.pop("labels"), columns.pop("hashes")
+            if (folder / name).stat().st_size != len(labels) * prod(picture_format.shape):
+                return None
+            splits[name] = Split(
+                open_raw(folder / name, picture_format.shape),
+                labels,
+                columns.pop("groups", None),
+                paths and tuple(paths),
+                {key.removeprefix("attribute_"): values for key, values in columns.items()},
+            )
+        collection = Collection(
+            splits,
+            tuple(index["class_names"]),
+            picture_format,
+            index["warnings"],
+            index["left_out"],
+        )
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        return None
+    collection.hashes = hashes
+    return collection

@@ -1,0 +1,98 @@
+"""From the labels that people write to class names and positions."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int32
+
+from capsjax.data.decoding import some
+from capsjax.data.files import plain_name
+from capsjax.errors import CapsjaxError, unknown
+
+Labels = Int32[np.ndarray, "count"]
+
+
+def _number(name: str) -> int | None:
+    return int(name) if re.fullmatch(r"-?[0-9]{1,18}", name) else None
+
+
+def ordered(names: Iterable[str]) -> tuple[str, ...]:
+    """The distinct names, sorted: by value if all are whole numbers."""
+    names = sorted(set(names))
+    if all(_number(name) is not None for name in names):
+        names.sort(key=int)
+    return tuple(names)
+
+
+def positions(labels: Iterable[str], class_names: Sequence[str]) -> Labels:
+    index = {name: position for position, name in enumerate(class_names)}
+    return np.array([index[label] for label in labels], np.int32)
+
+
+def label_names(labels: Any, count: int, what: str) -> list[str]:
+    """An array of integers, strings or one-hot rows, as one name for each of `count` images."""
+    labels = np.asarray(labels)
+    if labels.dtype == object:  # as pandas keeps strings
+        if any(label is None or label != label for label in labels.ravel().tolist()):
+            raise CapsjaxError(f"{what} has missing labels. Give every image one.")
+        labels = np.array(labels.tolist())
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        labels = labels.argmax(axis=1)
+    if labels.ndim != 1:
+        raise CapsjaxError(f"{what} has labels of shape {labels.shape}. Give one label an image.")
+    if len(labels) != count:
+        raise CapsjaxError(f"{what} has {count:,} images but {len(labels):,} labels.")
+    if labels.dtype.kind == "f":
+        whole = np.isfinite(labels) & (labels == np.round(labels))
+        if not whole.all():
+            raise CapsjaxError(
+                f"{what} has the label {labels[~whole][0]}. Labels are whole numbers or names."
+            )
+        labels = labels.astype(np.int64)
+    if labels.dtype.kind == "S":
+        labels = np.char.decode(labels, "utf-8", "backslashreplace")
+    return [plain_name(str(label)) for label in labels.tolist()]
+
+
+def check_classes(class_names: Sequence[str], labels: Mapping[str, Labels], source: object) -> None:
+    """Refuses labelled splits that cannot train a classifier of all these classes."""
+    counts = {name: np.bincount(part, minlength=len(class_names)) for name, part in labels.items()}
+    if "train" not in counts or not counts["train"].any():
+        raise CapsjaxError(f"There are no training pictures in {source}.")
+    trained = [name for name, count in zip(class_names, counts["train"], strict=True) if count]
+    absent = [name for name, count in zip(class_names, counts["train"], strict=True) if not count]
+    for name in absent:
+        holders = [split for split in counts if counts[split][class_names.index(name)]]
+        if holders:
+            nearest = difflib.get_close_matches(name, trained, n=1)
+            mend = f"Is it {nearest[0]!r}?" if nearest else "Add training pictures or remove it."
+            raise CapsjaxError(
+                f"The class {name!r} is only in the {holders[0]} split of {source}. {mend}"
+            )
+    if absent:
+        raise CapsjaxError(
+            f"Empty class in {source}: {some([repr(name) for name in absent])}. "
+            "Add pictures that can be read, or remove the class."
+        )
+    if len(trained) < 2:
+        raise CapsjaxError(
+            f"There is only one class in {source}, {trained[0]!r}. Training needs at least two."
+        )
+
+
+def match_classes(names: Sequence[str], class_names: Sequence[str]) -> dict[str, int]:
+    """Where each name is among a run's classes. A number is a position, unless it is a name."""
+    index = {plain_name(name): position for position, name in enumerate(class_names)}
+    numbered = {_number(name): position for name, position in index.items()}
+    numbered.pop(None, None)
+    numbered = numbered or {position: position for position in range(len(class_names))}
+    matched = {name: index.get(name, numbered.get(_number(name), -1)) for name in names}
+    for name, position in matched.items():
+        if position < 0:
+            raise unknown("class", name, class_names)
+    return matched

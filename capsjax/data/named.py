@@ -1,0 +1,64 @@
+"""Datasets that are asked for by name."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from capsjax.data import cache
+from capsjax.data.arrays import conform_batch
+from capsjax.data.dataset import Collection, Split
+from capsjax.data.files import missing
+from capsjax.data.formats import PictureFormat
+from capsjax.data.official import DATASETS, imagewoof, mnist, raw
+
+SAMPLE = "fashion_mnist_sample"
+NAMES = (*DATASETS, SAMPLE)
+
+
+def load(name: str, raw_dir: str, size: tuple[int, int] | None) -> Collection:
+    """One of the project's datasets, or any other in the TFDS catalogue."""
+    if name == SAMPLE:
+        return _sample(size)
+    if name not in DATASETS:
+        if name.startswith((".", "/", "~")) or name.lower().endswith((".csv", ".npz", "/")):
+            raise missing(Path(name).expanduser(), "data.source")
+        from capsjax.data import catalogue
+
+        return catalogue.load(name, NAMES, raw_dir, size)
+
+    dataset = DATASETS[name]
+    picture_format = _resized(dataset.picture_format, size)
+    copy = raw.find_copy(dataset, Path(raw_dir).expanduser()) if raw_dir else None
+
+    def build(folder: Path) -> Collection:
+        from capsjax.data import builders  # TFDS takes seconds to import, which a cached load saves
+
+        return builders.load(dataset, copy, picture_format, folder)
+
+    request = (name, copy and copy.place, os.environ.get("TFDS_DATA_DIR"), picture_format)
+    return cache.cached(request, copy.state if copy else "", build)
+
+
+def aliases(class_names: Sequence[str]) -> dict[str, str]:
+    """What the official folders call these classes, where that is neither name nor number."""
+    return imagewoof.BREEDS if tuple(class_names) == imagewoof.IMAGEWOOF.class_names else {}
+
+
+def _resized(picture_format: PictureFormat, size: tuple[int, int] | None) -> PictureFormat:
+    return replace(picture_format, height=size[0], width=size[1]) if size else picture_format
+
+
+def _sample(size: tuple[int, int] | None) -> Collection:
+    picture_format = _resized(mnist.FASHION_MNIST.picture_format, size)
+    with np.load(Path(__file__).parent / "sample" / "fashion_mnist.npz") as file:
+        splits = {
+            name: Split(
+                conform_batch(file[f"{name}_images"], picture_format, SAMPLE),
+                file[f"{name}_labels"].astype(np.int32),
+            )
+            for name in ("train", "test")
+        }
+    return Collection(splits, mnist.FASHION_MNIST.class_names, picture_format)

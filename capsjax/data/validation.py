@@ -1,0 +1,55 @@
+"""Drawing validation data from the training split."""
+
+from collections import Counter
+
+import numpy as np
+from jaxtyping import Bool
+
+from capsjax.data.classes import Labels
+
+
+def hold_out(
+    labels: Labels, groups: np.ndarray | None, hashes: np.ndarray, fraction: float
+) -> Bool[np.ndarray, "count"]:
+    """Marks `fraction` of each class, in whole groups, and never all of a class.
+
+    The draw is the same in every run, so that seeds are compared on the same pictures.
+    """
+    random = np.random.RandomState(0)  # unlike a Generator's, its stream is fixed for good
+    sizes = np.bincount(labels)
+    targets = np.minimum(np.floor(fraction * sizes + 0.5), sizes - 1).astype(int)
+    if groups is not None:
+        return _whole_groups(labels, groups, targets, random)
+    # A picture with an exact copy comes last: the copy would give its answer away.
+    _, picture, copies = np.unique(hashes, return_inverse=True, return_counts=True)
+    order = np.lexsort((random.permutation(len(labels)), copies[picture] > 1, labels))
+    rank = np.empty(len(labels), int)
+    rank[order] = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels[order]]
+    return rank < targets[labels]
+
+
+def _whole_groups(
+    labels: Labels, groups: np.ndarray, targets: np.ndarray, random: np.random.RandomState
+) -> Bool[np.ndarray, "count"]:
+    """Takes each group, in random order, that brings its classes nearer to their targets."""
+    names, groups = np.unique(groups, return_inverse=True)
+    members = [Counter[int]() for _ in names]
+    for group, label in zip(groups.tolist(), labels.tolist(), strict=True):
+        members[group][label] += 1
+    sizes, held = np.bincount(labels), np.zeros_like(targets)
+    taken = np.zeros(len(names), bool)
+    order = random.permutation(len(names))
+    # Then, smallest first, a group for each class whose groups are all larger than its target.
+    by_size = sorted(order, key=lambda group: members[group].total())
+    for filling, candidates in ((False, order), (True, by_size)):
+        for group in candidates:
+            classes, counts = np.array([*members[group].items()]).T
+            lack = targets[classes] - held[classes]
+            if filling:
+                helps = ((held[classes] == 0) & (lack > 0)).any()
+            else:
+                helps = np.abs(lack - counts).sum() < np.abs(lack).sum()
+            if helps and not taken[group] and (held[classes] + counts < sizes[classes]).all():
+                taken[group] = True
+                held[classes] += counts
+    return taken[groups]
