@@ -1,0 +1,6 @@
+"""Whole networks, built from a config, an image shape and a class count."""
+
+from capsjax.models.heads import Output
+from capsjax.models.network import Network
+
+__all__ = ["Network", "Output"]

@@ -1,0 +1,16 @@
+"""The backbones, by their name in `model.backbone`."""
+
+from capsjax.models.backbones.capsnet import CapsNetStem
+from capsjax.models.backbones.convnet import ConvNet
+from capsjax.models.backbones.mobilenet import MobileNetV3
+from capsjax.models.backbones.resnet import ResNet18, ResNet20
+from capsjax.models.backbones.vit import VisionTransformer
+
+BACKBONES = {
+    "capsnet": CapsNetStem,
+    "convnet": ConvNet,
+    "resnet20": ResNet20,
+    "resnet18": ResNet18,
+    "mobilenetv3": MobileNetV3,
+    "vit_s": VisionTransformer,
+}

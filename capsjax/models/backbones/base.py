@@ -1,0 +1,80 @@
+"""What backbones share."""
+
+from typing import Any, ClassVar, NamedTuple
+
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from capsjax.layers.conv import Conv
+from capsjax.layers.norm import BatchNorm
+
+FeatureMap = Float[Array, "batch height width channels"]
+
+
+class Parts(NamedTuple):
+    """Makes layers with one network's compute type, convolution method and random keys."""
+
+    dtype: DTypeLike
+    convolution: str
+    rngs: nnx.Rngs
+
+    def conv(self, in_channels: int, out_channels: int, kernel_size: int, **options: Any) -> Conv:
+        return Conv(
+            in_channels,
+            out_channels,
+            kernel_size,
+            method=self.convolution,
+            dtype=self.dtype,
+            rngs=self.rngs,
+            **options,
+        )
+
+    def batch_norm(self, features: int) -> BatchNorm:
+        return BatchNorm(features, dtype=self.dtype, rngs=self.rngs)
+
+    def linear(self, in_features: int, out_features: int) -> nnx.Linear:
+        return nnx.Linear(in_features, out_features, dtype=self.dtype, rngs=self.rngs)
+
+
+class ConvNorm(nnx.Module):
+    """A convolution that keeps the map's size at stride 1, then batch normalisation."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: int, parts: Parts, **options: int
+    ) -> None:
+        self.conv = parts.conv(
+            in_channels,
+            out_channels,
+            kernel_size,
+            padding=kernel_size // 2,
+            use_bias=False,
+            **options,
+        )
+        self.norm = parts.batch_norm(out_channels)
+
+    def __call__(self, features: FeatureMap) -> FeatureMap:
+        return self.norm(self.conv(features))
+
+
+class Backbone(nnx.Module):
+    """Turns images into a feature map. Built as `Backbone(image_shape, width, parts)`."""
+
+    default_width: ClassVar[int]
+    primary_dim: ClassVar[int] = 16
+    primary_kernel_size: ClassVar[int] = 1
+    first_capsule_stride: ClassVar[int] = 1
+
+    out_channels: int
+    stride: int  # of the whole backbone
+
+    def __call__(self, images: FeatureMap) -> FeatureMap:
+        raise NotImplementedError
+
+    def primary_conv(self, channels: int, parts: Parts) -> Conv | ConvNorm:
+        """The layer that makes primary capsules of this backbone's features."""
+        return ConvNorm(self.out_channels, channels, self.primary_kernel_size, parts)
+
+    def primary_side(self, image_side: int) -> int:
+        """The side of the map of primary capsules."""
+        return -(-image_side // self.stride)

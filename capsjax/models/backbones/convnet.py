@@ -1,0 +1,28 @@
+"""The plain backbone of Hahn et al. (2019), which paper B keeps."""
+
+from flax import nnx
+
+from capsjax.models.backbones.base import Backbone, ConvNorm, FeatureMap, Parts
+
+_WIDTHS_AND_STRIDES = ((1, 1), (2, 2), (2, 1), (4, 2), (4, 1), (8, 2))
+
+
+class ConvNet(Backbone):
+    """Six 3x3 convolutions, each with batch normalisation and ReLU."""
+
+    default_width = 16
+    primary_kernel_size = 3
+
+    def __init__(self, image_shape: tuple[int, int, int], width: int, parts: Parts) -> None:
+        channels = image_shape[2]
+        self.layers = nnx.List()
+        for multiple, stride in _WIDTHS_AND_STRIDES:
+            self.layers.append(ConvNorm(channels, multiple * width, 3, parts, stride=stride))
+            channels = multiple * width
+        self.out_channels, self.stride = channels, 8
+
+    def __call__(self, images: FeatureMap) -> FeatureMap:
+        features = images
+        for layer in self.layers:
+            features = nnx.relu(layer(features))
+        return features

@@ -1,0 +1,62 @@
+"""The small vision transformer (Dosovitskiy et al. 2021), a baseline of paper B."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from capsjax.errors import CapsjaxError
+from capsjax.models.backbones.base import Backbone, FeatureMap, Parts
+
+_DEPTH = 12
+_HEADS = 6
+_PATCHES_PER_SIDE = 8
+
+Tokens = Float[Array, "batch tokens width"]
+
+
+class EncoderBlock(nnx.Module):
+    """Self-attention, then a two-layer perceptron, each on normalised inputs."""
+
+    def __init__(self, width: int, parts: Parts) -> None:
+        self.attention_norm = nnx.LayerNorm(width, dtype=parts.dtype, rngs=parts.rngs)
+        self.queries_keys_values = parts.linear(width, 3 * width)
+        self.merge = parts.linear(width, width)
+        self.mlp_norm = nnx.LayerNorm(width, dtype=parts.dtype, rngs=parts.rngs)
+        self.widen = parts.linear(width, 4 * width)
+        self.narrow = parts.linear(4 * width, width)
+
+    def __call__(self, tokens: Tokens) -> Tokens:
+        heads = self.queries_keys_values(self.attention_norm(tokens))
+        heads = heads.reshape(*tokens.shape[:2], 3 * _HEADS, -1)
+        queries, keys, values = jnp.split(heads, 3, axis=2)
+        attended = jax.nn.dot_product_attention(queries, keys, values)
+        tokens += self.merge(attended.reshape(tokens.shape))
+        return tokens + self.narrow(nnx.gelu(self.widen(self.mlp_norm(tokens))))
+
+
+class VisionTransformer(Backbone):
+    """ViT-S with no class token, on patches an eighth of the image's longer side."""
+
+    default_width = 384
+
+    def __init__(self, image_shape: tuple[int, int, int], width: int, parts: Parts) -> None:
+        if width % _HEADS:
+            raise CapsjaxError(f"model.width ({width}) must divide among vit_s's {_HEADS} heads.")
+        self.out_channels, self.stride = width, -(-max(image_shape[:2]) // _PATCHES_PER_SIDE)
+        grid = [self.primary_side(side) for side in image_shape[:2]]
+        self.embed = parts.conv(image_shape[2], width, self.stride, stride=self.stride)
+        self.positions = nnx.Param(
+            0.02 * jax.random.normal(parts.rngs.params(), (1, *grid, width), jnp.float32)
+        )
+        self.blocks = nnx.List(EncoderBlock(width, parts) for _ in range(_DEPTH))
+        self.norm = nnx.LayerNorm(width, dtype=parts.dtype, rngs=parts.rngs)
+
+    def __call__(self, images: FeatureMap) -> FeatureMap:
+        to_whole_patches = [(0, -side % self.stride) for side in images.shape[1:3]]
+        patches = self.embed(jnp.pad(images, [(0, 0), *to_whole_patches, (0, 0)]))
+        patches += self.positions[...].astype(patches.dtype)
+        tokens = patches.reshape(patches.shape[0], -1, self.out_channels)
+        for block in self.blocks:
+            tokens = block(tokens)
+        return self.norm(tokens).reshape(patches.shape)

@@ -1,0 +1,65 @@
+"""A network without its weights, which live in flat dicts that JAX and Orbax take as they are."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from flax import nnx
+from jaxtyping import Array
+
+from capsjax.models.network import Network
+
+Weights = dict[str, Any]
+"""Arrays by the path of their variable, such as "backbone/conv/kernel"."""
+
+
+def weights_of(network: nnx.Module, only: nnx.filterlib.Filter = ...) -> Weights:
+    """The network's variables: its parameters and its batch statistics."""
+    leaves = nnx.to_flat_state(nnx.state(network, only))
+    values = {_name(path): _value(leaf) for path, leaf in leaves}
+    # A user's own layer may keep random keys, which NumPy cannot hold.
+    return {name: jax.random.key_data(x) if _is_key(x) else x for name, x in values.items()}
+
+
+class Blueprint:
+    """The structure of the network that `build` returns. Making one allocates nothing."""
+
+    def __init__(self, build: Callable[[nnx.Rngs], Network]) -> None:
+        self._build = build
+        self.abstract: Network = nnx.eval_shape(lambda: build(nnx.Rngs(0)))
+        self.shapes: Weights = jax.eval_shape(self.initial_weights, 0)
+        parameters = nnx.to_flat_state(nnx.state(self.abstract, nnx.Param))
+        self.parameter_names = frozenset(_name(path) for path, _ in parameters)
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(self.shapes[name].size for name in self.parameter_names)
+
+    def initial_weights(self, seed: int | Array) -> Weights:
+        return weights_of(self._build(nnx.Rngs(jax.random.key(seed))))
+
+    def network(self, weights: Weights) -> Network:
+        """A new network that holds `weights`, in evaluation mode."""
+
+        def filled(path: tuple[Any, ...], leaf: Any) -> Any:
+            value = weights[_name(path)]
+            if _is_key(_value(leaf)):
+                value = jax.random.wrap_key_data(value)
+            return leaf.replace(value) if isinstance(leaf, nnx.Variable) else value
+
+        graph, state = nnx.split(self.abstract)
+        network = nnx.merge(graph, nnx.map_state(filled, state), copy=True)
+        network.eval()
+        return network
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return "/".join(map(str, path))
+
+
+def _value(leaf: Any) -> Any:
+    return leaf.get_value() if isinstance(leaf, nnx.Variable) else leaf
+
+
+def _is_key(value: Any) -> bool:
+    return jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)

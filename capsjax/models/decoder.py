@@ -1,0 +1,31 @@
+"""The reconstruction decoder of Sabour et al. (2017, Figure 2)."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from capsjax.models.backbones.base import Parts
+
+
+class Decoder(nnx.Module):
+    """Three dense layers that draw the image from one class capsule's pose."""
+
+    def __init__(
+        self, classes: int, pose_dim: int, image_shape: tuple[int, int, int], parts: Parts
+    ) -> None:
+        self.first = parts.linear(classes * pose_dim, 512)
+        self.second = parts.linear(512, 1024)
+        self.pixels = parts.linear(1024, math.prod(image_shape))
+        self.image_shape = image_shape
+
+    def __call__(
+        self, poses: Float[Array, "batch classes dim"], chosen: Int[Array, " batch"]
+    ) -> Float[Array, "batch height width channels"]:
+        """Returns pixels from 0 to 1. Every pose but the `chosen` class's is masked."""
+        kept = poses * jax.nn.one_hot(chosen, poses.shape[1], dtype=poses.dtype)[..., None]
+        hidden = nnx.relu(self.first(kept.reshape(poses.shape[0], -1)))
+        logits = self.pixels(nnx.relu(self.second(hidden))).astype(jnp.float32)
+        return nnx.sigmoid(logits).reshape(poses.shape[0], *self.image_shape)

@@ -1,0 +1,158 @@
+"""What turns a backbone's features into class scores: capsules, or pooling as the control."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from capsjax.config.schema import ModelConfig
+from capsjax.layers import ClassCapsules, ConvCapsules
+from capsjax.layers.methods import Method
+from capsjax.models.backbones.base import Backbone, FeatureMap, Parts
+from capsjax.routing import RoutingOutput, squash
+
+
+class Capsules(NamedTuple):
+    """A map of capsules, on its way into a routing layer."""
+
+    poses: Float[Array, "batch height width types dim"]
+    activations: Float[Array, "batch height width types"]
+
+
+class Output(NamedTuple):
+    """What a network says of a batch. Under `jit`, the fields that go unused cost nothing.
+
+    Attributes:
+        scores: from 0 to 1; the largest is the prediction.
+        logits: what cross-entropy reads.
+        poses: of the class capsules, where the method has any.
+        primary: the primary capsules.
+        routed: each routing layer's result, the class layer's last.
+    """
+
+    scores: Float[Array, "batch classes"]
+    logits: Float[Array, "batch classes"]
+    poses: Float[Array, "batch classes dim"] | None = None
+    primary: Capsules | None = None
+    routed: tuple[RoutingOutput, ...] = ()
+
+
+class PoolingHead(nnx.Module):
+    """Average pooling and a linear layer."""
+
+    def __init__(self, channels: int, classes: int, parts: Parts) -> None:
+        self.classes = parts.linear(channels, classes)
+
+    def __call__(self, features: FeatureMap) -> Output:
+        logits = _widened(self.classes(features.mean((1, 2))))
+        return Output(jax.nn.softmax(logits), logits)
+
+
+class PrimaryCapsules(nnx.Module):
+    """Reads a convolution's channels as capsules: every type's pose, then any activations."""
+
+    def __init__(
+        self, backbone: Backbone, types: int, dim: int, parts: Parts, *, activated: bool
+    ) -> None:
+        # One convolution does the work of the papers' two branches.
+        self.conv = backbone.primary_conv(types * (dim + activated), parts)
+        self.types, self.dim, self.activated = types, dim, activated
+
+    def __call__(self, features: FeatureMap) -> Capsules:
+        channels, gates = jnp.split(self.conv(features), [self.types * self.dim], axis=-1)
+        poses = channels.reshape(*channels.shape[:-1], self.types, self.dim)
+        if self.activated:
+            return Capsules(poses, jax.nn.sigmoid(_widened(gates)))
+        poses = squash(poses)
+        return Capsules(poses, jnp.sqrt(jnp.square(_widened(poses)).sum(-1) + 1e-30))
+
+
+class HiddenCapsules(nnx.Module):
+    """A convolutional capsule layer, and batch normalisation if the method calls for it."""
+
+    def __init__(self, routing: ConvCapsules, channels: int | None, parts: Parts) -> None:
+        self.routing = routing
+        self.norm = parts.batch_norm(channels) if channels else None
+
+    def __call__(self, capsules: Capsules) -> RoutingOutput:
+        out = self.routing(*capsules)
+        if self.norm is None:
+            return out
+        assert out.poses is not None
+        channels = out.poses.reshape(*out.poses.shape[:3], -1)
+        return out._replace(poses=self.norm(channels).reshape(out.poses.shape))
+
+
+class CapsuleHead(nnx.Module):
+    """Primary capsules, `depth - 1` hidden layers, and a class layer over the whole map."""
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        method: Method,
+        backbone: Backbone,
+        image_shape: tuple[int, int, int],
+        classes: int,
+        parts: Parts,
+    ) -> None:
+        types, out_dim = config.capsules, config.capsule_dim
+        dim = config.primary_dim or (out_dim if method.matrix_poses else backbone.primary_dim)
+        window = config.window or method.window
+        options = dict(config.routing_options)
+        if config.iterations is not None:
+            options["iterations"] = config.iterations
+        common = {"options": options, "dtype": parts.dtype, "rngs": parts.rngs}
+
+        activated = method.primary == "activated"
+        self.primary = PrimaryCapsules(backbone, types, dim, parts, activated=activated)
+        sides = [backbone.primary_side(side) for side in image_shape[:2]]
+        maps = [(*sides, types, dim)]
+        self.hidden = nnx.List()
+        for index in range(config.depth - 1):
+            stride = backbone.first_capsule_stride if index == 0 and window > 1 else 1
+            geometry = {"window": window, "stride": stride, "padding": window // 2}
+            layer = ConvCapsules(method, types, dim, types, out_dim, **geometry, **common)
+            channels = types * out_dim if method.hidden_norm else None
+            self.hidden.append(HiddenCapsules(layer, channels, parts))
+            sides, dim = [(side - window % 2) // stride + 1 for side in sides], out_dim
+            maps.append((*sides, types, dim))
+        self.classes = ClassCapsules(
+            method, maps[-1][:3], dim, classes, out_dim, needs_poses=config.decoder, **common
+        )
+        self.maps = tuple(maps)  # height, width, types and dim of each routing layer's input
+        self.method, self.window = method, window
+        self.class_shape = (classes, out_dim)
+        self.iterations = options.get("iterations", method.iterations)
+
+    def __call__(self, features: FeatureMap) -> Output:
+        capsules = primary = self.primary(features)
+        routed = []
+        for layer in self.hidden:
+            routed.append(layer(capsules))
+            capsules = Capsules(routed[-1].poses, routed[-1].activations)
+        out = self.classes(*capsules)
+        scores = _widened(out.activations)
+        # The floor keeps a score that has underflowed from making the loss infinite.
+        return Output(scores, jnp.log(scores + 1e-30), out.poses, primary, (*routed, out))
+
+    def routing_multiply_adds(self) -> int | None:
+        """Of every routing layer's equations for one image; None for a user's own method."""
+        if (count := self.method.multiply_adds) is None:
+            return None
+        layers = [
+            (math.prod(out[:2]), self.window**2 * source[2], source[3], *out[2:], False)
+            for source, out in zip(self.maps, self.maps[1:], strict=False)
+        ]
+        layers.append((1, math.prod(self.maps[-1][:3]), self.maps[-1][3], *self.class_shape, True))
+        return sum(
+            positions * count(inputs, in_dim, outputs, out_dim, self.iterations, final)
+            for positions, inputs, in_dim, outputs, out_dim, final in layers
+        )
+
+
+def _widened(values: Array) -> Array:
+    """Norms, softmax and losses are never taken in bfloat16."""
+    return values.astype(jnp.promote_types(values.dtype, jnp.float32))

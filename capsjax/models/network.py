@@ -1,0 +1,81 @@
+"""The whole network."""
+
+import jax
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from capsjax.config.schema import ModelConfig
+from capsjax.errors import CapsjaxError, unknown
+from capsjax.layers.methods import METHODS, find_method
+from capsjax.models.backbones import BACKBONES
+from capsjax.models.backbones.base import Parts
+from capsjax.models.decoder import Decoder
+from capsjax.models.heads import CapsuleHead, Output, PoolingHead
+
+POOLING = "pooling"
+
+
+def check_names(config: ModelConfig) -> None:
+    """Refuses a mistyped backbone or routing. Callers do this before any slow work."""
+    if config.backbone not in BACKBONES:
+        raise unknown("model.backbone", config.backbone, BACKBONES)
+    if ":" not in config.routing and config.routing not in (*METHODS, POOLING):
+        raise unknown("model.routing", config.routing, [*METHODS, POOLING, "module:Class"])
+
+
+class Network(nnx.Module):
+    """A backbone, a head and, as an option, a decoder.
+
+    Args:
+        config: the `model` section of a validated config.
+        image_shape: height, width and channels.
+        classes: how many there are.
+        routing: a routing layer's class or name, in place of `config.routing`.
+        dtype: what the layers compute in. Weights are float32.
+        rngs: for the initial weights.
+    """
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        image_shape: tuple[int, int, int],
+        classes: int,
+        *,
+        routing: str | type | None = None,
+        dtype: DTypeLike = "float32",
+        rngs: nnx.Rngs,
+    ) -> None:
+        check_names(config)
+        parts = Parts(jax.numpy.dtype(dtype), config.convolution, rngs)
+        kind = BACKBONES[config.backbone]
+        self.backbone = kind(image_shape, config.width or kind.default_width, parts)
+        self.frozen = config.freeze_backbone
+        if config.routing != POOLING:
+            method = find_method(routing or config.routing)
+            self.head = CapsuleHead(config, method, self.backbone, image_shape, classes, parts)
+        elif config.decoder:
+            raise CapsjaxError("model.decoder needs capsule poses, and model.routing is pooling.")
+        else:
+            self.head = PoolingHead(self.backbone.out_channels, classes, parts)
+        self.decoder = (
+            Decoder(classes, config.capsule_dim, image_shape, parts) if config.decoder else None
+        )
+
+    def __call__(self, images: Float[Array, "batch height width channels"]) -> Output:
+        """Classifies standardised images."""
+        return self.head(self.backbone(images))
+
+    def train(self, **attributes: object) -> None:
+        """Uses batch statistics from now on, except in a frozen backbone."""
+        super().train(**attributes)
+        if self.frozen:
+            self.backbone.eval()
+
+    def reconstruct(
+        self, output: Output, labels: Int[Array, " batch"] | None = None
+    ) -> Float[Array, "batch height width channels"]:
+        """Draws each image from its label's capsule, or without labels its prediction's."""
+        if self.decoder is None or output.poses is None:
+            raise CapsjaxError("This network has no decoder: train it with model.decoder=true.")
+        return self.decoder(output.poses, output.scores.argmax(-1) if labels is None else labels)
