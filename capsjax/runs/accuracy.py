@@ -1,0 +1,76 @@
+"""How well predictions match labels."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Int
+
+_Z_95 = 1.959964
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """The results on one labelled set, with every image counted once."""
+
+    class_names: tuple[str, ...]
+    confusion: Int[np.ndarray, "labels predictions"]
+
+    @classmethod
+    def of(
+        cls,
+        class_names: Sequence[str],
+        labels: Int[np.ndarray, " images"],
+        predictions: Int[np.ndarray, " images"],
+    ) -> Self:
+        confusion = np.zeros((len(class_names),) * 2, np.int64)
+        np.add.at(confusion, (labels, predictions), 1)
+        return cls(tuple(class_names), confusion)
+
+    @property
+    def examples(self) -> int:
+        return int(self.confusion.sum())
+
+    @property
+    def accuracy(self) -> float:
+        return int(self.confusion.trace()) / self.examples
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval for the accuracy, which takes the images to be independent."""
+        share, weight = self.accuracy, _Z_95**2 / self.examples
+        centre = (share + weight / 2) / (1 + weight)
+        radius = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+        return max(0.0, centre - radius), min(1.0, centre + radius)
+
+    @property
+    def per_class(self) -> dict[str, dict[str, Any]]:
+        """Each class's `examples` and `accuracy`. Classes without an image are left out."""
+        rows = zip(self.class_names, self.confusion.sum(1), self.confusion.diagonal(), strict=True)
+        return {
+            name: {"examples": int(total), "accuracy": float(right / total)}
+            for name, total, right in rows
+            if total
+        }
+
+    @property
+    def balanced_accuracy(self) -> float:
+        """The mean of the classes' accuracies."""
+        return float(np.mean([row["accuracy"] for row in self.per_class.values()]))
+
+    def __str__(self) -> str:
+        width = max(map(len, ["class", *self.per_class]))
+        low, high = self.interval
+        return "\n".join(
+            [
+                f"{'class':<{width}}  images  accuracy",
+                *(
+                    f"{name:<{width}}  {row['examples']:>6}  {row['accuracy']:>8.2%}"
+                    for name, row in self.per_class.items()
+                ),
+                f"Accuracy {self.accuracy:.2%} on {self.examples:,} images (95% interval "
+                f"{low:.2%} to {high:.2%}); balanced accuracy {self.balanced_accuracy:.2%}.",
+            ]
+        )

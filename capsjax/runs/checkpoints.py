@@ -1,0 +1,167 @@
+"""`checkpoints/<step>/`: Orbax checkpoints that are either whole or ignored.
+
+They follow Orbax's protocol for file systems without atomic renames: a checkpoint is written in
+place, and counts once its commit file exists. Orbax's storage layer still locks and renames single
+files, so it writes to a local folder, and only plain copies reach the run folder.
+"""
+
+import dataclasses
+import json
+import logging
+import shutil
+import tempfile
+import zlib
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from capsjax.errors import CapsjaxError
+from capsjax.runs.files import read_json, write_durably
+
+logger = logging.getLogger(__name__)
+
+Arrays = dict[str, np.ndarray]
+
+CHECKPOINTS = "checkpoints"
+_COMMIT_FILE = "commit_success.txt"
+_NOTES = "notes.json"
+_ARRAY_ITEMS = ("weights", "optimizer")
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """One step's arrays by name, and what else the training loop needs to go on from there."""
+
+    step: int
+    weights: Arrays
+    optimizer: Arrays
+    progress: dict[str, Any]
+
+
+class Checkpoints:
+    """The checkpoints of one run folder. Only one process touches them."""
+
+    def __init__(self, folder: Path) -> None:
+        self._root = folder.resolve() / CHECKPOINTS  # Orbax needs absolute paths
+
+    def steps(self) -> list[int]:
+        """The steps whose save was finished, newest first."""
+        finished = (path.parent.name for path in self._root.glob(f"*/{_COMMIT_FILE}"))
+        return sorted((int(name) for name in finished if name.isdecimal()), reverse=True)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        arrays = {item: getattr(checkpoint, item) for item in _ARRAY_ITEMS}
+        notes = {
+            "progress": checkpoint.progress,
+            "checksums": {item: _checksum(values) for item, values in arrays.items()},
+        }
+        target = self._root / str(checkpoint.step)
+        try:
+            with tempfile.TemporaryDirectory(prefix="capsjax-") as local, _orbax() as orbax:
+                staged = Path(local).resolve()
+                for item, values in arrays.items():
+                    orbax.save(staged / item, values)
+                _remove(target)
+                _copy(staged, target)
+            write_durably(target / _NOTES, json.dumps(notes).encode())
+            write_durably(target / _COMMIT_FILE, b"")
+        except (OSError, ValueError) as error:  # Orbax's storage layer raises the latter
+            _remove(target)
+            steps = self.steps()
+            kept = f" Step {steps[0]} is kept, and the same command resumes it." if steps else ""
+            raise CapsjaxError(
+                f"Cannot save step {checkpoint.step} ({_reason(error)}). Is there room on the "
+                f"disks of {self._root} and {tempfile.gettempdir()}?{kept}"
+            ) from error
+
+    def keep_only(self, steps: Collection[int]) -> None:
+        """Removes every other checkpoint, and what interrupted saves have left."""
+        for path in self._root.glob("*"):
+            if path.name.isdecimal() and int(path.name) not in steps:
+                _remove(path)
+
+    def progress(self, step: int) -> dict[str, Any]:
+        return self._notes(step)["progress"]
+
+    def restore(self, steps: Iterable[int], *, with_optimizer: bool = True) -> Checkpoint:
+        """Returns the first of `steps` that is undamaged, and warns of those before it."""
+        damaged = []
+        for step in steps:
+            try:
+                checkpoint = self._restored(step, _ARRAY_ITEMS[: 1 + with_optimizer])
+            except Exception as error:  # damage surfaces as almost any type
+                damaged.append(f"Checkpoint {step} is corrupt ({_reason(error)}).")
+                continue
+            if damaged:
+                logger.warning("%s Falling back to checkpoint %d.", " ".join(damaged), step)
+            return checkpoint
+        raise CapsjaxError(f"{self._root} has no usable checkpoint. {' '.join(damaged)}".strip())
+
+    def _notes(self, step: int) -> dict[str, Any]:
+        return read_json(self._root / str(step) / _NOTES)
+
+    def _restored(self, step: int, items: tuple[str, ...]) -> Checkpoint:
+        notes = self._notes(step)
+        with _orbax() as orbax:
+            found = {item: orbax.restore(self._root / str(step) / item) for item in items}
+        for item in items:
+            if _checksum(found[item]) != notes["checksums"][item]:
+                raise ValueError(f"the checksum of its {item} is wrong")
+        return Checkpoint(step, found["weights"], found.get("optimizer", {}), notes["progress"])
+
+
+def check_shapes(found: Arrays, expected: dict[str, Any], whose: str) -> None:
+    """Refuses arrays that differ from `expected` in their names or shapes."""
+    for name in sorted(found.keys() | expected.keys()):
+        has, needs = (side[name].shape if name in side else "absent" for side in (found, expected))
+        if has != needs:
+            raise CapsjaxError(
+                f"The weights of {whose} do not fit this network: {name} is {has} there, "
+                f"and {needs} here."
+            )
+
+
+def _orbax() -> ocp.Checkpointer:
+    process = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(
+        primary_host=process, active_processes={process}, barrier_sync_key_prefix="capsjax"
+    )
+    in_place = ocp.options.AtomicityOptions(mode=ocp.options.AtomicityMode.COMMIT_FILE)
+    return ocp.Checkpointer(
+        ocp.StandardCheckpointHandler(multiprocessing_options=alone),
+        multiprocessing_options=alone,
+        atomicity_options=in_place,
+    )
+
+
+def _copy(staged: Path, target: Path) -> None:
+    for path in filter(Path.is_file, staged.rglob("*")):
+        copy = target / path.relative_to(staged)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        write_durably(copy, path.read_bytes())
+
+
+def _remove(checkpoint: Path) -> None:
+    if checkpoint.is_dir():
+        (checkpoint / _COMMIT_FILE).unlink(missing_ok=True)  # first: half of one must not count
+        shutil.rmtree(checkpoint, ignore_errors=True)
+
+
+def _checksum(arrays: Arrays) -> int:
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(np.ravel(arrays[name]).view(np.uint8).data, checksum)
+    return checksum
+
+
+def _reason(error: Exception) -> str:
+    """The storage layer's messages run to pages, with the cause near the start."""
+    words = getattr(error, "strerror", None) or " ".join(str(error).split()) or repr(error)
+    for cause in ("No space left on device", "Disk quota exceeded", "File too large"):
+        if cause in words:
+            return cause
+    return words if len(words) < 120 else f"{words[:120]}..."

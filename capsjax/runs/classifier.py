@@ -1,0 +1,206 @@
+"""A trained model, loaded from its run folder alone."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+from tqdm.auto import tqdm
+
+from capsjax import data
+from capsjax.errors import CapsjaxError
+from capsjax.models import Network, Output
+from capsjax.models.blueprint import Weights
+from capsjax.runs.accuracy import Evaluation
+from capsjax.runs.checkpoints import Checkpoint, Checkpoints, check_shapes
+from capsjax.runs.files import read_json
+from capsjax.runs.record import SUMMARY, Record
+
+PathLike = str | os.PathLike[str]
+Pictures = UInt8[np.ndarray | Array, "batch height width channels"]
+
+SPLITS = ("train", "validation", "test")
+
+
+class Predictions(NamedTuple):
+    """What `Classifier.predict` says of each image.
+
+    Attributes:
+        labels: the predicted class's name.
+        scores: in the order of `class_names`. For most routings they are not probabilities.
+        poses: of the class capsules; None for self-routing and the pooling head.
+        paths: the files that were read, or None for arrays.
+    """
+
+    labels: list[str]
+    scores: Float[np.ndarray, "images classes"]
+    poses: Float[np.ndarray, "images classes dim"] | None
+    paths: list[Path] | None
+
+
+def load(run: PathLike, *, routing: str | type | None = None) -> "Classifier":
+    """Loads a run's best checkpoint on validation data or, if there is none, its latest.
+
+    Args:
+        run: the run folder. It is only read, and nothing that it names is imported.
+        routing: for a run with your own routing, its class or "module:Class".
+    """
+    folder = Path(run).expanduser()
+    record = Record.read(folder)
+    trained_with = record.config.model.routing
+    if ":" in trained_with and routing is None:
+        raise CapsjaxError(
+            f"{folder} uses the routing {trained_with!r}, and loading a run imports nothing. If "
+            f"you trust that code, pass --routing={trained_with} (in Python, routing=...)."
+        )
+    if ":" not in trained_with and routing not in (None, trained_with):
+        raise CapsjaxError(f"{folder} uses the built-in {trained_with!r}: leave out `routing`.")
+    return Classifier(folder, record, chosen_checkpoint(folder), routing)
+
+
+def chosen_checkpoint(folder: Path) -> Checkpoint:
+    """The weights that stand for a run: those that its summary scored, else its best so far."""
+    checkpoints = Checkpoints(folder)
+    steps = checkpoints.steps()
+    if not steps:
+        raise CapsjaxError(f"{folder} has no checkpoint yet.")
+    try:
+        if (folder / SUMMARY).exists():
+            preferred = read_json(folder / SUMMARY)["checkpoint"]
+        else:
+            preferred = (checkpoints.progress(steps[0])["best"] or {}).get("step")
+    except (CapsjaxError, KeyError):
+        preferred = None
+    order = dict.fromkeys([preferred, *steps] if preferred else steps)
+    return checkpoints.restore(order, with_optimizer=False)
+
+
+class Classifier:
+    """A trained network with its class names and preprocessing. `capsjax.load` makes one.
+
+    Attributes:
+        folder: the run folder.
+        config: the run's config, as frozen dataclasses.
+        class_names: in the order of the scores.
+        step: the checkpoint that was loaded.
+    """
+
+    def __init__(
+        self, folder: Path, record: Record, checkpoint: Checkpoint, routing: str | type | None
+    ) -> None:
+        self.folder, self.step = folder, checkpoint.step
+        self.config, self.class_names = record.config, record.class_names
+        self.preprocessing, self._fingerprint = record.preprocessing, record.fingerprint
+        self.blueprint = record.blueprint(routing)
+        check_shapes(checkpoint.weights, self.blueprint.shapes, str(folder))
+        self.weights: Weights = jax.device_put(checkpoint.weights)
+        self._scores_and_poses = jax.jit(self._scored)
+
+    @functools.cached_property
+    def network(self) -> Network:
+        """The Flax module, in evaluation mode. It takes standardised images."""
+        return self.blueprint.network(self.weights)
+
+    def predict(self, images: Any) -> Predictions:
+        """Classifies a file or folder, a list of them, PIL images, or an array of images.
+
+        Arrays are uint8, or floats from 0 to 1. Everything is resized as in training.
+        """
+        picture_format = self.preprocessing.picture_format
+        images = [images] if _is_path(images) else images
+        images = list(images) if isinstance(images, Iterator) else images
+        if isinstance(images, list | tuple) and all(map(_is_path, images)):
+            paths = data.find_pictures(images)
+            count, size = len(paths), self._batch_size(len(paths))
+            chunks = (
+                data.read_pictures(paths[start : start + size], picture_format)
+                for start in range(0, count, size)
+            )
+        else:
+            paths, chunks = None, [data.as_pictures(images, picture_format)]
+            count = len(chunks[0])
+        scores, poses = self.map(self._scores_and_poses, chunks, count)
+        return Predictions([self.class_names[i] for i in scores.argmax(-1)], scores, poses, paths)
+
+    def evaluate(self, labelled: Any = None, *, source: Any = None) -> Evaluation:
+        """Scores one of the run's own splits, or other labelled images. See `split`."""
+        split = self.split(labelled, source=source)
+        scores, _ = self.map(self._scores_and_poses, [split.images], len(split))
+        return Evaluation.of(self.class_names, split.labels, scores.argmax(-1))
+
+    def split(self, labelled: Any = None, *, source: Any = None) -> data.Split:
+        """Reads labelled images as the run read its own.
+
+        Args:
+            labelled: "train", "validation" or "test"; or the path of a labelled folder, CSV or npz
+                file. By default the test split or, if the run has none, the validation split.
+            source: where the run's own data is now, if it has moved or was given as arrays.
+        """
+        if labelled is not None and labelled not in SPLITS:
+            return data.load_labelled(labelled, self.preprocessing.picture_format, self.class_names)
+        dataset = self._dataset(source)
+        for name in [labelled] if labelled else ["test", "validation"]:
+            if (split := getattr(dataset, name)) is not None:
+                return split
+        raise CapsjaxError(
+            f"{self.folder} has no {labelled or 'test or validation'} split. "
+            "Name a labelled folder instead."
+        )
+
+    def output(self, weights: Weights, pictures: Pictures) -> Output:
+        """The whole model as a pure function of pictures at the run's size."""
+        standardised = self.preprocessing.standardize(self.preprocessing.pixels(pictures))
+        return self.blueprint.network(weights)(standardised)
+
+    def map(
+        self, function: Callable[[Weights, Pictures], Any], chunks: Iterable[Any], count: int
+    ) -> Any:
+        """Joins the results of `function` on batches of one size, cut from `count` pictures."""
+        results = []
+        with tqdm(total=count, unit="image", leave=False, delay=2, disable=None) as bar:
+            for chunk in chunks:
+                for batch, rows in data.padded_batches(chunk, self._batch_size(count)):
+                    result = jax.device_get(function(self.weights, batch))
+                    results.append(jax.tree.map(lambda x, rows=rows: x[:rows], result))
+                    bar.update(rows)
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
+
+    def _scored(self, weights: Weights, pictures: Pictures) -> tuple[Array, Array | None]:
+        output = self.output(weights, pictures)
+        return output.scores, None if output.poses is None else output.poses.astype("float32")
+
+    def _batch_size(self, count: int) -> int:
+        """Powers of two up to the run's own, so that few sizes are ever compiled."""
+        train = self.config.train
+        return min(train.batch_size // train.accumulate, 1 << (count - 1).bit_length())
+
+    def _dataset(self, source: Any) -> data.Dataset:
+        config, arrays = self.config.data, None
+        if _is_path(source):
+            is_path = Path(config.source).is_absolute() or not config.source
+            key = "source" if is_path else "raw_dir"
+            config = dataclasses.replace(config, **{key: os.fspath(source)})
+        elif source is not None:
+            arrays = source
+        elif not config.source:
+            raise CapsjaxError(f"{self.folder} was trained on arrays: pass them as `source`.")
+        elif Path(config.source).is_absolute() and not Path(config.source).exists():
+            raise CapsjaxError(
+                f"The run's data is no longer at {config.source}. Say where it is with --source."
+            )
+        dataset = data.load_dataset(config, arrays)
+        if dataset.fingerprint != self._fingerprint:
+            raise CapsjaxError(
+                f"{config.source or 'The data'} has changed since {self.folder} was trained, so "
+                "its splits are not the run's. Name a labelled folder to evaluate on it as it is."
+            )
+        return dataset
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)

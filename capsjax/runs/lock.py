@@ -1,0 +1,124 @@
+"""Keeps a second process out of a run folder, with neither `flock` nor atomic renames.
+
+Each process writes a claim of its own and then reads the others', so of two that start together at
+least one sees the other. A claim from this machine is dead when its process is. One from another
+machine is dead when its heartbeat has stopped, which is watched for, since clocks differ.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+from capsjax.errors import CapsjaxError
+from capsjax.runs.files import write_durably, writing
+
+logger = logging.getLogger(__name__)
+
+HEARTBEAT_SECONDS = 2.0
+PATIENCE_SECONDS = 20.0
+
+
+class RunLock:
+    """A context in which this process alone may write to `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._claim = folder / f".lock-{uuid.uuid4().hex}"
+        self._released = threading.Event()
+        self._heart = threading.Thread(target=self._beat, daemon=True)
+
+    def __enter__(self) -> Self:
+        owner = {"machine": _machine(), "pid": os.getpid(), "born": _birth(os.getpid())}
+        try:
+            with writing(self._folder):
+                self._folder.mkdir(parents=True, exist_ok=True)
+                write_durably(self._claim, json.dumps(owner).encode() + b"\n")
+            self._heart.start()
+            for claim in set(self._folder.glob(".lock-*")) - {self._claim}:
+                self._clear(claim)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._released.set()
+        if self._heart.is_alive():
+            self._heart.join()
+        with contextlib.suppress(OSError):
+            self._claim.unlink()
+            self._folder.rmdir()  # only if the run has left nothing
+
+    def check(self) -> None:
+        """Stops a process that was silent for so long that another took the folder."""
+        if not self._claim.exists():
+            raise CapsjaxError(f"{self._folder} was removed, or another run has taken it over.")
+
+    def _beat(self) -> None:
+        while not self._released.wait(HEARTBEAT_SECONDS):
+            # Opened anew each time: network file systems publish a change on closing.
+            with contextlib.suppress(OSError), self._claim.open("r+b") as file:
+                file.seek(len(file.readline()))
+                file.write(uuid.uuid4().hex.encode())
+
+    def _clear(self, claim: Path) -> None:
+        content = _content(claim)
+        try:
+            owner = json.loads(content.partition(b"\n")[0])
+        except ValueError:
+            owner = {}
+        if owner.get("machine") == _machine():
+            alive = _birth(owner["pid"]) == owner["born"]
+        else:
+            alive = _is_beating(claim, content)
+        if alive:
+            who = f" (process {owner['pid']} on {owner['machine'][0]})" if owner else ""
+            raise CapsjaxError(
+                f"{self._folder} is in use by another run{who}. "
+                "Wait for it, or choose another --workdir."
+            )
+        claim.unlink(missing_ok=True)
+
+
+def _is_beating(claim: Path, content: bytes) -> bool:
+    logger.info("Watching another machine's lock for up to %.0f s.", PATIENCE_SECONDS)
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline and claim.exists():
+        if _content(claim) not in (content, b""):
+            return True
+        time.sleep(HEARTBEAT_SECONDS / 4)
+    return False
+
+
+def _content(claim: Path) -> bytes:
+    try:
+        return claim.read_bytes()
+    except OSError:
+        return b""
+
+
+def _machine() -> list[Any]:
+    """Where a process number means something: containers may share a host's name."""
+    namespace = Path("/proc/self/ns/pid")
+    return [socket.gethostname(), namespace.stat().st_ino if namespace.exists() else None]
+
+
+def _birth(pid: int) -> int | None:
+    """Tells a process from a later one with the same number. None if it has ended."""
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        # Counted from the boot, so that setting the clock does not move it.
+        return round(100 * (process.create_time() - psutil.boot_time()))
+    except psutil.Error:
+        return None

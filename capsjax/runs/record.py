@@ -1,0 +1,83 @@
+"""`config.json`: all that it takes to rebuild a run's model. It is data, and is never run."""
+
+import dataclasses
+from pathlib import Path
+from typing import Self
+
+from capsjax.config import Config, validate
+from capsjax.data import Preprocessing
+from capsjax.errors import CapsjaxError
+from capsjax.models import Network
+from capsjax.models.blueprint import Blueprint
+from capsjax.runs.files import read_json, write_json
+
+FORMAT_VERSION = 1
+RECORD = "config.json"
+SUMMARY = "summary.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """What a run was trained with, and on."""
+
+    config: Config
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing
+    fingerprint: str
+
+    def blueprint(self, routing: str | type | None = None) -> Blueprint:
+        return Blueprint(
+            lambda rngs: Network(
+                self.config.model,
+                self.preprocessing.network_shape,
+                len(self.class_names),
+                routing=routing,
+                dtype=self.config.train.dtype,
+                rngs=rngs,
+            )
+        )
+
+    def write(self, folder: Path) -> None:
+        content = {
+            "format_version": FORMAT_VERSION,
+            "config": dataclasses.asdict(self.config),
+            "class_names": self.class_names,
+            "preprocessing": self.preprocessing.to_json(),
+            "fingerprint": self.fingerprint,
+        }
+        write_json(folder / RECORD, content)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / RECORD
+        if not path.is_file():
+            raise _not_a_run(folder)
+        content = read_json(path)
+        version = content.get("format_version")
+        if not isinstance(version, int):
+            raise CapsjaxError(f"{path} is not a capsjax run's: it has no format_version.")
+        if version > FORMAT_VERSION:
+            raise CapsjaxError(
+                f"{folder} has run format {version}, and this capsjax reads up to "
+                f"{FORMAT_VERSION}. Upgrade capsjax."
+            )
+        try:
+            return cls(
+                validate(content["config"]),
+                tuple(content["class_names"]),
+                Preprocessing.from_json(content["preprocessing"]),
+                content["fingerprint"],
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise CapsjaxError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+
+
+def _not_a_run(folder: Path) -> CapsjaxError:
+    if not folder.exists():
+        reason = "it does not exist"
+        nearby = [path.parent for path in sorted(folder.parent.glob(f"*/{RECORD}"))]
+    else:
+        reason = f"it has no {RECORD}"
+        nearby = [path.parent for path in sorted(folder.glob(f"*/{RECORD}"))]
+    hint = f" Runs nearby: {', '.join(map(str, nearby[:5]))}." if nearby else ""
+    return CapsjaxError(f"{folder} is not a run folder: {reason}.{hint}")
