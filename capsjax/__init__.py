@@ -1,1 +1,49 @@
 """Capsule networks in JAX and Flax."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from capsjax import analysis, conv, layers, losses, routing, testing
+    from capsjax.config import default_config, load_config
+    from capsjax.errors import CapsjaxError
+    from capsjax.runs.classifier import load
+    from capsjax.runs.export import export
+    from capsjax.training.run import train
+
+__all__ = [
+    "CapsjaxError",
+    "analysis",
+    "conv",
+    "default_config",
+    "export",
+    "layers",
+    "load",
+    "load_config",
+    "losses",
+    "routing",
+    "testing",
+    "train",
+]
+
+# Nothing is imported until it is used, so `capsjax.routing` costs little more than JAX.
+_HOMES = {
+    "CapsjaxError": "errors",
+    "default_config": "config",
+    "export": "runs.export",
+    "load": "runs.classifier",
+    "load_config": "config",
+    "train": "training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,9 +1,11 @@
+import logging
 import os
 
 import jax
 import pytest
 
 jax.config.update("jax_num_cpu_devices", 2)
+logging.getLogger("capsjax").setLevel(logging.INFO)  # capsjax then leaves its log to `caplog`
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -11,3 +13,25 @@ def _private_folders(tmp_path_factory):
     """Keeps the tests out of the user's datasets and caches."""
     os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
     os.environ["CAPSJAX_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    # Many tests compile the same small networks, some in processes of their own.
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    """A folder of class folders, with train and test parts."""
+    from tests.tiny import write_pictures
+
+    return write_pictures(tmp_path_factory.mktemp("pictures"))
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, pictures):
+    """A finished run on `pictures`. Tests that change it work on a copy."""
+    import capsjax
+    from tests.tiny import tiny_config
+
+    folder = tmp_path_factory.mktemp("runs") / "tiny"
+    capsjax.train(tiny_config(pictures), folder)
+    return folder

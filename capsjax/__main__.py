@@ -1,0 +1,5 @@
+"""`python -m capsjax`."""
+
+from capsjax.cli import main
+
+main()

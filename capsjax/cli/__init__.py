@@ -1,0 +1,44 @@
+"""The `capsjax` command. Commands import the library only once they run, so help is instant."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from capsjax.cli import training, using
+from capsjax.cli.parsing import Parser
+from capsjax.console import show_log
+from capsjax.errors import CapsjaxError
+
+__all__ = ["main"]
+
+_COMMANDS = (
+    training.add_train,
+    training.add_inspect,
+    using.add_predict,
+    using.add_evaluate,
+    using.add_export,
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs a command. A fault that the user can mend ends in one line and exit status 1."""
+    parser = Parser(
+        prog="capsjax",
+        description="Train, use and compare capsule networks.",
+        epilog="example:\n  capsjax train --config=quickstart",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for add in _COMMANDS:
+        add(commands)
+    try:
+        options = parser.parse(commands.choices, sys.argv[1:] if arguments is None else arguments)
+        show_log(stdout_is_free=not options.prints_data)
+        options.command(options)
+    except CapsjaxError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:  # as under `| head`; Python would complain again as it flushes
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)

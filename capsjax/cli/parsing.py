@@ -1,0 +1,105 @@
+"""argparse, with one-line errors and `--config.KEY=VALUE` overrides."""
+
+import argparse
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from capsjax.errors import CapsjaxError, unknown
+
+if TYPE_CHECKING:
+    from capsjax.config import Config
+
+Options = argparse.Namespace
+
+_OVERRIDE = "--config."
+
+
+class Parser(argparse.ArgumentParser):
+    """Raises `CapsjaxError` where argparse would print its usage and exit."""
+
+    def __init__(self, **settings: Any) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(allow_abbrev=False, formatter_class=formatter, **settings)
+        self.flags: list[str]
+
+    def add_argument(self, *names: str, **settings: Any) -> argparse.Action:
+        self.flags = [*getattr(self, "flags", []), *(x for x in names if x.startswith("--"))]
+        return super().add_argument(*names, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise CapsjaxError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+    def parse(self, commands: Mapping[str, "Parser"], arguments: Sequence[str]) -> Options:
+        """Returns a command's options, with its config overrides as `overrides`."""
+        if not arguments or arguments[0] in ("-h", "--help"):
+            self.print_help()
+            self.exit()
+        if arguments[0] not in commands:
+            raise unknown("command", arguments[0], commands)
+        command = commands[arguments[0]]
+        rest, overrides = _without_overrides(arguments[1:])
+        given = [word.partition("=")[0] for word in rest if word.startswith("--")]
+        if overrides and "--config" not in command.flags:
+            given.append(_OVERRIDE + next(iter(overrides)))
+        for flag in given:
+            if flag not in (*command.flags, "--"):
+                raise unknown("option", flag, command.flags)
+        return command.parse_intermixed_args(rest, Options(overrides=overrides))
+
+
+def add_command(
+    commands: Any,
+    name: str,
+    command: Callable[[Options], None],
+    *,
+    example: str,
+    prints_data: bool = False,
+) -> Parser:
+    """Adds a command, described by its function's docstring."""
+    summary = (command.__doc__ or "").splitlines()[0]
+    lines = "\n".join(f"  {line}" for line in example.splitlines())
+    parser = commands.add_parser(
+        name, help=summary.replace("%", "%%"), description=summary, epilog=f"example:\n{lines}"
+    )
+    parser.set_defaults(command=command, prints_data=prints_data)
+    return parser
+
+
+def add_config(parser: Parser, *, required: bool = True) -> None:
+    parser.add_argument(
+        "--config",
+        required=required,
+        help="a config file, or the name of a shipped one, such as quickstart. "
+        "Change any key with --config.KEY=VALUE",
+    )
+
+
+def add_run(parser: Parser) -> None:
+    """Adds the arguments of `capsjax.load`."""
+    parser.add_argument("run", metavar="RUN", help="the run folder")
+    parser.add_argument(
+        "--routing", metavar="MODULE:CLASS", help="the code of a run with your own routing"
+    )
+
+
+def config_from(options: Options) -> "Config":
+    from capsjax.config import load_config
+    from capsjax.config.overrides import override
+
+    return override(load_config(options.config), options.overrides)
+
+
+def _without_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    rest, overrides, words = [], {}, list(arguments)
+    while words:
+        word = words.pop(0)
+        if not word.startswith(_OVERRIDE):
+            rest.append(word)
+            continue
+        key, has_value, value = word.removeprefix(_OVERRIDE).partition("=")
+        if not has_value:
+            if not words or words[0].startswith("--"):
+                raise CapsjaxError(f"{word} needs a value: write {word}=VALUE.")
+            value = words.pop(0)
+        overrides[key] = value
+    return rest, overrides

@@ -1,0 +1,90 @@
+"""What a network costs: multiply-adds and memory."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import psutil
+from jax.extend import core
+
+from capsjax.errors import CapsjaxError
+from capsjax.models.heads import CapsuleHead
+from capsjax.runs.record import Record
+
+
+def multiply_adds(record: Record) -> int:
+    """Paper B's "FLOPs": of the equations as written, for one image, without any decoder.
+
+    Convolutions and matrix products count, whichever path computes them. For a user's own routing,
+    whose equations are unknown, they are the products that its code makes.
+    """
+    model = dataclasses.replace(record.config.model, convolution="lax")
+    plain = dataclasses.replace(record, config=dataclasses.replace(record.config, model=model))
+    blueprint = plain.blueprint()
+    head = blueprint.abstract.head
+    routing = head.routing_multiply_adds() if isinstance(head, CapsuleHead) else None
+
+    def traced(weights: Any, images: jax.Array) -> Any:
+        network = blueprint.network(weights)
+        if routing is not None and isinstance(network.head, CapsuleHead):
+            return network.head.primary(network.backbone(images))
+        return network(images)
+
+    image = jax.ShapeDtypeStruct((1, *record.preprocessing.network_shape), jnp.float32)
+    return _products(jax.make_jaxpr(traced)(blueprint.shapes, image).jaxpr) + (routing or 0)
+
+
+def _products(jaxpr: core.Jaxpr) -> int:
+    total = 0
+    for equation in jaxpr.eqns:
+        name, parameters = equation.primitive.name, equation.params
+        shapes = [
+            getattr(value.aval, "shape", ()) for value in (*equation.invars, *equation.outvars)
+        ]
+        if name == "dot_general":
+            contracted = parameters["dimension_numbers"][0][0]
+            total += math.prod(shapes[-1]) * math.prod(shapes[0][axis] for axis in contracted)
+        elif name == "conv_general_dilated":
+            out_channels = shapes[1][parameters["dimension_numbers"].rhs_spec[0]]
+            total += math.prod(shapes[-1]) * math.prod(shapes[1]) // out_channels
+        else:
+            inner = [_products(part) for part in core.jaxprs_in_params(parameters)]
+            total += max(inner) if name == "cond" else parameters.get("length", 1) * sum(inner)
+    return total
+
+
+def step_memory(step: jax.stages.Compiled) -> int:
+    """The bytes that a compiled step holds on one device: state, batch and temporaries."""
+    sizes: Any = step.memory_analysis()
+    held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return held + sizes.temp_size_in_bytes
+
+
+def device_memory() -> int:
+    """The bytes that one device has. CPU devices share the machine's, or its container's."""
+    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+        return limit
+    limits = [psutil.virtual_memory().total]
+    for path in map(
+        Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+    ):
+        if path.exists() and (text := path.read_text().strip()).isdecimal():
+            limits.append(int(text))
+    return min(limits) // jax.local_device_count()
+
+
+def check_fits(needed: int) -> None:
+    if needed > (available := device_memory()):
+        raise CapsjaxError(
+            f"A training step needs at least {in_units(needed)} of memory, and a device has "
+            f"{in_units(available)}. Try a backbone that downsamples (model.backbone=convnet or "
+            "resnet18), a routing without votes (model.routing=modified or prototype), a smaller "
+            "data.image_size or model.capsules, or train.accumulate to split the batch."
+        )
+
+
+def in_units(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"

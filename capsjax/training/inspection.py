@@ -1,0 +1,65 @@
+"""`capsjax inspect`: what a config would train, before any training."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from capsjax.config import Config
+from capsjax.data import Dataset, Preprocessing, load_dataset
+from capsjax.models.heads import CapsuleHead
+from capsjax.models.network import check_names
+from capsjax.runs.classifier import SPLITS
+from capsjax.runs.record import Record
+from capsjax.training import cost
+from capsjax.training.devices import Devices
+from capsjax.training.run import prepare
+
+
+def inspect(config: Config) -> Iterator[str]:
+    """Yields lines on the data, the capsules and the cost. No weight is allocated."""
+    check_names(config.model)
+    devices = Devices()
+    devices.check_batch(config.train)
+    dataset = load_dataset(config.data)
+    yield from _class_counts(dataset)
+    preprocessing = Preprocessing.fit(config.data, dataset)
+    record = Record(config, dataset.class_names, preprocessing, dataset.fingerprint)
+    order, programs = prepare(record, dataset, devices)
+    blueprint = programs.learner.blueprint
+
+    yield ""
+    yield _row("Images", " x ".join(map(str, preprocessing.network_shape)))
+    yield _row("Network", f"{config.model.backbone} backbone, {config.model.routing}")
+    if isinstance(head := blueprint.abstract.head, CapsuleHead):
+        for index, (*grid, dim) in enumerate(head.maps):
+            size = f"{math.prod(grid):,} ({' x '.join(map(str, grid))}) of dimension {dim}"
+            yield _row("Hidden capsules" if index else "Primary capsules", size)
+        yield _row("Class capsules", "{} of dimension {}".format(*head.class_shape))
+        votes = config.train.batch_size * math.prod([*head.maps[-1][:3], *head.class_shape])
+        yield _row("Class votes", f"{cost.in_units(4 * votes)} a batch, if a routing holds them")
+    yield _row("Parameters", f"{blueprint.parameter_count:,}")
+    yield _row("FLOPs", f"{cost.multiply_adds(record) / 1e6:,.1f} M multiply-adds an image")
+    yield _row("Steps", f"{order.steps_per_epoch:,} an epoch, of {config.train.batch_size} images")
+    cost.check_fits(programs.state_bytes)
+    memory = cost.step_memory(programs.step)
+    available = cost.in_units(cost.device_memory())
+    yield _row("Step memory", f"{cost.in_units(memory)} of {available}, on {devices}")
+    cost.check_fits(memory)
+
+
+def _class_counts(dataset: Dataset) -> Iterator[str]:
+    names = [*dataset.class_names, "all"]
+    columns = {
+        name: [*np.bincount(split.labels, minlength=len(names) - 1), len(split)]
+        for name in SPLITS
+        if (split := getattr(dataset, name)) is not None
+    }
+    width = max(map(len, ["class", *names]))
+    yield f"{'class':<{width}}" + "".join(f"{name:>12}" for name in columns)
+    for name, *counts in zip(names, *columns.values(), strict=True):
+        yield f"{name:<{width}}" + "".join(f"{count:>12,}" for count in counts)
+
+
+def _row(name: str, value: str) -> str:
+    return f"{name:<18}{value}"

@@ -1,0 +1,110 @@
+"""What a run writes to its folder as it goes. With several processes, only the first writes."""
+
+import contextlib
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from capsjax.runs.checkpoints import Arrays, Checkpoint, Checkpoints, check_shapes
+from capsjax.runs.files import write_json, writing
+from capsjax.runs.lock import RunLock
+from capsjax.runs.metrics import Line, MetricsLog
+from capsjax.runs.record import SUMMARY, Record
+from capsjax.training.devices import Devices
+from capsjax.training.programs import Programs
+from capsjax.training.step import TrainState
+
+
+@dataclasses.dataclass
+class Progress:
+    """What the loop knows beyond the arrays. It is saved with each checkpoint.
+
+    Attributes:
+        unlogged: the sums of the metrics, and the count of "steps", since the last logged line.
+        best: the "step", "accuracy" and "loss" of the best epoch on validation data.
+        seconds: spent in training steps.
+        seconds_per_step: the median, in the latest stretch of training.
+    """
+
+    unlogged: dict[str, float] = dataclasses.field(default_factory=dict)
+    best: dict[str, Any] | None = None
+    seconds: float = 0.0
+    seconds_per_step: float | None = None
+
+
+class Journal(contextlib.ExitStack):
+    """A context that holds the run folder's lock."""
+
+    def __init__(self, folder: Path, devices: Devices) -> None:
+        super().__init__()
+        self.folder, self._on_primary = folder, devices.on_primary
+        self.checkpoints = Checkpoints(folder)
+        self.saved_step = 0
+        self._lock = RunLock(folder)
+
+    def __enter__(self) -> "Journal":
+        self._on_primary(lambda: self.enter_context(self._lock))
+        return self
+
+    def begin(self, record: Record, step: int, progress: Progress) -> None:
+        """Makes the folder what it was when `step` was saved."""
+
+        def rewind() -> None:
+            record.write(self.folder)
+            with writing(self.folder):
+                (self.folder / SUMMARY).unlink(missing_ok=True)
+                self.checkpoints.keep_only([s for s in self.checkpoints.steps() if s <= step])
+            # With metrics still unlogged, a line at `step` marked an end that is no end any more.
+            self._log = MetricsLog(self.folder, step - bool(progress.unlogged))
+            self.callback(self._log.close)
+
+        self.saved_step = step
+        self._on_primary(rewind)
+
+    def log(self, line: Line) -> None:
+        self._write(lambda: self._log.append(line))
+
+    def save(self, step: int, state: TrainState, progress: Progress) -> None:
+        """Keeps this checkpoint, the one before it as a fallback, and the best."""
+
+        def save() -> None:
+            self._log.sync()
+            weights, optimizer = jax.device_get((state.weights, _by_name(state.optimizer)))
+            self.checkpoints.save(
+                Checkpoint(step, weights, optimizer, dataclasses.asdict(progress))
+            )
+            with writing(self.folder):
+                best = [progress.best["step"]] if progress.best else []
+                self.checkpoints.keep_only([*self.checkpoints.steps()[:2], *best])
+
+        self._write(save)
+        self.saved_step = step
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        self._write(lambda: write_json(self.folder / SUMMARY, summary))
+
+    def _write(self, action: Any) -> None:
+        self._on_primary(lambda: (self._lock.check(), action()))
+
+
+def state_from(checkpoint: Checkpoint, programs: Programs) -> TrainState:
+    """The state on the devices. A checkpoint of step 0 holds some first weights, or none."""
+    seed, replicate = np.uint32(programs.learner.config.seed), programs.devices.replicate
+    if checkpoint.step == 0:
+        state = programs.init(seed)
+        return state._replace(weights=state.weights | replicate(checkpoint.weights))
+    shapes, whose = programs.state_shapes, f"checkpoint {checkpoint.step}"
+    slots = _by_name(shapes.optimizer)
+    check_shapes(checkpoint.weights, shapes.weights, whose)
+    check_shapes(checkpoint.optimizer, slots, whose)
+    leaves = [checkpoint.optimizer[name] for name in slots]
+    optimizer = jax.tree.structure(shapes.optimizer).unflatten(leaves)
+    return replicate(TrainState(seed, np.int32(checkpoint.step), checkpoint.weights, optimizer))
+
+
+def _by_name(tree: Any) -> Arrays:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}

@@ -1,0 +1,189 @@
+"""The training loop: steps, and between them logging, evaluation and checkpoints."""
+
+import contextlib
+import logging
+import math
+import statistics
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NoReturn
+
+import jax
+import jax.numpy as jnp
+from tqdm.auto import tqdm
+
+from capsjax.data import BatchOrder, Dataset
+from capsjax.errors import CapsjaxError
+from capsjax.runs.metrics import Line
+from capsjax.training.feed import prefetched
+from capsjax.training.journal import Journal, Progress
+from capsjax.training.programs import Programs, Score
+from capsjax.training.signals import StopRequest, stop_as
+from capsjax.training.step import Metrics, TrainState
+
+logger = logging.getLogger(__name__)
+
+_STEPS_IN_FLIGHT = 2  # so that the devices never wait for the host
+
+
+class Loop:
+    """Trains `state` onwards from `step`."""
+
+    def __init__(
+        self,
+        programs: Programs,
+        dataset: Dataset,
+        order: BatchOrder,
+        journal: Journal,
+        state: TrainState,
+        progress: Progress,
+    ) -> None:
+        self.state, self.step, self.progress = state, int(state.step), progress
+        self.scores: dict[str, Score] = {}  # of the current weights, by split
+        self._programs, self._dataset, self._order = programs, dataset, order
+        self._journal, self._devices = journal, programs.devices
+        self._config = programs.learner.config.train
+        self._stop = StopRequest()
+        self._in_flight: deque[Metrics] = deque()
+        self._step_seconds: list[float] = []
+
+    def run(self, last_step: int) -> None:
+        """Trains to `last_step` and saves it. A signal saves the current step, and is raised."""
+        self._bar = tqdm(
+            total=last_step,
+            initial=self.step,
+            unit="step",
+            disable=None if self._devices.is_primary else True,
+        )
+        batches = prefetched(
+            lambda step: self._devices.batch(self._dataset.train, self._order.indices(step)),
+            range(self.step, last_step),
+        )
+        with self._stop, self._bar, contextlib.closing(batches):
+            if self.progress.unlogged:  # the former run may have been stopped in an evaluation
+                self._pause(last_step)
+            started, since = time.perf_counter(), self.step
+            for batch in batches:
+                self.state, metrics = self._programs.step(self.state, batch)
+                self.step, self.scores = self.step + 1, {}
+                self._in_flight.append(metrics)
+                self._collect(leaving=_STEPS_IN_FLIGHT)
+                if self._log_is_due() or self._save_is_due(last_step) or self._must_stop_now():
+                    self._collect(leaving=0)
+                    self._time(self.step - since, time.perf_counter() - started)
+                    self._pause(last_step)
+                    started, since = time.perf_counter(), self.step
+        if self.progress.unlogged:
+            self._journal.log(self._line())
+
+    def _log_is_due(self) -> bool:
+        return self.step % self._config.log_every == 0 or self._epoch_has_ended()
+
+    def _save_is_due(self, last_step: int) -> bool:
+        return self.step % self._config.checkpoint_every == 0 or self.step == last_step
+
+    def _epoch_has_ended(self) -> bool:
+        return self.step % self._order.steps_per_epoch == 0
+
+    def _must_stop_now(self) -> bool:
+        """Several processes must stop together, so they wait for their next pause."""
+        return bool(self._stop.signal) and self._devices.processes == 1
+
+    def _collect(self, leaving: int) -> None:
+        while len(self._in_flight) > leaving:
+            step = self.step - len(self._in_flight) + 1
+            metrics = {name: float(x) for name, x in self._in_flight.popleft().items()}
+            if not math.isfinite(metrics["loss"]):
+                self._diverge(f"The loss is {metrics['loss']} at step {step}")
+            sums = self.progress.unlogged
+            for name, value in (metrics | {"steps": 1}).items():
+                sums[name] = sums.get(name, 0) + value
+            self._bar.set_postfix(loss=f"{sums['loss'] / sums['steps']:.4f}", refresh=False)
+            self._bar.update()
+
+    def _time(self, steps: int, seconds: float) -> None:
+        self._step_seconds.append(seconds / steps)
+        self.progress.seconds += seconds
+
+    def _pause(self, last_step: int) -> None:
+        logs = self._log_is_due()
+        if logs:
+            with contextlib.suppress(InterruptedError):  # a resumed run evaluates again
+                self._log()
+        signal = max(self._devices.gather(self._stop.signal))
+        is_best = self.progress.best is not None and self.progress.best["step"] == self.step
+        is_unsaved = logs or self.step != self._journal.saved_step
+        if is_unsaved and (signal or is_best or self._save_is_due(last_step)):
+            self._save()
+        if signal:
+            logger.info("Saved step %d. The same command resumes from there.", self.step)
+            stop_as(signal)
+
+    def _line(self) -> Line:
+        sums = dict(self.progress.unlogged)
+        steps = sums.pop("steps")
+        means = {name: sums[name] / steps for name in sorted(sums)}
+        return {"step": self.step, "epoch": self.step / self._order.steps_per_epoch, **means}
+
+    def _log(self) -> None:
+        line = self._line()
+        if self._epoch_has_ended():
+            line |= self._evaluated()
+            shown = [name for name in line if name.endswith(("loss", "accuracy"))]
+            figures = [
+                f"{name.replace('_', ' ')} {line[name]:{'.4f' if 'loss' in name else '.2%'}}"
+                for name in shown
+            ]
+            logger.info("Epoch %d/%d: %s", line["epoch"], self._config.epochs, ", ".join(figures))
+        self._journal.log(line)
+        self.progress.unlogged = {}
+
+    def _evaluated(self) -> Line:
+        line = {}
+        for name in ["validation", "test"] if self._config.log_test else ["validation"]:
+            if (split := getattr(self._dataset, name)) is not None:
+                self.scores[name] = score = self._programs.score(
+                    self.state.weights, split, self._dataset.class_names, self._until_stopped
+                )
+                if not math.isfinite(score.loss):
+                    self._diverge(f"The {name} loss is {score.loss} at step {self.step}")
+                line |= {f"{name}_accuracy": score.evaluation.accuracy, f"{name}_loss": score.loss}
+        if "validation" in self.scores:
+            self.progress.best = better(self.progress.best, self.step, self.scores["validation"])
+        return line
+
+    def _until_stopped(self, batches: Iterable[int]) -> Iterator[int]:
+        for batch in batches:
+            if self._must_stop_now():
+                raise InterruptedError
+            yield batch
+
+    def _save(self) -> None:
+        if not _all_finite(self.state):
+            self._diverge(f"The weights are not finite after step {self.step}")
+        if self._step_seconds:
+            self.progress.seconds_per_step = statistics.median(self._step_seconds)
+        self._journal.save(self.step, self.state, self.progress)
+
+    def _diverge(self, what: str) -> NoReturn:
+        advice = f"Try a train.learning_rate below {self._config.learning_rate:g}"
+        if self._config.dtype != "float32":
+            advice += ", or train.dtype=float32"
+        if saved := self._journal.saved_step:
+            advice += (
+                f", in another --workdir. Step {saved} is kept: start from this run's weights "
+                f"with --config.train.init_from={self._journal.folder}"
+            )
+        raise CapsjaxError(f"{what}, so the run has stopped. {advice}.")
+
+
+def better(best: dict[str, float] | None, step: int, score: Score) -> dict[str, float]:
+    """The higher validation accuracy wins, and at a tie the lower loss."""
+    candidate = {"step": step, "accuracy": score.evaluation.accuracy, "loss": score.loss}
+    return max(best or candidate, candidate, key=lambda x: (x["accuracy"], -x["loss"]))
+
+
+@jax.jit
+def _all_finite(state: TrainState) -> jax.Array:
+    return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(state)]).all()

@@ -1,0 +1,41 @@
+"""The optimiser and its schedule."""
+
+from collections import Counter
+
+import jax.numpy as jnp
+import optax
+
+from capsjax.config.schema import TrainConfig
+
+_WARM_UP_SHARE = 0.25
+
+
+def make_schedule(config: TrainConfig, steps_per_epoch: int) -> optax.Schedule:
+    """The learning rate by step. Only `one_cycle` depends on the run's length."""
+    rate = config.learning_rate
+    match config.schedule:
+        case "constant":
+            return lambda step: jnp.asarray(rate)
+        case "exponential":
+            return optax.exponential_decay(rate, steps_per_epoch, config.decay_rate, staircase=True)
+        case "steps":
+            drops = Counter(epoch * steps_per_epoch for epoch in config.decay_epochs)
+            factors = {step: config.decay_rate**count for step, count in drops.items()}
+            return optax.piecewise_constant_schedule(rate, factors)
+        case "one_cycle":
+            steps = config.epochs * steps_per_epoch
+            warm_up = int(_WARM_UP_SHARE * steps)
+            return optax.warmup_cosine_decay_schedule(rate / 25, rate, warm_up, steps, rate / 1000)
+
+
+def make_optimizer(config: TrainConfig, schedule: optax.Schedule) -> optax.GradientTransformation:
+    """`adam` and `sgd` add the decay to every gradient, as the papers' PyTorch code does."""
+    if config.optimizer == "adamw":
+        return optax.adamw(
+            schedule,
+            weight_decay=config.weight_decay,
+            mask=lambda parameters: {name: x.ndim > 1 for name, x in parameters.items()},
+        )
+    update = optax.adam(schedule) if config.optimizer == "adam" else optax.sgd(schedule, 0.9)
+    decay = config.weight_decay
+    return optax.chain(optax.add_decayed_weights(decay) if decay else optax.identity(), update)

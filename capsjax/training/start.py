@@ -1,0 +1,144 @@
+"""Where a run starts: from its own checkpoint, from other weights, or from nothing."""
+
+import dataclasses
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+from capsjax.config import Config
+from capsjax.config.validation import flatten
+from capsjax.data import Dataset, Preprocessing
+from capsjax.errors import CapsjaxError
+from capsjax.models.pretrained import load_pretrained
+from capsjax.runs.checkpoints import CHECKPOINTS, Arrays, Checkpoint, Checkpoints, check_shapes
+from capsjax.runs.classifier import chosen_checkpoint
+from capsjax.runs.metrics import METRICS
+from capsjax.runs.record import RECORD, SUMMARY, Record
+
+logger = logging.getLogger(__name__)
+
+# Length, logging, and the data's place: its fingerprint stands for its content.
+_FREE_KEYS = {
+    *("train.epochs", "train.max_steps"),
+    *("train.log_every", "train.log_test", "train.checkpoint_every"),
+    *("data.source", "data.raw_dir"),
+}
+_STARTING_POINTS = {"model.pretrained", "train.init_from"}  # may move, but not come or go
+
+
+class Start(NamedTuple):
+    """At step 0, the checkpoint holds only the weights that do not start at random."""
+
+    record: Record
+    checkpoint: Checkpoint
+
+
+def stored_record(folder: Path, config: Config) -> Record | None:
+    """The record of the run that `config` resumes in `folder`; None if there is nothing to lose."""
+    if folder.exists() and not folder.is_dir():
+        raise CapsjaxError(f"The work folder {folder} is a file. Choose another --workdir.")
+    if not (folder / RECORD).exists():
+        if found := [name for name in (CHECKPOINTS, METRICS, SUMMARY) if (folder / name).exists()]:
+            raise CapsjaxError(
+                f"{folder} holds {found[0]} but no {RECORD}, so it is not a run that can be "
+                "resumed. Choose another --workdir."
+            )
+        return None
+    record = Record.read(folder)
+    if not Checkpoints(folder).steps() and not (folder / SUMMARY).exists():
+        return None
+    before, now = flatten(record.config), flatten(config)
+    changes = [
+        f"{key} ({before[key]!r} then, {now[key]!r} now)"
+        for key in now
+        if before[key] != now[key] and not _may_change(key, record.config, config)
+    ]
+    if changes:
+        raise _refusal(folder, f"its config differs in {', '.join(changes)}")
+    if record.config.train.epochs != config.train.epochs and config.train.schedule == "one_cycle":
+        raise _refusal(
+            folder,
+            f"its one_cycle schedule spans {record.config.train.epochs} epochs, so train.epochs "
+            f"cannot become {config.train.epochs}",
+        )
+    return record
+
+
+def find_start(folder: Path, config: Config, dataset: Dataset) -> Start:
+    """Reads the folder, and changes nothing in it."""
+    if (stored := stored_record(folder, config)) is not None:
+        if stored.fingerprint != dataset.fingerprint:
+            raise _refusal(folder, "the data's pictures, labels or splits have changed")
+        checkpoints = Checkpoints(folder)
+        checkpoint = checkpoints.restore(checkpoints.steps())
+        return Start(dataclasses.replace(stored, config=config), checkpoint)
+
+    preprocessing = Preprocessing.fit(config.data, dataset)
+    record = Record(config, dataset.class_names, preprocessing, dataset.fingerprint)
+    weights: Arrays = {}
+    if config.train.init_from:
+        record, weights = _from_run(record, Path(config.train.init_from))
+    elif config.model.pretrained:
+        record, weights = _from_pretrained(record)
+    return Start(record, Checkpoint(0, weights, {}, {}))
+
+
+def _may_change(key: str, before: Config, now: Config) -> bool:
+    return key in _FREE_KEYS or (
+        key in _STARTING_POINTS and all(flatten(config)[key] for config in (before, now))
+    )
+
+
+def _refusal(folder: Path, reason: str) -> CapsjaxError:
+    return CapsjaxError(
+        f"Cannot resume {folder}: {reason}. To start afresh, choose another --workdir; to "
+        f"fine-tune these weights there, add --config.train.init_from={folder}."
+    )
+
+
+def _from_pretrained(record: Record) -> tuple[Record, Arrays]:
+    pretrained = load_pretrained(record.config.model)
+    record = _normalised(record, "per_channel", pretrained.mean, pretrained.std)
+    backbone = _layers(record.blueprint().shapes)["backbone"]
+    check_shapes(pretrained.weights, backbone, record.config.model.pretrained)
+    return record, pretrained.weights
+
+
+def _from_run(record: Record, folder: Path) -> tuple[Record, Arrays]:
+    """Takes the other run's backbone, its normalisation, and every later layer that fits."""
+    source = Record.read(folder)
+    theirs = _layers(chosen_checkpoint(folder).weights)
+    old = source.preprocessing
+    record = _normalised(record, old.normalize, old.mean, old.std)
+    ours = _layers(record.blueprint().shapes)
+    check_shapes(theirs["backbone"], ours["backbone"], str(folder))
+    if source.class_names != record.class_names:
+        theirs.pop("head/classes", None)
+        theirs.pop("decoder", None)
+
+    def shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:
+        return {name: array.shape for name, array in arrays.items()}
+
+    kept = [layer for layer in ours if shapes(theirs.get(layer, {})) == shapes(ours[layer])]
+    new = ", ".join(layer for layer in ours if layer not in kept) or "none"
+    logger.info("Starting from the weights of %s. New layers: %s.", folder, new)
+    return record, {name: array for layer in kept for name, array in theirs[layer].items()}
+
+
+def _normalised(
+    record: Record, normalize: str, mean: tuple[float, ...], std: tuple[float, ...]
+) -> Record:
+    """Weights must see pixels on the scale that they were trained on."""
+    preprocessing = dataclasses.replace(
+        record.preprocessing, normalize=normalize, mean=mean, std=std
+    )
+    return dataclasses.replace(record, preprocessing=preprocessing)
+
+
+def _layers(weights: Arrays) -> dict[str, Arrays]:
+    """Groups weights into the backbone, the head's layers and the decoder."""
+    layers: dict[str, Arrays] = {}
+    for name, array in weights.items():
+        depth = 3 if name.startswith("head/hidden/") else 2 if name.startswith("head/") else 1
+        layers.setdefault("/".join(name.split("/")[:depth]), {})[name] = array
+    return layers

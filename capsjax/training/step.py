@@ -1,0 +1,148 @@
+"""The pure training and evaluation steps."""
+
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, Key, UInt8, UInt32
+
+from capsjax import losses
+from capsjax.config import Config
+from capsjax.data import Preprocessing
+from capsjax.models import Network, Output
+from capsjax.models.blueprint import Blueprint, Weights, weights_of
+from capsjax.models.heads import CapsuleHead
+from capsjax.training.optimizer import make_optimizer, make_schedule
+
+Metrics = dict[str, Float[Array, ""]]
+
+_SPREAD_MARGINS = (0.2, 0.9)
+_SPREAD_RAMP_EPOCHS = 10  # fixed, so that a run can be extended
+
+
+class Batch(NamedTuple):
+    """Images as they are stored, and their labels."""
+
+    images: UInt8[Array, "batch height width channels"]
+    labels: Int[Array, " batch"]
+
+
+class TrainState(NamedTuple):
+    """All that training changes. Random keys follow from `seed` and `step`."""
+
+    seed: UInt32[Array, ""]
+    step: Int[Array, ""]
+    weights: Weights
+    optimizer: Any
+
+
+class Learner:
+    """Pure functions that train one network by one recipe, for `jax.jit` or `jax.pmap`."""
+
+    def __init__(
+        self,
+        config: Config,
+        preprocessing: Preprocessing,
+        blueprint: Blueprint,
+        steps_per_epoch: int,
+    ) -> None:
+        self.config, self.preprocessing, self.blueprint = config, preprocessing, blueprint
+        self.steps_per_epoch = steps_per_epoch
+        self._schedule = make_schedule(config.train, steps_per_epoch)
+        self._optimizer = make_optimizer(config.train, self._schedule)
+        head = blueprint.abstract.head
+        default_loss = head.method.loss if isinstance(head, CapsuleHead) else "cross_entropy"
+        self._loss_name = config.train.loss or default_loss
+        frozen = ("backbone/",) if config.model.freeze_backbone else ()
+        self._trained = [name for name in blueprint.parameter_names if not name.startswith(frozen)]
+
+    def init(self, seed: int | UInt32[Array, ""]) -> TrainState:
+        """The state before the first step."""
+        weights = self.blueprint.initial_weights(seed)
+        optimizer = self._optimizer.init({name: weights[name] for name in self._trained})
+        return TrainState(jnp.uint32(seed), jnp.int32(0), weights, optimizer)
+
+    def step(
+        self, state: TrainState, batch: Batch, axis_name: str | None = None
+    ) -> tuple[TrainState, Metrics]:
+        """One update. Under `pmap`, pass its `axis_name`; `jit` over a mesh needs none."""
+        chex.assert_rank(batch, [4, 1])
+        chex.assert_equal_shape_prefix(batch, 1)
+        trained = {name: state.weights[name] for name in self._trained}
+        others = {name: x for name, x in state.weights.items() if name not in trained}
+
+        def objective(
+            trained: Weights, others: Weights, batch: Batch, keys: Key[Array, " batch"]
+        ) -> tuple[Array, tuple[Weights, Metrics]]:
+            network = self.blueprint.network(trained | others)
+            network.train(axis_name=axis_name)
+            pixels = self.preprocessing.augment(keys, batch.images, self.config.data.augment)
+            output = network(self.preprocessing.standardize(pixels))
+            loss = self._losses(network, output, pixels, batch.labels, state.step).mean()
+            accuracy = jnp.mean(output.scores.argmax(-1) == batch.labels)
+            changed = weights_of(network)
+            return loss, ({n: changed[n] for n in others}, {"loss": loss, "accuracy": accuracy})
+
+        def gradients_of(others: Weights, part: Any) -> tuple[Weights, tuple[Weights, Metrics]]:
+            gradients, (others, metrics) = jax.grad(objective, has_aux=True)(trained, others, *part)
+            return others, (gradients, metrics)
+
+        examples = (batch, _example_keys(state, len(batch.labels), axis_name))
+        others, means = _accumulated(gradients_of, others, examples, self.config.train.accumulate)
+        gradients, metrics = means if axis_name is None else jax.lax.pmean(means, axis_name)
+        updates, optimizer = self._optimizer.update(gradients, state.optimizer, trained)
+        updated: Any = optax.apply_updates(trained, updates)
+        metrics["learning_rate"] = jnp.asarray(self._schedule(state.step))
+        return TrainState(state.seed, state.step + 1, updated | others, optimizer), metrics
+
+    def evaluate(
+        self, weights: Weights, batch: Batch
+    ) -> tuple[Float[Array, " batch"], Int[Array, " batch"]]:
+        """Each example's loss and predicted class, in evaluation mode."""
+        network = self.blueprint.network(weights)
+        pixels = self.preprocessing.pixels(batch.images)
+        output = network(self.preprocessing.standardize(pixels))
+        return self._losses(network, output, pixels, batch.labels, None), output.scores.argmax(-1)
+
+    def _losses(
+        self, network: Network, output: Output, pixels: Array, labels: Array, step: Array | None
+    ) -> Float[Array, " batch"]:
+        """`step` is None in evaluation, which takes the last margin and decodes the prediction."""
+        if self._loss_name == "margin":
+            values = losses.margin_loss(output.scores, labels)
+        elif self._loss_name == "spread":
+            ramp = optax.linear_schedule(
+                *_SPREAD_MARGINS, _SPREAD_RAMP_EPOCHS * self.steps_per_epoch
+            )
+            margin = _SPREAD_MARGINS[1] if step is None else jnp.asarray(ramp(step))
+            values = losses.spread_loss(output.scores, labels, margin)
+        else:
+            values = losses.cross_entropy(output.logits, labels)
+        if network.decoder is None:
+            return values
+        drawn = network.reconstruct(output, None if step is None else labels)
+        return values + losses.reconstruction_loss(drawn, pixels)
+
+
+def _example_keys(state: TrainState, count: int, axis_name: str | None) -> Key[Array, " batch"]:
+    """One key for each place in the global batch, however the batch is divided."""
+    first = 0 if axis_name is None else jax.lax.axis_index(axis_name) * count
+    key = jax.random.fold_in(jax.random.key(~state.seed), state.step)  # `seed` made the weights
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, first + jnp.arange(count))
+
+
+def _accumulated(function: Any, carry: Any, examples: Any, parts: int) -> tuple[Any, Any]:
+    """Threads `carry` through `function` on each part of the examples, and averages its results."""
+    if parts == 1:
+        return function(carry, examples)
+    # A part takes every `parts`-th example, so it is spread over the devices as the batch is.
+    split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), examples)
+
+    def add(both: tuple[Any, Any], part: Any) -> tuple[tuple[Any, Any], None]:
+        carry, result = function(both[0], part)
+        return (carry, jax.tree.map(lambda total, x: total + x / parts, both[1], result)), None
+
+    _, shapes = jax.eval_shape(function, carry, jax.tree.map(lambda x: x[0], split))
+    return jax.lax.scan(add, (carry, optax.tree.zeros_like(shapes)), split)[0]

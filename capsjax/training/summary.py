@@ -1,0 +1,77 @@
+"""A run's last act: choose its checkpoint on validation data, then score that once on the test."""
+
+import functools
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from capsjax.data import Dataset, Split
+from capsjax.runs.accuracy import Evaluation
+from capsjax.runs.checkpoints import Checkpoints
+from capsjax.runs.classifier import SPLITS
+from capsjax.training.loop import Loop, better
+from capsjax.training.programs import Programs
+
+logger = logging.getLogger(__name__)
+
+
+def results(
+    loop: Loop, programs: Programs, dataset: Dataset, checkpoints: Checkpoints
+) -> dict[str, Any]:
+    """The part of `summary.json` that says how training went."""
+    step, weights, scores = loop.step, loop.state.weights, dict(loop.scores)
+
+    def score(name: str) -> Evaluation | None:
+        if (split := getattr(dataset, name)) is None:
+            return None
+        if name not in scores:
+            watch = functools.partial(_with_bar, name)
+            scores[name] = programs.score(weights, split, dataset.class_names, watch)
+        return scores[name].evaluation
+
+    if score("validation") is not None:
+        best = int(better(loop.progress.best, step, scores["validation"])["step"])
+        if best != step:
+            chosen = checkpoints.restore([best, step], with_optimizer=False)
+            step, weights, scores = chosen.step, programs.devices.replicate(chosen.weights), {}
+    validation, test = score("validation"), score("test")
+    if (shown := test or validation) is not None:
+        logger.info("The %s split, at step %d:\n%s", "test" if test else "validation", step, shown)
+        _warn_of_collapse(shown)
+    else:
+        _warn_of_collapse(_on_training_sample(programs, dataset, weights))
+    return {
+        **{f"{name}_examples": len(getattr(dataset, name) or ()) for name in SPLITS},
+        "checkpoint": step,
+        "validation_accuracy": validation and validation.accuracy,
+        "validation_balanced_accuracy": validation and validation.balanced_accuracy,
+        "test_accuracy": test and test.accuracy,
+        "test_balanced_accuracy": test and test.balanced_accuracy,
+        "seconds_per_step": loop.progress.seconds_per_step,
+        "train_seconds": loop.progress.seconds,
+        "test_per_class": test and test.per_class,
+    }
+
+
+def _with_bar(name: str, batches: Iterable[int]) -> Iterable[int]:
+    return tqdm(batches, desc=name, unit="batch", leave=False, delay=2, disable=None)
+
+
+def _on_training_sample(programs: Programs, dataset: Dataset, weights: Any) -> Evaluation:
+    train = dataset.train
+    rows = np.unique(np.linspace(0, len(train) - 1, 256).astype(int))
+    sample = Split(train.images[rows], train.labels[rows])
+    return programs.score(weights, sample, dataset.class_names).evaluation
+
+
+def _warn_of_collapse(evaluation: Evaluation) -> None:
+    predicted = np.flatnonzero(evaluation.confusion.sum(0))
+    if len(predicted) == 1 and len(evaluation.per_class) > 1:
+        logger.warning(
+            "The network predicts one class, %r, for every image. Train for longer or lower "
+            "train.learning_rate; if that class is far the largest, set data.balanced=true.",
+            evaluation.class_names[predicted[0]],
+        )

@@ -1,0 +1,9 @@
+"""Paper A's network and recipe on CIFAR-10, with Heinsen's routing."""
+
+from ml_collections import ConfigDict
+
+from capsjax.config import paper_a_config
+
+
+def get_config() -> ConfigDict:
+    return paper_a_config("cifar10", "heinsen")

@@ -1,0 +1,9 @@
+"""Paper A's network and recipe on Fashion-MNIST, with dynamic routing."""
+
+from ml_collections import ConfigDict
+
+from capsjax.config import paper_a_config
+
+
+def get_config() -> ConfigDict:
+    return paper_a_config("fashion_mnist", "dynamic")

@@ -1,0 +1,9 @@
+"""Paper B's backbone and recipe on Fashion-MNIST, with uniform couplings as a control."""
+
+from ml_collections import ConfigDict
+
+from capsjax.config import paper_b_config
+
+
+def get_config() -> ConfigDict:
+    return paper_b_config("fashion_mnist", "uniform")

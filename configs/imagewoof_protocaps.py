@@ -1,0 +1,9 @@
+"""Paper B's ProtoCaps on Imagewoof."""
+
+from ml_collections import ConfigDict
+
+from capsjax.config import paper_b_config
+
+
+def get_config() -> ConfigDict:
+    return paper_b_config("imagewoof")

@@ -1,0 +1,14 @@
+"""Paper B's ProtoCaps on smallNORB."""
+
+from ml_collections import ConfigDict
+
+from capsjax.config import paper_b_config
+
+
+def get_config() -> ConfigDict:
+    config = paper_b_config("smallnorb")
+    config.data.crop_size = 32
+    config.data.augment.brightness = 32 / 255
+    config.data.augment.contrast = 0.3
+    config.train.epochs = 100
+    return config
