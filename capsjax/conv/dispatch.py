@@ -1,21 +1,26 @@
-"""`conv2d`: checks its arguments and chooses a path from the shapes and the platform."""
+"""`conv2d`: checks its arguments, and chooses a path from the shapes and the platform."""
 
+import math
+from collections.abc import Callable
 from functools import partial
+from numbers import Integral
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from capsjax.conv.fourier import fourier_conv
-from capsjax.conv.patches import patches_conv
+from capsjax.conv.geometry import Axis
+from capsjax.conv.patches import depthwise_conv, patches_conv
+from capsjax.conv.tiles import fourier_conv, tiling
 from capsjax.errors import CapsjaxError, unknown
 
-_PATHS = {"fourier": fourier_conv, "patches": patches_conv}
-METHODS = ("auto", "lax", *_PATHS)
+METHODS = ("auto", "lax", "fourier", "patches")
+
+_FEW_CHANNELS = 8  # below this, the Fourier form's products are too thin to pay for its transforms
+_KERNEL_TRANSFORM_TILES = 64  # transforming the kernel takes about as long as so many tiles
 
 
-@partial(jax.jit, static_argnames=("stride", "padding", "groups", "method"))
 def conv2d(
     images: Float[Array, "batch height width in_channels"],
     kernel: Float[Array, "kernel_height kernel_width group_channels out_channels"],
@@ -25,36 +30,96 @@ def conv2d(
     groups: int = 1,
     method: str = "auto",
 ) -> Float[Array, "batch new_height new_width out_channels"]:
-    """Cross-correlates `images`, with `padding` zeros on every side, with `kernel`."""
+    """Cross-correlates `images` with `kernel`, as `lax.conv_general_dilated` does.
+
+    Args:
+        images: The result has their and the kernel's common floating type.
+        kernel: Its third axis has the input channels of one group.
+        stride: Along both axes.
+        padding: Zeros on every side of the images.
+        groups: Input and output channels fall into this many groups, which do not mix.
+        method: "lax" is XLA's own convolution. "fourier" and "patches" are the forms for a CPU,
+            which compute in float32 or better. "auto" takes the cheaper of those two on a CPU,
+            and "lax" elsewhere. `jax.jvp` needs "lax" or "patches".
+    """
     if method not in METHODS:
         raise unknown("convolution method", method, METHODS)
-    if min(images.shape[i + 1] + 2 * padding - kernel.shape[i] for i in range(2)) < 0:
-        raise CapsjaxError(f"Images {images.shape} are smaller than the kernel {kernel.shape}.")
-    dtype = jnp.result_type(images, kernel, float)
-    images, kernel = images.astype(dtype), kernel.astype(dtype)
+    _check(images.shape, kernel.shape, stride, padding, groups)
+    return _conv2d(images, kernel, stride, padding, groups, method)
 
-    def stock(images: Array, kernel: Array) -> Array:
-        return lax.conv_general_dilated(
-            images,
-            kernel,
-            (stride, stride),
-            [(padding, padding)] * 2,
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-            feature_group_count=groups,
+
+def _check(
+    images: tuple[int, ...], kernel: tuple[int, ...], stride: int, padding: int, groups: int
+) -> None:
+    for name, value, least in ("stride", stride, 1), ("padding", padding, 0), ("groups", groups, 1):
+        if not isinstance(value, Integral) or value < least:
+            raise CapsjaxError(f"{name} must be one integer of at least {least}, not {value!r}.")
+    if len(images) != 4 or len(kernel) != 4 or 0 in kernel:
+        raise CapsjaxError(
+            "images must have axes [batch, height, width, channels] and the kernel "
+            f"[height, width, in_channels, out_channels], not shapes {images} and {kernel}."
+        )
+    if images[3] != kernel[2] * groups:
+        raise CapsjaxError(
+            f"The images have {images[3]} channels, but a kernel of shape {kernel} "
+            f"with groups={groups} reads {kernel[2] * groups}."
+        )
+    if kernel[3] % groups:
+        raise CapsjaxError(f"groups ({groups}) must divide the {kernel[3]} output channels.")
+    if min(images[1] - kernel[0], images[2] - kernel[1]) + 2 * padding < 0:
+        raise CapsjaxError(
+            f"Images of {images[1]}x{images[2]} with padding {padding} are smaller than the "
+            f"{kernel[0]}x{kernel[1]} kernel. Use larger images or more padding."
         )
 
-    chosen = method
-    if method == "auto":
-        large = min(kernel.shape[:2]) >= 5
-        chosen = "patches" if kernel.shape[2] <= 4 else "fourier" if large else "lax"
-    if chosen == "lax" or groups > 1:
-        return stock(images, kernel)
 
-    def fast(images: Array, kernel: Array) -> Array:
-        wide = jnp.promote_types(dtype, jnp.float32)
-        images = jnp.pad(images, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
-        return _PATHS[chosen](images.astype(wide), kernel.astype(wide), stride).astype(dtype)
+@partial(jax.jit, static_argnums=(2, 3, 4, 5))
+def _conv2d(
+    images: Array, kernel: Array, stride: int, padding: int, groups: int, method: str
+) -> Array:
+    dtype = jnp.result_type(images, kernel, float)
+    operands = (images.astype(dtype), kernel.astype(dtype))
+    stock = partial(
+        lax.conv_general_dilated,
+        window_strides=(stride, stride),
+        padding=[(padding, padding)] * 2,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=groups,
+    )
+    if method == "lax":
+        return stock(*operands)
+
+    rows, columns = (Axis(images.shape[i + 1], kernel.shape[i], stride, padding) for i in range(2))
+    is_fourier = method == "fourier" or (
+        method == "auto" and _fourier_pays(images.shape[0], kernel.shape[2], rows, columns)
+    )
+    path = partial(fourier_conv if is_fourier else patches_conv, rows=rows, columns=columns)
+    if groups > 1 and kernel.shape[2] == 1 and not is_fourier:
+        path = partial(depthwise_conv, rows=rows, columns=columns)
+    elif groups > 1:
+        path = partial(_grouped, path, groups)
+
+    def own(*operands: Array) -> Array:
+        return path(*(x.astype(jnp.promote_types(dtype, "float32")) for x in operands)).astype(dtype)
 
     if method != "auto":
-        return fast(images, kernel)
-    return lax.platform_dependent(images, kernel, cpu=fast, default=stock)
+        return own(*operands)
+    return lax.platform_dependent(*operands, cpu=own, default=stock)
+
+
+def _fourier_pays(batch: int, channels: int, rows: Axis, columns: Axis) -> bool:
+    """Compares the multiplications for one pair of channels. A symbolic batch counts as large."""
+    batch = batch if isinstance(batch, int) else 128
+    down, across = tiling(rows), tiling(columns)
+    tiles = batch * down.count * across.count + _KERNEL_TRANSFORM_TILES
+    fourier = tiles * down.products * across.products * rows.stride * columns.stride
+    direct = batch * math.prod(axis.outputs * axis.taps for axis in (rows, columns))
+    return channels >= _FEW_CHANNELS and 1.5 * fourier < direct
+
+
+def _grouped(
+    path: Callable[[Array, Array], Array], groups: int, images: Array, kernel: Array
+) -> Array:
+    split = [x.reshape(*x.shape[:3], groups, x.shape[3] // groups) for x in (images, kernel)]
+    out = jax.vmap(path, in_axes=3, out_axes=3)(*split)
+    return out.reshape(*out.shape[:3], kernel.shape[3])

@@ -19,6 +19,7 @@ from capsjax.runs.files import read_json
 from capsjax.runs.record import SUMMARY, Record
 from capsjax.training import cost
 from capsjax.training.devices import Devices, use_compilation_cache, warn_of_unused_gpu
+from capsjax.training.heap import reuse_memory
 from capsjax.training.journal import Journal, Progress, state_from
 from capsjax.training.loop import Loop
 from capsjax.training.programs import Programs
@@ -48,6 +49,7 @@ def train(
     folder = Path(workdir).expanduser()
     check_names(config.model)
     stored_record(folder, config)  # a refusal should not wait for the data
+    reuse_memory()
     devices = Devices()
     devices.check_batch(config.train)
     logger.info("Training on %s, in %s.", devices, folder)

@@ -1,0 +1,38 @@
+"""Lets each step on a CPU reuse the memory of the one before."""
+
+import ctypes
+import functools
+import mmap
+import platform
+
+import jax
+import psutil
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # from <malloc.h>
+_MADV_HUGEPAGE = 14
+_RESERVE = 3 * 2**30
+
+
+@functools.cache
+def reuse_memory() -> None:
+    """Sets up glibc's allocator for the whole process. It helps only before JAX first computes.
+
+    XLA allocates a step's temporaries anew each time, and glibc hands so large a block back to the
+    system. The next step then faults every page in again, which can take a third of its time.
+    So this reserves address space in the main heap, which is never handed back. Only the pages
+    that get used count as memory, and a block that does not fit is mapped and unmapped as before.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    # Only the main thread allocates from the main heap. A step still computes on every core.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    size = ctypes.c_size_t(min(_RESERVE, psutil.virtual_memory().total // 4))
+    libc.mallopt(_TRIM_THRESHOLD, -1)
+    libc.mallopt(_MMAP_THRESHOLD, 32 * 2**20)  # its ceiling, to which it no longer rises by itself
+    libc.mallopt(_MMAP_MAX, 0)
+    if block := libc.malloc(size):
+        libc.madvise(ctypes.c_void_p(block - block % mmap.PAGESIZE), size, _MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(block))
+    libc.mallopt(_MMAP_MAX, 65536)  # its default

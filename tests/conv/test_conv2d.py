@@ -1,0 +1,174 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import export, lax
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+from capsjax.conv import METHODS, conv2d
+from capsjax.errors import CapsjaxError
+
+# The images' shape, the kernel's, stride, padding and groups.
+CASES = {
+    "primary capsules": ((2, 24, 20, 3), (9, 9, 3, 4), 2, 0, 1),
+    "several ragged tiles": ((2, 45, 31, 2), (9, 7, 2, 3), 2, 1, 1),
+    "long kernel": ((1, 40, 16, 2), (15, 2, 2, 3), 1, 0, 1),
+    "3x3": ((3, 9, 14, 5), (3, 3, 5, 4), 1, 1, 1),
+    "strided 3x3": ((3, 10, 7, 5), (3, 3, 5, 4), 2, 1, 1),
+    "stride beyond the kernel": ((2, 11, 9, 3), (2, 1, 3, 4), 3, 0, 1),
+    "padding beyond the kernel": ((2, 1, 2, 3), (3, 3, 3, 2), 2, 4, 1),
+    "one output": ((2, 5, 6, 3), (5, 5, 3, 2), 4, 0, 1),
+    "grouped": ((2, 8, 7, 6), (3, 3, 2, 9), 1, 1, 3),
+    "depthwise": ((2, 9, 8, 4), (5, 5, 1, 8), 2, 2, 4),
+}
+# Large enough for "auto" to choose the Fourier form.
+LARGE = ((32, 14, 12, 8), (9, 9, 8, 5))
+
+
+def operands(*shapes, dtype=np.float32):
+    rng = np.random.default_rng(0)
+    return [rng.normal(0.3, 1, shape).astype(dtype) for shape in shapes]
+
+
+def stock(images, kernel, stride=1, padding=0, groups=1):
+    return lax.conv_general_dilated(
+        images,
+        kernel,
+        (stride, stride),
+        [(padding, padding)] * 2,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=groups,
+    )
+
+
+def with_gradients(conv, **options):
+    def results(images, kernel):
+        out, backward = jax.vjp(lambda *both: conv(*both, **options), images, kernel)
+        weights = jnp.cos(jnp.arange(out.size, dtype=out.dtype)).reshape(out.shape)
+        return out, *backward(weights)
+
+    return jax.jit(results)
+
+
+def assert_close(found, expected, tolerance=3e-5):
+    """Within `tolerance` of the largest expected value."""
+    for one, other in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+        assert (one.shape, one.dtype) == (other.shape, other.dtype)
+        one, other = np.asarray(one, np.float64), np.asarray(other, np.float64)
+        np.testing.assert_allclose(one, other, rtol=0, atol=tolerance * np.abs(other).max())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_values_and_gradients_are_those_of_lax(case):
+    *shapes, stride, padding, groups = CASES[case]
+    options = {"stride": stride, "padding": padding, "groups": groups}
+    expected = with_gradients(stock, **options)(*operands(*shapes))
+    for method in "fourier", "patches":
+        assert_close(with_gradients(conv2d, method=method, **options)(*operands(*shapes)), expected)
+
+
+@pytest.mark.parametrize("method", ["auto", "lax"])
+def test_the_default_and_the_override(method):
+    expected = with_gradients(stock)(*operands(*LARGE))
+    assert_close(with_gradients(conv2d, method=method)(*operands(*LARGE)), expected)
+
+
+def test_float64_keeps_its_precision():
+    with jax.enable_x64():
+        both = operands(*LARGE, dtype=np.float64)
+        assert_close(with_gradients(conv2d)(*both), with_gradients(stock)(*both), 1e-12)
+
+
+@pytest.mark.parametrize("method", ["fourier", "patches"])
+def test_bfloat16_is_rounded_only_once(method):
+    both = operands((2, 14, 12, 8), (5, 5, 8, 5), dtype=jnp.bfloat16)
+    found = conv2d(*both, method=method)
+    assert found.dtype == jnp.bfloat16
+    expected = stock(*(x.astype(np.float32) for x in both))
+    np.testing.assert_allclose(found.astype(np.float32), expected, rtol=2**-8, atol=1e-3)
+
+
+def test_integer_images_become_floats():
+    images, (kernel,) = np.full((1, 4, 4, 1), 200, np.uint8), operands((3, 3, 1, 2))
+    assert_close(conv2d(images, kernel), stock(images.astype(np.float32), kernel))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_empty_batch(method):
+    assert conv2d(*operands((0, 6, 5, 2), (3, 3, 2, 4)), method=method).shape == (0, 4, 3, 4)
+
+
+@pytest.mark.parametrize("transform", [jax.vmap, jax.pmap])
+def test_gradients_under_a_mapped_axis(transform):
+    images, kernels = operands(*((2, *shape) for shape in LARGE))
+    found = transform(with_gradients(conv2d))(images, kernels)
+    assert_close([x[1] for x in found], with_gradients(stock)(images[1], kernels[1]))
+
+
+@pytest.mark.parametrize("method", ["fourier", "patches"])
+def test_a_sharded_batch_is_never_gathered(method):
+    mesh = jax.make_mesh((2,), ("batch",), axis_types=(AxisType.Auto,))
+    images, kernel = operands((4, 13, 11, 3), (3, 3, 3, 5))
+    split = jax.device_put(images, NamedSharding(mesh, PartitionSpec("batch")))
+    compiled = with_gradients(conv2d, method=method).lower(split, kernel).compile()
+    for collective in "all-gather", "all-to-all", "collective-permute":
+        assert collective not in compiled.as_text()
+    assert_close(compiled(split, kernel), with_gradients(stock)(images, kernel))
+
+
+@pytest.mark.parametrize("kernel_shape", [(9, 9, 8, 5), (1, 1, 8, 5), (3, 3, 1, 8)])
+def test_export_with_a_free_batch(kernel_shape):
+    images, kernel = operands(LARGE[0], kernel_shape)
+    groups = 8 // kernel_shape[2]
+    function = jax.jit(lambda images: conv2d(images, kernel, groups=groups))
+    spec = jax.ShapeDtypeStruct(export.symbolic_shape("batch, 14, 12, 8"), jnp.float32)
+    exported = export.export(function, platforms=["cpu", "cuda"])(spec)
+    assert_close(exported.call(images[:3]), stock(images[:3], kernel, groups=groups))
+
+
+def test_only_a_cpu_leaves_the_stock_convolution():
+    traced = with_gradients(conv2d).trace(*operands(*LARGE))
+    cpu, cuda = (traced.lower(lowering_platforms=(name,)).as_text() for name in ("cpu", "cuda"))
+    assert "dot_general" in cpu
+    assert "stablehlo.convolution" not in cpu
+    assert "stablehlo.convolution" in cuda
+    assert "dot_general" not in cuda
+
+
+@pytest.mark.parametrize("method", ["lax", "patches"])
+def test_forward_mode(method):
+    both = operands((2, 6, 5, 3), (3, 3, 3, 4))
+    found = jax.jvp(lambda *both: conv2d(*both, method=method), both, both)
+    assert_close(found, jax.jvp(stock, both, both))
+
+
+def multiply_adds(side):
+    """Of the products that the default makes on a CPU, for paper A's primary capsules."""
+    shapes = [(128, side, side, 256), (9, 9, 256, 256)]
+    traced = jax.jit(lambda *both: conv2d(*both, stride=2)).trace(
+        *(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)
+    )
+    return traced.lower().cost_analysis()["flops"] / 2
+
+
+def test_the_cost_is_a_fraction_of_the_direct_one_and_linear_in_the_pixels():
+    per_output = [multiply_adds(side) / ((side - 8) // 2) ** 2 for side in (24, 72, 264)]
+    assert per_output[0] < 0.2 * 128 * 81 * 256 * 256
+    assert max(per_output[1:]) <= per_output[0]
+
+
+@pytest.mark.parametrize(
+    ("images", "kernel", "options", "message"),
+    [
+        ((6, 6, 2), (3, 3, 2, 4), {}, r"axes \[batch, height, width, channels\]"),
+        ((1, 6, 6, 3), (3, 3, 2, 4), {}, "have 3 channels, but .* reads 2"),
+        ((1, 6, 6, 4), (3, 3, 2, 3), {"groups": 2}, r"groups \(2\) must divide the 3"),
+        ((1, 6, 2, 2), (3, 3, 2, 4), {}, "6x2 with padding 0 are smaller than the 3x3"),
+        ((1, 6, 6, 2), (3, 3, 2, 4), {"stride": 0}, "stride must be one integer of at least 1"),
+        ((1, 6, 6, 2), (3, 3, 2, 4), {"padding": "SAME"}, "padding must be one integer"),
+        ((1, 6, 6, 2), (3, 3, 2, 4), {"method": "fourer"}, "Did you mean 'fourier'"),
+    ],
+)
+def test_bad_arguments_are_named(images, kernel, options, message):
+    with pytest.raises(CapsjaxError, match=message):
+        conv2d(*operands(images, kernel), **options)
