@@ -22,7 +22,7 @@ from capsjax.data.dataset import Collection
 from capsjax.data.formats import PictureFormat
 from capsjax.data.official import DATASETS, download, raw
 from capsjax.data.official.description import Examples, Official
-from capsjax.data.records import read_split
+from capsjax.data.records import data_dir, quietly, read_split
 from capsjax.errors import CapsjaxError
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,11 @@ class OfficialBuilder(ShardBasedBuilder, skip_registration=True):
         self._copy, self._scratch = copy, Path()
         name = options.pop("config", None) or (copy.name if copy else _DOWNLOADED)
         config = tfds.core.BuilderConfig(name=name) if isinstance(name, str) else name
-        super().__init__(config=config, **{**options, "file_format": "array_record"})
+        options |= {
+            "data_dir": options.get("data_dir") or data_dir(),
+            "file_format": "array_record",
+        }
+        super().__init__(config=config, **options)
 
     def _info(self) -> tfds.core.DatasetInfo:
         shape = self.dataset.stored_shape
@@ -63,7 +67,7 @@ class OfficialBuilder(ShardBasedBuilder, skip_registration=True):
             disable_shuffling=True,
         )
 
-    def download_and_prepare(self, **options: Any) -> None:
+    def download_and_prepare(self, **options: Any) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
         options.setdefault("download_config", tfds.download.DownloadConfig(try_download_gcs=False))
         home = Path(self.data_dir_root) / self.name
         if self.is_prepared():
@@ -148,8 +152,9 @@ def load(
     dataset: Official, copy: raw.Copy | None, picture_format: PictureFormat, folder: Path
 ) -> Collection:
     """Prepares the dataset if need be, and stores it in `folder` in the format."""
-    builder = _builder(dataset, copy)
-    builder.download_and_prepare()
+    with quietly():
+        builder = _builder(dataset, copy)
+        builder.download_and_prepare()
     splits = {
         name: read_split(
             builder, name, ("image", "label"), dataset.columns, picture_format, folder / name

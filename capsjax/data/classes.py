@@ -85,14 +85,13 @@ def check_classes(class_names: Sequence[str], labels: Mapping[str, Labels], sour
         )
 
 
-def match_classes(names: Sequence[str], class_names: Sequence[str]) -> dict[str, int]:
+def match_classes(names: Sequence[str], class_names: Sequence[str]) -> Labels:
     """Where each name is among a run's classes. A number is a position, unless it is a name."""
     index = {plain_name(name): position for position, name in enumerate(class_names)}
     numbered = {_number(name): position for name, position in index.items()}
     numbered.pop(None, None)
     numbered = numbered or {position: position for position in range(len(class_names))}
-    matched = {name: index.get(name, numbered.get(_number(name), -1)) for name in names}
-    for name, position in matched.items():
-        if position < 0:
-            raise unknown("class", name, class_names)
-    return matched
+    matched = [index.get(name, numbered.get(_number(name), -1)) for name in names]
+    if -1 in matched:
+        raise unknown("class", names[matched.index(-1)], class_names)
+    return np.array(matched, np.int32)

@@ -136,7 +136,7 @@ def in_parallel(
                 yield from results
 
 
-def read_pictures(paths: Sequence[str | Path], picture_format: PictureFormat) -> Batch:
+def read_pictures(paths: Sequence[File], picture_format: PictureFormat) -> Batch:
     """Decodes the files into one uint8 array. Raises, naming them, if any cannot be read."""
     pictures = np.empty((len(paths), *picture_format.shape), np.uint8)
     broken = []

@@ -30,6 +30,16 @@ def plain_name(name: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def absolute(path: str | Path) -> Path:
+    """A full path that keeps its links: a linked file's neighbours lie beside the link."""
+    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+
+
+def exists(path: Path) -> bool:
+    """Unlike `Path.exists`, false for an overlong name or a folder that cannot be entered."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
 def _is_litter(name: str) -> bool:
     name = name.lower()
     return name.startswith((".", "~$")) or name in _LITTER or name.endswith("zone.identifier")
@@ -57,7 +67,8 @@ def walk(folder: str | Path, above: frozenset[Path] = frozenset()) -> Iterator[s
     real = Path(folder).resolve()
     if real in above:
         return
-    above = above | {real, *Path(folder).parent.resolve().parents, Path(folder).parent.resolve()}
+    parent = absolute(folder).parent.resolve()
+    above = above | {real, parent, *parent.parents}
     for entry in entries(folder):
         if is_folder(entry):
             yield from walk(entry.path, above)
@@ -79,7 +90,9 @@ def missing(path: Path, what: str) -> CapsjaxError:
     """The error for a path that does not exist, which points to the nearest one that does."""
     guess = Path(path.anchor)
     for part in path.parts[bool(path.anchor) :]:
-        if not (guess / part).exists():
+        if not exists(guess / part):
+            if guess.is_dir() and not os.access(guess, os.X_OK):
+                return CapsjaxError(f"{what} {path} is in {guess}, which you may not enter.")
             listable = guess.is_dir() and os.access(guess, os.R_OK)
             names = {entry.name.lower(): entry.name for entry in entries(guess)} if listable else {}
             nearest = difflib.get_close_matches(part.lower(), names, n=1)
@@ -94,8 +107,8 @@ def find_pictures(paths: str | Path | Iterable[str | Path]) -> list[Path]:
     """The given files, and the pictures anywhere under the given folders, each folder's sorted."""
     found = []
     for given in [paths] if isinstance(paths, str | Path) else paths:
-        path = Path(given).expanduser()
-        if not path.exists():
+        path = Path(os.path.expanduser(given))  # noqa: PTH111 (which raises on "~name.png")
+        if not exists(path):
             raise missing(path, "The picture or folder")
         pictures, others = sort_out(walk(path)) if path.is_dir() else ([path], [])
         if not pictures:

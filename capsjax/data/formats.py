@@ -54,7 +54,8 @@ def choose_format(wanted: Wanted, shapes: Iterable[tuple[int, ...]]) -> PictureF
         if channels == 3 and (wanted or len(sizes) > 1 or None in sizes):
             break
     common = sizes.pop() if len(sizes) == 1 else None
-    return PictureFormat(*(wanted or common or (DEFAULT_SIDE, DEFAULT_SIDE)), channels)
+    height, width = wanted or common or (DEFAULT_SIDE, DEFAULT_SIDE)
+    return PictureFormat(height, width, channels)
 
 
 def to_bytes(values: np.ndarray, what: str) -> np.ndarray:
@@ -82,7 +83,7 @@ def to_bytes(values: np.ndarray, what: str) -> np.ndarray:
     if low < -1e-3 or high > 1 + 1e-3:
         mend = "Divide by 255, or use uint8" if low >= 0 else "Undo any standardising"
         raise CapsjaxError(
-            f"{what} has floats from {low:.4g} to {high:.4g}, but floats must lie in 0 to 1. {mend}."
+            f"{what} has floats from {low:.4g} to {high:.4g}, but they must lie in 0 to 1. {mend}."
         )
     return np.rint(values * 255).astype(np.uint8)
 

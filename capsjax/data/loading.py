@@ -13,9 +13,9 @@ import numpy as np
 from capsjax.config.schema import DataConfig
 from capsjax.data import named
 from capsjax.data.arrays import from_arrays
-from capsjax.data.classes import check_classes, match_classes
+from capsjax.data.classes import Labels, check_classes, match_classes
 from capsjax.data.dataset import Collection, Dataset, Split
-from capsjax.data.files import PICTURE_ENDINGS, entries, is_folder, missing
+from capsjax.data.files import PICTURE_ENDINGS, absolute, entries, exists, is_folder, missing, walk
 from capsjax.data.folders import check_depth, list_folder
 from capsjax.data.formats import PictureFormat
 from capsjax.data.listings import Listing, from_listing
@@ -43,11 +43,11 @@ def load_dataset(config: DataConfig, arrays: Any = None) -> Dataset:
         raise CapsjaxError(f"Set data.source to a path, or to one of {', '.join(named.NAMES)}.")
     if arrays is not None:
         collection = _checked(from_arrays(arrays, size), source)
-    elif source in named.NAMES or not _path(source).exists():
+    elif source in named.NAMES or not exists(absolute(source)):
         collection = named.load(source, config.raw_dir, size)
         _warn(collection)
     else:
-        collection = _checked(_own_files(_path(source), size), source)
+        collection = _checked(_own_files(absolute(source), size), source)
 
     splits, hashes = dict(collection.splits), dict(collection.hashes)
     if arrays is None and "validation" in splits and "test" not in splits:
@@ -57,11 +57,9 @@ def load_dataset(config: DataConfig, arrays: Any = None) -> Dataset:
         train = splits["train"]
         held = hold_out(train.labels, train.groups, hashes["train"], config.validation_fraction)
         if held.any():
-            for name, rows in (
-                ("validation", np.flatnonzero(held)),
-                ("train", np.flatnonzero(~held)),
-            ):
-                splits[name], hashes[name] = train.take(rows), hashes["train"][rows]
+            for name, chosen in (("validation", held), ("train", ~held)):
+                splits[name] = train.take(np.flatnonzero(chosen))
+                hashes[name] = hashes["train"][chosen]
         else:
             logger.warning("There are too few pictures or groups to set any aside for validation.")
 
@@ -85,14 +83,13 @@ def load_labelled(
 
     Of a source with several splits this is the test split, or failing that the validation split.
     """
-    path = _path(path)
-    if not path.exists():
+    path = absolute(path)
+    if not exists(path):
         raise missing(path, "The labelled data")
     aliases = named.aliases(class_names)
 
-    def match(names: Sequence[str]) -> dict[str, int]:
-        found = match_classes([aliases.get(name, name) for name in names], class_names)
-        return {name: found[aliases.get(name, name)] for name in names}
+    def match(names: Sequence[str]) -> Labels:
+        return match_classes([aliases.get(name, name) for name in names], class_names)
 
     found = _find(path)
     collection = found if isinstance(found, Listing) else from_npz(found, picture_format)
@@ -109,13 +106,9 @@ def load_labelled(
     split = collection.splits[name]
     used, inverse = np.unique(split.labels, return_inverse=True)
     matched = match([collection.class_names[label] for label in used])
-    split = replace(split, labels=np.array([*matched.values()], np.int32)[inverse])
+    split = replace(split, labels=matched[inverse])
     _account(path, {"labelled": split}, collection)
     return _in_memory_if_small({name: split})[name]
-
-
-def _path(source: str | Path) -> Path:
-    return Path(source).expanduser().resolve()
 
 
 def _find(path: Path) -> Listing | list[Path]:
@@ -123,7 +116,8 @@ def _find(path: Path) -> Listing | list[Path]:
     if path.is_dir():
         inside = entries(path)
         archives = [Path(entry.path) for entry in inside if entry.name.lower().endswith(".npz")]
-        if archives and not any(map(is_folder, inside)):
+        below = (file for entry in inside if is_folder(entry) for file in walk(entry.path))
+        if archives and not any(file.lower().endswith(PICTURE_ENDINGS) for file in below):
             return archives
         return list_folder(path)
     ending = path.suffix.lower()

@@ -10,7 +10,7 @@ import numpy as np
 from capsjax.data import cache
 from capsjax.data.arrays import conform_batch
 from capsjax.data.dataset import Collection, Split
-from capsjax.data.files import missing
+from capsjax.data.files import absolute, missing
 from capsjax.data.formats import PictureFormat
 from capsjax.data.official import DATASETS, imagewoof, mnist, raw
 
@@ -24,14 +24,14 @@ def load(name: str, raw_dir: str, size: tuple[int, int] | None) -> Collection:
         return _sample(size)
     if name not in DATASETS:
         if name.startswith((".", "/", "~")) or name.lower().endswith((".csv", ".npz", "/")):
-            raise missing(Path(name).expanduser(), "data.source")
+            raise missing(absolute(name), "data.source")
         from capsjax.data import catalogue
 
         return catalogue.load(name, NAMES, raw_dir, size)
 
     dataset = DATASETS[name]
     picture_format = _resized(dataset.picture_format, size)
-    copy = raw.find_copy(dataset, Path(raw_dir).expanduser()) if raw_dir else None
+    copy = raw.find_copy(dataset, absolute(raw_dir)) if raw_dir else None
 
     def build(folder: Path) -> Collection:
         from capsjax.data import builders  # TFDS takes seconds to import, which a cached load saves

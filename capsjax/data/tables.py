@@ -85,7 +85,12 @@ def _rows(path: Path) -> list[_Row]:
         return (sum(any(map(_is_picture, cells)) for cells in rows), len(rows))
 
     try:
-        return _parse(text, max("\t;,|", key=merit))
+        rows = _parse(text, max("\t;,|", key=merit))
+        for cell in (cell for row in rows for cell in row.cells):
+            first, *rest = cell.splitlines() or [""]
+            if any(ending in line.lower() for line in rest for ending in PICTURE_ENDINGS):
+                raise csv.Error(f"the cell {first!r} runs on through later rows")
+        return rows
     except csv.Error as error:
         raise CapsjaxError(f"Cannot read {path} as CSV: {error}. Look for a stray quote.") from None
 
@@ -188,7 +193,8 @@ def list_table(path: Path) -> Listing:
             raise CapsjaxError(f"{where} has more cells than headings. Quote a cell with a comma.")
         for role in ("path", "label"):
             if cells[role] in _NO_VALUE:
-                raise CapsjaxError(f"{where} has no {role}. Fill it in, or remove the row.")
+                has = f", only {cells[role]!r}" if cells[role] else ""
+                raise CapsjaxError(f"{where} has no {role}{has}. Fill it in, or remove the row.")
         file = find(cells["path"])
         if file is None:
             absent = missing(path.parent / cells["path"][:255], f"{where}: the picture")

@@ -13,7 +13,9 @@ _TRAINING = tuple(f"data_batch_{number}.bin" for number in range(1, 6))
 def _records(path: Path) -> np.ndarray:
     """A record is the label's byte, then the red, green and blue planes."""
     with reading(path):
-        return np.frombuffer(path.read_bytes(), np.uint8).reshape(-1, 1 + 3 * 32 * 32)
+        if not (stored := path.read_bytes()):
+            raise ValueError("it is empty")
+        return np.frombuffer(stored, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
 
 
 def _read(files: dict[str, Path]) -> dict[str, Examples]:

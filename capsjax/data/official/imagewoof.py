@@ -57,7 +57,7 @@ IMAGEWOOF = Official(
         # No checksum, as the archive has been replaced in place before.
         "all": RemoteFile(
             "https://s3.amazonaws.com/fast-ai-imageclas/imagewoof2-320.tgz",
-            unpacked=("train",),
+            unpacked=("imagewoof2-320/train", "imagewoof2/train", "imagewoof2-160/train", "train"),
             beside=("val",),
             other_names=("imagewoof2.tgz", "imagewoof2-160.tgz"),
         )

@@ -1,5 +1,6 @@
 """MNIST and Fashion-MNIST, from IDX files."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from capsjax.data.official.description import (
     content,
     reading,
 )
+from capsjax.errors import CapsjaxError
 
 _FILES = (
     "train-images-idx3-ubyte",
@@ -20,6 +22,11 @@ _FILES = (
     "t10k-images-idx3-ubyte",
     "t10k-labels-idx1-ubyte",
 )
+# The two datasets' files have the same names and sizes, so they are easily mixed up.
+_FIRST_LABELS = {
+    (5, 0, 4, 1, 9, 2, 1, 3, 1, 4): "mnist",
+    (9, 0, 0, 3, 0, 2, 7, 2, 5, 5): "fashion_mnist",
+}
 
 
 def _idx(path: Path, shape: tuple[int, ...]) -> np.ndarray:
@@ -32,11 +39,17 @@ def _idx(path: Path, shape: tuple[int, ...]) -> np.ndarray:
         return np.frombuffer(stored, np.uint8, offset=4 + 4 * axes).reshape(count, *shape)
 
 
-def _read(files: dict[str, Path]) -> dict[str, Examples]:
+def _read(name: str, files: dict[str, Path]) -> dict[str, Examples]:
     splits = {}
     for split, (image_key, label_key) in (("train", _FILES[:2]), ("test", _FILES[2:])):
         images, labels = _idx(files[image_key], (28, 28)), _idx(files[label_key], ())
         check_lengths(files[label_key], len(images), len(labels))
+        actual = _FIRST_LABELS.get(tuple(labels[:10]), name) if len(labels) == 60_000 else name
+        if actual != name:
+            raise CapsjaxError(
+                f"{files[label_key].parent} holds {actual}, not {name}. "
+                "Change data.source or data.raw_dir."
+            )
         splits[split] = Examples(images[..., None], {"label": labels})
     return splits
 
@@ -53,7 +66,7 @@ def _dataset(
             )
             for file, checksum in zip(_FILES, sums, strict=True)
         },
-        read=_read,
+        read=functools.partial(_read, name),
         class_names=class_names,
         counts={"train": 60_000, "test": 10_000},
         stored_shape=(28, 28, 1),

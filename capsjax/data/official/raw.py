@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from capsjax.data import cache
-from capsjax.data.files import entries, is_folder, missing, walk
+from capsjax.data.files import entries, exists, is_folder, missing, walk
 from capsjax.data.official.description import Official, RemoteFile, corrupt, reading
 from capsjax.errors import CapsjaxError
 
@@ -37,7 +37,7 @@ def _search(root: Path, names: Sequence[str]) -> Path | None:
         for folder in level:
             for path in (folder / name for name in names):
                 # Some copies keep a file in a folder of the same name.
-                if path.exists() and not (path / path.name).exists():
+                if exists(path) and not exists(path / path.name):
                     found.setdefault(folder, path)
         if len(found) > 1:
             first, second, *_ = found.values()
@@ -50,9 +50,9 @@ def _search(root: Path, names: Sequence[str]) -> Path | None:
 
 
 def find_copy(dataset: Official, raw_dir: Path) -> Copy:
-    if not raw_dir.exists():
+    if not exists(raw_dir):
         raise missing(raw_dir, "data.raw_dir")
-    root = raw_dir.resolve() if raw_dir.is_dir() else raw_dir.absolute().parent
+    root = raw_dir if raw_dir.is_dir() else raw_dir.parent
     files, absent = {}, []
     for key, file in dataset.files.items():
         path = _search(root, (*file.unpacked, file.name, *file.other_names))

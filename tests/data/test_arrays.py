@@ -1,0 +1,140 @@
+"""Arrays and .npz files."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+from capsjax.data import PictureFormat, load_labelled, loading
+from tests.data.files import load, noise, refusal
+
+IMAGES, LABELS = noise(6, 5, 7, 1), np.array([0, 1, 2, 2, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("images", "labels"),
+    [
+        (IMAGES / 255, LABELS.tolist()),
+        (IMAGES[..., 0], LABELS[:, None]),
+        (list(IMAGES), np.eye(3)[LABELS]),
+        (np.asfortranarray(IMAGES), LABELS.astype(float)),
+        (IMAGES.astype(">i4"), LABELS.astype("S1")),
+    ],
+)
+def test_every_form_is_the_same_dataset(tmp_path, images, labels):
+    plain = load(arrays=(IMAGES, LABELS))
+    assert_array_equal(plain.train.images, IMAGES)
+    assert_array_equal(plain.train.labels, LABELS)
+    assert load(arrays=(images, labels)).fingerprint == plain.fingerprint
+    np.savez_compressed(tmp_path / "a.npz", image=images, label=labels)
+    assert load(tmp_path / "a.npz").fingerprint == plain.fingerprint
+
+
+def test_labels_name_the_classes():
+    assert load(arrays=(IMAGES, LABELS * 5 + 2)).class_names == ("2", "7", "12")
+    dataset = load(arrays=(IMAGES[:3], np.array(["dog", "cat", "dog"], object)))
+    assert (dataset.class_names, dataset.train.labels.tolist()) == (("cat", "dog"), [1, 0, 1])
+
+
+def test_arrays_keep_their_splits_and_size():
+    large = noise(2, 100, 100, 3)
+    arrays = {"train": (large, [0, 1]), "validation": (IMAGES[:1], [1]), "test": None}
+    dataset = load(arrays=arrays, validation_fraction=0.5)
+    assert (len(dataset.train), dataset.test) == (2, None)
+    assert dataset.validation.images.shape == (1, 100, 100, 3)
+    mixed = [Image.new("L", (9, 30)), noise(12, 12)]
+    assert load(arrays=(mixed, [0, 1])).picture_format.shape == (64, 64, 1)
+
+
+def test_a_memory_map_is_streamed(tmp_path, monkeypatch):
+    np.save(tmp_path / "a.npy", IMAGES / 255)
+    monkeypatch.setattr(loading, "MEMORY_LIMIT", 100)
+    images = load(arrays=(np.load(tmp_path / "a.npy", mmap_mode="r"), LABELS)).train.images
+    assert not isinstance(images, np.ndarray)
+    assert_array_equal(images[np.array([4, 1])], IMAGES[[4, 1]])
+
+
+def test_the_fingerprint_covers_pixels_labels_names_and_splits():
+    changed = IMAGES.copy()
+    changed[3, 2, 1] ^= 1
+    datasets = [
+        load(arrays=(IMAGES, LABELS)),
+        load(arrays=(changed, LABELS)),
+        load(arrays=(IMAGES.reshape(6, 7, 5, 1), LABELS)),
+        load(arrays=(IMAGES, 2 - LABELS)),
+        load(arrays=(IMAGES, LABELS + 1)),
+        load(arrays=(IMAGES, LABELS), validation_fraction=0.5),
+    ]
+    assert len({dataset.fingerprint for dataset in datasets}) == 6
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ((IMAGES.astype(float), LABELS), "Divide by 255"),
+        ((IMAGES, LABELS[:5]), "6 images but 5 labels"),
+        ((IMAGES, LABELS / 2), "the label 0.5"),
+        ((IMAGES, np.ones((6, 3))), "one label an image"),
+        ((IMAGES, ["a", None] * 3), "missing labels"),
+        ((IMAGES, LABELS * 0), "only one class"),
+        ((IMAGES[:0], LABELS[:0]), "no training pictures"),
+        (IMAGES, "as a pair"),
+        ({"trian": (IMAGES, LABELS)}, "Did you mean 'train'?"),
+        ({"train": (IMAGES, LABELS), "test": (IMAGES, LABELS + 1)}, "'3' is only in the test"),
+    ],
+)
+def test_bad_arrays(arrays, cause):
+    assert cause in refusal(load, arrays=arrays)
+
+
+def test_a_folder_of_shards_with_tracks(tmp_path):
+    images = noise(10, 4, 4, 3)
+    for shard in (0, 1):
+        rows = images[4 * shard : 4 * shard + 4]
+        np.savez(
+            tmp_path / f"train-0{shard}.npz", image=rows, label=[shard] * 4, track=[0, 0, 1, 1]
+        )
+    np.savez(tmp_path / "test.npz", image=images[8:], label=[1, 0])
+    (tmp_path / "notes").mkdir()
+    dataset = load(tmp_path)
+    assert_array_equal(dataset.train.images, images[:8])
+    assert dataset.train.groups.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+    split = load_labelled(tmp_path, PictureFormat(4, 4, 3), ("no", "yes"))
+    assert_array_equal(split.images, images[8:])
+    assert split.labels.tolist() == [1, 0]
+    np.savez(tmp_path / "more.npz", image=images, label=[0] * 10)
+    assert "Which split is" in refusal(load, tmp_path)
+
+
+def test_one_file_may_hold_splits_and_class_names(tmp_path):
+    arrays = {"x_train": IMAGES, "y_train": LABELS, "test_images": IMAGES[:1], "test_labels": [2]}
+    np.savez(tmp_path / "a.npz", **arrays, class_names=["yak", "emu", "ant"])
+    dataset = load(tmp_path / "a.npz")
+    assert dataset.class_names == ("yak", "emu", "ant")
+    assert_array_equal(dataset.train.labels, LABELS)
+    assert dataset.test.labels.tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"pics": IMAGES, "labels": LABELS}, "holds pics, labels"),
+        ({"images": IMAGES.astype(float), "labels": LABELS}, "Divide by 255"),
+        ({"images": IMAGES, "labels": LABELS[1:]}, "6 images but 5 labels"),
+        ({"images": IMAGES, "labels": LABELS, "groups": [1]}, "6 images but 1 groups"),
+        ({"images": IMAGES, "labels": LABELS, "class_names": ["a", "b"]}, "2 class_names"),
+        ({"images": IMAGES, "labels": LABELS, "class_names": list("abcd")}, "Empty class"),
+        ({"images": IMAGES.astype(object), "labels": LABELS}, "pickled"),
+        ({"images": IMAGES, "labels": LABELS.astype(object)}, "pickled"),
+    ],
+)
+def test_bad_npz_files(tmp_path, arrays, cause):
+    np.savez(tmp_path / "a.npz", **arrays)
+    assert cause in refusal(load, tmp_path / "a.npz")
+
+
+def test_a_cut_npz_file(tmp_path):
+    path = tmp_path / "a.npz"
+    np.savez(path, images=IMAGES, labels=LABELS)
+    path.write_bytes(path.read_bytes()[:300])
+    assert f"Cannot read {path}" in refusal(load, path)
