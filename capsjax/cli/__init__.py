@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from capsjax.cli import training, using
+from capsjax.cli import analysis, training, using
 from capsjax.cli.parsing import Parser
 from capsjax.console import show_log
 from capsjax.errors import CapsjaxError
@@ -17,6 +17,8 @@ _COMMANDS = (
     training.add_inspect,
     using.add_predict,
     using.add_evaluate,
+    analysis.add_report,
+    analysis.add_compare,
     using.add_export,
 )
 

@@ -1,0 +1,19 @@
+"""Reports, diagnostics and comparisons. docs/analysis.md explains each figure and table."""
+
+from capsjax.analysis import figures, tables
+from capsjax.analysis.comparison import Comparison, compare
+from capsjax.analysis.errors import NotApplicable
+from capsjax.analysis.reports import report
+from capsjax.analysis.study import Study
+from capsjax.analysis.sweeps import sweep
+
+__all__ = [
+    "Comparison",
+    "NotApplicable",
+    "Study",
+    "compare",
+    "figures",
+    "report",
+    "sweep",
+    "tables",
+]

@@ -1,0 +1,149 @@
+"""Finished runs side by side. It reads their JSON files alone: no weights, no data, no code."""
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from capsjax.config.validation import flatten
+from capsjax.errors import CapsjaxError
+from capsjax.runs.classifier import PathLike
+from capsjax.runs.files import read_json
+from capsjax.runs.metrics import Line, read_metrics
+from capsjax.runs.record import RECORD, SUMMARY, Record
+
+OPTIONS = "model.routing_options"
+ROUTING = "model.routing"
+
+# These change no setting's expected result. The data's fingerprint stands for its place.
+_INCIDENTAL = {
+    *("seed", "data.source", "data.raw_dir"),
+    *("train.log_every", "train.log_test", "train.checkpoint_every"),
+}
+_MOST_KEYS_IN_A_NAME = 4
+
+
+class Run(NamedTuple):
+    """What a finished run's folder says of it."""
+
+    folder: Path
+    record: Record
+    summary: dict[str, Any]
+    metrics: list[Line]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        record = Record.read(folder)
+        if not (folder / SUMMARY).exists():
+            raise CapsjaxError(f"{folder} has not finished. Repeat its train command to resume it.")
+        return cls(folder, record, read_json(folder / SUMMARY), read_metrics(folder))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        values = flatten(self.record.config)
+        values |= {f"{OPTIONS}.{name}": value for name, value in values.pop(OPTIONS).items()}
+        return {key: value for key, value in values.items() if key not in _INCIDENTAL}
+
+
+class Variant(NamedTuple):
+    """Runs that differ only in their seed. `settings` holds what sets them apart from others."""
+
+    name: str
+    settings: dict[str, Any]
+    runs: list[Run]
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """What `compare` and `sweep` return, for `report`, `figures` and `tables`.
+
+    Attributes:
+        variants: in the order given, and never ranked.
+        failures: by folder, why a run is left out.
+    """
+
+    variants: list[Variant]
+    failures: dict[Path, str]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for variant in self.variants for run in variant.runs]
+
+    def __repr__(self) -> str:
+        names = [variant.name for variant in self.variants]
+        return f"Comparison({names}, {len(self.runs)} runs, {len(self.failures)} left out)"
+
+
+def compare(runs: PathLike | Iterable[PathLike]) -> Comparison:
+    """Groups finished runs by their settings. A folder of runs stands for all that it holds.
+
+    A run that is unfinished or unreadable is left out, and listed in the result's `failures`.
+    """
+    folders = {}
+    for given in [runs] if isinstance(runs, str | os.PathLike) else runs:
+        path = Path(given).expanduser()
+        inside = [] if (path / RECORD).exists() else sorted(path.glob(f"*/{RECORD}"))
+        for folder in [record.parent for record in inside] or [path]:
+            folders.setdefault(folder.resolve(), folder)
+    return gather(list(folders.values()), {})
+
+
+def gather(folders: Sequence[Path], failures: Mapping[Path, str]) -> Comparison:
+    """Compares the `folders` that are not among the known `failures`."""
+    runs, failures = [], dict(failures)
+    for folder in folders:
+        try:
+            if folder not in failures:
+                runs.append(Run.read(folder))
+        except CapsjaxError as error:
+            failures[folder] = str(error)
+    if not runs:
+        reason = next(iter(failures.values()), "Name at least one run folder.")
+        raise CapsjaxError(f"There is no finished run to compare. {reason}")
+    return Comparison(_variants(_groups(runs)), failures)
+
+
+def _groups(runs: Sequence[Run]) -> list[list[Run]]:
+    """A run with the same seed again is no new draw, so it starts a group of its own."""
+    groups: list[list[Run]] = []
+    for run in runs:
+        for group in groups:
+            same = (run.settings, run.record.fingerprint) == (
+                group[0].settings,
+                group[0].record.fingerprint,
+            )
+            if same and all(run.record.config.seed != x.record.config.seed for x in group):
+                group.append(run)
+                break
+        else:
+            groups.append([run])
+    return groups
+
+
+def _variants(groups: Sequence[list[Run]]) -> list[Variant]:
+    firsts = [group[0] for group in groups]
+    settings = [run.settings for run in firsts]
+    if len({run.record.fingerprint for run in firsts}) > 1:
+        for values, run in zip(settings, firsts, strict=True):
+            values["data.source"] = run.record.config.data.source
+    keys = dict.fromkeys([ROUTING, *(key for values in settings for key in values)])
+    keys = [key for key in keys if any(x.get(key) != settings[0].get(key) for x in settings)]
+    settings = [{key: values.get(key) for key in keys or [ROUTING]} for values in settings]
+
+    names = [_name(values) for values in settings]
+    if len(keys) > _MOST_KEYS_IN_A_NAME or max(Counter(names).values()) > 1:
+        names = [run.folder.resolve().name for run in firsts]
+    if max(Counter(names).values()) > 1:
+        names = [str(run.folder) for run in firsts]
+    return [Variant(*parts) for parts in zip(names, settings, groups, strict=True)]
+
+
+def _name(settings: Mapping[str, Any]) -> str:
+    def word(key: str, value: Any) -> str:
+        if key in (ROUTING, "data.source"):
+            return Path(value).name or "arrays"
+        return f"{key.rpartition('.')[2]}={value}"
+
+    return ", ".join(word(key, x) for key, x in settings.items() if x is not None) or "default"

@@ -1,0 +1,29 @@
+"""Every figure of a report, as a function of a `Study` or of a `Comparison`.
+
+Each returns a Matplotlib `Figure`, which a notebook shows and `savefig` writes. pyplot is not used.
+"""
+
+from capsjax.analysis.figures.charts import activations, confusion, curves, robustness, viewpoints
+from capsjax.analysis.figures.comparisons import accuracy_against_flops, compared_curves
+from capsjax.analysis.figures.pictures import (
+    couplings,
+    evidence,
+    mistakes,
+    pose_dimensions,
+    reconstructions,
+)
+
+__all__ = [
+    "accuracy_against_flops",
+    "activations",
+    "compared_curves",
+    "confusion",
+    "couplings",
+    "curves",
+    "evidence",
+    "mistakes",
+    "pose_dimensions",
+    "reconstructions",
+    "robustness",
+    "viewpoints",
+]

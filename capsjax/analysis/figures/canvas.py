@@ -1,0 +1,111 @@
+"""What the figures share: their look, and names that are drawn as they are written."""
+
+import contextlib
+import functools
+import io
+import textwrap
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.ticker import PercentFormatter
+
+WIDTH = 10  # inches, which a page shows at their true size
+WRONG = "#b2182b"
+
+_FONT = "DejaVu Sans"  # Matplotlib brings it
+_STYLE: Any = {
+    "font.size": 9,
+    "font.family": [_FONT, "sans-serif"],
+    "text.usetex": False,
+    "text.parse_math": True,  # which `plain` escapes for
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+
+P = ParamSpec("P")
+
+
+class _Figure(Figure):
+    """Notebooks show a plain `Figure` only once pyplot has started."""
+
+    def _repr_png_(self) -> bytes:
+        file = io.BytesIO()
+        self.savefig(file, format="png")
+        return file.getvalue()
+
+
+def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    """Draws in the project's style, and leaves Matplotlib's settings as they were."""
+
+    @functools.wraps(draw)
+    def in_style(*arguments: P.args, **options: P.kwargs) -> Figure:
+        with mpl.rc_context(_STYLE):
+            figure = draw(*arguments, **options)
+            for text in figure.findobj(Text):
+                if not text.get_text().isascii():
+                    text.set_fontfamily([_FONT, *_fonts_for(text.get_text()), "sans-serif"])
+        return figure
+
+    return in_style
+
+
+def panels(rows: int, columns: int, height: float, width: float = WIDTH, **options: Any) -> Any:
+    """A figure, and its axes as a two-dimensional array."""
+    figure = _Figure(figsize=(width, height))
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def plain(name: str, width: int = 32, lines: int = 1) -> str:
+    """A name that is never read as mathematics, wrapped, and shortened in the middle to fit."""
+    name = "".join(x if x.isprintable() else " " for x in name)
+    if len(name) > (most := width * lines):
+        name = f"{name[: most // 2]}…{name[len(name) - (most - 1) // 2 :]}"
+    parts = textwrap.wrap(name, width)
+    if len(parts) > lines:
+        parts = [name[start : start + width] for start in range(0, len(name), width)]
+    return "\n".join(parts).replace("$", r"\$")
+
+
+def chart(axes: Axes, x_label: str, y_label: str) -> None:
+    """Names the axes of a line chart. Accuracies are shown as percentages."""
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.grid(alpha=0.25)
+    if "accuracy" in y_label:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def show_image(axes: Axes, pixels: np.ndarray) -> None:
+    """Shows pixels from 0 to 1, with one channel or three, and no axes."""
+    pixels = pixels if pixels.shape[-1] == 3 else pixels.mean(-1)
+    axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, interpolation="none")
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set_visible(False)
+
+
+def _fonts_for(text: str) -> list[str]:
+    """Installed fonts for the scripts that the usual one lacks."""
+    missing, names = {ord(x) for x in text if x.isprintable()} - _characters(_FONT), []
+    for name in sorted(font_manager.get_font_names()) if missing else []:
+        if not name.startswith("Last Resort") and missing & _characters(name):
+            missing -= _characters(name)
+            names.append(name)
+        if not missing:
+            break
+    return names
+
+
+@functools.cache
+def _characters(family: str) -> frozenset[int]:
+    with contextlib.suppress(OSError, RuntimeError):  # a font that has gone, or cannot be read
+        path = next(x.fname for x in font_manager.fontManager.ttflist if x.name == family)
+        return frozenset(font_manager.get_font(path).get_charmap())
+    return frozenset()

@@ -1,0 +1,135 @@
+"""One run's curves and matrices."""
+
+import numpy as np
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from capsjax.analysis import tables, warps
+from capsjax.analysis.errors import NotApplicable
+from capsjax.analysis.figures.canvas import WIDTH, chart, panels, plain, styled
+from capsjax.analysis.study import Study
+from capsjax.runs.metrics import read_metrics
+
+_MOST_CLASSES = 50
+_MOST_LAYERS = 3
+_PREFIXES = {"training": "", "validation": "validation_", "test": "test_"}
+_CHANGES = {
+    "rotation": "rotation (degrees, anticlockwise)",
+    "shift": "diagonal shift (share of the side)",
+    "scale": "scale",
+}
+
+
+@styled
+def curves(study: Study) -> Figure:
+    """Loss and accuracy over the epochs, on the training batches and on held-out data."""
+    lines = read_metrics(study.classifier.folder)
+    if not lines:
+        raise NotApplicable("The run has logged nothing yet.")
+    figure, axes = panels(1, 2, 3.2)
+    for panel, quantity in zip(axes[0], ("loss", "accuracy"), strict=True):
+        for place, (name, prefix) in enumerate(_PREFIXES.items()):
+            key = prefix + quantity
+            if points := [(line["epoch"], line[key]) for line in lines if key in line]:
+                marker = "o" if len(points) <= (40 if prefix else 1) else None
+                panel.plot(
+                    *np.transpose(points), color=f"C{place}", marker=marker, ms=4, label=name
+                )
+        if loaded := [x["epoch"] for x in lines if x["step"] == study.classifier.step]:
+            panel.axvline(loaded[0], color="0.4", lw=1, ls=":", label="checkpoint used")
+        chart(panel, "epoch", quantity)
+        panel.set_xlim(left=0)
+    axes[0, 0].set_ylim(bottom=0)
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    return figure
+
+
+@styled
+def confusion(study: Study) -> Figure:
+    """Counts by label and prediction. Of more than 50 classes, the 50 in most mistakes."""
+    counts = study.evaluation.confusion
+    errors = counts.sum(0) + counts.sum(1) - 2 * counts.diagonal()
+    shown = np.sort(np.argsort(-errors, kind="stable")[:_MOST_CLASSES])
+    shares = (counts / np.maximum(counts.sum(1, keepdims=True), 1))[np.ix_(shown, shown)]
+    side = min(WIDTH, 3.4 + 0.3 * len(shown))
+    figure, [[axes]] = panels(1, 1, side, min(WIDTH, side + 1))
+    # The root makes rare mistakes visible beside a strong diagonal.
+    image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="none")
+    size = min(9, 9 * side * 7 / len(shown) / max(3, len(str(counts.max()))) / 0.9)
+    for row, column in np.argwhere(shares):
+        colour = "white" if shares[row, column] > 0.4 else "black"
+        count = str(counts[shown[row], shown[column]])
+        axes.text(column, row, count, color=colour, size=size, ha="center", va="center")
+    names, places = [plain(study.class_names[x]) for x in shown], np.arange(len(shown))
+    axes.set_yticks(places, names)
+    axes.set_xticks(places, names, rotation=60, ha="right", va="center", rotation_mode="anchor")
+    axes.tick_params(labelsize=9 if len(shown) <= 25 else 7.5, length=2)
+    axes.hlines(places[1:] - 0.5, -0.5, len(shown) - 0.5, color="0.88", lw=0.4)
+    axes.vlines(places[1:] - 0.5, -0.5, len(shown) - 0.5, color="0.88", lw=0.4)
+    axes.spines[:].set_visible(True)
+    axes.set(xlabel="prediction", ylabel="label")
+    if len(shown) < len(counts):
+        axes.set_title(f"The {len(shown)} of {len(counts):,} classes with the most mistakes")
+    bar = {"ticks": [0, 0.05, 0.25, 0.5, 1], "format": PercentFormatter(1), "aspect": 30}
+    figure.colorbar(
+        image, label="share of the label's images", location="top", shrink=0.5, pad=0.01, **bar
+    )
+    return figure
+
+
+@styled
+def activations(study: Study) -> Figure:
+    """Each capsule type's mean activation by class (Everett et al. 2023, Figure 5).
+
+    It shows the first 50 classes, and of a deep network the primary and the last two layers.
+    """
+    # Normalised poses, such as Heinsen's, all have one length.
+    layers = [(name, x) for name, x in study.activations.items() if np.ptp(x) > 0.01 * x.max()]
+    if not layers:
+        raise NotApplicable("Every capsule has the same activation on every image.")
+    layers = [layers[0], *layers[1:][1 - _MOST_LAYERS :]]
+    present = np.unique(study.split.labels)
+    shown = present[:_MOST_CLASSES]
+    width = min(WIDTH, 2.5 + sum(max(2.5, 0.25 * values.shape[1]) for _, values in layers))
+    height = 1.6 + len(shown) * (0.24 if len(shown) <= 25 else 0.15)
+    figure, axes = panels(1, len(layers), height, width, sharey=True)
+    for panel, (name, values) in zip(axes[0], layers, strict=True):
+        means = np.stack([values[study.split.labels == label].mean(0) for label in shown])
+        image = panel.imshow(means, cmap="viridis", aspect="auto", interpolation="none")
+        panel.set(title=f"{name} layer", xlabel="capsule type")
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        bar = {"location": "bottom", "pad": 0.01, "ticks": MaxNLocator(4)}
+        figure.colorbar(image, label="mean activation", **bar)
+    axes[0, 0].set_yticks(range(len(shown)), [plain(study.class_names[x]) for x in shown])
+    axes[0, 0].tick_params("y", labelsize=9 if len(shown) <= 25 else 7.5)
+    if len(shown) < len(present):
+        axes[0, 0].set_ylabel(f"the first {len(shown)} of {len(present):,} classes")
+    return figure
+
+
+@styled
+def robustness(study: Study) -> Figure:
+    """The sample's accuracy as its images are rotated, shifted and scaled."""
+    figure, axes = panels(1, 3, 2.8, sharey=True)
+    for panel, (change, accuracy) in zip(axes[0], study.robustness.items(), strict=True):
+        panel.plot(list(accuracy), list(accuracy.values()), marker="o", ms=4, clip_on=False)
+        panel.axvline(warps.UNCHANGED[change], color="0.4", lw=1, ls=":")
+        chart(panel, _CHANGES[change], "accuracy")
+        panel.set(xticks=list(accuracy), ylim=(0, 1))
+        panel.label_outer()
+    return figure
+
+
+@styled
+def viewpoints(study: Study) -> Figure:
+    """Accuracy by the camera's azimuth and elevation, which smallNORB records."""
+    rows = list(tables.viewpoints(study))
+    angles = list(dict.fromkeys(row["angle"] for row in rows))
+    figure, axes = panels(1, len(angles), 2.8, sharey=True)
+    for panel, angle in zip(axes[0], angles, strict=True):
+        points = [(row["degrees"], row["accuracy"]) for row in rows if row["angle"] == angle]
+        panel.plot(*np.transpose(points), marker="o", ms=4)
+        chart(panel, f"{angle} (degrees)", "accuracy")
+        panel.label_outer()
+    return figure

@@ -1,0 +1,91 @@
+"""Where in an image a class's evidence and couplings lie."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy import ndimage
+
+from capsjax import layers
+from capsjax.models.backbones.capsnet import CapsNetStem
+from capsjax.models.backbones.vit import VisionTransformer
+from capsjax.models.blueprint import Weights
+from capsjax.models.heads import CapsuleHead, Capsules
+from capsjax.runs.classifier import Classifier, Pictures
+
+Cells = Float[Array | np.ndarray, "images height width"]
+
+_SUM_THEIR_VOTES = (layers.DynamicRouting, layers.ModifiedRouting, layers.UniformRouting)
+
+
+class Maps(NamedTuple):
+    """What each position of the last map of capsules gives to an image's predicted class.
+
+    Attributes:
+        evidence: positive for the class, negative against it.
+        couplings: the mean over capsule types, times n, so that 1 is uniform. None for pooling.
+        inputs_differ: whether an image's input capsules have different couplings at all.
+    """
+
+    predictions: Int[Array | np.ndarray, " images"]
+    evidence: Cells
+    couplings: Cells | None = None
+    inputs_differ: Array | np.ndarray | None = None
+
+
+def measure_maps(classifier: Classifier, pictures: Pictures) -> Maps:
+    def probe(weights: Weights, pictures: Pictures) -> Maps:
+        network, preprocessing = classifier.blueprint.network(weights), classifier.preprocessing
+        features = network.backbone(preprocessing.standardize(preprocessing.pixels(pictures)))
+        output = network.head(features)
+        chosen, images = output.scores.argmax(-1), jnp.arange(len(pictures))
+        if not isinstance(network.head, CapsuleHead):
+            return Maps(chosen, _gradient_times_input(lambda x: network.head(x).logits, features))
+
+        *_, last, out = output.primary, *output.routed
+        inputs, classes = Capsules(last.poses, last.activations), network.head.classes  # pyright: ignore
+        couplings = out.couplings[images, :, chosen].astype(jnp.float32)  # pyright: ignore
+        couplings = couplings.reshape(inputs.activations.shape) * output.scores.shape[-1]
+        if has_exact_evidence(classifier):
+            # c_ij û_ij·v_j, which adds up over the inputs i to a multiple of ‖s_j‖.
+            transforms = classes.layer.weights[...][:, :, chosen]
+            pose = jnp.asarray(output.poses, jnp.float32)[images, chosen]
+            readers = jnp.einsum("idbe,be->bid", transforms, pose).reshape(inputs.poses.shape)
+            evidence = (couplings * (inputs.poses * readers).sum(-1)).sum(-1)
+        else:
+            evidence = _gradient_times_input(lambda x: classes(*x).activations, inputs)
+        return Maps(chosen, evidence, couplings.mean(-1), jnp.ptp(couplings, (1, 2, 3)) > 1e-5)
+
+    return classifier.map(jax.jit(probe), [pictures], len(pictures))
+
+
+def has_exact_evidence(classifier: Classifier) -> bool:
+    """Whether a class capsule is a squashed sum of votes, which splits exactly by position."""
+    head = classifier.blueprint.abstract.head
+    return isinstance(head, CapsuleHead) and type(head.classes.layer) in _SUM_THEIR_VOTES
+
+
+def _gradient_times_input(scores_of: Any, inputs: Any) -> Cells:
+    """Of the largest score, summed over everything at a position."""
+    gradients = jax.grad(lambda x: scores_of(x).max(-1).sum())(inputs)
+    products = jax.tree.map(lambda g, x: (g * x).astype(jnp.float32), gradients, inputs)
+    return jnp.stack([x.sum(range(3, x.ndim)) for x in jax.tree.leaves(products)]).sum(0)
+
+
+def over_pixels(classifier: Classifier, cells: Cells) -> Float[np.ndarray, "images rows columns"]:
+    """Puts each cell at the centre of its receptive field, and interpolates between them."""
+    network = classifier.blueprint.abstract
+    if isinstance(network.backbone, CapsNetStem):
+        first, step = 8, 2  # two unpadded 9x9 convolutions
+    else:
+        step = network.backbone.stride
+        first = (step - 1) / 2 if isinstance(network.backbone, VisionTransformer) else 0
+    for layer in network.head.hidden if isinstance(network.head, CapsuleHead) else []:
+        window = layer.routing.window
+        first, step = first + step * ((window.size - 1) / 2 - window.padding), step * window.stride
+    places = (np.indices(classifier.preprocessing.network_shape[:2]) - first) / step
+    return np.stack(
+        [ndimage.map_coordinates(one, places, order=1, mode="grid-constant") for one in cells]
+    )

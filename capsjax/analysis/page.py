@@ -1,0 +1,112 @@
+"""A self-contained HTML page of figures and tables, with its tables beside it as CSV."""
+
+import base64
+import dataclasses
+import io
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from capsjax.analysis.errors import NotApplicable
+from capsjax.analysis.table import Table
+from capsjax.errors import CapsjaxError
+from capsjax.runs.classifier import PathLike
+from capsjax.runs.files import writing
+
+
+@dataclasses.dataclass
+class Block:
+    """A heading with a figure or a table, or with the reason why there is none."""
+
+    title: str
+    text: str
+    image: str | None = None
+    table: Table | None = None
+    name: str | None = None  # the table's
+    applies: bool = True
+
+
+@dataclasses.dataclass
+class Page:
+    """Collects the figures and tables of `subject`, a study or a comparison."""
+
+    subject: Any
+    title: str
+    lead: str
+    notices: list[str] = dataclasses.field(default_factory=list)
+    config: dict[str, Any] = dataclasses.field(default_factory=dict)
+    sections: dict[str, list[Block]] = dataclasses.field(default_factory=dict)
+
+    def add(
+        self,
+        section: str,
+        title: str,
+        text: str,
+        *,
+        figure: Callable[[Any], Figure] | None = None,
+        table: Callable[[Any], Table] | None = None,
+    ) -> None:
+        """Beside a figure, a table is only offered for download."""
+        block = Block(title, text)
+        try:
+            if figure is not None:
+                block.image = _address("image/svg+xml", _svg(figure(self.subject)))
+            if table is not None:
+                block.table, block.name = table(self.subject), table.__name__
+        except NotApplicable as reason:
+            block = Block(title, str(reason), applies=False)
+        self.sections.setdefault(section, []).append(block)
+
+    def write(self, path: Path) -> None:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("capsjax.analysis"),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+        )
+        environment.filters["csv"] = lambda table: _address("text/csv;charset=utf-8", table.csv())
+        content = environment.get_template("page.html").render(page=self)
+        folder = path.with_name(f"{path.stem}_tables")
+        with writing(path):
+            path.write_bytes(content.encode(errors="replace"))
+        with writing(folder):
+            folder.mkdir(exist_ok=True)
+        for block in (block for blocks in self.sections.values() for block in blocks):
+            if block.table is not None:
+                block.table.write_csv(folder / f"{block.name}.csv")
+
+
+def page_path(output: PathLike, name: str) -> Path:
+    """`output` if it names an HTML file, or else `name` in that folder, once it proves writable."""
+    path = Path(output).expanduser()
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        path /= name
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        reason = "it is a file" if path.parent.is_file() else error.strerror or error
+        raise CapsjaxError(
+            f"Cannot write in {path.parent}: {reason}. Choose another place with --output."
+        ) from error
+    return path
+
+
+def _svg(figure: Figure) -> str:
+    """Its text stays text, so the browser finds fonts for scripts that Matplotlib has none for."""
+    file = io.StringIO()
+    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "capsjax", "svg.image_inline": True}
+    with mpl.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(file, format="svg", metadata={"Date": None})
+    return file.getvalue()
+
+
+def _address(kind: str, text: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(text.encode(errors='replace')).decode()}"

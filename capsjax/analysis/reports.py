@@ -1,0 +1,245 @@
+"""What the page of a run, and that of a comparison, say."""
+
+import functools
+import logging
+from pathlib import Path
+
+from capsjax.analysis import figures, tables
+from capsjax.analysis.comparison import Comparison
+from capsjax.analysis.layers import DEAD_BELOW
+from capsjax.analysis.maps import has_exact_evidence
+from capsjax.analysis.page import Page, page_path
+from capsjax.analysis.study import Study
+from capsjax.config.validation import flatten
+from capsjax.console import show_log
+from capsjax.models.network import POOLING
+from capsjax.runs.classifier import Classifier, PathLike
+from capsjax.runs.files import write_json
+
+logger = logging.getLogger(__name__)
+
+COMPARISON_PAGE = "comparison.html"
+
+_FLOPS = (
+    "FLOPs are the multiply-adds of the equations as written, for one image, without a decoder."
+)
+_STEP = "Time (the median) and memory (on one device) are those of a training step."
+
+
+def report(
+    subject: PathLike | Classifier | Study | Comparison, output: PathLike | None = None
+) -> Path:
+    """Writes one self-contained HTML page, and its tables as CSV in a folder beside it.
+
+    Args:
+        subject: a run, a `Study` of one, or a `Comparison`, which also gets a JSON file.
+        output: an HTML file, or a folder. By default `report.html` in the run's folder, or
+            `comparison.html` in the current one.
+
+    Returns:
+        The page's path.
+    """
+    show_log()
+    if isinstance(subject, Comparison):
+        path = page_path(output or ".", COMPARISON_PAGE)
+        _comparison_page(subject).write(path)
+        _write_results(subject, path.with_suffix(".json"))
+    else:
+        study = subject if isinstance(subject, Study) else Study(subject)
+        path = page_path(output or study.classifier.folder, "report.html")
+        logger.info("Examining %s images of %s.", f"{len(study.split):,}", study.split_name)
+        _run_page(study).write(path)
+    return path
+
+
+def _run_page(study: Study) -> Page:
+    classifier, evaluation = study.classifier, study.evaluation
+    model, (low, high) = classifier.config.model, evaluation.interval
+    head = "a pooling head" if model.routing == POOLING else f"{model.routing} routing"
+    page = Page(
+        study,
+        classifier.folder.resolve().name,
+        f"Accuracy {evaluation.accuracy:.2%} (95% interval {low:.2%} to {high:.2%}) on the "
+        f"{evaluation.examples:,} images of {study.split_name}, in {len(study.class_names):,} "
+        f"classes. The network is a {model.backbone} backbone with {head}, trained on "
+        f"{Path(classifier.config.data.source).name or 'arrays'}, at step {classifier.step:,}.",
+        config=flatten(classifier.config),
+    )
+    if study.summary is None:
+        page.notices.append("This run has not finished, so its cost is not known in full.")
+    if study.split_name == "the train split":
+        page.notices.append("The network was trained on these images: they flatter it.")
+    _add_results(page)
+    _add_capsules(page, study)
+    _add_robustness(page, study)
+    page.add("Cost", "Size and speed", f"{_FLOPS} {_STEP}", table=tables.cost)
+    return page
+
+
+def _add_results(page: Page) -> None:
+    add = functools.partial(page.add, "Results")
+    add(
+        "Averages",
+        "F1 is the Dice score. A class's accuracy is its recall.",
+        table=tables.averages,
+    )
+    add(
+        "Loss and accuracy",
+        "Training values are means over the batches since the last point, with any augmentation.",
+        figure=figures.curves,
+        table=tables.curves,
+    )
+    add(
+        "Confusion matrix",
+        "Each row counts where the images of one label went.",
+        figure=figures.confusion,
+        table=tables.confusion,
+    )
+    add("By class", "A class that is never predicted has precision 0.", table=tables.classes)
+    add(
+        "Worst mistakes",
+        "The label is above each image and the prediction below, each with its score. The widest "
+        "margins come first, and each pair of classes appears once while others remain.",
+        figure=figures.mistakes,
+        table=tables.mistakes,
+    )
+
+
+def _add_capsules(page: Page, study: Study) -> None:
+    model = study.classifier.config.model
+    add = functools.partial(page.add, "Inside the network")
+    if has_exact_evidence(study.classifier):
+        method = "It is each position's votes, projected on the class's pose: an exact split."
+    else:
+        method = "It is the score's gradient times the last layer's input, at each position."
+    add(
+        "Evidence for the class",
+        "Red speaks for the predicted class, which is named below, and blue against it. "
+        f"{method} A position is drawn at the centre of the pixels that it sees, which are many.",
+        figure=figures.evidence,
+    )
+    if model.routing == POOLING:
+        add("Capsules", "", table=tables.layers)  # says that there are none
+        return
+    add(
+        "Couplings",
+        "How much more (red) or less (blue) each position sends to the predicted class than "
+        "uniform couplings would, as a mean over capsule types.",
+        figure=figures.couplings,
+    )
+    add(
+        "Does routing change the prediction?",
+        f"The same weights, with every coupling held uniform, on {_sample(study)}. They were "
+        "trained with routing: to learn whether it helps, compare with model.routing=uniform.",
+        table=tables.routing_effect,
+    )
+    add(
+        "Dead capsules and coupling entropy",
+        f"On {_sample(study)}. A capsule is dead if its activation stays below {DEAD_BELOW} on all "
+        "of them. Entropy is 1 if inputs spread evenly over the layer, and 0 if each picks one "
+        "capsule.",
+        table=tables.layers,
+    )
+    add(
+        "Activation by capsule and class",
+        "The mean over positions and images. A column that varies has specialised.",
+        figure=figures.activations,
+        table=tables.activations,
+    )
+    add(
+        "Reconstructions",
+        "What the decoder draws from the predicted class's pose alone.",
+        figure=figures.reconstructions,
+    )
+    if model.decoder:
+        add(
+            "Pose dimensions",
+            "One reconstruction, as each dimension of the pose is varied alone.",
+            figure=figures.pose_dimensions,
+        )
+
+
+def _add_robustness(page: Page, study: Study) -> None:
+    add = functools.partial(page.add, "Robustness")
+    add(
+        "Rotation, shift and scale",
+        f"Accuracy on {_sample(study)}. The dotted lines mark the unchanged images.",
+        figure=figures.robustness,
+        table=tables.robustness,
+    )
+    if {"azimuth", "elevation"} & study.split.attributes.keys():
+        text = "Accuracy on all the images, by the camera's place."
+        add("Viewpoint", text, figure=figures.viewpoints, table=tables.viewpoints)
+
+
+def _sample(study: Study) -> str:
+    if len(study.sample) == len(study.split):
+        return f"all {len(study.split):,} images"
+    return f"a sample of {len(study.sample):,} images, drawn evenly from the classes"
+
+
+def _comparison_page(comparison: Comparison) -> Page:
+    runs, count = comparison.runs, len(comparison.variants)
+    sources = dict.fromkeys(Path(run.record.config.data.source).name or "arrays" for run in runs)
+    lead = (
+        f"{len(runs)} run{'s' * (len(runs) != 1)} of {count} setting{'s' * (count != 1)} on "
+        f"{', '.join(sources)}, in the order given. Choose a setting by its validation accuracy, "
+        "and report its test accuracy."
+    )
+    page = Page(comparison, "Comparison", lead, notices(comparison))
+    add = functools.partial(page.add, "Results")
+    add(
+        "Accuracy and cost",
+        f"The mean ± the sample standard deviation over seeds. {_FLOPS} {_STEP}",
+        table=tables.results,
+    )
+    add(
+        "Curves",
+        "The mean over seeds, in a band from the lowest to the highest. Routings may train on "
+        "different losses, whose values cannot be compared.",
+        figure=figures.compared_curves,
+    )
+    add(
+        "Accuracy against FLOPs",
+        "Efficient settings lie towards the top left. Bars show one standard deviation each way.",
+        figure=figures.accuracy_against_flops,
+    )
+    add(
+        "Share of best classes",
+        "The classes on which each setting has the best mean test accuracy. Ties share a class.",
+        table=tables.best_classes,
+    )
+    page.add(
+        "Runs", "Settings", "The keys that differ. A dash is the default.", table=tables.settings
+    )
+    page.add("Runs", "Each run", "capsjax report FOLDER looks inside one.", table=tables.runs)
+    return page
+
+
+def notices(comparison: Comparison) -> list[str]:
+    """What a reader must know before trusting the comparison."""
+    runs = comparison.runs
+    found = [f"Left out {folder.name}: {why}" for folder, why in comparison.failures.items()]
+    if len({run.record.fingerprint for run in runs}) > 1:
+        found.append("The runs differ in their data: its pictures, their size, or the splits.")
+    if len({run.summary.get("devices") for run in runs}) > 1:
+        found.append("The runs used different devices, so step time and memory do not compare.")
+    if any(len(variant.runs) == 1 for variant in comparison.variants):
+        found.append("With one seed, a setting has no spread: a small difference may be chance.")
+    return found
+
+
+def _write_results(comparison: Comparison, path: Path) -> None:
+    variants = [
+        {
+            **row,
+            "config": variant.settings,
+            "runs": [
+                {"folder": str(run.folder), "seed": run.record.config.seed, **run.summary}
+                for run in variant.runs
+            ],
+        }
+        for row, variant in zip(tables.results(comparison), comparison.variants, strict=True)
+    ]
+    failures = {str(folder): why for folder, why in comparison.failures.items()}
+    write_json(path, {"settings": variants, "failures": failures})

@@ -1,0 +1,160 @@
+"""The measurements of one run, each made once, when a figure or table first needs it."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from capsjax.analysis import warps
+from capsjax.analysis.layers import (
+    Layer,
+    activations_of,
+    capsule_head,
+    layer_names,
+    measure_layers,
+    predict_without_routing,
+)
+from capsjax.analysis.maps import Maps, measure_maps
+from capsjax.data import Split
+from capsjax.errors import CapsjaxError
+from capsjax.models.blueprint import Weights
+from capsjax.runs.accuracy import Evaluation
+from capsjax.runs.classifier import SPLITS, Classifier, PathLike, Pictures, load
+from capsjax.runs.files import read_json
+from capsjax.runs.record import SUMMARY
+
+Rows = Int[np.ndarray, " rows"]
+
+_PICTURED = 8
+
+
+class Study:
+    """A run and the labelled images to examine it on: what `figures` and `tables` take.
+
+    Args:
+        run: the run folder, finished or not, or what `capsjax.load` returned.
+        labelled: "train", "validation" or "test", or the path of a labelled folder, CSV or npz
+            file. By default the test split, or else the validation split, or else the training one.
+        routing: as for `capsjax.load`.
+        source: where the run's own data is now, if it has moved or was given as arrays.
+        sample: the most images that the costlier diagnostics see, drawn evenly from the classes.
+    """
+
+    def __init__(
+        self,
+        run: PathLike | Classifier,
+        labelled: PathLike | None = None,
+        *,
+        routing: str | type | None = None,
+        source: Any = None,
+        sample: int = 400,
+    ) -> None:
+        if not isinstance(sample, int | np.integer) or sample < 1:
+            raise CapsjaxError(f"sample must be a whole number of at least 1, not {sample!r}.")
+        self.classifier = run if isinstance(run, Classifier) else load(run, routing=routing)
+        self.class_names = self.classifier.class_names
+        path = self.classifier.folder / SUMMARY
+        self.summary = read_json(path) if path.exists() else None
+        self.split_name, self.split = _named_split(self.classifier, labelled, source)
+        self.sample_rows = stratified(self.split.labels, sample)
+        self.sample = self.split.take(self.sample_rows)
+        self._probe = jax.jit(self._scores_and_activations)
+
+    @property
+    def scores(self) -> Float[np.ndarray, "images classes"]:
+        return self._whole_split[0]
+
+    @functools.cached_property
+    def predictions(self) -> Int[np.ndarray, " images"]:
+        return self.scores.argmax(-1)
+
+    @functools.cached_property
+    def evaluation(self) -> Evaluation:
+        return Evaluation.of(self.class_names, self.split.labels, self.predictions)
+
+    @functools.cached_property
+    def mistakes(self) -> Rows:
+        """The wrong predictions, from that whose score leads the label's by most."""
+        rows = np.flatnonzero(self.predictions != self.split.labels)
+        leads = self.scores[rows].max(-1) - self.scores[rows, self.split.labels[rows]]
+        return rows[np.argsort(-leads, kind="stable")]
+
+    @functools.cached_property
+    def activations(self) -> dict[str, Float[np.ndarray, "images types"]]:
+        """By layer below the classes, each capsule type's mean over the positions."""
+        names = layer_names(capsule_head(self.classifier))
+        return dict(zip(names[:-1], self._whole_split[1], strict=True))
+
+    @functools.cached_property
+    def layers(self) -> list[Layer]:
+        return measure_layers(self.classifier, self.sample.images[:])
+
+    @functools.cached_property
+    def predictions_without_routing(self) -> Int[np.ndarray, " sample"]:
+        return predict_without_routing(self.classifier, self.sample.images[:])
+
+    @functools.cached_property
+    def robustness(self) -> dict[str, dict[float, float]]:
+        """The sample's accuracy, by kind of change and by its amount."""
+
+        def accuracy(change: str, amount: float) -> float:
+            if amount == warps.UNCHANGED[change]:
+                return float(np.mean(self.predictions[self.sample_rows] == self.sample.labels))
+            origins = warps.origins(self.sample.images.shape[1:3], **{change: amount})
+            scores, _ = self.classifier.map(
+                lambda weights, pictures: self._probe(weights, warps.warp(pictures, origins)),
+                [self.sample.images],
+                len(self.sample),
+            )
+            return float(np.mean(scores.argmax(-1) == self.sample.labels))
+
+        return {
+            change: {amount: accuracy(change, amount) for amount in amounts}
+            for change, amounts in warps.AMOUNTS.items()
+        }
+
+    @functools.cached_property
+    def pictured(self) -> Split:
+        """The few images that figures show: of many classes, whether predicted rightly or not."""
+        return self.split.take(stratified(self.split.labels, _PICTURED))
+
+    @functools.cached_property
+    def maps(self) -> Maps:
+        return measure_maps(self.classifier, self.pictured.images[:])
+
+    def pixels(self, split: Split) -> Float[np.ndarray, "images rows columns channels"]:
+        """A few images as the network sees them, from 0 to 1."""
+        return np.asarray(self.classifier.preprocessing.pixels(split.images[:]))
+
+    @functools.cached_property
+    def _whole_split(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        return self.classifier.map(self._probe, [self.split.images], len(self.split))
+
+    def _scores_and_activations(
+        self, weights: Weights, pictures: Pictures
+    ) -> tuple[Array, list[Array]]:
+        output = self.classifier.output(weights, pictures)
+        return output.scores, [x.mean((1, 2)) for x in activations_of(output)[:-1]]
+
+
+def stratified(labels: Int[np.ndarray, " images"], count: int) -> Rows:
+    """At most `count` rows, ordered by class. The classes take turns, while they last."""
+    random = np.random.RandomState(0)  # the same in every NumPy version
+    order = random.permutation(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    _, starts, classes = np.unique(labels[order], return_index=True, return_inverse=True)
+    turns = np.arange(len(order)) - starts[classes]
+    return order[np.sort(np.lexsort((random.permutation(len(starts))[classes], turns))[:count])]
+
+
+def _named_split(
+    classifier: Classifier, labelled: PathLike | None, source: Any
+) -> tuple[str, Split]:
+    if labelled is not None:
+        name = f"the {labelled} split" if labelled in SPLITS else str(labelled)
+        return name, classifier.split(labelled, source=source)
+    dataset = classifier._dataset(source)
+    name = next(name for name in reversed(SPLITS) if getattr(dataset, name) is not None)
+    return f"the {name} split", getattr(dataset, name)

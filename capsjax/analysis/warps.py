@@ -1,0 +1,44 @@
+"""Rotations, shifts and changes of scale, to test a trained network with."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.ndimage import map_coordinates
+from jaxtyping import Array, Float
+
+from capsjax.runs.classifier import Pictures
+
+# Each list holds the amount that changes nothing.
+AMOUNTS = {
+    "rotation": (-45, -30, -15, 0, 15, 30, 45),  # degrees, anticlockwise
+    "shift": (-0.2, -0.1, 0, 0.1, 0.2),  # of the side, down and to the right
+    "scale": (0.6, 0.8, 1, 1.2, 1.4),
+}
+UNCHANGED = {"rotation": 0, "shift": 0, "scale": 1}
+
+Origins = Float[np.ndarray | Array, "2 height width"]
+
+
+def origins(
+    size: tuple[int, ...], *, rotation: float = 0, shift: float = 0, scale: float = 1
+) -> Origins:
+    """The row and column that each pixel of the changed image comes from."""
+    sides = np.reshape(size, (2, 1, 1))
+    centre = (sides - 1) / 2
+    down, right = (np.indices(size) - centre - shift * sides) / scale
+    cos, sin = math.cos(math.radians(rotation)), math.sin(math.radians(rotation))
+    turned = np.stack([cos * down + sin * right, cos * right - sin * down])
+    return (centre + turned).astype(np.float32)
+
+
+@jax.jit
+def warp(pictures: Pictures, origins: Origins) -> Pictures:
+    """Bilinear. The edge is repeated: a black border would be a second change to a photograph."""
+
+    def plane(pixels: Array) -> Array:
+        return map_coordinates(pixels, list(origins), order=1, mode="nearest")
+
+    warped = jax.vmap(jax.vmap(plane, 2, 2))(pictures.astype(jnp.float32))
+    return jnp.round(warped).astype(jnp.uint8)

@@ -1,0 +1,119 @@
+"""`capsjax report` and `capsjax compare`."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from capsjax.cli.parsing import Options, add_command, add_config, add_run, config_from
+from capsjax.errors import CapsjaxError
+
+logger = logging.getLogger(__name__)
+
+
+def add_report(commands: Any) -> None:
+    example = "capsjax report runs/quickstart\ncapsjax report runs/photos --output=photos.html"
+    parser = add_command(commands, "report", _report, example=example)
+    add_run(parser)
+    parser.add_argument(
+        "labelled",
+        metavar="DATA",
+        nargs="?",
+        help="train, validation, test (the default), or another labelled folder, CSV or npz file",
+    )
+    parser.add_argument("--source", metavar="PATH", help="where the run's own data has moved to")
+    parser.add_argument(
+        "--output", metavar="PATH", help="an HTML file or a folder; by default RUN/report.html"
+    )
+
+
+def _report(options: Options) -> None:
+    """Write a page of a run's curves, mistakes, capsules and cost."""
+    from capsjax.analysis import Study, report
+
+    study = Study(options.run, options.labelled, routing=options.routing, source=options.source)
+    print(f"Wrote {report(study, options.output)}")
+
+
+def add_compare(commands: Any) -> None:
+    example = (
+        "capsjax compare runs/gtsrb_dynamic runs/gtsrb_modified\n"
+        "capsjax compare --config=quickstart --vary model.routing=dynamic,uniform --vary seed=0,1,2"
+    )
+    parser = add_command(commands, "compare", _compare, example=example)
+    parser.add_argument("runs", metavar="RUN", nargs="*", help="finished runs, or a folder of them")
+    add_config(parser, required=False)
+    parser.add_argument(
+        "--vary",
+        metavar="KEY=A,B",
+        action="append",
+        default=[],
+        help="with --config: a key and its values. Repeat it to train every combination",
+    )
+    parser.add_argument(
+        "--workdir", metavar="DIR", help="the folder of those runs; runs/<config name>_comparison"
+    )
+    parser.add_argument(
+        "--output",
+        metavar="PATH",
+        help="an HTML file or a folder; by default comparison.html in the work folder, or here",
+    )
+
+
+def _compare(options: Options) -> None:
+    """Compare finished runs, or train and compare the variants of a config."""
+    vary = _varied(options)
+    config = config_from(options) if vary else None
+
+    from capsjax.analysis import compare, report, sweep, tables
+    from capsjax.analysis.page import page_path
+    from capsjax.analysis.reports import COMPARISON_PAGE, notices
+
+    if config is None:
+        comparison, output = compare(options.runs), options.output
+    else:
+        workdir = options.workdir or Path("runs", f"{Path(options.config).stem}_comparison")
+        # A place that cannot be written should be refused before the training, not after it.
+        output = page_path(options.output, COMPARISON_PAGE) if options.output else workdir
+        comparison = sweep(config, vary, workdir)
+    print(tables.results(comparison))
+    print(f"Wrote {report(comparison, output)}", flush=True)
+    for notice in notices(comparison):
+        logger.warning("%s", notice)
+    if failed := len(comparison.failures):
+        total = failed + len(comparison.runs)
+        raise CapsjaxError(f"The comparison lacks {failed} of its {total} runs: see above.")
+
+
+def _varied(options: Options) -> dict[str, list[str]]:
+    """The values of each varied key; nothing if finished runs are named instead."""
+    if options.runs:
+        if options.config or options.vary or options.workdir or options.overrides:
+            raise CapsjaxError("Give either finished runs, or --config with --vary, but not both.")
+        return {}
+    if not (options.config and options.vary):
+        raise CapsjaxError(
+            "Name finished runs, or a config and what to vary, such as "
+            "--config=quickstart --vary model.routing=dynamic,uniform."
+        )
+    vary: dict[str, list[str]] = {}
+    for given in options.vary:
+        key, _, text = given.removeprefix("config.").partition("=")
+        values = _split(text)
+        if not (key and all(values)):
+            raise CapsjaxError(f"Cannot read --vary {given}: write KEY=A,B, such as seed=0,1,2.")
+        if key in options.overrides:
+            raise CapsjaxError(f"{key} is both varied and set by --config.{key}: leave one out.")
+        vary.setdefault(key, []).extend(values)
+    return vary
+
+
+def _split(text: str) -> list[str]:
+    """Splits at the commas outside brackets, so that a value can be a list."""
+    values, depth = [""], 0
+    for character in text:
+        depth += (character in "([{") - (character in ")]}")
+        if character == "," and depth == 0:
+            values.append("")
+        else:
+            values[-1] += character
+    return [value.strip() for value in values]
