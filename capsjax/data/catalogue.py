@@ -15,7 +15,7 @@ from capsjax.data.dataset import SPLIT_NAMES, Collection
 from capsjax.data.files import missing
 from capsjax.data.formats import DEFAULT_SIDE, PictureFormat
 from capsjax.data.records import data_dir, one_line, quietly, read_split
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, unknown
 
 
 def load(name: str, own: Sequence[str], raw_dir: str, size: tuple[int, int] | None) -> Collection:
@@ -68,6 +68,9 @@ def _builder(name: str, own: Sequence[str]) -> Any:
     try:
         return tfds.builder(name, data_dir=data_dir())
     except Exception as error:  # a builder is other people's code
+        if "BuilderConfig" in str(error) and base in known:
+            editions = [f"{base}/{each.name}" for each in tfds.builder_cls(base).BUILDER_CONFIGS]
+            raise unknown("data.source", name, editions or [base]) from None
         raise _failure(name, error) from error
 
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from capsjax.data import cache
 from capsjax.data.classes import Labels, positions
 from capsjax.data.dataset import Collection, Split
@@ -51,7 +49,7 @@ def from_listing(listing: Listing, wanted: Wanted) -> Collection:
                 splits[name] = Split(
                     images,
                     listing.labels(kept),
-                    np.unique(groups, return_inverse=True)[1] if groups else None,
+                    positions(groups, [*dict.fromkeys(groups)]) if groups else None,
                     tuple(entry.path for entry in kept),
                 )
         return Collection(splits, listing.class_names, picture_format, broken, len(broken))

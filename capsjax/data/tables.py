@@ -7,6 +7,7 @@ import io
 import os
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ _HEADINGS = {
     "group": ("group", "groupid"),
 }
 _IS_VALID = {"true": "validation", "1": "validation", "false": "train", "0": "train"}
-_NO_VALUE = ("", "#N/A", "N/A", "NA", "NaN", "nan", "NULL", "#REF!", "#VALUE!", "#NAME?")
+_NO_VALUE = re.compile(r"|NA|NULL|(?i:#?n/a|<na>|nan|-?inf)|#[A-Z/0]+[!?]")  # the last: #REF!
+_FORMATTED = re.compile(r"-?\d+([.,](0|00|0000+))?|-?\d([.,]\d+)?[eE][+-]\d\d")
 
 
 class _Row(NamedTuple):
@@ -58,7 +60,7 @@ def _text(path: Path) -> str:
 
 
 def _clean(cell: str) -> str:
-    cell = cell.replace("\u200b", "").strip()
+    cell = cell.replace("\u200b", "").replace("\0", "").strip()
     text_formula = re.fullmatch(r'="(.*)"', cell)  # how exports keep a spreadsheet's hands off
     return plain_name(text_formula[1] if text_formula else cell)
 
@@ -160,8 +162,12 @@ def _finder(folder: Path) -> Callable[[str], str | None]:
 
 
 def _label(cell: str) -> str:
-    whole = re.fullmatch(r"(-?[0-9]+)[.,]0{1,2}", cell)  # a column that was formatted as decimals
-    return whole[1] if whole else " ".join(cell.split())
+    """The cell, with a whole number spelt plainly: 2.00 and 2e+00 are 2, but 007 stays."""
+    if _FORMATTED.fullmatch(cell) and not (cell.isascii() and cell.isdigit()):
+        number = Decimal(cell.replace(",", "."))
+        if number == int(number):
+            return str(int(number))
+    return " ".join(cell.split())
 
 
 def _check_spellings(class_names: tuple[str, ...], path: Path) -> None:
@@ -192,7 +198,7 @@ def list_table(path: Path) -> Listing:
         if len(headings) > max(columns.values()) and any(row.cells[len(headings) :]):
             raise CapsjaxError(f"{where} has more cells than headings. Quote a cell with a comma.")
         for role in ("path", "label"):
-            if cells[role] in _NO_VALUE:
+            if _NO_VALUE.fullmatch(cells[role]):
                 has = f", only {cells[role]!r}" if cells[role] else ""
                 raise CapsjaxError(f"{where} has no {role}{has}. Fill it in, or remove the row.")
         file = find(cells["path"])
@@ -205,8 +211,9 @@ def list_table(path: Path) -> Listing:
         label = _label(cells["label"])
         line, *earlier = seen.setdefault(os.path.normpath(file), (row.line, label, split))
         if line == row.line:
-            # A picture without a group is a group of its own.
-            group = (_label(cells["group"]) or f"\n{len(seen):09}") if "group" in cells else None
+            group = cells.get("group")
+            if group is not None:  # a picture without a group is a group of its own
+                group = file if _NO_VALUE.fullmatch(group) else _label(group)
             splits.setdefault(split, []).append(Entry(file, label, group))
         elif earlier == [label, split]:
             repeats.append(row.line)
@@ -216,5 +223,10 @@ def list_table(path: Path) -> Listing:
             )
     class_names = ordered(label for _, label, _ in seen.values())
     _check_spellings(class_names, path)
-    warnings = [f"Left out rows of {path} that repeat earlier ones: line {some(repeats)}."]
-    return Listing(path, splits, class_names, warnings if repeats else [], len(repeats))
+    warnings = []
+    heading = _Row(0, headings).cell(columns["label"])
+    if heading and _key(heading) not in _HEADINGS["label"]:
+        warnings.append(f"{path} has no heading 'label', so {heading!r} is taken as the label.")
+    if repeats:
+        warnings.append(f"Left out rows of {path} that repeat earlier ones: line {some(repeats)}.")
+    return Listing(path, splits, class_names, warnings, len(repeats))

@@ -89,8 +89,9 @@ def test_the_error_names_the_tensorflow_extra():
     assert "capsjax[tensorflow]" in refusal(load, "emnist/letters")
 
 
-def test_a_set_that_is_not_for_classification_is_refused():
-    assert "not a set of images" in refusal(load, "iris")
+def test_a_set_that_is_not_for_classification_is_refused(monkeypatch):
+    monkeypatch.setitem(FEATURES, "kind", tfds.features.Text())
+    assert "not a set of images" in refusal(load, "capsjax_test_insects")
 
 
 @pytest.mark.parametrize(
@@ -102,7 +103,7 @@ def test_a_set_that_is_not_for_classification_is_refused():
         ("my_pest", "'my_pets'"),
         ("my_pets/trian", "my_pets/train?"),
         ("./my_pet/train", "my_pets/train?"),
-        ("emnist/lettres", "letters"),
+        ("emnist/lettres", "mean 'emnist/letters'"),
         ("qqqqqq", "gtsrb, gtsrb_final"),
         ("", "gtsrb, gtsrb_final"),
     ],

@@ -57,7 +57,9 @@ VARIANTS = {
     "backslashes": CLEAN.replace("img/", ".\\img\\"),
     "absolute": CLEAN.replace("img/", "ROOT/img/"),
     "decomposed": unicodedata.normalize("NFD", CLEAN),
-    "more columns": ";label;note;path\n0;chat;a,b,c;img/a.png\n1;élan;;img/é b.png\n2;chat;;img/c.png",
+    "more columns": (
+        ";label;note;path\n0;chat;a,b,c;img/a.png\n1;élan;;img/é b.png\n2;chat;;img/c.png"
+    ),
     "repeated row": CLEAN + "img/a.png,chat\n",
 }
 
@@ -67,9 +69,15 @@ def test_each_form_reads_as_the_clean_one(table, text):
     assert_clean(table(text))
 
 
-def test_labels_formatted_as_decimals(table):
-    dataset = load(table("path;label\nimg/a.png;10,00\nimg/c.png;2.0\nimg/é b.png;2"))
+@pytest.mark.parametrize("ten", ["10,00", "10.000000", "1.0E+01", "１０", '="10"', "10\0"])
+def test_formatted_numbers(table, ten):
+    dataset = load(table(f"path;label\nimg/a.png;{ten}\nimg/c.png;2.0\nimg/é b.png;2"))
     assert dataset.class_names == ("2", "10")
+
+
+def test_a_guessed_label_column_is_named(table, caplog):
+    load(table(VARIANTS["foreign headings"]))
+    assert "'Tier' is taken as the label" in caplog.text
 
 
 def test_splits_and_groups(table):
@@ -91,6 +99,7 @@ def test_splits_and_groups(table):
         (CLEAN.replace("c.png", "C.PNG"), "img/c.png?"),
         (CLEAN.replace("élan", ""), "line 3 has no label"),
         (CLEAN.replace("élan", "#N/A"), "line 3 has no label"),
+        (CLEAN.replace("élan", "#DIV/0!"), "line 3 has no label"),
         (CLEAN.replace("élan", "Chat"), "'Chat' and 'chat'"),
         (CLEAN.replace("élan", "élan, grand"), "line 3 has more cells"),
         (CLEAN.replace("élan", '"élan'), "stray quote"),
