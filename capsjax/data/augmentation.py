@@ -11,8 +11,6 @@ from capsjax.config.schema import AugmentConfig
 Pixels = Float[Array, "height width channels"]
 Pair = Float[Array, "2"]  # down, then right
 
-_LUMA = (0.299, 0.587, 0.114)
-
 
 def augment(
     key: PRNGKeyArray, pixels: Pixels, size: tuple[int, int], config: AugmentConfig
@@ -29,7 +27,10 @@ def _jitter(pixels: Pixels, draws: Float[Array, "3"], config: AugmentConfig) -> 
     coloured = pixels.shape[-1] == 3
 
     def grey(pixels: Pixels) -> Array:
-        return (pixels * jnp.array([[_LUMA]])).sum(-1, keepdims=True) if coloured else pixels
+        if not coloured:
+            return pixels
+        red, green, blue = jnp.split(pixels, 3, axis=-1)  # quicker than a sum over so short an axis
+        return 0.299 * red + 0.587 * green + 0.114 * blue
 
     def scale(pixels: Pixels, reference: Array | float, change: Array) -> Pixels:
         return jnp.clip(reference + (pixels - reference) * (1 + change), 0, 1)
@@ -91,30 +92,32 @@ def _resized_crop(draws: Float[Array, "4"], least_area: float) -> tuple[Pair, Pa
     return sides, (draws[2:] - 0.5) * (1 - sides)
 
 
-def _neighbours(positions: Array, length: int) -> list[tuple[Array, Array]]:
-    """The two pixels that each position blends, and their weights, which are 0 outside."""
+def _neighbours(positions: Array, length: int) -> tuple[Array, Array, Array]:
+    """The pixel before each position, its weight and the next one's. Outside, both are 0."""
     inside = jnp.abs(positions - (length - 1) / 2) <= length / 2
     positions = jnp.clip(positions, 0, length - 1)
-    below = positions.astype(int)
-    share = positions - below
-    return [(below, inside * (1 - share)), (jnp.minimum(below + 1, length - 1), inside * share)]
+    before = positions.astype(int)
+    share = positions - before
+    return before, (inside * (1 - share))[..., None], (inside * share)[..., None]
 
 
 def _sample_axis(pixels: Pixels, positions: Float[Array, "count"], axis: int) -> Array:
-    shape = (-1, 1, 1) if axis == 0 else (1, -1, 1)
-    first, second = (
-        jnp.take(pixels, index, axis, mode="clip") * weight.reshape(shape)
-        for index, weight in _neighbours(positions, pixels.shape[axis])
-    )
-    return jnp.minimum(first + second, 1)
+    index, first, second = _neighbours(positions, pixels.shape[axis])
+    blend = jnp.take(pixels, index, axis, mode="clip") * jnp.expand_dims(first, 1 - axis)
+    blend += jnp.take(pixels, index + 1, axis, mode="clip") * jnp.expand_dims(second, 1 - axis)
+    return jnp.minimum(blend, 1)
 
 
 def _sample(pixels: Pixels, down: Array, right: Array) -> Array:
+    """Bilinear, like `map_coordinates`, but one gather of 2x2 blocks is far cheaper than four."""
     height, width, channels = pixels.shape
-    flat = pixels.reshape(height * width, channels)
-    blend = sum(
-        jnp.take(flat, row * width + column, 0, mode="clip") * (upright * across)[..., None]
-        for row, upright in _neighbours(down, height)
-        for column, across in _neighbours(right, width)
-    )
-    return jnp.minimum(blend, 1)
+    rows, upper, lower = _neighbours(down, height)
+    columns, near, far = _neighbours(right, width)
+    padded = jnp.pad(pixels, [(0, 1), (0, 1), (0, 0)])
+
+    def block(row: Array, column: Array) -> Array:
+        return jax.lax.dynamic_slice(padded, (row, column, 0), (2, 2, channels))
+
+    blocks = jax.vmap(jax.vmap(block))(rows, columns)
+    top, bottom = (near * blocks[:, :, row, 0] + far * blocks[:, :, row, 1] for row in (0, 1))
+    return jnp.minimum(upper * top + lower * bottom, 1)
