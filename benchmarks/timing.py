@@ -27,26 +27,34 @@ def seconds(function: Callable[[], object]) -> float:
 
 
 def medians(
-    functions: Mapping[Name, Callable[[], object]], *, repeats: int = 5, warmups: int = 1
+    functions: Mapping[Name, Callable[[], object]],
+    *,
+    repeats: int = 5,
+    warmups: int = 1,
+    turn: float = 0.0,
 ) -> dict[Name, float]:
-    """The median seconds of each function, after `warmups` calls that do not count.
+    """The median seconds of each function, after `warmups` turns that do not count.
 
-    The functions take turns, so a machine that slows down slows them all. A JAX function must
-    return its result, so that the clock can wait for it.
+    The functions take turns, so a machine that slows down slows them all. A turn repeats its call
+    for `turn` seconds, so that a short one does not always start on another's caches and threads.
+    A JAX function must return its result, so that the clock can wait for it.
     """
-    rounds = [
-        {name: seconds(function) for name, function in functions.items()}
-        for _ in range(warmups + repeats)
-    ]
-    return {name: statistics.median(each[name] for each in rounds[warmups:]) for name in functions}
+    times: dict[Name, list[float]] = {name: [] for name in functions}
+    for index in range(warmups + repeats):
+        for name, function in functions.items():
+            calls = [seconds(function)]
+            while sum(calls) < turn:
+                calls.append(seconds(function))
+            times[name] += calls if index >= warmups else []
+    return {name: statistics.median(each) for name, each in times.items()}
 
 
 def matmul_rate(dtype: DTypeLike = jnp.float32) -> float:
-    """The FLOP/s (two per multiply-add) of a large matrix product in JAX, summed in float32."""
+    """The FLOP/s (two per multiply-add) of a large matrix product in JAX, at best of ten."""
     side = 2048 if jax.default_backend() == "cpu" else 8192
     matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
     product = jax.jit(lambda a, b: jnp.matmul(a, b, preferred_element_type=jnp.float32))
-    return 2 * side**3 / medians({"product": lambda: product(matrix, matrix)})["product"]
+    return 2 * side**3 / min(seconds(lambda: product(matrix, matrix)) for _ in range(10))
 
 
 def hardware() -> str:

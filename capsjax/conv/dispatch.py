@@ -10,14 +10,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from capsjax.conv.fourier import fourier_conv, fourier_tiling
 from capsjax.conv.geometry import Axis
 from capsjax.conv.patches import depthwise_conv, patches_conv
-from capsjax.conv.tiles import fourier_conv, tiling
+from capsjax.conv.winograd import winograd_conv, winograd_tiling
 from capsjax.errors import CapsjaxError, unknown
 
-METHODS = ("auto", "lax", "fourier", "patches")
+_PATHS = {"fourier": fourier_conv, "winograd": winograd_conv, "patches": patches_conv}
+METHODS = ("auto", "lax", *_PATHS)
 
-_FEW_CHANNELS = 8  # below this, the Fourier form's products are too thin to pay for its transforms
+_FEW_CHANNELS = 8  # below this, the products are too thin to pay for any transform
 _KERNEL_TRANSFORM_TILES = 64  # transforming the kernel takes about as long as so many tiles
 
 
@@ -38,9 +40,10 @@ def conv2d(
         stride: Along both axes.
         padding: Zeros on every side of the images.
         groups: Input and output channels fall into this many groups, which do not mix.
-        method: "lax" is XLA's own convolution. "fourier" and "patches" are the forms for a CPU,
-            which compute in float32 or better. "auto" takes the cheaper of those two on a CPU,
-            and "lax" elsewhere. `jax.jvp` needs "lax" or "patches".
+        method: "lax" is XLA's own convolution. "fourier" (for large kernels), "winograd" (for
+            small ones) and "patches" are forms for a CPU, which compute in float32 or better.
+            "auto" chooses among them from the shapes on a CPU, and is "lax" elsewhere.
+            `jax.jvp` needs "lax" or "patches".
     """
     if method not in METHODS:
         raise unknown("convolution method", method, METHODS)
@@ -90,31 +93,35 @@ def _conv2d(
         return stock(*operands)
 
     rows, columns = (Axis(images.shape[i + 1], kernel.shape[i], stride, padding) for i in range(2))
-    is_fourier = method == "fourier" or (
-        method == "auto" and _fourier_pays(images.shape[0], kernel.shape[2], rows, columns)
+    chosen = (
+        _choice(images.shape[0], kernel.shape[2], rows, columns) if method == "auto" else method
     )
-    path = partial(fourier_conv if is_fourier else patches_conv, rows=rows, columns=columns)
-    if groups > 1 and kernel.shape[2] == 1 and not is_fourier:
+    path = partial(_PATHS[chosen], rows=rows, columns=columns)
+    if groups > 1 and kernel.shape[2] == 1 and chosen == "patches":
         path = partial(depthwise_conv, rows=rows, columns=columns)
     elif groups > 1:
         path = partial(_grouped, path, groups)
 
     def own(*operands: Array) -> Array:
-        return path(*(x.astype(jnp.promote_types(dtype, "float32")) for x in operands)).astype(dtype)
+        return path(*(x.astype(jnp.promote_types(dtype, "float32")) for x in operands)).astype(
+            dtype
+        )
 
     if method != "auto":
         return own(*operands)
     return lax.platform_dependent(*operands, cpu=own, default=stock)
 
 
-def _fourier_pays(batch: int, channels: int, rows: Axis, columns: Axis) -> bool:
-    """Compares the multiplications for one pair of channels. A symbolic batch counts as large."""
+def _choice(batch: int, channels: int, rows: Axis, columns: Axis) -> str:
+    """Transforms must save a third of the multiplications. A symbolic batch counts as large."""
     batch = batch if isinstance(batch, int) else 128
+    is_small = max(rows.folded_taps, columns.folded_taps) <= 3
+    name, tiling = ("winograd", winograd_tiling) if is_small else ("fourier", fourier_tiling)
     down, across = tiling(rows), tiling(columns)
     tiles = batch * down.count * across.count + _KERNEL_TRANSFORM_TILES
-    fourier = tiles * down.products * across.products * rows.stride * columns.stride
+    transformed = tiles * down.products * across.products * rows.stride * columns.stride
     direct = batch * math.prod(axis.outputs * axis.taps for axis in (rows, columns))
-    return channels >= _FEW_CHANNELS and 1.5 * fourier < direct
+    return name if channels >= _FEW_CHANNELS and 1.5 * transformed < direct else "patches"
 
 
 def _grouped(

@@ -1,10 +1,12 @@
-"""Where a kernel lies on an image, and the views of the image that the CPU paths share."""
+"""Where a kernel and its tiles lie on an image."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
+
+from capsjax.conv.points import Transforms, product_count, transforms
 
 
 class Axis(NamedTuple):
@@ -25,26 +27,52 @@ class Axis(NamedTuple):
         return -(-self.taps // self.stride)
 
 
-def folded(images: Array, rows: Axis, columns: Axis, sizes: tuple[int, int]) -> Array:
-    """Pads or crops to `sizes` strides, as [batch, row, row phase, column, column phase, channel].
+class Tiling(NamedTuple):
+    """`count` tiles along an axis, each of which gives `step` outputs of a kernel with `taps`."""
 
-    Each phase sees a convolution of stride 1, whose gradient needs no dilation.
+    count: int
+    step: int
+    taps: int
+
+    @classmethod
+    def cheapest(cls, axis: Axis, longest: int) -> "Tiling":
+        """The tiles with the fewest products, among those of at most `longest` outputs."""
+        steps = range(1, longest + 1)
+        choices = [cls(-(-axis.outputs // step), step, axis.folded_taps) for step in steps]
+        return min(choices, key=lambda tiles: tiles.count * tiles.products)
+
+    @property
+    def products(self) -> int:
+        return product_count(self.step, self.taps)
+
+    @property
+    def extent(self) -> int:
+        """The pixels that the tiles cover."""
+        return self.count * self.step + self.taps - 1
+
+    @property
+    def matrices(self) -> Transforms:
+        return transforms(self.step, self.taps)
+
+
+def folded(images: Array, rows: Axis, columns: Axis, sizes: tuple[int, int]) -> Array:
+    """Pads or crops to `sizes` blocks of stride x stride pixels, each moved into the channels.
+
+    On those, the convolution has stride 1, so its gradient needs no dilation.
     """
     edges = [
         (axis.padding, size * axis.stride - axis.size - axis.padding, 0)
         for axis, size in zip((rows, columns), sizes, strict=True)
     ]
     padded = lax.pad(images, jnp.zeros((), images.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
-    shape = (sizes[0], rows.stride, sizes[1], columns.stride)
-    return padded.reshape(images.shape[0], *shape, images.shape[-1])
+    batch, channels = images.shape[0], images.shape[-1]
+    blocks = padded.reshape(batch, sizes[0], rows.stride, sizes[1], columns.stride * channels)
+    return lax.collapse(blocks.swapaxes(2, 3), 3)
 
 
-def under_taps(images: Array, rows: Axis, columns: Axis) -> list[Array]:
-    """For each of the kernel's taps, row by row, the pixel that it meets at every output."""
-    sizes = (rows.outputs + rows.folded_taps - 1, columns.outputs + columns.folded_taps - 1)
-    phases = folded(images, rows, columns, sizes)
-    return [
-        phases[:, top : top + rows.outputs, row, left : left + columns.outputs, column]
-        for top, row in (divmod(tap, rows.stride) for tap in range(rows.taps))
-        for left, column in (divmod(tap, columns.stride) for tap in range(columns.taps))
-    ]
+def folded_kernel(kernel: Array, rows: Axis, columns: Axis) -> Array:
+    """The kernel for `folded` images, as [row, column, output channel, input channel]."""
+    edges = [(0, -axis.taps % axis.stride) for axis in (rows, columns)]
+    shape = (rows.folded_taps, rows.stride, columns.folded_taps, columns.stride, *kernel.shape[2:])
+    blocks = jnp.pad(kernel, [*edges, (0, 0), (0, 0)]).reshape(shape)
+    return lax.collapse(blocks.transpose(0, 2, 5, 1, 3, 4), 3)

@@ -1,38 +1,47 @@
 """The direct forms: patches times a matrix, and shifted sums for one channel at a time."""
 
-import math
-
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from capsjax.conv.geometry import Axis, folded, under_taps
+from capsjax.conv.fusion import stored
+from capsjax.conv.geometry import Axis, folded
 
 
 def patches_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Array:
     """Copies out the pixels under the kernel at every position, for one matrix product."""
-    sizes = (rows.outputs + rows.folded_taps - 1, columns.outputs + columns.folded_taps - 1)
-    patches = folded(images, rows, columns, sizes)
-    for position, axis in ((3, columns), (1, rows)):
-        taps = [
-            lax.index_in_dim(
-                lax.slice_in_dim(patches, start, start + axis.outputs, axis=position),
-                phase,
-                position + 1,
-                keepdims=False,
-            )
-            for start, phase in (divmod(tap, axis.stride) for tap in range(axis.taps))
-        ]
-        patches = jnp.concatenate(taps, axis=-1)
+    batch, channels = images.shape[0], images.shape[-1]
+    patches = jnp.pad(images, [(0, 0), (rows.padding,) * 2, (columns.padding,) * 2, (0, 0)])
+    if kernel.shape[:2] == (1, 1):
+        patches = patches[:, :: rows.stride, :: columns.stride]
+    else:
+        # Columns and channels count as one axis, so that a patch's row is one run of memory.
+        corners = np.indices((rows.outputs, columns.outputs)).transpose(1, 2, 0)
+        patches = lax.gather(
+            lax.collapse(stored(patches), 2),
+            corners * (rows.stride, columns.stride * channels),
+            lax.GatherDimensionNumbers((0, 3, 4), collapsed_slice_dims=(), start_index_map=(1, 2)),
+            slice_sizes=(batch, rows.taps, columns.taps * channels),
+            mode="promise_in_bounds",
+        )
     # With three leading axes, XLA would transpose the whole gradient before the product.
-    matrix = kernel.reshape(-1, kernel.shape[-1])
-    out = patches.reshape(math.prod(patches.shape[:3]), len(matrix)) @ matrix
-    return out.reshape(*patches.shape[:3], kernel.shape[-1])
+    out = lax.collapse(lax.collapse(stored(patches), 3), 0, 3) @ lax.collapse(kernel, 0, 3)
+    return out.reshape(batch, rows.outputs, columns.outputs, kernel.shape[-1])
 
 
 def depthwise_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Array:
     """Each output channel reads one input channel, so there is no matrix to multiply by."""
-    images = jnp.repeat(images, kernel.shape[-1] // images.shape[-1], axis=-1)
-    weights = kernel.reshape(-1, 1, 1, 1, kernel.shape[-1])
-    first, *others = map(jnp.multiply, under_taps(images, rows, columns), weights)
-    return sum(others, first)
+    channels = kernel.shape[-1]
+    images = jnp.repeat(images, channels // images.shape[-1], axis=-1)
+    sizes = (rows.outputs + rows.folded_taps - 1, columns.outputs + columns.folded_taps - 1)
+    blocks = folded(images, rows, columns, sizes)
+    blocks = stored(blocks.reshape(*blocks.shape[:3], rows.stride, columns.stride, channels))
+
+    def term(row: int, column: int) -> Array:
+        (top, down), (left, across) = divmod(row, rows.stride), divmod(column, columns.stride)
+        pixels = blocks[:, top : top + rows.outputs, left : left + columns.outputs, down, across]
+        return pixels * kernel[None, None, row, column]
+
+    first, *others = (term(*tap) for tap in np.ndindex(rows.taps, columns.taps))
+    return stored(sum(others, first))

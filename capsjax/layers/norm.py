@@ -1,12 +1,18 @@
 """Batch normalisation."""
 
+import math
+
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from capsjax.conv.fusion import stored
 
 
 class BatchNorm(nnx.BatchNorm):
-    """Normalises the last axis, with PyTorch's momentum and statistics in float32 or better."""
+    """Normalises the last axis as PyTorch does, with statistics in float32 or better."""
 
     def __init__(
         self, features: int, *, affine: bool = True, dtype: DTypeLike | None = None, rngs: nnx.Rngs
@@ -20,3 +26,34 @@ class BatchNorm(nnx.BatchNorm):
             dtype=None if dtype is None else jnp.dtype(dtype),
             rngs=rngs,
         )
+
+    def __call__(  # pyright: ignore[reportIncompatibleMethodOverride]
+        self, inputs: Float[Array, "*batch features"]
+    ) -> Float[Array, "*batch features"]:
+        wide = jnp.promote_types(inputs.dtype, jnp.float32)
+        x = inputs.astype(wide)
+        if self.use_running_average:
+            mean, variance = self.mean[...], self.var[...]
+        else:
+            x = stored(x)
+            mean, variance = self._measure(x)
+        # As one scale and one shift, the gradient is two sums and a single pass over x.
+        scale = jax.lax.rsqrt(variance + self.epsilon)
+        scale = scale if self.scale is None else scale * self.scale[...]
+        shift = -mean * scale if self.bias is None else self.bias[...] - mean * scale
+        out = x * jnp.broadcast_to(scale, x.shape) + jnp.broadcast_to(shift, x.shape)
+        return out.astype(self.dtype or (inputs.dtype if self.scale is None else wide))
+
+    def _measure(self, x: Array) -> tuple[Array, Array]:
+        """The batch's mean and variance. The running variance is fed the unbiased estimate."""
+        axes = tuple(range(x.ndim - 1))
+        count, moments = math.prod(x.shape[:-1]), (x.mean(axes), (x * x).mean(axes))
+        if self.axis_name is not None:
+            count *= jax.lax.axis_size(self.axis_name)
+            moments = jax.lax.pmean(moments, self.axis_name)
+        mean, variance = moments[0], jnp.maximum(moments[1] - moments[0] ** 2, 0)
+        unbiased = variance * (count / max(count - 1, 1))
+        for running, value in (self.mean, mean), (self.var, unbiased):
+            updated = self.momentum * running[...] + (1 - self.momentum) * value
+            running[...] = jax.lax.stop_gradient(updated).astype(running[...].dtype)
+        return mean, variance

@@ -18,9 +18,11 @@ CASES = {
     "stride beyond the kernel": ((2, 11, 9, 3), (2, 1, 3, 4), 3, 0, 1),
     "padding beyond the kernel": ((2, 1, 2, 3), (3, 3, 3, 2), 2, 4, 1),
     "one output": ((2, 5, 6, 3), (5, 5, 3, 2), 4, 0, 1),
+    "pointwise": ((2, 5, 6, 3), (1, 1, 3, 4), 2, 1, 1),
     "grouped": ((2, 8, 7, 6), (3, 3, 2, 9), 1, 1, 3),
     "depthwise": ((2, 9, 8, 4), (5, 5, 1, 8), 2, 2, 4),
 }
+OWN = ("fourier", "winograd", "patches")
 # Large enough for "auto" to choose the Fourier form.
 LARGE = ((32, 14, 12, 8), (9, 9, 8, 5))
 
@@ -63,7 +65,7 @@ def test_values_and_gradients_are_those_of_lax(case):
     *shapes, stride, padding, groups = CASES[case]
     options = {"stride": stride, "padding": padding, "groups": groups}
     expected = with_gradients(stock, **options)(*operands(*shapes))
-    for method in "fourier", "patches":
+    for method in OWN:
         assert_close(with_gradients(conv2d, method=method, **options)(*operands(*shapes)), expected)
 
 
@@ -79,7 +81,7 @@ def test_float64_keeps_its_precision():
         assert_close(with_gradients(conv2d)(*both), with_gradients(stock)(*both), 1e-12)
 
 
-@pytest.mark.parametrize("method", ["fourier", "patches"])
+@pytest.mark.parametrize("method", OWN)
 def test_bfloat16_is_rounded_only_once(method):
     both = operands((2, 14, 12, 8), (5, 5, 8, 5), dtype=jnp.bfloat16)
     found = conv2d(*both, method=method)
@@ -105,7 +107,7 @@ def test_gradients_under_a_mapped_axis(transform):
     assert_close([x[1] for x in found], with_gradients(stock)(images[1], kernels[1]))
 
 
-@pytest.mark.parametrize("method", ["fourier", "patches"])
+@pytest.mark.parametrize("method", OWN)
 def test_a_sharded_batch_is_never_gathered(method):
     mesh = jax.make_mesh((2,), ("batch",), axis_types=(AxisType.Auto,))
     images, kernel = operands((4, 13, 11, 3), (3, 3, 3, 5))
@@ -116,7 +118,7 @@ def test_a_sharded_batch_is_never_gathered(method):
     assert_close(compiled(split, kernel), with_gradients(stock)(images, kernel))
 
 
-@pytest.mark.parametrize("kernel_shape", [(9, 9, 8, 5), (1, 1, 8, 5), (3, 3, 1, 8)])
+@pytest.mark.parametrize("kernel_shape", [(9, 9, 8, 5), (3, 3, 8, 5), (2, 1, 8, 5), (3, 3, 1, 8)])
 def test_export_with_a_free_batch(kernel_shape):
     images, kernel = operands(LARGE[0], kernel_shape)
     groups = 8 // kernel_shape[2]

@@ -1,0 +1,217 @@
+"""capsjax's whole training step beside PyTorch's: `python -m benchmarks.step [ROW...]`.
+
+Both sides start from the same weights and take the same batch of random pictures, without
+augmentation. A baseline whose losses differ from capsjax's stops the benchmark.
+"""
+
+import argparse
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import torch
+
+from benchmarks.timing import hardware, markdown_table, matmul_rate, medians
+from benchmarks.torch_networks import TorchNetwork, training_step
+from capsjax.config import load_config, validate
+from capsjax.config.schema import AugmentConfig
+from capsjax.data import Preprocessing
+from capsjax.data.formats import PictureFormat
+from capsjax.errors import CapsjaxError, unknown
+from capsjax.models import Network
+from capsjax.models.blueprint import Blueprint
+from capsjax.training.devices import Devices
+from capsjax.training.heap import reuse_memory
+from capsjax.training.programs import Programs
+from capsjax.training.step import Batch, Learner
+
+Step = Callable[[], Any]
+
+
+class Case(NamedTuple):
+    """A shipped config with some keys changed, and what it is compared with."""
+
+    config: str
+    shape: tuple[int, int, int]
+    classes: int
+    against: tuple[str, ...]  # "plain", "best", or a key of `_OWN_BASELINES`
+    changes: tuple[tuple[str, Any], ...] = ()
+
+
+class Row(NamedTuple):
+    """One comparison. Times are medians, in seconds."""
+
+    name: str
+    against: str
+    seconds: float
+    baseline_seconds: float
+    flops: float | None  # XLA's count of what capsjax's step computes
+    temporary_bytes: int
+
+    @property
+    def ratio(self) -> float:
+        return self.baseline_seconds / self.seconds
+
+
+def _protocaps(backbone: str, side: int) -> Case:
+    changes = (("model.backbone", backbone),)
+    return Case("cifar10_protocaps", (side, side, 3), 10, ("plain", "best"), changes)
+
+
+_GTSRB = ("gtsrb_modified", (32, 32, 3), 43)
+_BFLOAT16 = ("train.dtype", "bfloat16")
+_OWN_BASELINES = {"r = 1": ("model.iterations", 1), "float32": ("train.dtype", "float32")}
+CASES = {
+    "gtsrb_modified": Case(*_GTSRB, ("plain", "best")),
+    "gtsrb_dynamic": Case("gtsrb_dynamic", (32, 32, 3), 43, ("plain",)),
+    "mnist_modified": Case("mnist_modified", (28, 28, 1), 10, ("best",)),
+    "smallnorb_modified": Case("smallnorb_modified", (48, 48, 1), 5, ("best",)),
+    **{
+        f"protocaps_{backbone}_{side}": _protocaps(backbone, side)
+        for backbone in ("convnet", "resnet20")
+        for side in (32, 64)
+    },
+    "gtsrb_modified_r10": Case(*_GTSRB, ("r = 1",), (("model.iterations", 10),)),
+    "gtsrb_modified_bfloat16": Case(*_GTSRB, ("float32",), (_BFLOAT16,)),
+    "protocaps_convnet_32_bfloat16": Case(
+        "cifar10_protocaps", (32, 32, 3), 10, ("float32",), (_BFLOAT16,)
+    ),
+}
+
+
+class Trainer:
+    """capsjax's compiled step, as a training run makes it, with a state and a batch."""
+
+    def __init__(self, case: Case, *changes: tuple[str, Any]) -> None:
+        loaded = load_config(case.config)
+        loaded.update_from_flattened_dict(dict((*case.changes, *changes)))
+        config = validate(loaded)
+        data = dataclasses.replace(config.data, augment=AugmentConfig())
+        self.config = config = dataclasses.replace(config, data=data)
+        moments = ((0.5,) * case.shape[2], (0.25,) * case.shape[2])
+        picture_format = PictureFormat(*case.shape)
+        self.preprocessing = Preprocessing(picture_format, None, data.normalize, *moments)
+        build = partial(Network, config.model, case.shape, case.classes, dtype=config.train.dtype)
+        blueprint, devices = Blueprint(lambda rngs: build(rngs=rngs)), Devices()
+        self.programs = Programs(Learner(config, self.preprocessing, blueprint, 1000), devices)
+        self.state = self.programs.init(np.uint32(0))
+        rng, size = np.random.default_rng(0), config.train.batch_size
+        images = rng.integers(0, 256, (size, *case.shape), np.uint8)
+        labels = rng.integers(0, case.classes, size, np.int32)
+        self.batch = jax.device_put(Batch(images, labels), devices.split)
+
+    def __call__(self) -> jax.Array:
+        self.state, metrics = self.programs.step(self.state, self.batch)
+        return jax.block_until_ready((self.state, metrics["loss"]))[1]
+
+    def in_torch(self, *, votes: bool, compiled: bool) -> Step:
+        """The same step, from the present weights."""
+        device = "cuda" if jax.default_backend() == "gpu" else "cpu"
+        network = TorchNetwork(
+            self.config, self.preprocessing, self.state.weights, device, votes=votes
+        )
+        images, labels = (torch.tensor(np.asarray(x), device=device) for x in self.batch)
+        return partial(
+            training_step(network, self.config, compiled=compiled), images, labels.long()
+        )
+
+    def flops(self) -> float | None:
+        """XLA counts a loop's body once, so a routing that works in loops gets no count."""
+        if self.config.model.routing == "dynamic":
+            return None
+        return (self.programs.traced_step().lower().cost_analysis() or {}).get("flops")
+
+
+def compare(name: str, case: Case, repeats: int = 5, use_compile: bool = True) -> Iterator[Row]:
+    """A row for each of the case's baselines. "best" is the faster of eager and compiled."""
+    ours = Trainer(case)
+    baselines = {against: _baselines(ours, case, against, use_compile) for against in case.against}
+    steps = [ours, *(step for each in baselines.values() for step in each)]
+    losses = {step: [] for step in steps}
+    times = medians(
+        {step: lambda step=step: losses[step].append(float(step())) for step in steps},
+        repeats=repeats,
+        turn=0.5,
+    )
+    memory: Any = ours.programs.step.memory_analysis()
+    for against, each in baselines.items():
+        if against not in _OWN_BASELINES:
+            for step in each:
+                _check_agreement(name, losses[ours], losses[step])
+        fastest = min(times[step] for step in each)
+        yield Row(name, against, times[ours], fastest, ours.flops(), memory.temp_size_in_bytes)
+
+
+def _baselines(ours: Trainer, case: Case, against: str, use_compile: bool) -> list[Step]:
+    if against in _OWN_BASELINES:
+        return [Trainer(case, _OWN_BASELINES[against])]
+    if against == "plain":
+        return [ours.in_torch(votes=True, compiled=False)]
+    torch.compiler.reset()  # it stops compiling a function that it has seen in too many forms
+    return [ours.in_torch(votes=False, compiled=each) for each in sorted({False, use_compile})]
+
+
+def _check_agreement(name: str, ours: list[float], theirs: list[float]) -> None:
+    """The first loss checks the network, and the second its gradients and the update."""
+    rounding = 1e-4 if jax.default_backend() == "cpu" else 1e-2  # a GPU multiplies in TF32
+    for step, tolerance in enumerate((rounding, 10 * rounding)):
+        if not math.isclose(ours[step], theirs[step], rel_tol=tolerance):
+            raise RuntimeError(f"{name}: PyTorch's losses are {theirs}, and capsjax's {ours}.")
+
+
+def rows(names: Iterable[str] = CASES, repeats: int = 5, use_compile: bool = True) -> list[Row]:
+    """Measures the named cases. Call it before JAX first computes, as a training run starts."""
+    names = list(names)
+    for name in names:
+        if name not in CASES:
+            raise unknown("row", name, CASES)
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
+    torch.backends.cudnn.benchmark = True
+    reuse_memory()  # for the whole process, so PyTorch gains from it too
+    if jax.default_backend() == "gpu":
+        torch.set_float32_matmul_precision("high")  # as JAX's default is
+    return [row for name in names for row in compare(name, CASES[name], repeats, use_compile)]
+
+
+def table(measured: Iterable[Row], rate: float) -> str:
+    """The rows in Markdown. `rate` is the machine's, from `matmul_rate`."""
+    words = {"plain": "plain PyTorch", "best": "PyTorch's best form"}
+    header = ["step", "capsjax", "against", "its time", "ratio", "share of rate", "temporaries"]
+    cells = [
+        [
+            row.name,
+            f"{row.seconds * 1e3:,.0f} ms",
+            words.get(row.against, f"capsjax, {row.against}"),
+            f"{row.baseline_seconds * 1e3:,.0f} ms",
+            f"{row.ratio:.2f}x",
+            row.flops and f"{row.flops / row.seconds / rate:.0%}",
+            f"{row.temporary_bytes / 1e6:,.0f} MB",
+        ]
+        for row in measured
+    ]
+    return markdown_table(header, cells)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.step", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"default: {', '.join(CASES)}")
+    parser.add_argument("--repeats", type=int, default=5, help="timed steps of each side")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    options = parser.parse_args(arguments)
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1.")
+    try:
+        measured = rows(options.rows or CASES, options.repeats, not options.no_compile)
+    except CapsjaxError as error:
+        parser.error(str(error))
+    rate = matmul_rate()
+    print(f"{hardware()}; matrix products at {rate / 1e9:,.0f} GFLOP/s\n\n{table(measured, rate)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""The Fourier form, for large kernels: one large matrix product per frequency.
+
+1. Each stride x stride block of pixels moves into the channels, and so does the kernel's. That
+   leaves a convolution of stride 1 with a shorter kernel.
+2. The map is cut into overlapping tiles of bounded size, so the cost is linear in the pixels.
+3. Tiles and kernel are transformed along rows and then columns (see `points`). At each pair of
+   points, the sum over channels is one [tiles, in] x [in, out] product.
+4. The products are transformed back into tiles of the output.
+
+For 9x9 at stride 2 on a 24x24 map, that is 169 products where the direct form has 1,296.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from capsjax.conv.fusion import stored
+from capsjax.conv.geometry import Axis, Tiling, folded, folded_kernel
+
+# The transforms magnify rounding, so an accelerator must not multiply in fewer bits.
+_dot = partial(lax.dot_general, precision=lax.Precision.HIGHEST)
+
+
+def fourier_tiling(axis: Axis) -> Tiling:
+    return Tiling.cheapest(axis, longest=max(12, axis.folded_taps))
+
+
+def fourier_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Array:
+    """Points lead every array, so each transform is a small matrix times a very wide one."""
+    down, across = fourier_tiling(rows), fourier_tiling(columns)
+    pixels = folded(images, rows, columns, (_whole_steps(down), _whole_steps(across)))
+    tiles = _cut(_cut(pixels, 2, across), 1, down).transpose(2, 4, 0, 1, 3, 5)
+    tiles = _transform(down.matrices.tile, across.matrices.tile, lax.collapse(stored(tiles), 2, 5))
+    weights = transformed_kernel(kernel, rows, columns, down, across)
+    # XLA repacks its right operand before it multiplies, so the smaller one goes there.
+    few_tiles = isinstance(tiles.shape[2], int) and tiles.shape[2] < weights.shape[2]
+    out = products(weights, tiles) if few_tiles else products(tiles, weights)
+    out = _transform(down.matrices.output, across.matrices.output, out)
+    out = out.swapaxes(2, 3) if few_tiles else out
+    batch, channels = images.shape[0], kernel.shape[-1]
+    out = stored(out.reshape(down.step, across.step, batch, down.count, across.count, channels))
+    whole = (batch, down.count * down.step, across.count * across.step, channels)
+    out = out.transpose(2, 3, 0, 4, 1, 5).reshape(whole)
+    return stored(out[:, : rows.outputs, : columns.outputs])
+
+
+def transformed_kernel(
+    kernel: Array, rows: Axis, columns: Axis, down: Tiling, across: Tiling
+) -> Array:
+    """[row point, column point, output channel, input channel]."""
+    blocks = folded_kernel(stored(kernel), rows, columns)
+    return _transform(down.matrices.kernel, across.matrices.kernel, blocks)
+
+
+def products(left: Array, right: Array) -> Array:
+    """left·rightᵀ at every pair of points."""
+    # One batch axis: with a third, from `vmap`, XLA (jax 0.10) aborts on the gradient.
+    out = _dot(lax.collapse(left, 0, 2), lax.collapse(right, 0, 2), (((2,), (2,)), ((0,), (0,))))
+    return out.reshape(*left.shape[:2], *out.shape[1:])
+
+
+def _whole_steps(tiles: Tiling) -> int:
+    """The pixels that `_cut` reads."""
+    return tiles.extent if tiles.count == 1 else tiles.extent + -tiles.extent % tiles.step
+
+
+def _cut(pixels: Array, axis: int, tiles: Tiling) -> Array:
+    """Splits an axis into [tile, pixel]. A tile is its own step and the start of the next ones."""
+    if tiles.count == 1:
+        return jnp.expand_dims(pixels, axis)
+    count, step, length = tiles.count, tiles.step, tiles.step + tiles.taps - 1
+    shape = pixels.shape
+    steps = pixels.reshape(*shape[:axis], shape[axis] // step, step, *shape[axis + 1 :])
+    before = (slice(None),) * axis
+    parts = [
+        steps[*before, shift : shift + count, : length - shift * step]
+        for shift in range(-(-length // step))
+    ]
+    return jnp.concatenate(parts, axis + 1)
+
+
+def _multiply(by_row: np.ndarray, by_column: np.ndarray, x: Array) -> Array:
+    """Multiplies the first axis by one matrix and the second by the other."""
+    if min(by_row.shape) * min(by_column.shape) <= 64:  # then one pass costs less than two
+        both = jnp.asarray(np.einsum("ur,vc->uvrc", by_row, by_column), x.dtype)
+        return _dot(both, x, (((2, 3), (0, 1)), ((), ())))
+    x = _dot(jnp.asarray(by_row, x.dtype), x, (((1,), (0,)), ((), ())))
+    each = jnp.asarray(np.broadcast_to(by_column, (len(by_row), *by_column.shape)), x.dtype)
+    return _dot(each, x, (((2,), (1,)), ((0,), (0,))))
+
+
+# Autodiff would put the wide array on the left, and transpose it before and after.
+_transform = jax.custom_vjp(_multiply, nondiff_argnums=(0, 1))
+_transform.defvjp(
+    lambda by_row, by_column, x: (_multiply(by_row, by_column, x), None),
+    lambda by_row, by_column, _, gradient: (_multiply(by_row.T, by_column.T, gradient),),
+)

@@ -1,0 +1,86 @@
+"""Winograd's form, for small kernels: the steps of `fourier`, on tiles of at most 4x4 outputs.
+
+A 3x3 kernel then needs 36 products where the direct form has 144. Transforms this short are
+cheaper as weighted sums of slices than as matrix products, and such sums read and write images in
+their own layout, so no tile is ever copied out.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from capsjax.conv.fourier import products, transformed_kernel
+from capsjax.conv.fusion import stored
+from capsjax.conv.geometry import Axis, Tiling, folded
+
+Pair = tuple[np.ndarray, np.ndarray]  # [points, pixels of a tile], for the rows and the columns
+
+
+def winograd_tiling(axis: Axis) -> Tiling:
+    return Tiling.cheapest(axis, longest=4)
+
+
+def winograd_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Array:
+    down, across = winograd_tiling(rows), winograd_tiling(columns)
+    steps = (down.step, across.step)
+    pixels = folded(images, rows, columns, (down.extent, across.extent))
+    tiles = _to_points((down.matrices.tile, across.matrices.tile), steps, pixels)
+    weights = transformed_kernel(kernel, rows, columns, down, across)
+    out = products(lax.collapse(tiles, 2, 5), weights).reshape(*tiles.shape[:5], kernel.shape[-1])
+    out = _to_pixels((down.matrices.output.T, across.matrices.output.T), steps, out)
+    return out[:, : rows.outputs, : columns.outputs]
+
+
+def _spread(matrices: Pair, steps: tuple[int, int], pixels: Array) -> Array:
+    """Transforms a tile at every step, to [point, point, batch, tile, tile, channel]."""
+
+    def along(matrix: np.ndarray, step: int, x: Array, axis: int, to: int) -> Array:
+        span = x.shape[axis] - matrix.shape[1] + 1
+        taps = [lax.slice_in_dim(x, i, i + span, step, axis) for i in range(matrix.shape[1])]
+        return _combined(matrix, taps, to)
+
+    x = stored(along(matrices[0], steps[0], stored(pixels), 1, 0))
+    return stored(along(matrices[1], steps[1], x, 3, 1))
+
+
+def _collect(matrices: Pair, steps: tuple[int, int], points: Array) -> Array:
+    """The transpose of `_spread`: back to pixels, which add up where tiles overlap."""
+
+    def along(matrix: np.ndarray, step: int, x: Array, axis: int, source: int) -> Array:
+        count, length = x.shape[axis + 1], matrix.shape[1]
+        terms = jnp.unstack(x, axis=source)
+        shifts = np.pad(matrix.T, [(0, -length % step), (0, 0)]).reshape(-1, step, len(matrix))
+        parts = []
+        for shift, part in enumerate(shifts):
+            edges = [(0, 0)] * x.ndim
+            edges[axis] = (shift, len(shifts) - 1 - shift)
+            parts.append(jnp.pad(_combined(part, terms, axis + 1), edges))
+        pixels = lax.collapse(stored(sum(parts[1:], parts[0])), axis, axis + 2)
+        return lax.slice_in_dim(pixels, 0, (count - 1) * step + length, axis=axis)
+
+    return along(matrices[0], steps[0], along(matrices[1], steps[1], points, 3, 1), 1, 0)
+
+
+def _combined(matrix: np.ndarray, terms: list[Array] | tuple[Array, ...], axis: int) -> Array:
+    """A sum of `terms` for each row of weights in `matrix`, along a new `axis`."""
+    others = [i for i in range(terms[0].ndim + 1) if i != axis]
+    first, *rest = (
+        np.expand_dims(weights, others).astype(term.dtype) * jnp.expand_dims(term, axis)
+        for weights, term in zip(matrix.T, terms, strict=True)
+    )
+    return sum(rest, first)
+
+
+# Each is the other's gradient, where autodiff would make a reduction and a padding of every term.
+_to_points = jax.custom_vjp(_spread, nondiff_argnums=(0, 1))
+_to_points.defvjp(
+    lambda *arguments: (_spread(*arguments), None),
+    lambda matrices, steps, _, gradient: (_collect(matrices, steps, gradient),),
+)
+_to_pixels = jax.custom_vjp(_collect, nondiff_argnums=(0, 1))
+_to_pixels.defvjp(
+    lambda *arguments: (_collect(*arguments), None),
+    lambda matrices, steps, _, gradient: (_spread(matrices, steps, gradient),),
+)
