@@ -13,6 +13,7 @@ from capsjax.layers.options import cast, check_sizes, choice, find_squash, flag,
 from capsjax.layers.weights import Weights
 from capsjax.routing import RoutingOutput
 from capsjax.routing.contract import check_iterations
+from capsjax.routing.dynamic import PATHS, DynamicPath
 from capsjax.routing.modified import READINGS
 from capsjax.routing.squashing import Squash
 from capsjax.routing.votes import INIT_LENGTH, vote_deviation
@@ -48,6 +49,7 @@ class DynamicRouting(nnx.Module):
         iterations: int = 3,
         squash: Squash | str = "squash",
         stop_gradient: bool = False,
+        path: DynamicPath = "auto",
         init_scale: float | None = None,
         init_length: float = INIT_LENGTH,
     ) -> None:
@@ -55,6 +57,7 @@ class DynamicRouting(nnx.Module):
         self.iterations = check_iterations(iterations)
         self.squash = find_squash(squash)
         self.stop_gradient = flag("stop_gradient", stop_gradient)
+        self.path = choice("path", path, PATHS)
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
         self.weights = _normal(rngs, sizes, _deviation(sizes, init_scale, init_length))
 
@@ -70,6 +73,7 @@ class DynamicRouting(nnx.Module):
             iterations=self.iterations,
             squash=self.squash,
             stop_gradient=self.stop_gradient,
+            path=self.path,
         )
 
 
