@@ -21,13 +21,28 @@ def weights_of(network: nnx.Module, only: nnx.filterlib.Filter = ...) -> Weights
     return {name: jax.random.key_data(x) if _is_key(x) else x for name, x in values.items()}
 
 
+class _Stream(nnx.RngStream):
+    """The keys of `nnx.RngStream`, whose `count[...] += 1` makes tracing take quadratic time."""
+
+    def __call__(self) -> Array:
+        count = self.count.get_value()
+        self.count.set_value(count + 1)
+        return jax.random.fold_in(self.key.get_value(), count)
+
+
+def _rngs(seed: int | Array) -> nnx.Rngs:
+    rngs = nnx.Rngs()
+    rngs.default = _Stream(jax.random.key(seed), tag="default")
+    return rngs
+
+
 class Blueprint:
     """The structure of the network that `build` returns. Making one allocates nothing."""
 
     def __init__(self, build: Callable[[nnx.Rngs], Network]) -> None:
         self._build = build
-        self.abstract: Network = nnx.eval_shape(lambda: build(nnx.Rngs(0)))
-        self.shapes: Weights = jax.eval_shape(self.initial_weights, 0)
+        self.abstract: Network = nnx.eval_shape(lambda: build(_rngs(0)))
+        self.shapes: Weights = jax.eval_shape(weights_of, self.abstract)
         parameters = nnx.to_flat_state(nnx.state(self.abstract, nnx.Param))
         self.parameter_names = frozenset(_name(path) for path, _ in parameters)
 
@@ -36,7 +51,7 @@ class Blueprint:
         return sum(self.shapes[name].size for name in self.parameter_names)
 
     def initial_weights(self, seed: int | Array) -> Weights:
-        return weights_of(self._build(nnx.Rngs(jax.random.key(seed))))
+        return weights_of(self._build(_rngs(seed)))
 
     def network(self, weights: Weights) -> Network:
         """A new network that holds `weights`, in evaluation mode."""

@@ -26,7 +26,11 @@ class Programs:
     def __init__(self, learner: Learner, devices: Devices) -> None:
         self.learner, self.devices = learner, devices
         self.state_shapes: TrainState = jax.eval_shape(learner.init, np.uint32(0))
-        self.init = jax.jit(learner.init, out_shardings=devices.replicated)
+        # It runs once, and optimising its random number generators takes five times as long.
+        quickly = {"xla_backend_optimization_level": 1}
+        self.init = jax.jit(
+            learner.init, out_shardings=devices.replicated, compiler_options=quickly
+        )
         self.evaluate = jax.jit(learner.evaluate, out_shardings=devices.replicated)
 
     @property
