@@ -3,6 +3,7 @@ import os
 
 import jax
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 jax.config.update("jax_num_cpu_devices", 2)
 logging.getLogger("capsjax").setLevel(logging.INFO)  # capsjax then leaves its log to `caplog`
@@ -13,9 +14,16 @@ def _private_folders(tmp_path_factory):
     """Keeps the tests out of the user's datasets and caches."""
     os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
     os.environ["CAPSJAX_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
-    # Many tests compile the same small networks, some in processes of their own.
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    # Many tests compile the same small networks, in any worker and in processes of their own.
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    for name, value in {
+        "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", f"{shared}/jax"),
+        "jax_persistent_cache_min_compile_time_secs": 0.1,
+    }.items():
+        os.environ[name.upper()] = str(value)
+        jax.config.update(name, value)
+    compilation_cache.reset_cache()
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,135 @@
+import io
+import json
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from capsjax import CapsjaxError
+from capsjax.runs import files, lock
+from capsjax.runs.accuracy import Evaluation
+from capsjax.runs.checkpoints import Checkpoint, Checkpoints
+from capsjax.runs.lock import RunLock
+from capsjax.runs.metrics import MetricsLog, read_metrics
+from capsjax.runs.tables import write_csv
+
+FOREIGN = json.dumps({"machine": ["elsewhere", 1], "pid": 1, "born": 1}) + "\n"
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 0.02)
+    monkeypatch.setattr(lock, "PATIENCE_SECONDS", 0.2)
+
+
+def test_a_dead_process_does_not_hold_the_lock(tmp_path):
+    code = "import os, pathlib, sys; from capsjax.runs.lock import RunLock; "
+    code += "RunLock(pathlib.Path(sys.argv[1])).__enter__(); os._exit(0)"
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+    (dead,) = tmp_path.iterdir()
+    with RunLock(tmp_path):
+        assert not dead.exists()
+
+
+@pytest.mark.parametrize("claim", [FOREIGN, ""])
+def test_a_silent_machine_does_not_hold_the_lock(tmp_path, impatient, claim):
+    (tmp_path / ".lock-other").write_text(claim)
+    with RunLock(tmp_path):
+        assert not (tmp_path / ".lock-other").exists()
+
+
+def test_a_live_run_on_another_machine_holds_the_lock(tmp_path, impatient, monkeypatch):
+    monkeypatch.setattr(lock, "PATIENCE_SECONDS", 600)
+    with RunLock(tmp_path) as held:
+        monkeypatch.setattr(lock, "_machine", lambda: ["elsewhere", 1])
+        with pytest.raises(CapsjaxError, match="in use by another run"), RunLock(tmp_path):
+            pass
+        held.check()
+
+
+def test_runs_that_start_together_never_both_hold_the_lock(tmp_path, impatient, monkeypatch):
+    monkeypatch.setattr(lock, "PATIENCE_SECONDS", 600)
+    (tmp_path / "kept").touch()
+    barrier, holders, most = threading.Barrier(4), [], [0]
+
+    def contend():
+        for _ in range(20):
+            barrier.wait()
+            try:
+                with RunLock(tmp_path):
+                    holders.append(1)
+                    time.sleep(0.002)
+                    most.append(len(holders))
+                    holders.pop()
+            except CapsjaxError:
+                continue
+
+    threads = [threading.Thread(target=contend) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert max(most) <= 1
+
+
+def test_a_run_that_lost_its_lock_stops(tmp_path):
+    with RunLock(tmp_path) as held:
+        next(tmp_path.iterdir()).unlink()
+        with pytest.raises(CapsjaxError, match="taken it over"):
+            held.check()
+
+
+def test_json_cut_short_where_renames_fail_is_still_read(tmp_path, monkeypatch):
+    path, write = tmp_path / "config.json", files.write_durably
+
+    def killed_in_place(target, content):
+        write(target, content[:3] if target == path else content)
+        if target == path:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(files, "write_durably", killed_in_place)
+    monkeypatch.setattr(type(path), "replace", lambda *_: (_ for _ in ()).throw(OSError()))
+    with pytest.raises(KeyboardInterrupt):
+        files.write_json(path, {"name": "żółw"})
+    assert files.read_json(path) == {"name": "żółw"}
+
+
+def test_the_log_drops_later_and_half_written_lines(tmp_path):
+    (tmp_path / "metrics.jsonl").write_text('{"step": 1}\n{"step": 2}\n{"step": 3}\n{"ste')
+    log = MetricsLog(tmp_path, last_step=2)
+    log.append({"step": 3, "loss": 0.5})
+    log.close()
+    assert read_metrics(tmp_path) == [{"step": 1}, {"step": 2}, {"step": 3, "loss": 0.5}]
+
+
+def test_a_flipped_bit_in_a_checkpoint_is_noticed(tmp_path, caplog):
+    weights = {"a/b": np.random.default_rng(0).integers(0, 256, 50_000, np.uint8)}
+    checkpoints = Checkpoints(tmp_path)
+    for step in (1, 2, 3):
+        checkpoints.save(Checkpoint(step, weights, {"count": np.array(step)}, {}))
+    (tmp_path / "checkpoints/3/commit_success.txt").unlink()
+    largest = max((tmp_path / "checkpoints/2").rglob("d/*"), key=lambda path: path.stat().st_size)
+    content = bytearray(largest.read_bytes())
+    content[25_000] ^= 1
+    largest.write_bytes(content)
+    assert checkpoints.steps() == [2, 1]
+    assert checkpoints.restore(checkpoints.steps()).step == 1
+    assert "Falling back to checkpoint 1" in caplog.text
+
+
+def test_accuracy_with_its_interval_and_by_class():
+    labels = np.array([0] * 90 + [1] * 10)
+    predictions = np.array([0] * 81 + [2] * 9 + [0] * 10)
+    evaluation = Evaluation.of("abc", labels, predictions)
+    assert (evaluation.accuracy, evaluation.balanced_accuracy) == (0.81, 0.45)
+    assert evaluation.interval == pytest.approx((0.72221, 0.87485), abs=1e-5)
+    assert list(evaluation.per_class) == ["a", "b"]
+
+
+def test_csv_keeps_formulas_as_text_and_numbers_as_numbers():
+    file = io.StringIO()
+    write_csv(file, [["=1+1", "-x", "a,b", -0.5]])
+    assert file.getvalue() == "'=1+1,'-x,\"a,b\",-0.5\n"

@@ -1,0 +1,38 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from capsjax import CapsjaxError, losses
+
+LABELS = jnp.array([3, 0])
+
+
+@pytest.mark.parametrize(("length", "expected"), [(0.0, 0.81), (1.0, 3.645), (0.5, 0.88)])
+def test_margin_loss_of_ten_equal_lengths(length, expected):
+    found = losses.margin_loss(jnp.full((2, 10), length), LABELS)
+    np.testing.assert_allclose(found, [expected] * 2, rtol=1e-6)
+
+
+def test_margin_loss_is_zero_inside_the_margins():
+    assert losses.margin_loss(jnp.array([0.05, 0.95, 0.1]), jnp.array(1)) == 0
+
+
+def test_spread_loss_leaves_out_the_labelled_class():
+    found = losses.spread_loss(jnp.array([[0.6, 0.5, 0.1]]), jnp.array([0]), margin=0.4)
+    np.testing.assert_allclose(found, [0.3**2], rtol=1e-5)
+
+
+def test_cross_entropy_of_log_scores_normalises_them():
+    found = losses.cross_entropy(jnp.log(jnp.array([[0.1, 0.3, 0.0]])), jnp.array([1]))
+    np.testing.assert_allclose(found, [-np.log(0.75)], rtol=1e-6)
+
+
+def test_reconstruction_loss_sums_over_pixels():
+    found = losses.reconstruction_loss(jnp.ones((2, 28, 28, 1)), jnp.zeros((2, 28, 28, 1)))
+    np.testing.assert_allclose(found, [0.392] * 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize("loss", [losses.margin_loss, losses.spread_loss, losses.cross_entropy])
+def test_one_hot_labels_are_refused(loss):
+    with pytest.raises(CapsjaxError, match=r"integer labels .* \(3,\)"):
+        loss(jnp.ones((3, 3)), jnp.eye(3))

@@ -1,0 +1,118 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from capsjax.config import load_config
+from capsjax.config.overrides import override
+from capsjax.config.schema import DataConfig, TrainConfig
+from capsjax.data import PictureFormat, Preprocessing, load_dataset
+from capsjax.layers.methods import METHODS
+from capsjax.runs.record import Record
+from capsjax.training.devices import Devices
+from capsjax.training.optimizer import make_schedule
+from capsjax.training.programs import Programs
+from capsjax.training.step import Batch, Learner
+from tests.tiny import shapes, tiny_config
+
+BATCH = Batch(*(array[:8] for array in shapes(3)))
+SGD = {"train.optimizer": "sgd"}  # Adam would blow rounding errors up to whole steps
+
+
+def learner_for(config, shape=(12, 12, 3), classes=3):
+    record = Record(config, ("",) * classes, Preprocessing(PictureFormat(*shape)), "")
+    return Learner(config, record.preprocessing, record.blueprint(), steps_per_epoch=10)
+
+
+def first_state(learner):
+    return jax.device_get(Programs(learner, Devices()).init(np.uint32(0)))
+
+
+def stepped(changes, batch=BATCH):
+    learner = learner_for(tiny_config(changes=changes), batch.images.shape[1:])
+    state = first_state(learner)
+    return learner, state, *jax.jit(learner.step)(state, batch)
+
+
+def assert_close(found, expected):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), found, expected)
+
+
+def test_the_step_under_pmap_equals_the_step_under_jit():
+    learner, start, expected, metrics = stepped(SGD)
+    both = jax.tree.map(lambda x: np.stack([x, x]), start)
+    halves = jax.tree.map(lambda x: x.reshape(2, 4, *x.shape[1:]), BATCH)
+    found = jax.pmap(lambda s, b: learner.step(s, b, "devices"), "devices")(both, halves)
+    for device in range(2):
+        assert_close(jax.tree.map(lambda x, i=device: np.asarray(x)[i], found), (expected, metrics))
+    assert all((expected.weights[name] != start.weights[name]).any() for name in start.weights)
+
+
+def test_accumulating_gives_the_whole_batchs_update():
+    changes = SGD | {"model.backbone": "capsnet"}  # which has no batch statistics
+    batch = Batch(*(array[:8] for array in shapes(3, side=19)))
+    _, _, *whole = stepped(changes, batch)
+    _, _, *parts = stepped(changes | {"train.accumulate": 4}, batch)
+    assert_close(parts, whole)
+
+
+def test_bfloat16_keeps_weights_and_scores_in_float32():
+    learner, start, state, metrics = stepped(SGD | {"train.dtype": "bfloat16"})
+    assert {x.dtype for x in state.weights.values()} == {np.dtype("float32")}
+    assert metrics["loss"].dtype == jnp.float32
+    assert "xbf16>" in jax.jit(learner.step).lower(start, BATCH).as_text()
+    exact = stepped(SGD)[-1]["loss"]
+    assert 0 < abs(metrics["loss"] - exact) < 0.05 * exact
+
+
+def test_each_step_and_seed_augments_anew():
+    learner, start, _, metrics = stepped(SGD)
+    step = jax.jit(learner.step)
+    others = [start, start._replace(step=start.step + 1), start._replace(seed=start.seed + 1)]
+    same, later, reseeded = (step(state, BATCH)[1]["loss"] for state in others)
+    assert same == metrics["loss"]
+    assert len({float(same), float(later), float(reseeded)}) == 3
+
+
+@pytest.mark.parametrize("name", ["gtsrb_modified", "gtsrb_dynamic", "cifar10_protocaps"])
+def test_the_step_lowers_for_cuda_with_its_own_convolutions(name):
+    learner = learner_for(override(load_config(name), {}), (32, 32, 3), 43)
+    batch = Batch(np.zeros((4, 32, 32, 3), np.uint8), np.zeros(4, np.int32))
+    traced = jax.jit(learner.step).trace(jax.eval_shape(learner.init, 0), batch)
+    assert "stablehlo.convolution" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"schedule": "exponential", "decay_rate": 0.97}, {0: 1, 9: 1, 10: 0.97, 25: 0.97**2}),
+        ({"schedule": "steps", "decay_epochs": (2, 3)}, {0: 1, 19: 1, 20: 0.1, 30: 0.01}),
+        ({"schedule": "one_cycle", "epochs": 4}, {0: 0.04, 10: 1, 40: 0.001}),
+        ({"schedule": "constant"}, {0: 1, 1000: 1}),
+    ],
+)
+def test_schedules(settings, expected):
+    schedule = make_schedule(TrainConfig(learning_rate=1.0, **settings), steps_per_epoch=10)
+    assert {step: float(schedule(step)) for step in expected} == pytest.approx(expected, rel=1e-4)
+
+
+def test_one_cycle_of_one_step_is_finite():
+    assert 0 < make_schedule(TrainConfig(epochs=1), steps_per_epoch=1)(0) < 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("routing", [*METHODS, "pooling", "tests.own_routing:GatedRouting"])
+def test_every_routing_overfits_32_real_images(routing):
+    train = load_dataset(DataConfig("fashion_mnist_sample", image_size=16)).train
+    rows = np.linspace(0, len(train) - 1, 32).astype(int)
+    batch = Batch(train.images[rows], train.labels[rows])
+    changes = {"model.routing": routing, "model.width": 4, "model.capsules": 4}
+    config = override({}, changes | {"train.schedule": "constant"})
+    learner = learner_for(config, (16, 16, 1), 10)
+    state, step = first_state(learner), jax.jit(learner.step)
+    history = []
+    while len(history) < 400 and history[-5:] != [1.0] * 5:
+        state, metrics = step(state, batch)
+        history.append(float(metrics["accuracy"]))
+    assert history[0] < 0.5
+    assert history[-1] == 1
