@@ -85,7 +85,7 @@ def _cut(pixels: Array, axis: int, tiles: Tiling) -> Array:
 
 def _multiply(by_row: np.ndarray, by_column: np.ndarray, x: Array) -> Array:
     """Multiplies the first axis by one matrix and the second by the other."""
-    if min(by_row.shape) * min(by_column.shape) <= 64:  # then one pass costs less than two
+    if x.shape[0] * x.shape[1] <= 64:  # then one pass costs less than two
         both = jnp.asarray(np.einsum("ur,vc->uvrc", by_row, by_column), x.dtype)
         return _dot(both, x, (((2, 3), (0, 1)), ((), ())))
     x = _dot(jnp.asarray(by_row, x.dtype), x, (((1,), (0,)), ((), ())))
