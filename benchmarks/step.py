@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from benchmarks.timing import hardware, markdown_table, matmul_rate, medians
-from benchmarks.torch_networks import TorchNetwork, training_step
+from benchmarks.torch_networks import TorchNetwork, torch_device, training_step
 from capsjax.config import load_config, validate
 from capsjax.config.schema import AugmentConfig
 from capsjax.data import Preprocessing
@@ -111,11 +111,8 @@ class Trainer:
 
     def in_torch(self, *, votes: bool, compiled: bool) -> Step:
         """The same step, from the present weights."""
-        device = "cuda" if jax.default_backend() == "gpu" else "cpu"
-        network = TorchNetwork(
-            self.config, self.preprocessing, self.state.weights, device, votes=votes
-        )
-        images, labels = (torch.tensor(np.asarray(x), device=device) for x in self.batch)
+        network = TorchNetwork(self.config, self.preprocessing, self.state.weights, votes=votes)
+        images, labels = (torch.tensor(np.asarray(x), device=torch_device()) for x in self.batch)
         return partial(
             training_step(network, self.config, compiled=compiled), images, labels.long()
         )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,6 +11,11 @@ from torch.nn import functional
 
 from capsjax.config import Config
 from capsjax.data import Preprocessing
+
+
+def torch_device() -> str:
+    """The kind of device that JAX is using."""
+    return "cuda" if jax.default_backend() == "gpu" else "cpu"
 
 
 class TorchNetwork:
@@ -24,10 +30,10 @@ class TorchNetwork:
         config: Config,
         preprocessing: Preprocessing,
         weights: Mapping[str, Any],
-        device: str,
         *,
         votes: bool,
     ) -> None:
+        device = torch_device()
         self.model, self.votes, self.normalize = config.model, votes, preprocessing.normalize
         self.moments = torch.tensor([preprocessing.mean, preprocessing.std], device=device)
         self.weights = {name: _converted(name, x, device) for name, x in weights.items()}
@@ -122,7 +128,7 @@ class TorchNetwork:
 def training_step(
     network: TorchNetwork, config: Config, *, compiled: bool
 ) -> Callable[[Tensor, Tensor], Tensor]:
-    """One update by fused Adam, in the config's type. It returns the loss before the update."""
+    """One update by fused Adam, in float32. It returns the loss before the update."""
     parameters = [x for x in network.weights.values() if x.requires_grad]
     optimizer = torch.optim.Adam(
         parameters, config.train.learning_rate, weight_decay=config.train.weight_decay, fused=True
@@ -130,8 +136,7 @@ def training_step(
     objective = torch.compile(network.loss, dynamic=False) if compiled else network.loss
 
     def step(images: Tensor, labels: Tensor) -> Tensor:
-        with torch.autocast(images.device.type, torch.bfloat16, config.train.dtype == "bfloat16"):
-            loss = objective(images, labels)
+        loss = objective(images, labels)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

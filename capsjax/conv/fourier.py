@@ -43,8 +43,7 @@ def fourier_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Arr
     out = out.swapaxes(2, 3) if few_tiles else out
     batch, channels = images.shape[0], kernel.shape[-1]
     out = stored(out.reshape(down.step, across.step, batch, down.count, across.count, channels))
-    whole = (batch, down.count * down.step, across.count * across.step, channels)
-    out = out.transpose(2, 3, 0, 4, 1, 5).reshape(whole)
+    out = lax.collapse(lax.collapse(out.transpose(2, 3, 0, 4, 1, 5), 3, 5), 1, 3)
     return stored(out[:, : rows.outputs, : columns.outputs])
 
 

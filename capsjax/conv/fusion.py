@@ -13,7 +13,8 @@ def stored(x: Array) -> Array:
     often without vector instructions. It drops `lax.optimization_barrier` before it fuses, but it
     never fuses through a scatter, and one that multiplies two elements by 1 in place costs nothing.
     """
-    if x.shape[-1] < 2 or any(size == 0 for size in x.shape):
+    is_split = any(jax.typeof(x).sharding.spec)  # by an explicit mesh, which refuses the scatter
+    if is_split or x.shape[-1] < 2 or 0 in x.shape:
         return x
     two = (0,) * (x.ndim - 1) + (np.arange(2),)
     return jax.lax.platform_dependent(

@@ -43,5 +43,12 @@ def depthwise_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> A
         pixels = blocks[:, top : top + rows.outputs, left : left + columns.outputs, down, across]
         return pixels * kernel[None, None, row, column]
 
-    first, *others = (term(*tap) for tap in np.ndindex(rows.taps, columns.taps))
+    first, *others = (term(row, column) for row in _used(rows) for column in _used(columns))
     return stored(sum(others, first))
+
+
+def _used(axis: Axis) -> list[int]:
+    """The taps that ever meet the image (at least one). Every term costs time to compile."""
+    starts = np.arange(axis.outputs) * axis.stride - axis.padding
+    meets = [((starts + tap >= 0) & (starts + tap < axis.size)).any() for tap in range(axis.taps)]
+    return np.flatnonzero(meets).tolist() or [0]

@@ -20,7 +20,7 @@ CASES = {
     "one output": ((2, 5, 6, 3), (5, 5, 3, 2), 4, 0, 1),
     "pointwise": ((2, 5, 6, 3), (1, 1, 3, 4), 2, 1, 1),
     "grouped": ((2, 8, 7, 6), (3, 3, 2, 9), 1, 1, 3),
-    "depthwise": ((2, 9, 8, 4), (5, 5, 1, 8), 2, 2, 4),
+    "depthwise": ((2, 9, 2, 4), (3, 5, 1, 8), 2, 2, 4),
 }
 OWN = ("fourier", "winograd", "patches")
 # Large enough for "auto" to choose the Fourier form.
@@ -116,6 +116,22 @@ def test_a_sharded_batch_is_never_gathered(method):
     for collective in "all-gather", "all-to-all", "collective-permute":
         assert collective not in compiled.as_text()
     assert_close(compiled(split, kernel), with_gradients(stock)(images, kernel))
+
+
+@pytest.mark.parametrize("case", ["primary capsules", "several ragged tiles", "depthwise"])
+def test_an_explicit_mesh_keeps_the_batch_split(case):
+    mesh = jax.make_mesh((2,), ("batch",), axis_types=(AxisType.Explicit,))
+    *shapes, stride, padding, groups = CASES[case]
+    images, kernel = operands(*shapes)
+    split = jax.device_put(images, NamedSharding(mesh, PartitionSpec("batch")))
+
+    def total(images, kernel, method):
+        out = conv2d(images, kernel, stride=stride, padding=padding, groups=groups, method=method)
+        assert jax.typeof(out).sharding.spec[0] == "batch"
+        return out.sum()
+
+    for method in OWN:
+        jax.jit(jax.grad(total, (0, 1)), static_argnums=2).trace(split, kernel, method)
 
 
 @pytest.mark.parametrize("kernel_shape", [(9, 9, 8, 5), (3, 3, 8, 5), (2, 1, 8, 5), (3, 3, 1, 8)])
