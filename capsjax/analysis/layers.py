@@ -67,6 +67,11 @@ def activations_of(output: Output) -> list[Float[Array, "batch ... types"]]:
     return [layer.activations.astype(jnp.float32) for layer in capsules]
 
 
+def _couplings_of(output: Output) -> list[Float[Array, "batch ... inputs outputs"]]:
+    """The barrier keeps XLA from spending seconds on folding uniform couplings as constants."""
+    return jax.lax.optimization_barrier([x.couplings.astype(jnp.float32) for x in output.routed])
+
+
 def measure_layers(classifier: Classifier, pictures: Pictures) -> list[Layer]:
     head = capsule_head(classifier)
 
@@ -76,8 +81,8 @@ def measure_layers(classifier: Classifier, pictures: Pictures) -> list[Layer]:
         # A window's padding is no capsule, and must not count as an undecided one.
         windows = [layer.routing.window for layer in head.hidden]
         real = [window.gather(jnp.ones_like(x)) for window, x in zip(windows, maps, strict=False)]
-        pairs = zip(output.routed, [*real, 1.0], strict=True)
-        entropies = [_entropy_and_count(out.couplings, counts) for out, counts in pairs]
+        pairs = zip(_couplings_of(output), [*real, 1.0], strict=True)
+        entropies = [_entropy_and_count(*pair) for pair in pairs]
         return list(zip(maps, [None, *entropies], strict=True))
 
     results = classifier.map(jax.jit(probe), [pictures], len(pictures))
@@ -97,7 +102,7 @@ def _entropy_and_count(
     couplings: Float[Array, "batch ... inputs outputs"], counts: Array | float
 ) -> tuple[Float[Array, " batch"], Float[Array, " batch"]]:
     """Sums over each image's inputs. Attention's couplings may be negative, and VB's all zero."""
-    couplings = jnp.maximum(couplings.astype(jnp.float32), 0)
+    couplings = jnp.maximum(couplings, 0)
     totals = couplings.sum(-1, keepdims=True)
     shares = couplings / jnp.where(totals > 0, totals, 1)
     entropy = jax.scipy.special.entr(shares).sum(-1) / math.log(max(shares.shape[-1], 2))
@@ -117,7 +122,7 @@ def predict_without_routing(classifier: Classifier, pictures: Pictures) -> Int[n
             holder.layer = _unrouted(holder.layer)
         preprocessing = classifier.preprocessing
         output = network(preprocessing.standardize(preprocessing.pixels(pictures)))
-        gaps = [jnp.abs(out.couplings * out.couplings.shape[-1] - 1) for out in output.routed]
+        gaps = [jnp.abs(x * x.shape[-1] - 1) for x in _couplings_of(output)]
         worst = jnp.stack([gap.reshape(len(pictures), -1).max(1) for gap in gaps], 1)
         return output.scores.argmax(-1), worst < 0.02  # bfloat16 holds 1/n no better
 

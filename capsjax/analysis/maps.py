@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 from scipy import ndimage
 
 from capsjax import layers
+from capsjax.analysis.errors import NotApplicable
 from capsjax.models.backbones.capsnet import CapsNetStem
 from capsjax.models.backbones.vit import VisionTransformer
 from capsjax.models.blueprint import Weights
@@ -44,9 +45,9 @@ def measure_maps(classifier: Classifier, pictures: Pictures) -> Maps:
         if not isinstance(network.head, CapsuleHead):
             return Maps(chosen, _gradient_times_input(lambda x: network.head(x).logits, features))
 
-        *_, last, out = output.primary, *output.routed
-        inputs, classes = Capsules(last.poses, last.activations), network.head.classes  # pyright: ignore
-        couplings = out.couplings[images, :, chosen].astype(jnp.float32)  # pyright: ignore
+        last: Any = (output.primary, *output.routed)[-2]
+        inputs, classes = Capsules(last.poses, last.activations), network.head.classes
+        couplings = output.routed[-1].couplings[images, :, chosen].astype(jnp.float32)
         couplings = couplings.reshape(inputs.activations.shape) * output.scores.shape[-1]
         if has_exact_evidence(classifier):
             # c_ij û_ij·v_j, which adds up over the inputs i to a multiple of ‖s_j‖.
@@ -76,6 +77,11 @@ def _gradient_times_input(scores_of: Any, inputs: Any) -> Cells:
 
 def over_pixels(classifier: Classifier, cells: Cells) -> Float[np.ndarray, "images rows columns"]:
     """Puts each cell at the centre of its receptive field, and interpolates between them."""
+    if cells[0].size == 1:
+        raise NotApplicable(
+            "The network's last map has one position, so it makes no picture. A larger "
+            "data.image_size gives it more."
+        )
     network = classifier.blueprint.abstract
     if isinstance(network.backbone, CapsNetStem):
         first, step = 8, 2  # two unpadded 9x9 convolutions

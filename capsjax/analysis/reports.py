@@ -12,13 +12,13 @@ from capsjax.analysis.page import Page, page_path
 from capsjax.analysis.study import Study
 from capsjax.config.validation import flatten
 from capsjax.console import show_log
+from capsjax.errors import CapsjaxError
 from capsjax.models.network import POOLING
 from capsjax.runs.classifier import Classifier, PathLike
 from capsjax.runs.files import write_json
+from capsjax.runs.record import RECORD, SUMMARY
 
 logger = logging.getLogger(__name__)
-
-COMPARISON_PAGE = "comparison.html"
 
 _FLOPS = (
     "FLOPs are the multiply-adds of the equations as written, for one image, without a decoder."
@@ -41,7 +41,7 @@ def report(
     """
     show_log()
     if isinstance(subject, Comparison):
-        path = page_path(output or ".", COMPARISON_PAGE)
+        path = comparison_path(output or ".")
         _comparison_page(subject).write(path)
         _write_results(subject, path.with_suffix(".json"))
     else:
@@ -49,6 +49,13 @@ def report(
         path = page_path(output or study.classifier.folder, "report.html")
         logger.info("Examining %s images of %s.", f"{len(study.split):,}", study.split_name)
         _run_page(study).write(path)
+    return path
+
+
+def comparison_path(output: PathLike) -> Path:
+    path = page_path(output, "comparison.html")
+    if (name := path.with_suffix(".json").name) in (RECORD, SUMMARY):
+        raise CapsjaxError(f"{path} would get a {name}, as a run has. Choose another --output.")
     return path
 
 
@@ -80,7 +87,7 @@ def _add_results(page: Page) -> None:
     add = functools.partial(page.add, "Results")
     add(
         "Averages",
-        "F1 is the Dice score. A class's accuracy is its recall.",
+        "F1 is also known as the Dice score.",
         table=tables.averages,
     )
     add(
@@ -95,11 +102,16 @@ def _add_results(page: Page) -> None:
         figure=figures.confusion,
         table=tables.confusion,
     )
-    add("By class", "A class that is never predicted has precision 0.", table=tables.classes)
+    add(
+        "By class",
+        "A class's accuracy is its recall. One that is never predicted has precision 0.",
+        table=tables.classes,
+    )
     add(
         "Worst mistakes",
         "The label is above each image and the prediction below, each with its score. The widest "
-        "margins come first, and each pair of classes appears once while others remain.",
+        "margins come first, and each pair of classes appears once while others remain. Dark "
+        "images are brightened.",
         figure=figures.mistakes,
         table=tables.mistakes,
     )
@@ -129,8 +141,10 @@ def _add_capsules(page: Page, study: Study) -> None:
     )
     add(
         "Does routing change the prediction?",
-        f"The same weights, with every coupling held uniform, on {_sample(study)}. They were "
-        "trained with routing: to learn whether it helps, compare with model.routing=uniform.",
+        "What routing changes, against the same weights with uniform couplings, on "
+        f"{_sample(study)}. "
+        "The weights were trained with routing: to learn whether it helps, compare the run with "
+        "one of model.routing=uniform.",
         table=tables.routing_effect,
     )
     add(
@@ -142,7 +156,8 @@ def _add_capsules(page: Page, study: Study) -> None:
     )
     add(
         "Activation by capsule and class",
-        "The mean over positions and images. A column that varies has specialised.",
+        "The mean over positions and images. A capsule type that has specialised stands out in "
+        "some rows only. Each layer's colours span its own range, which may be narrow.",
         figure=figures.activations,
         table=tables.activations,
     )

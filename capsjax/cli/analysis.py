@@ -65,15 +65,14 @@ def _compare(options: Options) -> None:
     config = config_from(options) if vary else None
 
     from capsjax.analysis import compare, report, sweep, tables
-    from capsjax.analysis.page import page_path
-    from capsjax.analysis.reports import COMPARISON_PAGE, notices
+    from capsjax.analysis.reports import comparison_path, notices
 
     if config is None:
         comparison, output = compare(options.runs), options.output
     else:
         workdir = options.workdir or Path("runs", f"{Path(options.config).stem}_comparison")
         # A place that cannot be written should be refused before the training, not after it.
-        output = page_path(options.output, COMPARISON_PAGE) if options.output else workdir
+        output = comparison_path(options.output) if options.output else workdir
         comparison = sweep(config, vary, workdir)
     print(tables.results(comparison))
     print(f"Wrote {report(comparison, output)}", flush=True)

@@ -69,10 +69,7 @@ def plain(name: str, width: int = 32, lines: int = 1) -> str:
     name = "".join(x if x.isprintable() else " " for x in name)
     if len(name) > (most := width * lines):
         name = f"{name[: most // 2]}…{name[len(name) - (most - 1) // 2 :]}"
-    parts = textwrap.wrap(name, width)
-    if len(parts) > lines:
-        parts = [name[start : start + width] for start in range(0, len(name), width)]
-    return "\n".join(parts).replace("$", r"\$")
+    return textwrap.fill(name, width).replace("$", r"\$")
 
 
 def chart(axes: Axes, x_label: str, y_label: str) -> None:

@@ -56,11 +56,14 @@ def confusion(study: Study) -> Figure:
     figure, [[axes]] = panels(1, 1, side, min(WIDTH, side + 1))
     # The root makes rare mistakes visible beside a strong diagonal.
     image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="none")
-    size = min(9, 9 * side * 7 / len(shown) / max(3, len(str(counts.max()))) / 0.9)
+    room = 72 * side / len(shown)  # the font size at which one digit would fill a cell
     for row, column in np.argwhere(shares):
         colour = "white" if shares[row, column] > 0.4 else "black"
         count = str(counts[shown[row], shown[column]])
-        axes.text(column, row, count, color=colour, size=size, ha="center", va="center")
+        size = min(9, room / max(2.4, len(count)))
+        axes.text(
+            column, row, count, color=colour, size=size, ha="center", va="center", in_layout=False
+        )
     names, places = [plain(study.class_names[x]) for x in shown], np.arange(len(shown))
     axes.set_yticks(places, names)
     axes.set_xticks(places, names, rotation=60, ha="right", va="center", rotation_mode="anchor")

@@ -18,6 +18,7 @@ from capsjax.models.blueprint import Weights
 
 _NUDGES = np.linspace(-0.25, 0.25, 5)  # Sabour et al.'s range, for a pose of length 1
 _MOST_DIMENSIONS = 16
+_LEAST_RATIO = 0.01  # of a coupling to the uniform one, for a logarithmic scale
 
 
 @styled
@@ -31,7 +32,7 @@ def mistakes(study: Study) -> Figure:
         turns.append(seen[pair])
     rows = study.mistakes[np.sort(np.argsort(turns, kind="stable")[:18])]
     lines = -(-len(rows) // 6)
-    figure, axes = panels(lines, 6, 2.15 * lines)
+    figure, axes = panels(lines, 6, 2.25 * lines)
     for panel, row, pixels in zip(
         axes.flat, rows, study.pixels(study.split.take(rows)), strict=False
     ):
@@ -39,12 +40,12 @@ def mistakes(study: Study) -> Figure:
             plain(f"{study.class_names[x]} ({study.scores[row, x]:.2f})", 23, 2)
             for x in (study.split.labels[row], study.predictions[row])
         )
-        show_image(panel, pixels)
+        show_image(panel, pixels / max(pixels.max(), 1 / 255))  # many mistakes are nearly black
         panel.set_title(label, size=8, pad=3)
         panel.set_xlabel(prediction, size=8, color=WRONG, labelpad=3)
     for panel in axes.flat[len(rows) :]:
         panel.set_axis_off()
-    figure.get_layout_engine().set(hspace=0.06)
+    figure.get_layout_engine().set(hspace=0.1)
     return figure
 
 
@@ -63,9 +64,10 @@ def couplings(study: Study) -> Figure:
     name = capsule_head(study.classifier).method.name
     if study.maps.couplings is None or not np.any(study.maps.inputs_differ):
         raise NotApplicable(_why_no_couplings(study, name))
-    values = over_pixels(study.classifier, study.maps.couplings - 1)
+    values = over_pixels(study.classifier, np.log(np.maximum(study.maps.couplings, _LEAST_RATIO)))
     largest = float(np.abs(values).max()) or 1.0
-    ticks = {-1: f"{-largest:+.2%}", 0: "uniform", 1: f"{largest:+.2%}"}
+    ratio = f"{np.exp(largest):.{1 if largest > 0.5 else 4}f}"
+    ticks = {-1: f"÷ {ratio}", 0: "uniform", 1: f"× {ratio}"}
     return _overlaid(study, values / largest, "couplings", ticks)
 
 
@@ -74,10 +76,9 @@ def _why_no_couplings(study: Study, name: str) -> str:
     subject = {"modified": "Modified routing's", "uniform": "Uniform routing's"}.get(name, "The")
     reason = f"{subject} couplings are the same for every input capsule, so they make no picture."
     if name == "modified" and model.routing_options.get("reading", "norm") == "norm":
-        layer = "" if model.depth == 1 else "In the class layer "
         reason += (
-            f" {layer}{'they' if layer else 'They'} lengthen the longest class capsule and shorten "
-            "the others, which never changes the prediction."
+            " In the class layer they only favour the capsule that is longest already, which "
+            "never changes the prediction."
         )
     return f"{reason} The evidence shows which parts of an image decided its class."
 
@@ -130,7 +131,8 @@ def pose_dimensions(study: Study) -> Figure:
     This is Figure 4 of Sabour et al. (2017), with steps in proportion to the pose's length.
     """
     poses, predictions = _class_poses(study)
-    image = int(np.argmax(predictions == study.pictured.labels))
+    contrast = study.pixels(study.pictured).std((1, 2, 3))
+    image = np.argmax(contrast + (predictions == study.pictured.labels))  # the clearest right one
     poses, chosen = poses[image], predictions[image]
     directions = np.eye(poses.shape[-1], dtype=np.float32)[:_MOST_DIMENSIONS]
     steps = np.linalg.norm(poses[chosen]) * _NUDGES[:, None, None] * directions
@@ -146,7 +148,9 @@ def pose_dimensions(study: Study) -> Figure:
     show_image(axes, mosaic)
     columns = np.arange(len(directions))
     axes.set_xticks((columns + 0.5) * width - 0.5, list(map(str, columns)))
-    axes.set_yticks((np.arange(len(_NUDGES)) + 0.5) * height - 0.5, [f"{x:+.3f}" for x in _NUDGES])
+    axes.set_yticks(
+        (np.arange(len(_NUDGES)) + 0.5) * height - 0.5, [f"{x:+.1%}" if x else "0" for x in _NUDGES]
+    )
     axes.tick_params(length=0)
     title = f"The pose of “{plain(study.class_names[chosen])}”"
     axes.set(title=title, xlabel="dimension", ylabel="change, as a share of the pose's length")

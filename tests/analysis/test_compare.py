@@ -1,0 +1,196 @@
+"""`capsjax compare`: grouping finished runs, and training the missing ones."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from capsjax import CapsjaxError
+from capsjax.analysis import NotApplicable, compare, figures, sweep, sweeps, tables
+from capsjax.cli import main
+from tests.analysis.fakes import OWN, write_run
+from tests.tiny import TINY, tiny_config
+
+DYNAMIC = {"model.routing": "dynamic"}
+
+
+@pytest.fixture
+def runs(run, tmp_path):
+    """Modified routing with two seeds, and a better dynamic routing with one."""
+    folder = tmp_path / "runs"
+    return [
+        write_run(run, folder / "a", {}, (1.0, 0.2, 0.0), test_accuracy=0.5),
+        write_run(run, folder / "b", DYNAMIC, (1.0, 0.5, 0.5), test_accuracy=0.9, flops=10**7),
+        write_run(run, folder / "c", {"seed": 1}, (1.0, 0.6, 0.5), test_accuracy=0.7),
+    ]
+
+
+def test_seeds_are_pooled_and_nothing_is_ranked(runs):
+    table = tables.results(compare([*runs, runs[0]]))
+    modified, dynamic = table
+    assert (modified["setting"], modified["seeds"]) == ("modified", 2)
+    assert modified["test_accuracy"] == pytest.approx(0.6)
+    assert modified["test_accuracy_sd"] == pytest.approx(0.02**0.5)
+    assert (dynamic["setting"], dynamic["test_accuracy_sd"]) == ("dynamic", None)
+    assert "60.00% ± 14.14%" in str(table)
+    assert "validation accuracy" in str(table)
+
+
+def test_a_tie_shares_its_class(runs):
+    shares = [row["share"] for row in tables.best_classes(compare(runs))]
+    assert shares == pytest.approx([0.5 / 3, 2.5 / 3])
+
+
+def test_accuracy_is_drawn_against_flops(runs):
+    axes = figures.accuracy_against_flops(compare(runs)).axes[0]
+    assert axes.containers[1].lines[0].get_xydata().tolist() == [[10**7, 0.9]]
+    assert axes.get_xscale() == "log"
+
+
+def test_runs_without_a_test_split_have_no_best_classes(run, runs, tmp_path):
+    changes = {"model.iterations": 2}
+    other = write_run(run, tmp_path / "d", changes, test_accuracy=None, test_per_class=None)
+    comparison = compare([runs[0], other])
+    assert [x.name for x in comparison.variants] == ["default", "iterations=2"]
+    assert tables.results(comparison).rows[1][2] is None
+    with pytest.raises(NotApplicable, match="test split"):
+        tables.best_classes(comparison)
+
+
+def test_the_same_seed_twice_is_not_a_spread(run, runs, tmp_path):
+    again = write_run(run, tmp_path / "again", {})
+    assert [x.name for x in compare([runs[0], again]).variants] == ["a", "again"]
+
+
+def test_comparing_imports_nothing_that_a_run_names(run, tmp_path):
+    own = write_run(run, tmp_path / "own", {"model.routing": "not_installed:Layer"})
+    assert compare(own).variants[0].name == "not_installed:Layer"
+
+
+def test_the_command_goes_on_without_an_unfinished_run(runs, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (runs[2] / "summary.json").unlink()
+    with pytest.raises(SystemExit, match="lacks 1 of its 3 runs"):
+        main(["compare", "runs"])
+    assert "90.00%" in capsys.readouterr().out
+    page = Path("comparison.html").read_text()
+    assert page.count("<img") == 2
+    assert "has not finished" in page
+    results = json.loads(Path("comparison.json").read_text())
+    assert [x["test_accuracy"] for x in results["settings"]] == [0.5, 0.9]
+    assert list(results["failures"]) == ["runs/c"]
+    assert Path("comparison_tables/results.csv").read_text().startswith("setting,seeds,test_acc")
+
+
+def test_the_results_never_replace_a_runs_own_file(runs):
+    before = (runs[0] / "summary.json").read_text()
+    with pytest.raises(SystemExit, match="another --output"):
+        main(["compare", str(runs[0]), f"--output={runs[0] / 'summary.html'}"])
+    assert (runs[0] / "summary.json").read_text() == before
+
+
+def test_settings_without_meaning_are_left_out():
+    vary = {"model.iterations": ["1", "2"], "model.routing": ["dynamic", "self", OWN, "pooling"]}
+    planned = sweeps.plan(tiny_config("", {"model.decoder": True}), vary | {"model.depth": [2]})
+    names, configs = list(planned), list(planned.values())
+    assert names[:2] == [
+        "routing=dynamic,depth=2,iterations=1,seed=0",
+        "routing=self,depth=2,seed=0",
+    ]
+    assert [
+        (x.model.routing, x.model.iterations, x.model.decoder, x.model.depth) for x in configs
+    ] == [
+        ("dynamic", 1, True, 2),
+        ("self", None, False, 2),
+        (OWN, None, True, 2),
+        ("pooling", None, False, 1),
+        ("dynamic", 2, True, 2),
+    ]
+
+
+def test_a_routings_option_is_varied_where_it_exists():
+    vary = {
+        "model.routing": ["modified", "em"],
+        "model.routing_options.squash": ["squash", "exp_squash"],
+    }
+    options = [x.model.routing_options for x in sweeps.plan(tiny_config(), vary).values()]
+    assert options == [{"squash": "squash"}, {"squash": "exp_squash"}, {}]
+
+
+def test_folder_names_are_safe_distinct_and_kept_as_a_sweep_grows():
+    names = list(sweeps.plan(tiny_config(), {"data.source": ["../a/b", "../a_b"]}))
+    assert len(names) == 2
+    assert not any("/" in name for name in names)
+    grown = sweeps.plan(tiny_config(), {"seed": [0, 1], "data.source": ["../a_b", "../a/b"]})
+    assert set(names) < set(grown)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "Name finished runs"),
+        ("--config=quickstart", "what to vary"),
+        ("nowhere", "nowhere is not a run folder"),
+        ("a --config=quickstart --vary seed=0", "not both"),
+        ("--config=quickstart --vary seed", "write KEY=A,B"),
+        ("--config=quickstart --vary seed=0,,1", "write KEY=A,B"),
+        ("--config=quickstart --vary seed=0 --config.seed=1", "both varied and set"),
+        ("--config=quickstart --vary routing=em", "Did you mean 'model.routing'"),
+        ("--config=quickstart --vary model.routing=em,dinamic", "Did you mean 'dynamic'"),
+        ("--config=quickstart --vary model.depth=1,0", "at least 1"),
+        ("--config=quickstart --vary model.routing_options.sqash=a", "has no meaning"),
+        ("--config=quickstart --config.model.routing=self --vary model.iterations=2", "no meaning"),
+    ],
+)
+def test_bad_arguments_are_refused_before_any_training(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit, match=message) as stop:
+        main(["compare", *arguments.split()])
+    assert "\n" not in str(stop.value)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_value_may_be_a_list(run, tmp_path, monkeypatch):
+    seen = []
+
+    def train(config, folder, data):
+        seen.append((config.seed, config.train.decay_epochs))
+        write_run(run, folder, {"seed": config.seed, "train.decay_epochs": seen[-1][1]})
+
+    monkeypatch.setattr(sweeps, "train", train)
+    vary = ["--vary", "train.decay_epochs=[1,2],3", "--vary=seed=0,1"]
+    main(["compare", "--config=quickstart", *vary, f"--workdir={tmp_path}"])
+    assert seen == [(0, (1, 2)), (0, (3,)), (1, (1, 2)), (1, (3,))]
+    assert (tmp_path / "comparison.html").exists()
+
+
+def test_an_interruption_is_no_failure(tmp_path, monkeypatch):
+    def train(*_, data):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(sweeps, "train", train)
+    with pytest.raises(KeyboardInterrupt):
+        sweep(tiny_config(), {"seed": [0, 1]}, tmp_path)
+    with pytest.raises(CapsjaxError, match="a list of its values"):
+        sweep(tiny_config(), {"model.routing": "dynamic"}, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_sweep_survives_a_failure_and_trains_only_what_is_missing(pictures, tmp_path):
+    settings = TINY | {"data.source": pictures, "train.epochs": 1}
+    command = [
+        *("compare", "--config=quickstart", f"--workdir={tmp_path}", "--vary=seed=0,1"),
+        *(f"--config.{key}={value}" for key, value in settings.items()),
+    ]
+    with pytest.raises(SystemExit, match="lacks 2 of its 4 runs"):
+        main([*command, "--vary=model.routing=tests.analysis.fakes:Broken,modified"])
+    results = json.loads((tmp_path / "comparison.json").read_text())
+    assert set(results["failures"].values()) == {"RuntimeError: a bug of the user's"}
+    assert results["settings"][0]["seeds"] == 2
+
+    first, second = (tmp_path / f"routing=modified,seed={seed}" / "summary.json" for seed in (0, 1))
+    written = first.stat().st_mtime_ns
+    second.unlink()  # as if it had been stopped after its last checkpoint
+    main([*command, "--vary=model.routing=modified"])
+    assert first.stat().st_mtime_ns == written
+    assert json.loads(second.read_text())["resumed_from"] == 9

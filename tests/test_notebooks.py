@@ -1,0 +1,93 @@
+"""Runs each notebook from top to bottom, with its settings changed to small data."""
+
+import importlib.util
+import shutil
+import subprocess
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.tiny import TINY
+
+NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+NAMES = ("gtsrb", "photos", "routing")
+
+
+def read(name):
+    return nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
+
+
+def tagged(notebook, tag):
+    (cell,) = [cell for cell in notebook.cells if tag in cell.metadata.get("tags", [])]
+    return cell
+
+
+def execute(name, folder, checks, **settings):
+    """Runs the notebook and then `checks` in `folder`. Returns how many pictures it showed."""
+    notebook = read(name)
+    for key, value in settings.items():
+        cell = tagged(notebook, "parameters")
+        assert f"{key} = " in cell.source
+        cell.source += f"\n{key} = {value!r}"
+    notebook.cells.append(nbformat.v4.new_code_cell(checks))
+    NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    return sum("image/png" in output.get("data", {}) for output in outputs)
+
+
+def test_every_notebook_is_tested_and_stored_without_outputs():
+    assert tuple(sorted(path.stem for path in NOTEBOOKS.glob("*.ipynb"))) == NAMES
+    for notebook in map(read, NAMES):
+        nbformat.validate(notebook)
+        assert not any(
+            cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells
+        )
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_missing_package_is_installed_from_the_setting(name, monkeypatch):
+    source, calls = tagged(read(name), "install").source, []
+
+    def pip(command, **_):
+        calls.append(command[-1].partition(" @ ")[2])
+        return subprocess.CompletedProcess(command, 0)
+
+    monkeypatch.setattr(subprocess, "run", pip)
+    exec(source, {"PACKAGE": "file:///not/needed"})
+    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
+    with pytest.raises(RuntimeError, match="set PACKAGE"):
+        exec(source, {"PACKAGE": ""})
+    for package in ("file:///copy", "git+file:///copy", "/content/capsjax.whl"):
+        exec(source, {"PACKAGE": package})
+    assert calls == ["git+file:///copy", "git+file:///copy", "file:///content/capsjax.whl"]
+
+
+@pytest.mark.slow
+def test_routing(tmp_path):
+    assert execute("routing", tmp_path, "assert min(nnx_accuracy, linen_accuracy) > 0.9") == 2
+
+
+@pytest.mark.slow
+def test_gtsrb(tmp_path, pictures):
+    sizes = {key: value for key, value in TINY.items() if key.startswith("model.")}
+    changes = {"data.source": str(pictures), "data.image_size": 20, "train.batch_size": 32}
+    checks = "assert (summary['resumed_from'], summary['steps']) == (2, 6)"
+    settings = {"CHANGES": sizes | changes | {"train.epochs": 2}, "FIRST_STEPS": 2}
+    assert execute("gtsrb", tmp_path, checks, **settings) == 5
+    assert (tmp_path / "runs" / "gtsrb_modified" / "report.html").exists()
+
+
+@pytest.mark.slow
+def test_photos(tmp_path, pictures):
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"The pretrained weights cannot be fetched: {error}")
+    archive = shutil.make_archive(tmp_path / "mine", "zip", pictures, "train")
+    changes = {"data.image_size": 32, "train.epochs": 2}
+    checks = "assert len(predictions.labels) == 4 and summary['test_accuracy'] is None"
+    assert execute("photos", tmp_path, checks, PHOTOS=archive, CHANGES=changes) >= 1
+    assert (tmp_path / "runs" / "photos.zip").exists()
