@@ -102,10 +102,13 @@ def _conv2d(
     elif groups > 1:
         path = partial(_grouped, path, groups)
 
-    def own(*operands: Array) -> Array:
-        return path(*(x.astype(jnp.promote_types(dtype, "float32")) for x in operands)).astype(
-            dtype
-        )
+    def own(images: Array, kernel: Array) -> Array:
+        wide, run = jnp.promote_types(dtype, "float32"), path
+        # An explicit mesh refuses most reshapes, so the compiler follows the split axes instead.
+        if any(any(jax.typeof(x).sharding.spec) for x in (images, kernel)):
+            sharding = jax.eval_shape(stock, images, kernel).sharding
+            run = jax.sharding.auto_axes(path, out_sharding=sharding)
+        return run(images.astype(wide), kernel.astype(wide)).astype(dtype)
 
     if method != "auto":
         return own(*operands)
