@@ -9,7 +9,8 @@ import dataclasses
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import jax
@@ -127,30 +128,30 @@ class Trainer:
 def compare(name: str, case: Case, repeats: int = 5, use_compile: bool = True) -> Iterator[Row]:
     """A row for each of the case's baselines. "best" is the faster of eager and compiled."""
     ours = Trainer(case)
-    baselines = {against: _baselines(ours, case, against, use_compile) for against in case.against}
-    steps = [ours, *(step for each in baselines.values() for step in each)]
-    losses = {step: [] for step in steps}
+    torch.compiler.reset()  # it stops compiling a function that it has seen in too many forms
+    in_torch = cache(ours.in_torch)
+
+    def forms(against: str) -> list[Step]:
+        if against in _OWN_BASELINES:
+            return [Trainer(case, _OWN_BASELINES[against])]
+        if against == "plain":
+            return [in_torch(votes=ours.config.model.routing != "prototype", compiled=False)]
+        return [in_torch(votes=False, compiled=each) for each in sorted({False, use_compile})]
+
+    baselines = {against: forms(against) for against in case.against}
+    losses = {step: [] for step in chain([ours], *baselines.values())}
     times = medians(
-        {step: lambda step=step: losses[step].append(float(step())) for step in steps},
+        {step: lambda step=step: losses[step].append(float(step())) for step in losses},
         repeats=repeats,
         turn=0.5,
     )
     memory: Any = ours.programs.step.memory_analysis()
-    for against, each in baselines.items():
+    costs = (ours.flops(), memory.temp_size_in_bytes)
+    for against, steps in baselines.items():
         if against not in _OWN_BASELINES:
-            for step in each:
+            for step in steps:
                 _check_agreement(name, losses[ours], losses[step])
-        fastest = min(times[step] for step in each)
-        yield Row(name, against, times[ours], fastest, ours.flops(), memory.temp_size_in_bytes)
-
-
-def _baselines(ours: Trainer, case: Case, against: str, use_compile: bool) -> list[Step]:
-    if against in _OWN_BASELINES:
-        return [Trainer(case, _OWN_BASELINES[against])]
-    if against == "plain":
-        return [ours.in_torch(votes=True, compiled=False)]
-    torch.compiler.reset()  # it stops compiling a function that it has seen in too many forms
-    return [ours.in_torch(votes=False, compiled=each) for each in sorted({False, use_compile})]
+        yield Row(name, against, times[ours], min(times[step] for step in steps), *costs)
 
 
 def _check_agreement(name: str, ours: list[float], theirs: list[float]) -> None:
@@ -207,7 +208,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except CapsjaxError as error:
         parser.error(str(error))
     rate = matmul_rate()
-    print(f"{hardware()}; matrix products at {rate / 1e9:,.0f} GFLOP/s\n\n{table(measured, rate)}")
+    eager = "; without torch.compile" if options.no_compile else ""
+    print(f"{hardware()}; matrix products at {rate / 1e9:,.0f} GFLOP/s{eager}\n")
+    print(table(measured, rate))
 
 
 if __name__ == "__main__":
