@@ -43,7 +43,9 @@ class ConvCapsules(nnx.Module):
         self.in_shape, self.out_shape = (in_types, in_dim), (out_types, out_dim)
         self.activated = method.primary == "activated"
         sizes = (window**2 * in_types, in_dim, out_types, out_dim)
-        self.layer = _build(method, sizes, method.hidden_options, options or {}, {}, dtype, rngs)
+        self.layer = build_layer(
+            method, sizes, options or {}, defaults=method.hidden_options, dtype=dtype, rngs=rngs
+        )
 
     def __call__(
         self,
@@ -93,8 +95,14 @@ class ClassCapsules(nnx.Module):
         self.in_shape = (*in_shape, in_dim)
         self.out_shape = (classes, out_dim if method.class_poses else None)
         sizes = (math.prod(in_shape), in_dim, *self.out_shape)
-        self.layer = _build(
-            method, sizes, method.class_options, options or {}, method.class_fixed, dtype, rngs
+        self.layer = build_layer(
+            method,
+            sizes,
+            options or {},
+            defaults=method.class_options,
+            fixed=method.class_fixed,
+            dtype=dtype,
+            rngs=rngs,
         )
 
     def __call__(
@@ -109,16 +117,17 @@ class ClassCapsules(nnx.Module):
         return _route(self.layer, *flat, *self.out_shape)
 
 
-def _build(
+def build_layer(
     method: Method,
     sizes: tuple[Any, ...],
-    defaults: Mapping[str, Any],
     options: Mapping[str, Any],
-    fixed: Mapping[str, Any],
-    dtype: DTypeLike | None,
+    *,
+    defaults: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    dtype: DTypeLike | None = None,
     rngs: nnx.Rngs,
 ) -> Any:
-    """The method's layer, once its signature has confirmed the user's options."""
+    """The method's layer. The user's `options` override a role's `defaults`, but not `fixed`."""
     signature = inspect.signature(method.layer.__init__)
     parameters = list(signature.parameters.values())[1:]
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
@@ -142,7 +151,8 @@ def _build(
         return {name: value for name, value in given.items() if name in named or takes_any}
 
     rounds = {} if method.iterations is None else {"iterations": method.iterations}
-    arguments = {**accepted({**rounds, **defaults}), **options, **accepted(fixed), "rngs": rngs}
+    arguments = accepted({**rounds, **(defaults or {})}) | dict(options) | accepted(fixed or {})
+    arguments["rngs"] = rngs
     # A subclass of a built-in layer may hand its keywords on.
     if "dtype" in named or (takes_any and _inherits_dtype(method.layer)):
         arguments["dtype"] = dtype

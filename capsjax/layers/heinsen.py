@@ -7,8 +7,9 @@ from jaxtyping import Array, Float
 from capsjax import routing
 from capsjax.layers.options import cast, check_sizes, find_squash, flag
 from capsjax.layers.weights import Weights
-from capsjax.routing import RoutingOutput
+from capsjax.routing import RoutingOutput, Window
 from capsjax.routing.contract import check_iterations
+from capsjax.routing.heinsen import heinsen_map_routing
 from capsjax.routing.numerics import length
 from capsjax.routing.squashing import Squash
 
@@ -54,6 +55,25 @@ class HeinsenRouting(nnx.Module):
             iterations=self.iterations,
             normalize=self.normalize,
         )
+        return self._squashed(out)
+
+    def route_map(
+        self,
+        poses: Float[Array, "batch height width types in_dim"],
+        activations: Float[Array, "batch height width types"] | None,
+        window: Window,
+    ) -> RoutingOutput:
+        """Routes every window of a map, without holding all the windows at once."""
+        out = heinsen_map_routing(
+            cast(poses, self.dtype),
+            self.weights(),
+            window,
+            iterations=self.iterations,
+            normalize=self.normalize,
+        )
+        return self._squashed(out)
+
+    def _squashed(self, out: RoutingOutput) -> RoutingOutput:
         if self.squash is None or out.poses is None:
             return out
         squashed = self.squash(out.poses)

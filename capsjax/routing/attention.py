@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from capsjax.routing.contract import RoutingOutput, check_shapes, check_weights
 from capsjax.routing.numerics import length, summed_votes
 from capsjax.routing.squashing import exp_squash
-from capsjax.routing.votes import agreements, vote_deviation, weighted_votes
+from capsjax.routing.votes import batch_first, batch_last, over_inputs, transform, vote_deviation
 
 
 class AttentionWeights(NamedTuple):
@@ -48,8 +48,14 @@ def attention_routing(
         transforms=(weights.transforms, "inputs in_dim outputs out_dim"),
         priors=(weights.priors, "inputs outputs"),
     )
-    transforms = weights.transforms
-    total = summed_votes(poses, transforms) / math.sqrt(transforms.shape[-1])
-    couplings = jax.nn.softmax(agreements(poses, transforms, total), axis=-1) + weights.priors
-    out = exp_squash(weighted_votes(poses, transforms, couplings), eps=1e-20)
-    return RoutingOutput(out, length(out), couplings)
+    leading, (outputs, out_dim) = poses.shape[:-2], weights.transforms.shape[2:]
+    keys = batch_last(summed_votes(poses, weights.transforms), leading) / math.sqrt(out_dim)
+
+    def step(pose: Array, transforms: Array, priors: Array) -> tuple[Array, Array]:
+        votes = transform(transforms, pose)
+        couplings = jax.nn.softmax(jnp.sum(votes * keys, axis=1), axis=0) + priors[:, None]
+        return couplings[:, None] * votes, couplings
+
+    total, couplings = over_inputs(step, (batch_last(poses, leading), *weights), outputs * out_dim)
+    out = exp_squash(batch_first(total, leading), eps=1e-20)
+    return RoutingOutput(out, length(out), batch_first(couplings, leading))

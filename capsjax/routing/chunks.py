@@ -1,4 +1,4 @@
-"""Runs a routing on a few examples at a time, so that its votes never exist for a whole batch."""
+"""Runs a routing on a few examples at a time, so that a CPU keeps its arrays in the cache."""
 
 import math
 from collections.abc import Callable
@@ -8,16 +8,13 @@ import jax
 
 Result = TypeVar("Result")
 
-# How many numbers a chunk's largest array may hold. On a CPU it should stay in the cache. An
-# accelerator needs large arrays to be busy, and only its memory sets a limit.
-_CPU_BUDGET = 2**19
-_ACCELERATOR_BUDGET = 2**27
+_BUDGET = 2**19  # about how many numbers a chunk's largest array should hold
 
 
 def in_chunks(
     route: Callable[..., Result], arrays: tuple[Any, ...], leading: tuple[int, ...], size: int
 ) -> Result:
-    """`route(*arrays)` over chunks of the batch, each computed again in the backward pass.
+    """`route(*arrays)` over chunks of the batch. The backward pass keeps only matrix products.
 
     Args:
         route: Takes and returns arrays with one batch axis, and keeps the examples apart.
@@ -27,13 +24,23 @@ def in_chunks(
     """
     batch = math.prod(leading)
     flat = jax.tree.map(lambda x: x.reshape(batch, *x.shape[len(leading) :]), arrays)
-    budget = _CPU_BUDGET if jax.default_backend() == "cpu" else _ACCELERATOR_BUDGET
-    if jax.export.is_symbolic_dim(batch * size) or batch * size <= budget or batch == 1:
+    chunk = _chunk_size(batch, size)
+    if chunk == batch:
         out = route(*flat)
     else:
-        chunk = max(c for c in range(1, max(1, budget // size) + 1) if batch % c == 0)
+        policy = jax.checkpoint_policies.dots_saveable
+        recomputed = jax.checkpoint(lambda x: route(*x), prevent_cse=False, policy=policy)
         # A chunk takes every k-th example, so it draws on all shards of a sharded batch.
         chunks = jax.tree.map(lambda x: x.reshape(chunk, -1, *x.shape[1:]).swapaxes(0, 1), flat)
-        out = jax.lax.map(jax.checkpoint(lambda x: route(*x), prevent_cse=False), chunks)
+        out = jax.lax.map(recomputed, chunks)
         out = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(batch, *x.shape[2:]), out)
     return jax.tree.map(lambda x: x.reshape((*leading, *x.shape[1:])), out)
+
+
+def _chunk_size(batch: int, size: int) -> int:
+    """The least divisor of the batch that fills half of the budget, or else the whole batch."""
+    if jax.default_backend() != "cpu" or jax.export.is_symbolic_dim(batch * size):
+        return batch
+    step = math.gcd(batch, jax.device_count())
+    fitting = (n for n in range(step, batch, step) if batch % n == 0 and 2 * n * size >= _BUDGET)
+    return next(fitting, batch) if batch * size > _BUDGET else batch

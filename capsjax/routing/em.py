@@ -7,9 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.errors import unknown
-from capsjax.routing.chunks import in_chunks
 from capsjax.routing.contract import RoutingOutput, check_iterations
-from capsjax.routing.mixtures import MixtureWeights, check_mixture, matrix_votes
+from capsjax.routing.mixtures import Fit, MixtureWeights, Moments, check_mixture, fit_mixture
 from capsjax.routing.numerics import activations_or_ones
 
 STARTS = ("uniform", "ones")
@@ -44,29 +43,20 @@ def em_routing(
     check_iterations(iterations)
     if start not in STARTS:
         raise unknown("start", start, STARTS)
-    inputs, _, outputs, _ = weights.transforms.shape
+    activations = activations_or_ones(poses, activations)
+    dtype = activations.dtype
+    cost_bias, activation_bias = (jnp.asarray(bias, dtype)[:, None] for bias in weights[1:])
+    first_weight = len(cost_bias) if start == "ones" else 1
 
-    def route(poses: Array, activations: Array) -> RoutingOutput:
-        votes = matrix_votes(poses, weights.transforms)
+    def update(number: Array, moments: Moments) -> Fit:
+        weight = jnp.where(number == 1, first_weight, 1)
+        mass = weight * moments.mass
+        mean = weight * moments.total() / (mass + 1e-12)
+        variance = weight * moments.scatter(mean) / (mass + 1e-12) + variance_floor
+        spread = 0.5 * jnp.log(variance).sum(axis=1)
+        cost = mass[:, 0] * (poses.shape[-1] * cost_bias + spread)
+        logit = lambda_final * (1 - 0.95 ** jnp.asarray(number, dtype)) * (activation_bias - cost)
+        return Fit(mean, 0.5 / variance, jax.nn.log_sigmoid(logit) - spread, jax.nn.sigmoid(logit))
 
-        def fit(step: Array | int, couplings: Array) -> tuple[Array, Array, Array]:
-            shares = (activations[..., None] * couplings)[..., None]
-            mass = shares.sum(axis=1)
-            mean = jnp.sum(shares * votes, axis=1) / (mass + 1e-12)
-            squares = jnp.square(votes - mean[:, None])
-            variance = jnp.sum(shares * squares, axis=1) / (mass + 1e-12) + variance_floor
-            spread = 0.5 * jnp.log(variance).sum(axis=-1)
-            cost = mass[..., 0] * (votes.shape[-1] * weights.cost_bias + spread)
-            sharpness = lambda_final * (1 - 0.95 ** jnp.asarray(step, votes.dtype))
-            logit = sharpness * (weights.activation_bias - cost)
-            distances = jnp.sum(squares * (0.5 / variance)[:, None], axis=-1)
-            prior = jax.nn.log_sigmoid(logit) - spread
-            return mean, logit, jax.nn.softmax(prior[:, None] - distances, axis=-1)
-
-        first = jnp.full(votes.shape[:-1], 1 if start == "ones" else 1 / outputs, votes.dtype)
-        couplings = jax.lax.fori_loop(1, iterations, lambda t, r: fit(t, r)[2], first)
-        mean, logit, _ = fit(iterations, couplings)
-        return RoutingOutput(mean, jax.nn.sigmoid(logit), couplings)
-
-    arrays = (poses, activations_or_ones(poses, activations))
-    return in_chunks(route, arrays, poses.shape[:-2], inputs * outputs * poses.shape[-1])
+    out = fit_mixture(poses, activations, weights.transforms, iterations=iterations, update=update)
+    return out._replace(couplings=out.couplings * first_weight) if iterations == 1 else out

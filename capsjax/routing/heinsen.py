@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from capsjax.routing.chunks import in_chunks
 from capsjax.routing.contract import RoutingOutput, check_iterations, check_shapes, check_weights
-from capsjax.routing.numerics import length, product, uniform, widen
+from capsjax.routing.numerics import length, product, uniform, wide_type, widen
+from capsjax.routing.windows import Window
 
 
 class HeinsenWeights(NamedTuple):
@@ -98,40 +100,107 @@ def heinsen_routing(
         iterations: How many times the output is computed.
         normalize: Return LN(v_j). All lengths are then about √e and cannot be class scores.
     """
+    _check(poses, weights, activations, iterations)
+
+    def route(poses: Array) -> RoutingOutput:
+        return _route(poses.mT, weights, iterations, normalize)
+
+    size = poses.shape[-2] * max(weights.vote_scale.shape)
+    return in_chunks(route, (poses,), poses.shape[:-2], size)
+
+
+def heinsen_map_routing(
+    poses: Float[Array, "batch height width types in_dim"],
+    weights: HeinsenWeights,
+    window: Window,
+    *,
+    iterations: int = 2,
+    normalize: bool = True,
+) -> RoutingOutput:
+    """`heinsen_routing` in every window of a map, gathered for a few examples at a time."""
+    windows = jax.eval_shape(window.gather, poses)
+    _check(windows, weights, None, iterations)
+
+    def route(poses: Array) -> RoutingOutput:
+        columns = jnp.concatenate(window.cells(poses.mT), axis=-1)
+        out = _route(jax.lax.collapse(columns, 0, 3), weights, iterations, normalize)
+        return jax.tree.map(lambda x: x.reshape(*columns.shape[:3], *x.shape[1:]), out)
+
+    size = math.prod(windows.shape[1:4]) * max(weights.vote_scale.shape)
+    return in_chunks(route, (poses,), poses.shape[:1], size)
+
+
+def _check(
+    poses: Array, weights: HeinsenWeights, activations: Array | None, iterations: int
+) -> None:
     check_weights(weights, HeinsenWeights)
     named = zip(weights._fields, zip(weights, _AXES, strict=True), strict=True)
     check_shapes(poses, activations, **dict(named))
     check_iterations(iterations)
-    dtype, outputs = poses.dtype, weights.vote_scale.shape[0]
-    shrink = jnp.asarray(poses.shape[-2], widen(poses).dtype) ** -0.5
-    gate = jax.nn.sigmoid(shrink * jnp.sum(widen(poses) * weights.gate, -1) + weights.gate_bias)
-    use, ignore = weights.use, weights.ignore
-    if weights.use_slope is not None:
-        use = use + product("...id,dj->...ij", poses, weights.use_slope, dtype)
-    if weights.ignore_slope is not None:
-        ignore = ignore + product("...id,dj->...ij", poses, weights.ignore_slope, dtype)
+
+
+def _route(
+    poses: Float[Array, "batch in_dim inputs"],
+    weights: HeinsenWeights,
+    iterations: int,
+    normalize: bool,
+) -> RoutingOutput:
+    """The rounds. Inputs are the last axis throughout, since it is the longest."""
+    (batch, _, inputs), dtype, outputs = poses.shape, poses.dtype, len(weights.vote_scale)
+    shrink = jnp.asarray(inputs, wide_type(dtype)) ** -0.5
+    gate = jax.nn.sigmoid(shrink * jnp.sum(widen(poses) * weights.gate.T, 1) + weights.gate_bias)
+    gated = poses * gate[:, None]
+
+    def beta(bias: Array, slope: Array | None) -> Array:
+        bias = jnp.broadcast_to(bias.T, (outputs, inputs))
+        return bias if slope is None else bias + product("dj,bdi->bji", slope, poses, dtype)
+
+    use, ignore = beta(weights.use, weights.use_slope), beta(weights.ignore, weights.ignore_slope)
 
     def combine(couplings: Array | float) -> Array:
-        credit = gate[..., None] * ((use + ignore) * couplings - ignore)
-        mixed = shrink * product("...ij,...id->...jd", credit, poses, dtype) * weights.vote_scale
-        out = product("...jd,de->...je", mixed, weights.vote_matrix, dtype)
-        return out + credit.sum(axis=-2)[..., None] * weights.vote_bias
+        credit = (use + ignore) * couplings - ignore  # φ/f
+        if credit.ndim == 2:
+            # In the first round all examples share it, which makes these plain matrix products.
+            mixed = product("bdi,ji->bdj", gated, credit, dtype).mT
+            total = product("bi,ji->bj", gate, credit, dtype)
+        else:
+            mixed = product("bji,bdi->bjd", credit, gated, dtype)
+            total = jnp.sum(credit * gate[:, None], axis=-1)
+        out = product(
+            "bjd,de->bje", shrink * mixed * weights.vote_scale, weights.vote_matrix, dtype
+        )
+        return out + total[..., None] * weights.vote_bias
 
     def couple(out: Array) -> Array:
-        predicted = product("...je,ed->...jd", _layer_norm(out), weights.prediction_matrix, dtype)
+        predicted = product("bje,ed->bjd", _layer_norm(out), weights.prediction_matrix, dtype)
         predicted = predicted * weights.prediction_scale + weights.prediction_bias
-        scores = product("...id,...jd->...ij", poses, predicted, dtype)
-        scores = scores * weights.score_scale + weights.score_bias
-        return jax.nn.softmax(jax.nn.log_sigmoid(scores), axis=-1)
+        scores = product("bjd,bdi->bji", predicted, poses, dtype)
+        return _share_sigmoids(scores * weights.score_scale.T + weights.score_bias.T)
 
     out = combine(1 / outputs)
-    couplings = jnp.full((*poses.shape[:-1], outputs), 1 / outputs, out.dtype)
+    couplings = jnp.full((batch, outputs, inputs), 1 / outputs, out.dtype)
     if iterations > 1:
         couplings = couple(jax.lax.fori_loop(2, iterations, lambda _, v: combine(couple(v)), out))
         out = combine(couplings)
     if normalize:
         out = _layer_norm(out)
-    return RoutingOutput(out, length(out), couplings)
+    return RoutingOutput(out, length(out), couplings.mT)
+
+
+@jax.custom_jvp
+def _share_sigmoids(scores: Float[Array, "batch outputs inputs"]) -> Array:
+    """softmax_j(ln σ(s_j)) = σ(s_j)/Σ_k σ(s_k), with one exponential and no logarithm."""
+    # These are σ(s)·exp(−shift), of which the largest is at least ½ however low the scores are.
+    shift = jnp.minimum(scores.max(axis=1, keepdims=True), 0)
+    sigmoids = 1 / (jnp.exp(shift) + jnp.exp(shift - scores))
+    return sigmoids * (1 / sigmoids.sum(axis=1, keepdims=True))
+
+
+@_share_sigmoids.defjvp
+def _share_sigmoids_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    shares = _share_sigmoids(*primals)
+    change = shares * jax.nn.sigmoid(-primals[0]) * tangents[0]
+    return shares, change - shares * change.sum(axis=1, keepdims=True)
 
 
 def _layer_norm(vectors: Array) -> Array:

@@ -120,7 +120,8 @@ def _route(
     projected = product("...id,de->...ie", poses, weights.projection, dtype)
     projected = projected + weights.projection_bias
     logits = product("...ie,je->...ij", projected, weights.prototypes, dtype)
-    total = pool(product("...ij,...ie->...je", jax.nn.softmax(logits, axis=-1), projected, dtype))
+    couplings = _softmax(jax.lax.collapse(logits, 0, -1)).reshape(logits.shape)
+    total = pool(product("...ij,...ie->...je", couplings, projected, dtype))
     out = product("...je,ef->...jf", total, weights.output, dtype) + weights.output_bias
 
     def mean(values: Array) -> Array:
@@ -131,3 +132,17 @@ def _route(
     # The logits are linear in p, so their mean needs only the mean of p.
     pooled = product("...e,je->...j", mean(projected), weights.prototypes, dtype)
     return out, jax.nn.softmax(pooled, axis=-1), logits
+
+
+@jax.custom_jvp
+def _softmax(logits: Float[Array, "rows outputs"]) -> Float[Array, "rows outputs"]:
+    """A softmax whose backward pass needs only its result. JAX's own keeps more, and is slower."""
+    powers = jnp.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers * (1 / powers.sum(axis=1, keepdims=True))
+
+
+@_softmax.defjvp
+def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    shares = _softmax(*primals)
+    change = shares * tangents[0]
+    return shares, change - shares * change.sum(axis=1, keepdims=True)

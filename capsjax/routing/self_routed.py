@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.routing.contract import RoutingOutput, check_shapes, check_weights
-from capsjax.routing.numerics import activations_or_ones, divide, product, uniform
-from capsjax.routing.votes import weighted_votes
+from capsjax.routing.numerics import activations_or_ones, divide, uniform
+from capsjax.routing.votes import batch_first, batch_last, over_inputs, transform
 
 
 class SelfWeights(NamedTuple):
@@ -52,12 +52,19 @@ def self_routing(
         router=(weights.router, "inputs in_dim outputs"),
         router_bias=(weights.router_bias, "inputs outputs"),
     )
-    activations = activations_or_ones(poses, activations)
-    logits = product("...id,idj->...ij", poses, weights.router, poses.dtype) + weights.router_bias
-    couplings = jax.nn.softmax(logits, axis=-1)
-    shares = couplings * activations[..., None]
-    mass = shares.sum(axis=-2)
-    out = None
-    if weights.transforms is not None:
-        out = divide(weighted_votes(poses, weights.transforms, shares), mass[..., None])
-    return RoutingOutput(out, divide(mass, activations.sum(axis=-1, keepdims=True)), couplings)
+    leading, activations = poses.shape[:-2], activations_or_ones(poses, activations)
+
+    def step(
+        pose: Array, activation: Array, transforms: Array | None, router: Array, bias: Array
+    ) -> tuple[tuple[Array, Array | None], Array]:
+        couplings = jax.nn.softmax(transform(router, pose) + bias[:, None], axis=0)
+        shares = couplings * activation
+        weighted = None if transforms is None else shares[:, None] * transform(transforms, pose)
+        return (shares, weighted), couplings
+
+    largest = weights.router if weights.transforms is None else weights.transforms
+    arrays = (batch_last(poses, leading), batch_last(activations, leading), *weights)
+    (mass, total), couplings = over_inputs(step, arrays, math.prod(largest.shape[2:]))
+    out = None if total is None else batch_first(divide(total, mass[:, None]), leading)
+    scores = divide(batch_first(mass, leading), activations.sum(axis=-1, keepdims=True))
+    return RoutingOutput(out, scores, batch_first(couplings, leading))

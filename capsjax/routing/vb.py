@@ -3,15 +3,12 @@
 import math
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import digamma
 from jaxtyping import Array, Float
 
-from capsjax.routing.chunks import in_chunks
 from capsjax.routing.contract import RoutingOutput, check_iterations
-from capsjax.routing.mixtures import MixtureWeights, check_mixture, matrix_votes
+from capsjax.routing.mixtures import Fit, MixtureWeights, Moments, check_mixture, fit_mixture
 from capsjax.routing.numerics import activations_or_ones
 from capsjax.routing.windows import Window
 
@@ -39,13 +36,7 @@ def vb_routing(
         iterations: How many times the output is computed.
     """
     check_mixture(poses, weights, activations)
-    check_iterations(iterations)
-
-    def route(poses: Array, activations: Array) -> RoutingOutput:
-        return _route(poses, activations, weights, iterations, lambda evidence: evidence)
-
-    arrays = (poses, activations_or_ones(poses, activations))
-    return in_chunks(route, arrays, poses.shape[:-2], weights.transforms.size)
+    return _route(poses, activations_or_ones(poses, activations), weights, iterations)
 
 
 def vb_map_routing(
@@ -57,16 +48,12 @@ def vb_map_routing(
     iterations: int = 3,
 ) -> RoutingOutput:
     """`vb_routing` in every window of a map. All windows that hold an input compete for it."""
-    check_iterations(iterations)
-    height, width = poses.shape[1:3]
-
-    def route(poses: Array, activations: Array) -> RoutingOutput:
-        poses, activations = window.gather(poses), window.gather(activations)
-        check_mixture(poses, weights, activations)
-        return _route(poses, activations, weights, iterations, window.logsumexp)
-
-    size = math.prod(window.positions(height, width)) * weights.transforms.size
-    return in_chunks(route, (poses, activations_or_ones(poses, activations)), poses.shape[:1], size)
+    poses, activations = (
+        window.gather(poses),
+        window.gather(activations_or_ones(poses, activations)),
+    )
+    check_mixture(poses, weights, activations)
+    return _route(poses, activations, weights, iterations, window.logsumexp)
 
 
 def _route(
@@ -74,42 +61,43 @@ def _route(
     activations: Array,
     weights: MixtureWeights,
     iterations: int,
-    share: Callable[[Array], Array],
+    share: Callable[[Array], Array] | None = None,
 ) -> RoutingOutput:
-    """The rounds. `share` turns an input's log evidence in one window into that in all."""
-    votes = matrix_votes(poses, weights.transforms)
-    outputs, dim = votes.shape[-2:]
+    check_iterations(iterations)
+    dim = poses.shape[-1]
+    bias = jnp.asarray(weights.activation_bias - weights.cost_bias, activations.dtype)[:, None]
 
-    def fit(couplings: Array) -> tuple[Array, Array, Array]:
-        shares = (activations[..., None] * couplings)[..., None]
-        mass = shares.sum(axis=-3)[..., 0]
-        count = 1 + mass  # α and κ
+    def update(_: Array, moments: Moments) -> Fit:
+        count = 1 + moments.mass[:, 0]  # α and κ; ν is D more
         # The prior acts as one more vote at 0, so nothing is divided by N, which may be 0.
-        mean = jnp.sum(shares * votes, axis=-3) / count[..., None]
-        squares = jnp.square(votes - mean[..., None, :, :])
-        scatter = 1 + jnp.sum(shares * squares, axis=-3) + mean**2  # T
-        log_weight = digamma(count) - digamma(count.sum(axis=-1, keepdims=True))  # ρ
-        log_det = _digamma_sum(mass, dim) + dim * math.log(2) - jnp.log(scatter).sum(axis=-1)  # Λ
-        entropy = 0.5 * (dim * (1 + math.log(2 * math.pi)) - log_det)
-        score = weights.activation_bias - weights.cost_bias - jnp.exp(log_weight) * entropy
-
+        mean = moments.total() / count[:, None]
+        scatter = 1 + moments.scatter(mean) + mean**2  # T
+        log_weight = _digamma(count) - _digamma(count.sum(axis=0))  # ρ
+        halves = (count[:, None] + np.arange(1, dim + 1, dtype=count.dtype)[:, None]) / 2
+        log_det = jnp.sum(_digamma(halves) + math.log(2) - jnp.log(scatter), axis=1)  # Λ
         prior = log_weight + 0.5 * (log_det - dim * math.log(2 * math.pi) - dim / count)
-        precision = 0.5 * (dim + count)[..., None] / scatter
-        logits = prior[..., None, :] - jnp.sum(squares * precision[..., None, :, :], axis=-1)
-        evidence = jnp.maximum(share(jax.nn.logsumexp(logits, axis=-1)), _LOG_FLOOR)
-        return mean, score, jnp.exp(logits - evidence[..., None])
+        entropy = 0.5 * (dim * (1 + math.log(2 * math.pi)) - log_det)
+        precision = 0.5 * (dim + count)[:, None] / scatter
+        return Fit(mean, precision, prior, bias - jnp.exp(log_weight) * entropy)
 
-    first = jnp.full(votes.shape[:-1], 1 / outputs, votes.dtype)
-    couplings = jax.lax.fori_loop(1, iterations, lambda _, r: fit(r)[2], first)
-    mean, score, _ = fit(couplings)
-    return RoutingOutput(mean, score, couplings)
+    return fit_mixture(
+        poses,
+        activations,
+        weights.transforms,
+        iterations=iterations,
+        update=update,
+        floor=_LOG_FLOOR,
+        share=share,
+    )
 
 
-def _digamma_sum(mass: Array, dim: int) -> Array:
-    """Σ_q ψ((ν − q)/2) over q < D, for ν = N + D + 1.
+def _digamma(x: Array) -> Array:
+    """ψ(x) for x ≥ 1, to 10⁻¹³. JAX's own has a derivative that is slow to compile and to run.
 
-    The arguments are (N + k)/2 for k = 2 … D + 1. By ψ(x + 1) = ψ(x) + 1/x, two digammas do.
+    Eight steps of ψ(x) = ψ(x + 1) − 1/x reach the range of the asymptotic series.
     """
-    k = np.arange(2, dim, dtype=mass.dtype)
-    steps = jnp.sum(2 * ((dim + 1 - k) // 2) / (mass[..., None] + k), axis=-1)
-    return (dim + 1) // 2 * digamma(mass / 2 + 1) + dim // 2 * digamma(mass / 2 + 1.5) + steps
+    steps = sum(1 / (x + k) for k in range(8))
+    x = x + 8
+    z = 1 / x**2
+    series = z * (1 / 12 - z * (1 / 120 - z * (1 / 252 - z * (1 / 240 - z / 132))))
+    return jnp.log(x) - 0.5 / x - series - steps
