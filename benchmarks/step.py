@@ -33,6 +33,8 @@ from capsjax.training.step import Batch, Learner
 
 Step = Callable[[], Any]
 
+_TURN_SECONDS = 2.0  # a step that follows the other side's turn is slower than those of a run
+
 
 class Case(NamedTuple):
     """A shipped config with some keys changed, and what it is compared with."""
@@ -125,7 +127,7 @@ class Trainer:
         return (self.programs.traced_step().lower().cost_analysis() or {}).get("flops")
 
 
-def compare(name: str, case: Case, repeats: int = 5, use_compile: bool = True) -> Iterator[Row]:
+def compare(name: str, case: Case, repeats: int = 3, use_compile: bool = True) -> Iterator[Row]:
     """A row for each of the case's baselines. "best" is the faster of eager and compiled."""
     ours = Trainer(case)
     torch.compiler.reset()  # it stops compiling a function that it has seen in too many forms
@@ -143,7 +145,7 @@ def compare(name: str, case: Case, repeats: int = 5, use_compile: bool = True) -
     times = medians(
         {step: lambda step=step: losses[step].append(float(step())) for step in losses},
         repeats=repeats,
-        turn=0.5,
+        turn=_TURN_SECONDS,
     )
     memory: Any = ours.programs.step.memory_analysis()
     costs = (ours.flops(), memory.temp_size_in_bytes)
@@ -162,7 +164,7 @@ def _check_agreement(name: str, ours: list[float], theirs: list[float]) -> None:
             raise RuntimeError(f"{name}: PyTorch's losses are {theirs}, and capsjax's {ours}.")
 
 
-def rows(names: Iterable[str] = CASES, repeats: int = 5, use_compile: bool = True) -> list[Row]:
+def rows(names: Iterable[str] = CASES, repeats: int = 3, use_compile: bool = True) -> list[Row]:
     """Measures the named cases. Call it before JAX first computes, as a training run starts."""
     names = list(names)
     for name in names:
@@ -198,7 +200,7 @@ def table(measured: Iterable[Row], rate: float) -> str:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.step", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"default: {', '.join(CASES)}")
-    parser.add_argument("--repeats", type=int, default=5, help="timed steps of each side")
+    parser.add_argument("--repeats", type=int, default=3, help="timed turns of each side")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     options = parser.parse_args(arguments)
     if options.repeats < 1:
