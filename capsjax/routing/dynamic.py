@@ -57,7 +57,8 @@ def dynamic_routing(
         partial(route, iterations=iterations, squash=squash, stop_gradient=stop_gradient)
         for route in (_route_plainly, route_in_tiles)
     )
-    if iterations == 1 or path == "plain" or (path == "auto" and not _suits_tiles(poses, weights)):
+    trivial = iterations == 1 or poses.size == 0
+    if trivial or path == "plain" or (path == "auto" and not _suits_tiles(poses, weights)):
         out, couplings = plain(poses, weights)
     elif path == "tiles":
         out, couplings = tiled(poses, weights)

@@ -7,6 +7,7 @@ find every s̄_k, and then asks `Tiles` once for the gradients of the poses and 
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,10 +28,12 @@ def route_in_tiles(
 ) -> tuple[Outputs, Float[Array, "*batch inputs outputs"]]:
     """The output poses and the couplings of `dynamic_routing`, for two or more iterations."""
     shape = (*poses.shape[:-2], *weights.shape[2:])
-    # A squash may hold learned parameters, which need their gradients too.
-    pure_squash, parameters = jax.closure_convert(
-        squash, jnp.zeros_like(poses, wide_type(poses.dtype), shape)
+    # A squash may hold learned parameters, which need their gradients too. JAX caches this by
+    # the function, so a new lambda stands for a squash that is unhashable or has changed.
+    converted: Any = jax.closure_convert(
+        lambda sums: squash(sums), jnp.zeros_like(poses, wide_type(poses.dtype), shape)
     )
+    pure_squash, parameters = converted
     # Under `shard_map`, adding this zero tells JAX to sum the devices' gradients.
     weights, *parameters = (
         x + jnp.zeros_like(poses, x.dtype, ())
@@ -94,7 +97,7 @@ def _backward(
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
-def _rounds(*arguments: object) -> tuple[Outputs, Outputs]:
+def _rounds(*arguments: Any) -> tuple[Outputs, Outputs]:
     """The last round's sum and history."""
     return _forward(*arguments)[0]
 

@@ -20,6 +20,7 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -129,7 +130,7 @@ class Tiles:
         return self._from_lanes(lax.collapse(x, 1, 3)[:, : self.inputs])
 
 
-def _count_lanes(batch: int) -> int:
+def _count_lanes(batch: Any) -> Any:
     """The least divisor of the batch, from `_LANES` up, that fills whole vectors on all devices."""
     if jax.export.is_symbolic_dim(batch):
         return batch
@@ -137,7 +138,7 @@ def _count_lanes(batch: int) -> int:
     return next((n for n in range(step, batch, step) if n >= _LANES and batch % n == 0), batch)
 
 
-def _stored(function: Callable[..., Array]) -> Callable[..., Array]:
+def _stored(function: Callable[..., Array]) -> Callable[..., Any]:
     """Has XLA compile `function` on its own, and keep the result.
 
     Otherwise XLA copies its arithmetic into every term that reads the result, which is several

@@ -67,6 +67,7 @@ def test_outputs_and_gradients(batch, inputs, options):
     assert_paths_agree(partial(with_gradients, **options), *arrays(batch, inputs))
 
 
+@pytest.mark.slow
 def test_float64_in_several_chunks():
     with jax.enable_x64():
         assert_paths_agree(with_gradients, *arrays((390,), 13, np.float64), tolerance=1e-12)
@@ -99,6 +100,15 @@ def test_zero_poses_and_huge_logits_stay_finite():
     assert all(np.isfinite(x).all() for x in gradients)
 
 
+def test_an_unhashable_squash_and_an_empty_batch():
+    class Unhashable(list):
+        __call__ = staticmethod(squash)
+
+    route = partial(dynamic_routing, squash=Unhashable(), path="tiles")
+    for batch in (0, 2):
+        assert jax.eval_shape(route, *arrays((batch,))).couplings.shape == (batch, 11, 5)
+
+
 @pytest.mark.slow
 def test_second_derivatives():
     def make(path):
@@ -117,6 +127,7 @@ def test_a_sharded_batch_is_never_gathered():
     assert_same(compiled(sharded, weights), jax.jit(with_gradients("plain"))(poses, weights))
 
 
+@pytest.mark.slow
 def test_pmap_and_shard_map():
     poses, weights = arrays((2, 3), 2)
     expected = jax.jit(pose_gradients("plain"))(poses, weights)
