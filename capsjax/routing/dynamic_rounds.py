@@ -30,16 +30,15 @@ def route_in_tiles(
     shape = (*poses.shape[:-2], *weights.shape[2:])
     # A squash may hold learned parameters, which need their gradients too. JAX caches this by
     # the function, so a new lambda stands for a squash that is unhashable or has changed.
-    converted: Any = jax.closure_convert(
+    pure_squash, parameters = jax.closure_convert(
         lambda sums: squash(sums), jnp.zeros_like(poses, wide_type(poses.dtype), shape)
     )
-    pure_squash, parameters = converted
     # Under `shard_map`, adding this zero tells JAX to sum the devices' gradients.
     weights, *parameters = (
         x + jnp.zeros_like(poses, x.dtype, ())
         for x in (jnp.asarray(weights, poses.dtype), *parameters)
     )
-    sums, history = _rounds(iterations, pure_squash, stop_gradient, poses, weights, parameters)
+    sums, history = _rounds(iterations, pure_squash, stop_gradient, poses, weights, parameters)  # pyright: ignore[reportGeneralTypeIssues]
     couplings = Tiles(poses, weights).couplings(history)
     return squash(sums), lax.stop_gradient(couplings) if stop_gradient else couplings
 
