@@ -87,7 +87,7 @@ def test_photos(tmp_path, pictures):
     except OSError as error:
         pytest.skip(f"The pretrained weights cannot be fetched: {error}")
     archive = shutil.make_archive(tmp_path / "mine", "zip", pictures, "train")
-    changes = {"data.image_size": 32, "train.epochs": 2}
+    changes = {"data.image_size": 40, "train.epochs": 1}  # the least map, of 2x2
     checks = "assert len(predictions.labels) == 4 and summary['test_accuracy'] is None"
     assert execute("photos", tmp_path, checks, PHOTOS=archive, CHANGES=changes) >= 1
     assert (tmp_path / "runs" / "photos.zip").exists()

@@ -48,16 +48,17 @@ def measure_maps(classifier: Classifier, pictures: Pictures) -> Maps:
         last: Any = (output.primary, *output.routed)[-2]
         inputs, classes = Capsules(last.poses, last.activations), network.head.classes
         couplings = output.routed[-1].couplings[images, :, chosen].astype(jnp.float32)
-        couplings = couplings.reshape(inputs.activations.shape) * output.scores.shape[-1]
+        couplings = couplings.reshape(inputs.activations.shape)
         if has_exact_evidence(classifier):
-            # c_ij û_ij·v_j, which adds up over the inputs i to a multiple of ‖s_j‖.
+            # c_ij û_ij·v_j, which adds up over the inputs i to s_j·v_j.
             transforms = classes.layer.weights[...][:, :, chosen]
             pose = jnp.asarray(output.poses, jnp.float32)[images, chosen]
             readers = jnp.einsum("idbe,be->bid", transforms, pose).reshape(inputs.poses.shape)
             evidence = (couplings * (inputs.poses * readers).sum(-1)).sum(-1)
         else:
             evidence = _gradient_times_input(lambda x: classes(*x).activations, inputs)
-        return Maps(chosen, evidence, couplings.mean(-1), jnp.ptp(couplings, (1, 2, 3)) > 1e-5)
+        ratios = couplings * output.scores.shape[-1]
+        return Maps(chosen, evidence, ratios.mean(-1), jnp.ptp(ratios, (1, 2, 3)) > 1e-5)
 
     return classifier.map(jax.jit(probe), [pictures], len(pictures))
 

@@ -227,7 +227,12 @@ def _comparison_page(comparison: Comparison) -> Page:
     page.add(
         "Runs", "Settings", "The keys that differ. A dash is the default.", table=tables.settings
     )
-    page.add("Runs", "Each run", "capsjax report FOLDER looks inside one.", table=tables.runs)
+    page.add(
+        "Runs",
+        "Each run",
+        "To look inside one, run capsjax report on its folder.",
+        table=tables.runs,
+    )
     return page
 
 

@@ -29,6 +29,7 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
+    "figure.constrained_layout.wspace": 0.05,
 }
 
 P = ParamSpec("P")
