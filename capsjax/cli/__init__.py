@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from capsjax.cli import analysis, training, using
-from capsjax.cli.parsing import Parser
+from capsjax.cli.parsing import Options, Parser
 from capsjax.console import show_log
 from capsjax.errors import CapsjaxError
 
@@ -25,16 +25,8 @@ _COMMANDS = (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command. A fault that the user can mend ends in one line and exit status 1."""
-    parser = Parser(
-        prog="capsjax",
-        description="Train, use and compare capsule networks.",
-        epilog="example:\n  capsjax train --config=quickstart",
-    )
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for add in _COMMANDS:
-        add(commands)
     try:
-        options = parser.parse(commands.choices, sys.argv[1:] if arguments is None else arguments)
+        options = parse(sys.argv[1:] if arguments is None else arguments)
         show_log(stdout_is_free=not options.prints_data)
         options.command(options)
     except CapsjaxError as error:
@@ -44,3 +36,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:  # as under `| head`; Python would complain again as it flushes
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
+
+
+def parse(arguments: Sequence[str]) -> Options:
+    parser = Parser(
+        prog="capsjax",
+        description="Train, use and compare capsule networks.",
+        epilog="example:\n  capsjax train --config=quickstart",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for add in _COMMANDS:
+        add(commands)
+    return parser.parse(commands.choices, arguments)

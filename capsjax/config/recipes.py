@@ -41,6 +41,7 @@ def paper_b_config(source: str, routing: str = "prototype") -> Any:
     config.train.learning_rate = 1e-3
     config.train.weight_decay = 1e-4
     config.train.schedule = "steps"
+    config.train.decay_rate = 0.1
     config.train.decay_epochs = (150, 250)
     return config
 

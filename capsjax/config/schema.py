@@ -84,7 +84,7 @@ class TrainConfig:
     learning_rate: Positive = 3e-3
     weight_decay: Amount = 0.05
     schedule: Literal["one_cycle", "exponential", "steps", "constant"] = "one_cycle"
-    decay_rate: Share = 0.1
+    decay_rate: Share | None = None
     decay_epochs: tuple[Count, ...] = ()
     init_from: str = ""
     log_every: Count = 20

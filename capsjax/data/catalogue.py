@@ -107,7 +107,7 @@ def _prepare(builder: Any, raw_dir: str) -> None:
 
 def _needs_tensorflow(name: str) -> CapsjaxError:
     return CapsjaxError(
-        f"TFDS needs TensorFlow to prepare {name}. Install it: pip install 'capsjax[tensorflow]'"
+        f"TFDS needs TensorFlow to prepare {name}. Install capsjax's tensorflow extra."
     )
 
 

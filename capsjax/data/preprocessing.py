@@ -48,7 +48,9 @@ class Preprocessing:
             )
         if self.normalize not in _RULES:
             raise unknown("data.normalize", self.normalize, _RULES)
-        if self.normalize == "per_channel" and not len(self.mean) == len(self.std) == channels:
+        # Statistics of three colours make grey pictures coloured, as pretrained weights need.
+        fits = len(self.mean) == len(self.std) and len(self.mean) in (channels, 3)
+        if self.normalize == "per_channel" and not fits:
             raise CapsjaxError(f"per_channel needs a mean and a std for {channels} channels.")
 
     @classmethod

@@ -140,17 +140,18 @@ class CapsuleHead(nnx.Module):
 
     def routing_multiply_adds(self) -> int | None:
         """Of every routing layer's equations for one image; None for a user's own method."""
-        if (count := self.method.multiply_adds) is None:
-            return None
         layers = [
             (math.prod(out[:2]), self.window**2 * source[2], source[3], *out[2:], False)
             for source, out in zip(self.maps, self.maps[1:], strict=False)
         ]
         layers.append((1, math.prod(self.maps[-1][:3]), self.maps[-1][3], *self.class_shape, True))
-        return sum(
-            positions * count(inputs, in_dim, outputs, out_dim, self.iterations, final)
-            for positions, inputs, in_dim, outputs, out_dim, final in layers
-        )
+        total = 0
+        for positions, inputs, in_dim, outputs, out_dim, final in layers:
+            sizes = (inputs, in_dim, outputs, out_dim)
+            if (count := self.method.multiply_adds(*sizes, self.iterations, final)) is None:
+                return None
+            total += positions * count
+        return total
 
 
 def _widened(values: Array) -> Array:

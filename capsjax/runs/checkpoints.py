@@ -20,7 +20,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from capsjax.errors import CapsjaxError
-from capsjax.runs.files import read_json, write_durably
+from capsjax.runs.files import read_json, write_durably, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -78,6 +78,10 @@ class Checkpoints:
                 f"disks of {self._root} and {tempfile.gettempdir()}?{kept}"
             ) from error
 
+    def update_progress(self, step: int, progress: dict[str, Any]) -> None:
+        """Changes a saved step's notes, and leaves its arrays alone."""
+        write_json(self._root / str(step) / _NOTES, self._notes(step) | {"progress": progress})
+
     def keep_only(self, steps: Collection[int]) -> None:
         """Removes every other checkpoint, and what interrupted saves have left."""
         for path in self._root.glob("*"):
@@ -93,7 +97,10 @@ class Checkpoints:
         for step in steps:
             try:
                 checkpoint = self._restored(step, _ARRAY_ITEMS[: 1 + with_optimizer])
+            except MemoryError:
+                raise
             except Exception as error:  # damage surfaces as almost any type
+                _check_readable(self._root / str(step))
                 damaged.append(f"Checkpoint {step} is corrupt ({_reason(error)}).")
                 continue
             if damaged:
@@ -136,6 +143,18 @@ def _orbax() -> ocp.Checkpointer:
         multiprocessing_options=alone,
         atomicity_options=in_place,
     )
+
+
+def _check_readable(checkpoint: Path) -> None:
+    """A fault of the file system may pass, and must not cost a sound checkpoint."""
+    try:
+        for path in filter(Path.is_file, checkpoint.rglob("*")):
+            path.read_bytes()
+    except OSError as error:
+        raise CapsjaxError(
+            f"Cannot read {checkpoint}: {_reason(error)}. Try again or, to use the checkpoint "
+            "before it, move that folder away."
+        ) from error
 
 
 def _copy(staged: Path, target: Path) -> None:

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, UInt8
 from tqdm.auto import tqdm
 
 from capsjax import data
+from capsjax.data.named import NAMES
 from capsjax.errors import CapsjaxError
 from capsjax.models import Network, Output
 from capsjax.models.blueprint import Weights
@@ -141,7 +142,13 @@ class Classifier:
                 file. By default the test split or, if the run has none, the validation split.
             source: where the run's own data is now, if it has moved or was given as arrays.
         """
+        if labelled is not None and not _is_path(labelled):
+            raise CapsjaxError(
+                "Name a split or a path. For arrays, compare predict(images).labels with yours."
+            )
         if labelled is not None and labelled not in SPLITS:
+            if source is not None:
+                raise CapsjaxError("--source finds the run's own splits: give it or a path.")
             return data.load_labelled(labelled, self.preprocessing.picture_format, self.class_names)
         dataset = self._dataset(source)
         for name in [labelled] if labelled else ["test", "validation"]:
@@ -181,18 +188,15 @@ class Classifier:
 
     def _dataset(self, source: Any) -> data.Dataset:
         config, arrays = self.config.data, None
+        if config.raw_dir and not Path(config.raw_dir).exists():
+            config = dataclasses.replace(config, raw_dir="")  # the dataset may be had without it
         if _is_path(source):
-            is_path = Path(config.source).is_absolute() or not config.source
-            key = "source" if is_path else "raw_dir"
+            key = "raw_dir" if config.source in NAMES else "source"
             config = dataclasses.replace(config, **{key: os.fspath(source)})
         elif source is not None:
             arrays = source
-        elif not config.source:
-            raise CapsjaxError(f"{self.folder} was trained on arrays: pass them as `source`.")
-        elif Path(config.source).is_absolute() and not Path(config.source).exists():
-            raise CapsjaxError(
-                f"The run's data is no longer at {config.source}. Say where it is with --source."
-            )
+        elif config.source not in NAMES:
+            self._check_source(config.source)
         dataset = data.load_dataset(config, arrays)
         if dataset.fingerprint != self._fingerprint:
             raise CapsjaxError(
@@ -200,6 +204,19 @@ class Classifier:
                 "its splits are not the run's. Name a labelled folder to evaluate on it as it is."
             )
         return dataset
+
+    def _check_source(self, source: str) -> None:
+        if not source:
+            raise CapsjaxError(f"{self.folder} was trained on arrays: pass them as `source`.")
+        if not Path(source).is_absolute():  # TFDS would import and run a builder of that name
+            raise CapsjaxError(
+                f"{self.folder} names the TFDS dataset {source!r}. To prepare and read it, "
+                f"pass --source={source}."
+            )
+        if not Path(source).exists():
+            raise CapsjaxError(
+                f"The run's data is no longer at {source}. Say where it is with --source."
+            )
 
 
 def _is_path(value: object) -> bool:

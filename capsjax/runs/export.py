@@ -22,10 +22,10 @@ def export(classifier: Classifier, path: PathLike) -> Path:
         The JSON file beside it, which holds the class names and the pictures' format.
     """
     path = Path(path).expanduser()
-    description = path.with_suffix(".json")
-    if description == path or description.name in (RECORD, SUMMARY):
+    description = Path(f"{path}.json")
+    if path.suffix in (".json", ".jsonl") or description.name in (RECORD, SUMMARY):
         raise CapsjaxError(
-            f"The class names would overwrite {description}. Choose a name like model.jaxexport."
+            f"Exporting to {path} could overwrite a run's files. Use a name like model.jaxexport."
         )
     picture_format = classifier.preprocessing.picture_format
     (batch,) = jax.export.symbolic_shape("batch")

@@ -86,7 +86,8 @@ class RunLock:
                 f"{self._folder} is in use by another run{who}. "
                 "Wait for it, or choose another --workdir."
             )
-        claim.unlink(missing_ok=True)
+        with writing(claim):
+            claim.unlink(missing_ok=True)
 
 
 def _is_beating(claim: Path, content: bytes) -> bool:
@@ -99,17 +100,18 @@ def _is_beating(claim: Path, content: bytes) -> bool:
     return False
 
 
-def _content(claim: Path) -> bytes:
+def _content(path: Path) -> bytes:
     try:
-        return claim.read_bytes()
+        return path.read_bytes()
     except OSError:
         return b""
 
 
 def _machine() -> list[Any]:
-    """Where a process number means something: containers may share a host's name."""
-    namespace = Path("/proc/self/ns/pid")
-    return [socket.gethostname(), namespace.stat().st_ino if namespace.exists() else None]
+    """Where a process number means something. Clones and containers may share a host's name."""
+    boot, namespace = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
+    inode = namespace.stat().st_ino if namespace.exists() else None
+    return [socket.gethostname(), _content(boot).decode().strip(), inode]
 
 
 def _birth(pid: int) -> int | None:

@@ -10,6 +10,7 @@ from typing import Any
 from capsjax.runs.files import writing
 
 METRICS = "metrics.jsonl"
+_OURS = ".capsjax"  # other programs' events may share the folder
 
 Line = dict[str, Any]
 
@@ -30,9 +31,9 @@ class MetricsLog:
         with writing(self._path):
             self._file = self._path.open("ab", buffering=0)
             self._file.truncate(kept[-1][1] if kept else 0)
-            for stale in folder.glob("events.out.tfevents.*"):
+            for stale in folder.glob(f"events.out.tfevents.*{_OURS}"):
                 stale.unlink()
-            self._events = EventsWriter(str(folder.resolve() / "events"))
+            self._events = EventsWriter(str(folder.resolve() / "events"), _OURS)
             for line, _ in kept:
                 self._mirror(line)
 

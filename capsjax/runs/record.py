@@ -69,7 +69,9 @@ class Record:
                 content["fingerprint"],
             )
         except (KeyError, TypeError, ValueError) as error:
-            raise CapsjaxError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+            raise CapsjaxError(
+                f"{path} is damaged, or comes from a newer capsjax ({error!r})."
+            ) from error
 
 
 def _not_a_run(folder: Path) -> CapsjaxError:

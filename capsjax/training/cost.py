@@ -1,7 +1,9 @@
 """What a network costs: multiply-adds and memory."""
 
+import contextlib
 import dataclasses
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,12 @@ from jax.extend import core
 from capsjax.errors import CapsjaxError
 from capsjax.models.heads import CapsuleHead
 from capsjax.runs.record import Record
+
+_TO_SHRINK = (
+    "Try a backbone that downsamples (model.backbone=convnet or resnet18), a routing without votes "
+    "(model.routing=modified or prototype), a smaller data.image_size or model.capsules, or "
+    "train.accumulate to split the batch."
+)
 
 
 def multiply_adds(record: Record) -> int:
@@ -80,10 +88,19 @@ def check_fits(needed: int) -> None:
     if needed > (available := device_memory()):
         raise CapsjaxError(
             f"A training step needs at least {in_units(needed)} of memory, and a device has "
-            f"{in_units(available)}. Try a backbone that downsamples (model.backbone=convnet or "
-            "resnet18), a routing without votes (model.routing=modified or prototype), a smaller "
-            "data.image_size or model.capsules, or train.accumulate to split the batch."
+            f"{in_units(available)}. {_TO_SHRINK}"
         )
+
+
+@contextlib.contextmanager
+def explaining_exhaustion() -> Iterator[None]:
+    """`check_fits` cannot know what else will be using a device."""
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise CapsjaxError(f"The device has run out of memory. {_TO_SHRINK}") from error
 
 
 def in_units(size: int) -> str:

@@ -34,6 +34,11 @@ class Progress:
     seconds: float = 0.0
     seconds_per_step: float | None = None
 
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Progress":
+        known = {field.name for field in dataclasses.fields(cls)}  # a later release may note more
+        return cls(**{name: x for name, x in checkpoint.progress.items() if name in known})
+
 
 class Journal(contextlib.ExitStack):
     """A context that holds the run folder's lock."""
@@ -72,10 +77,12 @@ class Journal(contextlib.ExitStack):
 
         def save() -> None:
             self._log.sync()
-            weights, optimizer = jax.device_get((state.weights, _by_name(state.optimizer)))
-            self.checkpoints.save(
-                Checkpoint(step, weights, optimizer, dataclasses.asdict(progress))
-            )
+            notes = dataclasses.asdict(progress)
+            if step == self.saved_step:  # evaluated after a resume
+                self.checkpoints.update_progress(step, notes)
+            else:
+                weights, optimizer = jax.device_get((state.weights, _by_name(state.optimizer)))
+                self.checkpoints.save(Checkpoint(step, weights, optimizer, notes))
             with writing(self.folder):
                 best = [progress.best["step"]] if progress.best else []
                 self.checkpoints.keep_only([*self.checkpoints.steps()[:2], *best])

@@ -74,6 +74,7 @@ class Loop:
                     self._time(self.step - since, time.perf_counter() - started)
                     self._pause(last_step)
                     started, since = time.perf_counter(), self.step
+        self._stop_for(max(self._devices.gather(self._stop.signal)))  # during the last save
         if self.progress.unlogged:
             self._journal.log(self._line())
 
@@ -116,6 +117,9 @@ class Loop:
         is_unsaved = logs or self.step != self._journal.saved_step
         if is_unsaved and (signal or is_best or self._save_is_due(last_step)):
             self._save()
+        self._stop_for(signal)
+
+    def _stop_for(self, signal: int) -> None:
         if signal:
             logger.info("Saved step %d. The same command resumes from there.", self.step)
             stop_as(signal)

@@ -17,10 +17,11 @@ def make_schedule(config: TrainConfig, steps_per_epoch: int) -> optax.Schedule:
         case "constant":
             return lambda step: jnp.asarray(rate)
         case "exponential":
-            return optax.exponential_decay(rate, steps_per_epoch, config.decay_rate, staircase=True)
+            factor = config.decay_rate or 0.97
+            return optax.exponential_decay(rate, steps_per_epoch, factor, staircase=True)
         case "steps":
             drops = Counter(epoch * steps_per_epoch for epoch in config.decay_epochs)
-            factors = {step: config.decay_rate**count for step, count in drops.items()}
+            factors = {step: (config.decay_rate or 0.1) ** count for step, count in drops.items()}
             return optax.piecewise_constant_schedule(rate, factors)
         case "one_cycle":
             steps = config.epochs * steps_per_epoch

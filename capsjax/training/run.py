@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from capsjax.config import Config, validate
-from capsjax.config.validation import ConfigLike
+from capsjax.config.validation import ConfigLike, flatten
 from capsjax.console import show_log
 from capsjax.data import BatchOrder, Dataset, load_dataset
+from capsjax.data.files import absolute, exists
 from capsjax.data.named import NAMES
 from capsjax.errors import CapsjaxError
 from capsjax.models.network import check_names
@@ -23,7 +24,7 @@ from capsjax.training.heap import reuse_memory
 from capsjax.training.journal import Journal, Progress, state_from
 from capsjax.training.loop import Loop
 from capsjax.training.programs import Programs
-from capsjax.training.start import find_start, stored_record
+from capsjax.training.start import PATH_KEYS, find_start, stored_record
 from capsjax.training.step import Learner
 from capsjax.training.summary import results
 
@@ -55,7 +56,7 @@ def train(
     logger.info("Training on %s, in %s.", devices, folder)
     warn_of_unused_gpu()
 
-    with Journal(folder, devices) as journal:
+    with Journal(folder, devices) as journal, cost.explaining_exhaustion():
         dataset = load_dataset(config.data, data)
         record, checkpoint = find_start(folder, config, dataset)
         _check_agreement(devices, record, checkpoint.step)
@@ -68,7 +69,7 @@ def train(
             return read_json(folder / SUMMARY)
 
         costs = _compiled(record, programs)
-        progress = Progress(**checkpoint.progress)
+        progress = Progress.of(checkpoint)
         loop = Loop(programs, dataset, order, journal, state_from(checkpoint, programs), progress)
         del checkpoint  # the host's copy of the weights
         journal.begin(record, first_step, progress)
@@ -99,24 +100,22 @@ def prepare(record: Record, dataset: Dataset, devices: Devices) -> tuple[BatchOr
 def _portable(config: Config, *, has_arrays: bool) -> Config:
     """Makes the data's paths absolute, so that the run finds them from any directory."""
 
-    def absolute(path: str) -> str:
-        return str(Path(path).expanduser().resolve()) if path else path
-
-    source = "" if has_arrays else config.data.source
-    is_path = source not in NAMES and Path(source).expanduser().exists()
+    source, raw_dir = "" if has_arrays else config.data.source, config.data.raw_dir
+    is_path = source and source not in NAMES and exists(absolute(source))
     data = dataclasses.replace(
         config.data,
-        source=absolute(source) if is_path else source,
-        raw_dir=absolute(config.data.raw_dir),
+        source=str(absolute(source)) if is_path else source,
+        raw_dir=raw_dir and str(absolute(raw_dir)),
     )
     return dataclasses.replace(config, data=data)
 
 
 def _check_agreement(devices: Devices, record: Record, step: int) -> None:
-    identity = f"{record.fingerprint} {record.config.seed} {step}"
+    settings = {key: x for key, x in flatten(record.config).items() if key not in PATH_KEYS}
+    identity = f"{record.fingerprint} {settings} {step}"
     if len(set(devices.gather(zlib.crc32(identity.encode())))) > 1:
         raise CapsjaxError(
-            "The processes differ in their data, seed or checkpoint. Give each the same command, "
+            "The processes differ in their data, config or checkpoint. Give each the same command, "
             "and a --workdir on a file system that they share."
         )
 

@@ -17,13 +17,14 @@ from capsjax.runs.record import RECORD, SUMMARY, Record
 
 logger = logging.getLogger(__name__)
 
-# Length, logging, and the data's place: its fingerprint stands for its content.
+_DATA_PATHS = {"data.source", "data.raw_dir"}  # the fingerprint stands for their content
 _FREE_KEYS = {
     *("train.epochs", "train.max_steps"),
     *("train.log_every", "train.log_test", "train.checkpoint_every"),
-    *("data.source", "data.raw_dir"),
+    *_DATA_PATHS,
 }
 _STARTING_POINTS = {"model.pretrained", "train.init_from"}  # may move, but not come or go
+PATH_KEYS = _DATA_PATHS | _STARTING_POINTS
 
 
 class Start(NamedTuple):
@@ -77,7 +78,7 @@ def find_start(folder: Path, config: Config, dataset: Dataset) -> Start:
     record = Record(config, dataset.class_names, preprocessing, dataset.fingerprint)
     weights: Arrays = {}
     if config.train.init_from:
-        record, weights = _from_run(record, Path(config.train.init_from))
+        record, weights = _from_run(record, Path(config.train.init_from).expanduser())
     elif config.model.pretrained:
         record, weights = _from_pretrained(record)
     return Start(record, Checkpoint(0, weights, {}, {}))
@@ -108,10 +109,10 @@ def _from_run(record: Record, folder: Path) -> tuple[Record, Arrays]:
     """Takes the other run's backbone, its normalisation, and every later layer that fits."""
     source = Record.read(folder)
     theirs = _layers(chosen_checkpoint(folder).weights)
-    old = source.preprocessing
-    record = _normalised(record, old.normalize, old.mean, old.std)
     ours = _layers(record.blueprint().shapes)
     check_shapes(theirs["backbone"], ours["backbone"], str(folder))
+    old = source.preprocessing
+    record = _normalised(record, old.normalize, old.mean, old.std)
     if source.class_names != record.class_names:
         theirs.pop("head/classes", None)
         theirs.pop("decoder", None)

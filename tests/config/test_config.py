@@ -80,6 +80,7 @@ def test_numpy_numbers_and_paths_become_plain_values():
         ({"train.dtype": "bf16"}, "Choose from: float32, bfloat16"),
         ({"train.loss": "margn"}, "Did you mean 'margin'"),
         ({"model.routing_options": {"squash": print}}, "a dict of numbers, text and booleans"),
+        ({"train.schedule": "steps"}, "needs train.decay_epochs"),
         ({"train.accumulate": "5"}, "must divide"),
         ({"model.freeze_backbone": "true"}, "random weights"),
     ],

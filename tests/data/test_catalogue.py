@@ -85,8 +85,8 @@ def test_prepared_tfrecord_files_are_read_without_tensorflow():
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("tensorflow")), reason="it would download")
 def test_the_error_names_the_tensorflow_extra():
-    assert "capsjax[tensorflow]" in refusal(load, "kmnist")
-    assert "capsjax[tensorflow]" in refusal(load, "emnist/letters")
+    assert "tensorflow extra" in refusal(load, "kmnist")
+    assert "tensorflow extra" in refusal(load, "emnist/letters")
 
 
 def test_a_set_that_is_not_for_classification_is_refused(monkeypatch):

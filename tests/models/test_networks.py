@@ -64,7 +64,7 @@ def test_paper_a_network_on_mnist():
 @pytest.mark.parametrize(
     ("name", "changes", "expected"),
     [
-        ("gtsrb_modified", {}, 16_644_608),
+        ("gtsrb_modified", {}, (81 * 3 + 1) * 256 + (81 * 256 + 1) * 256 + 2048 * 8 * 43 * 16),
         ("cifar10_protocaps", {"model.routing": "self", "model.depth": 1}, 858_768),
         ("cifar10_protocaps", {"model.routing": "self", "model.depth": 2}, 3_375_760),
         *(

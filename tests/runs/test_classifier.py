@@ -110,6 +110,8 @@ def test_every_form_of_an_image_scores_the_same(classifier, pictures):
 
 def test_other_splits_and_folders_are_evaluated(classifier, pictures, tmp_path):
     assert classifier.evaluate("train").examples == 72
+    with pytest.raises(CapsjaxError, match="For arrays, compare"):
+        classifier.evaluate(shapes(2))
     assert classifier.evaluate("validation").examples == 24
     shutil.copytree(pictures / "test" / "square", tmp_path / "square")
     assert classifier.evaluate(tmp_path).per_class == {
@@ -131,6 +133,15 @@ def test_moved_data_is_found_by_source_and_changed_data_refused(run, pictures, t
         classifier.evaluate(source=moved)
 
 
+def test_a_dataset_that_a_run_names_is_not_imported_unasked(run, tmp_path):
+    record = shutil.copytree(run, tmp_path / "run") / "config.json"
+    content = json.loads(record.read_text())
+    content["config"]["data"]["source"] = "some_tfds_set"
+    record.write_text(json.dumps(content))
+    with pytest.raises(CapsjaxError, match="--source=some_tfds_set"):
+        capsjax.load(record.parent).evaluate()
+
+
 def test_what_is_not_a_readable_run_is_named(run, tmp_path):
     with pytest.raises(CapsjaxError, match=f"does not exist. Runs nearby: {run}"):
         capsjax.load(run.with_name("typo"))
@@ -138,6 +149,7 @@ def test_what_is_not_a_readable_run_is_named(run, tmp_path):
     for content, message in [
         (json.dumps(record | {"format_version": 2}), "run format 2.*Upgrade"),
         (json.dumps({"format_version": 1}), "damaged"),
+        (json.dumps(record | {"config": {"novelty": 1}}), "or comes from a newer capsjax"),
         ("{", "Cannot read"),
         (json.dumps(record), "no checkpoint yet"),
     ]:
@@ -146,7 +158,7 @@ def test_what_is_not_a_readable_run_is_named(run, tmp_path):
             capsjax.load(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["model.json", "config.jaxexport"])
+@pytest.mark.parametrize("name", ["config.json", "config"])
 def test_export_does_not_overwrite_a_record(classifier, tmp_path, name):
-    with pytest.raises(CapsjaxError, match="would overwrite"):
+    with pytest.raises(CapsjaxError, match="could overwrite"):
         capsjax.export(classifier, tmp_path / name)

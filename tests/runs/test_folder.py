@@ -1,9 +1,11 @@
+import errno
 import io
 import json
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -53,11 +55,12 @@ def test_a_live_run_on_another_machine_holds_the_lock(tmp_path, impatient, monke
 def test_runs_that_start_together_never_both_hold_the_lock(tmp_path, impatient, monkeypatch):
     monkeypatch.setattr(lock, "PATIENCE_SECONDS", 600)
     (tmp_path / "kept").touch()
-    barrier, holders, most = threading.Barrier(4), [], [0]
+    barrier, holders, most = threading.Barrier(4, timeout=300), [], [0]
 
-    def contend():
-        for _ in range(20):
+    def contend(index):
+        for turn in range(20):
             barrier.wait()
+            time.sleep(0.01 * index * (turn % 2))  # all at once, then one after another
             try:
                 with RunLock(tmp_path):
                     holders.append(1)
@@ -67,12 +70,9 @@ def test_runs_that_start_together_never_both_hold_the_lock(tmp_path, impatient, 
             except CapsjaxError:
                 continue
 
-    threads = [threading.Thread(target=contend) for _ in range(4)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert max(most) <= 1
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(contend, range(4)))
+    assert max(most) == 1
 
 
 def test_a_run_that_lost_its_lock_stops(tmp_path):
@@ -99,7 +99,9 @@ def test_json_cut_short_where_renames_fail_is_still_read(tmp_path, monkeypatch):
 
 def test_the_log_drops_later_and_half_written_lines(tmp_path):
     (tmp_path / "metrics.jsonl").write_text('{"step": 1}\n{"step": 2}\n{"step": 3}\n{"ste')
+    (theirs := tmp_path / "events.out.tfevents.1.host").touch()
     log = MetricsLog(tmp_path, last_step=2)
+    assert theirs.exists()
     log.append({"step": 3, "loss": 0.5})
     log.close()
     assert read_metrics(tmp_path) == [{"step": 1}, {"step": 2}, {"step": 3, "loss": 0.5}]
@@ -118,6 +120,18 @@ def test_a_flipped_bit_in_a_checkpoint_is_noticed(tmp_path, caplog):
     assert checkpoints.steps() == [2, 1]
     assert checkpoints.restore(checkpoints.steps()).step == 1
     assert "Falling back to checkpoint 1" in caplog.text
+
+
+def test_a_read_error_is_not_taken_for_corruption(tmp_path, monkeypatch):
+    checkpoints = Checkpoints(tmp_path)
+    checkpoints.save(Checkpoint(1, {"a": np.ones(2)}, {"count": np.array(1)}, {}))
+
+    def fail(_):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    monkeypatch.setattr(type(tmp_path), "read_bytes", fail)
+    with pytest.raises(CapsjaxError, match=r"Stale file handle\. Try again"):
+        checkpoints.restore([1])
 
 
 def test_accuracy_with_its_interval_and_by_class():

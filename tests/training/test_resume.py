@@ -19,6 +19,11 @@ from tests.tiny import tiny_config
 from tests.training.runs import assert_identical, contents, latest
 
 
+def fill_up(path, content):
+    path.write_bytes(content[:5])
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
 @pytest.fixture
 def copy(run, tmp_path):
     return shutil.copytree(run, tmp_path / "copy")
@@ -55,6 +60,10 @@ def test_ctrl_c_in_an_evaluation_saves_first(run, pictures, tmp_path, monkeypatc
         with pytest.raises(KeyboardInterrupt):
             capsjax.train(tiny_config(pictures), tmp_path)
     assert signal.getsignal(signal.SIGINT) == handler
+    with monkeypatch.context() as patch:  # step 9 is evaluated again, but not written again
+        patch.setattr(checkpoints, "write_durably", fill_up)
+        with pytest.raises(CapsjaxError, match="Cannot save step 10"):
+            capsjax.train(tiny_config(pictures), tmp_path)
     assert capsjax.train(tiny_config(pictures), tmp_path)["resumed_from"] == 9
     assert_identical(tmp_path, run)
 
@@ -128,10 +137,6 @@ def test_nothing_is_overwritten_when_every_checkpoint_is_corrupt(copy, pictures)
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(run, copy, pictures, monkeypatch):
-    def fill_up(path, content):
-        path.write_bytes(content[:5])
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
     monkeypatch.setattr(checkpoints, "write_durably", fill_up)
     with pytest.raises(CapsjaxError, match=r"step 40 \(No space left on device\).*36 is kept"):
         capsjax.train(tiny_config(pictures, {"train.epochs": 5}), copy)

@@ -85,7 +85,7 @@ def test_the_step_lowers_for_cuda_with_its_own_convolutions(name):
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({"schedule": "exponential", "decay_rate": 0.97}, {0: 1, 9: 1, 10: 0.97, 25: 0.97**2}),
+        ({"schedule": "exponential"}, {0: 1, 9: 1, 10: 0.97, 25: 0.97**2}),
         ({"schedule": "steps", "decay_epochs": (2, 3)}, {0: 1, 19: 1, 20: 0.1, 30: 0.01}),
         ({"schedule": "one_cycle", "epochs": 4}, {0: 0.04, 10: 1, 40: 0.001}),
         ({"schedule": "constant"}, {0: 1, 1000: 1}),

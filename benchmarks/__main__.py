@@ -1,0 +1,13 @@
+"""Every figure of docs/performance.md: `python -m benchmarks`."""
+
+from benchmarks.parts import run_parts
+
+run_parts(
+    {
+        "Training steps": ["benchmarks.step"],
+        "Routing layers": ["benchmarks.routing_layers"],
+        "Paper A's Figure 25": ["benchmarks.datasets"],
+        "Memory and scale": ["benchmarks.scaling"],
+        "Start-up and latency": ["benchmarks.latency"],
+    }
+)
