@@ -4,7 +4,9 @@ python -m benchmarks.routing_layers [METHOD ...]
 """
 
 import argparse
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -42,9 +44,18 @@ def rows(methods: Sequence[str] = tuple(torch_routing.LAYERS), *, repeats: int =
             theirs = theirs.detach().cpu().numpy()
             if np.linalg.norm(ours - theirs) > 2e-3 * np.linalg.norm(theirs) + 1e-2:
                 raise AssertionError(f"The two {method} layers do not compute the same function.")
-        seconds = timing.medians(steps, repeats=repeats, warmups=0)
+        # A turn lasts a while, so that the other side's idle threads have stopped spinning.
+        calls = math.ceil(0.3 / timing.seconds(steps["capsjax"]))
+        turns = {side: partial(_repeat, step, calls) for side, step in steps.items()}
+        medians = timing.medians(turns, repeats=repeats, warmups=0)
+        seconds = {side: median / calls for side, median in medians.items()}
         found.append(Row(method, METHODS[method].window, **seconds))
     return found
+
+
+def _repeat(step: Callable[[], Any], calls: int) -> None:
+    for _ in range(calls):
+        jax.block_until_ready(step())
 
 
 def both_steps(method: str) -> dict[str, Callable[[], Any]]:
@@ -123,6 +134,7 @@ def main() -> None:
         "methods", nargs="*", metavar="METHOD", help=", ".join(torch_routing.LAYERS)
     )
     parser.add_argument("--memory", action="store_true", help="print temporaries instead of times")
+    parser.add_argument("--repeats", type=int, default=5, help="turns of each side")
     arguments = parser.parse_args()
     known = METHODS if arguments.memory else torch_routing.LAYERS
     if unknown := set(arguments.methods) - set(known):
@@ -143,7 +155,7 @@ def main() -> None:
             f"{1e3 * row.pytorch:.1f}",
             f"{row.ratio:.1f}",
         )
-        for row in rows(methods)
+        for row in rows(methods, repeats=arguments.repeats)
     ]
     print(
         timing.markdown_table(("method", "window", "capsjax (ms)", "PyTorch (ms)", "ratio"), cells)

@@ -115,23 +115,31 @@ def _route(
     )
     if activation not in ACTIVATIONS:
         raise unknown("activation", activation, ACTIVATIONS)
-    dtype = poses.dtype
-    activations = activations_or_ones(poses, activations)[..., None]
-    projected = product("...id,de->...ie", poses, weights.projection, dtype)
-    projected = projected + weights.projection_bias
-    logits = product("...ie,je->...ij", projected, weights.prototypes, dtype)
-    couplings = _softmax(jax.lax.collapse(logits, 0, -1)).reshape(logits.shape)
-    total = pool(product("...ij,...ie->...je", couplings, projected, dtype))
-    out = product("...je,ef->...jf", total, weights.output, dtype) + weights.output_bias
+    dtype, leading, (inputs, in_dim) = poses.dtype, poses.shape[:-2], poses.shape[-2:]
+    # XLA's CPU sums are faster over few axes, so the leading ones are merged meanwhile.
+    batch = math.prod(leading)
+    activations = activations_or_ones(poses, activations).reshape(batch, inputs, 1)
+    poses = poses.reshape(batch, inputs, in_dim)
+
+    def complete(sums: Array) -> Array:
+        return pool(sums.reshape((*leading, *sums.shape[1:])))
 
     def mean(values: Array) -> Array:
-        return divide(pool(jnp.sum(activations * values, axis=-2)), pool(activations.sum(axis=-2)))
+        return divide(complete(jnp.sum(activations * values, 1)), complete(activations.sum(1)))
 
+    projected = product("bid,de->bie", poses, weights.projection, dtype) + weights.projection_bias
+    logits = product("bie,je->bij", projected, weights.prototypes, dtype)
+    couplings = _softmax(jax.lax.collapse(logits, 0, 2)).reshape(logits.shape)
+    total = complete(product("bij,bie->bje", couplings, projected, dtype))
+    out = product("...je,ef->...jf", total, weights.output, dtype) + weights.output_bias
     if activation == "mean":
-        return out, mean(jax.nn.sigmoid(logits)), logits
-    # The logits are linear in p, so their mean needs only the mean of p.
-    pooled = product("...e,je->...j", mean(projected), weights.prototypes, dtype)
-    return out, jax.nn.softmax(pooled, axis=-1), logits
+        scores = mean(jax.nn.sigmoid(logits))
+    else:
+        # The logits are linear in p, so their mean needs only the mean of p.
+        scores = jax.nn.softmax(
+            product("...e,je->...j", mean(projected), weights.prototypes, dtype)
+        )
+    return out, scores, logits.reshape(*leading, *logits.shape[1:])
 
 
 @jax.custom_jvp

@@ -1,0 +1,67 @@
+"""One contract for all routings, and proof that its checks can fail."""
+
+import jax.numpy as jnp
+import pytest
+from flax import nnx
+
+from capsjax.layers.methods import METHODS
+from capsjax.testing import check_routing
+from tests.layers.own_routing import GatedRouting
+
+# These compile for long. The reference vectors cover them in the fast suite.
+HEAVY = ("heinsen", "em", "vb")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in HEAVY)) for n in METHODS]
+)
+def test_built_in_routings_keep_the_contract(name):
+    # Attention adds its learned priors after the softmax.
+    check_routing(name, couplings_sum_to_one=name != "attention")
+
+
+def test_a_users_routing_keeps_the_contract():
+    check_routing(GatedRouting, scale=0.1)
+
+
+class WrongSoftmaxAxis(GatedRouting):
+    def __call__(self, poses, activations=None):
+        out = super().__call__(poses)
+        return out._replace(couplings=out.couplings / out.couplings.sum(-2, keepdims=True))
+
+
+class MixesTheBatch(GatedRouting):
+    def __call__(self, poses, activations=None):
+        return super().__call__(poses + poses.mean())
+
+
+class Remembers(GatedRouting):
+    def __call__(self, poses, activations=None):
+        self.weights = nnx.Param(self.weights[...] + 1)
+        return super().__call__(poses)
+
+
+class UnsafeNorm(GatedRouting):
+    def __call__(self, poses, activations=None):
+        return super().__call__(poses * jnp.linalg.norm(poses, axis=-1, keepdims=True))
+
+
+class Transposed(GatedRouting):
+    def __call__(self, poses, activations=None):
+        out = super().__call__(poses)
+        return out._replace(couplings=out.couplings.mT)
+
+
+@pytest.mark.parametrize(
+    ("layer", "rule"),
+    [
+        (WrongSoftmaxAxis, "sum to 1"),
+        (MixesTheBatch, "same alone"),
+        (Remembers, "change no state"),
+        (UnsafeNorm, "Gradients must be finite for zero poses"),
+        (Transposed, "couplings must have shape"),
+    ],
+)
+def test_the_checks_catch_known_faults(layer, rule):
+    with pytest.raises(AssertionError, match=rule):
+        check_routing(layer)
