@@ -40,5 +40,5 @@ def warp(pictures: Pictures, origins: Origins) -> Pictures:
     def plane(pixels: Array) -> Array:
         return map_coordinates(pixels, list(origins), order=1, mode="nearest")
 
-    warped = jax.vmap(jax.vmap(plane, 2, 2))(pictures.astype(jnp.float32))
+    warped = jax.vmap(jax.vmap(plane, 2, 2))(jnp.asarray(pictures, jnp.float32))
     return jnp.round(warped).astype(jnp.uint8)
