@@ -13,7 +13,7 @@ from capsjax.runs.classifier import Pictures
 # Each list holds the amount that changes nothing.
 AMOUNTS = {
     "rotation": (-45, -30, -15, 0, 15, 30, 45),  # degrees, anticlockwise
-    "shift": (-0.2, -0.1, 0, 0.1, 0.2),  # of the side, down and to the right
+    "shift": (-0.1, -0.05, 0, 0.05, 0.1),  # of the side, down and to the right
     "scale": (0.6, 0.8, 1, 1.2, 1.4),
 }
 UNCHANGED = {"rotation": 0, "shift": 0, "scale": 1}
