@@ -125,7 +125,7 @@ def _map_parameters(layer: Any, change: Any) -> None:
 
 def _snapshot(layer: Any) -> list[np.ndarray]:
     leaves = jax.tree.leaves(nnx.state(layer))
-    return [np.array(x) for x in leaves if not jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)]
+    return [np.array(x) for x in leaves if not jnp.issubdtype(x.dtype, jax.dtypes.prng_key)]
 
 
 def _close(left: Any, right: Any) -> bool:

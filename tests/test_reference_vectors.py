@@ -70,11 +70,6 @@ def assign(module, **weights):
         setattr(module, name, nnx.Param(array))
 
 
-def in_type(module, dtype):
-    """A copy whose batch statistics, which start as float32, can take values of `dtype`."""
-    return jax.tree.map(lambda x: x.astype(dtype), module)
-
-
 def run_layer(name, data, arrays, *, raw=False):
     """The outputs of the layer that `data` describes, from the inputs and weights in `arrays`."""
     windowed, matrices = "stride" in data, METHODS[name].matrix_poses
@@ -106,7 +101,7 @@ def run_layer(name, data, arrays, *, raw=False):
         assign(layer, weights=weights["transforms"])
     else:
         assign(layer.weights, **weights)
-    out = in_type(module, poses.dtype)(poses, activations)
+    out = module(poses, activations)
     outputs = {"pose_out": out.poses.reshape(data["pose_out"].shape), "act_out": out.activations}
     return {key: value for key, value in outputs.items() if key in data}
 
@@ -151,7 +146,7 @@ def run_network(backbone, data, arrays):
         assign(hidden.norm, scale=given["scale"], bias=given["bias"])
     assign(head.classes.layer.weights, **our_weights(named("class"), windowed=True))
     network.train()
-    return {"log_probs": in_type(network, image.dtype)(image).logits}
+    return {"log_probs": network(image).logits}
 
 
 def check(run, data, gradients="grad_", scalar="scalar"):

@@ -63,7 +63,7 @@ class ConvCapsules(nnx.Module):
         leading = inputs[0].shape[:3]
         # One batch axis, so that a user's layer need handle no more.
         flat = jax.tree.map(lambda x: x.reshape(math.prod(leading), *x.shape[3:]), inputs)
-        out = _route(self.layer, *flat, *self.out_shape)
+        out = _route(self.layer, flat[0], flat[1], self.out_shape)
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), out)
 
 
@@ -114,7 +114,7 @@ class ClassCapsules(nnx.Module):
         _check_map(poses, activations, self.in_shape)
         leading = (poses.shape[0], math.prod(self.in_shape[:3]))
         flat = jax.tree.map(lambda x: x.reshape(*leading, *x.shape[4:]), (poses, activations))
-        return _route(self.layer, *flat, *self.out_shape)
+        return _route(self.layer, flat[0], flat[1], self.out_shape)
 
 
 def build_layer(
@@ -185,7 +185,7 @@ def _check_map(poses: Array, activations: Array | None, trailing: tuple[int, ...
 
 
 def _route(
-    layer: Any, poses: Array, activations: Array | None, outputs: int, out_dim: int | None
+    layer: Any, poses: Array, activations: Array | None, out_shape: tuple[int, int | None]
 ) -> RoutingOutput:
     """Calls a layer, which may be a user's, and checks the form of its result."""
     out, name = layer(poses, activations), type(layer).__name__
@@ -194,7 +194,7 @@ def _route(
             f"{name} must return capsjax.routing.RoutingOutput(poses, activations, couplings), "
             f"not {type(out).__name__}."
         )
-    batch, inputs = poses.shape[:2]
+    (batch, inputs), (outputs, out_dim) = poses.shape[:2], out_shape
     expected = {
         "poses": ("[batch, outputs, out_dim]", out_dim and (batch, outputs, out_dim)),
         "activations": ("[batch, outputs]", (batch, outputs)),

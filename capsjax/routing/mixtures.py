@@ -35,7 +35,7 @@ def init_mixture_weights(
             "EM and VB routing have square matrices as poses: in_dim and out_dim must be the same "
             f"square, such as 16, not {in_dim} and {out_dim}."
         )
-    scale = side**-0.5 if scale is None else scale
+    scale = 1 / math.sqrt(side) if scale is None else scale
     transforms = uniform(key, (inputs, side, outputs, side), math.sqrt(3) * scale)
     return MixtureWeights(
         transforms, jnp.zeros(outputs, jnp.float32), jnp.zeros(outputs, jnp.float32)

@@ -34,8 +34,10 @@ def abstract(role, method, **options):
 @pytest.mark.parametrize("name", [*METHODS, GatedRouting])
 def test_layers_stack_for_a_batch_of_any_size(name):
     def run(poses):
-        first = hidden(name)(poses)
-        return first, final(name)(first.poses, first.activations)
+        stack = nnx.List([hidden(name), final(name)])
+        stack.eval()  # as for export
+        first = stack[0](poses)
+        return first, stack[1](first.poses, first.activations)
 
     (batch,) = jax.export.symbolic_shape("batch")
     first, last = jax.eval_shape(run, jax.ShapeDtypeStruct((batch, 6, 7, 3, 4), np.float32))
@@ -63,7 +65,8 @@ def test_gain_scales_the_votes_and_the_first_lengths_do_not_depend_on_the_sizes(
         return layer(poses).activations, routing.modified_routing(poses, layer.weights[...])[1]
 
     for inputs, outputs, gain in [(2048, 43, 1.0), (16, 10, 8.0)]:
-        found, without = lengths(np.full((inputs, 4), 0.5, np.float32), outputs, gain)
+        poses = np.full((inputs, 4), 0.5, np.float32)
+        found, without = jax.device_get(lengths(poses, outputs, gain))
         assert np.mean(found) == pytest.approx(0.1, rel=0.3)
         assert np.mean(found) == pytest.approx(gain * np.mean(without), rel=0.1)
 
