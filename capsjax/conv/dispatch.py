@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -107,7 +108,7 @@ def _conv2d(
         # An explicit mesh refuses most reshapes, so the compiler follows the split axes instead.
         if any(any(jax.typeof(x).sharding.spec) for x in (images, kernel)):
             sharding = jax.eval_shape(stock, images, kernel).sharding
-            run = jax.sharding.auto_axes(path, out_sharding=sharding)
+            run = cast(Callable[..., Array], jax.sharding.auto_axes(path, out_sharding=sharding))
         return run(images.astype(wide), kernel.astype(wide)).astype(dtype)
 
     if method != "auto":

@@ -1,5 +1,6 @@
 """Where a kernel and its tiles lie on an image."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -27,7 +28,8 @@ class Axis(NamedTuple):
         return -(-self.taps // self.stride)
 
 
-class Tiling(NamedTuple):
+@dataclass(frozen=True)
+class Tiling:
     """`count` tiles along an axis, each of which gives `step` outputs of a kernel with `taps`."""
 
     count: int
