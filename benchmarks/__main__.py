@@ -5,6 +5,7 @@ from benchmarks.parts import run_parts
 run_parts(
     {
         "Training steps": ["benchmarks.step"],
+        "Convolutions": ["benchmarks.convolution"],
         "Routing layers": ["benchmarks.routing_layers"],
         "Paper A's Figure 25": ["benchmarks.datasets"],
         "Memory and scale": ["benchmarks.scaling"],

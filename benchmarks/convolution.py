@@ -1,7 +1,7 @@
-"""Single convolutions, forward and backward: `python -m benchmarks.convolution [--lax]`."""
+"""Single convolutions, forward and backward: `python -m benchmarks.convolution [--paths]`."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.timing import hardware, markdown_table, medians
 from benchmarks.torch_networks import torch_device
-from capsjax.conv import conv2d
+from capsjax.conv import METHODS, conv2d
 from capsjax.training.heap import reuse_memory
 
 
@@ -67,7 +67,7 @@ def _in_torch(layer: Layer, images: np.ndarray, kernel: np.ndarray) -> Callable:
     return run
 
 
-def measure(layer: Layer, with_lax: bool = False) -> tuple[dict[str, float], float]:
+def measure(layer: Layer, paths: Sequence[str] = ()) -> tuple[dict[str, float], float]:
     """Each side's seconds, and the largest relative difference of the output or a gradient."""
     normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
     images = normal((layer.batch, layer.side, layer.side, layer.in_channels))
@@ -80,22 +80,26 @@ def measure(layer: Layer, with_lax: bool = False) -> tuple[dict[str, float], flo
         float(np.linalg.norm(np.asarray(ours) - theirs.cpu().numpy()) / theirs.norm().item())
         for ours, theirs in zip(sides["capsjax"](), sides["PyTorch"](), strict=True)
     )
-    if with_lax:
-        sides["lax"] = _in_jax(layer, images, kernel, "lax")
+    sides |= {path: _in_jax(layer, images, kernel, path) for path in paths}
     return medians(sides, repeats=3, turn=0.1), difference
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.convolution", description=__doc__)
-    parser.add_argument("--lax", action="store_true", help="time XLA's own too: minutes on a CPU")
-    with_lax = parser.parse_args().lax
+    parser.add_argument("--paths", action="store_true", help="time every path: slow on a CPU")
+    parser.add_argument("--batch", type=int, help="in place of each layer's own")
+    options = parser.parse_args()
+    paths = [method for method in METHODS if method != "auto"] if options.paths else []
     reuse_memory()
-    results = {name: measure(layer, with_lax) for name, layer in LAYERS.items()}
+    results = {
+        name: measure(layer._replace(batch=options.batch or layer.batch), paths)
+        for name, layer in LAYERS.items()
+    }
     cells = [
         [name, *(f"{each * 1e3:,.1f} ms" for each in times.values()), f"{difference:.0e}"]
         for name, (times, difference) in results.items()
     ]
-    header = ["layer", "capsjax", "PyTorch", *(["lax"] if with_lax else []), "difference"]
+    header = ["layer", "capsjax", "PyTorch", *paths, "difference"]
     print(f"{hardware()}\n\n{markdown_table(header, cells)}")
 
 

@@ -155,6 +155,6 @@ def _named_split(
     if labelled is not None:
         name = f"the {labelled} split" if labelled in SPLITS else str(labelled)
         return name, classifier.split(labelled, source=source)
-    dataset = classifier._dataset(source)
+    dataset = classifier.dataset(source)
     name = next(name for name in reversed(SPLITS) if getattr(dataset, name) is not None)
     return f"the {name} split", getattr(dataset, name)

@@ -150,7 +150,7 @@ class Classifier:
             if source is not None:
                 raise CapsjaxError("--source finds the run's own splits: give it or a path.")
             return data.load_labelled(labelled, self.preprocessing.picture_format, self.class_names)
-        dataset = self._dataset(source)
+        dataset = self.dataset(source)
         for name in [labelled] if labelled else ["test", "validation"]:
             if (split := getattr(dataset, name)) is not None:
                 return split
@@ -186,7 +186,8 @@ class Classifier:
         train = self.config.train
         return min(train.batch_size // train.accumulate, 1 << (count - 1).bit_length())
 
-    def _dataset(self, source: Any) -> data.Dataset:
+    def dataset(self, source: Any = None) -> data.Dataset:
+        """The data that the run was trained on. `source` is as for `split`."""
         config, arrays = self.config.data, None
         if config.raw_dir and not Path(config.raw_dir).exists():
             config = dataclasses.replace(config, raw_dir="")  # the dataset may be had without it

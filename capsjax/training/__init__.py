@@ -1,5 +1,6 @@
 """Training: the pure step, and the loop around it."""
 
+from capsjax.training.heap import reuse_memory
 from capsjax.training.step import Batch, Learner, TrainState
 
-__all__ = ["Batch", "Learner", "TrainState"]
+__all__ = ["Batch", "Learner", "TrainState", "reuse_memory"]
