@@ -121,14 +121,17 @@ def _converted(value: Any, kind: Any) -> Any:
         if isinstance(value, Mapping):
             return json.loads(json.dumps(dict(value)))  # as the run folder will return it
     elif kind in (int, float):
-        finite = isinstance(value, numbers.Real) and math.isfinite(value)
-        if finite and not isinstance(value, bool) and (kind is float or value == int(value)):
+        if _is_number(value) and (kind is float or value == int(value)):
             return kind(value)
     elif kind is str and isinstance(value, os.PathLike):
         return os.fspath(value)
     elif isinstance(value, kind):
         return value
     raise TypeError
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _described(kind: Any) -> str:

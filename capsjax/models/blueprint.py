@@ -32,7 +32,7 @@ class _Stream(nnx.RngStream):
 
 def _rngs(seed: int | Array) -> nnx.Rngs:
     rngs = nnx.Rngs()
-    rngs.default = _Stream(jax.random.key(seed), tag="default")
+    rngs.default = _Stream(jax.random.key(seed), tag="default")  # pyright: ignore[reportAttributeAccessIssue]
     return rngs
 
 
@@ -77,4 +77,4 @@ def _value(leaf: Any) -> Any:
 
 
 def _is_key(value: Any) -> bool:
-    return jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key)

@@ -119,8 +119,9 @@ class CapsuleHead(nnx.Module):
             self.hidden.append(HiddenCapsules(layer, channels, parts))
             sides, dim = [(side - window % 2) // stride + 1 for side in sides], out_dim
             maps.append((*sides, types, dim))
+        grid = (sides[0], sides[1], types)
         self.classes = ClassCapsules(
-            method, maps[-1][:3], dim, classes, out_dim, needs_poses=config.decoder, **common
+            method, grid, dim, classes, out_dim, needs_poses=config.decoder, **common
         )
         self.maps = tuple(maps)  # height, width, types and dim of each routing layer's input
         self.method, self.window = method, window

@@ -49,7 +49,7 @@ def _products(jaxpr: core.Jaxpr) -> int:
     total = 0
     for equation in jaxpr.eqns:
         name, parameters = equation.primitive.name, equation.params
-        shapes = [
+        shapes: list[Any] = [
             getattr(value.aval, "shape", ()) for value in (*equation.invars, *equation.outvars)
         ]
         if name == "dot_general":

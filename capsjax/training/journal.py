@@ -49,6 +49,7 @@ class Journal(contextlib.ExitStack):
         self.checkpoints = Checkpoints(folder)
         self.saved_step = 0
         self._lock = RunLock(folder)
+        self._log: MetricsLog  # from `begin` on
 
     def __enter__(self) -> "Journal":
         self._on_primary(lambda: self.enter_context(self._lock))
@@ -109,7 +110,7 @@ def state_from(checkpoint: Checkpoint, programs: Programs) -> TrainState:
     check_shapes(checkpoint.optimizer, slots, whose)
     leaves = [checkpoint.optimizer[name] for name in slots]
     optimizer = jax.tree.structure(shapes.optimizer).unflatten(leaves)
-    return replicate(TrainState(seed, np.int32(checkpoint.step), checkpoint.weights, optimizer))
+    return TrainState(*replicate((seed, np.int32(checkpoint.step), checkpoint.weights, optimizer)))
 
 
 def _by_name(tree: Any) -> Arrays:

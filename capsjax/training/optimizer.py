@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import jax
 import jax.numpy as jnp
 import optax
 
@@ -35,7 +36,7 @@ def make_optimizer(config: TrainConfig, schedule: optax.Schedule) -> optax.Gradi
         return optax.adamw(
             schedule,
             weight_decay=config.weight_decay,
-            mask=lambda parameters: {name: x.ndim > 1 for name, x in parameters.items()},
+            mask=lambda parameters: jax.tree.map(lambda x: x.ndim > 1, parameters),
         )
     update = optax.adam(schedule) if config.optimizer == "adam" else optax.sgd(schedule, 0.9)
     decay = config.weight_decay

@@ -40,9 +40,8 @@ class Programs:
     def traced_step(self) -> jax.stages.Traced:
         size = self.learner.config.train.batch_size
         shape = self.learner.preprocessing.picture_format.shape
-        batch = Batch(
-            jax.ShapeDtypeStruct((size, *shape), jnp.uint8),
-            jax.ShapeDtypeStruct((size,), jnp.int32),
+        batch = jax.eval_shape(
+            lambda: Batch(jnp.zeros((size, *shape), jnp.uint8), jnp.zeros(size, jnp.int32))
         )
         step = jax.jit(
             self.learner.step,

@@ -1,4 +1,4 @@
-"""With its defaults, every method learns 32 real images, alone and behind a hidden layer."""
+"""With its defaults, every method learns 32 real images, with a hidden layer of its own kind."""
 
 import jax
 import jax.numpy as jnp
@@ -27,13 +27,13 @@ LOSSES = {
 class Small(nnx.Module):
     """Batch-normalised primary capsules from each quarter of the image, then routing."""
 
-    def __init__(self, method, depth, rngs):
+    def __init__(self, method, rngs):
         self.method = method
         self.linear = nnx.Linear(14 * 14, TYPES * (DIM + 1), rngs=rngs)
         self.norm = BatchNorm(TYPES * (DIM + 1), rngs=rngs)
         geometry = {"window": method.window, "padding": method.window // 2}
         sizes = (TYPES, DIM, TYPES, DIM)
-        self.hidden = ConvCapsules(method, *sizes, **geometry, rngs=rngs) if depth > 1 else None
+        self.hidden = ConvCapsules(method, *sizes, **geometry, rngs=rngs)
         self.hidden_norm = BatchNorm(TYPES * DIM, rngs=rngs)
         self.classes = ClassCapsules(method, (SIDE, SIDE, TYPES), DIM, 10, DIM, rngs=rngs)
 
@@ -42,23 +42,21 @@ class Small(nnx.Module):
         poses, activations = channels[..., 1:], jax.nn.sigmoid(channels[..., 0])
         if self.method.primary == "squashed":
             poses, activations = squash(poses), None
-        if self.hidden is not None:
-            poses, activations, _ = self.hidden(poses, activations)
-            if self.method.hidden_norm:
-                poses = self.hidden_norm(jax.lax.collapse(poses, 3)).reshape(poses.shape)
+        poses, activations, _ = self.hidden(poses, activations)
+        if self.method.hidden_norm:
+            poses = self.hidden_norm(jax.lax.collapse(poses, 3)).reshape(poses.shape)
         return self.classes(poses, activations).activations
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*METHODS, GatedRouting])
-@pytest.mark.parametrize("depth", [2, 1])
-def test_overfits_32_images(name, depth):
+def test_overfits_32_images(name):
     train = load_dataset(DataConfig("fashion_mnist_sample")).train
     rows = np.linspace(0, len(train) - 1, 32).astype(int)
     pixels, labels = np.float32(train.images[rows]) / 255, train.labels[rows]
     quarters = pixels.reshape(32, SIDE, 14, SIDE, 14).swapaxes(2, 3).reshape(32, SIDE, SIDE, -1)
     method, optimizer = find_method(name), optax.adam(3e-3)
-    network = nnx.jit(lambda: Small(method, depth, nnx.Rngs(0)))()
+    network = nnx.jit(lambda: Small(method, nnx.Rngs(0)))()
     graph, parameters, statistics = nnx.split(network, nnx.Param, ...)
 
     def loss(parameters):

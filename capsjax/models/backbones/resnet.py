@@ -75,7 +75,7 @@ class ResNet18(Backbone):
     def __call__(self, images: FeatureMap) -> FeatureMap:
         images = jnp.broadcast_to(images, (*images.shape[:-1], self.in_channels))
         features = nnx.relu(self.stem(images))
-        features = nnx.max_pool(features, (3, 3), (2, 2), padding=((1, 1), (1, 1)))
+        features = nnx.max_pool(features, (3, 3), (2, 2), padding=((1, 1), (1, 1)))  # pyright: ignore[reportArgumentType]
         for block in self.blocks:
             features = block(features)
         return features
