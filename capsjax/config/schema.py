@@ -87,6 +87,7 @@ class TrainConfig:
     decay_rate: Share | None = None
     decay_epochs: tuple[Count, ...] = ()
     init_from: str = ""
+    best_by: Literal["accuracy", "loss"] = "accuracy"
     log_every: Count = 20
     log_test: bool = False
     checkpoint_every: Count = 500

@@ -7,7 +7,7 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -77,6 +77,16 @@ class Loop:
         self._stop_for(max(self._devices.gather(self._stop.signal)))  # during the last save
         if self.progress.unlogged:
             self._journal.log(self._line())
+
+    def best_with(self, score: Score) -> dict[str, Any]:
+        """The best step on validation data, if the current one has `score`."""
+
+        def merit(step: dict[str, Any]) -> tuple[float, ...]:
+            by_accuracy = self._config.best_by == "accuracy"
+            return (step["accuracy"] if by_accuracy else 0, -step["loss"])
+
+        current = {"step": self.step, "accuracy": score.evaluation.accuracy, "loss": score.loss}
+        return max(self.progress.best or current, current, key=merit)
 
     def _log_is_due(self) -> bool:
         return self.step % self._config.log_every == 0 or self._epoch_has_ended()
@@ -154,7 +164,7 @@ class Loop:
                     self._diverge(f"The {name} loss is {score.loss} at step {self.step}")
                 line |= {f"{name}_accuracy": score.evaluation.accuracy, f"{name}_loss": score.loss}
         if "validation" in self.scores:
-            self.progress.best = better(self.progress.best, self.step, self.scores["validation"])
+            self.progress.best = self.best_with(self.scores["validation"])
         return line
 
     def _until_stopped(self, batches: Iterable[int]) -> Iterator[int]:
@@ -180,12 +190,6 @@ class Loop:
                 f"with --config.train.init_from={self._journal.folder}"
             )
         raise CapsjaxError(f"{what}, so the run has stopped. {advice}.")
-
-
-def better(best: dict[str, float] | None, step: int, score: Score) -> dict[str, float]:
-    """The higher validation accuracy wins, and at a tie the lower loss."""
-    candidate = {"step": step, "accuracy": score.evaluation.accuracy, "loss": score.loss}
-    return max(best or candidate, candidate, key=lambda x: (x["accuracy"], -x["loss"]))
 
 
 @jax.jit

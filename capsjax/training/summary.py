@@ -12,7 +12,7 @@ from capsjax.data import Dataset, Split
 from capsjax.runs.accuracy import Evaluation
 from capsjax.runs.checkpoints import Checkpoints
 from capsjax.runs.classifier import SPLITS
-from capsjax.training.loop import Loop, better
+from capsjax.training.loop import Loop
 from capsjax.training.programs import Programs
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def results(
         return scores[name].evaluation
 
     if score("validation") is not None:
-        best = int(better(loop.progress.best, step, scores["validation"])["step"])
+        best = loop.best_with(scores["validation"])["step"]
         if best != step:
             chosen = checkpoints.restore([best, step], with_optimizer=False)
             step, weights, scores = chosen.step, programs.devices.replicate(chosen.weights), {}

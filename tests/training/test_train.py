@@ -1,15 +1,20 @@
 import json
 import logging
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import capsjax
 from capsjax import CapsjaxError
+from capsjax.runs.accuracy import Evaluation
 from capsjax.runs.checkpoints import Checkpoints
 from capsjax.runs.metrics import read_metrics
 from capsjax.training import cost, devices
+from capsjax.training.journal import Progress
+from capsjax.training.loop import Loop
+from capsjax.training.programs import Score
 from tests.tiny import CLASSES, STEPS_PER_EPOCH, shapes, tiny_config, write_pictures
 from tests.training.runs import latest
 
@@ -36,6 +41,14 @@ def test_the_log_has_every_logged_step_and_each_epochs_validation(run):
     assert lines[-1]["loss"] < lines[0]["loss"] / 2
     (events,) = run.glob("events.out.tfevents.*")
     assert events.read_bytes().count(b"validation_accuracy") == 4
+
+
+@pytest.mark.parametrize(("best_by", "expected"), [("accuracy", 1), ("loss", 2)])
+def test_which_figure_chooses_the_checkpoint(best_by, expected):
+    loop = SimpleNamespace(step=2, _config=SimpleNamespace(best_by=best_by))
+    loop.progress = Progress(best={"step": 1, "accuracy": 0.9, "loss": 0.5})
+    score = Score(Evaluation.of("ab", np.array([0, 1]), np.array([0, 0])), loss=0.4)
+    assert Loop.best_with(loop, score)["step"] == expected
 
 
 def test_the_best_epoch_on_validation_is_kept_scored_and_loaded(tmp_path):
