@@ -9,8 +9,9 @@ PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 demo: $(VENV)/.base
 	$(BIN)/python train.py --config=configs/quickstart.py
 
+# These tests spend their time compiling. The slow ones run fully optimised code.
 test: $(VENV)/.with-test
-	$(PYTEST) -m "not slow"
+	XLA_FLAGS="--xla_backend_optimization_level=1 $$XLA_FLAGS" $(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/.with-test
 	$(PYTEST) -m slow

@@ -80,7 +80,7 @@ class VBRouting(nnx.Module):
         rngs: nnx.Rngs,
         dtype: DTypeLike | None = None,
         iterations: int = 3,
-        init_scale: float | None = None,
+        init_scale: float = 0.025,  # large votes fall under the evidence floor, and learn slowly
     ) -> None:
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
         self.dtype = dtype
