@@ -46,6 +46,7 @@ def test_each_commands_help_shows_an_example(command, capsys):
         ("train", "required: --config"),
         ("train --confg=quickstart", "Did you mean '--config'"),
         ("train --config=quickstart --work-dir=x", "Did you mean '--workdir'"),
+        ("train --config=quickstart --data=x", "--config.data.source"),
         ("train --config=quickstart stray", "Unrecognized arguments: stray"),
         ("train --config=quikstart", "Did you mean 'quickstart'"),
         ("train --config.train.epoch 3 --config=quickstart", "Did you mean 'train.epochs'"),

@@ -43,7 +43,8 @@ class Parser(argparse.ArgumentParser):
             given.append(_OVERRIDE + next(iter(overrides)))
         for flag in given:
             if flag not in (*command.flags, "--"):
-                raise unknown("option", flag, command.flags)
+                data = ["--config.data.source"] if "--config" in command.flags else []
+                raise unknown("option", flag, data if "data" in flag and data else command.flags)
         return command.parse_intermixed_args(rest, Options(overrides=overrides))
 
 

@@ -13,6 +13,7 @@ def add_train(commands: Any) -> None:
         "train",
         _train,
         example="capsjax train --config=quickstart\n"
+        "capsjax train --config=photos --config.data.source=my_pictures\n"
         "capsjax train --config=configs/gtsrb_modified.py --config.train.epochs=5",
     )
     add_config(parser)

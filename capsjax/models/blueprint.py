@@ -7,6 +7,7 @@ import jax
 from flax import nnx
 from jaxtyping import Array
 
+from capsjax.layers.norm import BatchNorm
 from capsjax.models.network import Network
 
 Weights = dict[str, Any]
@@ -45,6 +46,12 @@ class Blueprint:
         self.shapes: Weights = jax.eval_shape(weights_of, self.abstract)
         parameters = nnx.to_flat_state(nnx.state(self.abstract, nnx.Param))
         self.parameter_names = frozenset(_name(path) for path, _ in parameters)
+        self.statistic_names = frozenset(
+            _name((*path, statistic))
+            for path, module in nnx.iter_modules(self.abstract)
+            if isinstance(module, BatchNorm)
+            for statistic in ("mean", "var")
+        )
 
     @property
     def parameter_count(self) -> int:

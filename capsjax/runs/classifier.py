@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -21,6 +22,8 @@ from capsjax.runs.accuracy import Evaluation
 from capsjax.runs.checkpoints import Checkpoint, Checkpoints, check_shapes
 from capsjax.runs.files import read_json
 from capsjax.runs.record import SUMMARY, Record
+
+logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 Pictures = UInt8[np.ndarray | Array, "batch height width channels"]
@@ -153,6 +156,8 @@ class Classifier:
         dataset = self.dataset(source)
         for name in [labelled] if labelled else ["test", "validation"]:
             if (split := getattr(dataset, name)) is not None:
+                note = ", which chose that checkpoint" if name == "validation" else ""
+                logger.info("Checkpoint %d, on the %s split%s.", self.step, name, note)
                 return split
         raise CapsjaxError(
             f"{self.folder} has no {labelled or 'test or validation'} split. "

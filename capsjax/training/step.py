@@ -83,6 +83,8 @@ class Learner:
             loss = self._losses(network, output, pixels, batch.labels, state.step).mean()
             accuracy = jnp.mean(output.scores.argmax(-1) == batch.labels)
             changed = weights_of(network)
+            for name in self.blueprint.statistic_names:
+                changed[name] += _catching_up(state.step) * (changed[name] - others[name])
             return loss, ({n: changed[n] for n in others}, {"loss": loss, "accuracy": accuracy})
 
         def gradients_of(others: Weights, part: Any) -> tuple[Weights, tuple[Weights, Metrics]]:
@@ -124,6 +126,15 @@ class Learner:
             return values
         drawn = network.reconstruct(output, None if step is None else labels)
         return values + losses.reconstruction_loss(drawn, pixels)
+
+
+def _catching_up(step: Int[Array, ""]) -> Float[Array, ""]:
+    """How many extra times a running statistic takes its usual tenth of the batch's.
+
+    The first batch replaces it, and the extra fades by step 18. A small dataset's whole run may be
+    shorter than that, and would otherwise be evaluated with the initial statistics.
+    """
+    return jnp.maximum(20 / (2 + step) - 1, 0).astype(jnp.float32)
 
 
 def _example_keys(state: TrainState, count: int, axis_name: str | None) -> Key[Array, " batch"]:

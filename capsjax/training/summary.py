@@ -39,7 +39,9 @@ def results(
             step, weights, scores = chosen.step, programs.devices.replicate(chosen.weights), {}
     validation, test = score("validation"), score("test")
     if (shown := test or validation) is not None:
-        logger.info("The %s split, at step %d:\n%s", "test" if test else "validation", step, shown)
+        why = "the best on validation data" if validation else "the last"
+        name = "test" if test else "validation"
+        logger.info("The %s split, with the weights of step %d (%s):\n%s", name, step, why, shown)
         _warn_of_collapse(shown)
     else:
         _warn_of_collapse(_on_training_sample(programs, dataset, weights))

@@ -48,6 +48,17 @@ def test_the_step_under_pmap_equals_the_step_under_jit():
     assert all((expected.weights[name] != start.weights[name]).any() for name in start.weights)
 
 
+def test_running_statistics_forget_their_start_at_once_and_later_keep_nine_tenths():
+    learner, start, first, _ = stepped(SGD)
+    name, step = "backbone/layers/0/norm/var", jax.jit(learner.step)
+    raised = start._replace(weights=start.weights | {name: start.weights[name] + 1})
+    assert_close(step(raised, BATCH)[0].weights[name], first.weights[name])
+    low, high = (
+        step(x._replace(step=x.step + 18), BATCH)[0].weights[name] for x in (start, raised)
+    )
+    assert_close(high - low, 0.9)
+
+
 def test_accumulating_gives_the_whole_batchs_update():
     changes = SGD | {"model.backbone": "capsnet"}  # which has no batch statistics
     batch = Batch(*(array[:8] for array in shapes(3, side=19)))
