@@ -2,7 +2,7 @@ import itertools
 import json
 import shutil
 
-import huggingface_hub
+import huggingface_hub.constants
 import jax
 import numpy as np
 import pytest
