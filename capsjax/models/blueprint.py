@@ -14,9 +14,9 @@ Weights = dict[str, Any]
 """Arrays by the path of their variable, such as "backbone/conv/kernel"."""
 
 
-def weights_of(network: nnx.Module, only: nnx.filterlib.Filter = ...) -> Weights:
+def weights_of(network: nnx.Module) -> Weights:
     """The network's variables: its parameters and its batch statistics."""
-    leaves = nnx.to_flat_state(nnx.state(network, only))
+    leaves = nnx.to_flat_state(nnx.state(network))
     values = {_name(path): _value(leaf) for path, leaf in leaves}
     # A user's own layer may keep random keys, which NumPy cannot hold.
     return {name: jax.random.key_data(x) if _is_key(x) else x for name, x in values.items()}
@@ -31,10 +31,16 @@ class _Stream(nnx.RngStream):
         return jax.random.fold_in(self.key.get_value(), count)
 
 
-def _rngs(seed: int | Array) -> nnx.Rngs:
+def _built(build: Callable[[nnx.Rngs], Network], seed: int | Array) -> Network:
     rngs = nnx.Rngs()
     rngs.default = _Stream(jax.random.key(seed), tag="default")  # pyright: ignore[reportAttributeAccessIssue]
-    return rngs
+    network = build(rngs)
+    # Flax takes a plain array attribute for data, but not the tracer that stands in for one.
+    for _, module in nnx.iter_modules(network):
+        for name, value in list(vars(module).items()):
+            if isinstance(value, jax.Array):
+                setattr(module, name, nnx.data(value))
+    return network
 
 
 class Blueprint:
@@ -42,7 +48,7 @@ class Blueprint:
 
     def __init__(self, build: Callable[[nnx.Rngs], Network]) -> None:
         self._build = build
-        self.abstract: Network = nnx.eval_shape(lambda: build(_rngs(0)))
+        self.abstract: Network = nnx.eval_shape(lambda: _built(build, 0))
         self.shapes: Weights = jax.eval_shape(weights_of, self.abstract)
         parameters = nnx.to_flat_state(nnx.state(self.abstract, nnx.Param))
         self.parameter_names = frozenset(_name(path) for path, _ in parameters)
@@ -58,7 +64,7 @@ class Blueprint:
         return sum(self.shapes[name].size for name in self.parameter_names)
 
     def initial_weights(self, seed: int | Array) -> Weights:
-        return weights_of(self._build(_rngs(seed)))
+        return weights_of(_built(self._build, seed))
 
     def network(self, weights: Weights) -> Network:
         """A new network that holds `weights`, in evaluation mode."""
