@@ -13,6 +13,7 @@ from capsjax.layers import ClassCapsules, ConvCapsules
 from capsjax.layers.methods import Method
 from capsjax.models.backbones.base import Backbone, FeatureMap, Parts
 from capsjax.routing import RoutingOutput, squash
+from capsjax.routing.numerics import widen
 
 
 class Capsules(NamedTuple):
@@ -47,7 +48,7 @@ class PoolingHead(nnx.Module):
         self.classes = parts.linear(channels, classes)
 
     def __call__(self, features: FeatureMap) -> Output:
-        logits = _widened(self.classes(features.mean((1, 2))))
+        logits = widen(self.classes(features.mean((1, 2))))
         return Output(jax.nn.softmax(logits), logits)
 
 
@@ -65,9 +66,9 @@ class PrimaryCapsules(nnx.Module):
         channels, gates = jnp.split(self.conv(features), [self.types * self.dim], axis=-1)
         poses = channels.reshape(*channels.shape[:-1], self.types, self.dim)
         if self.activated:
-            return Capsules(poses, jax.nn.sigmoid(_widened(gates)))
+            return Capsules(poses, jax.nn.sigmoid(widen(gates)))
         poses = squash(poses)
-        return Capsules(poses, jnp.sqrt(jnp.square(_widened(poses)).sum(-1) + 1e-30))
+        return Capsules(poses, jnp.sqrt(jnp.square(widen(poses)).sum(-1) + 1e-30))
 
 
 class HiddenCapsules(nnx.Module):
@@ -135,7 +136,7 @@ class CapsuleHead(nnx.Module):
             routed.append(layer(capsules))
             capsules = Capsules(routed[-1].poses, routed[-1].activations)
         out = self.classes(*capsules)
-        scores = _widened(out.activations)
+        scores = widen(out.activations)
         # The floor keeps a score that has underflowed from making the loss infinite.
         return Output(scores, jnp.log(scores + 1e-30), out.poses, primary, (*routed, out))
 
@@ -153,8 +154,3 @@ class CapsuleHead(nnx.Module):
                 return None
             total += positions * count
         return total
-
-
-def _widened(values: Array) -> Array:
-    """Norms, softmax and losses are never taken in bfloat16."""
-    return values.astype(jnp.promote_types(values.dtype, jnp.float32))
