@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from capsjax.cli import main
+from capsjax.cli import main, parse
+from capsjax.cli.parsing import config_from
 from tests.tiny import CLASSES, TINY
 
 COMMANDS = ("train", "inspect", "predict", "evaluate", "export", "report", "compare")
@@ -66,6 +67,19 @@ def test_a_mistake_gets_one_line_and_leaves_no_run(line, message, tmp_path, monk
         main(line.split())
     assert "\n" not in str(raised.value)
     assert not list(tmp_path.glob("runs/*"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--config.model.routing=uniform", {"gain": 0.1}),
+        ("--config.model.routing=dynamic", {}),
+        ("--config.model.routing=em --config.model.routing_options.gain=2", {"gain": 2}),
+    ],
+)
+def test_another_routing_inherits_only_the_options_that_it_takes(flags, options):
+    config = config_from(parse(["train", "--config=photos", *flags.split()]))
+    assert config.model.routing_options == options
 
 
 def test_predict_in_each_format(run, pictures, capsys):

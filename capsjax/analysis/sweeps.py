@@ -1,6 +1,5 @@
 """Trains every combination of some settings, each in a run folder of its own."""
 
-import inspect
 import itertools
 import logging
 import re
@@ -105,9 +104,7 @@ def _unused_keys(config: Config) -> dict[str, str]:
         keys, has_poses = [*_CAPSULE_KEYS, *options], False
     else:
         method = find_method(model.routing)
-        taken = inspect.signature(method.layer.__init__).parameters
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
-        keys = [key for key, name in options.items() if name not in taken and not takes_any]
+        keys = [key for key, name in options.items() if not method.takes(name)]
         has_poses = method.class_poses
     if model.decoder and not has_poses:
         keys.append("model.decoder")

@@ -1,6 +1,7 @@
 """argparse, with one-line errors and `--config.KEY=VALUE` overrides."""
 
 import argparse
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -8,6 +9,8 @@ from capsjax.errors import CapsjaxError, unknown
 
 if TYPE_CHECKING:
     from capsjax.config import Config
+
+logger = logging.getLogger(__name__)
 
 Options = argparse.Namespace
 
@@ -87,7 +90,24 @@ def config_from(options: Options) -> "Config":
     from capsjax.config import load_config
     from capsjax.config.overrides import override
 
-    return override(load_config(options.config), options.overrides)
+    config = override(load_config(options.config), options.overrides)
+    if "model.routing" in options.overrides and "model.routing_options" not in options.overrides:
+        return _without_foreign_options(config, options.overrides)
+    return config
+
+
+def _without_foreign_options(config: "Config", overrides: Mapping[str, str]) -> "Config":
+    """A config file's options were meant for its own routing, which the command has replaced."""
+    from capsjax.config.overrides import override
+    from capsjax.layers.methods import METHODS
+
+    routing, kept = config.model.routing, dict(config.model.routing_options)
+    for name in config.model.routing_options:
+        key = f"model.routing_options.{name}"
+        if routing in METHODS and key not in overrides and not METHODS[routing].takes(name):
+            logger.info("%s has no meaning for the routing %r, and is left out.", key, routing)
+            del kept[name]
+    return override(config, {"model.routing_options": kept})
 
 
 def _without_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -43,6 +43,7 @@ class DataConfig:
     source: str = ""
     raw_dir: str = ""
     image_size: Count | tuple[Count, Count] | None = None  # a side, or (height, width)
+    interpolation: Literal["bilinear", "lanczos"] = "bilinear"
     crop_size: Count | None = None  # a random square in training, the central one otherwise
     validation_fraction: Fraction = 0.1
     balanced: bool = False

@@ -10,7 +10,7 @@ from PIL import Image
 from capsjax.data.classes import label_names, ordered, positions
 from capsjax.data.dataset import SPLIT_NAMES, Collection, Split
 from capsjax.data.decoding import shape_of, upright
-from capsjax.data.formats import PictureFormat, Wanted, choose_format, conform, to_bytes
+from capsjax.data.formats import PictureFormat, Resizing, Wanted, choose_format, conform, to_bytes
 from capsjax.data.images import Batch, Images, StreamedImages, chunk_length
 from capsjax.errors import CapsjaxError, unknown
 
@@ -32,8 +32,8 @@ def picture_shape(shape: tuple[int, ...], what: str) -> tuple[int, int, int]:
 
 def array_format(wanted: Wanted, shapes: list[tuple[int, int, int]]) -> PictureFormat:
     """As `choose_format`, but arrays of one size keep it, however large: somebody chose it."""
-    if len({shape[:2] for shape in shapes}) == 1:
-        wanted = wanted or shapes[0][:2]
+    if isinstance(wanted, Resizing) and len({shape[:2] for shape in shapes}) == 1:
+        wanted = wanted._replace(size=wanted.size or shapes[0][:2])
     return choose_format(wanted, shapes)
 
 

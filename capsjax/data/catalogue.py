@@ -13,12 +13,12 @@ import tensorflow_datasets as tfds
 from capsjax.data import cache
 from capsjax.data.dataset import SPLIT_NAMES, Collection
 from capsjax.data.files import missing
-from capsjax.data.formats import DEFAULT_SIDE, PictureFormat
+from capsjax.data.formats import DEFAULT_SIDE, PictureFormat, Resizing
 from capsjax.data.records import data_dir, one_line, quietly, read_split
 from capsjax.errors import CapsjaxError, unknown
 
 
-def load(name: str, own: Sequence[str], raw_dir: str, size: tuple[int, int] | None) -> Collection:
+def load(name: str, own: Sequence[str], raw_dir: str, resizing: Resizing) -> Collection:
     """The set called `name`, as in "emnist/letters". A wrong name may be one of `own`, mistyped."""
     with quietly():
         builder = _builder(name, own)
@@ -26,8 +26,8 @@ def load(name: str, own: Sequence[str], raw_dir: str, size: tuple[int, int] | No
         if not builder.is_prepared():
             _prepare(builder, raw_dir)
     height, width, channels = (*builder.info.features[keys[0]].shape, 1)[:3]
-    height, width = size or ((height, width) if height and width else (DEFAULT_SIDE, DEFAULT_SIDE))
-    picture_format = PictureFormat(height, width, 1 if channels == 1 else 3)
+    height, width = (height, width) if height and width else (DEFAULT_SIDE, DEFAULT_SIDE)
+    picture_format = resizing.applied_to(PictureFormat(height, width, 1 if channels == 1 else 3))
     offered = [str(split) for split in builder.info.splits]
     if not any(SPLIT_NAMES.get(split) == "train" for split in offered):
         raise CapsjaxError(f"{name} has no training split, only {', '.join(offered)}.")

@@ -1,8 +1,8 @@
 """The size and channels that a network reads, and how any picture is brought to them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,24 +13,30 @@ from capsjax.errors import CapsjaxError, unknown
 DEFAULT_SIDE = 64
 MODEST_SIDE = 96
 
+Interpolation = Literal["bilinear", "lanczos"]
+_FILTERS = {"bilinear": Image.Resampling.BILINEAR, "lanczos": Image.Resampling.LANCZOS}
+
 
 @dataclass(frozen=True)
 class PictureFormat:
     """The shape of a dataset's images, and the rule that resizes others to it.
 
     "crop" keeps the proportions: it scales, with antialiasing, until the picture covers the
-    shape, and keeps the centre. "stretch" scales each axis by itself, bilinearly and without
-    antialiasing, as OpenCV's `resize` does.
+    shape, and keeps the centre. "stretch" scales each axis by itself; its bilinear form has no
+    antialiasing, like OpenCV's `resize`.
     """
 
     height: int
     width: int
     channels: int
     resize: Literal["crop", "stretch"] = "crop"
+    interpolation: Interpolation = "bilinear"
 
     def __post_init__(self) -> None:
         if self.resize not in ("crop", "stretch"):
             raise unknown("resize rule", self.resize, ("crop", "stretch"))
+        if self.interpolation not in _FILTERS:
+            raise unknown("interpolation", self.interpolation, _FILTERS)
         if self.channels not in (1, 3) or min(self.height, self.width) < 1:
             raise CapsjaxError(f"Pictures need pixels and 1 or 3 channels, not shape {self.shape}.")
 
@@ -39,8 +45,18 @@ class PictureFormat:
         return (self.height, self.width, self.channels)
 
 
-# What a caller asks of a source: a whole format, a (height, width), or the source's own.
-Wanted = PictureFormat | tuple[int, int] | None
+class Resizing(NamedTuple):
+    """What a config says of the format. The source settles the rest."""
+
+    size: tuple[int, int] | None = None
+    interpolation: Interpolation = "bilinear"
+
+    def applied_to(self, own: PictureFormat) -> PictureFormat:
+        height, width = self.size or (own.height, own.width)
+        return replace(own, height=height, width=width, interpolation=self.interpolation)
+
+
+Wanted = PictureFormat | Resizing
 
 
 def choose_format(wanted: Wanted, shapes: Iterable[tuple[int, ...]]) -> PictureFormat:
@@ -51,11 +67,11 @@ def choose_format(wanted: Wanted, shapes: Iterable[tuple[int, ...]]) -> PictureF
     for height, width, depth in shapes:
         sizes.add((height, width) if max(height, width) <= MODEST_SIDE else None)
         channels = 3 if depth >= 3 else channels
-        if channels == 3 and (wanted or len(sizes) > 1 or None in sizes):
+        if channels == 3 and (wanted.size or len(sizes) > 1 or None in sizes):
             break
     common = sizes.pop() if len(sizes) == 1 else None
-    height, width = wanted or common or (DEFAULT_SIDE, DEFAULT_SIDE)
-    return PictureFormat(height, width, channels)
+    height, width = common or (DEFAULT_SIDE, DEFAULT_SIDE)
+    return wanted.applied_to(PictureFormat(height, width, channels))
 
 
 def to_bytes(values: np.ndarray, what: str) -> np.ndarray:
@@ -105,14 +121,20 @@ def conform(image: Image.Image, picture_format: PictureFormat) -> Picture:
     if image.mode != mode:
         image = image.convert(mode)
     if image.size != (width, height):
-        if picture_format.resize == "stretch":
+        stretches = picture_format.resize == "stretch"
+        if stretches and picture_format.interpolation == "bilinear":
             return _stretch(np.atleast_3d(np.asarray(image)), height, width)
-        scale = min(image.width / width, image.height / height)
-        left = max(0.0, (image.width - scale * width) / 2)
-        top = max(0.0, (image.height - scale * height) / 2)
-        box = (left, top, image.width - left, image.height - top)
-        image = image.resize((width, height), Image.Resampling.BILINEAR, box)
+        box = None if stretches else _central_box(image, height, width)
+        image = image.resize((width, height), _FILTERS[picture_format.interpolation], box)
     return np.asarray(image).reshape(height, width, channels)
+
+
+def _central_box(image: Image.Image, height: int, width: int) -> tuple[float, float, float, float]:
+    """The largest box of these proportions."""
+    scale = min(image.width / width, image.height / height)
+    left = max(0.0, (image.width - scale * width) / 2)
+    top = max(0.0, (image.height - scale * height) / 2)
+    return (left, top, image.width - left, image.height - top)
 
 
 def _stretch(pixels: np.ndarray, height: int, width: int) -> Picture:

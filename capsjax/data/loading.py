@@ -17,7 +17,7 @@ from capsjax.data.classes import Labels, check_classes, match_classes
 from capsjax.data.dataset import Collection, Dataset, Split
 from capsjax.data.files import PICTURE_ENDINGS, absolute, entries, exists, is_folder, missing, walk
 from capsjax.data.folders import check_depth, list_folder
-from capsjax.data.formats import PictureFormat
+from capsjax.data.formats import PictureFormat, Resizing
 from capsjax.data.listings import Listing, from_listing
 from capsjax.data.npz import from_npz
 from capsjax.data.tables import list_table
@@ -38,16 +38,17 @@ def load_dataset(config: DataConfig, arrays: Any = None) -> Dataset:
     """
     size = config.image_size
     size = (size, size) if isinstance(size, int) else size and (size[0], size[1])
+    resizing = Resizing(size, config.interpolation)
     source = "the arrays" if arrays is not None else config.source
     if not source:
         raise CapsjaxError(f"Set data.source to a path, or to one of {', '.join(named.NAMES)}.")
     if arrays is not None:
-        collection = _checked(from_arrays(arrays, size), source)
+        collection = _checked(from_arrays(arrays, resizing), source)
     elif source in named.NAMES or not exists(absolute(source)):
-        collection = named.load(source, config.raw_dir, size)
+        collection = named.load(source, config.raw_dir, resizing)
         _warn(collection)
     else:
-        collection = _checked(_own_files(absolute(source), size), source)
+        collection = _checked(_own_files(absolute(source), resizing), source)
 
     splits, hashes = dict(collection.splits), dict(collection.hashes)
     if arrays is None and "validation" in splits and "test" not in splits:
@@ -136,15 +137,15 @@ def _find(path: Path) -> Listing | list[Path]:
     )
 
 
-def _own_files(path: Path, size: tuple[int, int] | None) -> Collection:
+def _own_files(path: Path, resizing: Resizing) -> Collection:
     found = _find(path)
     if not isinstance(found, Listing):
-        return from_npz(found, size)
+        return from_npz(found, resizing)
     if path.is_dir():
         check_depth(path)
     labels = {name: found.labels(listed) for name, listed in found.splits.items()}
     check_classes(found.class_names, labels, path)  # before the long part
-    return from_listing(found, size)
+    return from_listing(found, resizing)
 
 
 def _checked(collection: Collection, source: str) -> Collection:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,26 +10,26 @@ from capsjax.data import cache
 from capsjax.data.arrays import conform_batch
 from capsjax.data.dataset import Collection, Split
 from capsjax.data.files import absolute, missing
-from capsjax.data.formats import PictureFormat
+from capsjax.data.formats import Resizing
 from capsjax.data.official import DATASETS, imagewoof, mnist, raw
 
 SAMPLE = "fashion_mnist_sample"
 NAMES = (*DATASETS, SAMPLE)
 
 
-def load(name: str, raw_dir: str, size: tuple[int, int] | None) -> Collection:
+def load(name: str, raw_dir: str, resizing: Resizing) -> Collection:
     """One of the project's datasets, or any other in the TFDS catalogue."""
     if name == SAMPLE:
-        return _sample(size)
+        return _sample(resizing)
     if name not in DATASETS:
         if name.startswith((".", "/", "~")) or name.lower().endswith((".csv", ".npz", "/")):
             raise missing(absolute(name), "data.source")
         from capsjax.data import catalogue
 
-        return catalogue.load(name, NAMES, raw_dir, size)
+        return catalogue.load(name, NAMES, raw_dir, resizing)
 
     dataset = DATASETS[name]
-    picture_format = _resized(dataset.picture_format, size)
+    picture_format = resizing.applied_to(dataset.picture_format)
     copy = raw.find_copy(dataset, absolute(raw_dir)) if raw_dir else None
 
     def build(folder: Path) -> Collection:
@@ -47,12 +46,8 @@ def aliases(class_names: Sequence[str]) -> dict[str, str]:
     return imagewoof.BREEDS if tuple(class_names) == imagewoof.IMAGEWOOF.class_names else {}
 
 
-def _resized(picture_format: PictureFormat, size: tuple[int, int] | None) -> PictureFormat:
-    return replace(picture_format, height=size[0], width=size[1]) if size else picture_format
-
-
-def _sample(size: tuple[int, int] | None) -> Collection:
-    picture_format = _resized(mnist.FASHION_MNIST.picture_format, size)
+def _sample(resizing: Resizing) -> Collection:
+    picture_format = resizing.applied_to(mnist.FASHION_MNIST.picture_format)
     with np.load(Path(__file__).parent / "sample" / "fashion_mnist.npz") as file:
         splits = {
             name: Split(

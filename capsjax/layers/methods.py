@@ -57,6 +57,11 @@ class Method:
     class_fixed: Mapping[str, Any] = field(default_factory=dict)
     multiply_adds: Callable[[int, int, int, int, int | None, bool], int | None] = costs.unknown
 
+    def takes(self, option: str) -> bool:
+        """Whether the layer has a keyword of this name, or takes any."""
+        taken = inspect.signature(self.layer.__init__).parameters
+        return option in taken or any(each.kind is each.VAR_KEYWORD for each in taken.values())
+
 
 # `squash` squares a short vector's length, so stacked layers fade unless they start long.
 _STACKABLE = {"init_length": 2.0}

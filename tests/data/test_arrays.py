@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from capsjax.data import PictureFormat, load_labelled, loading
-from tests.data.files import load, noise, refusal
+from capsjax.data import PictureFormat, as_pictures, load_labelled, loading
+from tests.data.files import class_folders, load, noise, refusal
 
 IMAGES, LABELS = noise(6, 5, 7, 1), np.array([0, 1, 2, 2, 1, 0])
 
@@ -138,3 +138,22 @@ def test_a_cut_npz_file(tmp_path):
     np.savez(path, images=IMAGES, labels=LABELS)
     path.write_bytes(path.read_bytes()[:300])
     assert f"Cannot read {path}" in refusal(load, path)
+
+
+@pytest.mark.parametrize("kind", ["arrays", "npz", "folder", "name"])
+def test_every_source_resizes_by_the_configs_interpolation(tmp_path, kind):
+    np.savez(tmp_path / "train.npz", image=IMAGES, label=LABELS)
+    class_folders(tmp_path / "folder", {"a": 2, "b": 2})
+    source = {
+        "arrays": {"arrays": (IMAGES, LABELS)},
+        "npz": {"source": tmp_path / "train.npz"},
+        "folder": {"source": tmp_path / "folder"},
+        "name": {"source": "fashion_mnist_sample"},
+    }[kind]
+    original = load(**source).train.images[0].squeeze()
+    height, width = 2 * original.shape[0], 2 * original.shape[1]
+    for name in ("bilinear", "lanczos"):
+        dataset = load(**source, image_size=(height, width), interpolation=name)
+        expected = Image.fromarray(original).resize((width, height), Image.Resampling[name.upper()])
+        assert_array_equal(dataset.train.images[0].squeeze(), expected)
+        assert_array_equal(as_pictures([original], dataset.picture_format).squeeze(), expected)

@@ -119,6 +119,11 @@ def test_only_the_crop_rule_antialiases():
     assert doubled.ravel().tolist() == [0, 25, 75, 100]
 
 
+def test_lanczos_stretches_the_whole_picture():
+    stretched = as_pictures(GREY, PictureFormat(20, 20, 1, "stretch", "lanczos")).squeeze()
+    assert_array_equal(stretched, Image.fromarray(GREY).resize((20, 20), Image.Resampling.LANCZOS))
+
+
 def test_the_quick_decoding_of_a_large_jpeg_changes_little(tmp_path):
     path = save(tmp_path / "a.jpg", Image.fromarray(noise(9, 12, 3)).resize((640, 480)))
     small = PictureFormat(16, 16, 3)
