@@ -16,8 +16,13 @@ import numpy as np
 
 import capsjax
 from benchmarks.timing import hardware, markdown_table, medians
+from capsjax.data.official import DATASETS
 
-CONFIGS = ("quickstart", "gtsrb_modified", "gtsrb_dynamic", "cifar10_protocaps", "fashion_mnist_vb")
+# Every routing with weights of its own form, and the largest pictures of each paper.
+CONFIGS = (
+    *("quickstart", "gtsrb_modified", "gtsrb_heinsen", "smallnorb_dynamic", "imagewoof_protocaps"),
+    *(f"fashion_mnist_{routing}" for routing in ("self", "em", "vb", "attention")),
+)
 COMMANDS = {
     "import jax": ["-c", "import jax"],
     "import capsjax.routing": ["-c", "import capsjax.routing"],
@@ -34,8 +39,9 @@ def command_rows() -> list[list[str]]:
 def config_row(name: str, folder: Path) -> list[str]:
     config = capsjax.load_config(name)
     config.train.max_steps, config.data.validation_fraction = 1, 0.0
-    classes = 43 if name.startswith("gtsrb") else 10
-    images = np.random.default_rng(0).integers(0, 256, (classes, 32, 32, 3), np.uint8)
+    dataset = DATASETS.get(config.data.source, DATASETS["fashion_mnist"])
+    classes, shape = len(dataset.class_names), dataset.picture_format.shape
+    images = np.random.default_rng(0).integers(0, 256, (classes, *shape), np.uint8)
     seconds = []
     for attempt in ("first", "second"):
         jax.clear_caches()  # only the cache on disk is left, as in a new process
@@ -54,7 +60,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         jax.config.update("jax_compilation_cache_dir", f"{folder}/cache")
         rows = [config_row(name, Path(folder, str(index))) for index, name in enumerate(names)]
-    configs = markdown_table(["config, at 32x32x3", "compiles in", "cached", "one image"], rows)
+    configs = markdown_table(["config", "compiles in", "cached", "one image"], rows)
     print(f"{hardware()}\n\n{commands}\n\n{configs}")
 
 

@@ -63,7 +63,8 @@ class Row(NamedTuple):
 
 def _protocaps(backbone: str, side: int) -> Case:
     changes = (("model.backbone", backbone),)
-    return Case("cifar10_protocaps", (side, side, 3), 10, ("plain", "best"), changes)
+    against = ("plain", "best") if side == 32 else ("plain",)  # torch.compile takes minutes
+    return Case("cifar10_protocaps", (side, side, 3), 10, against, changes)
 
 
 _GTSRB = ("gtsrb_modified", (32, 32, 3), 43)

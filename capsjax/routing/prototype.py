@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from capsjax.errors import unknown
 from capsjax.routing.contract import RoutingOutput, check_shapes, check_weights
-from capsjax.routing.numerics import activations_or_ones, divide, product
+from capsjax.routing.numerics import activations_or_ones, divide, product, wide_type
 from capsjax.routing.windows import Window
 
 ACTIVATIONS = ("mean", "softmax")
@@ -127,30 +127,28 @@ def _route(
     def mean(values: Array) -> Array:
         return divide(complete(jnp.sum(activations * values, 1)), complete(activations.sum(1)))
 
-    projected = product("bid,de->bie", poses, weights.projection, dtype) + weights.projection_bias
-    logits = product("bie,je->bij", projected, weights.prototypes, dtype)
-    couplings = _softmax(jax.lax.collapse(logits, 0, 2)).reshape(logits.shape)
-    total = complete(product("bij,bie->bje", couplings, projected, dtype))
-    out = product("...je,ef->...jf", total, weights.output, dtype) + weights.output_bias
+    def after_projection(matrix: Array) -> tuple[Array, Array]:
+        wide = wide_type(dtype)
+        both = product("de,ef->df", weights.projection, matrix, wide)
+        return both, product("e,ef->f", weights.projection_bias, matrix, wide)
+
+    # All that reads p is linear, so the projection joins those weights and p is never formed.
+    to_logits, logit_bias = after_projection(weights.prototypes.T)
+    to_values, value_bias = after_projection(weights.output)
+    rows = jax.lax.collapse(poses, 0, 2)
+    logits = product("rd,dj->rj", rows, to_logits, dtype) + logit_bias
+    # The softmax's divisor belongs to an input, so its value can carry it in place of every c_ij.
+    powers = jnp.exp(logits - jax.lax.stop_gradient(logits.max(1, keepdims=True)))
+    values = product("rd,df->rf", rows, to_values, dtype) + value_bias
+    values = values * (1 / powers.sum(1, keepdims=True))
+    logits, powers, values = (
+        x.reshape(batch, inputs, x.shape[1]) for x in (logits, powers, values)
+    )
+    out = complete(product("bij,bif->bjf", powers, values, dtype)) + weights.output_bias
     if activation == "mean":
         scores = mean(jax.nn.sigmoid(logits))
     else:
-        # The logits are linear in p, so their mean needs only the mean of p.
-        scores = jax.nn.softmax(
-            product("...e,je->...j", mean(projected), weights.prototypes, dtype)
-        )
+        # The logits are linear in u, so their mean needs only the mean of u.
+        biases = mean(jnp.ones_like(activations)) * logit_bias
+        scores = jax.nn.softmax(product("...d,dj->...j", mean(poses), to_logits, dtype) + biases)
     return out, scores, logits.reshape(*leading, *logits.shape[1:])
-
-
-@jax.custom_jvp
-def _softmax(logits: Float[Array, "rows outputs"]) -> Float[Array, "rows outputs"]:
-    """A softmax whose backward pass needs only its result. JAX's own keeps more, and is slower."""
-    powers = jnp.exp(logits - logits.max(axis=1, keepdims=True))
-    return powers * (1 / powers.sum(axis=1, keepdims=True))
-
-
-@_softmax.defjvp
-def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    shares = _softmax(*primals)
-    change = shares * tangents[0]
-    return shares, change - shares * change.sum(axis=1, keepdims=True)
