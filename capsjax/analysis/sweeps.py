@@ -15,7 +15,7 @@ from capsjax.config.validation import ConfigLike, flatten
 from capsjax.console import show_log
 from capsjax.errors import CapsjaxError
 from capsjax.layers.methods import find_method
-from capsjax.models.network import POOLING, check_names
+from capsjax.models.network import POOLING, check_names, foreign_options
 from capsjax.runs.classifier import PathLike
 from capsjax.training.run import train
 
@@ -64,9 +64,10 @@ def plan(config: ConfigLike, vary: Mapping[str, Iterable[Any]]) -> dict[str, Con
         for values in itertools.product(*choices.values())
     ]
     unused = [_unused_keys(one) for one in wanted]
+    # An option of the config's own routing is no mistake, even if no routing here takes it.
+    strays = [f"{OPTIONS}.{name}" for name in foreign_options(override(config, {}).model)]
     for key, reason in unused[0].items():
-        is_deliberate = key in choices or key.startswith(OPTIONS)
-        if is_deliberate and all(key in others for others in unused):
+        if (key in choices or key in strays) and all(key in others for others in unused):
             raise CapsjaxError(f"{key} has no meaning {reason}, nor in any other run here.")
     for key, reason in dict.fromkeys(pair for reasons in unused for pair in reasons.items()):
         if key in choices or key not in _CAPSULE_KEYS:

@@ -61,7 +61,7 @@ def add_compare(commands: Any) -> None:
 
 def _compare(options: Options) -> None:
     """Compare finished runs, or train and compare the variants of a config."""
-    vary = _varied(options)
+    vary = varied(options)
     config = config_from(options) if vary else None
 
     from capsjax.analysis import compare, report, sweep, tables
@@ -83,7 +83,7 @@ def _compare(options: Options) -> None:
         raise CapsjaxError(f"The comparison lacks {failed} of its {total} runs: see above.")
 
 
-def _varied(options: Options) -> dict[str, list[str]]:
+def varied(options: Options) -> dict[str, list[str]]:
     """The values of each varied key; nothing if finished runs are named instead."""
     if options.runs:
         if options.config or options.vary or options.workdir or options.overrides:

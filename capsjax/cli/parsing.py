@@ -99,12 +99,11 @@ def config_from(options: Options) -> "Config":
 def _without_foreign_options(config: "Config", overrides: Mapping[str, str]) -> "Config":
     """A config file's options were meant for its own routing, which the command has replaced."""
     from capsjax.config.overrides import override
-    from capsjax.layers.methods import METHODS
+    from capsjax.models.network import foreign_options
 
     routing, kept = config.model.routing, dict(config.model.routing_options)
-    for name in config.model.routing_options:
-        key = f"model.routing_options.{name}"
-        if routing in METHODS and key not in overrides and not METHODS[routing].takes(name):
+    for name in foreign_options(config.model):
+        if (key := f"model.routing_options.{name}") not in overrides:
             logger.info("%s has no meaning for the routing %r, and is left out.", key, routing)
             del kept[name]
     return override(config, {"model.routing_options": kept})

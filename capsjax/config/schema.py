@@ -34,6 +34,8 @@ class AugmentConfig:
     brightness: Fraction = 0.0
     contrast: Fraction = 0.0
     saturation: Fraction = 0.0
+    gamma: Amount = 0.0  # pixels are raised to a power within exp(±gamma)
+    erase: Fraction = 0.0  # the largest share of each side that a grey box covers
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class DataConfig:
     crop_size: Count | None = None  # a random square in training, the central one otherwise
     validation_fraction: Fraction = 0.1
     balanced: bool = False
-    normalize: Literal["unit", "per_image", "per_channel"] = "per_image"
+    normalize: Literal["unit", "per_image", "per_channel", "local"] = "per_image"
     augment: AugmentConfig = AugmentConfig()
 
 
@@ -81,7 +83,7 @@ class TrainConfig:
     accumulate: Count = 1
     dtype: Literal["float32", "bfloat16"] = "float32"
     loss: Literal["margin", "spread", "cross_entropy"] | None = None
-    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
     learning_rate: Positive = 3e-3
     weight_decay: Amount = 0.05
     schedule: Literal["one_cycle", "exponential", "steps", "constant"] = "one_cycle"

@@ -15,11 +15,16 @@ Pair = Float[Array, "2"]  # down, then right
 def augment(
     key: PRNGKeyArray, pixels: Pixels, size: tuple[int, int], config: AugmentConfig
 ) -> Float[Array, "rows columns channels"]:
-    """Jitters the colours, then samples a window of `size` once for all geometric changes."""
+    """Jitters the colours, samples a window of `size` once for all geometric changes, erases."""
     # Each change has its own draws, so turning one on leaves the others as they were.
     draws = jax.random.uniform(key, (15,))
+    # A stream of their own, since stored runs must resume with the draws above.
+    gamma_draw, erase_draws = jnp.split(jax.random.uniform(jax.random.fold_in(key, 0), (6,)), [1])
+    if config.gamma:
+        pixels = pixels ** jnp.exp(config.gamma * (2 * gamma_draw[0] - 1))
     pixels = _jitter(pixels, 2 * draws[:3] - 1, config)
-    return _warp(pixels, draws[3:], size, config)
+    pixels = _warp(pixels, draws[3:], size, config)
+    return _erase(pixels, erase_draws, config.erase) if config.erase else pixels
 
 
 def _jitter(pixels: Pixels, draws: Float[Array, "3"], config: AugmentConfig) -> Pixels:
@@ -77,6 +82,18 @@ def _warp(
     return _sample(
         pixels, middle[0] + cos * down - sin * right, middle[1] + sin * down + cos * right
     )
+
+
+def _erase(pixels: Pixels, draws: Float[Array, "5"], largest: float) -> Pixels:
+    """Fills a random box with a random grey, between the darkest and the lightest of `pixels`."""
+
+    def covered(axis: int) -> Array:
+        length, side = pixels.shape[axis], largest * draws[axis]
+        offsets = (jnp.arange(length) + 0.5) / length - draws[2 + axis] * (1 - side)
+        return (offsets >= 0) & (offsets < side)
+
+    grey = pixels.min() + draws[4] * jnp.ptp(pixels)
+    return jnp.where(covered(0)[:, None, None] & covered(1)[None, :, None], grey, pixels)
 
 
 def _resized_crop(draws: Float[Array, "4"], least_area: float) -> tuple[Pair, Pair]:

@@ -18,8 +18,9 @@ from capsjax.errors import CapsjaxError, unknown
 Stored = UInt8[Array | np.ndarray, "batch height width channels"]
 Inputs = Float[Array, "batch rows columns channels"]
 
-_RULES = ("unit", "per_image", "per_channel")
+_RULES = ("unit", "per_image", "per_channel", "local")
 _LEAST_STD = 1 / 255  # one grey level, so that a blank image is not divided by zero
+_LOCAL_SHARE = 0.1  # the deviation of a neighbourhood's window, as a share of the side
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,13 @@ class Preprocessing:
         picture_format: The shape of the stored images.
         crop_size: The side of the square that the network sees, or None for the whole image.
         normalize: "unit" leaves pixels in 0 to 1. "per_image" gives each image mean 0 and
-            deviation 1. "per_channel" uses `mean` and `std`, of training pixels in 0 to 1.
+            deviation 1, and "local" each neighbourhood. "per_channel" uses `mean` and `std`, of
+            training pixels in 0 to 1.
     """
 
     picture_format: PictureFormat
     crop_size: int | None = None
-    normalize: Literal["unit", "per_image", "per_channel"] = "per_image"
+    normalize: Literal["unit", "per_image", "per_channel", "local"] = "per_image"
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
 
@@ -97,8 +99,9 @@ class Preprocessing:
         if self.normalize == "per_channel":
             mean, std = (jnp.array(part, ndmin=pixels.ndim) for part in (self.mean, self.std))
             return (pixels - mean) / std
-        centred = pixels - pixels.mean((-3, -2, -1), keepdims=True)
-        variance = jnp.square(centred).mean((-3, -2, -1), keepdims=True)
+        mean = _local_mean if self.normalize == "local" else _image_mean
+        centred = pixels - mean(pixels)
+        variance = mean(jnp.square(centred))
         return centred * jax.lax.rsqrt(jnp.maximum(variance, _LEAST_STD**2))
 
     def _unit(self, images: Stored) -> Float[Array, "batch height width channels"]:
@@ -108,6 +111,24 @@ class Preprocessing:
                 f"of {images.shape[-3:]}. capsjax.data.as_pictures converts them."
             )
         return jnp.asarray(images, jnp.float32) / 255
+
+
+def _image_mean(values: Inputs) -> Float[Array, "batch 1 1 1"]:
+    return values.mean((-3, -2, -1), keepdims=True)
+
+
+def _local_mean(values: Inputs) -> Float[Array, "batch rows columns 1"]:
+    """Over the channels, and a Gaussian window of which only the part inside the image counts."""
+
+    def window(length: int) -> np.ndarray:
+        distances = np.subtract.outer(np.arange(length), np.arange(length))
+        weights = np.exp(-0.5 * (distances / (_LOCAL_SHARE * length)) ** 2)
+        return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+    down, across = map(window, values.shape[-3:-1])
+    # In fewer bits, an accelerator's rounding would pass for contrast in a flat region.
+    blurred = jnp.einsum("ry,...yx,cx->...rc", down, values.mean(-1), across, precision="highest")
+    return blurred[..., None]
 
 
 def _moments(images: Images) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -24,6 +24,14 @@ def check_names(config: ModelConfig) -> None:
         raise unknown("model.routing", config.routing, [*METHODS, POOLING, "module:Class"])
 
 
+def foreign_options(config: ModelConfig) -> list[str]:
+    """The routing options that the config's routing does not take."""
+    check_names(config)
+    if config.routing == POOLING:
+        return list(config.routing_options)
+    return [name for name in config.routing_options if not find_method(config.routing).takes(name)]
+
+
 class Network(nnx.Module):
     """A backbone, a head and, as an option, a decoder.
 

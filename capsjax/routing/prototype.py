@@ -149,6 +149,6 @@ def _route(
         scores = mean(jax.nn.sigmoid(logits))
     else:
         # The logits are linear in u, so their mean needs only the mean of u.
-        biases = mean(jnp.ones_like(activations)) * logit_bias
+        biases = mean(jnp.ones_like(activations)) * logit_bias  # 0 if no input is active
         scores = jax.nn.softmax(product("...d,dj->...j", mean(poses), to_logits, dtype) + biases)
     return out, scores, logits.reshape(*leading, *logits.shape[1:])

@@ -1,6 +1,7 @@
 """The optimiser and its schedule."""
 
 from collections import Counter
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,11 +34,35 @@ def make_schedule(config: TrainConfig, steps_per_epoch: int) -> optax.Schedule:
 def make_optimizer(config: TrainConfig, schedule: optax.Schedule) -> optax.GradientTransformation:
     """`adam` and `sgd` add the decay to every gradient, as the papers' PyTorch code does."""
     if config.optimizer == "adamw":
-        return optax.adamw(
-            schedule,
-            weight_decay=config.weight_decay,
-            mask=lambda parameters: jax.tree.map(lambda x: x.ndim > 1, parameters),
-        )
+        return _adamw(schedule, config.weight_decay)
+    if config.optimizer == "muon":
+        return _muon(schedule, config.weight_decay)
     update = optax.adam(schedule) if config.optimizer == "adam" else optax.sgd(schedule, 0.9)
     decay = config.weight_decay
     return optax.chain(optax.add_decayed_weights(decay) if decay else optax.identity(), update)
+
+
+def _adamw(schedule: optax.Schedule, decay: float) -> optax.GradientTransformation:
+    return optax.adamw(
+        schedule,
+        weight_decay=decay,
+        mask=lambda parameters: jax.tree.map(lambda x: x.ndim > 1, parameters),
+    )
+
+
+def _muon(schedule: optax.Schedule, decay: float) -> optax.GradientTransformation:
+    """Muon for the convolutions' kernels, with steps of AdamW's size, and AdamW for the rest."""
+    muon = optax.contrib.muon(
+        schedule,
+        weight_decay=decay,
+        muon_weight_dimension_numbers=optax.contrib.MuonDimensionNumbers((0, 1, 2), 3),
+        consistent_rms=0.2,
+    )
+
+    def labels(parameters: Any) -> dict[str, str]:
+        return {
+            name: "muon" if name.endswith("/kernel") and x.ndim == 4 else "adamw"
+            for name, x in parameters.items()
+        }
+
+    return optax.partition({"muon": muon, "adamw": _adamw(schedule, decay)}, labels)

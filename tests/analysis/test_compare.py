@@ -117,6 +117,12 @@ def test_a_routings_option_is_varied_where_it_exists():
     assert options == [{"squash": "squash"}, {"squash": "exp_squash"}, {}]
 
 
+def test_an_option_of_the_configs_own_routing_need_suit_no_varied_one():
+    config = tiny_config("", {"model.routing_options.gain": 2})
+    planned = sweeps.plan(config, {"model.routing": ["dynamic", "pooling"]})
+    assert [x.model.routing_options for x in planned.values()] == [{}, {}]
+
+
 def test_folder_names_are_safe_distinct_and_kept_as_a_sweep_grows():
     names = list(sweeps.plan(tiny_config(), {"data.source": ["../a/b", "../a_b"]}))
     assert len(names) == 2

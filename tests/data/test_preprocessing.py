@@ -1,11 +1,13 @@
 """Cropping, standardising and augmenting."""
 
 import json
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.ndimage import gaussian_filter
 
 from capsjax.config.schema import AugmentConfig, DataConfig
 from capsjax.data import PictureFormat, Preprocessing
@@ -13,7 +15,7 @@ from tests.data.files import load, noise, refusal
 
 IMAGES = noise(6, 8, 12, 3)
 FORMAT = PictureFormat(8, 12, 3)
-EVERYTHING = AugmentConfig(0.7, 2, True, 20, 0.2, 0.1, 0.2, 0.3, 0.3, 0.3)
+EVERYTHING = AugmentConfig(0.7, 2, True, 20, 0.2, 0.1, 0.2, 0.3, 0.3, 0.3, 0.3, 0.3)
 
 
 def augmented(image, count=200, crop_size=None, **changes):
@@ -66,7 +68,7 @@ def test_standardising_survives_json_and_export(normalize, axes):
     assert_allclose(exported.call(IMAGES), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("normalize", ["per_image", "per_channel"])
+@pytest.mark.parametrize("normalize", ["per_image", "per_channel", "local"])
 def test_a_blank_image_has_finite_values_and_gradients(normalize):
     blank = np.zeros_like(IMAGES)
     fitted = Preprocessing.fit(DataConfig(normalize=normalize), load(arrays=(blank, [0, 1] * 3)))
@@ -74,6 +76,18 @@ def test_a_blank_image_has_finite_values_and_gradients(normalize):
     value, gradient = total(blank.astype(np.float32))
     assert value == 0
     assert np.isfinite(gradient).all()
+
+
+def test_local_standardising_is_by_a_gaussian_window_and_exports():
+    def mean(x):
+        blur = partial(gaussian_filter, sigma=(0, 0.8, 1.2, 0), mode="constant", truncate=20)
+        return (blur(x) / blur(np.ones_like(x))).mean(-1, keepdims=True)
+
+    centred = IMAGES / 255 - mean(IMAGES / 255)
+    local = Preprocessing(FORMAT, normalize="local")
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 8, 12, 3"), np.uint8)
+    exported = jax.export.export(jax.jit(lambda x: local.standardize(local.pixels(x))))(shape)
+    assert_allclose(exported.call(IMAGES), centred / np.sqrt(mean(centred**2)), atol=1e-5)
 
 
 def test_the_defaults_change_nothing_and_draw_nothing():
@@ -145,3 +159,23 @@ def test_colour_jitter_scales_the_distance_from_a_reference(change):
     )
     assert np.ptp(factors, axis=1).max() < 1e-3
     assert_spans(factors, 0.7, 1.3)
+
+
+def test_gamma_raises_every_pixel_to_one_power():
+    image = np.array([[[150, 100, 60], [70, 120, 160]]], np.uint8)
+    powers = (np.log(augmented(image, gamma=0.5) / 255) / np.log(image / 255)).reshape(200, 6)
+    assert np.ptp(powers, axis=1).max() < 1e-3
+    assert_spans(np.log(powers), -0.5, 0.5)
+
+
+def test_erasing_fills_one_box_anywhere_with_a_grey_of_the_images_range():
+    image = np.broadcast_to(np.array([50, 100, 200], np.uint8), (20, 40, 3))
+    results = augmented(image, 1000, erase=0.5)
+    covered = np.abs(results - image).max(-1) > 1e-3
+    rows, columns = covered.any(2), covered.any(1)
+    assert (covered == rows[:, :, None] & columns[:, None, :]).all()
+    assert (rows.sum(1).max(), columns.sum(1).max()) == (10, 20)
+    assert rows.any(0).all()
+    assert columns.any(0).all()
+    assert np.ptp(results[covered], axis=-1).max() == 0
+    assert_spans(results[covered], 50, 200)

@@ -53,6 +53,15 @@ def test_a_run_in_stages_equals_one_run_even_without_locks_and_renames(
     assert_identical(folder, run)
 
 
+@pytest.mark.slow
+def test_muon_resumes_exactly(pictures, tmp_path):
+    changes = {"train.optimizer": "muon", "train.epochs": 1}
+    capsjax.train(tiny_config(pictures, changes), tmp_path / "whole")
+    capsjax.train(tiny_config(pictures, changes | {"train.max_steps": 4}), tmp_path / "staged")
+    assert capsjax.train(tiny_config(pictures, changes), tmp_path / "staged")["resumed_from"] == 4
+    assert_identical(tmp_path / "staged", tmp_path / "whole")
+
+
 def test_ctrl_c_in_an_evaluation_saves_first(run, pictures, tmp_path, monkeypatch):
     score, handler = Programs.score, signal.getsignal(signal.SIGINT)
     with monkeypatch.context() as patch:

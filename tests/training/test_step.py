@@ -10,7 +10,7 @@ from capsjax.data import PictureFormat, Preprocessing, load_dataset
 from capsjax.layers.methods import METHODS
 from capsjax.runs.record import Record
 from capsjax.training.devices import Devices
-from capsjax.training.optimizer import make_schedule
+from capsjax.training.optimizer import make_optimizer, make_schedule
 from capsjax.training.programs import Programs
 from capsjax.training.step import Batch, Learner
 from tests.tiny import shapes, tiny_config
@@ -105,6 +105,25 @@ def test_the_step_lowers_for_cuda_with_its_own_convolutions(name):
 def test_schedules(settings, expected):
     schedule = make_schedule(TrainConfig(learning_rate=1.0, **settings), steps_per_epoch=10)
     assert {step: float(schedule(step)) for step in expected} == pytest.approx(expected, rel=1e-4)
+
+
+def test_muon_evens_out_a_kernels_step_and_leaves_the_rest_to_adamw():
+    random = np.random.default_rng(0)
+    uneven = random.normal(size=(3, 3, 8, 4)).astype(np.float32) * np.float32([1, 2, 4, 8])
+    arrays = {"a/conv/kernel": uneven, "a/layer/weights": uneven, "b/kernel": uneven[0, 0]}
+
+    def step(name):
+        optimizer = make_optimizer(TrainConfig(optimizer=name, weight_decay=1e-3), lambda _: 1.0)
+        return optimizer.update(arrays, optimizer.init(arrays), arrays)[0]
+
+    muon, adamw = step("muon"), step("adamw")
+    kernel = np.asarray(muon.pop("a/conv/kernel")).reshape(-1, 4)
+    left, _, right = np.linalg.svd(uneven.reshape(-1, 4), full_matrices=False)
+    # Five Newton-Schulz steps bring the singular values only near to 1.
+    np.testing.assert_allclose(left.T @ kernel @ right.T / (0.2 * 72**0.5), -np.eye(4), atol=0.35)
+    assert_close(muon, {name: adamw[name] for name in muon})
+    del arrays["a/conv/kernel"]  # as under a frozen backbone
+    assert_close(step("muon"), step("adamw"))
 
 
 def test_one_cycle_of_one_step_is_finite():

@@ -1,0 +1,21 @@
+"""A small capsule network with modified routing, tuned for GTSRB in minutes on a CPU."""
+
+from ml_collections import ConfigDict
+
+from capsjax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.source = "gtsrb"
+    config.data.validation_fraction = 0.0
+    config.data.normalize = "local"  # many signs stand dark against the sky
+    config.data.augment.update(rotation=12.0, zoom=0.15, shift=0.1, shear=0.1)
+    config.data.augment.update(gamma=0.3, saturation=0.3, erase=0.35)
+    config.model.width = 24
+    config.model.routing_options.gain = 4.0
+    config.train.optimizer = "muon"
+    config.train.learning_rate = 0.012
+    config.train.weight_decay = 0.1
+    config.train.epochs = 16
+    return config
