@@ -7,6 +7,7 @@ run_parts(
         "Training steps": ["benchmarks.step"],
         "Convolutions": ["benchmarks.convolution"],
         "Routing layers": ["benchmarks.routing_layers"],
+        "Routing layers, reusing memory": ["benchmarks.routing_layers", "--reuse-memory"],
         "Paper A's Figure 25": ["benchmarks.datasets"],
         "Memory and scale": ["benchmarks.scaling"],
         "Start-up and latency": ["benchmarks.latency"],

@@ -39,7 +39,9 @@ def command_rows() -> list[list[str]]:
 def config_row(name: str, folder: Path) -> list[str]:
     config = capsjax.load_config(name)
     config.train.max_steps, config.data.validation_fraction = 1, 0.0
-    dataset = DATASETS.get(config.data.source, DATASETS["fashion_mnist"])
+    if (source := config.data.source.removesuffix("_sample")) not in DATASETS:
+        raise SystemExit(f"{name} names no dataset, so its pictures' size is unknown.")
+    dataset = DATASETS[source]
     classes, shape = len(dataset.class_names), dataset.picture_format.shape
     images = np.random.default_rng(0).integers(0, 256, (classes, *shape), np.uint8)
     seconds = []

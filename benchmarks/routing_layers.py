@@ -18,6 +18,7 @@ from flax import nnx
 from benchmarks import timing, torch_routing
 from capsjax.layers import ClassCapsules, ConvCapsules
 from capsjax.layers.methods import METHODS
+from capsjax.training.heap import reuse_memory
 
 BATCH, SIDE, TYPES, DIM = 64, 4, 16, 16
 
@@ -135,11 +136,16 @@ def main() -> None:
     )
     parser.add_argument("--memory", action="store_true", help="print temporaries instead of times")
     parser.add_argument("--repeats", type=int, default=5, help="turns of each side")
+    parser.add_argument(
+        "--reuse-memory", action="store_true", help="give both sides a training run's allocator"
+    )
     arguments = parser.parse_args()
     known = METHODS if arguments.memory else torch_routing.LAYERS
     if unknown := set(arguments.methods) - set(known):
         parser.error(f"unknown method {unknown.pop()!r}: choose from {', '.join(known)}")
     methods = arguments.methods or list(known)
+    if arguments.reuse_memory:
+        reuse_memory()
     print(timing.hardware())
     if arguments.memory:
         print("Batch 64, 8x8 map, 32 types of dimension 16: a 3x3 layer and a class layer.\n")

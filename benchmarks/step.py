@@ -9,6 +9,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -131,7 +132,6 @@ class Trainer:
 def compare(name: str, case: Case, repeats: int = 3, use_compile: bool = True) -> Iterator[Row]:
     """A row for each of the case's baselines. "best" is the faster of eager and compiled."""
     ours = Trainer(case)
-    torch.compiler.reset()  # it stops compiling a function that it has seen in too many forms
     in_torch = cache(ours.in_torch)
 
     def forms(against: str) -> list[Step]:
@@ -166,17 +166,23 @@ def _check_agreement(name: str, ours: list[float], theirs: list[float]) -> None:
 
 
 def rows(names: Iterable[str] = CASES, repeats: int = 3, use_compile: bool = True) -> list[Row]:
-    """Measures the named cases. Call it before JAX first computes, as a training run starts."""
+    """Measures each case in a new process, so that none depends on the cases before it."""
     names = list(names)
     for name in names:
         if name not in CASES:
             raise unknown("row", name, CASES)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
+    measure = partial(_in_new_process, repeats=repeats, use_compile=use_compile)
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        return list(chain.from_iterable(pool.map(measure, names)))
+
+
+def _in_new_process(name: str, repeats: int, use_compile: bool) -> list[Row]:
     torch.backends.cudnn.benchmark = True
     reuse_memory()  # for the whole process, so PyTorch gains from it too
     if jax.default_backend() == "gpu":
         torch.set_float32_matmul_precision("high")  # as JAX's default is
-    return [row for name in names for row in compare(name, CASES[name], repeats, use_compile)]
+    return list(compare(name, CASES[name], repeats, use_compile))
 
 
 def table(measured: Iterable[Row], rate: float) -> str:

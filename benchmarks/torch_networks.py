@@ -46,6 +46,8 @@ class TorchNetwork:
             pixels = (pixels - mean) / deviation
         elif self.normalize == "per_channel":
             pixels = (pixels - self.moments[0]) / self.moments[1]
+        elif self.normalize != "unit":
+            raise NotImplementedError(f"The baseline lacks data.normalize={self.normalize}.")
         pixels = pixels.permute(0, 3, 1, 2)  # channels stay last in memory
         if self.model.routing == "prototype":
             return functional.cross_entropy(self._protocaps(pixels), labels)

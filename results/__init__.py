@@ -1,0 +1,1 @@
+"""The experiments behind docs/results.md, and what they measured."""

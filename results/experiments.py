@@ -1,0 +1,47 @@
+"""Each experiment's name, and the arguments of the `capsjax` command that runs it."""
+
+from results.papers import PAPER_A, PAPER_B
+
+_SEEDS = "--vary seed=0,1,2"
+_SMALL_GTSRB = "--config=quickstart --config.data.source=gtsrb --config.train.epochs=5"
+_SHORT_IMAGEWOOF = (
+    "--config=imagewoof_protocaps --config.train.epochs=6 --config.train.schedule=one_cycle"
+)
+_PHOTOS = "train --config=photos --config.data.source=six_classes"
+_BASELINES = ("resnet18", "mobilenetv3", "vit_s")
+
+
+def paper_name(paper: str, dataset: str, method: str) -> str:
+    return f"{paper}_{dataset}_{method}"
+
+
+def _paper_b_flags(method: str) -> str:
+    if method in _BASELINES:
+        return f" --config.model.routing=pooling --config.model.backbone={method}"
+    if method == "protocaps":
+        return ""
+    return f" --config.model.routing={method} --config.model.depth=1"
+
+
+EXPERIMENTS = {
+    **{paper_name("a", *row): f"train --config={row[0]}_{row[1]}" for row in PAPER_A},
+    **{
+        paper_name("b", dataset, method): f"train --config={dataset}_protocaps"
+        + _paper_b_flags(method)
+        for dataset, method in PAPER_B
+    },
+    "gtsrb_fast": "train --config=gtsrb_fast",
+    "fashion_mnist_fast": "train --config=fashion_mnist_fast",
+    "headline": "compare --config=gtsrb_modified --config.train.epochs=5"
+    " --vary model.routing=modified,dynamic,heinsen",
+    "routings": f"compare {_SMALL_GTSRB} {_SEEDS}"
+    " --vary model.routing=modified,dynamic,uniform,heinsen,attention,prototype,self,em,vb,pooling",
+    "squashes": f"compare {_SMALL_GTSRB} {_SEEDS} --vary model.routing=dynamic,modified,uniform"
+    " --vary model.routing_options.squash=squash,exp_squash --vary model.iterations=1,3,10",
+    "residuals": f"compare {_SHORT_IMAGEWOOF} {_SEEDS}"
+    " --vary model.routing_options.residual=true,false",
+    "baselines": f"compare {_SHORT_IMAGEWOOF} --config.model.routing=pooling"
+    f" --vary model.backbone={','.join(_BASELINES)}",
+    "photos": _PHOTOS,
+    "photos_pooling": f"{_PHOTOS} --config.model.routing=pooling",
+}

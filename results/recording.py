@@ -1,0 +1,83 @@
+"""Runs an experiment, and keeps its figures in a small JSON file."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from benchmarks.timing import hardware
+from capsjax.analysis.comparison import Run, compare
+from capsjax.analysis.sweeps import plan
+from capsjax.cli import parse
+from capsjax.cli.analysis import varied
+from capsjax.cli.parsing import config_from
+from capsjax.config import Config
+from capsjax.config.validation import flatten
+from capsjax.data.named import NAMES
+from capsjax.errors import CapsjaxError
+from capsjax.runs.record import SUMMARY
+
+MEASURED = Path(__file__).parent / "measured"
+
+Result = dict[str, Any]
+
+
+def settings(config: Config) -> dict[str, Any]:
+    """The config's keys, as JSON holds them."""
+    return json.loads(json.dumps(flatten(config)))
+
+
+def config_of(command: str) -> Config:
+    return config_from(parse(command.split()))
+
+
+def measure(command: str, workdir: Path, place: Path | None = None) -> Result | None:
+    """Runs `command`, or resumes it. None if its runs had all finished before.
+
+    `place` is where the data lies: a named dataset's official files, or else the source itself.
+    """
+    options, config = parse(command.split()), config_of(command)
+    is_sweep = command.startswith("compare")
+    folders = [workdir / name for name in plan(config, varied(options))] if is_sweep else [workdir]
+    if all((folder / SUMMARY).exists() for folder in folders):
+        return None
+    arguments = [*command.split(), f"--workdir={workdir}"]
+    if place is not None:
+        key = "raw_dir" if config.data.source in NAMES else "source"
+        arguments.append(f"--config.data.{key}={place}")
+    is_whole, started = not workdir.exists(), time.perf_counter()
+    if subprocess.run([sys.executable, "-m", "capsjax", *arguments]).returncode:
+        raise CapsjaxError(f"The runs in {workdir} have not all finished, so nothing is recorded.")
+    seconds = time.perf_counter() - started
+    variants = compare(folders).variants
+    return {
+        "command": command,
+        "hardware": hardware(),
+        "command_seconds": round(seconds) if is_whole else None,
+        "variants": {each.name: [_figures(run) for run in each.runs] for each in variants},
+        "settings": settings(config),
+    }
+
+
+def _figures(run: Run) -> dict[str, Any]:
+    if run.summary["test_accuracy"] is None:
+        raise CapsjaxError(f"The data of {run.folder} has no test split, so nothing is recorded.")
+    kept = ("parameters", "test_examples", "test_accuracy", "validation_accuracy")
+    return {
+        "seed": run.record.config.seed,
+        "epochs": run.metrics[-1]["epoch"],
+        "train_seconds": round(run.summary["train_seconds"], 1),
+        **{name: run.summary[name] for name in kept},
+        "test_curve": [line["test_accuracy"] for line in run.metrics if "test_accuracy" in line],
+    }
+
+
+def save(name: str, result: Mapping[str, Any]) -> None:
+    (MEASURED / f"{name}.json").write_text(json.dumps(result, indent=1) + "\n")
+
+
+def saved() -> dict[str, Result]:
+    return {path.stem: json.loads(path.read_text()) for path in sorted(MEASURED.glob("*.json"))}
