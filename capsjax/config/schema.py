@@ -18,6 +18,7 @@ Positive = Annotated[float, Limit(lambda value: value > 0, "above 0")]
 Amount = Annotated[float, Limit(lambda value: value >= 0, "at least 0")]
 Fraction = Annotated[float, Limit(lambda value: 0 <= value < 1, "at least 0 and below 1")]
 Share = Annotated[float, Limit(lambda value: 0 < value <= 1, "above 0 and at most 1")]
+Interpolation = Literal["bilinear", "lanczos"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class DataConfig:
     source: str = ""
     raw_dir: str = ""
     image_size: Count | tuple[Count, Count] | None = None  # a side, or (height, width)
-    interpolation: Literal["bilinear", "lanczos"] = "bilinear"
+    interpolation: Interpolation = "bilinear"
     crop_size: Count | None = None  # a random square in training, the central one otherwise
     validation_fraction: Fraction = 0.1
     balanced: bool = False

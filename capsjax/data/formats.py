@@ -7,13 +7,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 from PIL import Image
 
+from capsjax.config.schema import Interpolation
 from capsjax.data.images import Picture
 from capsjax.errors import CapsjaxError, unknown
 
 DEFAULT_SIDE = 64
 MODEST_SIDE = 96
 
-Interpolation = Literal["bilinear", "lanczos"]
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "lanczos": Image.Resampling.LANCZOS}
 
 
