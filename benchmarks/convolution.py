@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import torch
 
-from benchmarks.timing import hardware, markdown_table, medians
+from benchmarks.timing import hardware, in_milliseconds, markdown_table, medians
 from benchmarks.torch_networks import torch_device
 from capsjax.conv import METHODS, conv2d
 from capsjax.training.heap import reuse_memory
@@ -96,7 +96,7 @@ def main() -> None:
         for name, layer in LAYERS.items()
     }
     cells = [
-        [name, *(f"{each * 1e3:,.1f} ms" for each in times.values()), f"{difference:.0e}"]
+        [name, *map(in_milliseconds, times.values()), f"{difference:.0e}"]
         for name, (times, difference) in results.items()
     ]
     header = ["layer", "capsjax", "PyTorch", *paths, "difference"]

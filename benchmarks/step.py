@@ -18,7 +18,7 @@ import jax
 import numpy as np
 import torch
 
-from benchmarks.timing import hardware, markdown_table, matmul_rate, medians
+from benchmarks.timing import hardware, in_milliseconds, markdown_table, matmul_rate, medians
 from benchmarks.torch_networks import TorchNetwork, torch_device, training_step
 from capsjax.config import load_config, validate
 from capsjax.config.schema import AugmentConfig
@@ -34,7 +34,8 @@ from capsjax.training.step import Batch, Learner
 
 Step = Callable[[], Any]
 
-_TURN_SECONDS = 2.0  # a step that follows the other side's turn is slower than those of a run
+# A step that follows the other side's turn is slower than those of a run.
+_CPU_TURN_SECONDS, _GPU_TURN_SECONDS = 2.0, 0.2
 
 
 class Case(NamedTuple):
@@ -146,7 +147,7 @@ def compare(name: str, case: Case, repeats: int = 3, use_compile: bool = True) -
     times = medians(
         {step: lambda step=step: losses[step].append(float(step())) for step in losses},
         repeats=repeats,
-        turn=_TURN_SECONDS,
+        turn=_CPU_TURN_SECONDS if jax.default_backend() == "cpu" else _GPU_TURN_SECONDS,
     )
     memory: Any = ours.programs.step.memory_analysis()
     costs = (ours.flops(), memory.temp_size_in_bytes)
@@ -192,9 +193,9 @@ def table(measured: Iterable[Row], rate: float) -> str:
     cells = [
         [
             row.name,
-            f"{row.seconds * 1e3:,.0f} ms",
+            in_milliseconds(row.seconds),
             words.get(row.against, f"capsjax, {row.against}"),
-            f"{row.baseline_seconds * 1e3:,.0f} ms",
+            in_milliseconds(row.baseline_seconds),
             f"{row.ratio:.2f}x",
             row.flops and f"{row.flops / row.seconds / rate:.0%}",
             f"{row.temporary_bytes / 1e6:,.0f} MB",

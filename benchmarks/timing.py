@@ -77,6 +77,11 @@ def _processor() -> str:
     return platform.processor() or platform.machine()
 
 
+def in_milliseconds(seconds: float) -> str:
+    """To three figures or more, since a GPU's times are far shorter than a CPU's."""
+    return f"{seconds * 1e3:{',.0f' if seconds >= 0.1 else '.3g'}} ms"
+
+
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """A Markdown table with aligned columns. `None` leaves a cell empty."""
     cells = [list(header), *(["" if cell is None else str(cell) for cell in row] for row in rows)]
