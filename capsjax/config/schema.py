@@ -94,7 +94,7 @@ class TrainConfig:
     best_by: Literal["accuracy", "loss"] = "accuracy"
     log_every: Count = 20
     log_test: bool = False
-    checkpoint_every: Count = 500
+    checkpoint_every: Count | None = None  # steps; None is every two minutes
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from capsjax.training.step import Metrics, TrainState
 logger = logging.getLogger(__name__)
 
 _STEPS_IN_FLIGHT = 2  # so that the devices never wait for the host
+_SAVE_SECONDS = 120.0  # no count of steps suits both a CPU and a GPU
 
 
 class Loop:
@@ -47,6 +48,7 @@ class Loop:
         self._stop = StopRequest()
         self._in_flight: deque[Metrics] = deque()
         self._step_seconds: list[float] = []
+        self._saved_at = time.monotonic()
 
     def run(self, last_step: int) -> None:
         """Trains to `last_step` and saves it. A signal saves the current step, and is raised."""
@@ -92,7 +94,14 @@ class Loop:
         return self.step % self._config.log_every == 0 or self._epoch_has_ended()
 
     def _save_is_due(self, last_step: int) -> bool:
-        return self.step % self._config.checkpoint_every == 0 or self.step == last_step
+        every = self._config.checkpoint_every
+        return self.step == last_step or (every is not None and self.step % every == 0)
+
+    def _last_save_is_old(self) -> bool:
+        """The processes' clocks differ, so all must ask together."""
+        if self._config.checkpoint_every is not None:
+            return False
+        return any(self._devices.gather(time.monotonic() - self._saved_at >= _SAVE_SECONDS))
 
     def _epoch_has_ended(self) -> bool:
         return self.step % self._order.steps_per_epoch == 0
@@ -125,7 +134,8 @@ class Loop:
         signal = max(self._devices.gather(self._stop.signal))
         is_best = self.progress.best is not None and self.progress.best["step"] == self.step
         is_unsaved = logs or self.step != self._journal.saved_step
-        if is_unsaved and (signal or is_best or self._save_is_due(last_step)):
+        is_due = self._save_is_due(last_step) or self._last_save_is_old()
+        if is_unsaved and (signal or is_best or is_due):
             self._save()
         self._stop_for(signal)
 
@@ -179,6 +189,7 @@ class Loop:
         if self._step_seconds:
             self.progress.seconds_per_step = statistics.median(self._step_seconds)
         self._journal.save(self.step, self.state, self.progress)
+        self._saved_at = time.monotonic()
 
     def _diverge(self, what: str) -> NoReturn:
         advice = f"Try a train.learning_rate below {self._config.learning_rate:g}"

@@ -142,3 +142,13 @@ def test_fine_tuning_renews_the_class_layer_only_for_other_classes(tmp_path, run
 def test_fine_tuning_another_backbone_is_refused(tmp_path, run, pictures):
     with pytest.raises(CapsjaxError, match="do not fit this network: backbone/"):
         capsjax.train(tiny_config(pictures, {"train.init_from": run, "model.width": 3}), tmp_path)
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(0.0, [2, 4, 6, 7]), (3600.0, [7])])
+def test_by_default_the_clock_says_when_to_save(tmp_path, pictures, monkeypatch, seconds, expected):
+    saved, save = [], Checkpoints.save
+    monkeypatch.setattr("capsjax.training.loop._SAVE_SECONDS", seconds)
+    monkeypatch.setattr(Checkpoints, "save", lambda to, x: (saved.append(x.step), save(to, x)))
+    changes = {"train.checkpoint_every": None, "train.max_steps": 7}
+    capsjax.train(tiny_config(pictures, changes), tmp_path)
+    assert saved == expected
