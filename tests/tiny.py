@@ -7,16 +7,20 @@ from capsjax.config.overrides import override
 
 CLASSES = ("across", "down", "square")
 
+# It sets all that `quickstart` does, so on a command line over that config it is `tiny_config`.
 TINY = {
     "data.validation_fraction": 0.25,
     "data.augment.pad": 1,
+    "data.augment.shift": 0.0,
     "model.width": 2,
     "model.capsules": 2,
     "model.primary_dim": 4,
     "model.capsule_dim": 4,
     "train.epochs": 4,
     "train.batch_size": 8,
+    "train.optimizer": "adamw",
     "train.learning_rate": 0.01,
+    "train.weight_decay": 0.05,
     "train.schedule": "exponential",
     "train.decay_rate": 0.9,
     "train.log_every": 2,
