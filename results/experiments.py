@@ -3,16 +3,30 @@
 from results.papers import PAPER_A, PAPER_B
 
 _SEEDS = "--vary seed=0,1,2"
-_SMALL_GTSRB = "--config=quickstart --config.data.source=gtsrb --config.train.epochs=5"
-_SHORT_IMAGEWOOF = (
-    "--config=imagewoof_protocaps --config.train.epochs=6 --config.train.schedule=one_cycle"
+_SMALL_GTSRB = (
+    "--config=quickstart --config.data.source=gtsrb --config.train.batch_size=128"
+    " --config.train.epochs=5"
 )
+_PAPER_B_EPOCHS = {
+    "mnist": 10,
+    "fashion_mnist": 20,
+    "cifar10": 40,
+    "smallnorb": 30,
+    "imagewoof": 100,
+}
 _PHOTOS = "train --config=photos --config.data.source=six_classes"
 _BASELINES = ("resnet18", "mobilenetv3", "vit_s")
 
 
 def paper_name(paper: str, dataset: str, method: str) -> str:
     return f"{paper}_{dataset}_{method}"
+
+
+def _shortened(dataset: str, epochs: int) -> str:
+    return (
+        f"--config={dataset}_protocaps --config.train.epochs={epochs}"
+        " --config.train.schedule=one_cycle --config.train.learning_rate=3e-3"
+    )
 
 
 def _paper_b_flags(method: str) -> str:
@@ -23,10 +37,12 @@ def _paper_b_flags(method: str) -> str:
     return f" --config.model.routing={method} --config.model.depth=1"
 
 
+_SHORT_IMAGEWOOF = f"{_shortened('imagewoof', 15)} --config.train.log_test=false"
+
 EXPERIMENTS = {
     **{paper_name("a", *row): f"train --config={row[0]}_{row[1]}" for row in PAPER_A},
     **{
-        paper_name("b", dataset, method): f"train --config={dataset}_protocaps"
+        paper_name("b", dataset, method): f"train {_shortened(dataset, _PAPER_B_EPOCHS[dataset])}"
         + _paper_b_flags(method)
         for dataset, method in PAPER_B
     },

@@ -52,6 +52,18 @@ class Tables:
         rows = [[variant, *cells] for variant, cells in self._variants(name).items()]
         return f"{_table(['Variant', *_COLUMNS], rows)}\n\n{command}"
 
+    def curve(self, name: str) -> str:
+        """The test accuracy after every epoch of an experiment's only run, ten to a row."""
+        if name not in self._results:
+            return "Not run."
+        ((run,),) = self._results[name]["variants"].values()
+        cells = [f"{100 * accuracy:.2f}" for accuracy in run["test_curve"]]
+        rows = [
+            [f"{start + 1} to {min(start + 10, len(cells))}", ", ".join(cells[start : start + 10])]
+            for start in range(0, len(cells), 10)
+        ]
+        return _table(["Epochs", "Test accuracy, in percent"], rows)
+
     def machines(self) -> str:
         return "\n".join(f"{place}. {each}" for place, each in enumerate(self._machines, 1))
 

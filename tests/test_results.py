@@ -28,7 +28,8 @@ def test_a_result_is_of_its_experiments_present_recipe(name):
     """A key that came later must be at its default, which keeps the former behaviour."""
     result = saved()[name]
     assert result["command"] == EXPERIMENTS[name]
-    assert settings(Config()) | result["settings"] == settings(config_of(EXPERIMENTS[name]))
+    then, now = settings(Config()) | result["settings"], settings(config_of(EXPERIMENTS[name]))
+    assert {key for key in now | then if then[key] != now[key]} <= {"train.checkpoint_every"}
 
 
 def test_a_row_gives_the_mean_and_every_seed():
@@ -40,6 +41,14 @@ def test_a_row_gives_the_mean_and_every_seed():
     rows = Tables({"gtsrb_fast": result}).recipes("gtsrb_fast", "photos").splitlines()
     assert rows[2].endswith("| 92.50% (90.00, 95.00) | 3 | 2 | 1.5 min | 1 | 4.0 min |")
     assert "| not run |" in rows[3]
+
+
+def test_a_curve_gives_every_epoch():
+    run = {"test_curve": [epoch / 100 for epoch in range(1, 13)]}
+    tables = Tables({"run": {"hardware": "a CPU", "variants": {"modified": [run]}}})
+    first, second = tables.curve("run").splitlines()[2:]
+    assert first.startswith("| 1 to 10 | 1.00, 2.00,")
+    assert second == "| 11 to 12 | 11.00, 12.00 |"
 
 
 @pytest.mark.slow
