@@ -71,10 +71,12 @@ def hardware() -> str:
 
 def _processor() -> str:
     info = Path("/proc/cpuinfo")
-    for line in info.read_text().splitlines() if info.exists() else []:
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
+    lines = info.read_text().splitlines() if info.exists() else []
+    fields = {key.strip(): text.strip() for key, _, text in (x.partition(":") for x in lines)}
+    name = fields.get("model name") or platform.processor() or platform.machine()
+    if "cpu family" in fields and "model" in fields:  # a cloud gives many generations one name
+        return f"{name} (family {fields['cpu family']}, model {fields['model']})"
+    return name
 
 
 def in_milliseconds(seconds: float) -> str:

@@ -9,10 +9,10 @@ _SMALL_GTSRB = (
 )
 _PAPER_B_EPOCHS = {
     "mnist": 10,
-    "fashion_mnist": 20,
+    "fashion_mnist": 10,
     "cifar10": 40,
     "smallnorb": 30,
-    "imagewoof": 100,
+    "imagewoof": 50,
 }
 _PHOTOS = "train --config=photos --config.data.source=six_classes"
 _BASELINES = ("resnet18", "mobilenetv3", "vit_s")
@@ -37,7 +37,7 @@ def _paper_b_flags(method: str) -> str:
     return f" --config.model.routing={method} --config.model.depth=1"
 
 
-_SHORT_IMAGEWOOF = f"{_shortened('imagewoof', 15)} --config.train.log_test=false"
+_SHORT_IMAGEWOOF = f"{_shortened('imagewoof', 5)} --config.train.log_test=false"
 
 EXPERIMENTS = {
     **{paper_name("a", *row): f"train --config={row[0]}_{row[1]}" for row in PAPER_A},
