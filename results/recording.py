@@ -34,39 +34,31 @@ def config_of(command: str) -> Config:
     return config_from(parse(command.split()))
 
 
-def runs_of(command: str, workdir: Path) -> dict[Path, Config]:
-    """The command's runs, by folder."""
-    if not command.startswith("compare"):
-        return {workdir: config_of(command)}
-    runs = plan(config_of(command), varied(parse(command.split())))
-    return {workdir / name: config for name, config in runs.items()}
-
-
 def measure(command: str, workdir: Path, place: Path | None = None) -> Result | None:
     """Runs `command`, or resumes it. None if its runs had all finished before.
 
     `place` is where the data lies: a named dataset's official files, or else the source itself.
     """
-    if all((folder / SUMMARY).exists() for folder in runs_of(command, workdir)):
+    options, config = parse(command.split()), config_of(command)
+    is_sweep = command.startswith("compare")
+    folders = [workdir / name for name in plan(config, varied(options))] if is_sweep else [workdir]
+    if all((folder / SUMMARY).exists() for folder in folders):
         return None
     arguments = [*command.split(), f"--workdir={workdir}"]
     if place is not None:
-        key = "raw_dir" if config_of(command).data.source in NAMES else "source"
+        key = "raw_dir" if config.data.source in NAMES else "source"
         arguments.append(f"--config.data.{key}={place}")
     is_whole, started = not workdir.exists(), time.perf_counter()
     if subprocess.run([sys.executable, "-m", "capsjax", *arguments]).returncode:
         raise CapsjaxError(f"The runs in {workdir} have not all finished, so nothing is recorded.")
-    seconds = round(time.perf_counter() - started) if is_whole else None
-    return figures(command, workdir) | {"hardware": hardware(), "command_seconds": seconds}
-
-
-def figures(command: str, workdir: Path) -> Result:
-    """What the command's finished runs say of themselves."""
-    variants = compare(runs_of(command, workdir)).variants
+    seconds = time.perf_counter() - started
+    variants = compare(folders).variants
     return {
         "command": command,
+        "hardware": hardware(),
+        "command_seconds": round(seconds) if is_whole else None,
         "variants": {each.name: [_figures(run) for run in each.runs] for each in variants},
-        "settings": settings(config_of(command)),
+        "settings": settings(config),
     }
 
 
