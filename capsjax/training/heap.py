@@ -34,5 +34,9 @@ def reuse_memory() -> None:
     libc.mallopt(_MMAP_MAX, 0)
     if block := libc.malloc(size):
         libc.madvise(ctypes.c_void_p(block - block % mmap.PAGESIZE), size, _MADV_HUGEPAGE)
+        # Protobuf calls malloc_trim now and then, which cuts off the heap's free end. So one byte
+        # stays in use beyond the reserve. Asking for as much again is what places it there.
+        libc.realloc(ctypes.c_void_p(libc.malloc(size)), ctypes.c_size_t(1))
+        libc.malloc_trim(ctypes.c_size_t(0))
         libc.free(ctypes.c_void_p(block))
     libc.mallopt(_MMAP_MAX, 65536)  # its default
