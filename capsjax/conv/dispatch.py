@@ -42,8 +42,9 @@ def conv2d(
         padding: Zeros on every side of the images.
         groups: Input and output channels fall into this many groups, which do not mix.
         method: "lax" is XLA's own convolution. "fourier" (for large kernels), "winograd" (for
-            small ones) and "patches" are forms for a CPU, which compute in float32 or better.
-            "auto" chooses among them from the shapes on a CPU, and is "lax" elsewhere.
+            small ones) and "patches" are our own forms, which compute in float32 or better.
+            "auto" chooses among them from the shapes on a CPU. On an NVIDIA GPU it keeps that
+            choice if it is "fourier", and everywhere else it is "lax".
             `jax.jvp` needs "lax" or "patches".
     """
     if method not in METHODS:
@@ -113,7 +114,9 @@ def _conv2d(
 
     if method != "auto":
         return own(*operands)
-    return lax.platform_dependent(*operands, cpu=own, default=stock)
+    # cuDNN suits small kernels. With it, paper A's step takes nearly four times as long.
+    on_cuda = own if chosen == "fourier" else stock
+    return lax.platform_dependent(*operands, cpu=own, cuda=on_cuda, default=stock)
 
 
 def _choice(batch: int, channels: int, rows: Axis, columns: Axis) -> str:

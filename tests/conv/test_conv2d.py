@@ -144,13 +144,15 @@ def test_export_with_a_free_batch(kernel_shape):
     assert_close(exported.call(images[:3]), stock(images[:3], kernel, groups=groups))
 
 
-def test_only_a_cpu_leaves_the_stock_convolution():
-    traced = with_gradients(conv2d).trace(*operands(*LARGE))
-    cpu, cuda = (traced.lower(lowering_platforms=(name,)).as_text() for name in ("cpu", "cuda"))
-    assert "dot_general" in cpu
-    assert "stablehlo.convolution" not in cpu
-    assert "stablehlo.convolution" in cuda
-    assert "dot_general" not in cuda
+@pytest.mark.parametrize(
+    ("side", "own"), [(9, {"cpu", "cuda"}), (3, {"cpu"}), (1, {"cpu"})], ids=["9x9", "3x3", "1x1"]
+)
+def test_which_platforms_leave_the_stock_convolution(side, own):
+    traced = with_gradients(conv2d).trace(*operands(LARGE[0], (side, side, 8, 5)))
+    for platform in ("cpu", "cuda", "tpu"):
+        program = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert ("dot_general" in program) == (platform in own)
+        assert ("stablehlo.convolution" in program) == (platform not in own)
 
 
 @pytest.mark.parametrize("method", ["lax", "patches"])
