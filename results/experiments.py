@@ -16,16 +16,17 @@ _PAPER_B_EPOCHS = {
 }
 _PHOTOS = "train --config=photos --config.data.source=six_classes"
 _BASELINES = ("resnet18", "mobilenetv3", "vit_s")
+_EACH_BASELINE = f"--config.model.routing=pooling --vary model.backbone={','.join(_BASELINES)}"
 
 
 def paper_name(paper: str, dataset: str, method: str) -> str:
     return f"{paper}_{dataset}_{method}"
 
 
-def _shortened(dataset: str, epochs: int) -> str:
+def _shortened(dataset: str, epochs: int, rate: str = "3e-3") -> str:
     return (
         f"--config={dataset}_protocaps --config.train.epochs={epochs}"
-        " --config.train.schedule=one_cycle --config.train.learning_rate=3e-3"
+        f" --config.train.schedule=one_cycle --config.train.learning_rate={rate}"
     )
 
 
@@ -37,7 +38,9 @@ def _paper_b_flags(method: str) -> str:
     return f" --config.model.routing={method} --config.model.depth=1"
 
 
-_SHORT_IMAGEWOOF = f"{_shortened('imagewoof', 5)} --config.train.log_test=false"
+def _on_imagewoof(varied: str, rate: str = "3e-3") -> str:
+    return f"compare {_shortened('imagewoof', 20, rate)} --config.train.log_test=false {varied}"
+
 
 EXPERIMENTS = {
     **{paper_name("a", *row): f"train --config={row[0]}_{row[1]}" for row in PAPER_A},
@@ -54,10 +57,9 @@ EXPERIMENTS = {
     " --vary model.routing=modified,dynamic,uniform,heinsen,attention,prototype,self,em,vb,pooling",
     "squashes": f"compare {_SMALL_GTSRB} {_SEEDS} --vary model.routing=dynamic,modified,uniform"
     " --vary model.routing_options.squash=squash,exp_squash --vary model.iterations=1,3,10",
-    "residuals": f"compare {_SHORT_IMAGEWOOF} {_SEEDS}"
-    " --vary model.routing_options.residual=true,false",
-    "baselines": f"compare {_SHORT_IMAGEWOOF} --config.model.routing=pooling"
-    f" --vary model.backbone={','.join(_BASELINES)}",
+    "residuals": _on_imagewoof(f"{_SEEDS} --vary model.routing_options.residual=true,false"),
+    "baselines": _on_imagewoof(_EACH_BASELINE),
+    "baselines_low_rate": _on_imagewoof(_EACH_BASELINE, rate="3e-4"),
     "photos": _PHOTOS,
     "photos_pooling": f"{_PHOTOS} --config.model.routing=pooling",
 }

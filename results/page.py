@@ -40,17 +40,20 @@ class Tables:
         rows = []
         for name in names:
             (cells,) = self._variants(name).values()
-            seconds = self._results.get(name, {}).get("command_seconds")
-            rows.append([_command(name), *cells, _duration(seconds) if seconds else ""])
-        return _table(["Command", *_COLUMNS, "Whole command"], rows)
+            rows.append([_command(name), *cells, _whole_run(self._results.get(name))])
+        return _table(["Command", *_COLUMNS, "A whole run"], rows)
 
     def comparison(self, name: str) -> str:
         """The command, and a row for each of its variants."""
         command = f"```sh\ncapsjax {EXPERIMENTS[name]}\n```"
         if name not in self._results:
             return f"Not run.\n\n{command}"
-        rows = [[variant, *cells] for variant, cells in self._variants(name).items()]
-        return f"{_table(['Variant', *_COLUMNS], rows)}\n\n{command}"
+        runs = self._results[name]["variants"]
+        rows = [
+            [variant, f"{runs[variant][0]['parameters']:,}", *cells]
+            for variant, cells in self._variants(name).items()
+        ]
+        return f"{_table(['Variant', 'Parameters', *_COLUMNS], rows)}\n\n{command}"
 
     def curve(self, name: str) -> str:
         """The test accuracy after every epoch of an experiment's only run, ten to a row."""
@@ -83,6 +86,13 @@ def _cells(runs: Sequence[Mapping[str, Any]]) -> tuple[str, ...]:
         str(len(runs)),
         _duration(statistics.mean(run["train_seconds"] for run in runs)),
     )
+
+
+def _whole_run(result: Result | None) -> str:
+    """The command's time, shared among its runs. A command that was resumed has none."""
+    if result is None or result["command_seconds"] is None:
+        return ""
+    return _duration(result["command_seconds"] / sum(map(len, result["variants"].values())))
 
 
 def _duration(seconds: float) -> str:

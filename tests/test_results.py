@@ -39,8 +39,17 @@ def test_a_row_gives_the_mean_and_every_seed():
     ]
     result = {"hardware": "a CPU", "command_seconds": 240, "variants": {"modified": runs}}
     rows = Tables({"gtsrb_fast": result}).recipes("gtsrb_fast", "photos").splitlines()
-    assert rows[2].endswith("| 92.50% (90.00, 95.00) | 3 | 2 | 1.5 min | 1 | 4.0 min |")
+    assert rows[2].endswith("| 92.50% (90.00, 95.00) | 3 | 2 | 1.5 min | 1 | 2.0 min |")
     assert "| not run |" in rows[3]
+
+
+def test_a_comparison_gives_each_variants_size():
+    run = {"test_accuracy": 0.5, "epochs": 5.0, "train_seconds": 30}
+    variants = {"em": [run | {"parameters": 1234}], "vb": [run | {"parameters": 56}]}
+    tables = Tables({"routings": {"hardware": "a CPU", "variants": variants}})
+    first, second = tables.comparison("routings").splitlines()[2:4]
+    assert first.startswith("| em | 1,234 | 50.00% |")
+    assert second.startswith("| vb | 56 | 50.00% |")
 
 
 def test_a_curve_gives_every_epoch():
