@@ -49,7 +49,8 @@ EXPERIMENTS = {
         + _paper_b_flags(method)
         for dataset, method in PAPER_B
     },
-    "gtsrb_fast": "train --config=gtsrb_fast",
+    "gtsrb_fast": f"compare --config=gtsrb_fast {_SEEDS}",
+    "mnist_fast": "train --config=mnist_fast",
     "fashion_mnist_fast": "train --config=fashion_mnist_fast",
     "headline": "compare --config=gtsrb_modified --config.train.epochs=5"
     " --vary model.routing=modified,dynamic,heinsen",

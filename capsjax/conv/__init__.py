@@ -1,4 +1,4 @@
-"""Two-dimensional convolution, with faster forms for the CPU."""
+"""Two-dimensional convolution, with faster forms of our own."""
 
 from capsjax.conv.dispatch import METHODS, conv2d
 

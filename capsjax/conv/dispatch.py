@@ -21,6 +21,7 @@ _PATHS = {"fourier": fourier_conv, "winograd": winograd_conv, "patches": patches
 METHODS = ("auto", "lax", *_PATHS)
 
 _FEW_CHANNELS = 8  # below this, the products are too thin to pay for any transform
+_WIDE_CHANNELS = 256  # the narrowest large kernel that has been timed on a GPU
 _KERNEL_TRANSFORM_TILES = 64  # transforming the kernel takes about as long as so many tiles
 
 
@@ -43,8 +44,8 @@ def conv2d(
         groups: Input and output channels fall into this many groups, which do not mix.
         method: "lax" is XLA's own convolution. "fourier" (for large kernels), "winograd" (for
             small ones) and "patches" are our own forms, which compute in float32 or better.
-            "auto" chooses among them from the shapes on a CPU. On an NVIDIA GPU it keeps that
-            choice if it is "fourier", and everywhere else it is "lax".
+            "auto" chooses among them from the shapes on a CPU. On an NVIDIA GPU it is "fourier"
+            for large, wide float32 kernels, and everywhere else it is "lax".
             `jax.jvp` needs "lax" or "patches".
     """
     if method not in METHODS:
@@ -114,8 +115,7 @@ def _conv2d(
 
     if method != "auto":
         return own(*operands)
-    # cuDNN suits small kernels. With it, paper A's step takes nearly four times as long.
-    on_cuda = own if chosen == "fourier" else stock
+    on_cuda = own if chosen == "fourier" and _beats_cudnn(*operands) else stock
     return lax.platform_dependent(*operands, cpu=own, cuda=on_cuda, default=stock)
 
 
@@ -129,6 +129,15 @@ def _choice(batch: int, channels: int, rows: Axis, columns: Axis) -> str:
     transformed = tiles * down.products * across.products * rows.stride * columns.stride
     direct = batch * math.prod(axis.outputs * axis.taps for axis in (rows, columns))
     return name if channels >= _FEW_CHANNELS and 1.5 * transformed < direct else "patches"
+
+
+def _beats_cudnn(images: Array, kernel: Array) -> bool:
+    """Whether a large kernel is like paper A's, on which the Fourier path is known to win.
+
+    In 16 bits it would give up the tensor cores, and a symbolic batch may be one picture.
+    """
+    is_wide = kernel.shape[2] >= _WIDE_CHANNELS
+    return is_wide and images.dtype == jnp.float32 and isinstance(images.shape[0], int)
 
 
 def _grouped(

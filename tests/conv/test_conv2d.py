@@ -145,14 +145,28 @@ def test_export_with_a_free_batch(kernel_shape):
 
 
 @pytest.mark.parametrize(
-    ("side", "own"), [(9, {"cpu", "cuda"}), (3, {"cpu"}), (1, {"cpu"})], ids=["9x9", "3x3", "1x1"]
+    ("side", "channels", "dtype", "own"),
+    [
+        (9, 256, "float32", {"cpu", "cuda"}),
+        (9, 256, "bfloat16", {"cpu"}),
+        (9, 8, "float32", {"cpu"}),
+        (3, 256, "float32", {"cpu"}),
+    ],
 )
-def test_which_platforms_leave_the_stock_convolution(side, own):
-    traced = with_gradients(conv2d).trace(*operands(LARGE[0], (side, side, 8, 5)))
+def test_which_platforms_leave_the_stock_convolution(side, channels, dtype, own):
+    shapes = (32, 14, 12, channels), (side, side, channels, 5)
+    traced = jax.jit(conv2d).trace(*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes))
     for platform in ("cpu", "cuda", "tpu"):
         program = traced.lower(lowering_platforms=(platform,)).as_text()
         assert ("dot_general" in program) == (platform in own)
         assert ("stablehlo.convolution" in program) == (platform not in own)
+
+
+def test_an_export_for_cuda_keeps_the_stock_convolution():
+    images = jax.ShapeDtypeStruct(export.symbolic_shape("batch, 14, 12, 256"), jnp.float32)
+    kernel = jax.ShapeDtypeStruct((9, 9, 256, 5), jnp.float32)
+    program = export.export(jax.jit(conv2d), platforms=["cuda"])(images, kernel).mlir_module()
+    assert "stablehlo.convolution" in program
 
 
 @pytest.mark.parametrize("method", ["lax", "patches"])

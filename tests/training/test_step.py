@@ -88,7 +88,7 @@ def test_each_step_and_seed_augments_anew():
 @pytest.mark.parametrize("name", ["gtsrb_modified", "gtsrb_dynamic", "cifar10_protocaps"])
 def test_the_step_lowers_for_cuda(name):
     learner = learner_for(override(load_config(name), {}), (32, 32, 3), 43)
-    batch = Batch(np.zeros((4, 32, 32, 3), np.uint8), np.zeros(4, np.int32))
+    batch = Batch(np.zeros((128, 32, 32, 3), np.uint8), np.zeros(128, np.int32))
     traced = jax.jit(learner.step).trace(jax.eval_shape(learner.init, 0), batch)
     assert "stablehlo.convolution" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
