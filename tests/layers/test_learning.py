@@ -55,7 +55,8 @@ def test_overfits_32_images(name):
     rows = np.linspace(0, len(train) - 1, 32).astype(int)
     pixels, labels = np.float32(train.images[rows]) / 255, train.labels[rows]
     quarters = pixels.reshape(32, SIDE, 14, SIDE, 14).swapaxes(2, 3).reshape(32, SIDE, SIDE, -1)
-    method, optimizer = find_method(name), optax.adam(3e-3)
+    # At the higher rate EM can stall on one class, and rounding decides whether it does.
+    method, optimizer = find_method(name), optax.adam(1e-3 if name == "em" else 3e-3)
     network = nnx.jit(lambda: Small(method, nnx.Rngs(0)))()
     graph, parameters, statistics = nnx.split(network, nnx.Param, ...)
 
