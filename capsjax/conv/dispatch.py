@@ -115,8 +115,9 @@ def _conv2d(
 
     if method != "auto":
         return own(*operands)
-    on_cuda = own if chosen == "fourier" and _beats_cudnn(*operands) else stock
-    return lax.platform_dependent(*operands, cpu=own, cuda=on_cuda, default=stock)
+    if chosen == "fourier" and _beats_cudnn(*operands):
+        return lax.platform_dependent(*operands, cpu=own, cuda=own, default=stock)
+    return lax.platform_dependent(*operands, cpu=own, default=stock)
 
 
 def _choice(batch: int, channels: int, rows: Axis, columns: Axis) -> str:

@@ -155,7 +155,7 @@ def test_export_with_a_free_batch(kernel_shape):
 )
 def test_which_platforms_leave_the_stock_convolution(side, channels, dtype, own):
     shapes = (32, 14, 12, channels), (side, side, channels, 5)
-    traced = jax.jit(conv2d).trace(*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes))
+    traced = with_gradients(conv2d).trace(*(jax.ShapeDtypeStruct(each, dtype) for each in shapes))
     for platform in ("cpu", "cuda", "tpu"):
         program = traced.lower(lowering_platforms=(platform,)).as_text()
         assert ("dot_general" in program) == (platform in own)
