@@ -110,12 +110,10 @@ def both_steps(method: str) -> dict[str, Callable[[], Any]]:
 def temporary_bytes(method: str, *, batch: int = 64, side: int = 8, types: int = 32) -> int:
     """The temporaries in the compiled gradient of a hidden 3x3 layer and a class layer."""
 
-    def build() -> nnx.List:
+    def build() -> list[nnx.Module]:
         rngs = nnx.Rngs(0)
         hidden = ConvCapsules(method, types, DIM, types, DIM, window=3, padding=1, rngs=rngs)
-        return nnx.List(
-            [hidden, ClassCapsules(method, (side, side, types), DIM, 10, DIM, rngs=rngs)]
-        )
+        return [hidden, ClassCapsules(method, (side, side, types), DIM, 10, DIM, rngs=rngs)]
 
     graph, parameters, statistics = nnx.split(nnx.eval_shape(build), nnx.Param, ...)
 

@@ -99,7 +99,7 @@ def _write(folder: Path, state: str, collection: Collection) -> None:
         columns |= {"labels": split.labels, "hashes": collection.hashes[name]}
         if split.groups is not None:
             columns["groups"] = split.groups
-        np.savez(folder / f"{name}.npz", allow_pickle=False, **columns)
+        np.savez(folder / f"{name}.npz", **columns)
     index = {
         "state": state,
         "paths": {name: split.paths for name, split in collection.splits.items()},

@@ -40,9 +40,10 @@ class UnreadablePicture(CapsjaxError):
 
 @functools.cache
 def _formats() -> tuple[str, ...]:
-    import pillow_heif
+    import pi_heif
 
-    pillow_heif.register_heif_opener()
+    if "HEIF" not in Image.OPEN:  # the caller may have registered pillow-heif, which also writes
+        pi_heif.register_heif_opener()
     Image.init()
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 

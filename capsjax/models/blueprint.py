@@ -26,9 +26,9 @@ class _Stream(nnx.RngStream):
     """The keys of `nnx.RngStream`, whose `count[...] += 1` makes tracing take quadratic time."""
 
     def __call__(self) -> Array:
-        count = self.count.get_value()
-        self.count.set_value(count + 1)
-        return jax.random.fold_in(self.key.get_value(), count)
+        count = _value(self.count)
+        self.count.copy_from(self.count.replace(count + 1))
+        return jax.random.fold_in(_value(self.key), count)
 
 
 def _built(build: Callable[[nnx.Rngs], Network], seed: int | Array) -> Network:
@@ -36,7 +36,7 @@ def _built(build: Callable[[nnx.Rngs], Network], seed: int | Array) -> Network:
     rngs.default = _Stream(jax.random.key(seed), tag="default")  # pyright: ignore[reportAttributeAccessIssue]
     network = build(rngs)
     # Flax takes a plain array attribute for data, but not the tracer that stands in for one.
-    for _, module in nnx.iter_modules(network):
+    for _, module in _modules(network):
         for name, value in list(vars(module).items()):
             if isinstance(value, jax.Array):
                 setattr(module, name, nnx.data(value))
@@ -54,7 +54,7 @@ class Blueprint:
         self.parameter_names = frozenset(_name(path) for path, _ in parameters)
         self.statistic_names = frozenset(
             _name((*path, statistic))
-            for path, module in nnx.iter_modules(self.abstract)
+            for path, module in _modules(self.abstract)
             if isinstance(module, BatchNorm)
             for statistic in ("mean", "var")
         )
@@ -86,7 +86,12 @@ def _name(path: tuple[Any, ...]) -> str:
 
 
 def _value(leaf: Any) -> Any:
-    return leaf.get_value() if isinstance(leaf, nnx.Variable) else leaf
+    """A variable's array. `get_value` is newer than Colab's Flax, and `value` is deprecated."""
+    return jax.tree.leaves(leaf)[0]
+
+
+def _modules(network: nnx.Module) -> list[tuple[Any, nnx.Module]]:
+    return [(path, node) for path, node in nnx.iter_graph(network) if isinstance(node, nnx.Module)]
 
 
 def _is_key(value: Any) -> bool:

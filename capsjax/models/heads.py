@@ -111,7 +111,7 @@ class CapsuleHead(nnx.Module):
         self.primary = PrimaryCapsules(backbone, types, dim, parts, activated=activated)
         sides = [backbone.primary_side(side) for side in image_shape[:2]]
         maps = [(*sides, types, dim)]
-        self.hidden = nnx.List()
+        self.hidden = nnx.data([])
         for index in range(config.depth - 1):
             stride = backbone.first_capsule_stride if index == 0 and window > 1 else 1
             geometry = {"window": window, "stride": stride, "padding": window // 2}

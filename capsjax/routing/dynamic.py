@@ -5,6 +5,7 @@ from functools import partial
 from typing import Literal, get_args
 
 import jax
+import jax.export
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 

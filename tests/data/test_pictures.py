@@ -4,9 +4,9 @@ import dataclasses
 import json
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
-import pillow_heif
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
@@ -54,11 +54,8 @@ def test_lossless_grey_files(tmp_path, name, image, channels):
     assert_array_equal(pixels, np.stack([GREY] * channels, axis=-1))
 
 
-@pytest.mark.parametrize(
-    ("name", "mode"), [("a.JPG", "RGB"), ("a.jpg", "CMYK"), ("a.webp", "RGB"), ("a.HEIC", "RGB")]
-)
+@pytest.mark.parametrize(("name", "mode"), [("a.JPG", "RGB"), ("a.jpg", "CMYK"), ("a.webp", "RGB")])
 def test_lossy_files(tmp_path, name, mode):
-    pillow_heif.register_heif_opener()
     path = save(tmp_path / name, Image.fromarray(SMOOTH).convert(mode), quality=95)
     assert np.abs(read(path, PictureFormat(48, 64, 3)).astype(int) - SMOOTH).mean() < 2
 
@@ -85,12 +82,18 @@ def test_exif_orientation_is_applied_once(tmp_path, ending, orientation, stored)
         assert_array_equal(as_pictures(image, FORMAT)[0], COLOUR)
 
 
-@pytest.mark.parametrize("ending", ["jpg", "heic"])
-def test_a_phone_held_upright(tmp_path, ending):
-    pillow_heif.register_heif_opener()
+@pytest.mark.parametrize(("name", "checksum"), [("level", 2083295556), ("upright", 1682702688)])
+def test_heic_files_keep_the_pixels_that_fingerprints_hash(name, checksum):
+    """Both hold `SMOOTH`, the second turned and with EXIF. The sums are of pillow-heif's pixels."""
+    pixels = read(Path(__file__).parent / "heic" / f"{name}.heic", PictureFormat(48, 64, 3))
+    assert np.abs(pixels.astype(int) - SMOOTH).mean() < 2
+    assert zlib.crc32(pixels) == checksum
+
+
+def test_a_phone_held_upright(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
-    path = save(tmp_path / f"a.{ending}", np.rot90(SMOOTH), exif=exif.tobytes(), quality=95)
+    path = save(tmp_path / "a.jpg", np.rot90(SMOOTH), exif=exif.tobytes(), quality=95)
     assert np.abs(read(path, PictureFormat(48, 64, 3)).astype(int) - SMOOTH).mean() < 2
 
 

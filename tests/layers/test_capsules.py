@@ -34,8 +34,9 @@ def abstract(role, method, **options):
 @pytest.mark.parametrize("name", [*METHODS, GatedRouting])
 def test_layers_stack_for_a_batch_of_any_size(name):
     def run(poses):
-        stack = nnx.List([hidden(name), final(name)])
-        stack.eval()  # as for export
+        stack = [hidden(name), final(name)]
+        for layer in stack:
+            layer.eval()  # as for export
         first = stack[0](poses)
         return first, stack[1](first.poses, first.activations)
 

@@ -15,7 +15,7 @@ class ConvNet(Backbone):
 
     def __init__(self, image_shape: tuple[int, int, int], width: int, parts: Parts) -> None:
         channels = image_shape[2]
-        self.layers = nnx.List()
+        self.layers = nnx.data([])
         for multiple, stride in _WIDTHS_AND_STRIDES:
             self.layers.append(ConvNorm(channels, multiple * width, 3, parts, stride=stride))
             channels = multiple * width

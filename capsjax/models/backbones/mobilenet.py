@@ -78,7 +78,7 @@ class MobileNetV3(Backbone):
     def __init__(self, image_shape: tuple[int, int, int], width: int, parts: Parts) -> None:
         channels = _in_eights(width)
         self.stem = ConvNorm(image_shape[2], channels, 3, parts, stride=2)
-        self.blocks = nnx.List()
+        self.blocks = nnx.data([])
         for row in _BLOCKS:
             self.blocks.append(Bottleneck(channels, row, width / self.default_width, parts))
             channels = self.blocks[-1].out_channels

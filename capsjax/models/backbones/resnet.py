@@ -35,11 +35,11 @@ class Block(nnx.Module):
         return jnp.pad(features[:, ::2, ::2], padding)
 
 
-def _blocks(width: int, stages: int, length: int, parts: Parts, *, projects: bool) -> nnx.List:
+def _blocks(width: int, stages: int, length: int, parts: Parts, *, projects: bool) -> list[Block]:
     """Each stage after the first halves the map and doubles the channels."""
     widths = [width * 2**stage for stage in range(stages) for _ in range(length)]
     pairs = zip([width, *widths], widths, strict=False)
-    return nnx.List(Block(*pair, parts, projects=projects) for pair in pairs)
+    return nnx.data([Block(*pair, parts, projects=projects) for pair in pairs])
 
 
 class ResNet20(Backbone):

@@ -49,7 +49,7 @@ class VisionTransformer(Backbone):
         self.positions = nnx.Param(
             0.02 * jax.random.normal(parts.rngs.params(), (1, *grid, width), jnp.float32)
         )
-        self.blocks = nnx.List(EncoderBlock(width, parts) for _ in range(_DEPTH))
+        self.blocks = nnx.data([EncoderBlock(width, parts) for _ in range(_DEPTH)])
         self.norm = nnx.LayerNorm(width, dtype=parts.dtype, rngs=parts.rngs)
 
     def __call__(self, images: FeatureMap) -> FeatureMap:
