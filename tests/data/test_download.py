@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from numpy.testing import assert_array_equal
@@ -17,18 +18,33 @@ from tests.data.files import load, refusal, write_mnist
 
 LAST = "t10k-labels-idx1-ubyte.gz"
 
+pytestmark = pytest.mark.oldest
+
 
 class Handler(BaseHTTPRequestHandler):
+    """Answers the requests for `LAST` with the server's faults in turn, and then soundly."""
+
     def do_GET(self):
-        name = self.path[1:]
-        self.server.requests.append(name)
-        content = (self.server.folder / name).read_bytes()
-        fault = self.server.fault if name == LAST else None
-        self.send_response(404 if fault == "absent" else 200)
+        name, server = self.path[1:], self.server
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.has_ranges else 0
+        server.requests.append(name)
+        fault = None
+        if name == LAST:
+            fault = server.faults.pop(0) if server.faults else None
+            server.starts.append(start)
+        content = (server.folder / name).read_bytes()[start:]
+        status = (206 if content else 416) if start else 200
+        if fault == "page":
+            status, content = 200, b"\n<!doctype html><title>Log in</title>"
+        self.send_response(fault if isinstance(fault, int) else status)
         self.send_header("Content-Length", str(len(content)))
         self.send_header("Content-Encoding", "gzip")
+        self.send_header("Retry-After", server.retry_after)
         self.end_headers()
-        self.wfile.write({"cut": content[:9], "corrupt": content[::-1]}.get(fault, content))
+        sent = {"cut": content[:3], "stall": content[:3], "corrupt": content[::-1]}
+        self.wfile.write(sent.get(fault, content))
+        if fault == "stall":
+            self.rfile.read()  # until the client hangs up
 
     def log_message(self, *_):
         pass
@@ -40,13 +56,16 @@ def point_at(tmp_path, monkeypatch):
     from capsjax.data.builders import BUILDERS
 
     expected = write_mnist(tmp_path)
+    monkeypatch.setattr(download, "FIRST_WAIT", 0)
 
-    def point(port, **changes):
+    def point(port, checksums=True, **changes):
         files = {
             key: replace(
                 file,
                 url=f"http://127.0.0.1:{port}/{file.name}",
-                checksum="md5:" + hashlib.md5((tmp_path / file.name).read_bytes()).hexdigest(),
+                checksum="md5:" + hashlib.md5((tmp_path / file.name).read_bytes()).hexdigest()
+                if checksums
+                else None,
             )
             for key, file in DATASETS["mnist"].files.items()
         }
@@ -61,7 +80,8 @@ def point_at(tmp_path, monkeypatch):
 @pytest.fixture
 def server(tmp_path, point_at):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.folder, server.fault, server.requests = tmp_path, None, []
+        server.folder, server.faults, server.requests, server.starts = tmp_path, [], [], []
+        server.has_ranges, server.retry_after = True, "0"
         server.expected = point_at(server.server_port)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -86,16 +106,69 @@ def test_jobs_that_start_together_share_one_download(server):
 
 
 @pytest.mark.parametrize(
-    ("fault", "reason"), [("cut", "cut short"), ("corrupt", "checksum"), ("absent", "404")]
+    ("faults", "starts"),
+    [
+        ([503, 429, 502], [0, 0, 0, 0]),
+        (["stall", 503, "cut"], [0, 3, 3, 6]),
+        (["cut"] * 8, [*range(0, 25, 3)]),  # more often than TRIES, but always getting on
+    ],
 )
-def test_a_failed_download_leaves_nothing_half_made(server, fault, reason):
-    server.fault = fault
+def test_a_download_goes_on_from_where_it_was_interrupted(server, monkeypatch, faults, starts):
+    if "stall" in faults:
+        monkeypatch.setattr(download, "TIMEOUT", (60, 3))
+    server.faults = list(faults)
+    assert_array_equal(load("mnist").test.labels, server.expected["test"][1])
+    assert server.starts == starts
+
+
+def test_a_server_without_ranges_starts_again_but_not_for_ever(server):
+    server.has_ranges, server.faults = False, ["cut"] * (download.TRIES + 2)
+    assert "cut short" in refusal(load, "mnist")
+    assert_array_equal(load("mnist").test.labels, server.expected["test"][1])
+
+
+def test_the_waits_double_unless_the_server_asks_for_more(server, monkeypatch):
+    monkeypatch.setattr(download, "FIRST_WAIT", 1)
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=(waits := []).append))
+    server.faults, server.retry_after = [503] * 4, "3"
+    load("mnist")
+    assert waits == [3, 3, 4, 8]
+
+
+@pytest.mark.parametrize("fault", [503, "page"])
+def test_the_next_command_resumes_a_download_that_gave_up(server, fault):
+    server.faults = ["cut", *[fault] * download.TRIES]
+    refusal(load, "mnist")
+    server.faults = []
+    assert_array_equal(load("mnist").test.labels, server.expected["test"][1])
+    assert server.starts[-1] == 3
+
+
+@pytest.mark.parametrize("part", [b"stale", bytes(1000), None])
+def test_an_old_part_that_is_wrong_or_whole_does_no_harm(server, part):
+    folder = Path(os.environ["TFDS_DATA_DIR"], "downloads", "capsjax", "mnist")
+    folder.mkdir(parents=True)
+    (folder / f"{LAST}.part").write_bytes(part or (server.folder / LAST).read_bytes())
+    assert_array_equal(load("mnist").test.labels, server.expected["test"][1])
+
+
+@pytest.mark.parametrize(
+    ("fault", "checksums", "reason"),
+    [
+        ("corrupt", True, "checksum"),
+        ("corrupt", False, "does not unpack"),
+        ("page", False, "login page"),
+        (404, True, "404"),
+    ],
+)
+def test_a_failed_download_leaves_nothing_half_made(server, point_at, fault, checksums, reason):
+    point_at(server.server_port, checksums)
+    server.faults = [fault]
     message = refusal(load, "mnist")
     assert reason in message
     assert LAST in message
     root = Path(os.environ["TFDS_DATA_DIR"])
     assert not [*root.rglob(f"{LAST}*"), *root.rglob("*.json"), *root.rglob("*incomplete*")]
-    server.fault = None
     assert_array_equal(load("mnist").test.labels, server.expected["test"][1])
     assert len(server.requests) == 5
 

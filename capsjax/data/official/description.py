@@ -19,7 +19,7 @@ class RemoteFile:
 
     Attributes:
         url: Its address, which ends in its name.
-        checksum: As "sha256:..." or "md5:...". Without one, the pictures are only counted.
+        checksum: As "sha256:..." or "md5:...". Without one, it must be gzip, which has its own.
         unpacked: What its content is called once unpacked; the first that exists is used.
         beside: Further files or folders of its content, which lie next to that one.
         other_names: Archives that serve as well.

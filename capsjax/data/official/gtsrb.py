@@ -84,7 +84,8 @@ GTSRB = Official(
 )
 _FINAL_TRAINING = RemoteFile(
     f"{_ADDRESS}/GTSRB_Final_Training_Images.zip",
-    unpacked=("GTSRB/Final_Training/Images", "Final_Training/Images"),
+    "md5:f33fd80ac59bff73c82d25ab499e03a3",
+    ("GTSRB/Final_Training/Images", "Final_Training/Images"),
 )
 GTSRB_FINAL = replace(
     GTSRB,
