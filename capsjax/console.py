@@ -1,6 +1,8 @@
 """Shows capsjax's log to a person, without breaking a progress bar."""
 
+import contextlib
 import logging
+import re
 import sys
 
 
@@ -14,11 +16,11 @@ class _Console(logging.Handler):
 
         warns = record.levelno >= logging.WARNING
         stream = sys.stdout if self._stdout_is_free and not warns else sys.stderr
-        try:
-            tqdm.write(f"{'Warning: ' if warns else ''}{record.getMessage()}", file=stream)
-            stream.flush()
-        except (OSError, UnicodeError):  # a closed pipe must not end a run
-            self.handleError(record)
+        message = f"{'Warning: ' if warns else ''}{record.getMessage()}"
+        if stream is not None:
+            with contextlib.suppress(OSError, ValueError):  # a closed stream must not end a run
+                tqdm.write(as_text(message), file=stream)
+                stream.flush()
 
 
 def show_log(*, stdout_is_free: bool = True) -> None:
@@ -28,3 +30,13 @@ def show_log(*, stdout_is_free: bool = True) -> None:
         logger.setLevel(logging.INFO)
         logger.addHandler(_Console(stdout_is_free))
         logger.propagate = False
+
+
+def as_text(name: str) -> str:
+    r"""Spells out the bytes of a file name that are not UTF-8, as in caf\xe9.png."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def as_line(name: str) -> str:
+    """`as_text`, with line breaks and a terminal's control characters spelt out too."""
+    return re.sub(r"[\0-\x1f\x7f-\x9f\u2028\u2029]", lambda x: repr(x[0])[1:-1], as_text(name))

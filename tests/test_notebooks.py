@@ -13,6 +13,18 @@ from tests.tiny import TINY
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 NAMES = ("gtsrb", "photos", "routing")
+# Stands in for Colab's module, and notes the files that each flush would have sent.
+COLAB = """
+import pathlib, sys, types
+flushed = []
+sys.modules["google.colab"] = types.ModuleType("google.colab")
+sys.modules["google.colab"].drive = types.SimpleNamespace(
+    mount=lambda folder: pathlib.Path(folder, "MyDrive").mkdir(parents=True),
+    flush_and_unmount=lambda: flushed.append({x.name for x in pathlib.Path().rglob("*")}),
+)
+"""
+
+pytestmark = pytest.mark.oldest
 
 
 def read(name):
@@ -31,6 +43,7 @@ def execute(name, folder, checks, **settings):
         cell = tagged(notebook, "parameters")
         assert f"{key} = " in cell.source
         cell.source += f"\n{key} = {value!r}"
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(COLAB))
     notebook.cells.append(nbformat.v4.new_code_cell(checks))
     NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
@@ -64,6 +77,18 @@ def test_a_missing_package_is_installed_from_the_setting(name, monkeypatch):
     assert calls == ["git+file:///copy", "git+file:///copy", "file:///content/capsjax.whl"]
 
 
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("has_plugin", [False, True])
+def test_a_gpu_plugin_that_is_there_is_left_alone(name, has_plugin, monkeypatch):
+    calls, done = [], subprocess.CompletedProcess([], 0)
+    monkeypatch.setattr(subprocess, "run", lambda command, **_: calls.append(command) or done)
+    monkeypatch.setattr(shutil, "which", lambda tool: tool)
+    found = {"jax_plugins": has_plugin or None}
+    monkeypatch.setattr(importlib.util, "find_spec", found.get)
+    exec(tagged(read(name), "install").source, {"PACKAGE": "file:///copy"})
+    assert ("cuda12" in calls[0][-1]) != has_plugin
+
+
 @pytest.mark.slow
 def test_routing(tmp_path):
     assert execute("routing", tmp_path, "assert min(nnx_accuracy, linen_accuracy) > 0.9") == 2
@@ -74,9 +99,14 @@ def test_gtsrb(tmp_path, pictures):
     sizes = {key: value for key, value in TINY.items() if key.startswith("model.")}
     changes = {"data.source": str(pictures), "data.image_size": 20, "train.batch_size": 32}
     checks = "assert (summary['resumed_from'], summary['steps']) == (2, 6)"
-    settings = {"CHANGES": sizes | changes | {"train.epochs": 2}, "FIRST_STEPS": 2}
+    checks += "\nassert 'report.html' in flushed[0]"
+    settings = {
+        "CHANGES": sizes | changes | {"train.epochs": 2},
+        "FIRST_STEPS": 2,
+        "DRIVE": "drive",
+    }
     assert execute("gtsrb", tmp_path, checks, **settings) == 5
-    assert (tmp_path / "runs" / "gtsrb_modified" / "report.html").exists()
+    assert (tmp_path / "drive/MyDrive/capsjax/gtsrb_modified/report.html").exists()
 
 
 @pytest.mark.slow
@@ -89,5 +119,6 @@ def test_photos(tmp_path, pictures):
     archive = shutil.make_archive(tmp_path / "mine", "zip", pictures, "train")
     changes = {"data.image_size": 40, "train.epochs": 1}  # the least map, of 2x2
     checks = "assert len(predictions.labels) == 4 and summary['test_accuracy'] is None"
+    checks += "\nassert 'photos.zip' in flushed[0]"
     assert execute("photos", tmp_path, checks, PHOTOS=archive, CHANGES=changes) >= 1
     assert (tmp_path / "runs" / "photos.zip").exists()

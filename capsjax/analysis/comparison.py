@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from capsjax.config.validation import flatten
 from capsjax.errors import CapsjaxError
-from capsjax.runs.classifier import PathLike
+from capsjax.paths import PathLike, local_path
 from capsjax.runs.files import read_json
 from capsjax.runs.metrics import Line, read_metrics
 from capsjax.runs.record import RECORD, SUMMARY, Record
@@ -83,7 +83,7 @@ def compare(runs: PathLike | Iterable[PathLike]) -> Comparison:
     """
     folders = {}
     for given in [runs] if isinstance(runs, str | os.PathLike) else runs:
-        path = Path(given).expanduser()
+        path = local_path(given, "The run folder")
         inside = [] if (path / RECORD).exists() else sorted(path.glob(f"*/{RECORD}"))
         for folder in [record.parent for record in inside] or [path]:
             folders.setdefault(folder.resolve(), folder)

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import tempfile
 import warnings
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,13 @@ from matplotlib.figure import Figure
 
 from capsjax.analysis.errors import NotApplicable
 from capsjax.analysis.table import Table
+from capsjax.console import as_text
 from capsjax.errors import CapsjaxError
-from capsjax.runs.classifier import PathLike
-from capsjax.runs.files import writing
+from capsjax.paths import PathLike, local_path
+from capsjax.runs.files import check_ours, writing
+
+_LEDGER = ".capsjax-checksums"
+_IN_EVERY_PAGE = b'<nav>\n<a href="#section-1">Results</a>'
 
 
 @dataclasses.dataclass
@@ -72,21 +77,44 @@ class Page:
         )
         environment.filters["csv"] = lambda table: _address("text/csv;charset=utf-8", table.csv())
         content = environment.get_template("page.html").render(page=self)
-        folder = path.with_name(f"{path.stem}_tables")
+        blocks = (block for blocks in self.sections.values() for block in blocks)
+        tables = {f"{x.name}.csv": x.table.csv().encode() for x in blocks if x.table is not None}
+        _write_tables(path, tables)
         with writing(path):
-            path.write_bytes(content.encode(errors="replace"))
-        with writing(folder):
-            folder.mkdir(exist_ok=True)
-        for block in (block for blocks in self.sections.values() for block in blocks):
-            if block.table is not None:
-                block.table.write_csv(folder / f"{block.name}.csv")
+            path.write_bytes(as_text(content).encode())
+
+
+def _write_tables(page: Path, tables: dict[str, bytes]) -> None:
+    """Writes all, or none if one would replace a table that the user has written or changed."""
+    folder = page.with_name(f"{page.stem}_tables")
+    ledger = folder / _LEDGER
+    with writing(folder):
+        written = set(ledger.read_bytes().split() if ledger.exists() else ())
+        former = page.read_bytes() if page.is_file() else b""
+
+    def is_ours(table: bytes) -> bool:
+        # A folder from before the ledger is known by its page, which holds a copy of each table.
+        return _checksum(table) in written or b',%s"' % base64.b64encode(table) in former
+
+    for name in tables:
+        check_ours(folder / name, is_ours)
+    with writing(folder):
+        folder.mkdir(exist_ok=True)
+        ledger.write_bytes(b"\n".join(sorted(written | set(map(_checksum, tables.values())))))
+        for name, table in tables.items():
+            (folder / name).write_bytes(table)
+
+
+def _checksum(table: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(table)
 
 
 def page_path(output: PathLike, name: str) -> Path:
     """`output` if it names an HTML file, or else `name` in that folder, once it proves writable."""
-    path = Path(output).expanduser()
+    path = local_path(output, "The output")
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         path /= name
+        check_ours(path, lambda page: _IN_EVERY_PAGE in page)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()

@@ -14,8 +14,9 @@ from capsjax.config.validation import flatten
 from capsjax.console import show_log
 from capsjax.errors import CapsjaxError
 from capsjax.models.network import POOLING
-from capsjax.runs.classifier import Classifier, PathLike
-from capsjax.runs.files import write_json
+from capsjax.paths import PathLike
+from capsjax.runs.classifier import Classifier
+from capsjax.runs.files import check_ours, json_keys, write_json
 from capsjax.runs.record import RECORD, SUMMARY
 
 logger = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ def comparison_path(output: PathLike) -> Path:
     path = page_path(output, "comparison.html")
     if (name := path.with_suffix(".json").name) in (RECORD, SUMMARY):
         raise CapsjaxError(f"{path} would get a {name}, as a run has. Choose another --output.")
+    check_ours(path.with_suffix(".json"), lambda old: json_keys(old) == {"settings", "failures"})
     return path
 
 

@@ -20,8 +20,9 @@ from capsjax.analysis.maps import Maps, measure_maps
 from capsjax.data import Split
 from capsjax.errors import CapsjaxError
 from capsjax.models.blueprint import Weights
+from capsjax.paths import PathLike
 from capsjax.runs.accuracy import Evaluation
-from capsjax.runs.classifier import SPLITS, Classifier, PathLike, Pictures, load
+from capsjax.runs.classifier import SPLITS, Classifier, Pictures, load
 from capsjax.runs.files import read_json
 from capsjax.runs.record import SUMMARY
 

@@ -5,7 +5,6 @@ import logging
 import re
 import zlib
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from capsjax.analysis.comparison import OPTIONS, ROUTING, Comparison, gather
@@ -16,7 +15,7 @@ from capsjax.console import show_log
 from capsjax.errors import CapsjaxError
 from capsjax.layers.methods import find_method
 from capsjax.models.network import POOLING, check_names, foreign_options
-from capsjax.runs.classifier import PathLike
+from capsjax.paths import PathLike, local_path
 from capsjax.training.run import train
 
 logger = logging.getLogger(__name__)
@@ -40,7 +39,8 @@ def sweep(
         data: arrays in place of `config.data.source`, as for `capsjax.train`.
     """
     show_log()
-    runs = {Path(workdir).expanduser() / name: one for name, one in plan(config, vary).items()}
+    workdir = local_path(workdir, "The work folder")
+    runs = {workdir / name: one for name, one in plan(config, vary).items()}
     # Seed by seed, so that an interrupted sweep has some result for every setting.
     order = sorted(runs, key=lambda folder: runs[folder].seed)
     failures = {}

@@ -2,14 +2,12 @@
 
 import dataclasses
 import html
-import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from capsjax.runs.classifier import PathLike
+from capsjax.paths import PathLike, local_path
 from capsjax.runs.files import writing
-from capsjax.runs.tables import write_csv
+from capsjax.runs.tables import as_csv
 
 Format = str | Callable[[Any], str] | None
 """A format specification, a function, or None for text."""
@@ -46,14 +44,12 @@ class Table:
         return (dict(zip(self.columns, row, strict=True)) for row in self.rows)
 
     def csv(self) -> str:
-        text = io.StringIO()
-        write_csv(text, [self.columns, *self.rows])
-        return text.getvalue()
+        return as_csv([self.columns, *self.rows])
 
     def write_csv(self, path: PathLike) -> None:
         """Writes UTF-8. Text that a spreadsheet would run as a formula gets an apostrophe."""
-        with writing(path := Path(path).expanduser()):
-            path.write_bytes(self.csv().encode(errors="replace"))
+        with writing(path := local_path(path, "The file")):
+            path.write_bytes(self.csv().encode())
 
     def __repr__(self) -> str:
         aligned = [

@@ -1,13 +1,13 @@
 """The `capsjax` command. Commands import the library only once they run, so help is instant."""
 
-import os
 import signal
 import sys
 from collections.abc import Sequence
 
 from capsjax.cli import analysis, training, using
 from capsjax.cli.parsing import Options, Parser
-from capsjax.console import show_log
+from capsjax.cli.streams import tolerant_streams
+from capsjax.console import as_line, show_log
 from capsjax.errors import CapsjaxError
 
 __all__ = ["main"]
@@ -25,17 +25,15 @@ _COMMANDS = (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command. A fault that the user can mend ends in one line and exit status 1."""
-    try:
-        options = parse(sys.argv[1:] if arguments is None else arguments)
-        show_log(stdout_is_free=not options.prints_data)
-        options.command(options)
-    except CapsjaxError as error:
-        sys.exit(f"Error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
-    except BrokenPipeError:  # as under `| head`; Python would complain again as it flushes
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
+    with tolerant_streams():
+        try:
+            options = parse(sys.argv[1:] if arguments is None else arguments)
+            show_log(stdout_is_free=not options.prints_data)
+            options.command(options)
+        except CapsjaxError as error:
+            sys.exit(f"Error: {as_line(str(error))}")
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
 
 
 def parse(arguments: Sequence[str]) -> Options:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from capsjax.cli.parsing import Options, add_command, add_config, add_run, config_from
+from capsjax.cli.streams import show
 from capsjax.errors import CapsjaxError
 
 logger = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ def _report(options: Options) -> None:
     from capsjax.analysis import Study, report
 
     study = Study(options.run, options.labelled, routing=options.routing, source=options.source)
-    print(f"Wrote {report(study, options.output)}")
+    show(f"Wrote {report(study, options.output)}")
 
 
 def add_compare(commands: Any) -> None:
@@ -72,10 +73,11 @@ def _compare(options: Options) -> None:
     else:
         workdir = options.workdir or Path("runs", f"{Path(options.config).stem}_comparison")
         # A place that cannot be written should be refused before the training, not after it.
-        output = comparison_path(options.output) if options.output else workdir
+        output = options.output or workdir
+        comparison_path(output)
         comparison = sweep(config, vary, workdir)
-    print(tables.results(comparison))
-    print(f"Wrote {report(comparison, output)}", flush=True)
+    page = report(comparison, output)
+    show(f"{tables.results(comparison)}\nWrote {page}")
     for notice in notices(comparison):
         logger.warning("%s", notice)
     if failed := len(comparison.failures):

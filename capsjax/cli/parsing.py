@@ -86,11 +86,12 @@ def add_run(parser: Parser) -> None:
     )
 
 
-def config_from(options: Options) -> "Config":
+def config_from(options: Options, base: "Config | None" = None) -> "Config":
+    """`base`, or else the config that `--config` names, with the command's overrides."""
     from capsjax.config import load_config
     from capsjax.config.overrides import override
 
-    config = override(load_config(options.config), options.overrides)
+    config = override(base or load_config(options.config), options.overrides)
     if "model.routing" in options.overrides and "model.routing_options" not in options.overrides:
         return _without_foreign_options(config, options.overrides)
     return config

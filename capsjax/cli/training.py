@@ -1,10 +1,19 @@
 """`capsjax train` and `capsjax inspect`."""
 
 import logging
+import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import capsjax
 from capsjax.cli.parsing import Options, add_command, add_config, config_from
+from capsjax.cli.streams import show
+from capsjax.console import as_line
+from capsjax.errors import CapsjaxError
+from capsjax.paths import local_path
+
+if TYPE_CHECKING:
+    from capsjax.config import Config
 
 
 def add_train(commands: Any) -> None:
@@ -14,10 +23,15 @@ def add_train(commands: Any) -> None:
         _train,
         example="capsjax train --config=quickstart\n"
         "capsjax train --config=photos --config.data.source=my_pictures\n"
-        "capsjax train --config=configs/gtsrb_modified.py --config.train.epochs=5",
+        "capsjax train --config=configs/gtsrb_modified.py --config.train.epochs=5\n"
+        "capsjax train --workdir=runs/quickstart",
     )
-    add_config(parser)
-    parser.add_argument("--workdir", metavar="DIR", help="the run folder; runs/<config name>")
+    add_config(parser, required=False)
+    parser.add_argument(
+        "--workdir",
+        metavar="DIR",
+        help="the run folder; runs/<config name>. Without --config, its run resumes as it was",
+    )
     parser.add_argument(
         "--distributed", action="store_true", help="train on all the hosts of a SLURM or MPI job"
     )
@@ -30,17 +44,68 @@ def add_train(commands: Any) -> None:
 
 def _train(options: Options) -> None:
     """Train a network, or resume its run."""
-    config = config_from(options)
+    if not (options.config or options.workdir):
+        raise CapsjaxError(
+            "One argument is required: --config, or the --workdir of a run to resume. "
+            "See `capsjax train --help`."
+        )
+    workdir = options.workdir or Path("runs", Path(options.config).stem)
+    folder = local_path(workdir, "The work folder")
+    config = config_from(options, None if options.config else _stored_config(folder, options))
     place = (options.coordinator, options.processes, options.process_id)
     if options.distributed or any(part is not None for part in place):
-        from capsjax.training.cluster import join_cluster
+        _train_in_cluster(config, folder, place)
+    else:
+        capsjax.train(config, folder)
 
-        if join_cluster(*place) != 0:
-            logging.getLogger("capsjax").setLevel(logging.WARNING)
 
-    from capsjax.training.run import train
+def _train_in_cluster(config: "Config", folder: Path, place: tuple[Any, Any, Any]) -> None:
+    from capsjax.training.cluster import ProcessLost, join_cluster
+    from capsjax.training.last_words import exit_with_last_words, leave_last_words
 
-    train(config, options.workdir or Path("runs", Path(options.config).stem))
+    if join_cluster(*place) != 0:
+        logging.getLogger("capsjax").setLevel(logging.WARNING)
+    leave_last_words(f"Error: {as_line(str(ProcessLost(folder)))}")
+    try:
+        capsjax.train(config, folder)
+    except ProcessLost:
+        exit_with_last_words()
+
+
+def _stored_config(folder: Path, options: Options) -> "Config":
+    """A run folder is data, so code that it names runs only if the command names it too."""
+    from capsjax.config.overrides import override
+    from capsjax.data.named import NAMES
+    from capsjax.runs.record import Record
+
+    try:
+        config = Record.read(folder).config
+    except CapsjaxError as error:
+        raise CapsjaxError(f"{error} To start a new run, give --config.") from error
+    routing, source, raw_dir = config.model.routing, config.data.source, config.data.raw_dir
+    if ":" in routing and "model.routing" not in options.overrides:
+        raise CapsjaxError(
+            f"{folder} uses the routing {routing!r}, and a run imports nothing unasked. If you "
+            f"trust that code, add {shlex.quote(f'--config.model.routing={routing}')}."
+        )
+    if source not in NAMES and "data.source" not in options.overrides:
+        if not source:
+            raise CapsjaxError(
+                f"{folder} was trained on arrays. Resume it in Python: "
+                "capsjax.train(capsjax.load(run).config, run, data=...)."
+            )
+        if not Path(source).is_absolute():  # TFDS would import and run a builder of that name
+            raise CapsjaxError(
+                f"{folder} names the TFDS dataset {source!r}. To prepare and read it, add "
+                f"{shlex.quote(f'--config.data.source={source}')}."
+            )
+        if not Path(source).exists():
+            raise CapsjaxError(
+                f"The run's data is no longer at {source}. Say where it is with "
+                "--config.data.source."
+            )
+    # A named dataset may be had without the files that it was first prepared from.
+    return config if Path(raw_dir).exists() else override(config, {"data.raw_dir": ""})
 
 
 def add_inspect(commands: Any) -> None:
@@ -55,4 +120,4 @@ def _inspect(options: Options) -> None:
     from capsjax.training.inspection import inspect
 
     for line in inspect(config):
-        print(line, flush=True)
+        show(line)

@@ -1,12 +1,12 @@
 """`capsjax predict`, `evaluate` and `export`: the commands that use a trained run."""
 
 import json
-import sys
-from pathlib import Path
 from typing import Any
 
 import capsjax
 from capsjax.cli.parsing import Options, add_command, add_run
+from capsjax.cli.streams import show
+from capsjax.console import as_line, as_text
 from capsjax.errors import CapsjaxError
 
 
@@ -35,22 +35,22 @@ def _predict(options: Options) -> None:
         [(classifier.class_names[i], float(row[i])) for i in (-row).argsort(stable=True)[:top]]
         for row in predictions.scores
     ]
-    rows = zip(map(str, predictions.paths or []), ranked, strict=True)
+    rows = zip((as_text(str(path)) for path in predictions.paths or []), ranked, strict=True)
     if options.json:
         for path, best in rows:
-            print(json.dumps({"path": path, "label": best[0][0], "scores": dict(best)}))
+            show(json.dumps({"path": path, "label": best[0][0], "scores": dict(best)}))
     elif options.csv:
-        from capsjax.runs.tables import write_csv
+        from capsjax.runs.tables import as_csv
 
         places = ["", *(f"_{place + 1}" for place in range(1, len(ranked[0])))]
         header = ["path", *(name + place for place in places for name in ("label", "score"))]
         cells = (
             [path, *(x for name, s in best for x in (name, round(s, 6)))] for path, best in rows
         )
-        write_csv(sys.stdout, [header, *cells])
+        show(as_csv([header, *cells]), end="")
     else:
         for path, best in rows:
-            print(f"{path}: {', '.join(f'{name} ({score:.3f})' for name, score in best)}")
+            show(as_line(f"{path}: {', '.join(f'{name} ({score:.3f})' for name, score in best)}"))
 
 
 def add_evaluate(commands: Any) -> None:
@@ -72,7 +72,7 @@ def _evaluate(options: Options) -> None:
     classifier = capsjax.load(options.run, routing=options.routing)
     evaluation = classifier.evaluate(options.labelled, source=options.source)
     fields = ("accuracy", "interval", "balanced_accuracy", "examples", "per_class")
-    print(json.dumps({x: getattr(evaluation, x) for x in fields}) if options.json else evaluation)
+    show(json.dumps({x: getattr(evaluation, x) for x in fields}) if options.json else evaluation)
 
 
 def add_export(commands: Any) -> None:
@@ -84,6 +84,9 @@ def add_export(commands: Any) -> None:
 
 def _export(options: Options) -> None:
     """Write the model as one file that runs with JAX alone."""
-    path = options.output or Path(options.run, "model.jaxexport")
-    description = capsjax.export(capsjax.load(options.run, routing=options.routing), path)
-    print(f"Wrote {path}, and its class names in {description}.")
+    from capsjax.runs.export import default_path, export
+
+    classifier = capsjax.load(options.run, routing=options.routing)
+    path = options.output or default_path(classifier.folder)
+    description = export(classifier, path)
+    show(f"Wrote {path}, and its class names in {description}.")

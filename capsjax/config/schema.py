@@ -1,4 +1,4 @@
-"""Every config key with its type, limits and default. docs/configuration.md explains them."""
+"""Every config key with its type, range and default. docs/configuration.md explains them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ Amount = Annotated[float, Limit(lambda value: value >= 0, "at least 0")]
 Fraction = Annotated[float, Limit(lambda value: 0 <= value < 1, "at least 0 and below 1")]
 Share = Annotated[float, Limit(lambda value: 0 < value <= 1, "above 0 and at most 1")]
 Interpolation = Literal["bilinear", "lanczos"]
+
+DECAY_RATES = {"exponential": 0.97, "steps": 0.1}  # where train.decay_rate is unset
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,12 @@ class ModelConfig:
     window: Count | None = None
     decoder: bool = False
     convolution: Literal["auto", "lax"] = "auto"
+
+    @property
+    def layer_options(self) -> dict[str, Any]:
+        """What the config asks of every routing layer."""
+        iterations = {} if self.iterations is None else {"iterations": self.iterations}
+        return self.routing_options | iterations
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 from ml_collections import ConfigDict
 
+from capsjax.config.limits import check_limits
 from capsjax.config.schema import Config
 from capsjax.errors import CapsjaxError, unknown
 
@@ -24,6 +25,13 @@ def validate(config: ConfigLike) -> Config:
     Raises:
         CapsjaxError: for the first unknown key or bad value.
     """
+    parsed = parse(config)
+    check_limits(flatten(parsed))
+    return parsed
+
+
+def parse(config: ConfigLike) -> Config:
+    """`validate` without the upper limits, which do not bind a stored run."""
     values = flatten(config)
     for key, value in values.items():
         values[key] = _checked(key, value)
@@ -130,8 +138,10 @@ def _converted(value: Any, kind: Any) -> Any:
     raise TypeError
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+def _is_number(value: Any) -> bool:
+    """Whether it is finite. `math.isfinite` overflows on a long integer."""
+    is_real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return is_real and (value.bit_length() < 1024 if type(value) is int else math.isfinite(value))
 
 
 def _described(kind: Any) -> str:

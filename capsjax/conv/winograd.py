@@ -67,7 +67,7 @@ def _combined(matrix: np.ndarray, terms: list[Array] | tuple[Array, ...], axis: 
     """A sum of `terms` for each row of weights in `matrix`, along a new `axis`."""
     others = [i for i in range(terms[0].ndim + 1) if i != axis]
     first, *rest = (
-        jnp.expand_dims(term, axis) * np.expand_dims(weights, others).astype(term.dtype)
+        jnp.expand_dims(term, axis) * np.expand_dims(weights, tuple(others)).astype(term.dtype)
         for weights, term in zip(matrix.T, terms, strict=True)
     )
     return sum(rest, first)

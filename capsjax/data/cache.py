@@ -5,21 +5,20 @@ import json
 import logging
 import os
 import shutil
-import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from math import prod
 from pathlib import Path
+from typing import Any
 
 import filelock
 import numpy as np
 
-from capsjax.caches import cache_dir
 from capsjax.data.dataset import Collection, Split
 from capsjax.data.formats import PictureFormat
-from capsjax.data.images import StreamedImages, open_raw
+from capsjax.data.images import StreamedImages, open_raw, picture_hashes
 from capsjax.errors import CapsjaxError
+from capsjax.paths import cache_dir
 
 logger = logging.getLogger(__name__)
 
@@ -95,7 +94,7 @@ def cached(request: object, state: str, build: Callable[[Path], Collection]) -> 
 
 def _write(folder: Path, state: str, collection: Collection) -> None:
     for name, split in collection.splits.items():
-        columns = {f"attribute_{key}": values for key, values in split.attributes.items()}
+        columns: dict[str, Any] = {f"attribute_{key}": x for key, x in split.attributes.items()}
         columns |= {"labels": split.labels, "hashes": collection.hashes[name]}
         if split.groups is not None:
             columns["groups"] = split.groups
@@ -108,6 +107,7 @@ def _write(folder: Path, state: str, collection: Collection) -> None:
         "warnings": collection.warnings,
         "left_out": collection.left_out,
     }
+    index["checksum"] = digest([json.dumps(index)])
     # Written last: a job that is killed leaves no index, and the next one starts afresh.
     (folder / "index.json").write_text(json.dumps(index))
 
@@ -116,7 +116,7 @@ def _read(folder: Path, state: str) -> Collection | None:
     """The cached collection, or None if it is absent, stale or damaged."""
     try:
         index = json.loads((folder / "index.json").read_text())
-        if index["state"] != state:
+        if index.pop("checksum") != digest([json.dumps(index)]) or index["state"] != state:
             return None
         picture_format = PictureFormat(**index["picture_format"])
         splits, hashes = {}, {}
@@ -124,10 +124,12 @@ def _read(folder: Path, state: str) -> Collection | None:
             with np.load(folder / f"{name}.npz") as file:
                 columns = dict(file)
             labels, hashes[name] = columns.pop("labels"), columns.pop("hashes")
-            if (folder / name).stat().st_size != len(labels) * prod(picture_format.shape):
+            images = open_raw(folder / name, picture_format.shape)
+            if not np.array_equal(picture_hashes(images), hashes[name]):
+                logger.warning("The cached pictures in %s are damaged: reading them again.", folder)
                 return None
             splits[name] = Split(
-                open_raw(folder / name, picture_format.shape),
+                images,
                 labels,
                 columns.pop("groups", None),
                 paths and tuple(paths),
@@ -140,7 +142,7 @@ def _read(folder: Path, state: str) -> Collection | None:
             index["warnings"],
             index["left_out"],
         )
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+    except Exception:  # damage surfaces as almost any type
         return None
     collection.hashes = hashes
     return collection

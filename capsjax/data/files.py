@@ -7,8 +7,10 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from capsjax.console import as_text
 from capsjax.data.decoding import shapes_of, some
 from capsjax.errors import CapsjaxError
+from capsjax.paths import local_path
 
 logger = logging.getLogger(__name__)
 
@@ -26,13 +28,12 @@ def plain_name(name: str) -> str:
     """One spelling of a name, whichever Unicode form or stray bytes the file system gave."""
     if name.isascii():
         return name
-    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return unicodedata.normalize("NFC", text)
+    return unicodedata.normalize("NFC", as_text(name))
 
 
 def absolute(path: str | Path) -> Path:
     """A full path that keeps its links: a linked file's neighbours lie beside the link."""
-    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+    return Path(os.path.abspath(local_path(path, "The data at")))  # noqa: PTH100
 
 
 def exists(path: Path) -> bool:
@@ -107,7 +108,7 @@ def find_pictures(paths: str | Path | Iterable[str | Path]) -> list[Path]:
     """The given files, and the pictures anywhere under the given folders, each folder's sorted."""
     found = []
     for given in [paths] if isinstance(paths, str | Path) else paths:
-        path = Path(os.path.expanduser(given))  # noqa: PTH111 (which raises on "~name.png")
+        path = local_path(given, "The picture or folder")
         if not exists(path):
             raise missing(path, "The picture or folder")
         pictures, others = sort_out(walk(path)) if path.is_dir() else ([path], [])

@@ -14,6 +14,9 @@ from capsjax.errors import CapsjaxError, unknown
 DEFAULT_SIDE = 64
 MODEST_SIDE = 96
 
+# After an interpolation's name, this asks for the pixels of Pillow 12 and older: see `_resized`.
+WIDTH_FIRST = ", width first"
+
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "lanczos": Image.Resampling.LANCZOS}
 
 
@@ -35,7 +38,7 @@ class PictureFormat:
     def __post_init__(self) -> None:
         if self.resize not in ("crop", "stretch"):
             raise unknown("resize rule", self.resize, ("crop", "stretch"))
-        if self.interpolation not in _FILTERS:
+        if self.interpolation.removesuffix(WIDTH_FIRST) not in _FILTERS:
             raise unknown("interpolation", self.interpolation, _FILTERS)
         if self.channels not in (1, 3) or min(self.height, self.width) < 1:
             raise CapsjaxError(f"Pictures need pixels and 1 or 3 channels, not shape {self.shape}.")
@@ -122,11 +125,27 @@ def conform(image: Image.Image, picture_format: PictureFormat) -> Picture:
         image = image.convert(mode)
     if image.size != (width, height):
         stretches = picture_format.resize == "stretch"
-        if stretches and picture_format.interpolation == "bilinear":
+        if stretches and picture_format.interpolation.startswith("bilinear"):
             return _stretch(np.atleast_3d(np.asarray(image)), height, width)
-        box = None if stretches else _central_box(image, height, width)
-        image = image.resize((width, height), _FILTERS[picture_format.interpolation], box)
+        box = (0, 0, *image.size) if stretches else _central_box(image, height, width)
+        image = _resized(image, box, picture_format)
     return np.asarray(image).reshape(height, width, channels)
+
+
+def _resized(image: Image.Image, box: tuple[float, ...], to: PictureFormat) -> Image.Image:
+    """The pixels of Pillow 13's `resize`, under any Pillow, since fingerprints hash them.
+
+    Pillow rounds after each axis. From 13 on it takes the height first if that shrinks far more
+    than the width, which changes a tall picture's pixels by one level.
+    """
+    left, top, right, bottom = box
+    name, width_first, _ = to.interpolation.partition(WIDTH_FIRST)
+    resample = _FILTERS[name]
+    if width_first or image.height - to.height <= max(0, 2 * (image.width - to.width)):
+        image = image.resize((to.width, image.height), resample, (left, 0, right, image.height))
+        return image.resize((to.width, to.height), resample, (0, top, to.width, bottom))
+    image = image.resize((image.width, to.height), resample, (0, top, image.width, bottom))
+    return image.resize((to.width, to.height), resample, (left, 0, right, to.height))
 
 
 def _central_box(image: Image.Image, height: int, width: int) -> tuple[float, float, float, float]:

@@ -17,7 +17,7 @@ from capsjax.data.classes import Labels, check_classes, match_classes
 from capsjax.data.dataset import Collection, Dataset, Split
 from capsjax.data.files import PICTURE_ENDINGS, absolute, entries, exists, is_folder, missing, walk
 from capsjax.data.folders import check_depth, list_folder
-from capsjax.data.formats import PictureFormat, Resizing
+from capsjax.data.formats import WIDTH_FIRST, PictureFormat, Resizing
 from capsjax.data.listings import Listing, from_listing
 from capsjax.data.npz import from_npz
 from capsjax.data.tables import list_table
@@ -75,6 +75,17 @@ def load_dataset(config: DataConfig, arrays: Any = None) -> Dataset:
         _fingerprint(splits, hashes, collection.class_names),
         collection.picture_format,
     )
+
+
+def reload_dataset(config: DataConfig, arrays: Any, fingerprint: str) -> Dataset | None:
+    """The dataset of a run, or None if the source no longer gives that fingerprint."""
+    for order in ("", WIDTH_FIRST):  # the run may have resized its pictures with an older Pillow
+        if order:
+            logger.info("That is not the run's data. Resizing it again, as Pillow 12 did.")
+        dataset = load_dataset(replace(config, interpolation=config.interpolation + order), arrays)
+        if dataset.fingerprint == fingerprint:
+            return dataset
+    return None
 
 
 def load_labelled(

@@ -12,6 +12,7 @@ from capsjax.data.dataset import Collection, Split
 from capsjax.data.files import absolute, missing
 from capsjax.data.formats import Resizing
 from capsjax.data.official import DATASETS, imagewoof, mnist, raw
+from capsjax.global_state import keeping_global_state
 
 SAMPLE = "fashion_mnist_sample"
 NAMES = (*DATASETS, SAMPLE)
@@ -24,7 +25,8 @@ def load(name: str, raw_dir: str, resizing: Resizing) -> Collection:
     if name not in DATASETS:
         if name.startswith((".", "/", "~")) or name.lower().endswith((".csv", ".npz", "/")):
             raise missing(absolute(name), "data.source")
-        from capsjax.data import catalogue
+        with keeping_global_state():
+            from capsjax.data import catalogue
 
         return catalogue.load(name, NAMES, raw_dir, resizing)
 
@@ -33,7 +35,8 @@ def load(name: str, raw_dir: str, resizing: Resizing) -> Collection:
     copy = raw.find_copy(dataset, absolute(raw_dir)) if raw_dir else None
 
     def build(folder: Path) -> Collection:
-        from capsjax.data import builders  # TFDS takes seconds to import, which a cached load saves
+        with keeping_global_state():  # TFDS takes seconds to import, which a cached load saves
+            from capsjax.data import builders
 
         return builders.load(dataset, copy, picture_format, folder)
 

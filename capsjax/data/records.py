@@ -19,28 +19,29 @@ from capsjax.data.dataset import Split
 from capsjax.data.decoding import read_pictures
 from capsjax.data.formats import PictureFormat
 from capsjax.errors import CapsjaxError
+from capsjax.global_state import keeping_global_state
+from capsjax.paths import local_path
 
 _BATCH = 256
 
 
 def data_dir() -> Path:
     """Where TFDS keeps datasets. TFDS itself reads the variable only when it is imported."""
-    return Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser().absolute()
+    root = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
+    return local_path(root, "TFDS_DATA_DIR").absolute()
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
     """Holds back what TFDS prints and logs in the normal course of things."""
-    absl, root, handler = logging.getLogger("absl"), logging.getLogger(), logging.NullHandler()
+    absl = logging.getLogger("absl")
     level = absl.level
     absl.setLevel(logging.ERROR)
-    root.addHandler(handler)  # or absl gives the root logger one, and later lines print twice
     try:
-        with redirect_stdout(io.StringIO()):
+        with keeping_global_state(), redirect_stdout(io.StringIO()):
             yield
     finally:
         absl.setLevel(level)
-        root.removeHandler(handler)
 
 
 def one_line(error: Exception) -> str:

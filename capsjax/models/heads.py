@@ -44,6 +44,8 @@ class Output(NamedTuple):
 class PoolingHead(nnx.Module):
     """Average pooling and a linear layer."""
 
+    loss = "cross_entropy"
+
     def __init__(self, channels: int, classes: int, parts: Parts) -> None:
         self.classes = parts.linear(channels, classes)
 
@@ -87,6 +89,11 @@ class HiddenCapsules(nnx.Module):
         return out._replace(poses=self.norm(channels).reshape(out.poses.shape))
 
 
+def primary_dim(config: ModelConfig, method: Method, backbone: type[Backbone]) -> int:
+    default = config.capsule_dim if method.matrix_poses else backbone.primary_dim
+    return config.primary_dim or default
+
+
 class CapsuleHead(nnx.Module):
     """Primary capsules, `depth - 1` hidden layers, and a class layer over the whole map."""
 
@@ -100,11 +107,9 @@ class CapsuleHead(nnx.Module):
         parts: Parts,
     ) -> None:
         types, out_dim = config.capsules, config.capsule_dim
-        dim = config.primary_dim or (out_dim if method.matrix_poses else backbone.primary_dim)
+        dim = primary_dim(config, method, type(backbone))
         window = config.window or method.window
-        options = dict(config.routing_options)
-        if config.iterations is not None:
-            options["iterations"] = config.iterations
+        options = config.layer_options
         common = {"options": options, "dtype": parts.dtype, "rngs": parts.rngs}
 
         activated = method.primary == "activated"

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 
 from capsjax.config.schema import ModelConfig
 from capsjax.errors import CapsjaxError, unknown
-from capsjax.layers.methods import METHODS, find_method
+from capsjax.layers.methods import METHODS, Method, find_method
 from capsjax.models.backbones import BACKBONES
 from capsjax.models.backbones.base import Parts
 from capsjax.models.decoder import Decoder
@@ -50,7 +50,7 @@ class Network(nnx.Module):
         image_shape: tuple[int, int, int],
         classes: int,
         *,
-        routing: str | type | None = None,
+        routing: Method | str | type | None = None,
         dtype: DTypeLike = "float32",
         rngs: nnx.Rngs,
     ) -> None:

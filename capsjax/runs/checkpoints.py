@@ -5,22 +5,27 @@ place, and counts once its commit file exists. Orbax's storage layer still locks
 files, so it writes to a local folder, and only plain copies reach the run folder.
 """
 
+import contextlib
 import dataclasses
 import json
 import logging
+import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from capsjax.errors import CapsjaxError
+from capsjax.global_state import keeping_global_state
 from capsjax.runs.files import read_json, write_durably, write_json
+
+with keeping_global_state():
+    import orbax.checkpoint as ocp
 
 logger = logging.getLogger(__name__)
 
@@ -132,17 +137,19 @@ def check_shapes(found: Arrays, expected: dict[str, Any], whose: str) -> None:
             )
 
 
-def _orbax() -> ocp.Checkpointer:
+@contextlib.contextmanager
+def _orbax() -> Iterator[ocp.Checkpointer]:
     process = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(
         primary_host=process, active_processes={process}, barrier_sync_key_prefix="capsjax"
     )
     in_place = ocp.options.AtomicityOptions(mode=ocp.options.AtomicityMode.COMMIT_FILE)
-    return ocp.Checkpointer(
-        ocp.StandardCheckpointHandler(multiprocessing_options=alone),
-        multiprocessing_options=alone,
-        atomicity_options=in_place,
-    )
+    with keeping_global_state():
+        handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+        with ocp.Checkpointer(
+            handler, multiprocessing_options=alone, atomicity_options=in_place
+        ) as checkpointer:
+            yield checkpointer
 
 
 def _check_readable(checkpoint: Path) -> None:
@@ -167,7 +174,17 @@ def _copy(staged: Path, target: Path) -> None:
 def _remove(checkpoint: Path) -> None:
     if checkpoint.is_dir():
         (checkpoint / _COMMIT_FILE).unlink(missing_ok=True)  # first: half of one must not count
+        for path in () if checkpoint.is_symlink() else checkpoint.rglob("*"):
+            _empty(path)
         shutil.rmtree(checkpoint, ignore_errors=True)
+
+
+def _empty(path: Path) -> None:
+    """Google Drive moves a deleted file to the trash, where its size still counts."""
+    with contextlib.suppress(OSError):
+        # A link's content is also another name's, such as a backup's.
+        if path.is_file() and not path.is_symlink() and path.stat().st_nlink == 1:
+            os.truncate(path, 0)
 
 
 def _checksum(arrays: Arrays) -> int:

@@ -14,10 +14,12 @@ from jaxtyping import Array, Float, UInt8
 from tqdm.auto import tqdm
 
 from capsjax import data
+from capsjax.data.loading import reload_dataset
 from capsjax.data.named import NAMES
 from capsjax.errors import CapsjaxError
 from capsjax.models import Network, Output
 from capsjax.models.blueprint import Weights
+from capsjax.paths import PathLike, local_path
 from capsjax.runs.accuracy import Evaluation
 from capsjax.runs.checkpoints import Checkpoint, Checkpoints, check_shapes
 from capsjax.runs.files import read_json
@@ -25,7 +27,6 @@ from capsjax.runs.record import SUMMARY, Record
 
 logger = logging.getLogger(__name__)
 
-PathLike = str | os.PathLike[str]
 Pictures = UInt8[np.ndarray | Array, "batch height width channels"]
 
 SPLITS = ("train", "validation", "test")
@@ -54,7 +55,7 @@ def load(run: PathLike, *, routing: str | type | None = None) -> "Classifier":
         run: the run folder. It is only read, and nothing that it names is imported.
         routing: for a run with your own routing, its class or "module:Class".
     """
-    folder = Path(run).expanduser()
+    folder = local_path(run, "The run folder")
     record = Record.read(folder)
     trained_with = record.config.model.routing
     if ":" in trained_with and routing is None:
@@ -203,8 +204,7 @@ class Classifier:
             arrays = source
         elif config.source not in NAMES:
             self._check_source(config.source)
-        dataset = data.load_dataset(config, arrays)
-        if dataset.fingerprint != self._fingerprint:
+        if (dataset := reload_dataset(config, arrays, self._fingerprint)) is None:
             raise CapsjaxError(
                 f"{config.source or 'The data'} has changed since {self.folder} was trained, so "
                 "its splits are not the run's. Name a labelled folder to evaluate on it as it is."

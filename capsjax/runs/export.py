@@ -8,9 +8,12 @@ import jax.export
 import jax.numpy as jnp
 
 from capsjax.errors import CapsjaxError
-from capsjax.runs.classifier import Classifier, PathLike
-from capsjax.runs.files import write_durably, write_json, writing
+from capsjax.paths import PathLike, local_path
+from capsjax.runs.classifier import Classifier
+from capsjax.runs.files import check_ours, json_keys, write_durably, write_json, writing
 from capsjax.runs.record import RECORD, SUMMARY
+
+_DESCRIBED = {"class_names", "height", "width", "channels", "resize"}
 
 
 def export(classifier: Classifier, path: PathLike) -> Path:
@@ -21,12 +24,13 @@ def export(classifier: Classifier, path: PathLike) -> Path:
     Returns:
         The JSON file beside it, which holds the class names and the pictures' format.
     """
-    path = Path(path).expanduser()
+    path = local_path(path, "The output")
     description = Path(f"{path}.json")
     if path.suffix in (".json", ".jsonl") or description.name in (RECORD, SUMMARY):
         raise CapsjaxError(
             f"Exporting to {path} could overwrite a run's files. Use a name like model.jaxexport."
         )
+    check_ours(description, _is_description)
     picture_format = classifier.preprocessing.picture_format
     (batch,) = jax.export.symbolic_shape("batch")
     scores = jax.jit(lambda pictures: classifier.output(classifier.weights, pictures).scores)
@@ -40,3 +44,14 @@ def export(classifier: Classifier, path: PathLike) -> Path:
         description, {"class_names": classifier.class_names, **dataclasses.asdict(picture_format)}
     )
     return description
+
+
+def default_path(run: Path) -> Path:
+    """In the run's folder. A file that is there is an earlier export if it has its description."""
+    path = run / "model.jaxexport"
+    check_ours(path, lambda _: Path(f"{path}.json").exists())
+    return path
+
+
+def _is_description(content: bytes) -> bool:
+    return json_keys(content) - {"interpolation"} == _DESCRIBED  # the first exports lack that key

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,8 @@ def write_durably(path: Path, content: bytes) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     """Replaces `path`, such that `read_json` always finds the old value or the new one."""
-    content = (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode(errors="replace")
+    content = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+    content = content.encode(errors="backslashreplace")  # JSON's escape, for a path's stray bytes
     spare = _spare(path)
     with writing(path):
         write_durably(spare, content)
@@ -48,6 +49,24 @@ def read_json(path: Path) -> dict[str, Any]:
         except (OSError, ValueError) as error:
             problem = problem or error
     raise CapsjaxError(f"Cannot read {path}: {problem or 'it holds no JSON object'}.")
+
+
+def check_ours(path: Path, is_ours: Callable[[bytes], bool]) -> None:
+    """For a file that the user has not named: it may replace only what capsjax wrote."""
+    with writing(path):
+        if path.exists() and not (path.is_file() and is_ours(path.read_bytes())):
+            raise CapsjaxError(
+                f"This would replace {path}, which is not as capsjax wrote it. Move that file, or "
+                "choose another --output."
+            )
+
+
+def json_keys(content: bytes) -> set[str]:
+    """The keys of a JSON object, and none for anything else."""
+    try:
+        return set(json.loads(content).keys())
+    except (ValueError, AttributeError):
+        return set()
 
 
 def _spare(path: Path) -> Path:

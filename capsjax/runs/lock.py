@@ -31,7 +31,7 @@ class RunLock:
     """A context in which this process alone may write to `folder`."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._is_new = folder, not os.path.exists(folder)  # noqa: PTH110
         self._claim = folder / f".lock-{uuid.uuid4().hex}"
         self._released = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
@@ -43,7 +43,7 @@ class RunLock:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 write_durably(self._claim, json.dumps(owner).encode() + b"\n")
             self._heart.start()
-            for claim in set(self._folder.glob(".lock-*")) - {self._claim}:
+            for claim in set(self._folder.glob(f".lock-{'[0-9a-f]' * 32}")) - {self._claim}:
                 self._clear(claim)
         except BaseException:
             self.__exit__()
@@ -56,7 +56,8 @@ class RunLock:
             self._heart.join()
         with contextlib.suppress(OSError):
             self._claim.unlink()
-            self._folder.rmdir()  # only if the run has left nothing
+            if self._is_new:
+                self._folder.rmdir()  # only if the run has left nothing
 
     def check(self) -> None:
         """Stops a process that was silent for so long that another took the folder."""

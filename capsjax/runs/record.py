@@ -2,13 +2,17 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from capsjax.config import Config, validate
+from capsjax.config import Config
+from capsjax.config.validation import parse
 from capsjax.data import Preprocessing
 from capsjax.errors import CapsjaxError
+from capsjax.layers.methods import find_method
 from capsjax.models import Network
 from capsjax.models.blueprint import Blueprint
+from capsjax.models.network import POOLING
+from capsjax.runs.defaults import resolved_config, resolved_method
 from capsjax.runs.files import read_json, write_json
 
 FORMAT_VERSION = 1
@@ -18,20 +22,29 @@ SUMMARY = "summary.json"
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """What a run was trained with, and on."""
+    """What a run was trained with, and on. `resolved` is empty where the run did not record it."""
 
     config: Config
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
     fingerprint: str
+    resolved: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def resolved_config(self) -> Config:
+        """The config, with what it leaves open as it was when the run began."""
+        return resolved_config(self.config, self.resolved)
 
     def blueprint(self, routing: str | type | None = None) -> Blueprint:
+        model, method = self.resolved_config.model, None
+        if model.routing != POOLING:
+            method = resolved_method(find_method(routing or model.routing), self.resolved)
         return Blueprint(
             lambda rngs: Network(
-                self.config.model,
+                model,
                 self.preprocessing.network_shape,
                 len(self.class_names),
-                routing=routing,
+                routing=method,
                 dtype=self.config.train.dtype,
                 rngs=rngs,
             )
@@ -41,6 +54,7 @@ class Record:
         content = {
             "format_version": FORMAT_VERSION,
             "config": dataclasses.asdict(self.config),
+            "resolved": self.resolved,
             "class_names": self.class_names,
             "preprocessing": self.preprocessing.to_json(),
             "fingerprint": self.fingerprint,
@@ -63,10 +77,11 @@ class Record:
             )
         try:
             return cls(
-                validate(content["config"]),
+                parse(content["config"]),
                 tuple(content["class_names"]),
                 Preprocessing.from_json(content["preprocessing"]),
                 content["fingerprint"],
+                dict(content.get("resolved", {})),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise CapsjaxError(

@@ -1,6 +1,11 @@
-"""Joins the processes of a job on several hosts."""
+"""The processes of a job on several hosts: joining them, and losing one."""
 
+import contextlib
+import importlib.util
+import os
 import re
+from collections.abc import Iterator
+from pathlib import Path
 
 import jax
 
@@ -8,6 +13,27 @@ from capsjax.errors import CapsjaxError
 
 _FLAGS = "--coordinator=HOST:PORT, --processes=N and --process-id=I"
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\]):")
+_LOST_PEER = re.compile(r"Gloo [\w-]+ failed|remote process exited")  # the second is NCCL's
+
+
+class ProcessLost(CapsjaxError):
+    """Another process of the job has died."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(
+            "Another process of the job has died or cannot be reached. Start the same command in "
+            f"every process again, to resume from the last checkpoint in {folder}."
+        )
+
+
+@contextlib.contextmanager
+def explaining_lost_process(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, jax.errors.JaxRuntimeError) as error:
+        if not _LOST_PEER.search(str(error)):
+            raise
+        raise ProcessLost(folder) from error
 
 
 def join_cluster(coordinator: str | None, processes: int | None, process_id: int | None) -> int:
@@ -16,10 +42,12 @@ def join_cluster(coordinator: str | None, processes: int | None, process_id: int
     Without arguments, JAX reads the job from the environment of SLURM, MPI and others.
     """
     # That service would swallow a SIGTERM that came before the loop is there to hear it.
-    jax.config.update("jax_enable_preemption_service", False)
+    if "jax_enable_preemption_service" in jax.config.values:  # Colab's JAX cannot turn it off
+        jax.config.update("jax_enable_preemption_service", False)
     if (coordinator, processes, process_id) == (None, None, None):
+        method = _detection_method()
         try:
-            jax.distributed.initialize()
+            jax.distributed.initialize(cluster_detection_method=method)
         except ValueError as error:
             raise CapsjaxError(f"No SLURM or MPI job was found. Pass {_FLAGS}.") from error
         return jax.process_index()
@@ -38,3 +66,14 @@ def join_cluster(coordinator: str | None, processes: int | None, process_id: int
         coordinator_bind_address=coordinator if _LOOPBACK.match(coordinator) else None,
     )
     return process_id
+
+
+def _detection_method() -> str | None:
+    """Unlike its predecessors, Open MPI 5 leaves process 0's address out of the environment."""
+    if "OMPI_COMM_WORLD_SIZE" not in os.environ or "OMPI_MCA_orte_hnp_uri" in os.environ:
+        return None
+    if importlib.util.find_spec("mpi4py") is None:
+        raise CapsjaxError(
+            f"Under Open MPI 5, --distributed needs mpi4py: pip install mpi4py. Or pass {_FLAGS}."
+        )
+    return "mpi4py"

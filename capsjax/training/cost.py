@@ -73,16 +73,23 @@ def step_memory(step: jax.stages.Compiled) -> int:
 
 
 def device_memory() -> int:
-    """The bytes that one device has. CPU devices share the machine's, or its container's."""
+    """The bytes that one device has. CPU devices share the machine's, or the job's."""
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
-    limits = [psutil.virtual_memory().total]
-    for path in map(
-        Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-    ):
-        if path.exists() and (text := path.read_text().strip()).isdecimal():
-            limits.append(int(text))
-    return min(limits) // jax.local_device_count()
+    return min([psutil.virtual_memory().total, *cgroup_limits()]) // jax.local_device_count()
+
+
+def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """The memory limits of this process's cgroup and those above it, such as a SLURM job's."""
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"  # cgroup v1 or v2
+        for level in (Path(group), *Path(group).parents):
+            with contextlib.suppress(OSError, ValueError):  # it is not visible here, or is "max"
+                yield int(Path(f"{root}/sys/fs/cgroup/{controllers}/{level}/{name}").read_text())
 
 
 def check_fits(needed: int) -> None:

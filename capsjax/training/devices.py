@@ -1,6 +1,7 @@
 """The devices and processes that share a run. Weights are replicated and batches are split."""
 
 import logging
+import re
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -10,13 +11,13 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.experimental.compilation_cache import compilation_cache
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Int
 
-from capsjax.caches import cache_dir
 from capsjax.config.schema import TrainConfig
 from capsjax.data import Split
 from capsjax.errors import CapsjaxError
+from capsjax.paths import cache_dir
 from capsjax.training.step import Batch
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,8 @@ class Devices:
     def __init__(self) -> None:
         self.count, self.processes = jax.device_count(), jax.process_count()
         self.is_primary = jax.process_index() == 0
-        mesh = jax.make_mesh((self.count,), ("batch",), axis_types=(AxisType.Auto,))
+        # `jax.make_mesh` refuses the GPUs of several hosts, which each have their own slice.
+        mesh = Mesh(np.array(jax.devices()), ("batch",), axis_types=(AxisType.Auto,))
         self.replicated = NamedSharding(mesh, PartitionSpec())
         self.split = NamedSharding(mesh, PartitionSpec("batch"))
 
@@ -96,6 +98,18 @@ def warn_of_unused_gpu() -> None:
             "This machine has an NVIDIA GPU that JAX cannot see, so training is on the CPU. "
             "Install capsjax's cuda12 or cuda13 extra, and check JAX_PLATFORMS and "
             "CUDA_VISIBLE_DEVICES."
+        )
+
+
+def warn_of_emulated_type(dtype: str) -> None:
+    """NVIDIA's cards have bfloat16 from compute capability 8 on. Colab's T4 has 7.5."""
+    device = jax.local_devices()[0]
+    capability = str(getattr(device, "compute_capability", ""))
+    if dtype == "bfloat16" and re.match(r"[0-7]\.", capability):
+        logger.warning(
+            "The %s has no bfloat16 arithmetic, so train.dtype=bfloat16 gains no speed on it, and "
+            "may not compile. Use train.dtype=float32.",
+            device.device_kind,
         )
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import mmap
+import os
 import platform
 
 import jax
@@ -11,6 +12,21 @@ import psutil
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # from <malloc.h>
 _MADV_HUGEPAGE = 14
 _RESERVE = 3 * 2**30
+_ASYNC_DISPATCH = "jax_cpu_enable_async_dispatch"
+
+
+def reuse_memory_on_cpu() -> None:
+    """`reuse_memory`, unless JAX has an accelerator or CAPSJAX_REUSE_MEMORY turns it off."""
+    wanted = os.environ.get("CAPSJAX_REUSE_MEMORY", "").lower() not in ("0", "false", "no", "off")
+    if not wanted or platform.libc_ver()[0] != "glibc":
+        return
+    # JAX reads this as it starts its back ends, which asking for the default one does.
+    former = jax.config.values[_ASYNC_DISPATCH]
+    jax.config.update(_ASYNC_DISPATCH, False)
+    if jax.default_backend() == "cpu":
+        reuse_memory()
+    else:
+        jax.config.update(_ASYNC_DISPATCH, former)
 
 
 @functools.cache
@@ -25,7 +41,7 @@ def reuse_memory() -> None:
     if platform.libc_ver()[0] != "glibc":
         return
     # Only the main thread allocates from the main heap. A step still computes on every core.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax.config.update(_ASYNC_DISPATCH, False)
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p
     size = ctypes.c_size_t(min(_RESERVE, psutil.virtual_memory().total // 4))

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from capsjax.config import Config
+from capsjax.config.limits import check_limits
+from capsjax.config.validation import flatten
 from capsjax.data import Dataset, Preprocessing, load_dataset
 from capsjax.models.heads import CapsuleHead
 from capsjax.models.network import check_names
@@ -18,6 +20,7 @@ from capsjax.training.run import prepare
 
 def inspect(config: Config) -> Iterator[str]:
     """Yields lines on the data, the capsules and the cost. No weight is allocated."""
+    check_limits(flatten(config))
     check_names(config.model)
     devices = Devices()
     devices.check_batch(config.train)

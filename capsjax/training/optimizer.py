@@ -7,26 +7,32 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from capsjax.config.schema import TrainConfig
+from capsjax.config.limits import MOST_STEPS
+from capsjax.config.schema import DECAY_RATES, TrainConfig
+from capsjax.errors import CapsjaxError
 
 _WARM_UP_SHARE = 0.25
 
 
 def make_schedule(config: TrainConfig, steps_per_epoch: int) -> optax.Schedule:
     """The learning rate by step. Only `one_cycle` depends on the run's length."""
-    rate = config.learning_rate
+    rate, factor = config.learning_rate, config.decay_rate or DECAY_RATES.get(config.schedule, 1)
     match config.schedule:
         case "constant":
             return lambda step: jnp.asarray(rate)
         case "exponential":
-            factor = config.decay_rate or 0.97
             return optax.exponential_decay(rate, steps_per_epoch, factor, staircase=True)
         case "steps":
             drops = Counter(epoch * steps_per_epoch for epoch in config.decay_epochs)
-            factors = {step: (config.decay_rate or 0.1) ** count for step, count in drops.items()}
+            factors = {step: factor**count for step, count in drops.items() if step <= MOST_STEPS}
             return optax.piecewise_constant_schedule(rate, factors)
         case "one_cycle":
             steps = config.epochs * steps_per_epoch
+            if steps > MOST_STEPS:
+                raise CapsjaxError(
+                    f"train.epochs ({config.epochs:,}) makes {steps:,} steps, and a one_cycle "
+                    f"schedule spans at most {MOST_STEPS:,}."
+                )
             warm_up = int(_WARM_UP_SHARE * steps)
             return optax.warmup_cosine_decay_schedule(rate / 25, rate, warm_up, steps, rate / 1000)
 

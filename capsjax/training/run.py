@@ -2,25 +2,32 @@
 
 import dataclasses
 import logging
-import os
 import time
 import zlib
 from pathlib import Path
 from typing import Any
 
-from capsjax.config import Config, validate
-from capsjax.config.validation import ConfigLike, flatten
+from capsjax.config import Config
+from capsjax.config.limits import check_limits
+from capsjax.config.validation import ConfigLike, flatten, parse
 from capsjax.console import show_log
-from capsjax.data import BatchOrder, Dataset, load_dataset
+from capsjax.data import BatchOrder, Dataset
 from capsjax.data.files import absolute, exists
 from capsjax.data.named import NAMES
 from capsjax.errors import CapsjaxError
 from capsjax.models.network import check_names
+from capsjax.paths import PathLike, local_path
 from capsjax.runs.files import read_json
 from capsjax.runs.record import SUMMARY, Record
 from capsjax.training import cost
-from capsjax.training.devices import Devices, use_compilation_cache, warn_of_unused_gpu
-from capsjax.training.heap import reuse_memory
+from capsjax.training.cluster import explaining_lost_process
+from capsjax.training.devices import (
+    Devices,
+    use_compilation_cache,
+    warn_of_emulated_type,
+    warn_of_unused_gpu,
+)
+from capsjax.training.heap import reuse_memory_on_cpu
 from capsjax.training.journal import Journal, Progress, state_from
 from capsjax.training.loop import Loop
 from capsjax.training.programs import Programs
@@ -31,9 +38,7 @@ from capsjax.training.summary import results
 logger = logging.getLogger(__name__)
 
 
-def train(
-    config: ConfigLike, workdir: str | os.PathLike[str], *, data: Any = None
-) -> dict[str, Any]:
+def train(config: ConfigLike, workdir: PathLike, *, data: Any = None) -> dict[str, Any]:
     """Trains a network in `workdir`, or resumes the run that is there.
 
     Args:
@@ -46,19 +51,21 @@ def train(
         What `summary.json` holds.
     """
     show_log()
-    config = _portable(validate(config), has_arrays=data is not None)
-    folder = Path(workdir).expanduser()
+    config = _portable(parse(config), has_arrays=data is not None)
+    folder = local_path(workdir, "The work folder")
     check_names(config.model)
-    stored_record(folder, config)  # a refusal should not wait for the data
-    reuse_memory()
+    stored = stored_record(folder, config)  # a refusal should not wait for the data
+    check_limits(flatten(config), stored and flatten(stored.config))
+    reuse_memory_on_cpu()
     devices = Devices()
     devices.check_batch(config.train)
     logger.info("Training on %s, in %s.", devices, folder)
     warn_of_unused_gpu()
+    warn_of_emulated_type(config.train.dtype)
 
-    with Journal(folder, devices) as journal, cost.explaining_exhaustion():
-        dataset = load_dataset(config.data, data)
-        record, checkpoint = find_start(folder, config, dataset)
+    journal = Journal(folder, devices)
+    with explaining_lost_process(folder), journal, cost.explaining_exhaustion():
+        record, dataset, checkpoint = find_start(folder, config, data)
         _check_agreement(devices, record, checkpoint.step)
         order, programs = prepare(record, dataset, devices)
         first_step = checkpoint.step
@@ -88,7 +95,7 @@ def train(
 
 def prepare(record: Record, dataset: Dataset, devices: Devices) -> tuple[BatchOrder, Programs]:
     """The data's order and the run's functions, with nothing compiled or allocated yet."""
-    config = record.config
+    config = record.resolved_config
     use_compilation_cache()
     order = BatchOrder(
         dataset.train.labels, config.train.batch_size, config.seed, config.data.balanced

@@ -1,4 +1,4 @@
-"""Holds back Ctrl-C and SIGTERM until the run has saved."""
+"""Holds back Ctrl-C, SIGTERM and SIGHUP until the run has saved."""
 
 import signal
 import threading
@@ -14,7 +14,8 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # no other may set handlers
-            for number in (signal.SIGINT, signal.SIGTERM):
+            under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+            for number in [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (not under_nohup):
                 self._former[number] = signal.signal(number, self._note)
         return self
 

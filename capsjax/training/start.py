@@ -3,15 +3,18 @@
 import dataclasses
 import logging
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from capsjax.config import Config
 from capsjax.config.validation import flatten
-from capsjax.data import Dataset, Preprocessing
+from capsjax.data import Dataset, Preprocessing, load_dataset
+from capsjax.data.loading import reload_dataset
 from capsjax.errors import CapsjaxError
 from capsjax.models.pretrained import load_pretrained
+from capsjax.paths import local_path
 from capsjax.runs.checkpoints import CHECKPOINTS, Arrays, Checkpoint, Checkpoints, check_shapes
 from capsjax.runs.classifier import chosen_checkpoint
+from capsjax.runs.defaults import resolve
 from capsjax.runs.metrics import METRICS
 from capsjax.runs.record import RECORD, SUMMARY, Record
 
@@ -25,12 +28,14 @@ _FREE_KEYS = {
 }
 _STARTING_POINTS = {"model.pretrained", "train.init_from"}  # may move, but not come or go
 PATH_KEYS = _DATA_PATHS | _STARTING_POINTS
+_OWN_CONFIG = "To resume it as it was, give --workdir without --config"
 
 
 class Start(NamedTuple):
     """At step 0, the checkpoint holds only the weights that do not start at random."""
 
     record: Record
+    dataset: Dataset
     checkpoint: Checkpoint
 
 
@@ -55,33 +60,37 @@ def stored_record(folder: Path, config: Config) -> Record | None:
         if before[key] != now[key] and not _may_change(key, record.config, config)
     ]
     if changes:
-        raise _refusal(folder, f"its config differs in {', '.join(changes)}")
+        raise _refusal(folder, f"its config differs in {', '.join(changes)}. {_OWN_CONFIG}")
     if record.config.train.epochs != config.train.epochs and config.train.schedule == "one_cycle":
         raise _refusal(
             folder,
             f"its one_cycle schedule spans {record.config.train.epochs} epochs, so train.epochs "
-            f"cannot become {config.train.epochs}",
+            f"cannot become {config.train.epochs}. {_OWN_CONFIG}",
         )
     return record
 
 
-def find_start(folder: Path, config: Config, dataset: Dataset) -> Start:
-    """Reads the folder, and changes nothing in it."""
+def find_start(folder: Path, config: Config, arrays: Any) -> Start:
+    """Reads the folder and the data, and changes nothing in the folder."""
     if (stored := stored_record(folder, config)) is not None:
-        if stored.fingerprint != dataset.fingerprint:
+        if (dataset := reload_dataset(config.data, arrays, stored.fingerprint)) is None:
             raise _refusal(folder, "the data's pictures, labels or splits have changed")
         checkpoints = Checkpoints(folder)
         checkpoint = checkpoints.restore(checkpoints.steps())
-        return Start(dataclasses.replace(stored, config=config), checkpoint)
+        resolved = stored.resolved or resolve(config)
+        record = dataclasses.replace(stored, config=config, resolved=resolved)
+        return Start(record, dataset, checkpoint)
 
+    resolved = resolve(config)  # which refuses a mistyped option before the data is read
+    dataset = load_dataset(config.data, arrays)
     preprocessing = Preprocessing.fit(config.data, dataset)
-    record = Record(config, dataset.class_names, preprocessing, dataset.fingerprint)
+    record = Record(config, dataset.class_names, preprocessing, dataset.fingerprint, resolved)
     weights: Arrays = {}
     if config.train.init_from:
-        record, weights = _from_run(record, Path(config.train.init_from).expanduser())
+        record, weights = _from_run(record, local_path(config.train.init_from, "train.init_from"))
     elif config.model.pretrained:
         record, weights = _from_pretrained(record)
-    return Start(record, Checkpoint(0, weights, {}, {}))
+    return Start(record, dataset, Checkpoint(0, weights, {}, {}))
 
 
 def _may_change(key: str, before: Config, now: Config) -> bool:

@@ -53,7 +53,7 @@ class Learner:
         self._schedule = make_schedule(config.train, steps_per_epoch)
         self._optimizer = make_optimizer(config.train, self._schedule)
         head = blueprint.abstract.head
-        default_loss = head.method.loss if isinstance(head, CapsuleHead) else "cross_entropy"
+        default_loss = head.method.loss if isinstance(head, CapsuleHead) else head.loss
         self._loss_name = config.train.loss or default_loss
         frozen = ("backbone/",) if config.model.freeze_backbone else ()
         self._trained = [name for name in blueprint.parameter_names if not name.startswith(frozen)]

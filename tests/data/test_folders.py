@@ -187,13 +187,26 @@ def test_the_cache_notices_every_change(tmp_path):
     assert len(list(Path(os.environ["CAPSJAX_CACHE_DIR"]).rglob("index.json"))) == 1
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize("name", ["train", "train.npz", "index.json"])
-def test_a_damaged_cache_is_made_again(tmp_path, name):
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: content[:192],
+        lambda content: bytes(len(content)),
+        lambda content: content[:200] + bytes([content[200] ^ 1]) + content[201:],
+        lambda content: content.replace(b'"cat"', b'"cow"'),
+        lambda content: b"[]",
+    ],
+)
+def test_a_damaged_cache_is_made_again(tmp_path, name, damage):
     pictures = class_folders(tmp_path, PETS)
-    load(tmp_path)
+    sound = load(tmp_path)
     path = next(Path(os.environ["CAPSJAX_CACHE_DIR"]).rglob(name))
-    path.write_bytes(path.read_bytes()[:192])
-    assert_array_equal(load(tmp_path).train.images, pictures)
+    path.write_bytes(damage(path.read_bytes()))
+    again = load(tmp_path)
+    assert_array_equal(again.train.images, pictures)
+    assert (again.fingerprint, again.train.paths) == (sound.fingerprint, sound.train.paths)
 
 
 def test_a_cache_that_cannot_be_written_is_explained(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Any picture gives what a clean file of it gives."""
 
 import dataclasses
+import itertools
 import json
 import struct
 import zlib
@@ -9,15 +10,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import Image, ImageOps
 
 from capsjax.data import PictureFormat, as_pictures, find_pictures, read_pictures
+from capsjax.data.formats import WIDTH_FIRST
 from tests.data.files import noise, refusal, save
 
 COLOUR, GREY = noise(6, 10, 3), noise(6, 10)
 FORMAT = PictureFormat(6, 10, 3)
 ROWS, COLUMNS = np.mgrid[:48, :64]
 SMOOTH = np.stack([4 * ROWS, 3 * COLUMNS, ROWS + COLUMNS], axis=-1).astype(np.uint8)
+
+pytestmark = pytest.mark.oldest
 
 
 def read(path, picture_format=FORMAT):
@@ -95,6 +99,16 @@ def test_a_phone_held_upright(tmp_path):
     exif[0x0112] = 6
     path = save(tmp_path / "a.jpg", np.rot90(SMOOTH), exif=exif.tobytes(), quality=95)
     assert np.abs(read(path, PictureFormat(48, 64, 3)).astype(int) - SMOOTH).mean() < 2
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "lanczos"])
+def test_resizing_gives_this_pillows_pixels_in_one_of_its_two_orders(interpolation):
+    order = "" if int(Image.__version__.split(".")[0]) >= 13 else WIDTH_FIRST
+    picture_format = PictureFormat(16, 16, 3, "crop", interpolation + order)
+    for height, width in itertools.product((9, 16, 20, 24, 25, 61), repeat=2):
+        image = Image.fromarray(noise(height, width, 3))
+        expected = ImageOps.fit(image, (16, 16), Image.Resampling[interpolation.upper()])
+        assert_array_equal(as_pictures(image, picture_format)[0], expected)
 
 
 def test_what_is_transparent_becomes_white(tmp_path):

@@ -1,6 +1,7 @@
 import errno
-import io
 import json
+import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -16,7 +17,7 @@ from capsjax.runs.accuracy import Evaluation
 from capsjax.runs.checkpoints import Checkpoint, Checkpoints
 from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import MetricsLog, read_metrics
-from capsjax.runs.tables import write_csv
+from capsjax.runs.tables import as_csv
 
 FOREIGN = json.dumps({"machine": ["elsewhere", 1], "pid": 1, "born": 1}) + "\n"
 
@@ -38,9 +39,9 @@ def test_a_dead_process_does_not_hold_the_lock(tmp_path):
 
 @pytest.mark.parametrize("claim", [FOREIGN, ""])
 def test_a_silent_machine_does_not_hold_the_lock(tmp_path, impatient, claim):
-    (tmp_path / ".lock-other").write_text(claim)
+    (other := tmp_path / f".lock-{'0' * 32}").write_text(claim)
     with RunLock(tmp_path):
-        assert not (tmp_path / ".lock-other").exists()
+        assert not other.exists()
 
 
 def test_a_live_run_on_another_machine_holds_the_lock(tmp_path, impatient, monkeypatch):
@@ -122,6 +123,28 @@ def test_a_flipped_bit_in_a_checkpoint_is_noticed(tmp_path, caplog):
     assert "Falling back to checkpoint 1" in caplog.text
 
 
+def test_a_dropped_checkpoint_leaves_nothing_in_a_trash_and_spares_its_backup(
+    tmp_path, monkeypatch
+):
+    checkpoints = Checkpoints(tmp_path / "run")
+    for step in (1, 2):
+        checkpoints.save(Checkpoint(step, {"a": np.arange(9000)}, {"count": np.array(1)}, {}))
+    shutil.copytree(
+        tmp_path / "run/checkpoints/2", tmp_path / "backup/checkpoints/2", copy_function=os.link
+    )
+    monkeypatch.setattr(
+        shutil, "rmtree", lambda path, **_: path.rename(tmp_path / f"trash{path.name}")
+    )
+    checkpoints.keep_only([])
+    assert {path.stat().st_size for path in tmp_path.glob("trash1/**/*") if path.is_file()} == {0}
+    assert Checkpoints(tmp_path / "backup").restore([2]).weights["a"][-1] == 8999
+
+
+def test_json_keeps_a_path_that_is_not_utf_8(tmp_path):
+    files.write_json(tmp_path / "a.json", {"source": "caf\udce9"})
+    assert files.read_json(tmp_path / "a.json") == {"source": "caf\udce9"}
+
+
 def test_a_read_error_is_not_taken_for_corruption(tmp_path, monkeypatch):
     checkpoints = Checkpoints(tmp_path)
     checkpoints.save(Checkpoint(1, {"a": np.ones(2)}, {"count": np.array(1)}, {}))
@@ -144,6 +167,4 @@ def test_accuracy_with_its_interval_and_by_class():
 
 
 def test_csv_keeps_formulas_as_text_and_numbers_as_numbers():
-    file = io.StringIO()
-    write_csv(file, [["=1+1", "-x", "a,b", -0.5]])
-    assert file.getvalue() == "'=1+1,'-x,\"a,b\",-0.5\n"
+    assert as_csv([["=1+1", "-x", "a,b", -0.5]]) == "'=1+1,'-x,\"a,b\",-0.5\n"

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 import zlib
 from pathlib import Path
 
@@ -10,12 +11,24 @@ import numpy as np
 import pytest
 
 import capsjax
+from capsjax.cli import main
 from capsjax.config import validate
 from capsjax.data import PictureFormat, Preprocessing
+from capsjax.layers.methods import METHODS
+from capsjax.models.backbones import BACKBONES
 from capsjax.runs.metrics import read_metrics
 from capsjax.runs.record import FORMAT_VERSION, Record
+from tests.runs.store import RESUMED_STEPS, STORED_STEPS
 
 STORED = Path(__file__).parent / "stored"
+ARCHIVES = sorted(STORED.glob("*.zip"))
+
+pytestmark = pytest.mark.oldest
+
+
+def exported_scores(classifier, images, folder):
+    capsjax.export(classifier, folder / "model.jaxexport")
+    return jax.export.deserialize(bytearray((folder / "model.jaxexport").read_bytes())).call(images)
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -26,9 +39,8 @@ def test_a_stored_run_loads_exports_and_resumes(version, tmp_path):
 
     classifier = capsjax.load(run)
     np.testing.assert_allclose(classifier.predict(images).scores, known["scores"], atol=1e-5)
-    capsjax.export(classifier, tmp_path / "model.jaxexport")
-    exported = jax.export.deserialize(bytearray((tmp_path / "model.jaxexport").read_bytes()))
-    np.testing.assert_allclose(exported.call(images), known["scores"], atol=1e-5)
+    exported = exported_scores(classifier, images, tmp_path)
+    np.testing.assert_allclose(exported, known["scores"], atol=1e-5)
 
     config = json.loads((run / "config.json").read_text())["config"]
     config["train"]["max_steps"] = 6
@@ -37,9 +49,38 @@ def test_a_stored_run_loads_exports_and_resumes(version, tmp_path):
     np.testing.assert_allclose(losses, known["losses"], rtol=1e-3)
 
 
+def test_every_routing_and_backbone_has_a_stored_run():
+    records = [zipfile.Path(archive, "run/config.json").read_bytes() for archive in ARCHIVES]
+    models = [json.loads(record)["config"]["model"] for record in records]
+    assert {model["routing"] for model in models if model["depth"] > 1} == {*METHODS, "pooling"}
+    assert {model["backbone"] for model in models} == set(BACKBONES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)
+def test_each_network_computes_exports_and_trains_on_as_it_did(archive, tmp_path):
+    shutil.unpack_archive(archive, tmp_path)
+    run, known, (source,) = tmp_path / "run", np.load(tmp_path / "known.npz"), tmp_path.glob("pic*")
+
+    classifier = capsjax.load(run)
+    predictions = classifier.predict(known["images"])
+    np.testing.assert_allclose(predictions.scores, known["scores"], rtol=2e-4)
+    if "poses" in known:
+        poses = known["poses"]
+        np.testing.assert_allclose(predictions.poses, poses, atol=2e-4 * np.abs(poses).max())
+    exported = exported_scores(classifier, known["images"], tmp_path)
+    np.testing.assert_allclose(exported, known["scores"], rtol=2e-4)
+
+    changes = [f"--config.data.source={source}", f"--config.train.max_steps={RESUMED_STEPS}"]
+    main(["train", f"--workdir={run}", *changes])
+    assert json.loads((run / "summary.json").read_text())["resumed_from"] == STORED_STEPS
+    losses = [line["loss"] for line in read_metrics(run)]
+    np.testing.assert_allclose(losses, known["losses"], rtol=1e-3)
+
+
 @pytest.mark.parametrize("name", json.loads((STORED / "weight_names.json").read_text()))
 def test_weights_keep_their_names_and_shapes(name):
-    """Those of every other routing and backbone, which the stored run does not have."""
+    """At the default sizes, and with the decoder, which would make a stored run large."""
     known = json.loads((STORED / "weight_names.json").read_text())[name]
     assert weights_digest(known["config"]) == known["digest"]
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -96,11 +97,14 @@ def test_a_run_killed_again_and_again_equals_an_uninterrupted_one(run, pictures,
     assert not list(tmp_path.glob(".lock-*"))
 
 
-def test_signals_save_first(run, pictures, tmp_path):
-    for name, step in [("SIGTERM", 1), ("SIGINT", 2)]:
+def test_signals_save_first(run, pictures, tmp_path, request):
+    former = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # which a process hands to its children
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, former))
+    for name, step in [("SIGTERM", 1), ("SIGINT", 2), ("SIGHUP", 3)]:
         process = start(pictures, tmp_path, victim=(name, LOG, 1))
         assert f"Saved step {step}." in finish(process, 128 + signal.Signals[name])
-    finish(start(pictures, tmp_path))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as under nohup
+    finish(start(pictures, tmp_path, victim=("SIGHUP", LOG, 1)))
     assert_identical(tmp_path, run)
 
 
@@ -120,3 +124,16 @@ def test_two_processes_equal_one_and_one_device_resumes_them(on_one_device, pict
     assert_close(tmp_path, on_one_device)
     longer = start(pictures, tmp_path, *BRIEF, "--config.train.max_steps=12", devices=1)
     assert "Resuming from step 11." in finish(longer)
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize("dies", [0, 1])
+def test_when_one_process_dies_the_other_says_how_to_resume(pictures, tmp_path, dies):
+    victims = [("SIGKILL", LOG, 12) if index == dies else () for index in range(2)]
+    processes = pair(pictures, tmp_path, *BRIEF, victims=victims)
+    finish(processes.pop(dies), -signal.SIGKILL)
+    output = processes[0].communicate(timeout=900)[0]
+    assert processes[0].returncode != 0
+    assert output.splitlines()[-1].endswith(f"resume from the last checkpoint in {tmp_path}.")
+    assert len(re.findall("(?i)error|traceback|fail", output)) == 1, output
+    assert Checkpoints(tmp_path).steps() == [5]

@@ -95,7 +95,8 @@ def test_a_batch_that_does_not_divide_is_refused(tmp_path, pictures):
 
 
 def test_a_model_that_cannot_fit_is_refused_before_it_is_allocated(tmp_path):
-    config = tiny_config(changes={"model.backbone": "capsnet", "model.capsules": 10**8})
+    sizes = {"model.capsules": 4096, "model.primary_dim": 1024, "model.capsule_dim": 1024}
+    config = tiny_config(changes={"model.backbone": "capsnet", **sizes})
     with pytest.raises(CapsjaxError, match=r"needs at least .* GB.*model.backbone=convnet"):
         capsjax.train(config, tmp_path / "run", data=shapes(4, side=40))
     assert not (tmp_path / "run").exists()
