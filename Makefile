@@ -2,25 +2,29 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
+OLDEST := $(VENV)-oldest/bin/python
+PYTEST := -m pytest -n 2 --dist worksteal
+QUICKLY := XLA_FLAGS="--xla_backend_optimization_level=1 $$XLA_FLAGS"
 
-.PHONY: demo test test-slow test-newest lint benchmark
+.PHONY: demo test test-slow test-oldest lint benchmark
 
 demo: $(VENV)/.base
 	$(BIN)/python train.py --config=configs/quickstart.py
 
 # These tests spend their time compiling. The slow ones run fully optimised code.
 test: $(VENV)/.with-test
-	XLA_FLAGS="--xla_backend_optimization_level=1 $$XLA_FLAGS" $(PYTEST) -m "not slow"
+	$(QUICKLY) $(BIN)/python $(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/.with-test
-	$(PYTEST) -m slow
+	$(BIN)/python $(PYTEST) -m slow
 
-# Python 3.13 gets a newer JAX and Flax than 3.11 can.
-test-newest: PYTHON = python3.13
-test-newest:
-	rm -rf .venv-newest
-	$(MAKE) test PYTHON=$(PYTHON) VENV=.venv-newest
+# As on Colab: its packages, then a user's plain install. What that adds goes down to its lower bound.
+test-oldest:
+	$(PYTHON) -m venv --clear $(VENV)-oldest
+	$(OLDEST) -m pip install --quiet --no-compile --requirement tests/colab-packages.txt
+	$(OLDEST) -m pip install --quiet --no-compile --editable ".[test]"
+	$(OLDEST) -m pip install --quiet --no-compile $$($(OLDEST) tests/bounds.py)
+	CAPSJAX_TEST_OLDEST=1 $(QUICKLY) $(OLDEST) $(PYTEST) -m oldest
 
 lint: $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/ruff check
