@@ -22,8 +22,8 @@ test-slow: $(VENV)/.with-test
 test-oldest:
 	$(PYTHON) -m venv --clear $(VENV)-oldest
 	$(OLDEST) -m pip install --quiet --no-compile --requirement tests/colab-packages.txt
-	$(OLDEST) -m pip install --quiet --no-compile --editable ".[test]"
-	$(OLDEST) -m pip install --quiet --no-compile $$($(OLDEST) tests/bounds.py)
+	$(OLDEST) -m pip install --quiet --no-compile --editable .
+	$(OLDEST) -m pip install --quiet --no-compile --editable ".[test]" $$($(OLDEST) tests/bounds.py)
 	CAPSJAX_TEST_OLDEST=1 $(QUICKLY) $(OLDEST) $(PYTEST) -m oldest
 
 lint: $(VENV)/.with-test $(VENV)/.with-lint

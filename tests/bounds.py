@@ -1,6 +1,7 @@
-"""The versions that pyproject.toml and Colab name. Run, it prints the pins that Colab lacks."""
+"""The versions that pyproject.toml and Colab name. Run, it prints the oldest set's pins."""
 
 import tomllib
+from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -26,4 +27,6 @@ LOWEST = versions(REQUIRED, ">=") | versions(EXTRAS, ">=")
 COLAB = versions(by_name((ROOT / "tests/colab-packages.txt").read_text().splitlines()), "==")
 
 if __name__ == "__main__":
-    print(*(f"{name}=={version}" for name, version in LOWEST.items() if name not in COLAB))
+    # Colab's stay as the install left them, so that a test sees any that it replaced.
+    pins = LOWEST | {name: metadata.version(name) for name in COLAB}
+    print(*(f"{name}=={version}" for name, version in pins.items()))

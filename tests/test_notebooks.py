@@ -18,6 +18,7 @@ COLAB = """
 import pathlib, sys, types
 flushed = []
 sys.modules["google.colab"] = types.ModuleType("google.colab")
+sys.modules["google.colab"].output = types.SimpleNamespace()  # which JAX imports
 sys.modules["google.colab"].drive = types.SimpleNamespace(
     mount=lambda folder: pathlib.Path(folder, "MyDrive").mkdir(parents=True),
     flush_and_unmount=lambda: flushed.append({x.name for x in pathlib.Path().rglob("*")}),

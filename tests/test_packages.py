@@ -34,7 +34,7 @@ def test_every_imported_package_is_declared():
 
 def test_every_dependency_has_a_lower_bound_and_colab_meets_it():
     assert REQUIRED.keys() <= LOWEST.keys()
-    shared = LOWEST.keys() & COLAB.keys()
+    shared = LOWEST.keys() & COLAB.keys() - {"tensorflow-metadata"}  # see pyproject.toml
     assert {name: LOWEST[name] for name in shared} == {name: COLAB[name] for name in shared}
 
 

@@ -11,7 +11,12 @@ import sys
 from typing import NoReturn
 
 _OUR_MARK = b"capsjax has lost a process"
-_MARKS = (_OUR_MARK, b"Polled an error from coordination", b"distributed service detected fatal")
+_MARKS = (
+    _OUR_MARK,
+    b"Polled an error from coordination",
+    b"distributed service detected fatal",
+    b"notice from coordination service: UNAVAILABLE",
+)
 
 
 def leave_last_words(line: str) -> None:

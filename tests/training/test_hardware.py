@@ -30,8 +30,9 @@ def test_the_mesh_spans_hosts_whose_gpus_are_in_different_slices(monkeypatch):
     gpus = [GPU(index, index // 2, index // 2) for index in range(4)]
     monkeypatch.setattr(jax, "devices", lambda: gpus)
     monkeypatch.setattr(jax, "device_count", lambda: len(gpus))
-    with pytest.raises(ValueError, match="multi-slice"):  # the stand-ins are like enough
-        jax.make_mesh((4,), ("batch",), devices=gpus)
+    if jax.__version_info__ >= (0, 12):  # which refuses the stand-ins, as it does real GPUs
+        with pytest.raises(ValueError, match="multi-slice"):
+            jax.make_mesh((4,), ("batch",), devices=gpus)
     assert Devices().split.mesh.devices.tolist() == gpus
 
 
