@@ -1,5 +1,6 @@
 """Downloads, from a server on this machine."""
 
+import gzip
 import hashlib
 import os
 import socket
@@ -17,6 +18,8 @@ from capsjax.data.official import DATASETS, download
 from tests.data.files import load, refusal, write_mnist
 
 LAST = "t10k-labels-idx1-ubyte.gz"
+PAGE = b"\n<!doctype html><title>Log in</title>"
+PAGES = {"page": PAGE, "text": b"Access denied", "gzipped page": gzip.compress(PAGE)}
 
 pytestmark = pytest.mark.oldest
 
@@ -34,14 +37,18 @@ class Handler(BaseHTTPRequestHandler):
             server.starts.append(start)
         content = (server.folder / name).read_bytes()[start:]
         status = (206 if content else 416) if start else 200
-        if fault == "page":
-            status, content = 200, b"\n<!doctype html><title>Log in</title>"
+        if fault in PAGES:
+            status, content = 200, PAGES[fault]
         self.send_response(fault if isinstance(fault, int) else status)
-        self.send_header("Content-Length", str(len(content)))
+        if fault == "gzipped page":
+            self.send_header("Content-Type", "text/html")
+        if fault != "cut unseen":
+            self.send_header("Content-Length", str(len(content)))
         self.send_header("Content-Encoding", "gzip")
         self.send_header("Retry-After", server.retry_after)
         self.end_headers()
-        sent = {"cut": content[:3], "stall": content[:3], "corrupt": content[::-1]}
+        sent = dict.fromkeys(("cut", "cut unseen", "stall"), content[:3])
+        sent["corrupt"] = content[:3] + content[:2:-1]
         self.wfile.write(sent.get(fault, content))
         if fault == "stall":
             self.rfile.read()  # until the client hangs up
@@ -110,6 +117,7 @@ def test_jobs_that_start_together_share_one_download(server):
     [
         ([503, 429, 502], [0, 0, 0, 0]),
         (["stall", 503, "cut"], [0, 3, 3, 6]),
+        (["cut unseen"] * 2, [0, 3, 6]),
         (["cut"] * 8, [*range(0, 25, 3)]),  # more often than TRIES, but always getting on
     ],
 )
@@ -135,7 +143,7 @@ def test_the_waits_double_unless_the_server_asks_for_more(server, monkeypatch):
     assert waits == [3, 3, 4, 8]
 
 
-@pytest.mark.parametrize("fault", [503, "page"])
+@pytest.mark.parametrize("fault", [503, *PAGES])
 def test_the_next_command_resumes_a_download_that_gave_up(server, fault):
     server.faults = ["cut", *[fault] * download.TRIES]
     refusal(load, "mnist")
@@ -157,7 +165,7 @@ def test_an_old_part_that_is_wrong_or_whole_does_no_harm(server, part):
     [
         ("corrupt", True, "checksum"),
         ("corrupt", False, "does not unpack"),
-        ("page", False, "login page"),
+        *((page, False, "login page") for page in PAGES),
         (404, True, "404"),
     ],
 )

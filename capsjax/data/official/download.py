@@ -25,6 +25,7 @@ FIRST_WAIT = 1.0  # seconds before the second try, and twice as long before each
 TRIES, PATIENCE = 5, 120.0
 
 _BUSY = (408, 429, 500, 502, 503, 504)
+_SIGNATURES = (b"\x1f\x8b", b"PK", b"MATLAB")  # how gzip, zip and .mat files begin
 
 
 class _Failed(Exception):
@@ -116,7 +117,10 @@ def _receive(file: RemoteFile, part: Path) -> None:
             if status in _BUSY:
                 raise _Interrupted(f"the server answered {status}", wait.isdecimal() and int(wait))
             if status in (200, 206):
-                _write(response.raw, part, start if status == 206 else 0, file.name)
+                _write(response, part, start if status == 206 else 0, file.name)
+                # Without a stated length, a cut looks like the end.
+                if "Content-Length" not in response.headers and not _is_sound(file, part):
+                    raise _Interrupted("the transfer was cut short")
             elif not (start and status == 416):  # which says that nothing lies beyond the part
                 raise _Failed(f"the server answered {status}")
     except (requests.Timeout, urllib3.exceptions.TimeoutError):
@@ -129,10 +133,15 @@ def _receive(file: RemoteFile, part: Path) -> None:
         raise _Interrupted("the transfer was cut short") from None
 
 
-def _write(body: Any, part: Path, start: int, name: str) -> None:
+def _write(response: Any, part: Path, start: int, name: str) -> None:
+    body = response.raw
     total = body.length_remaining and start + body.length_remaining
     block = body.read1(2**16, decode_content=False)  # unlike `read`, it loses nothing to a stall
-    if not start and block.lstrip().startswith(b"<"):
+    is_archive = start or any(each.startswith(block[: len(each)]) for each in _SIGNATURES)
+    headers = response.headers  # a compressed page begins as a gzip file does
+    if not is_archive or (
+        "Content-Encoding" in headers and "html" in headers.get("Content-Type", "")
+    ):
         raise _Failed("a web page came in its place, perhaps a network's login page")
     bar = tqdm(desc=name, initial=start, total=total, unit="B", unit_scale=True, disable=None)
     with bar, part.open("ab" if start else "wb") as output:
