@@ -7,20 +7,28 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def keeping_global_state() -> Iterator[None]:
-    """For importing and calling JAX, Flax, Orbax and TFDS.
-
-    The last two log through absl, which configures the root logger unless that has a handler.
-    TFDS draws from `random`, as Flax does on import, and importing JAX draws from `numpy.random`.
-    """
-    import numpy as np  # not at the top, which `capsjax --help` would wait for
-
+def keeping_root_logger() -> Iterator[None]:
+    """Orbax and TFDS log through absl, which configures the root logger unless it has a handler."""
     handler = logging.NullHandler()
-    state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
     logging.root.addHandler(handler)
     try:
         yield
     finally:
         logging.root.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def keeping_global_state() -> Iterator[None]:
+    """The random state too: TFDS draws from it, as JAX and Flax do on import.
+
+    Only for work that is done once, since it also rewinds what other threads draw meanwhile.
+    """
+    import numpy as np  # not at the top, which `capsjax --help` would wait for
+
+    state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
+    try:
+        with keeping_root_logger():
+            yield
+    finally:
         random.setstate(state)
         np.random.set_state(numpy_state)

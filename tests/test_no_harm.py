@@ -4,11 +4,13 @@ import csv
 import io
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import orbax.checkpoint as ocp
 import pytest
 
 import capsjax
@@ -183,3 +185,22 @@ def test_odd_file_names_are_one_row_of_text(here, pictures, monkeypatch):
     assert [json.loads(x)["path"] for x in printed("--json").splitlines()] == list(names.values())
     shown = [line.partition(": ")[0] for line in printed(encoding="latin-1").splitlines()]
     assert shown == [r"a\r=1+1.png", r"b\n.png", r"caf\xe9.png", r"\u017có\u0142w.png"]
+
+
+def test_a_checkpoint_does_not_rewind_what_others_draw_meanwhile(run, monkeypatch):
+    draws, restore = [], ocp.Checkpointer.restore
+
+    def drawing(*arguments, **options):
+        draws.append(random.random())
+        return restore(*arguments, **options)
+
+    monkeypatch.setattr(ocp.Checkpointer, "restore", drawing)
+    capsjax.load(run)
+    assert draws
+    assert random.random() not in draws
+
+
+def test_a_refused_sweep_leaves_no_folder(here):
+    with pytest.raises(SystemExit, match="nope"):
+        main(["compare", "--config=quickstart", "--vary", "model.nope=1,2"])
+    assert not Path("runs").exists()

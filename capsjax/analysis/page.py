@@ -90,6 +90,7 @@ def _write_tables(page: Path, tables: dict[str, bytes]) -> None:
     ledger = folder / _LEDGER
     with writing(folder):
         written = set(ledger.read_bytes().split() if ledger.exists() else ())
+        written |= set(map(_checksum, tables.values()))
         former = page.read_bytes() if page.is_file() else b""
 
     def is_ours(table: bytes) -> bool:
@@ -100,7 +101,7 @@ def _write_tables(page: Path, tables: dict[str, bytes]) -> None:
         check_ours(folder / name, is_ours)
     with writing(folder):
         folder.mkdir(exist_ok=True)
-        ledger.write_bytes(b"\n".join(sorted(written | set(map(_checksum, tables.values())))))
+        ledger.write_bytes(b"\n".join(sorted(written)))
         for name, table in tables.items():
             (folder / name).write_bytes(table)
 

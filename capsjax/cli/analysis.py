@@ -74,7 +74,8 @@ def _compare(options: Options) -> None:
         workdir = options.workdir or Path("runs", f"{Path(options.config).stem}_comparison")
         # A place that cannot be written should be refused before the training, not after it.
         output = options.output or workdir
-        comparison_path(output)
+        if options.output or Path(workdir).expanduser().exists():
+            comparison_path(output)
         comparison = sweep(config, vary, workdir)
     page = report(comparison, output)
     show(f"{tables.results(comparison)}\nWrote {page}")

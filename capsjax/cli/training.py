@@ -15,6 +15,8 @@ from capsjax.paths import local_path
 if TYPE_CHECKING:
     from capsjax.config import Config
 
+logger = logging.getLogger(__name__)
+
 
 def add_train(commands: Any) -> None:
     parser = add_command(
@@ -104,8 +106,10 @@ def _stored_config(folder: Path, options: Options) -> "Config":
                 f"The run's data is no longer at {source}. Say where it is with "
                 "--config.data.source."
             )
-    # A named dataset may be had without the files that it was first prepared from.
-    return config if Path(raw_dir).exists() else override(config, {"data.raw_dir": ""})
+    if Path(raw_dir).exists() or "data.raw_dir" in options.overrides:
+        return config
+    logger.warning("data.raw_dir %s is gone: using a prepared or downloaded copy.", raw_dir)
+    return override(config, {"data.raw_dir": ""})
 
 
 def add_inspect(commands: Any) -> None:

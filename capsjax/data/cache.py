@@ -15,7 +15,7 @@ import filelock
 import numpy as np
 
 from capsjax.data.dataset import Collection, Split
-from capsjax.data.formats import PictureFormat
+from capsjax.data.formats import IS_PILLOW_13, PictureFormat
 from capsjax.data.images import StreamedImages, open_raw, picture_hashes
 from capsjax.errors import CapsjaxError
 from capsjax.paths import cache_dir
@@ -78,7 +78,7 @@ def cached(request: object, state: str, build: Callable[[Path], Collection]) -> 
     """
     folder = cache_dir("data") / digest([request])
     with locked(folder, "CAPSJAX_CACHE_DIR"):
-        state = digest([_VERSION, state])
+        state = digest([_VERSION, IS_PILLOW_13, state])
         if collection := _read(folder, state):
             return collection
         shutil.rmtree(folder, ignore_errors=True)

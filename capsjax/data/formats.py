@@ -14,8 +14,9 @@ from capsjax.errors import CapsjaxError, unknown
 DEFAULT_SIDE = 64
 MODEST_SIDE = 96
 
-# After an interpolation's name, this asks for the pixels of Pillow 12 and older: see `_resized`.
-WIDTH_FIRST = ", width first"
+IS_PILLOW_13 = int(Image.__version__.split(".")[0]) >= 13
+# After an interpolation's name, this asks for the pixels of a Pillow on the other side of 13.
+OTHER_PILLOW = ", as the other Pillow"
 
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "lanczos": Image.Resampling.LANCZOS}
 
@@ -38,7 +39,7 @@ class PictureFormat:
     def __post_init__(self) -> None:
         if self.resize not in ("crop", "stretch"):
             raise unknown("resize rule", self.resize, ("crop", "stretch"))
-        if self.interpolation.removesuffix(WIDTH_FIRST) not in _FILTERS:
+        if self.interpolation.removesuffix(OTHER_PILLOW) not in _FILTERS:
             raise unknown("interpolation", self.interpolation, _FILTERS)
         if self.channels not in (1, 3) or min(self.height, self.width) < 1:
             raise CapsjaxError(f"Pictures need pixels and 1 or 3 channels, not shape {self.shape}.")
@@ -133,15 +134,17 @@ def conform(image: Image.Image, picture_format: PictureFormat) -> Picture:
 
 
 def _resized(image: Image.Image, box: tuple[float, ...], to: PictureFormat) -> Image.Image:
-    """The pixels of Pillow 13's `resize`, under any Pillow, since fingerprints hash them.
+    """Pillow's `resize`, or on request that of the Pillow with which a run may have been trained.
 
-    Pillow rounds after each axis. From 13 on it takes the height first if that shrinks far more
-    than the width, which changes a tall picture's pixels by one level.
+    Pillow rounds and clips after each axis. Up to 12 it takes the width first. From 13 on it takes
+    the height first if that shrinks far more, which changes a tall picture's pixels slightly.
     """
     left, top, right, bottom = box
-    name, width_first, _ = to.interpolation.partition(WIDTH_FIRST)
+    name, as_other, _ = to.interpolation.partition(OTHER_PILLOW)
     resample = _FILTERS[name]
-    if width_first or image.height - to.height <= max(0, 2 * (image.width - to.width)):
+    if not as_other or image.height - to.height <= max(0, 2 * (image.width - to.width)):
+        return image.resize((to.width, to.height), resample, (left, top, right, bottom))
+    if IS_PILLOW_13:
         image = image.resize((to.width, image.height), resample, (left, 0, right, image.height))
         return image.resize((to.width, to.height), resample, (0, top, to.width, bottom))
     image = image.resize((image.width, to.height), resample, (0, top, image.width, bottom))

@@ -17,7 +17,7 @@ from capsjax.data.classes import Labels, check_classes, match_classes
 from capsjax.data.dataset import Collection, Dataset, Split
 from capsjax.data.files import PICTURE_ENDINGS, absolute, entries, exists, is_folder, missing, walk
 from capsjax.data.folders import check_depth, list_folder
-from capsjax.data.formats import WIDTH_FIRST, PictureFormat, Resizing
+from capsjax.data.formats import OTHER_PILLOW, PictureFormat, Resizing
 from capsjax.data.listings import Listing, from_listing
 from capsjax.data.npz import from_npz
 from capsjax.data.tables import list_table
@@ -79,9 +79,9 @@ def load_dataset(config: DataConfig, arrays: Any = None) -> Dataset:
 
 def reload_dataset(config: DataConfig, arrays: Any, fingerprint: str) -> Dataset | None:
     """The dataset of a run, or None if the source no longer gives that fingerprint."""
-    for order in ("", WIDTH_FIRST):  # the run may have resized its pictures with an older Pillow
+    for order in ("", OTHER_PILLOW):
         if order:
-            logger.info("That is not the run's data. Resizing it again, as Pillow 12 did.")
+            logger.info("The pixels are not the run's. Checking whether its Pillow is the cause.")
         dataset = load_dataset(replace(config, interpolation=config.interpolation + order), arrays)
         if dataset.fingerprint == fingerprint:
             return dataset

@@ -21,7 +21,7 @@ import jax
 import numpy as np
 
 from capsjax.errors import CapsjaxError
-from capsjax.global_state import keeping_global_state
+from capsjax.global_state import keeping_global_state, keeping_root_logger
 from capsjax.runs.files import read_json, write_durably, write_json
 
 with keeping_global_state():
@@ -144,7 +144,7 @@ def _orbax() -> Iterator[ocp.Checkpointer]:
         primary_host=process, active_processes={process}, barrier_sync_key_prefix="capsjax"
     )
     in_place = ocp.options.AtomicityOptions(mode=ocp.options.AtomicityMode.COMMIT_FILE)
-    with keeping_global_state():
+    with keeping_root_logger():
         handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
         with ocp.Checkpointer(
             handler, multiprocessing_options=alone, atomicity_options=in_place

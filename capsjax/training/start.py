@@ -28,7 +28,7 @@ _FREE_KEYS = {
 }
 _STARTING_POINTS = {"model.pretrained", "train.init_from"}  # may move, but not come or go
 PATH_KEYS = _DATA_PATHS | _STARTING_POINTS
-_OWN_CONFIG = "To resume it as it was, give --workdir without --config"
+_OWN_CONFIG = "To resume it as it was, give --workdir alone"
 
 
 class Start(NamedTuple):

@@ -12,8 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
-from capsjax.data import PictureFormat, as_pictures, find_pictures, read_pictures
-from capsjax.data.formats import WIDTH_FIRST
+from capsjax.data import PictureFormat, as_pictures, find_pictures, formats, read_pictures
 from tests.data.files import noise, refusal, save
 
 COLOUR, GREY = noise(6, 10, 3), noise(6, 10)
@@ -102,9 +101,14 @@ def test_a_phone_held_upright(tmp_path):
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "lanczos"])
-def test_resizing_gives_this_pillows_pixels_in_one_of_its_two_orders(interpolation):
-    order = "" if int(Image.__version__.split(".")[0]) >= 13 else WIDTH_FIRST
-    picture_format = PictureFormat(16, 16, 3, "crop", interpolation + order)
+@pytest.mark.parametrize("imitated", [False, True])
+def test_resizing_gives_this_pillows_pixels_and_so_would_the_other(
+    interpolation, imitated, monkeypatch
+):
+    monkeypatch.setattr(formats, "IS_PILLOW_13", not formats.IS_PILLOW_13)
+    picture_format = PictureFormat(
+        16, 16, 3, "crop", interpolation + formats.OTHER_PILLOW * imitated
+    )
     for height, width in itertools.product((9, 16, 20, 24, 25, 61), repeat=2):
         image = Image.fromarray(noise(height, width, 3))
         expected = ImageOps.fit(image, (16, 16), Image.Resampling[interpolation.upper()])

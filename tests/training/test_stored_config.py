@@ -22,7 +22,7 @@ def test_the_work_folder_alone_resumes_reports_and_exports(run, pictures, tmp_pa
     flags += [f"--config.data.source={source}", "--config.train.max_steps=3"]
     workdir = f"--workdir={(folder := tmp_path / 'run')}"
     main(["train", "--config=quickstart", *flags, workdir])
-    with pytest.raises(SystemExit, match="give --workdir without --config"):
+    with pytest.raises(SystemExit, match="give --workdir alone"):
         main(["train", "--config=quickstart", workdir])
     main(["train", workdir, "--config.train.max_steps=None"])
     assert_identical(folder, run)
