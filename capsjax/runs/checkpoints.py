@@ -172,11 +172,20 @@ def _copy(staged: Path, target: Path) -> None:
 
 
 def _remove(checkpoint: Path) -> None:
-    if checkpoint.is_dir():
-        (checkpoint / _COMMIT_FILE).unlink(missing_ok=True)  # first: half of one must not count
-        for path in () if checkpoint.is_symlink() else checkpoint.rglob("*"):
-            _empty(path)
-        shutil.rmtree(checkpoint, ignore_errors=True)
+    """Removes what a save writes. Anything else in the folder is the user's."""
+    if not checkpoint.is_dir():
+        return
+    (checkpoint / _COMMIT_FILE).unlink(missing_ok=True)  # first: half of one must not count
+    if checkpoint.is_symlink():
+        return
+    (checkpoint / _NOTES).unlink(missing_ok=True)
+    for item in (checkpoint / name for name in _ARRAY_ITEMS):
+        if not item.is_symlink():
+            for path in item.rglob("*"):
+                _empty(path)
+            shutil.rmtree(item, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        checkpoint.rmdir()
 
 
 def _empty(path: Path) -> None:

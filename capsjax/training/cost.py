@@ -18,8 +18,8 @@ from capsjax.runs.record import Record
 
 _TO_SHRINK = (
     "Try a backbone that downsamples (model.backbone=convnet or resnet18), a routing without votes "
-    "(model.routing=modified or prototype), a smaller data.image_size or model.capsules, or "
-    "train.accumulate to split the batch."
+    "(model.routing=modified or prototype), a smaller data.image_size, model.capsules or "
+    "train.batch_size, or train.accumulate to split the batch."
 )
 
 

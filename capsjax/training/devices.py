@@ -4,6 +4,7 @@ import logging
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -116,5 +117,7 @@ def warn_of_emulated_type(dtype: str) -> None:
 def use_compilation_cache() -> None:
     """Keeps compiled programs between runs, unless the user has chosen a place for them."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        compilation_cache.set_cache_dir(str(cache_dir("compilation")))
+        # Python 3.14 compresses the entries in a way that older ones cannot read.
+        folder = cache_dir("compilation") / str(sys.implementation.cache_tag)
+        compilation_cache.set_cache_dir(str(folder))
         compilation_cache.reset_cache()  # JAX reads the setting at its first compilation

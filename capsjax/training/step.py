@@ -83,7 +83,8 @@ class Learner:
             loss = self._losses(network, output, pixels, batch.labels, state.step).mean()
             accuracy = jnp.mean(output.scores.argmax(-1) == batch.labels)
             changed = weights_of(network)
-            for name in self.blueprint.statistic_names:
+            # A set's order differs between processes, and would miss the compilation cache.
+            for name in sorted(self.blueprint.statistic_names):
                 changed[name] += _catching_up(state.step) * (changed[name] - others[name])
             return loss, ({n: changed[n] for n in others}, {"loss": loss, "accuracy": accuracy})
 

@@ -132,9 +132,11 @@ def test_a_dropped_checkpoint_leaves_nothing_in_a_trash_and_spares_its_backup(
     shutil.copytree(
         tmp_path / "run/checkpoints/2", tmp_path / "backup/checkpoints/2", copy_function=os.link
     )
-    monkeypatch.setattr(
-        shutil, "rmtree", lambda path, **_: path.rename(tmp_path / f"trash{path.name}")
-    )
+
+    def to_trash(path, **_):
+        os.renames(path, tmp_path / f"trash{path.parent.name}" / path.name)
+
+    monkeypatch.setattr(shutil, "rmtree", to_trash)
     checkpoints.keep_only([])
     assert {path.stat().st_size for path in tmp_path.glob("trash1/**/*") if path.is_file()} == {0}
     assert Checkpoints(tmp_path / "backup").restore([2]).weights["a"][-1] == 8999
@@ -168,3 +170,16 @@ def test_accuracy_with_its_interval_and_by_class():
 
 def test_csv_keeps_formulas_as_text_and_numbers_as_numbers():
     assert as_csv([["=1+1", "-x", "a,b", -0.5]]) == "'=1+1,'-x,\"a,b\",-0.5\n"
+
+
+def test_dropping_checkpoints_spares_the_users_files_among_them(tmp_path):
+    checkpoints, root = Checkpoints(tmp_path), tmp_path / "checkpoints"
+    for step in (1, 2, 3):
+        checkpoints.save(Checkpoint(step, {"a": np.ones(2)}, {"count": np.array(step)}, {}))
+    (root / "99").mkdir()
+    for name in ("1/mine.txt", "99/mine.txt"):
+        (root / name).write_text("mine")
+    checkpoints.keep_only([3])
+    left = [path for path in sorted(root.glob("*/*")) if path.parent.name != "3"]
+    assert [path.read_text() for path in left] == ["mine", "mine"]
+    assert not (root / "2").exists()

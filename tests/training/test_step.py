@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -146,3 +151,21 @@ def test_every_routing_overfits_32_real_images(routing):
         history.append(float(metrics["accuracy"]))
     assert history[0] < 0.5
     assert history[-1] == 1
+
+
+LOWERED = """
+import zlib
+from tests.training.test_step import *
+step = Programs(learner_for(tiny_config()), Devices()).traced_step()
+print(zlib.crc32(step.lower().as_text().encode()))
+"""
+
+
+@pytest.mark.slow
+def test_every_process_traces_the_same_step_and_so_finds_it_in_the_cache():
+    command, root = [sys.executable, "-c", LOWERED], Path(__file__).parents[2]
+    first, second = (
+        subprocess.check_output(command, cwd=root, env=os.environ | {"PYTHONHASHSEED": seed})
+        for seed in "01"
+    )
+    assert int(first) == int(second)
