@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from capsjax.layers.capsules import build_layer
+from capsjax.layers.capsules import build_layer, takes_mask
 from capsjax.layers.methods import find_method
 from capsjax.routing import RoutingOutput
 
@@ -28,6 +28,7 @@ class _Sizes(NamedTuple):
 
 
 _BATCH = (2, 3)
+_KEPT = 3  # inputs, of 7
 
 
 def check_routing(
@@ -43,6 +44,8 @@ def check_routing(
       state, and `jit`, `vmap` and eager calls agree.
     - Values and gradients are finite for zero poses, identical votes, one active input and no
       active input, in float32 and in bfloat16.
+    - If it takes `mask`, its outputs are those of the kept inputs alone, whatever the others hold,
+      and their couplings are 0. Values and gradients stay finite, even if no input is kept.
 
     Args:
         routing: A layer class, `module:Class`, or the name of a built-in method.
@@ -55,7 +58,10 @@ def check_routing(
     poses = random.standard_normal((*_BATCH, sizes.inputs, sizes.in_dim), np.float32)
     activations = random.random(poses.shape[:-1], np.float32)
 
-    layer = nnx.jit(lambda: build_layer(method, sizes, options, rngs=nnx.Rngs(0)))()
+    def build(sizes: _Sizes) -> Any:
+        return nnx.jit(lambda: build_layer(method, sizes, options, rngs=nnx.Rngs(0)))()
+
+    layer = build(sizes)
     # Weights that start at zero would hide faults.
     _map_parameters(layer, lambda x: x + 0.2 * random.standard_normal(x.shape, np.float32))
     layer.eval()
@@ -63,6 +69,9 @@ def check_routing(
     if couplings_sum_to_one:
         sums = np.sum(out.couplings, axis=-1)
         _require(np.allclose(sums, 1, atol=1e-4), "Couplings must sum to 1 over the outputs.")
+    if takes_mask(layer.__call__):
+        _check_mask(layer, poses, activations, out)
+        _check_kept_alone(layer, build(sizes._replace(inputs=_KEPT)), poses, activations)
     layer.train()
     for dtype in (jnp.float32, jnp.bfloat16):
         _check_finite(layer, sizes, poses.astype(dtype), activations)
@@ -91,14 +100,6 @@ def _check_calls(layer: Any, sizes: _Sizes, poses: Any, activations: Any) -> Rou
 
 
 def _check_finite(layer: Any, sizes: _Sizes, poses: Any, activations: Any) -> None:
-    @nnx.jit
-    def differentiate(layer: Any, poses: Any, activations: Any) -> Any:
-        def total(layer: Any, poses: Any, activations: Any) -> tuple[Any, Any]:
-            out = layer(poses, activations)
-            return sum(jnp.sum(jnp.sin(x)) for x in out), out
-
-        return nnx.grad(total, argnums=(0, 1, 2), has_aux=True)(layer, poses, activations)
-
     tied = nnx.clone(layer)
     _map_parameters(tied, lambda x: x[[0] * len(x)] if x.shape[:1] == (sizes.inputs,) else x)
     first_only = activations * (np.arange(sizes.inputs) == 0)
@@ -110,10 +111,56 @@ def _check_finite(layer: Any, sizes: _Sizes, poses: Any, activations: Any) -> No
         "no active input": (layer, poses, 0 * activations),
     }
     for case, arguments in cases.items():
-        gradients, out = differentiate(*arguments)
+        gradients, out = _differentiate(*arguments)
         for name, tree in (("Values", out), ("Gradients", gradients)):
-            finite = all(np.isfinite(np.float32(x)).all() for x in jax.tree.leaves(tree))
-            _require(finite, f"{name} must be finite for {case} in {poses.dtype}.")
+            _require(_is_finite(tree), f"{name} must be finite for {case} in {poses.dtype}.")
+
+
+def _check_mask(layer: Any, poses: Any, activations: Any, unmasked: RoutingOutput) -> None:
+    mask = np.random.default_rng(1).random(activations.shape) < 0.6
+    mask[0, 0], mask[0, 1] = True, False
+    _, out = _differentiate(layer, poses, activations, mask=mask)
+    first, expected = jax.tree.map(lambda x: x[0, 0], (out, unmasked))
+    _require(_close(first, expected), "A mask that keeps every input must change nothing.")
+    _require(not np.asarray(out.couplings)[~mask].any(), "Masked inputs' couplings must be 0.")
+    spoilt = np.where(mask[..., None], poses, np.nan), np.where(mask, activations, np.nan)
+    gradients, again = _differentiate(layer, *spoilt, mask=mask)
+    _require(_close(again, out), "What a masked input holds, even NaN, must not matter.")
+    _require(_is_finite((gradients, again)), "Values and gradients must be finite under a mask.")
+
+
+def _check_kept_alone(layer: Any, smaller: Any, poses: Any, activations: Any) -> None:
+    """Against a layer of fewer inputs, if its arrays are those of `layer` for the first ones."""
+    inputs, states = poses.shape[-2], (nnx.state(layer), nnx.state(smaller))
+    if jax.tree.structure(states[0]) != jax.tree.structure(states[1]):
+        return
+    for whole, part in zip(*map(jax.tree.leaves, states), strict=True):
+        if part.shape != tuple(_KEPT if size == inputs else size for size in whole.shape):
+            return
+    nnx.update(smaller, jax.tree.map(lambda x, part: x[tuple(map(slice, part.shape))], *states))
+    smaller.eval()
+    alone = nnx.jit(lambda layer, *inputs: layer(*inputs))(
+        smaller, poses[..., :_KEPT, :], activations[..., :_KEPT]
+    )
+    mask = np.broadcast_to(np.arange(inputs) < _KEPT, activations.shape)
+    _, out = _differentiate(layer, poses, activations, mask=mask)
+    out = out._replace(couplings=out.couplings[..., :_KEPT, :])
+    _require(
+        _close(out, alone), "Under a mask, the outputs must be those of the kept inputs alone."
+    )
+
+
+@nnx.jit
+def _differentiate(layer: Any, poses: Any, activations: Any, **mask: Any) -> Any:
+    def total(layer: Any, poses: Any, activations: Any) -> tuple[Any, Any]:
+        out = layer(poses, activations, **mask)
+        return sum(jnp.sum(jnp.sin(x)) for x in out), out
+
+    return nnx.grad(total, argnums=(0, 1, 2), has_aux=True)(layer, poses, activations)
+
+
+def _is_finite(tree: Any) -> bool:
+    return all(np.isfinite(np.float32(x)).all() for x in jax.tree.leaves(tree))
 
 
 def _map_parameters(layer: Any, change: Any) -> None:

@@ -70,7 +70,7 @@ def assign(module, **weights):
         setattr(module, name, nnx.Param(array))
 
 
-def run_layer(name, data, arrays, *, raw=False):
+def run_layer(name, data, arrays, path, *, raw=False):
     """The outputs of the layer that `data` describes, from the inputs and weights in `arrays`."""
     windowed, matrices = "stride" in data, METHODS[name].matrix_poses
     weights = our_weights(arrays, windowed=windowed, matrices=matrices)
@@ -78,7 +78,7 @@ def run_layer(name, data, arrays, *, raw=False):
     if matrices:
         poses = poses.reshape(*poses.shape[:-2], -1)
         out_shape = (*out_shape[:-2], math.prod(out_shape[-2:]))
-    options = {key: data[key].item() for key in SETTINGS if key in data}
+    options = {key: data[key].item() for key in SETTINGS if key in data} | {"path": path}
     if name == "em":
         options |= {"start": "ones", "variance_floor": 1e-12}
     if "W_use" in data:
@@ -173,14 +173,18 @@ def check(run, data, gradients="grad_", scalar="scalar"):
         np.testing.assert_allclose(value, data[key], rtol=1e-4, atol=1e-4, err_msg=key)
 
 
-@pytest.mark.parametrize("stem", STEMS)
-def test_matches_the_released_code(stem):
+@pytest.mark.parametrize(
+    ("stem", "path"),
+    [(stem, "auto") for stem in STEMS] + [(x, "plain") for x in STEMS if not x.startswith("net")],
+)
+def test_matches_the_released_code(stem, path):
     data = dict(np.load(FOLDER / f"{stem}.npz"))
     name, _, variant = stem.partition("_")
     if name == "net":
         backbone = {"convnet": "convnet", "resnet": "resnet20"}[variant]
         check(lambda arrays: run_network(backbone, data, arrays), data)
         return
-    check(lambda arrays: run_layer(name, data, arrays), data)
+    run = partial(run_layer, name, data, path=path)
+    check(run, data)
     if "scalarraw" in data:
-        check(lambda arrays: run_layer(name, data, arrays, raw=True), data, "gradraw_", "scalarraw")
+        check(partial(run, raw=True), data, "gradraw_", "scalarraw")

@@ -1,7 +1,7 @@
 """Flax NNX modules. They own weights and call the pure functions.
 
 A routing layer is built as `Layer(in_capsules, in_dim, out_capsules, out_dim, *, rngs, **options)`
-and called with `(poses, activations=None)`. docs/routing.md lists the options.
+and called with `(poses, activations=None, *, mask=None)`. docs/routing.md lists the options.
 """
 
 from capsjax.layers.capsules import ClassCapsules, ConvCapsules

@@ -2,17 +2,19 @@
 
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from capsjax.errors import CapsjaxError, unknown
 from capsjax.layers.methods import Method, find_method
 from capsjax.routing import RoutingOutput, Window
+from capsjax.routing.masks import Mask, check_mask, gather_mask
 from capsjax.routing.numerics import activations_or_ones
 
 _NOT_OPTIONS = ("rngs", "dtype")
@@ -53,19 +55,24 @@ class ConvCapsules(nnx.Module):
         self,
         poses: Float[Array, "batch height width types in_dim"],
         activations: Float[Array, "batch height width types"] | None = None,
+        *,
+        mask: Bool[Array, "batch height width types"] | None = None,
     ) -> RoutingOutput:
         """The output map: every field has the leading axes [batch, new_height, new_width]."""
         _check_map(poses, activations, self.in_shape)
+        mask = check_mask(poses, mask)
         if activations is None and self.activated:
             # Before the padding, which must stay inactive.
             activations = activations_or_ones(poses, None)
         if hasattr(self.layer, "route_map"):
-            return self.layer.route_map(poses, activations, self.window)
+            route = _masked(self.layer.route_map, mask)
+            return route(poses, activations, self.window)
         inputs = jax.tree.map(self.window.gather, (poses, activations))
+        inputs += (gather_mask(self.window, mask),)
         leading = inputs[0].shape[:3]
         # One batch axis, so that a user's layer need handle no more.
         flat = jax.tree.map(lambda x: x.reshape(math.prod(leading), *x.shape[3:]), inputs)
-        out = _route(self.layer, flat[0], flat[1], self.out_shape)
+        out = _route(self.layer, self.out_shape, *flat)
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), out)
 
 
@@ -111,12 +118,15 @@ class ClassCapsules(nnx.Module):
         self,
         poses: Float[Array, "batch height width types in_dim"],
         activations: Float[Array, "batch height width types"] | None = None,
+        *,
+        mask: Bool[Array, "batch height width types"] | None = None,
     ) -> RoutingOutput:
         """The class capsules. The couplings' inputs are ordered by row, column and type."""
         _check_map(poses, activations, self.in_shape)
         leading = (poses.shape[0], math.prod(self.in_shape[:3]))
-        flat = jax.tree.map(lambda x: x.reshape(*leading, *x.shape[4:]), (poses, activations))
-        return _route(self.layer, flat[0], flat[1], self.out_shape)
+        inputs = (poses, activations, check_mask(poses, mask))
+        flat = jax.tree.map(lambda x: x.reshape(*leading, *x.shape[4:]), inputs)
+        return _route(self.layer, self.out_shape, *flat)
 
 
 def build_layer(
@@ -213,11 +223,28 @@ def _check_map(poses: Array, activations: Array | None, trailing: tuple[int, ...
         )
 
 
+def takes_mask(call: Callable[..., Any]) -> bool:
+    return "mask" in inspect.signature(call).parameters
+
+
+def _masked(method: Any, mask: Mask) -> Callable[..., Any]:
+    """A layer's method with the mask bound. A user's layer need take one only if there is one."""
+    if mask is None:
+        return method
+    if not takes_mask(method):
+        raise CapsjaxError(f"A mask was given, but {method.__qualname__} has no keyword `mask`.")
+    return partial(method, mask=mask)
+
+
 def _route(
-    layer: Any, poses: Array, activations: Array | None, out_shape: tuple[int, int | None]
+    layer: Any,
+    out_shape: tuple[int, int | None],
+    poses: Array,
+    activations: Array | None,
+    mask: Mask,
 ) -> RoutingOutput:
     """Calls a layer, which may be a user's, and checks the form of its result."""
-    out, name = layer(poses, activations), type(layer).__name__
+    out, name = _masked(layer.__call__, mask)(poses, activations), type(layer).__name__
     if not isinstance(out, RoutingOutput):
         raise CapsjaxError(
             f"{name} must return capsjax.routing.RoutingOutput(poses, activations, couplings), "

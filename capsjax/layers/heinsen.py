@@ -8,8 +8,9 @@ from capsjax import routing
 from capsjax.layers.options import cast, check_sizes, find_squash, flag
 from capsjax.layers.weights import Weights
 from capsjax.routing import RoutingOutput, Window
-from capsjax.routing.contract import check_iterations
+from capsjax.routing.contract import RoutingPath, check_iterations, check_path
 from capsjax.routing.heinsen import heinsen_map_routing
+from capsjax.routing.masks import Mask
 from capsjax.routing.numerics import length
 from capsjax.routing.squashing import Squash
 
@@ -34,9 +35,11 @@ class HeinsenRouting(nnx.Module):
         normalize: bool = True,
         squash: Squash | str | None = None,
         any_length: bool = False,
+        path: RoutingPath = "auto",
     ) -> None:
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
         self.dtype = dtype
+        self.path: RoutingPath = check_path(path)
         self.iterations = check_iterations(iterations)
         self.normalize = flag("normalize", normalize)
         self.squash = None if squash is None else find_squash(squash)
@@ -47,6 +50,8 @@ class HeinsenRouting(nnx.Module):
         self,
         poses: Float[Array, "*batch inputs in_dim"],
         activations: Float[Array, "*batch inputs"] | None = None,
+        *,
+        mask: Mask = None,
     ) -> RoutingOutput:
         out = routing.heinsen_routing(
             cast(poses, self.dtype),
@@ -54,6 +59,8 @@ class HeinsenRouting(nnx.Module):
             activations=activations,
             iterations=self.iterations,
             normalize=self.normalize,
+            mask=mask,
+            path=self.path,
         )
         return self._squashed(out)
 
@@ -62,6 +69,8 @@ class HeinsenRouting(nnx.Module):
         poses: Float[Array, "batch height width types in_dim"],
         activations: Float[Array, "batch height width types"] | None,
         window: Window,
+        *,
+        mask: Mask = None,
     ) -> RoutingOutput:
         """Routes every window of a map, without holding all the windows at once."""
         out = heinsen_map_routing(
@@ -70,6 +79,8 @@ class HeinsenRouting(nnx.Module):
             window,
             iterations=self.iterations,
             normalize=self.normalize,
+            mask=mask,
+            path=self.path,
         )
         return self._squashed(out)
 

@@ -12,8 +12,9 @@ from capsjax.layers.norm import BatchNorm
 from capsjax.layers.options import cast, check_sizes, choice, positive
 from capsjax.layers.weights import Weights
 from capsjax.routing import RoutingOutput, Window
-from capsjax.routing.contract import check_iterations
+from capsjax.routing.contract import RoutingPath, check_iterations, check_path
 from capsjax.routing.em import STARTS
+from capsjax.routing.masks import Mask
 from capsjax.routing.vb import vb_map_routing
 
 
@@ -39,9 +40,11 @@ class EMRouting(nnx.Module):
         variance_floor: float = 5e-4,
         start: Literal["uniform", "ones"] = "uniform",
         init_scale: float | None = None,
+        path: RoutingPath = "auto",
     ) -> None:
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
         self.dtype = dtype
+        self.path: RoutingPath = check_path(path)
         self.iterations = check_iterations(iterations)
         self.lambda_final = positive("lambda_final", lambda_final)
         self.variance_floor = positive("variance_floor", variance_floor)
@@ -52,6 +55,8 @@ class EMRouting(nnx.Module):
         self,
         poses: Float[Array, "*batch inputs in_dim"],
         activations: Float[Array, "*batch inputs"] | None = None,
+        *,
+        mask: Mask = None,
     ) -> RoutingOutput:
         return routing.em_routing(
             cast(poses, self.dtype),
@@ -61,6 +66,8 @@ class EMRouting(nnx.Module):
             lambda_final=self.lambda_final,
             variance_floor=self.variance_floor,
             start=self.start,
+            mask=mask,
+            path=self.path,
         )
 
 
@@ -81,9 +88,11 @@ class VBRouting(nnx.Module):
         dtype: DTypeLike | None = None,
         iterations: int = 3,
         init_scale: float = 0.025,  # large votes fall under the evidence floor, and learn slowly
+        path: RoutingPath = "auto",
     ) -> None:
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
         self.dtype = dtype
+        self.path: RoutingPath = check_path(path)
         self.iterations = check_iterations(iterations)
         self.weights = _weights(rngs, sizes, init_scale)
         self.pose_norm = BatchNorm(out_capsules, affine=False, rngs=rngs)
@@ -93,12 +102,16 @@ class VBRouting(nnx.Module):
         self,
         poses: Float[Array, "*batch inputs in_dim"],
         activations: Float[Array, "*batch inputs"] | None = None,
+        *,
+        mask: Mask = None,
     ) -> RoutingOutput:
         raw = routing.vb_routing(
             cast(poses, self.dtype),
             self.weights(),
             activations=activations,
             iterations=self.iterations,
+            mask=mask,
+            path=self.path,
         )
         return self._normalize(raw)
 
@@ -107,6 +120,8 @@ class VBRouting(nnx.Module):
         poses: Float[Array, "batch height width types in_dim"],
         activations: Float[Array, "batch height width types"] | None,
         window: Window,
+        *,
+        mask: Mask = None,
     ) -> RoutingOutput:
         """Routes every window of a map. All windows that hold an input compete for it."""
         raw = vb_map_routing(
@@ -115,6 +130,8 @@ class VBRouting(nnx.Module):
             window,
             activations=activations,
             iterations=self.iterations,
+            mask=mask,
+            path=self.path,
         )
         return self._normalize(raw)
 

@@ -8,6 +8,8 @@ from capsjax import routing
 from capsjax.layers.options import cast, check_sizes, choice, flag
 from capsjax.layers.weights import Weights
 from capsjax.routing import RoutingOutput, Window
+from capsjax.routing.contract import RoutingPath, check_path
+from capsjax.routing.masks import Mask
 from capsjax.routing.prototype import ACTIVATIONS, Activation, prototype_map_routing
 
 
@@ -25,9 +27,11 @@ class PrototypeRouting(nnx.Module):
         dtype: DTypeLike | None = None,
         activation: Activation = "mean",
         residual: bool = True,
+        path: RoutingPath = "auto",
     ) -> None:
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
         self.dtype = dtype
+        self.path: RoutingPath = check_path(path)
         self.activation = choice("activation", activation, ACTIVATIONS)
         self.residual = flag("residual", residual)
         self.weights = Weights(routing.init_prototype_weights(rngs.params(), *sizes))
@@ -36,6 +40,8 @@ class PrototypeRouting(nnx.Module):
         self,
         poses: Float[Array, "*batch inputs in_dim"],
         activations: Float[Array, "*batch inputs"] | None = None,
+        *,
+        mask: Mask = None,
     ) -> RoutingOutput:
         return routing.prototype_routing(
             cast(poses, self.dtype),
@@ -43,6 +49,8 @@ class PrototypeRouting(nnx.Module):
             activations=activations,
             activation=self.activation,
             residual=self.residual,
+            mask=mask,
+            path=self.path,
         )
 
     def route_map(
@@ -50,6 +58,8 @@ class PrototypeRouting(nnx.Module):
         poses: Float[Array, "batch height width types in_dim"],
         activations: Float[Array, "batch height width types"] | None,
         window: Window,
+        *,
+        mask: Mask = None,
     ) -> RoutingOutput:
         """Routes every window of a map, and projects each cell only once."""
         return prototype_map_routing(
@@ -59,4 +69,6 @@ class PrototypeRouting(nnx.Module):
             activations=activations,
             activation=self.activation,
             residual=self.residual,
+            mask=mask,
+            path=self.path,
         )

@@ -8,6 +8,8 @@ from capsjax import routing
 from capsjax.layers.options import cast, check_sizes
 from capsjax.layers.weights import Weights
 from capsjax.routing import RoutingOutput
+from capsjax.routing.contract import RoutingPath, check_path
+from capsjax.routing.masks import Mask
 
 
 class SelfRouting(nnx.Module):
@@ -22,16 +24,24 @@ class SelfRouting(nnx.Module):
         *,
         rngs: nnx.Rngs,
         dtype: DTypeLike | None = None,
+        path: RoutingPath = "auto",
     ) -> None:
         sizes = check_sizes(in_capsules, in_dim, out_capsules, 1 if out_dim is None else out_dim)
         self.dtype = dtype
+        self.path: RoutingPath = check_path(path)
         self.weights = Weights(routing.init_self_weights(rngs.params(), *sizes[:3], out_dim))
 
     def __call__(
         self,
         poses: Float[Array, "*batch inputs in_dim"],
         activations: Float[Array, "*batch inputs"] | None = None,
+        *,
+        mask: Mask = None,
     ) -> RoutingOutput:
         return routing.self_routing(
-            cast(poses, self.dtype), self.weights(), activations=activations
+            cast(poses, self.dtype),
+            self.weights(),
+            activations=activations,
+            mask=mask,
+            path=self.path,
         )

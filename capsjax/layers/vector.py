@@ -12,8 +12,8 @@ from capsjax import routing
 from capsjax.layers.options import cast, check_sizes, choice, find_squash, flag, positive
 from capsjax.layers.weights import Weights
 from capsjax.routing import RoutingOutput
-from capsjax.routing.contract import check_iterations
-from capsjax.routing.dynamic import PATHS, DynamicPath
+from capsjax.routing.contract import RoutingPath, check_iterations, check_path
+from capsjax.routing.masks import Mask
 from capsjax.routing.modified import READINGS
 from capsjax.routing.squashing import Squash
 from capsjax.routing.votes import INIT_LENGTH, vote_deviation
@@ -49,15 +49,15 @@ class DynamicRouting(nnx.Module):
         iterations: int = 3,
         squash: Squash | str = "squash",
         stop_gradient: bool = False,
-        path: DynamicPath = "auto",
         init_scale: float | None = None,
         init_length: float = INIT_LENGTH,
+        path: RoutingPath = "auto",
     ) -> None:
         self.dtype = dtype
+        self.path: RoutingPath = check_path(path)
         self.iterations = check_iterations(iterations)
         self.squash = find_squash(squash)
         self.stop_gradient = flag("stop_gradient", stop_gradient)
-        self.path = choice("path", path, PATHS)
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
         self.weights = _normal(rngs, sizes, _deviation(sizes, init_scale, init_length))
 
@@ -65,6 +65,8 @@ class DynamicRouting(nnx.Module):
         self,
         poses: Float[Array, "*batch inputs in_dim"],
         activations: Float[Array, "*batch inputs"] | None = None,
+        *,
+        mask: Mask = None,
     ) -> RoutingOutput:
         return routing.dynamic_routing(
             cast(poses, self.dtype),
@@ -73,6 +75,7 @@ class DynamicRouting(nnx.Module):
             iterations=self.iterations,
             squash=self.squash,
             stop_gradient=self.stop_gradient,
+            mask=mask,
             path=self.path,
         )
 
@@ -95,8 +98,10 @@ class ModifiedRouting(nnx.Module):
         gain: float = 1.0,
         init_scale: float | None = None,
         init_length: float = INIT_LENGTH,
+        path: RoutingPath = "auto",
     ) -> None:
         self.dtype = dtype
+        self.path: RoutingPath = check_path(path)
         self.iterations = check_iterations(iterations)
         self.squash = find_squash(squash)
         self.reading = choice("reading", reading, READINGS)
@@ -108,6 +113,8 @@ class ModifiedRouting(nnx.Module):
         self,
         poses: Float[Array, "*batch inputs in_dim"],
         activations: Float[Array, "*batch inputs"] | None = None,
+        *,
+        mask: Mask = None,
     ) -> RoutingOutput:
         return routing.modified_routing(
             cast(poses * self.gain, self.dtype),
@@ -116,6 +123,8 @@ class ModifiedRouting(nnx.Module):
             iterations=self.iterations,
             squash=self.squash,
             reading=self.reading,
+            mask=mask,
+            path=self.path,
         )
 
 
@@ -135,8 +144,10 @@ class UniformRouting(nnx.Module):
         gain: float = 1.0,
         init_scale: float | None = None,
         init_length: float = INIT_LENGTH,
+        path: RoutingPath = "auto",
     ) -> None:
         self.dtype = dtype
+        self.path: RoutingPath = check_path(path)
         self.squash = find_squash(squash)
         self.gain = positive("gain", gain)
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
@@ -146,12 +157,16 @@ class UniformRouting(nnx.Module):
         self,
         poses: Float[Array, "*batch inputs in_dim"],
         activations: Float[Array, "*batch inputs"] | None = None,
+        *,
+        mask: Mask = None,
     ) -> RoutingOutput:
         return routing.uniform_routing(
             cast(poses * self.gain, self.dtype),
             self.weights[...],
             activations=activations,
             squash=self.squash,
+            mask=mask,
+            path=self.path,
         )
 
 
@@ -169,9 +184,11 @@ class AttentionRouting(nnx.Module):
         dtype: DTypeLike | None = None,
         init_scale: float | None = None,
         init_length: float = INIT_LENGTH,
+        path: RoutingPath = "auto",
     ) -> None:
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
         self.dtype = dtype
+        self.path: RoutingPath = check_path(path)
         scale = _deviation(sizes, init_scale, init_length)
         self.weights = Weights(routing.init_attention_weights(rngs.params(), *sizes, scale=scale))
 
@@ -179,7 +196,13 @@ class AttentionRouting(nnx.Module):
         self,
         poses: Float[Array, "*batch inputs in_dim"],
         activations: Float[Array, "*batch inputs"] | None = None,
+        *,
+        mask: Mask = None,
     ) -> RoutingOutput:
         return routing.attention_routing(
-            cast(poses, self.dtype), self.weights(), activations=activations
+            cast(poses, self.dtype),
+            self.weights(),
+            activations=activations,
+            mask=mask,
+            path=self.path,
         )

@@ -7,10 +7,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from capsjax.routing.contract import RoutingOutput, check_shapes, check_weights
-from capsjax.routing.numerics import length, summed_votes
+from capsjax.routing.contract import (
+    RoutingOutput,
+    RoutingPath,
+    check_path,
+    check_shapes,
+    check_weights,
+)
+from capsjax.routing.fast import attention as fast
+from capsjax.routing.masks import Mask, check_mask, kept
+from capsjax.routing.numerics import length
 from capsjax.routing.squashing import exp_squash
-from capsjax.routing.votes import batch_first, batch_last, over_inputs, transform, vote_deviation
+from capsjax.routing.votes import all_votes, vote_deviation
 
 
 class AttentionWeights(NamedTuple):
@@ -34,12 +42,20 @@ def attention_routing(
     weights: AttentionWeights,
     *,
     activations: Float[Array, "*batch inputs"] | None = None,
+    mask: Mask = None,
+    path: RoutingPath = "auto",
 ) -> RoutingOutput:
     """Couples each vote û_ij = W_ij u_i by how well it agrees with all votes for that output.
 
     c_ij = softmax_j(û_ij·Σ_k û_kj/√e) + B_ij and v_j = exp_squash(Σ_i c_ij û_ij). The prior B is
-    added after the softmax, so an input's couplings sum to 1 + Σ_j B_ij. `activations` are not
-    used: a pose's length is its activation.
+    added after the softmax, so an input's couplings sum to 1 + Σ_j B_ij.
+
+    Args:
+        poses: The input capsules u.
+        weights: W and B.
+        activations: Not used: a pose's length is its activation.
+        mask: The inputs to keep, by default all.
+        path: "plain" for the equations in stock JAX, or "auto" for a faster form of them.
     """
     check_weights(weights, AttentionWeights)
     check_shapes(
@@ -48,14 +64,15 @@ def attention_routing(
         transforms=(weights.transforms, "inputs in_dim outputs out_dim"),
         priors=(weights.priors, "inputs outputs"),
     )
-    leading, (outputs, out_dim) = poses.shape[:-2], weights.transforms.shape[2:]
-    keys = batch_last(summed_votes(poses, weights.transforms), leading) / math.sqrt(out_dim)
+    mask = check_mask(poses, mask)
+    route = _equations if check_path(path) == "plain" else fast.route
+    sums, couplings = route(kept(poses, mask), *weights)
+    out = exp_squash(sums, eps=1e-20)
+    return RoutingOutput(out, length(out), kept(couplings, mask))
 
-    def step(pose: Array, transforms: Array, priors: Array) -> tuple[Array, Array]:
-        votes = transform(transforms, pose)
-        couplings = jax.nn.softmax(jnp.sum(votes * keys, axis=1), axis=0) + priors[:, None]
-        return couplings[:, None] * votes, couplings
 
-    total, couplings = over_inputs(step, (batch_last(poses, leading), *weights), outputs * out_dim)
-    out = exp_squash(batch_first(total, leading), eps=1e-20)
-    return RoutingOutput(out, length(out), batch_first(couplings, leading))
+def _equations(poses: Array, transforms: Array, priors: Array) -> tuple[Array, Array]:
+    votes = all_votes(poses, transforms)
+    scores = jnp.sum(votes * votes.sum(axis=-3, keepdims=True), axis=-1)
+    couplings = jax.nn.softmax(scores / math.sqrt(votes.shape[-1]), axis=-1) + priors
+    return jnp.sum(couplings[..., None] * votes, axis=-3), couplings

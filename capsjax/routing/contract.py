@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, unknown
+
+RoutingPath = Literal["auto", "plain", "tiles"]
+PATHS = get_args(RoutingPath)
 
 
 class RoutingOutput(NamedTuple):
@@ -84,3 +87,10 @@ def check_iterations(iterations: int) -> int:
             f"not {iterations!r}."
         )
     return int(iterations)
+
+
+def check_path(path: RoutingPath) -> RoutingPath:
+    """Returns `path`. Only dynamic routing has tiles: to the others, they mean "auto"."""
+    if path not in PATHS:
+        raise unknown("path", path, PATHS)
+    return path

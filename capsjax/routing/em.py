@@ -7,8 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.errors import unknown
-from capsjax.routing.contract import RoutingOutput, check_iterations
-from capsjax.routing.mixtures import Fit, MixtureWeights, Moments, check_mixture, fit_mixture
+from capsjax.routing.contract import RoutingOutput, RoutingPath, check_iterations, check_path
+from capsjax.routing.fast import em as fast
+from capsjax.routing.masks import Mask, check_mask, kept
+from capsjax.routing.mixtures import MixtureWeights, check_mixture, matrix_votes, sum_inputs
 from capsjax.routing.numerics import activations_or_ones
 
 STARTS = ("uniform", "ones")
@@ -19,10 +21,12 @@ def em_routing(
     weights: MixtureWeights,
     *,
     activations: Float[Array, "*batch inputs"] | None = None,
+    mask: Mask = None,
     iterations: int = 3,
     lambda_final: float = 0.01,
     variance_floor: float = 5e-4,
     start: Literal["uniform", "ones"] = "uniform",
+    path: RoutingPath = "auto",
 ) -> RoutingOutput:
     """Fits one Gaussian an output to the votes V_ij = M_i W_ij, by expectation maximisation.
 
@@ -34,29 +38,49 @@ def em_routing(
         poses: The matrices M, flattened row by row.
         weights: W and the two biases.
         activations: The inputs' a, by default all 1.
+        mask: The inputs to keep, by default all.
         iterations: How many times the output is computed.
         lambda_final: The inverse temperature of round t is λ = lambda_final·(1 − 0.95^t).
         variance_floor: Added to s, which would collapse for an output that captures one input.
         start: Whether R starts at 1/n, as published, or at 1, as in Hahn et al.'s code.
+        path: "plain" for the equations in stock JAX, or "auto" for a faster form of them.
     """
     check_mixture(poses, weights, activations)
     check_iterations(iterations)
     if start not in STARTS:
         raise unknown("start", start, STARTS)
-    activations = activations_or_ones(poses, activations)
-    dtype = activations.dtype
-    cost_bias, activation_bias = (jnp.asarray(bias, dtype)[:, None] for bias in weights[1:])
-    first_weight = len(cost_bias) if start == "ones" else 1
+    mask = check_mask(poses, mask)
+    poses, activations = kept(poses, mask), kept(activations_or_ones(poses, activations), mask)
+    route = _equations if check_path(path) == "plain" else fast.route
+    out = route(poses, activations, weights, iterations, lambda_final, variance_floor, start)
+    return out._replace(couplings=kept(out.couplings, mask))
 
-    def update(number: Array, moments: Moments) -> Fit:
-        weight = jnp.where(number == 1, first_weight, 1)
-        mass = weight * moments.mass
-        mean = weight * moments.total() / (mass + 1e-12)
-        variance = weight * moments.scatter(mean) / (mass + 1e-12) + variance_floor
-        spread = 0.5 * jnp.log(variance).sum(axis=1)
-        cost = mass[:, 0] * (poses.shape[-1] * cost_bias + spread)
-        logit = lambda_final * (1 - 0.95 ** jnp.asarray(number, dtype)) * (activation_bias - cost)
-        return Fit(mean, 0.5 / variance, jax.nn.log_sigmoid(logit) - spread, jax.nn.sigmoid(logit))
 
-    out = fit_mixture(poses, activations, weights.transforms, iterations=iterations, update=update)
-    return out._replace(couplings=out.couplings * first_weight) if iterations == 1 else out
+def _equations(
+    poses: Array,
+    activations: Array,
+    weights: MixtureWeights,
+    iterations: int,
+    lambda_final: float,
+    variance_floor: float,
+    start: str,
+) -> RoutingOutput:
+    votes = matrix_votes(poses, weights.transforms)
+
+    def m_step(number: Array | int, couplings: Array) -> tuple[Array, Array, Array]:
+        shares = (activations[..., None] * couplings)[..., None]
+        mass = sum_inputs(shares)
+        mean = sum_inputs(shares * votes) / (mass + 1e-12)
+        variance = sum_inputs(shares * (votes - mean) ** 2) / (mass + 1e-12) + variance_floor
+        cost = jnp.sum(mass * (weights.cost_bias[:, None] + jnp.log(variance) / 2), axis=-1)
+        inverse_temperature = lambda_final * (1 - 0.95 ** jnp.asarray(number, votes.dtype))
+        return mean, variance, inverse_temperature * (weights.activation_bias - cost)
+
+    def e_step(mean: Array, variance: Array, logit: Array) -> Array:
+        log_density = -jnp.sum(jnp.log(variance) + (votes - mean) ** 2 / variance, axis=-1) / 2
+        return jax.nn.softmax(jax.nn.log_sigmoid(logit) + log_density, axis=-1)
+
+    first = jnp.full_like(votes[..., 0], 1 if start == "ones" else 1 / votes.shape[-2])
+    couplings = jax.lax.fori_loop(1, iterations, lambda *state: e_step(*m_step(*state)), first)
+    mean, _, logit = m_step(iterations, couplings)
+    return RoutingOutput(mean.squeeze(-3), jax.nn.sigmoid(logit.squeeze(-2)), couplings)

@@ -7,9 +7,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from capsjax.routing.chunks import in_chunks
-from capsjax.routing.contract import RoutingOutput, check_iterations, check_shapes, check_weights
-from capsjax.routing.numerics import length, product, uniform, wide_type, widen
+from capsjax.routing.contract import (
+    RoutingOutput,
+    RoutingPath,
+    check_iterations,
+    check_path,
+    check_shapes,
+    check_weights,
+)
+from capsjax.routing.fast import heinsen as fast
+from capsjax.routing.masks import Mask, check_mask, count_kept, gather_mask, kept
+from capsjax.routing.numerics import layer_norm, length, product, uniform
 from capsjax.routing.windows import Window
 
 
@@ -36,19 +44,6 @@ class HeinsenWeights(NamedTuple):
     ignore_slope: Float[Array, "in_dim outputs"] | None = None
 
 
-_AXES = (
-    "#inputs in_dim",
-    "#inputs",
-    "outputs in_dim",
-    "in_dim out_dim",
-    "outputs out_dim",
-    "out_dim in_dim",
-    *["outputs in_dim"] * 2,
-    *["#inputs outputs"] * 4,
-    *["in_dim outputs"] * 2,
-)
-
-
 def init_heinsen_weights(
     key: Array, inputs: int | None, in_dim: int, outputs: int, out_dim: int
 ) -> HeinsenWeights:
@@ -59,22 +54,27 @@ def init_heinsen_weights(
     def normal(deviation: float, *shape: int) -> Array:
         return deviation * jax.random.normal(next(keys), shape, jnp.float32)
 
+    use_slope = ignore_slope = None
     if inputs is None:
-        betas = [uniform(next(keys), (size, outputs), unit) for size in (1, 1, in_dim, in_dim)]
+        shapes = ((size, outputs) for size in (1, 1, in_dim, in_dim))
+        use, ignore, use_slope, ignore_slope = (uniform(next(keys), x, unit) for x in shapes)
     else:
-        betas = [normal(1, inputs, outputs), normal(1, inputs, outputs)]
+        use, ignore = normal(1, inputs, outputs), normal(1, inputs, outputs)
     return HeinsenWeights(
-        normal(2 * unit, rows, in_dim),
-        jnp.zeros(rows, jnp.float32),
-        normal(1, outputs, in_dim),
-        normal(2 * unit, in_dim, out_dim),
-        jnp.zeros((outputs, out_dim), jnp.float32),
-        normal(1 / math.sqrt(out_dim), out_dim, in_dim),
-        normal(1, outputs, in_dim),
-        jnp.zeros((outputs, in_dim), jnp.float32),
-        normal(unit, rows, outputs),
-        jnp.zeros((rows, outputs), jnp.float32),
-        *betas,
+        gate=normal(2 * unit, rows, in_dim),
+        gate_bias=jnp.zeros(rows, jnp.float32),
+        vote_scale=normal(1, outputs, in_dim),
+        vote_matrix=normal(2 * unit, in_dim, out_dim),
+        vote_bias=jnp.zeros((outputs, out_dim), jnp.float32),
+        prediction_matrix=normal(1 / math.sqrt(out_dim), out_dim, in_dim),
+        prediction_scale=normal(1, outputs, in_dim),
+        prediction_bias=jnp.zeros((outputs, in_dim), jnp.float32),
+        score_scale=normal(unit, rows, outputs),
+        score_bias=jnp.zeros((rows, outputs), jnp.float32),
+        use=use,
+        ignore=ignore,
+        use_slope=use_slope,
+        ignore_slope=ignore_slope,
     )
 
 
@@ -83,8 +83,10 @@ def heinsen_routing(
     weights: HeinsenWeights,
     *,
     activations: Float[Array, "*batch inputs"] | None = None,
+    mask: Mask = None,
     iterations: int = 2,
     normalize: bool = True,
+    path: RoutingPath = "auto",
 ) -> RoutingOutput:
     """Gives each input to the outputs that predict it best, without forming votes.
 
@@ -97,16 +99,17 @@ def heinsen_routing(
         poses: The input capsules u.
         weights: The symbols above.
         activations: Not used: the gate f takes their place.
+        mask: The inputs to keep, by default all. m counts only those.
         iterations: How many times the output is computed.
         normalize: Return LN(v_j). All lengths are then about √e and cannot be class scores.
+        path: "plain" for the equations in stock JAX, or "auto" for a faster form of them.
     """
-    _check(poses, weights, activations, iterations)
-
-    def route(poses: Array) -> RoutingOutput:
-        return _route(poses.mT, weights, iterations, normalize)
-
-    size = poses.shape[-2] * max(weights.vote_scale.shape)
-    return in_chunks(route, (poses,), poses.shape[:-2], size)
+    _check(poses, weights, activations)
+    mask = check_mask(poses, mask)
+    route = _equations if check_path(path) == "plain" else fast.route
+    out, couplings = route(kept(poses, mask), mask, weights, check_iterations(iterations), None)
+    out = layer_norm(out) if normalize else out
+    return RoutingOutput(out, length(out), kept(couplings, mask))
 
 
 def heinsen_map_routing(
@@ -114,97 +117,68 @@ def heinsen_map_routing(
     weights: HeinsenWeights,
     window: Window,
     *,
+    mask: Mask = None,
     iterations: int = 2,
     normalize: bool = True,
+    path: RoutingPath = "auto",
 ) -> RoutingOutput:
-    """`heinsen_routing` in every window of a map, gathered for a few examples at a time."""
-    windows = jax.eval_shape(window.gather, poses)
-    _check(windows, weights, None, iterations)
-
-    def route(poses: Array) -> RoutingOutput:
-        columns = jnp.concatenate(window.cells(poses.mT), axis=-1)
-        out = _route(jax.lax.collapse(columns, 0, 3), weights, iterations, normalize)
-        return jax.tree.map(lambda x: x.reshape(*columns.shape[:3], *x.shape[1:]), out)
-
-    size = math.prod(windows.shape[1:4]) * max(weights.vote_scale.shape)
-    return in_chunks(route, (poses,), poses.shape[:1], size)
+    """`heinsen_routing` in every window of a map."""
+    _check(jax.eval_shape(window.gather, poses), weights, None)
+    poses, mask = kept(poses, mask), gather_mask(window, mask)
+    route = _equations if check_path(path) == "plain" else fast.route
+    out, couplings = route(poses, mask, weights, iterations, window)
+    out = layer_norm(out) if normalize else out
+    return RoutingOutput(out, length(out), kept(couplings, mask))
 
 
-def _check(
-    poses: Array, weights: HeinsenWeights, activations: Array | None, iterations: int
-) -> None:
-    check_weights(weights, HeinsenWeights)
-    named = zip(weights._fields, zip(weights, _AXES, strict=True), strict=True)
-    check_shapes(poses, activations, **dict(named))
-    check_iterations(iterations)
-
-
-def _route(
-    poses: Float[Array, "batch in_dim inputs"],
-    weights: HeinsenWeights,
-    iterations: int,
-    normalize: bool,
-) -> RoutingOutput:
-    """The rounds. Inputs are the last axis throughout, since it is the longest."""
-    (batch, _, inputs), dtype, outputs = poses.shape, poses.dtype, len(weights.vote_scale)
-    shrink = jnp.asarray(inputs, wide_type(dtype)) ** -0.5
-    gate = jax.nn.sigmoid(shrink * jnp.sum(widen(poses) * weights.gate.T, 1) + weights.gate_bias)
-    gated = poses * gate[:, None]
+def _equations(
+    poses: Array, mask: Mask, weights: HeinsenWeights, iterations: int, window: Window | None
+) -> tuple[Array, Array]:
+    poses, dtype = poses if window is None else window.gather(poses), poses.dtype
+    scaled = poses / jnp.sqrt(count_kept(poses, mask))[..., None]
+    gate = kept(jax.nn.sigmoid(jnp.sum(scaled * weights.gate, axis=-1) + weights.gate_bias), mask)
 
     def beta(bias: Array, slope: Array | None) -> Array:
-        bias = jnp.broadcast_to(bias.T, (outputs, inputs))
-        return bias if slope is None else bias + product("dj,bdi->bji", slope, poses, dtype)
+        return bias if slope is None else bias + product("...id,dj->...ij", poses, slope, dtype)
 
     use, ignore = beta(weights.use, weights.use_slope), beta(weights.ignore, weights.ignore_slope)
 
-    def combine(couplings: Array | float) -> Array:
-        credit = (use + ignore) * couplings - ignore  # φ/f
-        if credit.ndim == 2:
-            # In the first round all examples share it, which makes these plain matrix products.
-            mixed = product("bdi,ji->bdj", gated, credit, dtype).mT
-            total = product("bi,ji->bj", gate, credit, dtype)
-        else:
-            mixed = product("bji,bdi->bjd", credit, gated, dtype)
-            total = jnp.sum(credit * gate[:, None], axis=-1)
-        out = product(
-            "bjd,de->bje", shrink * mixed * weights.vote_scale, weights.vote_matrix, dtype
-        )
-        return out + total[..., None] * weights.vote_bias
+    def combine(couplings: Array) -> Array:
+        credit = gate[..., None] * (use * couplings - ignore * (1 - couplings))
+        mixed = product("...ij,...id->...jd", credit, scaled, dtype) * weights.vote_scale
+        out = product("...jd,de->...je", mixed, weights.vote_matrix, dtype)
+        return out + credit.sum(axis=-2)[..., None] * weights.vote_bias
 
     def couple(out: Array) -> Array:
-        predicted = product("bje,ed->bjd", _layer_norm(out), weights.prediction_matrix, dtype)
+        predicted = product("...je,ed->...jd", layer_norm(out), weights.prediction_matrix, dtype)
         predicted = predicted * weights.prediction_scale + weights.prediction_bias
-        scores = product("bjd,bdi->bji", predicted, poses, dtype)
-        return _share_sigmoids(scores * weights.score_scale.T + weights.score_bias.T)
+        scores = product("...id,...jd->...ij", poses, predicted, dtype)
+        scores = scores * weights.score_scale + weights.score_bias
+        return jax.nn.softmax(jax.nn.log_sigmoid(scores), axis=-1)
 
-    out = combine(1 / outputs)
-    couplings = jnp.full((batch, outputs, inputs), 1 / outputs, out.dtype)
-    if iterations > 1:
-        couplings = couple(jax.lax.fori_loop(2, iterations, lambda _, v: combine(couple(v)), out))
-        out = combine(couplings)
-    if normalize:
-        out = _layer_norm(out)
-    return RoutingOutput(out, length(out), couplings.mT)
+    outputs = len(weights.vote_scale)
+    first = jnp.full_like(gate, 1 / outputs, shape=(*gate.shape, outputs))
+    couplings = jax.lax.fori_loop(1, iterations, lambda _, each: couple(combine(each)), first)
+    return combine(couplings), couplings
 
 
-@jax.custom_jvp
-def _share_sigmoids(scores: Float[Array, "batch outputs inputs"]) -> Array:
-    """softmax_j(ln σ(s_j)) = σ(s_j)/Σ_k σ(s_k), with one exponential and no logarithm."""
-    # These are σ(s)·exp(−shift), of which the largest is at least ½ however low the scores are.
-    shift = jnp.minimum(scores.max(axis=1, keepdims=True), 0)
-    sigmoids = 1 / (jnp.exp(shift) + jnp.exp(shift - scores))
-    return sigmoids * (1 / sigmoids.sum(axis=1, keepdims=True))
-
-
-@_share_sigmoids.defjvp
-def _share_sigmoids_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    shares = _share_sigmoids(*primals)
-    change = shares * jax.nn.sigmoid(-primals[0]) * tangents[0]
-    return shares, change - shares * change.sum(axis=1, keepdims=True)
-
-
-def _layer_norm(vectors: Array) -> Array:
-    if vectors.shape[-1] == 1:
-        return vectors
-    centred = vectors - vectors.mean(axis=-1, keepdims=True)
-    return centred * jax.lax.rsqrt(jnp.mean(centred**2, axis=-1, keepdims=True) + 1e-5)
+def _check(poses: Array, weights: HeinsenWeights, activations: Array | None) -> None:
+    check_weights(weights, HeinsenWeights)
+    check_shapes(
+        poses,
+        activations,
+        gate=(weights.gate, "#inputs in_dim"),
+        gate_bias=(weights.gate_bias, "#inputs"),
+        vote_scale=(weights.vote_scale, "outputs in_dim"),
+        vote_matrix=(weights.vote_matrix, "in_dim out_dim"),
+        vote_bias=(weights.vote_bias, "outputs out_dim"),
+        prediction_matrix=(weights.prediction_matrix, "out_dim in_dim"),
+        prediction_scale=(weights.prediction_scale, "outputs in_dim"),
+        prediction_bias=(weights.prediction_bias, "outputs in_dim"),
+        score_scale=(weights.score_scale, "#inputs outputs"),
+        score_bias=(weights.score_bias, "#inputs outputs"),
+        use=(weights.use, "#inputs outputs"),
+        ignore=(weights.ignore, "#inputs outputs"),
+        use_slope=(weights.use_slope, "in_dim outputs"),
+        ignore_slope=(weights.ignore_slope, "in_dim outputs"),
+    )

@@ -1,17 +1,14 @@
 """What EM and VB routing share: both fit a mixture of Gaussians to votes that are matrices."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.errors import CapsjaxError
-from capsjax.routing.contract import RoutingOutput, check_shapes, check_weights
-from capsjax.routing.numerics import uniform
-from capsjax.routing.votes import batch_first, batch_last, over_inputs, transform
+from capsjax.routing.contract import check_shapes, check_weights
+from capsjax.routing.numerics import product, uniform
 
 
 class MixtureWeights(NamedTuple):
@@ -60,105 +57,18 @@ def check_mixture(poses: Array, weights: MixtureWeights, activations: Array | No
         )
 
 
-class Fit(NamedTuple):
-    """A round's Gaussians. The next round's logits are prior − Σ_h precision·(V − mean)²."""
-
-    mean: Float[Array, "outputs dim batch"]
-    precision: Float[Array, "outputs dim batch"]
-    prior: Float[Array, "outputs batch"]
-    score: Float[Array, "outputs batch"]
-
-
-class Moments(NamedTuple):
-    """The sums Σ_i w_ij, Σ_i w_ij δ_ij and Σ_i w_ij δ_ij², for δ_ij = V_ij − centre_j."""
-
-    centre: Float[Array, "outputs dim batch"]
-    mass: Float[Array, "outputs 1 batch"]
-    first: Float[Array, "outputs dim batch"]
-    second: Float[Array, "outputs dim batch"]
-
-    def total(self) -> Array:
-        """Σ_i w_ij V_ij."""
-        return self.first + self.mass * self.centre
-
-    def scatter(self, mean: Array) -> Array:
-        """Σ_i w_ij (V_ij − mean_j)². Rounding could take it below 0."""
-        shift = mean - self.centre
-        scatter = self.second - shift * (2 * self.first - self.mass * shift)
-        return jnp.where(scatter < 0, 0, scatter)
+def matrix_votes(
+    poses: Float[Array, "*batch inputs dim"], transforms: Float[Array, "inputs side outputs side"]
+) -> Float[Array, "*batch inputs outputs dim"]:
+    """V_ij = M_i W_ij, flattened row by row as the poses are."""
+    side = transforms.shape[1]
+    matrices = poses.reshape(*poses.shape[:-1], side, side)
+    votes = product("...ipk,ikjq->...ijpq", matrices, transforms, poses.dtype)
+    return votes.reshape(*votes.shape[:-2], side**2)
 
 
-def fit_mixture(
-    poses: Float[Array, "*batch inputs dim"],
-    activations: Float[Array, "*batch inputs"],
-    transforms: Float[Array, "inputs side outputs side"],
-    *,
-    iterations: int,
-    update: Callable[[Array, Moments], Fit],
-    floor: float = -math.inf,
-    share: Callable[[Array], Array] | None = None,
-) -> RoutingOutput:
-    """Alternates between couplings and Gaussians. Returns the last means, scores and couplings.
-
-    A round passes over the votes once: it couples an input under the previous round's
-    Gaussians, and adds its votes to the moments. These are taken about the previous mean, which
-    is near the new one, so the variance loses little to cancellation.
-
-    Args:
-        poses: The matrices M, flattened row by row.
-        activations: The inputs' a. A vote's weight is w_ij = a_i R_ij.
-        transforms: W.
-        iterations: The number of rounds. The first has R = 1/n.
-        update: Fits the Gaussians, given the round's number (from 1) and its moments.
-        floor: The couplings are R_ij = exp(ℓ_ij − max(ln Z_i, floor)), for Z_i = Σ_j exp ℓ_ij.
-        share: Adds to each ln Z [..., inputs] what other sets of inputs claim of the same
-            capsule. A round then needs a second pass.
-    """
-    leading, (inputs, side, outputs, _) = poses.shape[:-2], transforms.shape
-    dim, dtype = side**2, activations.dtype
-    # The product below is a plain one if poses and votes are transposed meanwhile.
-    arrays = (batch_last(_transposed(poses), leading), batch_last(activations, leading), transforms)
-    batch = arrays[0].shape[-1]
-
-    def compare(fit: Fit, pose: Array, transforms: Array) -> tuple[Array, Array]:
-        votes = transform(transforms, pose.reshape(side, side * batch))
-        offsets = votes.reshape(outputs, dim, batch) - fit.mean
-        return offsets, fit.prior - jnp.sum(fit.precision * offsets**2, axis=1)
-
-    def refit(number: Array, state: tuple[Fit, Array]) -> tuple[Fit, Array]:
-        fit, _ = state
-        # Tied to the round, or JAX would make all the votes once, before the loop, and keep them.
-        (poses, activations, transforms), _ = jax.lax.optimization_barrier((arrays, number))
-
-        def weigh(pose: Array, transforms: Array) -> tuple[None, Array]:
-            return None, jax.nn.logsumexp(compare(fit, pose, transforms)[1], axis=0)
-
-        def step(
-            pose: Array, activation: Array, transforms: Array, evidence: Array | None
-        ) -> tuple[Any, Array]:
-            offsets, logits = compare(fit, pose, transforms)
-            evidence = jax.nn.logsumexp(logits, axis=0) if evidence is None else evidence
-            couplings = jnp.exp(logits - jnp.maximum(evidence, floor))
-            couplings = jnp.where(number == 1, 1 / outputs, couplings)
-            shares = (activation * couplings)[:, None]
-            weighted = shares * offsets
-            return (shares, weighted, weighted * offsets), couplings
-
-        evidence = None
-        if share is not None:
-            _, evidence = over_inputs(weigh, (poses, transforms), outputs * dim)
-            evidence = batch_last(share(batch_first(evidence, leading)), leading)
-        inputs = (poses, activations, transforms, evidence)
-        sums, couplings = over_inputs(step, inputs, outputs * dim)
-        return update(number, Moments(fit.mean, *sums)), couplings
-
-    wide, narrow = jnp.zeros((outputs, dim, batch), dtype), jnp.zeros((outputs, batch), dtype)
-    blank = (Fit(wide, wide, narrow, narrow), jnp.zeros((inputs, outputs, batch), dtype))
-    fit, couplings = jax.lax.fori_loop(1, iterations + 1, refit, blank)
-    mean, score, couplings = (batch_first(x, leading) for x in (fit.mean, fit.score, couplings))
-    return RoutingOutput(_transposed(mean), score, couplings)
-
-
-def _transposed(flat: Array) -> Array:
-    side = math.isqrt(flat.shape[-1])
-    return flat.reshape(*flat.shape[:-1], side, side).swapaxes(-1, -2).reshape(flat.shape)
+def sum_inputs(
+    x: Float[Array, "*batch inputs outputs dim"],
+) -> Float[Array, "*batch 1 outputs dim"]:
+    """Σ_i, in a shape that broadcasts against the votes."""
+    return x.sum(axis=-3, keepdims=True)

@@ -9,9 +9,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.errors import unknown
-from capsjax.routing.contract import RoutingOutput, check_iterations, check_votes
-from capsjax.routing.numerics import length, summed_votes
+from capsjax.routing.contract import (
+    RoutingOutput,
+    RoutingPath,
+    check_iterations,
+    check_path,
+    check_votes,
+)
+from capsjax.routing.fast import modified as fast
+from capsjax.routing.masks import Mask, check_mask, kept
+from capsjax.routing.numerics import length, product
 from capsjax.routing.squashing import Squash, exp_squash
+from capsjax.routing.votes import all_votes
 
 READINGS: dict[str, Callable[[Array], Array]] = {"norm": length, "sum": partial(jnp.sum, axis=-1)}
 
@@ -21,38 +30,48 @@ def modified_routing(
     weights: Float[Array, "inputs in_dim outputs out_dim"],
     *,
     activations: Float[Array, "*batch inputs"] | None = None,
+    mask: Mask = None,
     iterations: int = 3,
     squash: Squash = exp_squash,
     reading: Literal["norm", "sum"] = "norm",
+    path: RoutingPath = "auto",
 ) -> RoutingOutput:
     """Dynamic routing whose logits grow by the outputs' lengths: b_ij += ‖v_j‖ (Eq. 7 to 11).
 
-    The logits do not depend on i. So U_j = Σ_i W_ij u_i is formed once, without the votes, and
-    the rounds v_j = squash(c_j U_j) work on one logit an output. This is exact.
+    From b_ij = 0, each round computes c_ij = softmax_j(b_ij) and v_j = squash(Σ_i c_ij û_ij). The
+    logits do not depend on i, so the fast path is one matrix product, however many rounds.
 
     Args:
         poses: The input capsules u.
         weights: The transforms W.
         activations: Not used: a pose's length is its activation.
+        mask: The inputs to keep, by default all.
         iterations: How many times the output is computed.
         squash: The nonlinearity of every round.
         reading: What Eq. 10 adds to a logit: the norm of v_j, or the sum of its components.
+        path: "plain" for the equations in stock JAX, or "auto" for a faster form of them.
     """
     check_votes(poses, weights, activations)
     check_iterations(iterations)
     if reading not in list(READINGS):
         raise unknown("reading", reading, READINGS)
-    total = summed_votes(poses, weights)
-    outputs = total.shape[-2]
+    mask = check_mask(poses, mask)
+    route = _equations if check_path(path) == "plain" else fast.route
+    out, couplings = route(kept(poses, mask), weights, iterations, squash, READINGS[reading])
+    return RoutingOutput(out, length(out), kept(couplings, mask))
 
-    def reassign(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        logits, _couplings, out = state
-        logits = logits + READINGS[reading](out)
-        couplings = jax.nn.softmax(logits, axis=-1)
-        return logits, couplings, squash(couplings[..., None] * total)
 
-    logits = jnp.zeros_like(total[..., 0])
-    first = (logits, logits + 1 / outputs, squash(total / outputs))
-    _, couplings, out = jax.lax.fori_loop(1, iterations, reassign, first)
-    couplings = jnp.broadcast_to(couplings[..., None, :], (*poses.shape[:-1], outputs))
-    return RoutingOutput(out, length(out), couplings)
+def _equations(
+    poses: Array, weights: Array, iterations: int, squash: Squash, read: Callable[[Array], Array]
+) -> tuple[Array, Array]:
+    votes = all_votes(poses, weights)
+
+    def combine(couplings: Array) -> Array:
+        return squash(product("...ij,...ije->...je", couplings, votes, poses.dtype))
+
+    def add_length(_: int, logits: Array) -> Array:
+        return logits + read(combine(jax.nn.softmax(logits, axis=-1)))[..., None, :]
+
+    logits = jax.lax.fori_loop(1, iterations, add_length, jnp.zeros_like(votes[..., 0]))
+    couplings = jax.nn.softmax(logits, axis=-1)
+    return combine(couplings), couplings

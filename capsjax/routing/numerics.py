@@ -56,14 +56,22 @@ def uniform(key: Array, shape: tuple[int, ...], bound: float) -> Array:
     return jax.random.uniform(key, shape, jnp.float32, -bound, bound)
 
 
-def summed_votes(
-    poses: Float[Array, "*batch inputs in_dim"],
-    weights: Float[Array, "inputs in_dim outputs out_dim"],
-) -> Float[Array, "*batch outputs out_dim"]:
-    """U_j = Σ_i W_ij u_i, as one matrix product that never forms the votes."""
-    inputs, in_dim, outputs, out_dim = weights.shape
-    batch = poses.shape[:-2]
-    flat_poses = poses.reshape(*batch, inputs * in_dim)
-    flat_weights = weights.reshape(inputs * in_dim, outputs * out_dim)
-    total = product("...k,kl->...l", flat_poses, flat_weights, poses.dtype)
-    return total.reshape(*batch, outputs, out_dim)
+def layer_norm(vectors: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
+    """Mean 0 and variance 1 on the last axis, unless that has only one element."""
+    if vectors.shape[-1] == 1:
+        return vectors
+    centred = vectors - vectors.mean(axis=-1, keepdims=True)
+    # With `keepdims`, jaxlib 0.12.1 fuses the root's derivative wrongly on a CPU.
+    return centred * jax.lax.rsqrt(jnp.mean(centred**2, axis=-1) + 1e-5)[..., None]
+
+
+def digamma(x: Array) -> Array:
+    """ψ(x) for x ≥ 1, to 10⁻¹³. JAX's own has a derivative that is slow to compile and to run.
+
+    Eight steps of ψ(x) = ψ(x + 1) − 1/x reach the range of the asymptotic series.
+    """
+    steps = sum(1 / (x + k) for k in range(8))
+    x = x + 8
+    z = 1 / x**2
+    series = z * (1 / 12 - z * (1 / 120 - z * (1 / 252 - z * (1 / 240 - z / 132))))
+    return jnp.log(x) - 0.5 / x - series - steps

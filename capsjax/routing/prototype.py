@@ -1,7 +1,6 @@
 """Prototype routing, from ProtoCaps (Everett, Zhong and Leontidis, 2023)."""
 
 import math
-from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import jax
@@ -9,8 +8,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.errors import unknown
-from capsjax.routing.contract import RoutingOutput, check_shapes, check_weights
-from capsjax.routing.numerics import activations_or_ones, divide, product, wide_type
+from capsjax.routing.contract import (
+    RoutingOutput,
+    RoutingPath,
+    check_path,
+    check_shapes,
+    check_weights,
+)
+from capsjax.routing.fast import prototype as fast
+from capsjax.routing.masks import Mask, check_mask, gather_mask, kept
+from capsjax.routing.numerics import (
+    activations_or_ones,
+    divide,
+    product,
+)
 from capsjax.routing.windows import Window
 
 ACTIVATIONS = ("mean", "softmax")
@@ -48,8 +59,10 @@ def prototype_routing(
     weights: PrototypeWeights,
     *,
     activations: Float[Array, "*batch inputs"] | None = None,
+    mask: Mask = None,
     activation: Activation = "mean",
     residual: bool = True,
+    path: RoutingPath = "auto",
 ) -> RoutingOutput:
     """Routes each input, in one pass and without votes, to the prototypes that it resembles.
 
@@ -59,14 +72,16 @@ def prototype_routing(
         poses: The input capsules u.
         weights: The prototypes q and the two affine layers.
         activations: The inputs' a, by default all 1. They weigh the output activations only.
+        mask: The inputs to keep, by default all.
         activation: How the b_ij become one activation an output, which the paper leaves open.
             "mean" is Σ_i a_i σ(b_ij)/Σ_i a_i, and "softmax" is softmax_j(Σ_i a_i b_ij/Σ_i a_i).
         residual: Add u_j to v_j, if the input and the output have the same shape.
+        path: "plain" for the equations in stock JAX, or "auto" for a faster form of them.
     """
-    out, scores, logits = _route(poses, weights, activations, activation, lambda sums: sums)
+    out, scores, couplings = _route(poses, weights, activations, mask, activation, path, None)
     if residual and out.shape == poses.shape:
-        out = out + poses
-    return RoutingOutput(out, scores, jax.nn.softmax(logits, axis=-1))
+        out = out + kept(poses, check_mask(poses, mask))
+    return RoutingOutput(out, scores, couplings)
 
 
 def prototype_map_routing(
@@ -75,34 +90,31 @@ def prototype_map_routing(
     window: Window,
     *,
     activations: Float[Array, "batch height width types"] | None = None,
+    mask: Mask = None,
     activation: Activation = "mean",
     residual: bool = True,
+    path: RoutingPath = "auto",
 ) -> RoutingOutput:
     """`prototype_routing` in every window of a map, with the centre cell as the residual.
 
-    An input's couplings do not depend on the window that it is in. So each cell is routed once,
-    and a window adds up its cells' sums. The padding has p = 0 and a = 0.
+    The padding has p = 0 and a = 0.
     """
-
-    def pool(sums: Array) -> Array:
-        first, *others = window.cells(sums)
-        return sum(others, first)
-
-    out, scores, logits = _route(poses, weights, activations, activation, pool)
-    centre = window.cells(poses)[window.size // 2 * (window.size + 1)]
+    out, scores, couplings = _route(poses, weights, activations, mask, activation, path, window)
+    centre = window.cells(kept(poses, mask))[window.size // 2 * (window.size + 1)]
     if residual and out.shape == centre.shape:
         out = out + centre
-    return RoutingOutput(out, scores, jax.nn.softmax(window.gather(logits), axis=-1))
+    return RoutingOutput(out, scores, couplings)
 
 
 def _route(
     poses: Array,
     weights: PrototypeWeights,
     activations: Array | None,
+    mask: Mask,
     activation: Activation,
-    pool: Callable[[Array], Array],
+    path: RoutingPath,
+    window: Window | None,
 ) -> tuple[Array, Array, Array]:
-    """The poses, activations and logits b. `pool` completes each sum over the inputs."""
     check_weights(weights, PrototypeWeights)
     check_shapes(
         poses,
@@ -115,40 +127,35 @@ def _route(
     )
     if activation not in ACTIVATIONS:
         raise unknown("activation", activation, ACTIVATIONS)
-    dtype, leading, (inputs, in_dim) = poses.dtype, poses.shape[:-2], poses.shape[-2:]
-    # XLA's CPU sums are faster over few axes, so the leading ones are merged meanwhile.
-    batch = math.prod(leading)
-    activations = activations_or_ones(poses, activations).reshape(batch, inputs, 1)
-    poses = poses.reshape(batch, inputs, in_dim)
+    mask = check_mask(poses, mask)
+    poses, activations = kept(poses, mask), kept(activations_or_ones(poses, activations), mask)
+    route = _equations if check_path(path) == "plain" else fast.route
+    out, scores, couplings = route(poses, activations, mask, weights, activation, window)
+    return out, scores, kept(couplings, mask if window is None else gather_mask(window, mask))
 
-    def complete(sums: Array) -> Array:
-        return pool(sums.reshape((*leading, *sums.shape[1:])))
+
+def _equations(
+    poses: Array,
+    activations: Array,
+    mask: Mask,
+    weights: PrototypeWeights,
+    activation: str,
+    window: Window | None,
+) -> tuple[Array, Array, Array]:
+    dtype = poses.dtype
+    projected = product("...d,de->...e", poses, weights.projection, dtype) + weights.projection_bias
+    projected = kept(projected, mask)
+    if window is not None:
+        projected, activations = window.gather(projected), window.gather(activations)
+
+    logits = product("...ie,je->...ij", projected, weights.prototypes, dtype)
+    couplings = jax.nn.softmax(logits, axis=-1)
+    sums = product("...ij,...ie->...je", couplings, projected, dtype)
+    out = product("...e,ef->...f", sums, weights.output, dtype) + weights.output_bias
 
     def mean(values: Array) -> Array:
-        return divide(complete(jnp.sum(activations * values, 1)), complete(activations.sum(1)))
+        total = jnp.sum(activations[..., None] * values, axis=-2)
+        return divide(total, activations.sum(axis=-1, keepdims=True))
 
-    def after_projection(matrix: Array) -> tuple[Array, Array]:
-        wide = wide_type(dtype)
-        both = product("de,ef->df", weights.projection, matrix, wide)
-        return both, product("e,ef->f", weights.projection_bias, matrix, wide)
-
-    # All that reads p is linear, so the projection joins those weights and p is never formed.
-    to_logits, logit_bias = after_projection(weights.prototypes.T)
-    to_values, value_bias = after_projection(weights.output)
-    rows = jax.lax.collapse(poses, 0, 2)
-    logits = product("rd,dj->rj", rows, to_logits, dtype) + logit_bias
-    # The softmax's divisor belongs to an input, so its value can carry it in place of every c_ij.
-    powers = jnp.exp(logits - jax.lax.stop_gradient(logits.max(1, keepdims=True)))
-    values = product("rd,df->rf", rows, to_values, dtype) + value_bias
-    values = values * (1 / powers.sum(1, keepdims=True))
-    logits, powers, values = (
-        x.reshape(batch, inputs, x.shape[1]) for x in (logits, powers, values)
-    )
-    out = complete(product("bij,bif->bjf", powers, values, dtype)) + weights.output_bias
-    if activation == "mean":
-        scores = mean(jax.nn.sigmoid(logits))
-    else:
-        # The logits are linear in u, so their mean needs only the mean of u.
-        biases = mean(jnp.ones_like(activations)) * logit_bias  # 0 if no input is active
-        scores = jax.nn.softmax(product("...d,dj->...j", mean(poses), to_logits, dtype) + biases)
-    return out, scores, logits.reshape(*leading, *logits.shape[1:])
+    scores = mean(jax.nn.sigmoid(logits)) if activation == "mean" else jax.nn.softmax(mean(logits))
+    return out, scores, couplings

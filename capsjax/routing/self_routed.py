@@ -7,9 +7,22 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from capsjax.routing.contract import RoutingOutput, check_shapes, check_weights
-from capsjax.routing.numerics import activations_or_ones, divide, uniform
-from capsjax.routing.votes import batch_first, batch_last, over_inputs, transform
+from capsjax.routing.contract import (
+    RoutingOutput,
+    RoutingPath,
+    check_path,
+    check_shapes,
+    check_weights,
+)
+from capsjax.routing.fast import self_routed as fast
+from capsjax.routing.masks import Mask, check_mask, kept
+from capsjax.routing.numerics import (
+    activations_or_ones,
+    divide,
+    product,
+    uniform,
+)
+from capsjax.routing.votes import all_votes
 
 
 class SelfWeights(NamedTuple):
@@ -37,12 +50,21 @@ def self_routing(
     weights: SelfWeights,
     *,
     activations: Float[Array, "*batch inputs"] | None = None,
+    mask: Mask = None,
+    path: RoutingPath = "auto",
 ) -> RoutingOutput:
     """Lets each input choose its outputs alone: c_ij = softmax_j(W_route,ij·u_i + b_route,ij).
 
     The activations a′_j = Σ_i a_i c_ij / Σ_i a_i sum to 1. The poses are the means of the votes
     W_ij u_i under the weights a_i c_ij, or `None` without transforms. Where no input is active,
-    both are 0. Inputs without `activations` are all fully active.
+    both are 0.
+
+    Args:
+        poses: The input capsules u.
+        weights: W and the router.
+        activations: The inputs' a, by default all 1.
+        mask: The inputs to keep, by default all.
+        path: "plain" for the equations in stock JAX, or "auto" for a faster form of them.
     """
     check_weights(weights, SelfWeights)
     check_shapes(
@@ -52,19 +74,22 @@ def self_routing(
         router=(weights.router, "inputs in_dim outputs"),
         router_bias=(weights.router_bias, "inputs outputs"),
     )
-    leading, activations = poses.shape[:-2], activations_or_ones(poses, activations)
+    mask = check_mask(poses, mask)
+    poses, activations = kept(poses, mask), kept(activations_or_ones(poses, activations), mask)
+    route = _equations if check_path(path) == "plain" else fast.route
+    out = route(poses, activations, *weights)
+    return out._replace(couplings=kept(out.couplings, mask))
 
-    def step(
-        pose: Array, activation: Array, transforms: Array | None, router: Array, bias: Array
-    ) -> tuple[tuple[Array, Array | None], Array]:
-        couplings = jax.nn.softmax(transform(router, pose) + bias[:, None], axis=0)
-        shares = couplings * activation
-        weighted = None if transforms is None else shares[:, None] * transform(transforms, pose)
-        return (shares, weighted), couplings
 
-    largest = weights.router if weights.transforms is None else weights.transforms
-    arrays = (batch_last(poses, leading), batch_last(activations, leading), *weights)
-    (mass, total), couplings = over_inputs(step, arrays, math.prod(largest.shape[2:]))
-    out = None if total is None else batch_first(divide(total, mass[:, None]), leading)
-    scores = divide(batch_first(mass, leading), activations.sum(axis=-1, keepdims=True))
-    return RoutingOutput(out, scores, batch_first(couplings, leading))
+def _equations(
+    poses: Array, activations: Array, transforms: Array | None, router: Array, router_bias: Array
+) -> RoutingOutput:
+    logits = product("...id,idj->...ij", poses, router, poses.dtype) + router_bias
+    couplings = jax.nn.softmax(logits, axis=-1)
+    shares = activations[..., None] * couplings
+    mass = shares.sum(axis=-2)
+    scores = divide(mass, activations.sum(axis=-1, keepdims=True))
+    if transforms is None:
+        return RoutingOutput(None, scores, couplings)
+    total = jnp.sum(shares[..., None] * all_votes(poses, transforms), axis=-3)
+    return RoutingOutput(divide(total, mass[..., None]), scores, couplings)

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from capsjax.routing.contract import RoutingOutput, check_iterations
-from capsjax.routing.mixtures import Fit, MixtureWeights, Moments, check_mixture, fit_mixture
-from capsjax.routing.numerics import activations_or_ones
+from capsjax.routing.contract import RoutingOutput, RoutingPath, check_iterations, check_path
+from capsjax.routing.fast import vb as fast
+from capsjax.routing.masks import Mask, check_mask, gather_mask, kept
+from capsjax.routing.mixtures import MixtureWeights, check_mixture, matrix_votes, sum_inputs
+from capsjax.routing.numerics import activations_or_ones, digamma
 from capsjax.routing.windows import Window
 
 # The authors' floor under an input's total evidence Z. It is often reached: see `vb_routing`.
@@ -21,7 +24,9 @@ def vb_routing(
     weights: MixtureWeights,
     *,
     activations: Float[Array, "*batch inputs"] | None = None,
+    mask: Mask = None,
     iterations: int = 3,
+    path: RoutingPath = "auto",
 ) -> RoutingOutput:
     """Fits a Bayesian mixture of Gaussians to the votes V_ij = M_i W_ij.
 
@@ -33,10 +38,16 @@ def vb_routing(
         poses: The matrices M, flattened row by row.
         weights: W and the two biases.
         activations: The inputs' a, by default all 1.
+        mask: The inputs to keep, by default all.
         iterations: How many times the output is computed.
+        path: "plain" for the equations in stock JAX, or "auto" for a faster form of them.
     """
     check_mixture(poses, weights, activations)
-    return _route(poses, activations_or_ones(poses, activations), weights, iterations)
+    mask = check_mask(poses, mask)
+    poses, activations = kept(poses, mask), kept(activations_or_ones(poses, activations), mask)
+    route = _equations if check_path(path) == "plain" else fast.route
+    out = route(poses, activations, weights, check_iterations(iterations), _LOG_FLOOR, None)
+    return out._replace(couplings=kept(out.couplings, mask))
 
 
 def vb_map_routing(
@@ -45,59 +56,55 @@ def vb_map_routing(
     window: Window,
     *,
     activations: Float[Array, "batch height width types"] | None = None,
+    mask: Mask = None,
     iterations: int = 3,
+    path: RoutingPath = "auto",
 ) -> RoutingOutput:
     """`vb_routing` in every window of a map. All windows that hold an input compete for it."""
-    poses, activations = (
-        window.gather(poses),
-        window.gather(activations_or_ones(poses, activations)),
-    )
+    activations = kept(activations_or_ones(poses, activations), mask)
+    poses, activations = window.gather(kept(poses, mask)), window.gather(activations)
     check_mixture(poses, weights, activations)
-    return _route(poses, activations, weights, iterations, window.logsumexp)
+    route = _equations if check_path(path) == "plain" else fast.route
+    out = route(poses, activations, weights, iterations, _LOG_FLOOR, window.logsumexp)
+    return out._replace(couplings=kept(out.couplings, gather_mask(window, mask)))
 
 
-def _route(
+def _equations(
     poses: Array,
     activations: Array,
     weights: MixtureWeights,
     iterations: int,
-    share: Callable[[Array], Array] | None = None,
+    floor: float,
+    share: Callable[[Array], Array] | None,
 ) -> RoutingOutput:
-    check_iterations(iterations)
-    dim = poses.shape[-1]
-    bias = jnp.asarray(weights.activation_bias - weights.cost_bias, activations.dtype)[:, None]
+    """The priors are α = κ = 1, ν = D + 1, a mean of 0 and a scatter of 1.
 
-    def update(_: Array, moments: Moments) -> Fit:
-        count = 1 + moments.mass[:, 0]  # α and κ; ν is D more
-        # The prior acts as one more vote at 0, so nothing is divided by N, which may be 0.
-        mean = moments.total() / count[:, None]
-        scatter = 1 + moments.scatter(mean) + mean**2  # T
-        log_weight = _digamma(count) - _digamma(count.sum(axis=0))  # ρ
-        halves = (count[:, None] + np.arange(1, dim + 1, dtype=count.dtype)[:, None]) / 2
-        log_det = jnp.sum(_digamma(halves) + math.log(2) - jnp.log(scatter), axis=1)  # Λ
-        prior = log_weight + 0.5 * (log_det - dim * math.log(2 * math.pi) - dim / count)
-        entropy = 0.5 * (dim * (1 + math.log(2 * math.pi)) - log_det)
-        precision = 0.5 * (dim + count)[:, None] / scatter
-        return Fit(mean, precision, prior, bias - jnp.exp(log_weight) * entropy)
-
-    return fit_mixture(
-        poses,
-        activations,
-        weights.transforms,
-        iterations=iterations,
-        update=update,
-        floor=_LOG_FLOOR,
-        share=share,
-    )
-
-
-def _digamma(x: Array) -> Array:
-    """ψ(x) for x ≥ 1, to 10⁻¹³. JAX's own has a derivative that is slow to compile and to run.
-
-    Eight steps of ψ(x) = ψ(x + 1) − 1/x reach the range of the asymptotic series.
+    `share` adds to an input's ln Z what other windows claim of it.
     """
-    steps = sum(1 / (x + k) for k in range(8))
-    x = x + 8
-    z = 1 / x**2
-    series = z * (1 / 12 - z * (1 / 120 - z * (1 / 252 - z * (1 / 240 - z / 132))))
-    return jnp.log(x) - 0.5 / x - series - steps
+    votes, dim = matrix_votes(poses, weights.transforms), poses.shape[-1]
+
+    def posterior(couplings: Array) -> tuple[Array, ...]:
+        shares = (activations[..., None] * couplings)[..., None]
+        count = 1 + sum_inputs(shares)  # α and κ; ν is D more
+        # The prior acts as one more vote at 0, so nothing is divided by N, which may be 0.
+        mean = sum_inputs(shares * votes) / count
+        scatter = 1 + sum_inputs(shares * (votes - mean) ** 2) + mean**2  # T
+        log_weight = digamma(count) - digamma(count.sum(axis=-2, keepdims=True))  # ρ
+        halves = (count + dim - np.arange(dim, dtype=count.dtype)) / 2
+        log_precision = digamma(halves) + math.log(2) - jnp.log(scatter)  # its sum is Λ
+        return count, mean, scatter, log_weight[..., 0], log_precision.sum(axis=-1)
+
+    def reassign(_: int, couplings: Array) -> Array:
+        count, mean, scatter, log_weight, log_det = posterior(couplings)
+        distance = jnp.sum(1 / count + (count + dim) * (votes - mean) ** 2 / scatter, axis=-1)
+        logits = log_weight + (log_det - dim * math.log(2 * math.pi) - distance) / 2
+        evidence = jax.nn.logsumexp(logits, axis=-1)  # ln Z
+        evidence = evidence if share is None else share(evidence)
+        return jnp.exp(logits - jnp.maximum(evidence, floor)[..., None])
+
+    uniform = jnp.full_like(votes[..., 0], 1 / votes.shape[-2])
+    couplings = jax.lax.fori_loop(1, iterations, reassign, uniform)
+    _, mean, _, log_weight, log_det = posterior(couplings)
+    entropy = (dim * (1 + math.log(2 * math.pi)) - log_det) / 2
+    scores = weights.activation_bias - weights.cost_bias - jnp.exp(log_weight) * entropy
+    return RoutingOutput(mean.squeeze(-3), scores.squeeze(-2), couplings)

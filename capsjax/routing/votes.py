@@ -1,21 +1,10 @@
-"""Sums over votes û_ij = W_ij u_i, taken a few inputs at a time so that the votes stay small.
-
-All the votes of a batch can fill gigabytes, and passing them through memory takes longer than
-computing them. `over_inputs` makes an input's votes, uses them while they are in the cache, and
-makes them again in the backward pass. Its arrays have the batch as their last axis, so that every
-sum and softmax works on whole rows of examples.
-"""
+"""The votes û_ij = W_ij u_i, which each input casts for each output."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
-import jax
-import jax.export
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from capsjax.routing.numerics import wide_type
+from capsjax.routing.numerics import product
 
 # Class capsules that start this short are far from saturation.
 INIT_LENGTH = 0.1
@@ -26,66 +15,22 @@ def vote_deviation(inputs: int, outputs: int, out_dim: int, length: float = INIT
     return length * outputs / math.sqrt(inputs * out_dim)
 
 
-def batch_last(x: Array, leading: tuple[int, ...]) -> Array:
-    """Merges the `leading` axes, which may be none, into one last axis."""
-    return jnp.moveaxis(x.reshape(math.prod(leading), *x.shape[len(leading) :]), 0, -1)
+def all_votes(
+    poses: Float[Array, "*batch inputs in_dim"],
+    weights: Float[Array, "inputs in_dim outputs out_dim"],
+) -> Float[Array, "*batch inputs outputs out_dim"]:
+    """û_ij for every i and j."""
+    return product("...id,idje->...ije", poses, weights, poses.dtype)
 
 
-def batch_first(x: Array, leading: tuple[int, ...]) -> Array:
-    """Undoes `batch_last`."""
-    return jnp.moveaxis(x, -1, 0).reshape((*leading, *x.shape[:-1]))
-
-
-def transform(
-    weights: Float[Array, "in_dim *out"], pose: Float[Array, "in_dim batch"]
-) -> Float[Array, "*out batch"]:
-    """One input times its weights. For W_i [in_dim, outputs, out_dim], these are its votes."""
-    # As plain matrices, in this order, neither pass transposes anything large.
-    matrix = jnp.asarray(weights, pose.dtype).reshape(len(weights), -1).T
-    out = jnp.matmul(matrix, pose, preferred_element_type=wide_type(pose.dtype))
-    return out.reshape(*weights.shape[1:], pose.shape[-1])
-
-
-def over_inputs(
-    step: Callable[..., tuple[Any, Array]], arrays: tuple[Any, ...], size: int
-) -> tuple[Any, Float[Array, "inputs ..."]]:
-    """Applies `step` to each input. Sums its first results, and stacks its second.
-
-    Args:
-        step: Takes one input's slice of each of `arrays`.
-        arrays: Each has the inputs as its first axis. The first one's last axis is the batch.
-        size: How many numbers one input's votes hold for one example.
-    """
-    inputs, batch = arrays[0].shape[0], arrays[0].shape[-1]
-    # Any grouping gives the same result, so a guess will do for an exported model's free batch.
-    group = _group_size(inputs, size * (64 if jax.export.is_symbolic_dim(batch) else batch))
-
-    def step_together(*members: Any) -> tuple[Any, Array]:
-        terms, rows = jax.vmap(step)(*members)
-        return jax.tree.map(lambda x: x.sum(axis=0), terms), rows
-
-    if group == inputs:
-        return step_together(*arrays)
-    if group > 1:
-        arrays = jax.tree.map(lambda x: x.reshape(inputs // group, group, *x.shape[1:]), arrays)
-    recomputed = jax.checkpoint(step_together if group > 1 else step, prevent_cse=False)
-
-    def add(total: Any, members: tuple[Any, ...]) -> tuple[Any, Array]:
-        terms, rows = recomputed(*members)
-        return jax.tree.map(jnp.add, total, terms), rows
-
-    # Zeros like a real result also vary over the same devices, as `shard_map` demands.
-    first, _ = recomputed(*jax.tree.map(lambda x: x[0], arrays))
-    total, rows = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, first), arrays)
-    return total, jax.lax.collapse(rows, 0, 2) if group > 1 else rows
-
-
-def _group_size(inputs: int, votes: int) -> int:
-    """How many inputs to take at once, if each has this many numbers in its votes."""
-    # A group should fit a CPU's cache, but must be large to keep an accelerator busy.
-    budget = 2**26
-    if jax.default_backend() == "cpu":
-        # XLA sums over the leading axis of rows longer than this twenty times more slowly.
-        budget = 2**18 if votes <= 2**14 else 0
-    fitting = range(1, min(inputs, budget // max(votes, 1)) + 1)
-    return max((count for count in fitting if inputs % count == 0), default=1)
+def summed_votes(
+    poses: Float[Array, "*batch inputs in_dim"],
+    weights: Float[Array, "inputs in_dim outputs out_dim"],
+) -> Float[Array, "*batch outputs out_dim"]:
+    """U_j = Σ_i W_ij u_i, as one matrix product that never forms the votes."""
+    inputs, in_dim, outputs, out_dim = weights.shape
+    batch = poses.shape[:-2]
+    flat_poses = poses.reshape(*batch, inputs * in_dim)
+    flat_weights = weights.reshape(inputs * in_dim, outputs * out_dim)
+    total = product("...k,kl->...l", flat_poses, flat_weights, poses.dtype)
+    return total.reshape(*batch, outputs, out_dim)

@@ -10,6 +10,7 @@ from capsjax.config.validation import flatten
 from capsjax.data import Dataset, Preprocessing, load_dataset
 from capsjax.data.loading import reload_dataset
 from capsjax.errors import CapsjaxError
+from capsjax.layers.methods import METHODS
 from capsjax.models.pretrained import load_pretrained
 from capsjax.paths import local_path
 from capsjax.runs.checkpoints import CHECKPOINTS, Arrays, Checkpoint, Checkpoints, check_shapes
@@ -94,6 +95,10 @@ def find_start(folder: Path, config: Config, arrays: Any) -> Start:
 
 
 def _may_change(key: str, before: Config, now: Config) -> bool:
+    if key == "model.routing_options" and now.model.routing in METHODS:
+        # Every path computes the same function.
+        former, latter = ({**each.model.routing_options, "path": None} for each in (before, now))
+        return former == latter
     return key in _FREE_KEYS or (
         key in _STARTING_POINTS and all(flatten(config)[key] for config in (before, now))
     )

@@ -17,6 +17,11 @@ from tests.layers.own_routing import GatedRouting
 from tests.routing.cases import case
 
 
+class Bare(GatedRouting):
+    def __init__(self, in_capsules, in_dim, out_capsules, out_dim, *, rngs):
+        super().__init__(in_capsules, in_dim, out_capsules, out_dim, rngs=rngs)
+
+
 def hidden(method, **options):
     return ConvCapsules(
         method, 3, 4, 2, 4, window=3, stride=2, padding=1, options=options, rngs=nnx.Rngs(0)
@@ -92,7 +97,8 @@ def test_in_vb_a_childs_couplings_sum_to_one_over_all_windows_that_hold_it():
         ("em", {"iterations": 0}, "at least 1"),
         ("prototype", {"iterations": 3}, "one pass"),
         ("prototype", {"activation": ["mean"]}, "Unknown activation"),
-        ("self", {"gain": 2}, "has no options"),
+        ("self", {"gain": 2}, "Unknown self routing option 'gain'"),
+        (Bare, {"gain": 2}, "has no options"),
         (GatedRouting, {"scal": 2}, "Did you mean 'scale'"),
         ("dinamic", {}, "Did you mean 'dynamic'"),
         ("no_such_module_here:Layer", {}, "no module named 'no_such_module_here'"),

@@ -20,6 +20,12 @@ def test_built_in_routings_keep_the_contract(name):
     check_routing(name, couplings_sum_to_one=name != "attention")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", METHODS)
+def test_so_do_their_plain_paths(name):
+    check_routing(name, couplings_sum_to_one=name != "attention", path="plain")
+
+
 def test_a_users_routing_keeps_the_contract():
     check_routing(GatedRouting, scale=0.1)
 
@@ -52,6 +58,36 @@ class Transposed(GatedRouting):
         return out._replace(couplings=out.couplings.mT)
 
 
+class Masks(GatedRouting):
+    def __call__(self, poses, activations=None, mask=None):
+        if mask is None:
+            return super().__call__(poses)
+        out = super().__call__(self.clear(poses, mask[..., None]))
+        return out._replace(couplings=out.couplings * mask[..., None])
+
+    def clear(self, poses, keep):
+        return jnp.where(keep, poses, 0)
+
+
+class IgnoresTheMask(GatedRouting):
+    def __call__(self, poses, activations=None, mask=None):
+        return super().__call__(poses)
+
+
+class MultipliesByTheMask(Masks):
+    def clear(self, poses, keep):
+        return poses * keep
+
+
+class CountsMaskedInputs(Masks):
+    def __call__(self, poses, activations=None, mask=None):
+        return super().__call__(poses / poses.shape[-2], mask=mask)
+
+
+def test_a_users_routing_with_a_mask_keeps_the_contract():
+    check_routing(Masks)
+
+
 @pytest.mark.parametrize(
     ("layer", "rule"),
     [
@@ -60,6 +96,9 @@ class Transposed(GatedRouting):
         (Remembers, "change no state"),
         (UnsafeNorm, "Gradients must be finite for zero poses"),
         (Transposed, "couplings must have shape"),
+        (IgnoresTheMask, "couplings must be 0"),
+        (MultipliesByTheMask, "even NaN"),
+        (CountsMaskedInputs, "kept inputs alone"),
     ],
 )
 def test_the_checks_catch_known_faults(layer, rule):

@@ -9,8 +9,8 @@ import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from capsjax.errors import CapsjaxError
-from capsjax.routing import dynamic_routing, dynamic_tiles, exp_squash, squash
+from capsjax.routing import dynamic_routing, exp_squash, squash
+from capsjax.routing.fast import dynamic_tiles
 
 LARGE = ((32, 512, 2), (512, 2, 43, 4))  # "auto" takes tiles
 
@@ -172,18 +172,6 @@ def test_nothing_as_large_as_the_votes_is_compiled():
     assert compiled.memory_analysis().temp_size_in_bytes < 4 * 32 * 512 * 43 * 4 / 2
 
 
-def test_forward_mode_works_on_the_plain_path():
-    def push(*x):
-        return jax.jvp(lambda *x: dynamic_routing(*x, path="plain").poses, x, x)[1]
-
-    assert jax.eval_shape(push, *shapes(*LARGE)).shape == (32, 43, 4)
-
-
 def test_xla_keeps_a_stored_function_apart():
     stored = dynamic_tiles._stored(jnp.square)
     assert " call(" in jax.jit(lambda x: stored(x) + 1).lower(np.ones(3)).compile().as_text()
-
-
-def test_an_unknown_path_is_refused():
-    with pytest.raises(CapsjaxError, match="tiles"):
-        dynamic_routing(*arrays(), path="tile")

@@ -1,5 +1,6 @@
 """Hand-worked cases, the faults that capsule codes are known for, and bad input."""
 
+import re
 from functools import partial
 
 import jax
@@ -11,7 +12,6 @@ from hypothesis import strategies as st
 
 from capsjax import routing
 from capsjax.errors import CapsjaxError
-from capsjax.routing import chunks, votes
 from tests.routing.cases import INITIALISERS, assert_close, case, function
 
 SEEDED = settings(max_examples=20, deadline=None, derandomize=True, database=None)
@@ -107,27 +107,28 @@ def test_modified_rounds_never_change_the_predicted_class(seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", INITIALISERS)
-def test_pmap_and_export_with_a_free_batch_agree_with_jit(name, monkeypatch):
-    u, a, w = case(name, (8,))
+def test_pmap_and_export_with_a_free_batch_agree_with_jit(name):
+    # So large that a CPU splits the work.
+    u, a, w = case(name, (256,), (512, 4, 17, 5) if name == "heinsen" else (3, 4, 80, 4))
     expected = JITTED[name](u, w, activations=a)
 
     def route(u, a):
         return tuple(function(name)(u, w, activations=a))
 
-    monkeypatch.setattr(votes, "_group_size", lambda *_: 1)
     free = jax.export.symbolic_args_specs((u, a), "batch, ...")
     assert_close(jax.jit(jax.export.export(jax.jit(route))(*free).call)(u, a), expected)
-    monkeypatch.setattr(chunks, "_chunk_size", lambda *_: 2)
-    halves = jax.pmap(route)(u.reshape(2, 4, 7, 4), a.reshape(2, 4, 7))
-    assert_close([np.asarray(x).reshape(8, *x.shape[2:]) for x in halves], expected)
+    halves = jax.pmap(route)(np.stack(np.split(u, 2)), np.stack(np.split(a, 2)))
+    assert_close([np.concatenate(np.asarray(x)) for x in halves], expected)
 
 
 @pytest.mark.parametrize("name", INITIALISERS)
-def test_bfloat16_poses_are_accumulated_and_returned_in_float32(name):
+@pytest.mark.parametrize("path", ["auto", "plain"])
+def test_bfloat16_poses_are_accumulated_and_returned_in_float32(name, path):
     u, a, w = case(name)
-    traced = jax.make_jaxpr(lambda u: function(name)(u, w, activations=a))(u.astype(jnp.bfloat16))
+    route = partial(function(name), weights=w, activations=a, path=path)
+    traced = jax.make_jaxpr(route)(u.astype(jnp.bfloat16))
     assert [x.dtype for x in traced.out_avals] == [np.float32] * 3
-    assert "preferred_element_type=bfloat16" not in str(traced)
+    assert set(re.findall(r"preferred_element_type=(\w+)", str(traced))) == {"float32"}
 
 
 @pytest.mark.parametrize("name", INITIALISERS)

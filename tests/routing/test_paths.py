@@ -1,4 +1,4 @@
-"""Each fast form against its plain equations, and the memory that it saves."""
+"""Every fast path against its plain one, and what each of the two promises."""
 
 from functools import partial
 
@@ -6,53 +6,138 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
 from capsjax import routing
-from capsjax.routing import chunks, votes
-from capsjax.routing.heinsen import heinsen_map_routing
+from capsjax.errors import CapsjaxError
+from capsjax.layers import ConvCapsules
 from capsjax.routing.prototype import prototype_map_routing
 from tests.routing import oracles
-from tests.routing.cases import assert_close, case, function
+from tests.routing.cases import INITIALISERS, assert_close, case, function
+
+PATHS = ("auto", "plain")
+SMALL = ((2, 3), (6, 4, 3, 5))
+# Leading axes and sizes at which a CPU splits the work, in each of its ways.
+GROUPS = ((128,), (48, 4, 16, 4))
+SINGLY = ((128,), (3, 4, 40, 4))
+CHUNKS = ((32,), (2048, 4, 17, 5))
+TILES = ((32,), (512, 2, 43, 4))
 
 
-def values_and_gradients(route, arguments):
+def values_and_gradients(route, *arguments):
     def total(*arguments):
-        out = tuple(route(*arguments))
-        return sum(jnp.sin(x).sum() for x in out), out
+        out = route(*arguments)
+        return sum(jnp.sin(x).sum() for x in jax.tree.leaves(out)), out
 
-    return jax.jit(jax.grad(total, (0, 1, 2), has_aux=True))(*arguments)
+    return jax.jit(jax.grad(total, tuple(range(len(arguments))), has_aux=True))(*arguments)
+
+
+def loops(name, arguments, platform, **options):
+    """How many loops the program has when it is compiled for that platform."""
+    u, _, w = arguments
+    traced = jax.jit(partial(function(name), **options)).trace(u, w)
+    return traced.lower(lowering_platforms=(platform,)).as_text().count("stablehlo.while")
 
 
 @pytest.mark.parametrize(
-    ("name", "oracle", "options", "group"),
+    ("name", "shapes", "options"),
     [
-        ("modified", oracles.modified, {"iterations": 4}, 1),
-        ("modified", oracles.modified, {"reading": "sum"}, 1),
-        ("prototype", oracles.prototype, {}, 1),
-        ("heinsen", oracles.heinsen, {"iterations": 3}, 2),
-        ("self", oracles.self_routing, {}, 2),
-        ("attention", oracles.attention, {}, 1),
-        ("em", oracles.em, {"iterations": 2}, 1),
+        ("dynamic", SMALL, {"iterations": 4}),
+        ("dynamic", SMALL, {"stop_gradient": True}),
+        ("dynamic", TILES, {}),
+        ("modified", SMALL, {"iterations": 4}),
+        ("modified", SMALL, {"reading": "sum"}),
+        ("prototype", SMALL, {}),
+        ("prototype", ((), (3, 5, 3, 5)), {"activation": "softmax"}),
+        ("heinsen", CHUNKS, {"iterations": 3}),
+        ("heinsen", SMALL, {"iterations": 1, "normalize": False}),
+        ("self", GROUPS, {}),
+        ("attention", SINGLY, {}),
+        ("em", SINGLY, {"iterations": 2}),
+        ("em", SMALL, {"iterations": 1, "start": "ones"}),
+        ("vb", GROUPS, {"iterations": 2}),
+        ("vb", ((), (6, 9, 4, 9)), {}),
     ],
 )
-def test_values_and_gradients_match_the_equations(name, oracle, options, group, monkeypatch):
-    monkeypatch.setattr(votes, "_group_size", lambda *_: group)
-    monkeypatch.setattr(chunks, "_chunk_size", lambda *_: group)
-    arguments = case(name, (4,), (6, 4, 3, 5), np.float64)
+def test_the_fast_path_has_the_plain_ones_values_and_gradients(name, shapes, options):
+    u, a, w = case(name, *shapes, np.float64)
+
+    def route(u, a, w, path):
+        return function(name)(u, w, activations=a, mask=a > 0.2, path=path, **options)
+
     with jax.enable_x64():
-        found = values_and_gradients(
-            lambda u, a, w: function(name)(u, w, activations=a, **options), arguments
-        )
-        plain = jax.vmap(partial(oracle, **options), (0, 0, None))
-        assert_close(found, values_and_gradients(plain, arguments), 1e-8)
+        fast, plain = (values_and_gradients(partial(route, path=x), u, a, w) for x in PATHS)
+    assert_close(fast, plain, 1e-8)
 
 
-def test_vb_matches_the_equations_for_poses_of_odd_side(monkeypatch):
-    monkeypatch.setattr(votes, "_group_size", lambda *_: 3)
-    u, a, w = case("vb", (), (6, 9, 4, 9), np.float64)
+@pytest.mark.parametrize(
+    ("name", "shapes"), [("prototype", (2, 4, 6)), ("heinsen", (16, 23, 23)), ("vb", (2, 3, 5))]
+)
+def test_so_has_that_of_a_layer_that_routes_a_map_itself(name, shapes):
+    """Heinsen's sizes are also those at which XLA can go wrong: see `layer_norm`."""
+    u, a, _ = case(name, shapes, (8, 4, 8, 4), np.float64)
+
+    def route(u, a, path):
+        sizes = {"window": 3, "stride": 2, "padding": 1, "options": {"path": path}}
+        graph, state = nnx.split(ConvCapsules(name, 8, 4, 8, 4, **sizes, rngs=nnx.Rngs(0)))
+        layer = nnx.merge(graph, jax.tree.map(jnp.float64, state))
+        return layer(u, a, mask=a > 0.2)
+
     with jax.enable_x64():
-        found = jax.jit(partial(routing.vb_routing, iterations=2))(u, w, activations=a)
-        assert_close(found, jax.jit(partial(oracles.vb, iterations=2))(u, a, w), 1e-9)
+        assert_close(*(values_and_gradients(partial(route, path=x), u, a) for x in PATHS), 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        *((name, GROUPS) for name in ("self", "vb")),
+        *((name, SINGLY) for name in ("attention", "em")),
+        ("heinsen", CHUNKS),
+        ("dynamic", TILES),
+    ],
+)
+def test_the_work_is_split_for_a_cpu_and_not_for_a_gpu_whichever_traces_it(name, shapes):
+    arguments = case(name, *shapes)
+    on_gpu = loops(name, arguments, "cuda")
+    assert on_gpu <= 1  # the rounds
+    assert loops(name, arguments, "cpu") > on_gpu
+    assert loops(name, arguments, "cpu", path="plain") <= 1
+
+
+@pytest.mark.parametrize("name", INITIALISERS)
+def test_the_plain_path_has_forward_and_second_derivatives_under_vmap_and_pmap(name):
+    u, a, w = case(name, (2, 2), (3, 4, 2, 3), np.float64)
+    rounds = {"iterations": 2} if name in ("dynamic", "modified", "em", "vb") else {}
+    direction = np.random.default_rng(1).normal(size=u.shape[2:])
+
+    def along(distance, u, a):
+        out = function(name)(u + distance * direction, w, activations=a, path="plain", **rounds)
+        return sum(jnp.sin(x).sum() for x in out)
+
+    def derivatives(distance, u, a):
+        value, slope = jax.jvp(lambda x: along(x, u, a), (distance,), (1.0,))
+        return value, slope, jax.hessian(along)(distance, u, a)
+
+    step = 1e-6
+    with jax.enable_x64():
+        mapped = jax.pmap(jax.vmap(derivatives, (None, 0, 0)), in_axes=(None, 0, 0))
+        before, at, after = (np.array(mapped(np.float64(x), u, a)) for x in (-step, 0, step))
+    assert np.abs(at).min() > 1e-6
+    np.testing.assert_allclose((after - before)[:2] / (2 * step), at[1:], rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", INITIALISERS)
+def test_an_unknown_path_is_refused(name):
+    u, _, w = case(name)
+    with pytest.raises(CapsjaxError, match="Did you mean 'plain'"):
+        function(name)(u, w, path="plane")
+
+
+@pytest.mark.parametrize("reading", ["norm", "sum"])
+def test_modified_routing_matches_plain_loops(reading):
+    u, _, w = case("modified", ())
+    found = jax.jit(partial(routing.modified_routing, reading=reading))(u, w)
+    assert_close(found, oracles.modified_loops(u, w, reading))
 
 
 @pytest.mark.parametrize(("activation", "residual"), [("mean", True), ("softmax", False)])
@@ -78,25 +163,10 @@ def test_prototype_windows_match_plain_loops_with_the_centre_as_residual():
     assert_close(out.couplings[0, y, x], expected[2])  # the last window holds no padding
 
 
-def test_heinsen_windows_match_routing_the_gathered_inputs(monkeypatch):
-    monkeypatch.setattr(chunks, "_chunk_size", lambda *_: 2)
-    window = routing.Window(2, 2, 1)
-    poses, _, _ = case("heinsen", (4, 3, 5), (2, 4, 3, 5))
-    _, _, weights = case("heinsen", (), (8, 4, 3, 5))
-
-    @jax.jit
-    def both(poses):
-        plain = partial(oracles.heinsen, a=None, w=weights, iterations=2)
-        expected = jax.vmap(jax.vmap(jax.vmap(plain)))(window.gather(poses))
-        return heinsen_map_routing(poses, weights, window), expected
-
-    assert_close(*both(poses))
-
-
 def test_heinsen_couplings_survive_scores_whose_sigmoids_underflow():
-    u, a, w = case("heinsen", ())
+    u, _, w = case("heinsen", ())
     w = w._replace(score_bias=w.score_bias - 200)
-    expected = jax.jit(partial(oracles.heinsen, iterations=2))(u, a, w)
+    expected = jax.jit(partial(routing.heinsen_routing, path="plain"))(u, w)
     assert_close(jax.jit(routing.heinsen_routing)(u, w), expected, 1e-3)
 
 

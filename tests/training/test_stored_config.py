@@ -72,3 +72,11 @@ def test_a_run_records_its_defaults_and_keeps_them(tmp_path, monkeypatch):
     monkeypatch.setitem(METHODS, "modified", dataclasses.replace(METHODS["modified"], **others))
     monkeypatch.setattr(BACKBONES["convnet"], "primary_dim", 3)
     np.testing.assert_array_equal(capsjax.load(tmp_path).predict(images).scores, expected)
+
+
+def test_a_run_resumes_on_another_path_but_with_no_other_option(run, tmp_path):
+    command = ["train", f"--workdir={shutil.copytree(run, tmp_path / 'run')}"]
+    with pytest.raises(SystemExit, match="routing_options"):
+        main([*command, "--config.model.routing_options.gain=2"])
+    main([*command, "--config.model.routing_options.path=plain", "--config.train.epochs=5"])
+    assert json.loads((tmp_path / "run/summary.json").read_text())["steps"] == 45

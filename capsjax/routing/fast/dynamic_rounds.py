@@ -14,9 +14,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from capsjax.routing.dynamic_tiles import Outputs, Tiles
-from capsjax.routing.numerics import summed_votes, wide_type
+from capsjax.routing.fast.dynamic_tiles import Outputs, Tiles
+from capsjax.routing.numerics import wide_type
 from capsjax.routing.squashing import Squash
+from capsjax.routing.votes import summed_votes
 
 
 def route_in_tiles(

@@ -1,0 +1,1 @@
+"""The routings' tuned forms. Each `route` computes what its namesake's equations do."""

@@ -1,0 +1,33 @@
+"""Modified routing without votes.
+
+The logits do not depend on i. So U_j = Σ_i W_ij u_i is formed once, and the rounds
+v_j = squash(c_j U_j) work on one logit an output.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from capsjax.routing.squashing import Squash
+from capsjax.routing.votes import summed_votes
+
+
+def route(
+    poses: Array, weights: Array, iterations: int, squash: Squash, read: Callable[[Array], Array]
+) -> tuple[Array, Array]:
+    """The output poses and the couplings."""
+    total = summed_votes(poses, weights)
+    outputs = total.shape[-2]
+
+    def reassign(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        logits, _couplings, out = state
+        logits = logits + read(out)
+        couplings = jax.nn.softmax(logits, axis=-1)
+        return logits, couplings, squash(couplings[..., None] * total)
+
+    logits = jnp.zeros_like(total[..., 0])
+    first = (logits, logits + 1 / outputs, squash(total / outputs))
+    _, couplings, out = jax.lax.fori_loop(1, iterations, reassign, first)
+    return out, jnp.broadcast_to(couplings[..., None, :], (*poses.shape[:-1], outputs))

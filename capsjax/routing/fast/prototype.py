@@ -1,0 +1,70 @@
+"""Prototype routing that never forms the projections, and routes each cell of a map only once.
+
+An input's couplings do not depend on the window that it is in, so a window adds up its cells' sums.
+"""
+
+import math
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from capsjax.routing.masks import Mask, kept
+from capsjax.routing.numerics import divide, product, wide_type
+from capsjax.routing.windows import Window
+
+if TYPE_CHECKING:
+    from capsjax.routing.prototype import PrototypeWeights
+
+
+def route(
+    poses: Array,
+    activations: Array,
+    mask: Mask,
+    weights: "PrototypeWeights",
+    activation: str,
+    window: Window | None,
+) -> tuple[Array, Array, Array]:
+    """The output poses, the activations and the couplings."""
+    dtype, leading, (inputs, in_dim) = poses.dtype, poses.shape[:-2], poses.shape[-2:]
+    # XLA's CPU sums are faster over few axes, so the leading ones are merged meanwhile.
+    batch = math.prod(leading)
+    activations = activations.reshape(batch, inputs, 1)
+    poses = poses.reshape(batch, inputs, in_dim)
+
+    def complete(sums: Array) -> Array:
+        sums = sums.reshape((*leading, *sums.shape[1:]))
+        first, *others = [sums] if window is None else window.cells(sums)
+        return sum(others, first)
+
+    def mean(values: Array) -> Array:
+        return divide(complete(jnp.sum(activations * values, 1)), complete(activations.sum(1)))
+
+    def after_projection(matrix: Array) -> tuple[Array, Array]:
+        wide = wide_type(dtype)
+        both = product("de,ef->df", weights.projection, matrix, wide)
+        return both, product("e,ef->f", weights.projection_bias, matrix, wide)
+
+    # All that reads p is linear, so the projection joins those weights and p is never formed.
+    to_logits, logit_bias = after_projection(weights.prototypes.T)
+    to_values, value_bias = after_projection(weights.output)
+    rows = jax.lax.collapse(poses, 0, 2)
+    logits = product("rd,dj->rj", rows, to_logits, dtype) + logit_bias
+    # The softmax's divisor belongs to an input, so its value can carry it in place of every c_ij.
+    powers = jnp.exp(logits - jax.lax.stop_gradient(logits.max(1, keepdims=True)))
+    values = product("rd,df->rf", rows, to_values, dtype) + value_bias
+    values = values * (1 / powers.sum(1, keepdims=True))
+    logits, powers, values = (
+        x.reshape(batch, inputs, x.shape[1]) for x in (logits, powers, values)
+    )
+    values = values if mask is None else kept(values, mask.reshape(batch, inputs))
+    out = complete(product("bij,bif->bjf", powers, values, dtype)) + weights.output_bias
+    if activation == "mean":
+        scores = mean(jax.nn.sigmoid(logits))
+    else:
+        # The logits are linear in u, so their mean needs only the mean of u.
+        biases = mean(jnp.ones_like(activations)) * logit_bias  # 0 if no input is active
+        scores = jax.nn.softmax(product("...d,dj->...j", mean(poses), to_logits, dtype) + biases)
+    logits = logits.reshape(*leading, *logits.shape[1:])
+    return out, scores, jax.nn.softmax(logits if window is None else window.gather(logits))
