@@ -1,7 +1,8 @@
 """Routing between capsules, as pure functions that need only JAX.
 
-Each takes poses `[..., inputs, in_dim]` and weights, then keyword-only `activations` and options,
-and returns a `RoutingOutput`. docs/routing.md compares them.
+Each takes poses `[..., inputs, in_dim]` and weights, then keyword-only `activations`, `mask`
+and options, and returns a `RoutingOutput`. A method's file has its equations, and `fast/` has
+their tuned forms. docs/routing.md compares the methods.
 """
 
 from capsjax.routing.attention import AttentionWeights, attention_routing, init_attention_weights
@@ -11,6 +12,8 @@ from capsjax.routing.em import em_routing
 from capsjax.routing.heinsen import HeinsenWeights, heinsen_routing, init_heinsen_weights
 from capsjax.routing.mixtures import MixtureWeights, init_mixture_weights
 from capsjax.routing.modified import modified_routing
+from capsjax.routing.numerics import length
+from capsjax.routing.primitives import agreement, weighted_sum
 from capsjax.routing.prototype import PrototypeWeights, init_prototype_weights, prototype_routing
 from capsjax.routing.self_routed import SelfWeights, init_self_weights, self_routing
 from capsjax.routing.squashing import exp_squash, squash
@@ -26,6 +29,7 @@ __all__ = [
     "RoutingOutput",
     "SelfWeights",
     "Window",
+    "agreement",
     "attention_routing",
     "dynamic_routing",
     "em_routing",
@@ -36,10 +40,12 @@ __all__ = [
     "init_mixture_weights",
     "init_prototype_weights",
     "init_self_weights",
+    "length",
     "modified_routing",
     "prototype_routing",
     "self_routing",
     "squash",
     "uniform_routing",
     "vb_routing",
+    "weighted_sum",
 ]

@@ -71,6 +71,24 @@ def check_votes(poses: Array, weights: Array, activations: Array | None) -> None
     check_shapes(poses, activations, weights=(weights, "inputs in_dim outputs out_dim"))
 
 
+def with_leading_axes(name: str, array: Array, leading: tuple[int, ...], **axes: int) -> Array:
+    """`array`, which must end in `axes`, with all of the poses' leading axes.
+
+    It may have none of those, or all, with size 1 where it is shared. With only some, broadcasting
+    could align the wrong ones.
+    """
+    shape, count = (*leading, *axes.values()), array.ndim - len(axes)
+    sizes = zip(array.shape[:count], leading, strict=False)
+    fits = count in (0, len(leading)) and all(size == 1 or size == full for size, full in sizes)
+    if not fits or array.shape[count:] != tuple(axes.values()):
+        names = ", ".join(axes)
+        raise CapsjaxError(
+            f"{name} must have axes [..., {names}] = {shape}, or [{names}] alone, "
+            f"not shape {array.shape}."
+        )
+    return jnp.broadcast_to(array, shape)
+
+
 def check_weights(weights: Any, kind: type) -> None:
     """Checks that a method with several weights got its own named tuple."""
     if not isinstance(weights, kind):

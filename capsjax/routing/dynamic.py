@@ -66,12 +66,13 @@ def _equations(
     def combine(couplings: Array) -> Array:
         return squash(product("...ij,...ije->...je", couplings, votes, poses.dtype))
 
-    def add_agreement(_: int, logits: Array) -> Array:
-        out = combine(jax.nn.softmax(logits, axis=-1))
-        return logits + product("...ije,...je->...ij", votes, out, poses.dtype)
+    def reassign(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        logits, couplings = state
+        logits += product("...ije,...je->...ij", votes, combine(couplings), poses.dtype)
+        return logits, jax.nn.softmax(logits, axis=-1)
 
-    logits = jax.lax.fori_loop(1, iterations, add_agreement, jnp.zeros_like(votes[..., 0]))
-    couplings = jax.nn.softmax(logits, axis=-1)
+    zeros = jnp.zeros_like(votes[..., 0])
+    _, couplings = jax.lax.fori_loop(1, iterations, reassign, (zeros, zeros + 1 / votes.shape[-2]))
     if stop_gradient:
         couplings = jax.lax.stop_gradient(couplings)
     return combine(couplings), couplings

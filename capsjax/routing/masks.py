@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from capsjax.errors import CapsjaxError
+from capsjax.routing.contract import with_leading_axes
 from capsjax.routing.numerics import wide_type
 from capsjax.routing.windows import Window
 
@@ -14,18 +15,10 @@ def check_mask(poses: Array, mask: Mask) -> Mask:
     """The mask with all of the poses' leading axes, among which it may be shared."""
     if mask is None:
         return None
-    mask, shape = jnp.asarray(mask), poses.shape[:-1]
+    mask = jnp.asarray(mask)
     if mask.dtype != bool:
         raise CapsjaxError(f"mask must be boolean, True for the inputs to keep, not {mask.dtype}.")
-    # With only some of the leading axes, broadcasting could align the wrong ones.
-    sizes = zip(mask.shape[:-1], shape, strict=False)
-    fits = mask.ndim in (1, len(shape)) and all(size in (1, full) for size, full in sizes)
-    if not fits or mask.shape[-1] != shape[-1]:
-        raise CapsjaxError(
-            f"mask must have axes [..., inputs] = {shape}, as the poses do, or [inputs] alone, "
-            f"not shape {mask.shape}."
-        )
-    return jnp.broadcast_to(mask, shape)
+    return with_leading_axes("mask", mask, poses.shape[:-2], inputs=poses.shape[-2])
 
 
 def kept(x: Array, mask: Mask) -> Array:

@@ -69,9 +69,11 @@ def _equations(
     def combine(couplings: Array) -> Array:
         return squash(product("...ij,...ije->...je", couplings, votes, poses.dtype))
 
-    def add_length(_: int, logits: Array) -> Array:
-        return logits + read(combine(jax.nn.softmax(logits, axis=-1)))[..., None, :]
+    def reassign(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        logits, couplings = state
+        logits += read(combine(couplings))[..., None, :]
+        return logits, jax.nn.softmax(logits, axis=-1)
 
-    logits = jax.lax.fori_loop(1, iterations, add_length, jnp.zeros_like(votes[..., 0]))
-    couplings = jax.nn.softmax(logits, axis=-1)
+    zeros = jnp.zeros_like(votes[..., 0])
+    _, couplings = jax.lax.fori_loop(1, iterations, reassign, (zeros, zeros + 1 / votes.shape[-2]))
     return combine(couplings), couplings

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from capsjax.routing import RoutingOutput, exp_squash
+from capsjax.routing import RoutingOutput, exp_squash, length, weighted_sum
 
 
 class GatedRouting(nnx.Module):
@@ -17,7 +17,6 @@ class GatedRouting(nnx.Module):
 
     def __call__(self, poses, activations=None):
         couplings = jax.nn.softmax(self.logits[...])
-        out = exp_squash(jnp.einsum("...id,idje,ij->...je", poses, self.weights[...], couplings))
-        lengths = jnp.sqrt(jnp.sum(out**2, axis=-1) + 1e-12)
+        out = exp_squash(weighted_sum(poses, self.weights[...], couplings))
         couplings = jnp.broadcast_to(couplings, (*poses.shape[:-2], *couplings.shape))
-        return RoutingOutput(out, lengths, couplings)
+        return RoutingOutput(out, length(out), couplings)
