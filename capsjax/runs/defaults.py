@@ -8,7 +8,7 @@ from capsjax.config import Config
 from capsjax.config.schema import DECAY_RATES
 from capsjax.config.validation import flatten, parse
 from capsjax.layers.capsules import layer_options
-from capsjax.layers.methods import Method, find_method
+from capsjax.layers.methods import METHODS, Method, find_method
 from capsjax.models.backbones import BACKBONES
 from capsjax.models.heads import PoolingHead, primary_dim
 from capsjax.models.network import POOLING
@@ -26,12 +26,17 @@ def resolve(config: Config) -> dict[str, Any]:
     if model.routing == POOLING:
         return resolved | {"train.loss": train.loss or PoolingHead.loss}
     method, given = find_method(model.routing), model.layer_options
+    layers = {
+        "hidden_layer": layer_options(method, given, method.hidden_options),
+        "class_layer": layer_options(method, given, method.class_options, method.class_fixed),
+    }
+    for options in layers.values() if model.routing in METHODS else ():
+        del options["path"]  # which changes no result, and may change on a resume
     return resolved | {
         "train.loss": train.loss or method.loss,
         "model.primary_dim": primary_dim(model, method, backbone),
         "model.window": model.window or method.window,
-        "hidden_layer": layer_options(method, given, method.hidden_options),
-        "class_layer": layer_options(method, given, method.class_options, method.class_fixed),
+        **layers,
     }
 
 

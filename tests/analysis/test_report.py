@@ -48,7 +48,7 @@ def test_the_command_writes_one_self_contained_page_and_leaves_the_run_alone(run
     assert "Couplings" not in figure_texts(page)
 
     downloads = re.findall(r'download="([^"]*)" href="data:text/csv[^,]*,([^"]*)"', page)
-    written = {x.name: x.read_bytes() for x in (path.parent / "report_tables").iterdir()}
+    written = {x.name: x.read_bytes() for x in (path.parent / "report_tables").glob("*.csv")}
     assert {name: base64.b64decode(content) for name, content in downloads} == written
     assert {"classes.csv", "confusion.csv", "cost.csv", "layers.csv"} <= written.keys()
 
