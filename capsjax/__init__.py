@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Any
 from capsjax.global_state import keeping_global_state
 
 if TYPE_CHECKING:
-    from capsjax import analysis, conv, layers, losses, routing, testing
+    from capsjax import (
+        analysis,
+        config,
+        conv,
+        data,
+        layers,
+        losses,
+        models,
+        routing,
+        testing,
+        training,
+    )
     from capsjax.config import default_config, load_config
     from capsjax.errors import CapsjaxError
     from capsjax.runs.classifier import load
@@ -16,16 +27,20 @@ if TYPE_CHECKING:
 __all__ = [
     "CapsjaxError",
     "analysis",
+    "config",
     "conv",
+    "data",
     "default_config",
     "export",
     "layers",
     "load",
     "load_config",
     "losses",
+    "models",
     "routing",
     "testing",
     "train",
+    "training",
 ]
 
 # Nothing is imported until it is used, so `capsjax.routing` costs little more than JAX.

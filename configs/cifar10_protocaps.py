@@ -2,8 +2,8 @@
 
 from ml_collections import ConfigDict
 
-from capsjax.config import paper_b_config
+from capsjax.config import protocaps_config
 
 
 def get_config() -> ConfigDict:
-    return paper_b_config("cifar10")
+    return protocaps_config("cifar10")

@@ -2,10 +2,10 @@
 
 from ml_collections import ConfigDict
 
-from capsjax.config import paper_b_config
+from capsjax.config import protocaps_config
 
 
 def get_config() -> ConfigDict:
-    config = paper_b_config("fashion_mnist", "pooling")
+    config = protocaps_config("fashion_mnist", "pooling")
     config.model.backbone = "mobilenetv3"
     return config

@@ -2,8 +2,8 @@
 
 from ml_collections import ConfigDict
 
-from capsjax.config import paper_a_config
+from capsjax.config import hollosi_config
 
 
 def get_config() -> ConfigDict:
-    return paper_a_config("gtsrb", "modified")
+    return hollosi_config("gtsrb", "modified")

@@ -2,11 +2,11 @@
 
 from ml_collections import ConfigDict
 
-from capsjax.config import paper_b_config
+from capsjax.config import protocaps_config
 
 
 def get_config() -> ConfigDict:
-    config = paper_b_config("smallnorb")
+    config = protocaps_config("smallnorb")
     config.data.crop_size = 32
     config.data.augment.brightness = 32 / 255
     config.data.augment.contrast = 0.3

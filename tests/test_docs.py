@@ -37,6 +37,8 @@ def test_python_examples_run(page, quickstart, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for block in blocks(page, "python"):
+        if block.startswith("# mine.py"):
+            Path("mine.py").write_text(block)
         exec(compile(block, str(page), "exec"), namespace)
 
 

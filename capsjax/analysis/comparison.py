@@ -44,6 +44,14 @@ class Run(NamedTuple):
     def settings(self) -> dict[str, Any]:
         values = flatten(self.record.config)
         values |= {f"{OPTIONS}.{name}": value for name, value in values.pop(OPTIONS).items()}
+        own = self.record.own
+        if "network" in own:
+            values = {key: x for key, x in values.items() if not key.startswith("model.")}
+            values["network"] = own["network"]
+        if "optimizer" in own:
+            values["train.optimizer"] = own["optimizer"]
+        if own:
+            values["step_checksum"] = self.summary.get("step_checksum")
         return {key: value for key, value in values.items() if key not in _INCIDENTAL}
 
 

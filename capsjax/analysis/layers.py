@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from capsjax import layers, routing
 from capsjax.analysis.errors import NotApplicable
-from capsjax.models import Output
+from capsjax.models import Network, Output
 from capsjax.models.blueprint import Weights
 from capsjax.models.heads import CapsuleHead
 from capsjax.runs.classifier import Classifier, Pictures
@@ -50,8 +50,14 @@ class Layer(NamedTuple):
     entropy: float | None
 
 
+def known_network(classifier: Classifier) -> Network:
+    if classifier.has_own_network:
+        raise NotApplicable("This network is your own, so capsjax does not know its layers.")
+    return classifier.blueprint.abstract
+
+
 def capsule_head(classifier: Classifier) -> CapsuleHead:
-    head = classifier.blueprint.abstract.head
+    head = known_network(classifier).head
     if not isinstance(head, CapsuleHead):
         raise NotApplicable("The pooling head has no capsules and no couplings.")
     return head

@@ -10,7 +10,9 @@ from scipy import ndimage
 
 from capsjax import layers
 from capsjax.analysis.errors import NotApplicable
+from capsjax.analysis.layers import known_network
 from capsjax.models.backbones.capsnet import CapsNetStem
+from capsjax.models.backbones.own import OwnBackbone
 from capsjax.models.backbones.vit import VisionTransformer
 from capsjax.models.blueprint import Weights
 from capsjax.models.heads import CapsuleHead, Capsules
@@ -37,6 +39,8 @@ class Maps(NamedTuple):
 
 
 def measure_maps(classifier: Classifier, pictures: Pictures) -> Maps:
+    known_network(classifier)
+
     def probe(weights: Weights, pictures: Pictures) -> Maps:
         network, preprocessing = classifier.blueprint.network(weights), classifier.preprocessing
         features = network.backbone(preprocessing.standardize(preprocessing.pixels(pictures)))
@@ -65,7 +69,7 @@ def measure_maps(classifier: Classifier, pictures: Pictures) -> Maps:
 
 def has_exact_evidence(classifier: Classifier) -> bool:
     """Whether a class capsule is a squashed sum of votes, which splits exactly by position."""
-    head = classifier.blueprint.abstract.head
+    head = None if classifier.has_own_network else classifier.blueprint.abstract.head
     return isinstance(head, CapsuleHead) and type(head.classes.layer) in _SUM_THEIR_VOTES
 
 
@@ -83,8 +87,11 @@ def over_pixels(classifier: Classifier, cells: Cells) -> Float[np.ndarray, "imag
             "The network's last map has one position, so it makes no picture. A larger "
             "data.image_size gives it more."
         )
-    network = classifier.blueprint.abstract
-    if isinstance(network.backbone, CapsNetStem):
+    network, sides = known_network(classifier), classifier.preprocessing.network_shape[:2]
+    if isinstance(network.backbone, OwnBackbone):  # whose cells are taken to tile the image
+        step = np.divide(sides, network.backbone.sides)[:, None, None]
+        first = (step - 1) / 2
+    elif isinstance(network.backbone, CapsNetStem):
         first, step = 8, 2  # two unpadded 9x9 convolutions
     else:
         step = network.backbone.stride
@@ -92,7 +99,7 @@ def over_pixels(classifier: Classifier, cells: Cells) -> Float[np.ndarray, "imag
     for layer in network.head.hidden if isinstance(network.head, CapsuleHead) else []:
         window = layer.routing.window
         first, step = first + step * ((window.size - 1) / 2 - window.padding), step * window.stride
-    places = (np.indices(classifier.preprocessing.network_shape[:2]) - first) / step
+    places = (np.indices(sides) - first) / step
     return np.stack(
         [ndimage.map_coordinates(one, places, order=1, mode="grid-constant") for one in cells]
     )

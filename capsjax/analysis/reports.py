@@ -65,12 +65,15 @@ def _run_page(study: Study) -> Page:
     classifier, evaluation = study.classifier, study.evaluation
     model, (low, high) = classifier.config.model, evaluation.interval
     head = "a pooling head" if model.routing == POOLING else f"{model.routing} routing"
+    network = (
+        "your own" if classifier.has_own_network else f"a {model.backbone} backbone with {head}"
+    )
     page = Page(
         study,
         classifier.folder.resolve().name,
         f"Accuracy {evaluation.accuracy:.2%} (95% interval {low:.2%} to {high:.2%}) on the "
         f"{evaluation.examples:,} images of {study.split_name}, in {len(study.class_names):,} "
-        f"classes. The network is a {model.backbone} backbone with {head}, trained on "
+        f"classes. The network is {network}, trained on "
         f"{Path(classifier.config.data.source).name or 'arrays'}, at step {classifier.step:,}.",
         config=flatten(classifier.config),
     )
@@ -132,8 +135,8 @@ def _add_capsules(page: Page, study: Study) -> None:
         f"{method} A position is drawn at the centre of the pixels that it sees, which are many.",
         figure=figures.evidence,
     )
-    if model.routing == POOLING:
-        add("Capsules", "", table=tables.layers)  # says that there are none
+    if model.routing == POOLING or study.classifier.has_own_network:
+        add("Capsules", "", table=tables.layers)  # says why there are none
         return
     add(
         "Couplings",

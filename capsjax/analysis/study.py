@@ -20,6 +20,7 @@ from capsjax.analysis.maps import Maps, measure_maps
 from capsjax.data import Split
 from capsjax.errors import CapsjaxError
 from capsjax.models.blueprint import Weights
+from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike
 from capsjax.runs.accuracy import Evaluation
 from capsjax.runs.classifier import SPLITS, Classifier, Pictures, load
@@ -38,7 +39,7 @@ class Study:
         run: the run folder, finished or not, or what `capsjax.load` returned.
         labelled: "train", "validation" or "test", or the path of a labelled folder, CSV or npz
             file. By default the test split, or else the validation split, or else the training one.
-        routing: as for `capsjax.load`.
+        routing, network, allow_import: as for `capsjax.load`.
         source: where the run's own data is now, if it has moved or was given as arrays.
         sample: the most images that the costlier diagnostics see, drawn evenly from the classes.
     """
@@ -49,12 +50,16 @@ class Study:
         labelled: PathLike | None = None,
         *,
         routing: str | type | None = None,
+        network: BuildNetwork | None = None,
+        allow_import: bool = False,
         source: Any = None,
         sample: int = 400,
     ) -> None:
         if not isinstance(sample, int | np.integer) or sample < 1:
             raise CapsjaxError(f"sample must be a whole number of at least 1, not {sample!r}.")
-        self.classifier = run if isinstance(run, Classifier) else load(run, routing=routing)
+        if not isinstance(run, Classifier):
+            run = load(run, routing=routing, network=network, allow_import=allow_import)
+        self.classifier = run
         self.class_names = self.classifier.class_names
         path = self.classifier.folder / SUMMARY
         self.summary = read_json(path) if path.exists() else None
@@ -137,7 +142,8 @@ class Study:
         self, weights: Weights, pictures: Pictures
     ) -> tuple[Array, list[Array]]:
         output = self.classifier.output(weights, pictures)
-        return output.scores, [x.mean((1, 2)) for x in activations_of(output)[:-1]]
+        layers = [] if self.classifier.has_own_network else activations_of(output)[:-1]
+        return output.scores, [x.mean((1, 2)) for x in layers]
 
 
 def stratified(labels: Int[np.ndarray, " images"], count: int) -> Rows:

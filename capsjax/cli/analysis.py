@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from capsjax.cli.parsing import Options, add_command, add_config, add_run, config_from
+from capsjax.cli.parsing import Options, add_command, add_config, add_run, config_from, load_run
 from capsjax.cli.streams import show
 from capsjax.errors import CapsjaxError
 
@@ -31,7 +31,7 @@ def _report(options: Options) -> None:
     """Write a page of a run's curves, mistakes, capsules and cost."""
     from capsjax.analysis import Study, report
 
-    study = Study(options.run, options.labelled, routing=options.routing, source=options.source)
+    study = Study(load_run(options), options.labelled, source=options.source)
     show(f"Wrote {report(study, options.output)}")
 
 

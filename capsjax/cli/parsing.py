@@ -5,10 +5,12 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import capsjax
 from capsjax.errors import CapsjaxError, unknown
 
 if TYPE_CHECKING:
     from capsjax.config import Config
+    from capsjax.runs.classifier import Classifier
 
 logger = logging.getLogger(__name__)
 
@@ -84,6 +86,17 @@ def add_run(parser: Parser) -> None:
     parser.add_argument(
         "--routing", metavar="MODULE:CLASS", help="the code of a run with your own routing"
     )
+    add_allow_import(parser)
+
+
+def add_allow_import(parser: Parser) -> None:
+    parser.add_argument(
+        "--allow-import", action="store_true", help="import the code of your own that the run names"
+    )
+
+
+def load_run(options: Options) -> "Classifier":
+    return capsjax.load(options.run, routing=options.routing, allow_import=options.allow_import)
 
 
 def config_from(options: Options, base: "Config | None" = None) -> "Config":

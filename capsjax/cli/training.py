@@ -2,14 +2,17 @@
 
 import logging
 import shlex
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import capsjax
-from capsjax.cli.parsing import Options, add_command, add_config, config_from
+from capsjax.cli.parsing import Options, add_allow_import, add_command, add_config, config_from
 from capsjax.cli.streams import show
 from capsjax.console import as_line
 from capsjax.errors import CapsjaxError
+from capsjax.importing import imported, is_import
 from capsjax.paths import local_path
 
 if TYPE_CHECKING:
@@ -34,6 +37,7 @@ def add_train(commands: Any) -> None:
         metavar="DIR",
         help="the run folder; runs/<config name>. Without --config, its run resumes as it was",
     )
+    add_allow_import(parser)
     parser.add_argument(
         "--distributed", action="store_true", help="train on all the hosts of a SLURM or MPI job"
     )
@@ -53,15 +57,18 @@ def _train(options: Options) -> None:
         )
     workdir = options.workdir or Path("runs", Path(options.config).stem)
     folder = local_path(workdir, "The work folder")
-    config = config_from(options, None if options.config else _stored_config(folder, options))
+    stored, network = (None, None) if options.config else _stored_run(folder, options)
+    train = partial(capsjax.train, config_from(options, stored), folder, network=network)
     place = (options.coordinator, options.processes, options.process_id)
     if options.distributed or any(part is not None for part in place):
-        _train_in_cluster(config, folder, place)
+        _train_in_cluster(train, folder, place)
     else:
-        capsjax.train(config, folder)
+        train()
 
 
-def _train_in_cluster(config: "Config", folder: Path, place: tuple[Any, Any, Any]) -> None:
+def _train_in_cluster(
+    train: Callable[[], object], folder: Path, place: tuple[Any, Any, Any]
+) -> None:
     from capsjax.training.cluster import ProcessLost, join_cluster
     from capsjax.training.last_words import exit_with_last_words, leave_last_words
 
@@ -69,27 +76,39 @@ def _train_in_cluster(config: "Config", folder: Path, place: tuple[Any, Any, Any
         logging.getLogger("capsjax").setLevel(logging.WARNING)
     leave_last_words(f"Error: {as_line(str(ProcessLost(folder)))}")
     try:
-        capsjax.train(config, folder)
+        train()
     except ProcessLost:
         exit_with_last_words()
 
 
-def _stored_config(folder: Path, options: Options) -> "Config":
-    """A run folder is data, so code that it names runs only if the command names it too."""
-    from capsjax.config.overrides import override
-    from capsjax.data.named import NAMES
+def _stored_run(folder: Path, options: Options) -> tuple["Config", Any]:
+    """The run's config and own network. Code that it names runs only if the command allows it."""
     from capsjax.runs.record import Record
 
     try:
-        config = Record.read(folder).config
+        record = Record.read(folder)
     except CapsjaxError as error:
         raise CapsjaxError(f"{error} To start a new run, give --config.") from error
-    routing, source, raw_dir = config.model.routing, config.data.source, config.data.raw_dir
-    if ":" in routing and "model.routing" not in options.overrides:
+    if objects := [part for part, name in record.own.items() if not is_import(name)]:
         raise CapsjaxError(
-            f"{folder} uses the routing {routing!r}, and a run imports nothing unasked. If you "
-            f"trust that code, add {shlex.quote(f'--config.model.routing={routing}')}."
+            f"{folder} has your own {objects[0]}, which cannot be imported. Resume it in Python, "
+            f"with capsjax.train(..., {objects[0]}=...)."
         )
+    for key, name in (record.imports | {"train.loss": record.config.train.loss}).items():
+        if is_import(name) and not options.allow_import and key not in options.overrides:
+            raise CapsjaxError(
+                f"{folder} uses the {key.rpartition('.')[2]} {name!r}, and a run imports nothing "
+                "unasked. If you trust that code, add --allow-import."
+            )
+    config, name = _with_its_data(record.config, folder, options), record.own.get("network")
+    return config, name and imported(name, "network", "function")
+
+
+def _with_its_data(config: "Config", folder: Path, options: Options) -> "Config":
+    from capsjax.config.overrides import override
+    from capsjax.data.named import NAMES
+
+    source, raw_dir = config.data.source, config.data.raw_dir
     if source not in NAMES and "data.source" not in options.overrides:
         if not source:
             raise CapsjaxError(

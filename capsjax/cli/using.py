@@ -3,8 +3,7 @@
 import json
 from typing import Any
 
-import capsjax
-from capsjax.cli.parsing import Options, add_command, add_run
+from capsjax.cli.parsing import Options, add_command, add_run, load_run
 from capsjax.cli.streams import show
 from capsjax.console import as_line, as_text
 from capsjax.errors import CapsjaxError
@@ -28,7 +27,7 @@ def _predict(options: Options) -> None:
         raise CapsjaxError("Choose one of --csv and --json.")
     if options.top is not None and options.top < 1:
         raise CapsjaxError(f"--top must be at least 1, not {options.top}.")
-    classifier = capsjax.load(options.run, routing=options.routing)
+    classifier = load_run(options)
     predictions = classifier.predict(options.paths)
     top = options.top or (None if options.json else 1)
     ranked = [
@@ -69,7 +68,7 @@ def add_evaluate(commands: Any) -> None:
 
 def _evaluate(options: Options) -> None:
     """Measure accuracy, with a 95% interval."""
-    classifier = capsjax.load(options.run, routing=options.routing)
+    classifier = load_run(options)
     evaluation = classifier.evaluate(options.labelled, source=options.source)
     fields = ("accuracy", "interval", "balanced_accuracy", "examples", "per_class")
     show(json.dumps({x: getattr(evaluation, x) for x in fields}) if options.json else evaluation)
@@ -86,7 +85,7 @@ def _export(options: Options) -> None:
     """Write the model as one file that runs with JAX alone."""
     from capsjax.runs.export import default_path, export
 
-    classifier = capsjax.load(options.run, routing=options.routing)
+    classifier = load_run(options)
     path = options.output or default_path(classifier.folder)
     description = export(classifier, path)
     show(f"Wrote {path}, and its class names in {description}.")

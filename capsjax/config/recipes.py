@@ -15,7 +15,7 @@ def default_config() -> Any:
     return config
 
 
-def paper_a_config(source: str, routing: str) -> Any:
+def hollosi_config(source: str, routing: str) -> Any:
     """The network and recipe of Hollósi, Ballagi and Pozna (2023), on the dataset `source`."""
     config = _paper_config(source, routing)
     config.model.backbone = "capsnet"
@@ -28,7 +28,7 @@ def paper_a_config(source: str, routing: str) -> Any:
     return config
 
 
-def paper_b_config(source: str, routing: str = "prototype") -> Any:
+def protocaps_config(source: str, routing: str = "prototype") -> Any:
     """The network and recipe of Everett, Zhong and Leontidis (2023), on the dataset `source`.
 
     The paper gives no learning rate, weight decay or size of the rate's drops: those are ours.

@@ -20,6 +20,7 @@ Fraction = Annotated[float, Limit(lambda value: 0 <= value < 1, "at least 0 and 
 Share = Annotated[float, Limit(lambda value: 0 < value <= 1, "above 0 and at most 1")]
 Interpolation = Literal["bilinear", "lanczos"]
 
+LOSSES = ("margin", "spread", "cross_entropy")
 DECAY_RATES = {"exponential": 0.97, "steps": 0.1}  # where train.decay_rate is unset
 
 
@@ -91,7 +92,7 @@ class TrainConfig:
     batch_size: Count = 64
     accumulate: Count = 1
     dtype: Literal["float32", "bfloat16"] = "float32"
-    loss: Literal["margin", "spread", "cross_entropy"] | None = None
+    loss: str | None = None  # one of LOSSES, or module:function
     optimizer: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
     learning_rate: Positive = 3e-3
     weight_decay: Amount = 0.05

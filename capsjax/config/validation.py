@@ -6,16 +6,19 @@ import math
 import numbers
 import os
 from collections.abc import Mapping
+from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from ml_collections import ConfigDict
 
 from capsjax.config.limits import check_limits
-from capsjax.config.schema import Config
+from capsjax.config.schema import LOSSES, Config
 from capsjax.errors import CapsjaxError, unknown
+from capsjax.importing import is_import
 
 ConfigLike = Config | ConfigDict | Mapping[str, Any]
 
+_UNIONS = (Union, UnionType)  # which Python 3.14 has made one
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -100,7 +103,7 @@ def _checked(key: str, value: Any) -> Any:
     try:
         return _converted(value, kind)
     except TypeError:
-        options = get_args(kind) if get_origin(kind) is Union else [kind]
+        options = get_args(kind) if get_origin(kind) in _UNIONS else [kind]
         if get_origin(options[0]) is Literal:
             raise unknown(key, value, get_args(options[0])) from None
         raise CapsjaxError(f"{key} must be {_described(kind)}, not {value!r}.") from None
@@ -109,7 +112,7 @@ def _checked(key: str, value: Any) -> Any:
 def _converted(value: Any, kind: Any) -> Any:
     """Returns `value` as a plain Python `kind`, or raises TypeError."""
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin is Union:
+    if origin in _UNIONS:
         for option in arguments:
             try:
                 return _converted(value, option)
@@ -146,7 +149,7 @@ def _is_number(value: Any) -> bool:
 
 def _described(kind: Any) -> str:
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin is Union:
+    if origin in _UNIONS:
         return ", or ".join(map(_described, arguments))
     if origin is Annotated:
         return f"{_WORDS[arguments[0]]} ({arguments[1].words})"
@@ -159,6 +162,8 @@ def _described(kind: Any) -> str:
 
 def _check_combinations(config: Config) -> None:
     model, train = config.model, config.train
+    if train.loss not in (None, *LOSSES) and not is_import(train.loss):
+        raise unknown("train.loss", train.loss, [*LOSSES, "module:function"])
     if train.batch_size % train.accumulate:
         raise CapsjaxError(
             f"train.accumulate ({train.accumulate}) must divide "

@@ -1,17 +1,15 @@
 """The table of routing methods: what each needs from a network, and what it gives."""
 
 import dataclasses
-import importlib
 import inspect
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 from flax import nnx
 
 from capsjax.errors import CapsjaxError, unknown
+from capsjax.importing import imported
 from capsjax.layers import costs
 from capsjax.layers.heinsen import HeinsenRouting
 from capsjax.layers.mixtures import EMRouting, VBRouting
@@ -161,7 +159,7 @@ def find_method(routing: str | type | Method) -> Method:
         return METHODS[routing]
     if ":" not in routing:
         raise CapsjaxError(f"{unknown('routing', routing, METHODS)} Name your own as module:Class.")
-    return _describe(_import(routing))
+    return _describe(imported(routing, "routing"))
 
 
 def _describe(layer: Any) -> Method:
@@ -189,32 +187,3 @@ def _describe(layer: Any) -> Method:
             )
         traits[trait] = value
     return dataclasses.replace(base, name=name, layer=layer, multiply_adds=costs.unknown, **traits)
-
-
-def _import(routing: str) -> Any:
-    module_name, _, class_name = routing.partition(":")
-    parts = [*module_name.split("."), *class_name.split(".")]
-    if not all(part.isidentifier() for part in parts) or module_name.endswith(".py"):
-        raise CapsjaxError(
-            f"Cannot read the routing {routing!r}: write module:Class, such as "
-            "my_routing:MyRouting for a class in my_routing.py in the current directory."
-        )
-    # An installed command does not search the current directory, as `python` does.
-    here = str(Path.cwd())
-    sys.path.append(here)
-    importlib.invalidate_caches()
-    try:
-        found = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        raise CapsjaxError(
-            f"Cannot import the routing {routing!r}: no module named {error.name!r} is installed "
-            f"or lies in the current directory, {here}."
-        ) from error
-    finally:
-        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(here)]
-    for part in class_name.split("."):
-        if not hasattr(found, part):
-            classes = [name for name, value in vars(found).items() if isinstance(value, type)]
-            raise unknown(f"class in {module_name}:", part, classes)
-        found = getattr(found, part)
-    return found

@@ -3,5 +3,6 @@
 from capsjax.models.blueprint import Blueprint
 from capsjax.models.heads import Output
 from capsjax.models.network import Network
+from capsjax.models.spec import Spec
 
-__all__ = ["Blueprint", "Network", "Output"]
+__all__ = ["Blueprint", "Network", "Output", "Spec"]

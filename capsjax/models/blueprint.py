@@ -7,9 +7,6 @@ import jax
 from flax import nnx
 from jaxtyping import Array
 
-from capsjax.layers.norm import BatchNorm
-from capsjax.models.network import Network
-
 Weights = dict[str, Any]
 """Arrays by the path of their variable, such as "backbone/conv/kernel"."""
 
@@ -19,7 +16,7 @@ def weights_of(network: nnx.Module) -> Weights:
     leaves = nnx.to_flat_state(nnx.state(network))
     values = {_name(path): _value(leaf) for path, leaf in leaves}
     # A user's own layer may keep random keys, which NumPy cannot hold.
-    return {name: jax.random.key_data(x) if _is_key(x) else x for name, x in values.items()}
+    return {name: jax.random.key_data(x) if is_key(x) else x for name, x in values.items()}
 
 
 class _Stream(nnx.RngStream):
@@ -31,7 +28,7 @@ class _Stream(nnx.RngStream):
         return jax.random.fold_in(_value(self.key), count)
 
 
-def _built(build: Callable[[nnx.Rngs], Network], seed: int | Array) -> Network:
+def _built(build: Callable[[nnx.Rngs], nnx.Module], seed: int | Array) -> nnx.Module:
     rngs = nnx.Rngs()
     rngs.default = _Stream(jax.random.key(seed), tag="default")  # pyright: ignore[reportAttributeAccessIssue]
     network = build(rngs)
@@ -46,18 +43,20 @@ def _built(build: Callable[[nnx.Rngs], Network], seed: int | Array) -> Network:
 class Blueprint:
     """The structure of the network that `build` returns. Making one allocates nothing."""
 
-    def __init__(self, build: Callable[[nnx.Rngs], Network]) -> None:
+    def __init__(self, build: Callable[[nnx.Rngs], nnx.Module]) -> None:
         self._build = build
-        self.abstract: Network = nnx.eval_shape(lambda: _built(build, 0))
+        self.abstract: Any = nnx.eval_shape(lambda: _built(build, 0))
         self.shapes: Weights = jax.eval_shape(weights_of, self.abstract)
         parameters = nnx.to_flat_state(nnx.state(self.abstract, nnx.Param))
         self.parameter_names = frozenset(_name(path) for path, _ in parameters)
-        self.statistic_names = frozenset(
-            _name((*path, statistic))
+        # Each running statistic's momentum, in an order that is the same in every process.
+        self.momenta = {
+            _name((*path, statistic)): module.momentum
             for path, module in _modules(self.abstract)
-            if isinstance(module, BatchNorm)
+            if isinstance(module, nnx.BatchNorm)
             for statistic in ("mean", "var")
-        )
+        }
+        self.statistic_names = frozenset(self.momenta)
 
     @property
     def parameter_count(self) -> int:
@@ -66,12 +65,12 @@ class Blueprint:
     def initial_weights(self, seed: int | Array) -> Weights:
         return weights_of(_built(self._build, seed))
 
-    def network(self, weights: Weights) -> Network:
+    def network(self, weights: Weights) -> Any:
         """A new network that holds `weights`, in evaluation mode."""
 
         def filled(path: tuple[Any, ...], leaf: Any) -> Any:
             value = weights[_name(path)]
-            if _is_key(_value(leaf)):
+            if is_key(_value(leaf)):
                 value = jax.random.wrap_key_data(value)
             return leaf.replace(value) if isinstance(leaf, nnx.Variable) else value
 
@@ -94,5 +93,5 @@ def _modules(network: nnx.Module) -> list[tuple[Any, nnx.Module]]:
     return [(path, node) for path, node in nnx.iter_graph(network) if isinstance(node, nnx.Module)]
 
 
-def _is_key(value: Any) -> bool:
+def is_key(value: Any) -> bool:
     return jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key)

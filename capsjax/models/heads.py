@@ -114,7 +114,7 @@ class CapsuleHead(nnx.Module):
 
         activated = method.primary == "activated"
         self.primary = PrimaryCapsules(backbone, types, dim, parts, activated=activated)
-        sides = [backbone.primary_side(side) for side in image_shape[:2]]
+        sides = backbone.primary_sides(image_shape)
         maps = [(*sides, types, dim)]
         self.hidden = nnx.data([])
         for index in range(config.depth - 1):

@@ -1,5 +1,7 @@
 """The whole network."""
 
+import dataclasses
+
 import jax
 from flax import nnx
 from jax.typing import DTypeLike
@@ -7,9 +9,11 @@ from jaxtyping import Array, Float, Int
 
 from capsjax.config.schema import ModelConfig
 from capsjax.errors import CapsjaxError, unknown
+from capsjax.importing import is_import
 from capsjax.layers.methods import METHODS, Method, find_method
 from capsjax.models.backbones import BACKBONES
 from capsjax.models.backbones.base import Parts
+from capsjax.models.backbones.own import OwnBackbone, find_module
 from capsjax.models.decoder import Decoder
 from capsjax.models.heads import CapsuleHead, Output, PoolingHead
 
@@ -18,10 +22,22 @@ POOLING = "pooling"
 
 def check_names(config: ModelConfig) -> None:
     """Refuses a mistyped backbone or routing. Callers do this before any slow work."""
-    if config.backbone not in BACKBONES:
-        raise unknown("model.backbone", config.backbone, BACKBONES)
-    if ":" not in config.routing and config.routing not in (*METHODS, POOLING):
+    if not is_import(config.backbone) and config.backbone not in BACKBONES:
+        raise unknown("model.backbone", config.backbone, [*BACKBONES, "module:Class"])
+    if not is_import(config.routing) and config.routing not in (*METHODS, POOLING):
         raise unknown("model.routing", config.routing, [*METHODS, POOLING, "module:Class"])
+
+
+def check_model(config: ModelConfig) -> None:
+    """Refuses all that is wrong with `config` whatever the data, by tracing a stand-in network."""
+    check_names(config)
+    if is_import(config.backbone):
+        find_module(config.backbone)
+    if not is_import(config.routing):  # a user's own may need the real sizes
+        dim = config.primary_dim or config.capsule_dim
+        sizes = {"backbone": "convnet", "primary_dim": dim, "depth": min(config.depth, 2)}
+        small = dataclasses.replace(config, **sizes)
+        nnx.eval_shape(lambda: Network(small, (8, 8, 1), 2, rngs=nnx.Rngs(0)))
 
 
 def foreign_options(config: ModelConfig) -> list[str]:
@@ -56,8 +72,10 @@ class Network(nnx.Module):
     ) -> None:
         check_names(config)
         parts = Parts(jax.numpy.dtype(dtype), config.convolution, rngs)
-        kind = BACKBONES[config.backbone]
-        self.backbone = kind(image_shape, config.width or kind.default_width, parts)
+        if kind := BACKBONES.get(config.backbone):
+            self.backbone = kind(image_shape, config.width or kind.default_width, parts)
+        else:
+            self.backbone = OwnBackbone(config.backbone, image_shape, parts)
         self.frozen = config.freeze_backbone
         if config.routing != POOLING:
             method = find_method(routing or config.routing)

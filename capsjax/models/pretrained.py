@@ -35,13 +35,17 @@ class Pretrained(NamedTuple):
     std: tuple[float, ...]
 
 
-def load_pretrained(config: ModelConfig) -> Pretrained:
-    """Reads `config.pretrained`: a folder, or a model's name on the Hugging Face hub."""
-    if config.backbone != "resnet18":
+def check_pretrained(config: ModelConfig) -> None:
+    if config.pretrained and config.backbone != "resnet18":
         raise CapsjaxError(
             f"model.pretrained needs model.backbone=resnet18, not {config.backbone}. "
             'Set model.pretrained="" to train that one from scratch.'
         )
+
+
+def load_pretrained(config: ModelConfig) -> Pretrained:
+    """Reads `config.pretrained`: a folder, or a model's name on the Hugging Face hub."""
+    check_pretrained(config)
     try:
         import safetensors.numpy
     except ImportError:

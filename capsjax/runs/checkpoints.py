@@ -69,7 +69,8 @@ class Checkpoints:
             with tempfile.TemporaryDirectory(prefix="capsjax-") as local, _orbax() as orbax:
                 staged = Path(local).resolve()
                 for item, values in arrays.items():
-                    orbax.save(staged / item, values)
+                    if values:  # Orbax refuses an optimiser that has no state
+                        orbax.save(staged / item, values)
                 _remove(target)
                 _copy(staged, target)
             write_durably(target / _NOTES, json.dumps(notes).encode())
@@ -119,7 +120,8 @@ class Checkpoints:
     def _restored(self, step: int, items: tuple[str, ...]) -> Checkpoint:
         notes = self._notes(step)
         with _orbax() as orbax:
-            found = {item: orbax.restore(self._root / str(step) / item) for item in items}
+            paths = {item: self._root / str(step) / item for item in items}
+            found = {item: orbax.restore(x) if x.exists() else {} for item, x in paths.items()}
         for item in items:
             if _checksum(found[item]) != notes["checksums"][item]:
                 raise ValueError(f"the checksum of its {item} is wrong")

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import os
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,8 +18,10 @@ from capsjax import data
 from capsjax.data.loading import reload_dataset
 from capsjax.data.named import NAMES
 from capsjax.errors import CapsjaxError
+from capsjax.importing import imported, is_import
 from capsjax.models import Network, Output
 from capsjax.models.blueprint import Weights
+from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike, local_path
 from capsjax.runs.accuracy import Evaluation
 from capsjax.runs.checkpoints import Checkpoint, Checkpoints, check_shapes
@@ -48,24 +51,45 @@ class Predictions(NamedTuple):
     paths: list[Path] | None
 
 
-def load(run: PathLike, *, routing: str | type | None = None) -> "Classifier":
+def load(
+    run: PathLike,
+    *,
+    routing: str | type | None = None,
+    network: BuildNetwork | None = None,
+    allow_import: bool = False,
+) -> "Classifier":
     """Loads a run's best checkpoint on validation data or, if there is none, its latest.
 
     Args:
-        run: the run folder. It is only read, and nothing that it names is imported.
+        run: the run folder. It is only read.
         routing: for a run with your own routing, its class or "module:Class".
+        network: for a run with your own network, what `train` was passed.
+        allow_import: import the code that the run names. Without it, nothing is imported.
     """
     folder = local_path(run, "The run folder")
     record = Record.read(folder)
-    trained_with = record.config.model.routing
-    if ":" in trained_with and routing is None:
-        raise CapsjaxError(
-            f"{folder} uses the routing {trained_with!r}, and loading a run imports nothing. If "
-            f"you trust that code, pass --routing={trained_with} (in Python, routing=...)."
-        )
-    if ":" not in trained_with and routing not in (None, trained_with):
-        raise CapsjaxError(f"{folder} uses the built-in {trained_with!r}: leave out `routing`.")
-    return Classifier(folder, record, chosen_checkpoint(folder), routing)
+    needed, built_in = record.imports, record.config.model.routing
+    if "model.routing" not in needed and routing not in (None, built_in):
+        raise CapsjaxError(f"{folder} uses the built-in {built_in!r}: leave out `routing`.")
+    if "network" not in needed and network is not None:
+        raise CapsjaxError(f"{folder} has no network of your own: leave out `network`.")
+    for key, name in needed.items():
+        if {"model.routing": routing, "network": network}.get(key) is not None:
+            continue
+        if not is_import(name):
+            raise CapsjaxError(
+                f"{folder} uses the network {name!r}, which no module holds under that name. "
+                "Load it in Python: capsjax.load(run, network=...)."
+            )
+        if not allow_import:
+            also = f", or --routing={shlex.quote(name)}" if key == "model.routing" else ""
+            raise CapsjaxError(
+                f"{folder} uses the {key.removeprefix('model.')} {name!r}, and loading a run "
+                "imports nothing. If you trust that code, pass --allow-import (in Python, "
+                f"allow_import=True){also}."
+            )
+        network = imported(name, "network", "function") if key == "network" else None
+    return Classifier(folder, record, chosen_checkpoint(folder), routing, network)
 
 
 def chosen_checkpoint(folder: Path) -> Checkpoint:
@@ -96,12 +120,18 @@ class Classifier:
     """
 
     def __init__(
-        self, folder: Path, record: Record, checkpoint: Checkpoint, routing: str | type | None
+        self,
+        folder: Path,
+        record: Record,
+        checkpoint: Checkpoint,
+        routing: str | type | None,
+        network: BuildNetwork | None = None,
     ) -> None:
         self.folder, self.step = folder, checkpoint.step
         self.config, self.class_names = record.config, record.class_names
         self.preprocessing, self._fingerprint = record.preprocessing, record.fingerprint
-        self.blueprint = record.blueprint(routing)
+        self.blueprint = record.blueprint(routing, network)
+        self.has_own_network = network is not None
         check_shapes(checkpoint.weights, self.blueprint.shapes, str(folder))
         self.weights: Weights = jax.device_put(checkpoint.weights)
         self._scores_and_poses = jax.jit(self._scored)

@@ -10,20 +10,21 @@ from capsjax.config.validation import flatten, parse
 from capsjax.layers.capsules import layer_options
 from capsjax.layers.methods import METHODS, Method, find_method
 from capsjax.models.backbones import BACKBONES
+from capsjax.models.backbones.base import Backbone
 from capsjax.models.heads import PoolingHead, primary_dim
 from capsjax.models.network import POOLING
 
 _KEYS = ("model.width", "model.primary_dim", "model.window", "train.loss", "train.decay_rate")
 
 
-def resolve(config: Config) -> dict[str, Any]:
+def resolve(config: Config, *, has_own_network: bool = False) -> dict[str, Any]:
     """The value of each key that may be unset, and every option of each kind of routing layer."""
-    model, train, backbone = config.model, config.train, BACKBONES[config.model.backbone]
+    model, train, backbone = config.model, config.train, BACKBONES.get(config.model.backbone)
     resolved: dict[str, Any] = {
-        "model.width": model.width or backbone.default_width,
+        "model.width": model.width or (backbone and backbone.default_width),
         "train.decay_rate": train.decay_rate or DECAY_RATES.get(train.schedule),
     }
-    if model.routing == POOLING:
+    if has_own_network or model.routing == POOLING:
         return resolved | {"train.loss": train.loss or PoolingHead.loss}
     method, given = find_method(model.routing), model.layer_options
     layers = {
@@ -34,7 +35,7 @@ def resolve(config: Config) -> dict[str, Any]:
         del options["path"]  # which changes no result, and may change on a resume
     return resolved | {
         "train.loss": train.loss or method.loss,
-        "model.primary_dim": primary_dim(model, method, backbone),
+        "model.primary_dim": primary_dim(model, method, backbone or Backbone),
         "model.window": model.window or method.window,
         **layers,
     }

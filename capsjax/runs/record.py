@@ -4,14 +4,19 @@ import dataclasses
 from pathlib import Path
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
+
 from capsjax.config import Config
 from capsjax.config.validation import parse
 from capsjax.data import Preprocessing
 from capsjax.errors import CapsjaxError
+from capsjax.importing import is_import
 from capsjax.layers.methods import find_method
 from capsjax.models import Network
 from capsjax.models.blueprint import Blueprint
 from capsjax.models.network import POOLING
+from capsjax.models.spec import BuildNetwork, Spec, own_blueprint
 from capsjax.runs.defaults import resolved_config, resolved_method
 from capsjax.runs.files import read_json, write_json
 
@@ -22,20 +27,41 @@ SUMMARY = "summary.json"
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """What a run was trained with, and on. `resolved` is empty where the run did not record it."""
+    """What a run was trained with, and on.
+
+    Attributes:
+        resolved: what the config left open. It is empty where the run did not record it.
+        own: the names of the "network" and "optimizer", if `train` was passed them.
+    """
 
     config: Config
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
     fingerprint: str
     resolved: dict[str, Any] = dataclasses.field(default_factory=dict)
+    own: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def imports(self) -> dict[str, str]:
+        """By key, the user's code that the network is built from."""
+        if "network" in self.own:
+            return {"network": self.own["network"]}
+        model = self.config.model
+        names = {"model.backbone": model.backbone, "model.routing": model.routing}
+        return {key: name for key, name in names.items() if is_import(name)}
 
     @property
     def resolved_config(self) -> Config:
         """The config, with what it leaves open as it was when the run began."""
         return resolved_config(self.config, self.resolved)
 
-    def blueprint(self, routing: str | type | None = None) -> Blueprint:
+    def blueprint(
+        self, routing: str | type | None = None, network: BuildNetwork | None = None
+    ) -> Blueprint:
+        if network is not None:
+            inputs = jax.ShapeDtypeStruct(self.preprocessing.network_shape, jnp.float32)
+            targets = jax.ShapeDtypeStruct((), jnp.int32)
+            return own_blueprint(network, Spec(inputs, targets, self.class_names))
         model, method = self.resolved_config.model, None
         if model.routing != POOLING:
             method = resolved_method(find_method(routing or model.routing), self.resolved)
@@ -55,6 +81,7 @@ class Record:
             "format_version": FORMAT_VERSION,
             "config": dataclasses.asdict(self.config),
             "resolved": self.resolved,
+            **({"own": self.own} if self.own else {}),
             "class_names": self.class_names,
             "preprocessing": self.preprocessing.to_json(),
             "fingerprint": self.fingerprint,
@@ -82,6 +109,7 @@ class Record:
                 Preprocessing.from_json(content["preprocessing"]),
                 content["fingerprint"],
                 dict(content.get("resolved", {})),
+                {key: str(name) for key, name in dict(content.get("own", {})).items()},
             )
         except (KeyError, TypeError, ValueError) as error:
             raise CapsjaxError(

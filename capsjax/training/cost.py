@@ -14,6 +14,7 @@ from jax.extend import core
 
 from capsjax.errors import CapsjaxError
 from capsjax.models.heads import CapsuleHead
+from capsjax.models.spec import BuildNetwork
 from capsjax.runs.record import Record
 
 _TO_SHRINK = (
@@ -23,16 +24,16 @@ _TO_SHRINK = (
 )
 
 
-def multiply_adds(record: Record) -> int:
+def multiply_adds(record: Record, network: BuildNetwork | None = None) -> int:
     """Paper B's "FLOPs": of the equations as written, for one image, without any decoder.
 
-    Convolutions and matrix products count, whichever path computes them. For a user's own routing,
-    whose equations are unknown, they are the products that its code makes.
+    Convolutions and matrix products count, whichever path computes them. For a user's own routing
+    or network, they are the products that its code makes.
     """
     model = dataclasses.replace(record.config.model, convolution="lax")
     plain = dataclasses.replace(record, config=dataclasses.replace(record.config, model=model))
-    blueprint = plain.blueprint()
-    head = blueprint.abstract.head
+    blueprint = plain.blueprint(network=network)
+    head = blueprint.abstract.head if network is None else None
     routing = head.routing_multiply_adds() if isinstance(head, CapsuleHead) else None
 
     def traced(weights: Any, images: jax.Array) -> Any:

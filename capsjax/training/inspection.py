@@ -10,25 +10,26 @@ from capsjax.config.limits import check_limits
 from capsjax.config.validation import flatten
 from capsjax.data import Dataset, Preprocessing, load_dataset
 from capsjax.models.heads import CapsuleHead
-from capsjax.models.network import check_names
+from capsjax.models.network import check_model
 from capsjax.runs.classifier import SPLITS
 from capsjax.runs.record import Record
 from capsjax.training import cost
 from capsjax.training.devices import Devices
+from capsjax.training.own import OwnParts
 from capsjax.training.run import prepare
 
 
 def inspect(config: Config) -> Iterator[str]:
     """Yields lines on the data, the capsules and the cost. No weight is allocated."""
     check_limits(flatten(config))
-    check_names(config.model)
+    check_model(config.model)
     devices = Devices()
     devices.check_batch(config.train)
     dataset = load_dataset(config.data)
     yield from _class_counts(dataset)
     preprocessing = Preprocessing.fit(config.data, dataset)
     record = Record(config, dataset.class_names, preprocessing, dataset.fingerprint)
-    order, programs = prepare(record, dataset, devices)
+    order, programs = prepare(record, dataset, devices, OwnParts())
     blueprint = programs.learner.blueprint
 
     yield ""

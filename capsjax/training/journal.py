@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from capsjax.runs.checkpoints import Arrays, Checkpoint, Checkpoints, check_shapes
+from capsjax.models.blueprint import is_key
+from capsjax.runs.checkpoints import Checkpoint, Checkpoints, check_shapes
 from capsjax.runs.files import write_json, writing
 from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import Line, MetricsLog
@@ -63,7 +64,7 @@ class Journal(contextlib.ExitStack):
             with writing(self.folder):
                 (self.folder / SUMMARY).unlink(missing_ok=True)
                 self.checkpoints.keep_only([s for s in self.checkpoints.steps() if s <= step])
-            # With metrics still unlogged, a line at `step` marked an end that is no end any more.
+            # A run that ended between two logged steps wrote a last line, which is now dropped.
             self._log = MetricsLog(self.folder, step - bool(progress.unlogged))
             self.callback(self._log.close)
 
@@ -105,14 +106,23 @@ def state_from(checkpoint: Checkpoint, programs: Programs) -> TrainState:
         state = programs.init(seed)
         return state._replace(weights=state.weights | replicate(checkpoint.weights))
     shapes, whose = programs.state_shapes, f"checkpoint {checkpoint.step}"
-    slots = _by_name(shapes.optimizer)
+    slots = jax.eval_shape(_by_name, shapes.optimizer)
     check_shapes(checkpoint.weights, shapes.weights, whose)
     check_shapes(checkpoint.optimizer, slots, whose)
-    leaves = [checkpoint.optimizer[name] for name in slots]
-    optimizer = jax.tree.structure(shapes.optimizer).unflatten(leaves)
-    return TrainState(*replicate((seed, np.int32(checkpoint.step), checkpoint.weights, optimizer)))
+    names = jax.tree.map_with_path(lambda path, _: _name(path), shapes.optimizer)
+    stored = replicate(jax.tree.map(checkpoint.optimizer.get, names))
+    optimizer = jax.tree.map(
+        lambda x, like: jax.random.wrap_key_data(x) if is_key(like) else x, stored, shapes.optimizer
+    )
+    seed, step, weights = replicate((seed, np.int32(checkpoint.step), checkpoint.weights))
+    return TrainState(seed, step, weights, optimizer)
 
 
-def _by_name(tree: Any) -> Arrays:
+def _by_name(tree: Any) -> dict[str, Any]:
+    """A user's own optimiser may keep random keys, which NumPy cannot hold."""
     leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
+    return {_name(path): jax.random.key_data(x) if is_key(x) else x for path, x in leaves}
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")

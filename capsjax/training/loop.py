@@ -1,6 +1,7 @@
 """The training loop: steps, and between them logging, evaluation and checkpoints."""
 
 import contextlib
+import itertools
 import logging
 import math
 import statistics
@@ -15,9 +16,11 @@ from tqdm.auto import tqdm
 
 from capsjax.data import BatchOrder, Dataset
 from capsjax.errors import CapsjaxError
+from capsjax.importing import name_of
 from capsjax.runs.metrics import Line
 from capsjax.training.feed import prefetched
 from capsjax.training.journal import Journal, Progress
+from capsjax.training.own import OwnParts
 from capsjax.training.programs import Programs, Score
 from capsjax.training.signals import StopRequest, stop_as
 from capsjax.training.step import Metrics, TrainState
@@ -39,7 +42,10 @@ class Loop:
         journal: Journal,
         state: TrainState,
         progress: Progress,
+        own: OwnParts,
     ) -> None:
+        self.ended_by: str | None = None  # the callback that has ended the run
+        self._own = own
         self.state, self.step, self.progress = state, int(state.step), progress
         self.scores: dict[str, Score] = {}  # of the current weights, by split
         self._programs, self._dataset, self._order = programs, dataset, order
@@ -66,7 +72,7 @@ class Loop:
             if self.progress.unlogged:  # the former run may have been stopped in an evaluation
                 self._pause(last_step)
             started, since = time.perf_counter(), self.step
-            for batch in batches:
+            for batch in itertools.takewhile(lambda _: not self.ended_by, batches):
                 self.state, metrics = self._programs.step(self.state, batch)
                 self.step, self.scores = self.step + 1, {}
                 self._in_flight.append(metrics)
@@ -78,7 +84,9 @@ class Loop:
                     started, since = time.perf_counter(), self.step
         self._stop_for(max(self._devices.gather(self._stop.signal)))  # during the last save
         if self.progress.unlogged:
-            self._journal.log(self._line())
+            self._journal.log(line := self._line())
+            for callback in self._own.callbacks:
+                callback(dict(line))
 
     def best_with(self, score: Score) -> dict[str, Any]:
         """The best step on validation data, if the current one has `score`."""
@@ -135,7 +143,7 @@ class Loop:
         is_best = self.progress.best is not None and self.progress.best["step"] == self.step
         is_unsaved = logs or self.step != self._journal.saved_step
         is_due = self._save_is_due(last_step) or self._last_save_is_old()
-        if is_unsaved and (signal or is_best or is_due):
+        if is_unsaved and (signal or is_best or is_due or self.ended_by):
             self._save()
         self._stop_for(signal)
 
@@ -162,6 +170,20 @@ class Loop:
             logger.info("Epoch %d/%d: %s", line["epoch"], self._config.epochs, ", ".join(figures))
         self._journal.log(line)
         self.progress.unlogged = {}
+        if self._own.callbacks:
+            self._call_back(line)
+
+    def _call_back(self, line: Line) -> None:
+        callbacks = self._own.callbacks
+        try:
+            ends = [bool(callback(dict(line))) for callback in callbacks]
+        except Exception:
+            if self._devices.processes == 1:  # several can only save together
+                self._save()
+            raise
+        if place := max(self._devices.gather(ends.index(True) + 1 if any(ends) else 0)):
+            self.ended_by = name_of(callbacks[place - 1])
+            logger.info("The callback %s has ended the run, at step %d.", self.ended_by, self.step)
 
     def _evaluated(self) -> Line:
         line = {}
@@ -184,7 +206,8 @@ class Loop:
             yield batch
 
     def _save(self) -> None:
-        if not _all_finite(self.state):
+        # A user's own optimiser may rightly hold an infinity, such as its best loss so far.
+        if not _all_finite(self.state if self._own.optimizer is None else self.state.weights):
             self._diverge(f"The weights are not finite after step {self.step}")
         if self._step_seconds:
             self.progress.seconds_per_step = statistics.median(self._step_seconds)
@@ -193,6 +216,7 @@ class Loop:
 
     def _diverge(self, what: str) -> NoReturn:
         advice = f"Try a train.learning_rate below {self._config.learning_rate:g}"
+        advice = advice if self._own.optimizer is None else "Try a lower learning rate"
         if self._config.dtype != "float32":
             advice += ", or train.dtype=float32"
         if saved := self._journal.saved_step:
@@ -204,5 +228,5 @@ class Loop:
 
 
 @jax.jit
-def _all_finite(state: TrainState) -> jax.Array:
+def _all_finite(state: Any) -> jax.Array:
     return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(state)]).all()

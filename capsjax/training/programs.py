@@ -1,6 +1,7 @@
 """A learner's functions, compiled once for the devices at hand."""
 
 import functools
+import zlib
 from typing import Any, NamedTuple
 
 import jax
@@ -54,6 +55,10 @@ class Programs:
     @functools.cached_property
     def step(self) -> jax.stages.Compiled:
         return self.traced_step().lower().compile()
+
+    def step_checksum(self) -> str:
+        """Differs between steps that compute different things."""
+        return f"{zlib.crc32(self.traced_step().lower().as_text().encode()):08x}"
 
     def score(
         self, weights: Any, split: Split, class_names: tuple[str, ...], watch: Any = iter

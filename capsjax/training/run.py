@@ -4,8 +4,11 @@ import dataclasses
 import logging
 import time
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import optax
 
 from capsjax.config import Config
 from capsjax.config.limits import check_limits
@@ -15,7 +18,9 @@ from capsjax.data import BatchOrder, Dataset
 from capsjax.data.files import absolute, exists
 from capsjax.data.named import NAMES
 from capsjax.errors import CapsjaxError
+from capsjax.importing import name_of
 from capsjax.models.network import check_names
+from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike, local_path
 from capsjax.runs.files import read_json
 from capsjax.runs.record import SUMMARY, Record
@@ -30,6 +35,8 @@ from capsjax.training.devices import (
 from capsjax.training.heap import reuse_memory_on_cpu
 from capsjax.training.journal import Journal, Progress, state_from
 from capsjax.training.loop import Loop
+from capsjax.training.objective import find_objective
+from capsjax.training.own import Callback, OwnParts
 from capsjax.training.programs import Programs
 from capsjax.training.start import PATH_KEYS, find_start, stored_record
 from capsjax.training.step import Learner
@@ -38,7 +45,15 @@ from capsjax.training.summary import results
 logger = logging.getLogger(__name__)
 
 
-def train(config: ConfigLike, workdir: PathLike, *, data: Any = None) -> dict[str, Any]:
+def train(
+    config: ConfigLike,
+    workdir: PathLike,
+    *,
+    data: Any = None,
+    network: BuildNetwork | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> dict[str, Any]:
     """Trains a network in `workdir`, or resumes the run that is there.
 
     Args:
@@ -46,6 +61,9 @@ def train(config: ConfigLike, workdir: PathLike, *, data: Any = None) -> dict[st
         workdir: the run folder.
         data: in place of `config.data.source`, `(images, labels)`, or a dict of such pairs under
             "train" and, optionally, "validation" and "test".
+        network: in place of `config.model`, builds a module as `network(spec, rngs)`.
+        optimizer: in place of the config's optimiser, learning rate and schedule.
+        callbacks: each gets every line of `metrics.jsonl`. A true result ends the run.
 
     Returns:
         What `summary.json` holds.
@@ -54,8 +72,12 @@ def train(config: ConfigLike, workdir: PathLike, *, data: Any = None) -> dict[st
     config = _portable(parse(config), has_arrays=data is not None)
     folder = local_path(workdir, "The work folder")
     check_names(config.model)
-    stored = stored_record(folder, config)  # a refusal should not wait for the data
+    own = OwnParts(network, optimizer, callbacks)
+    own.check(config)
+    stored = stored_record(folder, config, own)  # a refusal should not wait for the data
     check_limits(flatten(config), stored and flatten(stored.config))
+    if config.train.loss:
+        find_objective(config.train.loss, 1)
     reuse_memory_on_cpu()
     devices = Devices()
     devices.check_batch(config.train)
@@ -65,26 +87,28 @@ def train(config: ConfigLike, workdir: PathLike, *, data: Any = None) -> dict[st
 
     journal = Journal(folder, devices)
     with explaining_lost_process(folder), journal, cost.explaining_exhaustion():
-        record, dataset, checkpoint = find_start(folder, config, data)
+        record, dataset, checkpoint = find_start(folder, config, data, own)
         _check_agreement(devices, record, checkpoint.step)
-        order, programs = prepare(record, dataset, devices)
+        order, programs = prepare(record, dataset, devices, own)
         first_step = checkpoint.step
         last_step = _last_step(config, order.steps_per_epoch, first_step, folder)
-        if first_step == last_step and (folder / SUMMARY).exists():
-            logger.info("The run has already finished, at step %d.", last_step)
+        if _has_finished(folder, first_step, last_step, own):
+            logger.info("The run has already finished, at step %d.", first_step)
             devices.on_primary(lambda: record.write(folder))
             return read_json(folder / SUMMARY)
 
-        costs = _compiled(record, programs)
+        costs = _compiled(record, programs, own)
         progress = Progress.of(checkpoint)
-        loop = Loop(programs, dataset, order, journal, state_from(checkpoint, programs), progress)
-        del checkpoint  # the host's copy of the weights
+        state = state_from(checkpoint, programs)
+        loop = Loop(programs, dataset, order, journal, state, progress, own)
+        del checkpoint, state  # the host's copy of the weights
         journal.begin(record, first_step, progress)
         if first_step:
             logger.info("Resuming from step %d.", first_step)
         loop.run(last_step)
         summary = {
-            "steps": last_step,
+            "steps": loop.step,
+            **({"ended_by": loop.ended_by, "planned_steps": last_step} if loop.ended_by else {}),
             "resumed_from": first_step or None,
             **costs,
             **results(loop, programs, dataset, journal.checkpoints),
@@ -93,14 +117,19 @@ def train(config: ConfigLike, workdir: PathLike, *, data: Any = None) -> dict[st
     return summary
 
 
-def prepare(record: Record, dataset: Dataset, devices: Devices) -> tuple[BatchOrder, Programs]:
+def prepare(
+    record: Record, dataset: Dataset, devices: Devices, own: OwnParts
+) -> tuple[BatchOrder, Programs]:
     """The data's order and the run's functions, with nothing compiled or allocated yet."""
     config = record.resolved_config
     use_compilation_cache()
     order = BatchOrder(
         dataset.train.labels, config.train.batch_size, config.seed, config.data.balanced
     )
-    learner = Learner(config, record.preprocessing, record.blueprint(), order.steps_per_epoch)
+    blueprint = record.blueprint(network=own.network)
+    learner = Learner(
+        config, record.preprocessing, blueprint, order.steps_per_epoch, optimizer=own.optimizer
+    )
     return order, Programs(learner, devices)
 
 
@@ -138,7 +167,18 @@ def _last_step(config: Config, steps_per_epoch: int, first_step: int, folder: Pa
     return last_step
 
 
-def _compiled(record: Record, programs: Programs) -> dict[str, Any]:
+def _has_finished(folder: Path, step: int, last_step: int, own: OwnParts) -> bool:
+    """A run that a callback ended goes on if that callback is gone, or the run is made longer."""
+    if not (folder / SUMMARY).exists():
+        return False
+    if step == last_step or not own.callbacks:
+        return step == last_step
+    summary = read_json(folder / SUMMARY)
+    is_same = summary.get("planned_steps") == last_step
+    return is_same and summary.get("ended_by") in [name_of(x) for x in own.callbacks]
+
+
+def _compiled(record: Record, programs: Programs, own: OwnParts) -> dict[str, Any]:
     """Compiles the step, refuses one that cannot fit, and returns what it costs."""
     cost.check_fits(programs.state_bytes)
     started = time.perf_counter()
@@ -154,8 +194,10 @@ def _compiled(record: Record, programs: Programs) -> dict[str, Any]:
     )
     return {
         "parameters": parameters,
-        "flops": cost.multiply_adds(record),
+        "flops": cost.multiply_adds(record, own.network),
         "step_memory_bytes": memory,
         "compile_seconds": seconds,
         "devices": str(programs.devices),
+        # A name does not tell a comparison whether two runs had the same network or optimiser.
+        **({"step_checksum": programs.step_checksum()} if record.own else {}),
     }

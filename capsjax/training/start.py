@@ -11,13 +11,15 @@ from capsjax.data import Dataset, Preprocessing, load_dataset
 from capsjax.data.loading import reload_dataset
 from capsjax.errors import CapsjaxError
 from capsjax.layers.methods import METHODS
-from capsjax.models.pretrained import load_pretrained
+from capsjax.models.network import check_model
+from capsjax.models.pretrained import check_pretrained, load_pretrained
 from capsjax.paths import local_path
 from capsjax.runs.checkpoints import CHECKPOINTS, Arrays, Checkpoint, Checkpoints, check_shapes
 from capsjax.runs.classifier import chosen_checkpoint
 from capsjax.runs.defaults import resolve
 from capsjax.runs.metrics import METRICS
 from capsjax.runs.record import RECORD, SUMMARY, Record
+from capsjax.training.own import OwnParts
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +42,7 @@ class Start(NamedTuple):
     checkpoint: Checkpoint
 
 
-def stored_record(folder: Path, config: Config) -> Record | None:
+def stored_record(folder: Path, config: Config, own: OwnParts) -> Record | None:
     """The record of the run that `config` resumes in `folder`; None if there is nothing to lose."""
     if folder.exists() and not folder.is_dir():
         raise CapsjaxError(f"The work folder {folder} is a file. Choose another --workdir.")
@@ -54,6 +56,13 @@ def stored_record(folder: Path, config: Config) -> Record | None:
     record = Record.read(folder)
     if not Checkpoints(folder).steps() and not (folder / SUMMARY).exists():
         return None
+    for part in sorted(record.own.keys() ^ own.names.keys()):
+        was = (
+            f"its own {part}: pass that"
+            if part in record.own
+            else f"no {part} of yours: leave it out"
+        )
+        raise _refusal(folder, f"capsjax.train was given {was}")
     before, now = flatten(record.config), flatten(config)
     changes = [
         f"{key} ({before[key]!r} then, {now[key]!r} now)"
@@ -62,7 +71,8 @@ def stored_record(folder: Path, config: Config) -> Record | None:
     ]
     if changes:
         raise _refusal(folder, f"its config differs in {', '.join(changes)}. {_OWN_CONFIG}")
-    if record.config.train.epochs != config.train.epochs and config.train.schedule == "one_cycle":
+    spans_the_run = config.train.schedule == "one_cycle" and own.optimizer is None
+    if record.config.train.epochs != config.train.epochs and spans_the_run:
         raise _refusal(
             folder,
             f"its one_cycle schedule spans {record.config.train.epochs} epochs, so train.epochs "
@@ -71,24 +81,32 @@ def stored_record(folder: Path, config: Config) -> Record | None:
     return record
 
 
-def find_start(folder: Path, config: Config, arrays: Any) -> Start:
+def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Start:
     """Reads the folder and the data, and changes nothing in the folder."""
-    if (stored := stored_record(folder, config)) is not None:
+    if (stored := stored_record(folder, config, own)) is not None:
         if (dataset := reload_dataset(config.data, arrays, stored.fingerprint)) is None:
             raise _refusal(folder, "the data's pictures, labels or splits have changed")
         checkpoints = Checkpoints(folder)
         checkpoint = checkpoints.restore(checkpoints.steps())
         resolved = stored.resolved or resolve(config)
-        record = dataclasses.replace(stored, config=config, resolved=resolved)
+        record = dataclasses.replace(stored, config=config, resolved=resolved, own=own.names)
         return Start(record, dataset, checkpoint)
 
-    resolved = resolve(config)  # which refuses a mistyped option before the data is read
+    resolved = resolve(config, has_own_network=own.network is not None)
+    if own.network is None:
+        check_model(config.model)
+        check_pretrained(config.model)
+    source = config.train.init_from and local_path(config.train.init_from, "train.init_from")
+    if source:
+        Record.read(source)  # which refuses a wrong folder before the data is read
     dataset = load_dataset(config.data, arrays)
     preprocessing = Preprocessing.fit(config.data, dataset)
-    record = Record(config, dataset.class_names, preprocessing, dataset.fingerprint, resolved)
+    record = Record(
+        config, dataset.class_names, preprocessing, dataset.fingerprint, resolved, own.names
+    )
     weights: Arrays = {}
-    if config.train.init_from:
-        record, weights = _from_run(record, local_path(config.train.init_from, "train.init_from"))
+    if source:
+        record, weights = _from_run(record, source, own)
     elif config.model.pretrained:
         record, weights = _from_pretrained(record)
     return Start(record, dataset, Checkpoint(0, weights, {}, {}))
@@ -119,12 +137,13 @@ def _from_pretrained(record: Record) -> tuple[Record, Arrays]:
     return record, pretrained.weights
 
 
-def _from_run(record: Record, folder: Path) -> tuple[Record, Arrays]:
+def _from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Arrays]:
     """Takes the other run's backbone, its normalisation, and every later layer that fits."""
     source = Record.read(folder)
     theirs = _layers(chosen_checkpoint(folder).weights)
-    ours = _layers(record.blueprint().shapes)
-    check_shapes(theirs["backbone"], ours["backbone"], str(folder))
+    ours = _layers(record.blueprint(network=own.network).shapes)
+    if own.network is None:
+        check_shapes(theirs.get("backbone", {}), ours.get("backbone", {}), str(folder))
     old = source.preprocessing
     record = _normalised(record, old.normalize, old.mean, old.std)
     if source.class_names != record.class_names:
@@ -135,6 +154,10 @@ def _from_run(record: Record, folder: Path) -> tuple[Record, Arrays]:
         return {name: array.shape for name, array in arrays.items()}
 
     kept = [layer for layer in ours if shapes(theirs.get(layer, {})) == shapes(ours[layer])]
+    if not kept:
+        raise CapsjaxError(
+            f"No layer of {folder} has the names and shapes of one of this network's."
+        )
     new = ", ".join(layer for layer in ours if layer not in kept) or "none"
     logger.info("Starting from the weights of %s. New layers: %s.", folder, new)
     return record, {name: array for layer in kept for name, array in theirs[layer].items()}

@@ -14,12 +14,10 @@ from capsjax.data import Preprocessing
 from capsjax.models import Network, Output
 from capsjax.models.blueprint import Blueprint, Weights, weights_of
 from capsjax.models.heads import CapsuleHead
+from capsjax.training.objective import find_objective
 from capsjax.training.optimizer import make_optimizer, make_schedule
 
 Metrics = dict[str, Float[Array, ""]]
-
-_SPREAD_MARGINS = (0.2, 0.9)
-_SPREAD_RAMP_EPOCHS = 10  # fixed, so that a run can be extended
 
 
 class Batch(NamedTuple):
@@ -47,14 +45,19 @@ class Learner:
         preprocessing: Preprocessing,
         blueprint: Blueprint,
         steps_per_epoch: int,
+        *,
+        optimizer: optax.GradientTransformation | None = None,
     ) -> None:
         self.config, self.preprocessing, self.blueprint = config, preprocessing, blueprint
         self.steps_per_epoch = steps_per_epoch
-        self._schedule = make_schedule(config.train, steps_per_epoch)
-        self._optimizer = make_optimizer(config.train, self._schedule)
-        head = blueprint.abstract.head
-        default_loss = head.method.loss if isinstance(head, CapsuleHead) else head.loss
-        self._loss_name = config.train.loss or default_loss
+        self._schedule = None
+        if optimizer is None:
+            self._schedule = make_schedule(config.train, steps_per_epoch)
+            optimizer = make_optimizer(config.train, self._schedule)
+        self._optimizer = optax.with_extra_args_support(optimizer)
+        head = getattr(blueprint.abstract, "head", None)
+        default_loss = head.method.loss if isinstance(head, CapsuleHead) else "cross_entropy"
+        self._objective = find_objective(config.train.loss or default_loss, steps_per_epoch)
         frozen = ("backbone/",) if config.model.freeze_backbone else ()
         self._trained = [name for name in blueprint.parameter_names if not name.startswith(frozen)]
 
@@ -83,9 +86,10 @@ class Learner:
             loss = self._losses(network, output, pixels, batch.labels, state.step).mean()
             accuracy = jnp.mean(output.scores.argmax(-1) == batch.labels)
             changed = weights_of(network)
-            # A set's order differs between processes, and would miss the compilation cache.
-            for name in sorted(self.blueprint.statistic_names):
-                changed[name] += _catching_up(state.step) * (changed[name] - others[name])
+            for name, momentum in self.blueprint.momenta.items():
+                changed[name] += _warm_up(state.step, momentum) * (changed[name] - others[name])
+                if name.endswith("var"):  # which rounding can take below 0
+                    changed[name] = jnp.maximum(changed[name], 0)
             return loss, ({n: changed[n] for n in others}, {"loss": loss, "accuracy": accuracy})
 
         def gradients_of(others: Weights, part: Any) -> tuple[Weights, tuple[Weights, Metrics]]:
@@ -95,9 +99,12 @@ class Learner:
         examples = (batch, _example_keys(state, len(batch.labels), axis_name))
         others, means = _accumulated(gradients_of, others, examples, self.config.train.accumulate)
         gradients, metrics = means if axis_name is None else jax.lax.pmean(means, axis_name)
-        updates, optimizer = self._optimizer.update(gradients, state.optimizer, trained)
+        updates, optimizer = self._optimizer.update(
+            gradients, state.optimizer, trained, value=metrics["loss"]
+        )
         updated: Any = optax.apply_updates(trained, updates)
-        metrics["learning_rate"] = jnp.asarray(self._schedule(state.step))
+        if self._schedule is not None:
+            metrics["learning_rate"] = jnp.asarray(self._schedule(state.step))
         return TrainState(state.seed, state.step + 1, updated | others, optimizer), metrics
 
     def evaluate(
@@ -110,32 +117,24 @@ class Learner:
         return self._losses(network, output, pixels, batch.labels, None), output.scores.argmax(-1)
 
     def _losses(
-        self, network: Network, output: Output, pixels: Array, labels: Array, step: Array | None
+        self, network: Any, output: Output, pixels: Array, labels: Array, step: Array | None
     ) -> Float[Array, " batch"]:
         """`step` is None in evaluation, which takes the last margin and decodes the prediction."""
-        if self._loss_name == "margin":
-            values = losses.margin_loss(output.scores, labels)
-        elif self._loss_name == "spread":
-            ramp = optax.linear_schedule(
-                *_SPREAD_MARGINS, _SPREAD_RAMP_EPOCHS * self.steps_per_epoch
-            )
-            margin = _SPREAD_MARGINS[1] if step is None else jnp.asarray(ramp(step))
-            values = losses.spread_loss(output.scores, labels, margin)
-        else:
-            values = losses.cross_entropy(output.logits, labels)
-        if network.decoder is None:
+        values = self._objective(output, labels, step)
+        if not isinstance(network, Network) or network.decoder is None:
             return values
         drawn = network.reconstruct(output, None if step is None else labels)
         return values + losses.reconstruction_loss(drawn, pixels)
 
 
-def _catching_up(step: Int[Array, ""]) -> Float[Array, ""]:
-    """How many extra times a running statistic takes its usual tenth of the batch's.
+def _warm_up(step: Int[Array, ""], momentum: float) -> Float[Array, ""]:
+    """By how many times its own size to enlarge a running statistic's update.
 
-    The first batch replaces it, and the extra fades by step 18. A small dataset's whole run may be
-    shorter than that, and would otherwise be evaluated with the initial statistics.
+    The batch then has the weight 2/(2 + step), until that falls to 1 − momentum. A small dataset's
+    run may be shorter than that, and would otherwise be evaluated with the initial statistics.
     """
-    return jnp.maximum(20 / (2 + step) - 1, 0).astype(jnp.float32)
+    span = round(2 / (1 - momentum), 6) if momentum < 1 else 0
+    return jnp.maximum(span / (2 + step) - 1, 0).astype(jnp.float32)
 
 
 def _example_keys(state: TrainState, count: int, axis_name: str | None) -> Key[Array, " batch"]:

@@ -34,8 +34,8 @@ def test_the_work_folder_alone_resumes_reports_and_exports(run, pictures, tmp_pa
 @pytest.mark.parametrize(
     ("section", "key", "value", "message"),
     [
-        ("model", "routing", "never:Imported", "add --config.model.routing=never:Imported"),
-        ("model", "routing", "a:b; rm x", "add '--config.model.routing=a:b; rm x'"),
+        ("model", "routing", "never:Imported", "add --allow-import"),
+        ("data", "source", "a; rm x", "add '--config.data.source=a; rm x'"),
         ("data", "source", "some_builder", "add --config.data.source=some_builder"),
         ("data", "source", "/gone", "no longer at /gone.*--config.data.source"),
         ("data", "source", "", "trained on arrays"),

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from capsjax.analysis.errors import NotApplicable
 from capsjax.analysis.figures.canvas import WRONG, panels, plain, show_image, styled
-from capsjax.analysis.layers import capsule_head
+from capsjax.analysis.layers import capsule_head, known_network
 from capsjax.analysis.maps import over_pixels
 from capsjax.analysis.study import Study
 from capsjax.models.blueprint import Weights
@@ -23,7 +23,7 @@ _LEAST_RATIO = 0.01  # of a coupling to the uniform one, for a logarithmic scale
 
 @styled
 def mistakes(study: Study) -> Figure:
-    """The most confident wrong predictions. Those of the same two classes wait their turn."""
+    """The most confident wrong predictions. Each pair of classes comes once before any repeats."""
     if not len(study.mistakes):
         raise NotApplicable("The network makes no mistake on these images.")
     seen, turns = Counter(), []
@@ -159,7 +159,7 @@ def pose_dimensions(study: Study) -> Figure:
 
 def _class_poses(study: Study) -> tuple[np.ndarray, np.ndarray]:
     """The pictured images' class poses, and their predicted classes."""
-    if not study.classifier.config.model.decoder:
+    if known_network(study.classifier).decoder is None:
         raise NotApplicable("This network has no decoder. model.decoder=true trains one.")
     predictions = study.classifier.predict(study.pictured.images[:])
     return np.asarray(predictions.poses), predictions.scores.argmax(-1)

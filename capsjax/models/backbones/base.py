@@ -75,6 +75,9 @@ class Backbone(nnx.Module):
         """The layer that makes primary capsules of this backbone's features."""
         return ConvNorm(self.out_channels, channels, self.primary_kernel_size, parts)
 
+    def primary_sides(self, image_shape: tuple[int, int, int]) -> list[int]:
+        """The height and width of the map of primary capsules."""
+        return [self.primary_side(side) for side in image_shape[:2]]
+
     def primary_side(self, image_side: int) -> int:
-        """The side of the map of primary capsules."""
         return -(-image_side // self.stride)

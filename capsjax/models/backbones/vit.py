@@ -44,7 +44,7 @@ class VisionTransformer(Backbone):
         if width % _HEADS:
             raise CapsjaxError(f"model.width ({width}) must divide among vit_s's {_HEADS} heads.")
         self.out_channels, self.stride = width, -(-max(image_shape[:2]) // _PATCHES_PER_SIDE)
-        grid = [self.primary_side(side) for side in image_shape[:2]]
+        grid = self.primary_sides(image_shape)
         self.embed = parts.conv(image_shape[2], width, self.stride, stride=self.stride)
         self.positions = nnx.Param(
             0.02 * jax.random.normal(parts.rngs.params(), (1, *grid, width), jnp.float32)

@@ -1,0 +1,58 @@
+"""What a user's own network is told of the data, and what it must give back."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from capsjax.errors import CapsjaxError
+from capsjax.models.blueprint import Blueprint
+from capsjax.models.heads import Output
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """One example, as a network meets it.
+
+    Attributes:
+        inputs: the shape and type of a standardised image, without a batch axis.
+        targets: those of its label.
+        class_names: in the order of the scores.
+    """
+
+    inputs: jax.ShapeDtypeStruct
+    targets: jax.ShapeDtypeStruct
+    class_names: tuple[str, ...]
+
+
+BuildNetwork = Callable[[Spec, nnx.Rngs], nnx.Module]
+
+
+def own_blueprint(network: BuildNetwork, spec: Spec) -> Blueprint:
+    """The blueprint of what `network` builds, once a traced call has given a sound `Output`."""
+
+    def build(rngs: nnx.Rngs) -> nnx.Module:
+        if not isinstance(module := network(spec, rngs), nnx.Module):
+            raise CapsjaxError(
+                f"network(spec, rngs) must return a flax.nnx.Module, not {type(module).__name__}."
+            )
+        return module
+
+    blueprint, expected = Blueprint(build), (1, len(spec.class_names))
+    output = jax.eval_shape(
+        lambda weights: blueprint.network(weights)(jnp.zeros((1, *spec.inputs.shape))),
+        blueprint.shapes,
+    )
+    if not isinstance(output, Output):
+        raise CapsjaxError(
+            "A call of the network must return capsjax.models.Output(scores, logits)."
+        )
+    for name in ("scores", "logits"):
+        if (shape := getattr(getattr(output, name), "shape", None)) != expected:
+            raise CapsjaxError(
+                f"The network's {name} must have axes [batch, classes], which for one image is "
+                f"{expected}, not {shape}."
+            )
+    return blueprint

@@ -1,0 +1,204 @@
+"""A run with a user's own parts does all that another does."""
+
+import json
+import shutil
+import sys
+
+import jax.export
+import numpy as np
+import optax
+import pytest
+
+import capsjax
+from capsjax import CapsjaxError, analysis
+from capsjax.cli import main
+from capsjax.runs.checkpoints import Checkpoints
+from capsjax.runs.metrics import read_metrics
+from tests.tiny import STEPS_PER_EPOCH, shapes, tiny_config
+from tests.training import own_parts
+from tests.training.runs import assert_identical, contents
+
+OWN = own_parts.__name__
+NAMED = {"model.backbone": f"{OWN}:Backbone", "train.loss": f"{OWN}:loss"}
+# It keeps a random key, an infinite best loss for a while, and reads the loss.
+OPTIMIZER = optax.chain(
+    optax.add_noise(1e-6, 0.5, jax.random.key(0)),
+    optax.adam(0.02),
+    optax.contrib.reduce_on_plateau(accumulation_size=8),
+)
+
+
+@pytest.mark.slow
+@pytest.mark.oldest
+@pytest.mark.parametrize(
+    ("changes", "objects"),
+    [(NAMED, {}), ({}, {"network": own_parts.Network, "optimizer": OPTIMIZER})],
+    ids=["named", "objects"],
+)
+def test_it_learns_resumes_predicts_reports_and_exports(changes, objects, pictures, tmp_path):
+    whole, parts = tmp_path / "whole", tmp_path / "parts"
+    summary = capsjax.train(tiny_config(pictures, changes), whole, **objects)
+    assert summary["test_accuracy"] > 0.8
+    for steps in (3, None):
+        capsjax.train(tiny_config(pictures, changes | {"train.max_steps": steps}), parts, **objects)
+    assert_identical(parts, whole)
+    line = read_metrics(whole)[-1]
+    assert ("learning_rate" in line) == (not objects)
+    assert (min(line["loss"], line["validation_loss"]) > 3) == ("train.loss" in changes)
+
+    with pytest.raises(SystemExit, match=r"imports nothing.*--allow-import"):
+        main(["evaluate", str(whole)])
+    model = capsjax.load(whole, allow_import=True)
+    assert model.evaluate().accuracy == summary["test_accuracy"]
+    for command in ("report", "export"):
+        main([command, str(whole), "--allow-import"])
+    page = (whole / "report.html").read_text()
+    assert ("does not know its layers" in page) == bool(objects)
+    assert ('alt="Evidence for the class"' in page) == (not objects)
+    exported = jax.export.deserialize(bytearray((whole / "model.jaxexport").read_bytes()))
+    images, _ = shapes(2)
+    np.testing.assert_allclose(exported.call(images), model.predict(images).scores, atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def own_run(pictures, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("own") / "run"
+    capsjax.train(tiny_config(pictures, {"train.max_steps": 1}), folder, network=own_parts.Network)
+    return folder
+
+
+def test_flaxs_batch_statistics_start_from_the_first_batch(own_run):
+    weights = capsjax.load(own_run, allow_import=True).weights
+    np.testing.assert_allclose(weights["body/norm/mean"], 5, atol=0.5)
+
+
+def test_the_folder_alone_resumes_it_if_it_may_import(own_run, tmp_path):
+    command = ["train", f"--workdir={shutil.copytree(own_run, tmp_path / 'run')}"]
+    with pytest.raises(SystemExit, match=r"uses the network.*--allow-import"):
+        main(command)
+    main([*command, "--allow-import", "--config.train.max_steps=2"])
+    assert Checkpoints(tmp_path / "run").steps() == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("section", "key"), [("model", "backbone"), ("model", "routing"), ("train", "loss"), (None, "")]
+)
+def test_nothing_is_imported_unasked(run, tmp_path, monkeypatch, section, key):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "unasked.py").write_text("raise SystemError")
+    record = shutil.copytree(run, tmp_path / "run") / "config.json"
+    content = json.loads(record.read_text())
+    if section:
+        content["config"][section][key] = "unasked:Part"
+    else:
+        content["own"] = {"network": "unasked:Part"}
+    record.write_text(json.dumps(content))
+    assert len(analysis.compare("run").runs) == 1
+    with pytest.raises(SystemExit, match="--allow-import"):
+        main(["train", "--workdir=run"])
+    if key == "loss":
+        capsjax.load("run")
+    else:
+        with pytest.raises(CapsjaxError, match="allow_import=True"):
+            capsjax.load("run")
+    assert "unasked" not in sys.modules
+
+
+def test_a_resume_needs_the_same_kinds_of_part(own_run, run, pictures):
+    before = contents(own_run)
+    with pytest.raises(CapsjaxError, match="its own network: pass that"):
+        capsjax.train(tiny_config(pictures), own_run)
+    with pytest.raises(CapsjaxError, match="no optimizer of yours"):
+        capsjax.train(tiny_config(pictures), run, optimizer=optax.sgd(0.1))
+    assert contents(own_run) == before
+
+
+def test_a_network_fine_tunes_from_its_own_kind_only(own_run, run, pictures, tmp_path):
+    def start(source):
+        config = tiny_config(pictures, {"train.max_steps": 1, "train.init_from": source, "seed": 5})
+        capsjax.train(config, tmp_path, network=own_parts.Network, optimizer=optax.sgd(0.0))
+
+    with pytest.raises(CapsjaxError, match="No layer of"):
+        start(run)
+    start(own_run)
+    first, second = (
+        capsjax.load(x, network=own_parts.Network).weights for x in (own_run, tmp_path)
+    )
+    np.testing.assert_array_equal(first["head/kernel"], second["head/kernel"])
+
+
+def test_only_runs_of_the_same_objects_are_seeds_of_one_setting(pictures, tmp_path):
+    def network(spec, rngs):
+        return own_parts.Network(spec, rngs)
+
+    for seed, rate in enumerate((0.1, 0.1, 0.2)):
+        for steps in (1, 2):  # plain descent has no state to resume with
+            config = tiny_config(pictures, {"seed": seed, "train.max_steps": steps})
+            capsjax.train(config, tmp_path / str(seed), network=network, optimizer=optax.sgd(rate))
+    comparison = analysis.compare(tmp_path)
+    assert [len(variant.runs) for variant in comparison.variants] == [2, 1]
+    assert analysis.report(comparison, tmp_path).stat().st_size
+    with pytest.raises(CapsjaxError, match="Load it in Python"):
+        capsjax.load(tmp_path / "0", allow_import=True)
+
+
+def test_a_callback_sees_every_line_and_ends_the_run(run, pictures, tmp_path):
+    def after_an_epoch(line):
+        return line.pop("step") > STEPS_PER_EPOCH
+
+    config, lines = tiny_config(pictures), []
+    callbacks = [after_an_epoch, lines.append]
+    summary = capsjax.train(config, tmp_path, callbacks=callbacks)
+    assert lines == read_metrics(tmp_path)
+    assert summary["steps"] == STEPS_PER_EPOCH + 1
+    assert summary["test_accuracy"] == capsjax.load(tmp_path).evaluate().accuracy
+    assert capsjax.train(config, tmp_path, callbacks=callbacks) == summary
+    assert "ended_by" not in capsjax.train(config, tmp_path, callbacks=[lines.append])
+    assert lines == read_metrics(tmp_path)
+    assert_identical(tmp_path, run)
+
+
+def test_a_callback_that_raises_loses_no_step(pictures, tmp_path):
+    with pytest.raises(KeyError, match="validation_loss"):
+        capsjax.train(tiny_config(pictures), tmp_path, callbacks=[lambda x: x["validation_loss"]])
+    assert Checkpoints(tmp_path).steps() == [2]
+
+
+@pytest.mark.parametrize(
+    ("changes", "objects", "words"),
+    [
+        ({"model.backbone": f"{OWN}:Bakbone"}, {}, "Did you mean 'Backbone'"),
+        ({"model.backbone": f"{OWN}:loss"}, {}, "subclass of flax.nnx.Module"),
+        ({"train.loss": "no_such_module_here:loss"}, {}, "Cannot import the loss"),
+        ({"train.loss": f"{OWN}:Backbone"}, {}, "must be a function"),
+        ({"model.routing_options.squash": "sqash"}, {}, "Did you mean 'squash'"),
+        ({"model.routing": "em", "model.capsule_dim": 5}, {}, "same square"),
+        ({"model.routing": "self", "model.decoder": True}, {}, "no poses for a decoder"),
+        ({"model.pretrained": "anywhere"}, {}, "needs model.backbone=resnet18"),
+        ({"train.init_from": "nowhere"}, {}, "not a run folder"),
+        ({}, {"optimizer": optax.adam}, "Optax transformation"),
+        ({}, {"callbacks": print}, "list of functions"),
+        ({}, {"network": "mine:Network"}, "function or class"),
+        ({"model.pretrained": "anywhere"}, {"network": own_parts.Network}, "unset them"),
+    ],
+)
+def test_a_mistake_is_found_before_the_data_is_read(changes, objects, words, tmp_path):
+    with pytest.raises(CapsjaxError, match=words):
+        capsjax.train(tiny_config("./no_such_data", changes), tmp_path, **objects)
+
+
+@pytest.mark.parametrize(
+    ("changes", "network", "words"),
+    [
+        ({"model.backbone": f"{OWN}:Flat"}, None, r"feature map.*returns shape \(1, 6\)"),
+        ({"model.backbone": "flax.nnx:Linear"}, None, r"as Class\(input_shape, \*, rngs\)"),
+        ({"train.loss": f"{OWN}:mean_loss"}, None, "a value for each example"),
+        ({}, own_parts.Bare, "must return capsjax.models.Output"),
+        ({}, own_parts.Transposed, r"scores must have axes \[batch, classes\]"),
+        ({}, lambda spec, rngs: None, "must return a flax.nnx.Module"),
+    ],
+)
+def test_a_part_of_the_wrong_form_is_named(changes, network, words, pictures, tmp_path):
+    with pytest.raises(CapsjaxError, match=words):
+        capsjax.train(tiny_config(pictures, changes), tmp_path, network=network)
+    assert not contents(tmp_path)
