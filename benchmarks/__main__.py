@@ -9,7 +9,7 @@ run_parts(
         "Routing layers": ["benchmarks.routing_layers"],
         "Routing layers, reusing memory": ["benchmarks.routing_layers", "--reuse-memory"],
         "A routing of your own": ["benchmarks.own_routing"],
-        "Paper A's Figure 25": ["benchmarks.datasets"],
+        "Hollósi et al.'s Figure 25": ["benchmarks.datasets"],
         "Memory and scale": ["benchmarks.scaling"],
         "Start-up and latency": ["benchmarks.latency"],
     }

@@ -1,4 +1,4 @@
-"""Paper A's Figure 25, three routings on its datasets' shapes: `python -m benchmarks.datasets`."""
+"""Figure 25 of Hollósi et al., three routings at six shapes: `python -m benchmarks.datasets`."""
 
 from benchmarks.step import Case, Trainer
 from benchmarks.timing import hardware, markdown_table, medians

@@ -2,7 +2,7 @@
 
 growth: one routing layer, forward and backward, with ten times the inputs or the classes.
 rounds: the temporaries of the GTSRB step with dynamic routing, at 3 and 10 iterations.
-large: a training step at the size at which paper B ran out of 80 GB.
+large: a training step at the size at which ProtoCaps ran out of 80 GB.
 
 Memory is what XLA reserves for the compiled program, so it is known without a run.
 """
@@ -23,7 +23,7 @@ from capsjax.layers.methods import find_method
 from capsjax.training.cost import in_units, step_memory
 from capsjax.training.heap import reuse_memory
 
-# The class layer of paper A's GTSRB network, with a smaller batch.
+# The class layer of Hollósi et al.'s GTSRB network, with a smaller batch.
 _INPUTS, _IN_DIM, _CLASSES, _OUT_DIM, _BATCH = 2048, 8, 43, 16, 32
 _LARGE = {"model.backbone": "convnet", "model.capsules": 32, "model.depth": 2}
 

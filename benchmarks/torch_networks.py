@@ -19,7 +19,7 @@ def torch_device() -> str:
 
 
 class TorchNetwork:
-    """The loss of paper A's network (modified or dynamic routing) or of ProtoCaps.
+    """The loss of Hollósi et al.'s network (modified or dynamic routing) or of ProtoCaps.
 
     With `votes`, modified routing forms the vote tensor, as the paper writes it. Without, it uses
     capsjax's algebra.

@@ -1,4 +1,4 @@
-"""Paper A's network and recipe on CIFAR-10, with dynamic routing."""
+"""Hollósi et al.'s network and recipe on CIFAR-10, with dynamic routing."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""Paper B's ProtoCaps on CIFAR-10."""
+"""ProtoCaps on CIFAR-10."""
 
 from ml_collections import ConfigDict
 

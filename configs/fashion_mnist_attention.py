@@ -1,4 +1,4 @@
-"""Paper B's backbone and recipe on Fashion-MNIST, with self-attention routing."""
+"""ProtoCaps' backbone and recipe on Fashion-MNIST, with self-attention routing."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""Paper B's backbone and recipe on Fashion-MNIST, with EM routing."""
+"""ProtoCaps' backbone and recipe on Fashion-MNIST, with EM routing."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""Paper B's MobileNetV3 baseline on Fashion-MNIST."""
+"""The ProtoCaps paper's MobileNetV3 baseline on Fashion-MNIST."""
 
 from ml_collections import ConfigDict
 

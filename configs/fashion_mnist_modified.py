@@ -1,4 +1,4 @@
-"""Paper A's network and recipe on Fashion-MNIST, with modified routing."""
+"""Hollósi et al.'s network and recipe on Fashion-MNIST, with modified routing."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""Paper B's backbone and recipe on Fashion-MNIST, with pooling in place of capsules."""
+"""ProtoCaps' backbone and recipe on Fashion-MNIST, with pooling in place of capsules."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""Paper B's ProtoCaps on Fashion-MNIST."""
+"""ProtoCaps on Fashion-MNIST."""
 
 from ml_collections import ConfigDict
 

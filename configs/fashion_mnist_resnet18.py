@@ -1,4 +1,4 @@
-"""Paper B's ResNet-18 baseline on Fashion-MNIST."""
+"""The ProtoCaps paper's ResNet-18 baseline on Fashion-MNIST."""
 
 from ml_collections import ConfigDict
 

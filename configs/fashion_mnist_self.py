@@ -1,4 +1,4 @@
-"""Paper B's backbone and recipe on Fashion-MNIST, with self-routing."""
+"""ProtoCaps' backbone and recipe on Fashion-MNIST, with self-routing."""
 
 from ml_collections import ConfigDict
 

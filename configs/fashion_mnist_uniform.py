@@ -1,4 +1,4 @@
-"""Paper B's backbone and recipe on Fashion-MNIST, with uniform couplings as a control."""
+"""ProtoCaps' backbone and recipe on Fashion-MNIST, with uniform couplings as a control."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""Paper B's backbone and recipe on Fashion-MNIST, with variational Bayes routing."""
+"""ProtoCaps' backbone and recipe on Fashion-MNIST, with variational Bayes routing."""
 
 from ml_collections import ConfigDict
 

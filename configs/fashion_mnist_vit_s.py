@@ -1,4 +1,4 @@
-"""Paper B's ViT-S baseline on Fashion-MNIST."""
+"""The ProtoCaps paper's ViT-S baseline on Fashion-MNIST."""
 
 from ml_collections import ConfigDict
 

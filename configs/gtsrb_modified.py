@@ -1,4 +1,4 @@
-"""Paper A's network and recipe on GTSRB, with modified routing."""
+"""Hollósi et al.'s network and recipe on GTSRB, with modified routing."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""Paper B's ProtoCaps on Imagewoof."""
+"""ProtoCaps on Imagewoof."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""Paper B's ProtoCaps on MNIST."""
+"""ProtoCaps on MNIST."""
 
 from ml_collections import ConfigDict
 

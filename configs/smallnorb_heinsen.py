@@ -1,4 +1,4 @@
-"""Paper A's network and recipe on smallNORB, with Heinsen's routing."""
+"""Hollósi et al.'s network and recipe on smallNORB, with Heinsen's routing."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""Paper B's ProtoCaps on smallNORB."""
+"""ProtoCaps on smallNORB."""
 
 from ml_collections import ConfigDict
 

@@ -1,13 +1,13 @@
 """Each experiment's name, and the arguments of the `capsjax` command that runs it."""
 
-from results.papers import PAPER_A, PAPER_B
+from results.papers import HOLLOSI, PROTOCAPS
 
 _SEEDS = "--vary seed=0,1,2"
 _SMALL_GTSRB = (
     "--config=quickstart --config.data.source=gtsrb --config.train.batch_size=128"
     " --config.train.epochs=5"
 )
-_PAPER_B_EPOCHS = {
+_PROTOCAPS_EPOCHS = {
     "mnist": 10,
     "fashion_mnist": 10,
     "cifar10": 40,
@@ -30,7 +30,7 @@ def _shortened(dataset: str, epochs: int, rate: str = "3e-3") -> str:
     )
 
 
-def _paper_b_flags(method: str) -> str:
+def _protocaps_flags(method: str) -> str:
     if method in _BASELINES:
         return f" --config.model.routing=pooling --config.model.backbone={method}"
     if method == "protocaps":
@@ -43,11 +43,11 @@ def _on_imagewoof(varied: str, rate: str = "3e-3") -> str:
 
 
 EXPERIMENTS = {
-    **{paper_name("a", *row): f"train --config={row[0]}_{row[1]}" for row in PAPER_A},
+    **{paper_name("a", *row): f"train --config={row[0]}_{row[1]}" for row in HOLLOSI},
     **{
-        paper_name("b", dataset, method): f"train {_shortened(dataset, _PAPER_B_EPOCHS[dataset])}"
-        + _paper_b_flags(method)
-        for dataset, method in PAPER_B
+        paper_name("b", dataset, method): f"train {_shortened(dataset, _PROTOCAPS_EPOCHS[dataset])}"
+        + _protocaps_flags(method)
+        for dataset, method in PROTOCAPS
     },
     "gtsrb_fast": f"compare --config=gtsrb_fast {_SEEDS}",
     "mnist_fast": "train --config=mnist_fast",

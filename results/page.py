@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from results.experiments import EXPERIMENTS, paper_name
-from results.papers import DATASET_TITLES, PAPER_A, PAPER_B
+from results.papers import DATASET_TITLES, HOLLOSI, PROTOCAPS
 from results.recording import Result
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
@@ -28,7 +28,7 @@ class Tables:
     def paper(self, paper: str) -> str:
         """A row for each cell of paper "a"'s or "b"'s main table."""
         rows = []
-        for (dataset, method), figure in {"a": PAPER_A, "b": PAPER_B}[paper].items():
+        for (dataset, method), figure in {"a": HOLLOSI, "b": PROTOCAPS}[paper].items():
             name = paper_name(paper, dataset, method)
             published = "" if figure is None else f"{figure:g}%"
             (cells,) = self._variants(name).values()

@@ -22,7 +22,7 @@ def _figures(datasets: tuple[str, ...], rows: dict[str, tuple[float | None, ...]
 
 
 # Table 2, which gives errors.
-PAPER_A = _figures(
+HOLLOSI = _figures(
     ("gtsrb", "mnist", "fashion_mnist", "smallnorb", "cifar10", "svhn"),
     {
         "modified": (97.78, 99.59, 91.65, 91.46, 71.74, 93.10),
@@ -32,7 +32,7 @@ PAPER_A = _figures(
 )
 
 # Table 1, but ProtoCaps' row is Table 3's ConvNet column: Table 1 takes the better backbone.
-PAPER_B = _figures(
+PROTOCAPS = _figures(
     ("mnist", "fashion_mnist", "cifar10", "smallnorb", "imagewoof"),
     {
         "protocaps": (99.5, 92.5, 85.5, 94.4, 56.4),

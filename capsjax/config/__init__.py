@@ -16,4 +16,4 @@ __all__ = [
     "validate",
 ]
 
-paper_a_config, paper_b_config = hollosi_config, protocaps_config  # their first names
+paper_a_config, paper_b_config = hollosi_config, protocaps_config  # released names

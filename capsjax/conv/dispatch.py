@@ -133,7 +133,7 @@ def _choice(batch: int, channels: int, rows: Axis, columns: Axis) -> str:
 
 
 def _beats_cudnn(images: Array, kernel: Array) -> bool:
-    """Whether a large kernel is like paper A's, on which the Fourier path is known to win.
+    """Whether a large kernel is like Hollósi et al.'s, on which the Fourier path is known to win.
 
     In 16 bits it would give up the tensor cores, and a symbolic batch may be one picture.
     """

@@ -25,7 +25,7 @@ _TO_SHRINK = (
 
 
 def multiply_adds(record: Record, network: BuildNetwork | None = None) -> int:
-    """Paper B's "FLOPs": of the equations as written, for one image, without any decoder.
+    """ProtoCaps' "FLOPs": of the equations as written, for one image, without any decoder.
 
     Convolutions and matrix products count, whichever path computes them. For a user's own routing
     or network, they are the products that its code makes.

@@ -177,7 +177,7 @@ def test_forward_mode(method):
 
 
 def multiply_adds(side):
-    """Of the products that the default makes on a CPU, for paper A's primary capsules."""
+    """Of the products that the default makes on a CPU, for Hollósi et al.'s primary capsules."""
     shapes = [(128, side, side, 256), (9, 9, 256, 256)]
     traced = jax.jit(lambda *both: conv2d(*both, stride=2)).trace(
         *(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)

@@ -53,7 +53,7 @@ def test_no_config_mirrors_signs_or_digits_or_chooses_on_the_test(name):
     assert not (config.train.log_test and config.data.validation_fraction)
 
 
-def test_paper_a_network_on_mnist():
+def test_hollosi_network_on_mnist():
     built = record("mnist_dynamic")
     output = traced_output(built)
     assert output.primary.poses.shape == (2, 6, 6, 32, 8)

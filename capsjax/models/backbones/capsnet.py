@@ -1,4 +1,4 @@
-"""The two 9x9 convolutions of Sabour et al. (2017), which paper A keeps."""
+"""The two 9x9 convolutions of Sabour et al. (2017), which Hollósi et al. keep."""
 
 from flax import nnx
 

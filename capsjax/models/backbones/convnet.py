@@ -1,4 +1,4 @@
-"""The plain backbone of Hahn et al. (2019), which paper B keeps."""
+"""The plain backbone of Hahn et al. (2019), which ProtoCaps keeps."""
 
 from flax import nnx
 

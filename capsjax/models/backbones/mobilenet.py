@@ -1,4 +1,4 @@
-"""MobileNetV3-Large (Howard et al. 2019, Table 1), a baseline of paper B."""
+"""MobileNetV3-Large (Howard et al. 2019, Table 1), a baseline in the ProtoCaps paper."""
 
 from flax import nnx
 

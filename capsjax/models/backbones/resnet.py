@@ -43,7 +43,7 @@ def _blocks(width: int, stages: int, length: int, parts: Parts, *, projects: boo
 
 
 class ResNet20(Backbone):
-    """The CIFAR network, as Hahn et al. (2019) and paper B put it under capsules."""
+    """The CIFAR network, as Hahn et al. (2019) and ProtoCaps put it under capsules."""
 
     default_width = 16
     primary_kernel_size = 3

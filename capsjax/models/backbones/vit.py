@@ -1,4 +1,4 @@
-"""The small vision transformer (Dosovitskiy et al. 2021), a baseline of paper B."""
+"""The small vision transformer (Dosovitskiy et al. 2021), a baseline in the ProtoCaps paper."""
 
 import jax
 import jax.numpy as jnp
