@@ -12,6 +12,7 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
+from tabulate import tabulate
 
 Name = TypeVar("Name")
 
@@ -86,7 +87,4 @@ def in_milliseconds(seconds: float) -> str:
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """A Markdown table with aligned columns. `None` leaves a cell empty."""
-    cells = [list(header), *(["" if cell is None else str(cell) for cell in row] for row in rows)]
-    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
+    return tabulate(list(rows), header, "github", disable_numparse=True)

@@ -1,13 +1,12 @@
 """A table that shows itself in a terminal, in a notebook and as CSV."""
 
 import dataclasses
-import html
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from capsjax.paths import PathLike, local_path
 from capsjax.runs.files import writing
-from capsjax.runs.tables import as_csv
+from capsjax.tabular import as_csv, text_table
 
 Format = str | Callable[[Any], str] | None
 """A format specification, a function, or None for text."""
@@ -52,27 +51,19 @@ class Table:
             path.write_bytes(self.csv().encode())
 
     def __repr__(self) -> str:
-        aligned = [
-            [(str.rjust if is_number else str.ljust)(x, max(map(len, cells))) for x in cells]
-            for is_number, cells in self._displayed()
-        ]
-        return "\n".join("  ".join(row).rstrip() for row in zip(*aligned, strict=True))
+        return self._shown("plain")
 
     def _repr_html_(self) -> str:
-        def cell(text: str, is_number: bool, place: int) -> str:
-            tag, side = "td" if place else "th", "right" if is_number else "left"
-            return f'<{tag} style="text-align: {side}">{html.escape(text)}</{tag}>'
+        return self._shown("html")
 
-        columns = [
-            [cell(text, is_number, place) for place, text in enumerate(cells)]
-            for is_number, cells in self._displayed()
-        ]
-        rows = "\n".join(f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True))
-        return f"<table>\n{rows}\n</table>"
+    def _shown(self, form: str) -> str:
+        sides, columns = zip(*self._displayed(), strict=True)
+        headings, *rows = zip(*columns, strict=True)
+        return text_table(headings, rows, sides, form)
 
-    def _displayed(self) -> list[tuple[bool, list[str]]]:
-        """For each column, whether it holds numbers, and its heading and cells."""
-        shown: list[tuple[bool, list[str]]] = []
+    def _displayed(self) -> list[tuple[str, list[str]]]:
+        """For each column, the side that it is set to, and its heading and cells."""
+        shown: list[tuple[str, list[str]]] = []
         for place, (name, form) in enumerate(zip(self.columns, self.formats, strict=True)):
             values = [row[place] for row in self.rows]
             if shown and name == self.columns[place - 1] + _SPREAD:
@@ -80,7 +71,8 @@ class Table:
                     shown[-1][1][row] += "" if value is None else f" ± {_text(value, form)}"
             else:
                 heading = _HEADINGS.get(name, name if "." in name else name.replace("_", " "))
-                shown.append((form is not None, [heading, *(_text(x, form) for x in values)]))
+                side = "left" if form is None else "right"
+                shown.append((side, [heading, *(_text(x, form) for x in values)]))
         return shown
 
 

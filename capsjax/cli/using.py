@@ -39,7 +39,7 @@ def _predict(options: Options) -> None:
         for path, best in rows:
             show(json.dumps({"path": path, "label": best[0][0], "scores": dict(best)}))
     elif options.csv:
-        from capsjax.runs.tables import as_csv
+        from capsjax.tabular import as_csv
 
         places = ["", *(f"_{place + 1}" for place in range(1, len(ranked[0])))]
         header = ["path", *(name + place for place in places for name in ("label", "score"))]

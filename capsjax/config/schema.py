@@ -1,23 +1,16 @@
 """Every config key with its type, range and default. docs/configuration.md explains them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
+from annotated_types import Ge, Gt, Le, Lt
 
-class Limit(NamedTuple):
-    """A condition on a number, and how to say it."""
-
-    holds: Callable[[float], bool]
-    words: str
-
-
-Count = Annotated[int, Limit(lambda value: value >= 1, "at least 1")]
-Whole = Annotated[int, Limit(lambda value: 0 <= value < 2**32, "from 0 to 2**32 - 1")]
-Positive = Annotated[float, Limit(lambda value: value > 0, "above 0")]
-Amount = Annotated[float, Limit(lambda value: value >= 0, "at least 0")]
-Fraction = Annotated[float, Limit(lambda value: 0 <= value < 1, "at least 0 and below 1")]
-Share = Annotated[float, Limit(lambda value: 0 < value <= 1, "above 0 and at most 1")]
+Count = Annotated[int, Ge(1), "a whole number (at least 1)"]
+Whole = Annotated[int, Ge(0), Lt(2**32), "a whole number (from 0 to 2**32 - 1)"]
+Positive = Annotated[float, Gt(0), "a number (above 0)"]
+Amount = Annotated[float, Ge(0), "a number (at least 0)"]
+Fraction = Annotated[float, Ge(0), Lt(1), "a number (at least 0 and below 1)"]
+Share = Annotated[float, Gt(0), Le(1), "a number (above 0 and at most 1)"]
 Interpolation = Literal["bilinear", "lanczos"]
 
 LOSSES = ("margin", "spread", "cross_entropy")

@@ -1,15 +1,16 @@
-"""Checks a config against the schema, once, at the door."""
+"""Checks a config against the schema, and gives it as frozen dataclasses."""
 
 import dataclasses
+import functools
 import json
-import math
-import numbers
 import os
 from collections.abc import Mapping
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
+import numpy as np
 from ml_collections import ConfigDict
+from pydantic import TypeAdapter
 
 from capsjax.config.limits import check_limits
 from capsjax.config.schema import LOSSES, Config
@@ -19,7 +20,7 @@ from capsjax.importing import is_import
 ConfigLike = Config | ConfigDict | Mapping[str, Any]
 
 _UNIONS = (Union, UnionType)  # which Python 3.14 has made one
-_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_WORDS = {bool: "true or false", str: "text"}
 
 
 def validate(config: ConfigLike) -> Config:
@@ -101,50 +102,30 @@ def _assembled(section: Any, values: dict[str, Any], prefix: str = "") -> Any:
 def _checked(key: str, value: Any) -> Any:
     kind = type_of(key)
     try:
-        return _converted(value, kind)
-    except TypeError:
-        options = get_args(kind) if get_origin(kind) in _UNIONS else [kind]
-        if get_origin(options[0]) is Literal:
-            raise unknown(key, value, get_args(options[0])) from None
+        plain = _plain(value)
+        is_list = get_origin(kind) is tuple and not isinstance(plain, tuple)
+        return _adapter(kind).validate_python((plain,) if is_list else plain)
+    except (ValueError, TypeError):
+        if get_origin(kind) is Literal:
+            raise unknown(key, value, get_args(kind)) from None
         raise CapsjaxError(f"{key} must be {_described(kind)}, not {value!r}.") from None
 
 
-def _converted(value: Any, kind: Any) -> Any:
-    """Returns `value` as a plain Python `kind`, or raises TypeError."""
-    origin, arguments = get_origin(kind), get_args(kind)
-    if origin in _UNIONS:
-        for option in arguments:
-            try:
-                return _converted(value, option)
-            except TypeError:
-                continue
-    elif origin is Annotated:
-        if arguments[1].holds(number := _converted(value, arguments[0])):
-            return number
-    elif origin is Literal:
-        if value in arguments:
-            return value
-    elif origin is tuple:
-        items = value if isinstance(value, tuple | list) else [value]
-        if arguments[1] is ... or len(items) == len(arguments):
-            return tuple(_converted(item, arguments[0]) for item in items)
-    elif origin is dict:
-        if isinstance(value, Mapping):
-            return json.loads(json.dumps(dict(value)))  # as the run folder will return it
-    elif kind in (int, float):
-        if _is_number(value) and (kind is float or value == int(value)):
-            return kind(value)
-    elif kind is str and isinstance(value, os.PathLike):
-        return os.fspath(value)
-    elif isinstance(value, kind):
-        return value
-    raise TypeError
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind, config={"strict": True, "allow_inf_nan": False})
 
 
-def _is_number(value: Any) -> bool:
-    """Whether it is finite. `math.isfinite` overflows on a long integer."""
-    is_real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    return is_real and (value.bit_length() < 1024 if type(value) is int else math.isfinite(value))
+def _plain(value: Any) -> Any:
+    """Python's own type for NumPy's numbers, 1e3, paths and lists, which strict checks refuse."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, tuple | list):
+        return tuple(map(_plain, value))
+    if isinstance(value, Mapping):
+        return json.loads(json.dumps(dict(value)))  # as the run folder will return it
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _described(kind: Any) -> str:
@@ -152,7 +133,7 @@ def _described(kind: Any) -> str:
     if origin in _UNIONS:
         return ", or ".join(map(_described, arguments))
     if origin is Annotated:
-        return f"{_WORDS[arguments[0]]} ({arguments[1].words})"
+        return arguments[-1]
     if origin is tuple:
         return f"{'a list' if arguments[1] is ... else 'a pair'}, each {_described(arguments[0])}"
     if origin is dict:

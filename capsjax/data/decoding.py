@@ -70,7 +70,7 @@ def _opened(file: File) -> Iterator[Image.Image]:
 
 
 def upright(image: Image.Image) -> Image.Image:
-    """The image as its EXIF orientation says to show it."""
+    """As its EXIF orientation says. `exif_transpose` also rewrites the tags, and odd ones fail."""
     image.load()  # TIFF turns itself here
     turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return image if turn is None else image.transpose(turn)

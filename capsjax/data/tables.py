@@ -1,15 +1,17 @@
 """A CSV file of paths and labels, as spreadsheets save it."""
 
-import codecs
 import csv
 import functools
 import io
+import json
 import os
 import re
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
+
+from bs4.dammit import UnicodeDammit
 
 from capsjax.data.classes import ordered
 from capsjax.data.dataset import SPLIT_NAMES
@@ -45,18 +47,12 @@ def _text(path: Path) -> str:
         raise CapsjaxError(f"Cannot read {path}: {error.strerror}.") from None
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise CapsjaxError(f"{path} is a workbook or an archive. Save the sheet as CSV UTF-8.")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8", "cp1252"]  # the second is Excel's plain "CSV" in western locales
-    for encoding in encodings:
-        try:
-            return content.decode(encoding).replace("\ufeff", "").rstrip("\x1a\0")
-        except UnicodeDecodeError:
-            continue
-    raise CapsjaxError(f"{path} is in an unknown encoding. Save it as CSV UTF-8.")
+    # Windows-1252 is Excel's plain "CSV" in western locales. Any other result would be a guess.
+    encodings = [json.detect_encoding(content), "cp1252"]
+    decoded = UnicodeDammit(content, encodings)
+    if decoded.unicode_markup is None or decoded.original_encoding not in [*encodings, None]:
+        raise CapsjaxError(f"{path} is in an unknown encoding. Save it as CSV UTF-8.")
+    return decoded.unicode_markup.replace("\ufeff", "").rstrip("\x1a\0")
 
 
 def _clean(cell: str) -> str:
@@ -76,7 +72,10 @@ def _is_picture(cell: str) -> bool:
 
 
 def _rows(path: Path) -> list[_Row]:
-    """The rows, under the delimiter that most often sets a picture's name apart."""
+    """The rows, under the delimiter that most often sets a picture's name apart.
+
+    `csv.Sniffer` fails on titles and empty rows, and splits `a.png;cat, big` at the comma.
+    """
     text = _text(path)
 
     def merit(delimiter: str) -> tuple[int, int]:

@@ -1,14 +1,13 @@
 """How well predictions match labels."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Int
 
-_Z_95 = 1.959964
+from capsjax.tabular import text_table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,10 +39,11 @@ class Evaluation:
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval for the accuracy, which takes the images to be independent."""
-        share, weight = self.accuracy, _Z_95**2 / self.examples
-        centre = (share + weight / 2) / (1 + weight)
-        radius = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
-        return max(0.0, centre - radius), min(1.0, centre + radius)
+        from scipy.stats import binomtest  # slow to import, and `predict` has no use for it
+
+        test = binomtest(int(self.confusion.trace()), self.examples)
+        low, high = test.proportion_ci(method="wilson")
+        return float(low), float(high)
 
     @property
     def per_class(self) -> dict[str, dict[str, Any]]:
@@ -61,16 +61,10 @@ class Evaluation:
         return float(np.mean([row["accuracy"] for row in self.per_class.values()]))
 
     def __str__(self) -> str:
-        width = max(map(len, ["class", *self.per_class]))
+        rows = [[name, x["examples"], f"{x['accuracy']:.2%}"] for name, x in self.per_class.items()]
         low, high = self.interval
-        return "\n".join(
-            [
-                f"{'class':<{width}}  images  accuracy",
-                *(
-                    f"{name:<{width}}  {row['examples']:>6}  {row['accuracy']:>8.2%}"
-                    for name, row in self.per_class.items()
-                ),
-                f"Accuracy {self.accuracy:.2%} on {self.examples:,} images (95% interval "
-                f"{low:.2%} to {high:.2%}); balanced accuracy {self.balanced_accuracy:.2%}.",
-            ]
+        return (
+            f"{text_table(['class', 'images', 'accuracy'], rows)}\n"
+            f"Accuracy {self.accuracy:.2%} on {self.examples:,} images (95% interval "
+            f"{low:.2%} to {high:.2%}); balanced accuracy {self.balanced_accuracy:.2%}."
         )

@@ -2,8 +2,6 @@
 
 import logging
 import re
-import shutil
-import subprocess
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -85,21 +83,6 @@ class Devices:
             failures = self.gather(failed)
         if any(failures):
             raise CapsjaxError("Process 0 has stopped the run: its message says why.")
-
-
-def warn_of_unused_gpu() -> None:
-    if jax.default_backend() != "cpu" or not (tool := shutil.which("nvidia-smi")):
-        return
-    try:
-        listing = subprocess.run([tool, "-L"], capture_output=True, text=True, timeout=10).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return
-    if listing.startswith("GPU"):
-        logger.warning(
-            "This machine has an NVIDIA GPU that JAX cannot see, so training is on the CPU. "
-            "Install capsjax's cuda12 or cuda13 extra, and check JAX_PLATFORMS and "
-            "CUDA_VISIBLE_DEVICES."
-        )
 
 
 def warn_of_emulated_type(dtype: str) -> None:

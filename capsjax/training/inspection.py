@@ -13,6 +13,7 @@ from capsjax.models.heads import CapsuleHead
 from capsjax.models.network import check_model
 from capsjax.runs.classifier import SPLITS
 from capsjax.runs.record import Record
+from capsjax.tabular import text_table
 from capsjax.training import cost
 from capsjax.training.devices import Devices
 from capsjax.training.own import OwnParts
@@ -26,7 +27,7 @@ def inspect(config: Config) -> Iterator[str]:
     devices = Devices()
     devices.check_batch(config.train)
     dataset = load_dataset(config.data)
-    yield from _class_counts(dataset)
+    yield _class_counts(dataset)
     preprocessing = Preprocessing.fit(config.data, dataset)
     record = Record(config, dataset.class_names, preprocessing, dataset.fingerprint)
     order, programs = prepare(record, dataset, devices, OwnParts())
@@ -52,17 +53,15 @@ def inspect(config: Config) -> Iterator[str]:
     cost.check_fits(memory)
 
 
-def _class_counts(dataset: Dataset) -> Iterator[str]:
+def _class_counts(dataset: Dataset) -> str:
     names = [*dataset.class_names, "all"]
     columns = {
         name: [*np.bincount(split.labels, minlength=len(names) - 1), len(split)]
         for name in SPLITS
         if (split := getattr(dataset, name)) is not None
     }
-    width = max(map(len, ["class", *names]))
-    yield f"{'class':<{width}}" + "".join(f"{name:>12}" for name in columns)
-    for name, *counts in zip(names, *columns.values(), strict=True):
-        yield f"{name:<{width}}" + "".join(f"{count:>12,}" for count in counts)
+    counts = ([f"{count:,}" for count in column] for column in columns.values())
+    return text_table(["class", *columns], zip(names, *counts, strict=True))
 
 
 def _row(name: str, value: str) -> str:

@@ -30,7 +30,6 @@ from capsjax.training.devices import (
     Devices,
     use_compilation_cache,
     warn_of_emulated_type,
-    warn_of_unused_gpu,
 )
 from capsjax.training.heap import reuse_memory_on_cpu
 from capsjax.training.journal import Journal, Progress, state_from
@@ -82,7 +81,6 @@ def train(
     devices = Devices()
     devices.check_batch(config.train)
     logger.info("Training on %s, in %s.", devices, folder)
-    warn_of_unused_gpu()
     warn_of_emulated_type(config.train.dtype)
 
     journal = Journal(folder, devices)

@@ -17,7 +17,7 @@ from capsjax.runs.accuracy import Evaluation
 from capsjax.runs.checkpoints import Checkpoint, Checkpoints
 from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import MetricsLog, read_metrics
-from capsjax.runs.tables import as_csv
+from capsjax.tabular import as_csv
 
 FOREIGN = json.dumps({"machine": ["elsewhere", 1], "pid": 1, "born": 1}) + "\n"
 

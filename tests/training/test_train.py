@@ -11,7 +11,7 @@ from capsjax import CapsjaxError
 from capsjax.runs.accuracy import Evaluation
 from capsjax.runs.checkpoints import Checkpoints
 from capsjax.runs.metrics import read_metrics
-from capsjax.training import cost, devices
+from capsjax.training import cost
 from capsjax.training.journal import Progress
 from capsjax.training.loop import Loop
 from capsjax.training.programs import Score
@@ -107,16 +107,6 @@ def test_a_steps_temporaries_count_towards_its_memory(tmp_path, run, pictures, m
     monkeypatch.setattr(cost, "device_memory", lambda: needed - 1)
     with pytest.raises(CapsjaxError, match="needs at least"):
         capsjax.train(tiny_config(pictures), tmp_path)
-
-
-@pytest.mark.parametrize(("listing", "warns"), [("GPU 0: Tesla T4", True), ("No devices", False)])
-def test_an_unseen_gpu_is_reported(tmp_path, monkeypatch, caplog, listing, warns):
-    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho {listing}\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(devices.jax, "default_backend", lambda: "cpu")
-    devices.warn_of_unused_gpu()
-    assert ("JAX cannot see" in caplog.text) == warns
 
 
 @pytest.mark.parametrize("classes", [CLASSES, ("x", "y", "z")])

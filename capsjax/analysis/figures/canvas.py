@@ -1,6 +1,5 @@
 """What the figures share: their look, and names that are drawn as they are written."""
 
-import contextlib
 import functools
 import io
 import textwrap
@@ -12,16 +11,16 @@ import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 from matplotlib.ticker import PercentFormatter
 
 WIDTH = 10  # inches, which a page shows at their true size
 WRONG = "#b2182b"
 
-_FONT = "DejaVu Sans"  # Matplotlib brings it
+# Matplotlib brings the first, and takes a glyph that it lacks from the next that is installed.
+_FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Noto Sans CJK SC", "Arial Unicode MS")
 _STYLE: Any = {
     "font.size": 9,
-    "font.family": [_FONT, "sans-serif"],
+    "font.family": [*(x for x in _FONTS if x in font_manager.get_font_names()), "sans-serif"],
     "text.usetex": False,
     "text.parse_math": True,  # which `plain` escapes for
     "axes.titlesize": 10,
@@ -50,11 +49,7 @@ def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
     @functools.wraps(draw)
     def in_style(*arguments: P.args, **options: P.kwargs) -> Figure:
         with mpl.rc_context(_STYLE):
-            figure = draw(*arguments, **options)
-            for text in figure.findobj(Text):
-                if not text.get_text().isascii():
-                    text.set_fontfamily([_FONT, *_fonts_for(text.get_text()), "sans-serif"])
-        return figure
+            return draw(*arguments, **options)
 
     return in_style
 
@@ -87,23 +82,3 @@ def show_image(axes: Axes, pixels: np.ndarray) -> None:
     axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, interpolation="none")
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
-
-
-def _fonts_for(text: str) -> list[str]:
-    """Installed fonts for the scripts that the usual one lacks."""
-    missing, names = {ord(x) for x in text if x.isprintable()} - _characters(_FONT), []
-    for name in sorted(font_manager.get_font_names()) if missing else []:
-        if not name.startswith("Last Resort") and missing & _characters(name):
-            missing -= _characters(name)
-            names.append(name)
-        if not missing:
-            break
-    return names
-
-
-@functools.cache
-def _characters(family: str) -> frozenset[int]:
-    with contextlib.suppress(OSError, RuntimeError):  # a font that has gone, or cannot be read
-        path = next(x.fname for x in font_manager.fontManager.ttflist if x.name == family)
-        return frozenset(font_manager.get_font(path).get_charmap())
-    return frozenset()

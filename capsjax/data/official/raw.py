@@ -95,7 +95,7 @@ def unpack_all(dataset: Official, files: dict[str, Path], scratch: Path) -> dict
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Unpacks plain files and folders, and refuses an archive with anything else in it."""
+    """Unpacks plain files and folders only. Debian 12's Python lacks `tarfile`'s filters."""
 
     def check(name: str, plain: bool) -> None:
         path = PureWindowsPath(name)  # which knows both kinds of slash
