@@ -4,19 +4,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := $(VENV)-oldest/bin/python
 PYTEST := -m pytest -n 2 --dist worksteal
-QUICKLY := XLA_FLAGS="--xla_backend_optimization_level=1 $$XLA_FLAGS"
+# The tests spend their time compiling, so they keep what they compile.
+CACHED := JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/compiled
 
 .PHONY: demo test test-slow test-oldest lint benchmark
 
 demo: $(VENV)/.base
 	$(BIN)/python train.py --config=configs/quickstart.py
 
-# These tests spend their time compiling. The slow ones run fully optimised code.
 test: $(VENV)/.with-test
-	$(QUICKLY) $(BIN)/python $(PYTEST) -m "not slow"
+	$(CACHED) $(BIN)/python $(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/.with-test
-	$(BIN)/python $(PYTEST) -m slow
+	$(CACHED) $(BIN)/python $(PYTEST) -m slow
 
 # As on Colab: its packages, then a user's plain install. What that adds goes down to its lower bound.
 test-oldest:
@@ -24,7 +24,7 @@ test-oldest:
 	$(OLDEST) -m pip install --quiet --no-compile --requirement tests/colab-packages.txt
 	$(OLDEST) -m pip install --quiet --no-compile --editable .
 	$(OLDEST) -m pip install --quiet --no-compile --editable ".[test]" $$($(OLDEST) tests/bounds.py)
-	CAPSJAX_TEST_OLDEST=1 $(QUICKLY) $(OLDEST) $(PYTEST) -m oldest
+	CAPSJAX_TEST_OLDEST=1 $(OLDEST) $(PYTEST) -m oldest
 
 lint: $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/ruff check

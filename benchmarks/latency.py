@@ -16,7 +16,7 @@ import numpy as np
 
 import capsjax
 from benchmarks.timing import hardware, markdown_table, medians
-from capsjax.data.official import DATASETS
+from capsjax.data.named import DATASETS
 
 # Every routing with weights of its own form, and the largest pictures of each paper.
 CONFIGS = (

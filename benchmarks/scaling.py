@@ -18,10 +18,11 @@ from flax import nnx
 
 from benchmarks.step import CASES, Case, Trainer
 from benchmarks.timing import hardware, markdown_table, medians
+from capsjax.console import in_units
 from capsjax.errors import unknown
 from capsjax.layers.methods import find_method
-from capsjax.training.cost import in_units, step_memory
 from capsjax.training.heap import reuse_memory
+from capsjax.training.memory import step_memory
 
 # The class layer of Hollósi et al.'s GTSRB network, with a smaller batch.
 _INPUTS, _IN_DIM, _CLASSES, _OUT_DIM, _BATCH = 2048, 8, 43, 16, 32
@@ -73,7 +74,7 @@ def growth_rows(
 def _step_row(case: Case, changes: dict[str, Any], size: str, repeats: int) -> Row:
     trainer = Trainer(case, *changes.items())
     routing = trainer.config.model.routing
-    return _row(routing, size, trainer.programs.step, _median(trainer, repeats))
+    return _row(routing, size, trainer.compiled.step, _median(trainer, repeats))
 
 
 def rounds_rows(repeats: int = 3) -> list[Row]:

@@ -23,13 +23,14 @@ from benchmarks.torch_networks import TorchNetwork, torch_device, training_step
 from capsjax.config import load_config, validate
 from capsjax.config.schema import AugmentConfig
 from capsjax.data import Preprocessing
-from capsjax.data.formats import PictureFormat
+from capsjax.data.images.formats import PictureFormat
 from capsjax.errors import CapsjaxError, unknown
 from capsjax.models import Network
 from capsjax.models.blueprint import Blueprint
+from capsjax.runs.record import Record
+from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import Devices
 from capsjax.training.heap import reuse_memory
-from capsjax.training.programs import Programs
 from capsjax.training.step import Batch, Learner
 
 Step = Callable[[], Any]
@@ -104,15 +105,17 @@ class Trainer:
         self.preprocessing = Preprocessing(picture_format, None, data.normalize, *moments)
         build = partial(Network, config.model, case.shape, case.classes, dtype=config.train.dtype)
         blueprint, devices = Blueprint(lambda rngs: build(rngs=rngs)), Devices()
-        self.programs = Programs(Learner(config, self.preprocessing, blueprint, 1000), devices)
-        self.state = self.programs.init(np.uint32(0))
+        spec = Record(config, ("",) * case.classes, self.preprocessing, "").spec
+        learner = Learner(config, self.preprocessing, blueprint, 1000)
+        self.compiled = CompiledLearner(learner, devices, spec)
+        self.state = self.compiled.init(np.uint32(0))
         rng, size = np.random.default_rng(0), config.train.batch_size
         images = rng.integers(0, 256, (size, *case.shape), np.uint8)
         labels = rng.integers(0, case.classes, size, np.int32)
         self.batch = jax.device_put(Batch(images, labels), devices.split)
 
     def __call__(self) -> jax.Array:
-        self.state, metrics = self.programs.step(self.state, self.batch)
+        self.state, metrics = self.compiled.step(self.state, self.batch)
         return jax.block_until_ready((self.state, metrics["loss"]))[1]
 
     def in_torch(self, *, votes: bool, compiled: bool) -> Step:
@@ -127,7 +130,7 @@ class Trainer:
         """XLA counts a loop's body once, so a routing that works in loops gets no count."""
         if self.config.model.routing == "dynamic":
             return None
-        return (self.programs.traced_step().lower().cost_analysis() or {}).get("flops")
+        return (self.compiled.traced_step().lower().cost_analysis() or {}).get("flops")
 
 
 def compare(name: str, case: Case, repeats: int = 3, use_compile: bool = True) -> Iterator[Row]:
@@ -149,7 +152,7 @@ def compare(name: str, case: Case, repeats: int = 3, use_compile: bool = True) -
         repeats=repeats,
         turn=_CPU_TURN_SECONDS if jax.default_backend() == "cpu" else _GPU_TURN_SECONDS,
     )
-    memory: Any = ours.programs.step.memory_analysis()
+    memory: Any = ours.compiled.step.memory_analysis()
     costs = (ours.flops(), memory.temp_size_in_bytes)
     for against, steps in baselines.items():
         if against not in _OWN_BASELINES:

@@ -15,13 +15,14 @@ if TYPE_CHECKING:
         losses,
         models,
         routing,
+        tasks,
         testing,
         training,
     )
     from capsjax.config import default_config, load_config
     from capsjax.errors import CapsjaxError
-    from capsjax.runs.classifier import load
     from capsjax.runs.export import export
+    from capsjax.runs.loading import load
     from capsjax.training.run import train
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "losses",
     "models",
     "routing",
+    "tasks",
     "testing",
     "train",
     "training",
@@ -48,7 +50,7 @@ _HOMES = {
     "CapsjaxError": "errors",
     "default_config": "config",
     "export": "runs.export",
-    "load": "runs.classifier",
+    "load": "runs.loading",
     "load_config": "config",
     "train": "training.run",
 }

@@ -40,3 +40,7 @@ def as_text(name: str) -> str:
 def as_line(name: str) -> str:
     """`as_text`, with line breaks and a terminal's control characters spelt out too."""
     return re.sub(r"[\0-\x1f\x7f-\x9f\u2028\u2029]", lambda x: repr(x[0])[1:-1], as_text(name))
+
+
+def in_units(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"

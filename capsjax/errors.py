@@ -10,6 +10,10 @@ class CapsjaxError(ValueError):
     """Bad input: a config, a file or a run folder. The command line shows only its message."""
 
 
+class NotApplicable(CapsjaxError):
+    """A figure or table has no meaning for this run. A report prints the message in its place."""
+
+
 def unknown(what: str, given: object, choices: Iterable[str]) -> CapsjaxError:
     """The error for a name outside `choices`, which points to the nearest of them."""
     choices = list(choices)

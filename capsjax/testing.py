@@ -6,25 +6,19 @@ def test_my_routing():
     check_routing(MyRouting, iterations=2)
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from capsjax.layers.capsules import build_layer, takes_mask
+from capsjax.layers.capsules import takes_mask
+from capsjax.layers.description import Sizes, build_layer
 from capsjax.layers.methods import find_method
 from capsjax.routing import RoutingOutput
 
 __all__ = ["check_routing"]
-
-
-class _Sizes(NamedTuple):
-    inputs: int
-    in_dim: int
-    outputs: int
-    out_dim: int
 
 
 _BATCH = (2, 3)
@@ -53,12 +47,12 @@ def check_routing(
         **options: For the layer's constructor.
     """
     method = find_method(routing)
-    sizes = _Sizes(7, 4, 5, 4 if method.matrix_poses else 6)
+    sizes = Sizes(7, 4, 5, 4 if method.matrix_poses else 6)
     random = np.random.default_rng(0)
     poses = random.standard_normal((*_BATCH, sizes.inputs, sizes.in_dim), np.float32)
     activations = random.random(poses.shape[:-1], np.float32)
 
-    def build(sizes: _Sizes) -> Any:
+    def build(sizes: Sizes) -> Any:
         return nnx.jit(lambda: build_layer(method, sizes, options, rngs=nnx.Rngs(0)))()
 
     layer = build(sizes)
@@ -77,7 +71,7 @@ def check_routing(
         _check_finite(layer, sizes, poses.astype(dtype), activations)
 
 
-def _check_calls(layer: Any, sizes: _Sizes, poses: Any, activations: Any) -> RoutingOutput:
+def _check_calls(layer: Any, sizes: Sizes, poses: Any, activations: Any) -> RoutingOutput:
     poses, activations = jnp.asarray(poses), jnp.asarray(activations)
     before = _snapshot(layer)
     out = layer(poses, activations)
@@ -99,7 +93,7 @@ def _check_calls(layer: Any, sizes: _Sizes, poses: Any, activations: Any) -> Rou
     return out
 
 
-def _check_finite(layer: Any, sizes: _Sizes, poses: Any, activations: Any) -> None:
+def _check_finite(layer: Any, sizes: Sizes, poses: Any, activations: Any) -> None:
     tied = nnx.clone(layer)
     _map_parameters(tied, lambda x: x[[0] * len(x)] if x.shape[:1] == (sizes.inputs,) else x)
     first_only = activations * (np.arange(sizes.inputs) == 0)

@@ -16,7 +16,7 @@ from capsjax.cli.analysis import varied
 from capsjax.cli.parsing import config_from
 from capsjax.config import Config
 from capsjax.config.validation import flatten
-from capsjax.data.named import NAMES
+from capsjax.data.named.names import NAMES
 from capsjax.errors import CapsjaxError
 from capsjax.runs.record import SUMMARY
 

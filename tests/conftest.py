@@ -5,6 +5,9 @@ import jax
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
+# The tests spend their time compiling. Those of the installed wheel run fully optimised code.
+QUICKLY = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+os.environ["XLA_FLAGS"] = f"{QUICKLY} {os.environ.get('XLA_FLAGS', '')}"
 jax.config.update("jax_num_cpu_devices", 2)
 logging.getLogger("capsjax").setLevel(logging.INFO)  # capsjax then leaves its log to `caplog`
 
@@ -19,7 +22,7 @@ def _private_folders(tmp_path_factory):
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     for name, value in {
         "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", f"{shared}/jax"),
-        "jax_persistent_cache_min_compile_time_secs": 0.1,
+        "jax_persistent_cache_min_compile_time_secs": 0.03,
     }.items():
         os.environ[name.upper()] = str(value)
         jax.config.update(name, value)

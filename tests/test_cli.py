@@ -75,7 +75,7 @@ def test_a_mistake_gets_one_line_and_leaves_no_run(line, message, tmp_path, monk
         ("--config.model.routing=uniform", {"gain": 0.1}),
         ("--config.model.routing=dynamic", {}),
         ("--config.model.routing=pooling", {}),
-        ("--config.model.routing=tests.own_routing:GatedRouting", {}),
+        ("--config.model.routing=tests.own_routings:GatedRouting", {}),
         ("--config.model.routing=em --config.model.routing_options.gain=2", {"gain": 2}),
     ],
 )

@@ -70,3 +70,13 @@ def test_every_key_and_public_name_is_documented():
     for name in capsjax.__all__:
         public += getattr(getattr(capsjax, name), "__all__", [])
     assert [name for name in public if not re.search(rf"[`.]{name}\b", api)] == []
+
+
+def test_every_building_block_of_the_api_page_exists():
+    table = (ROOT / "docs/api.md").read_text().partition("## Building blocks")[2]
+    rows = re.findall(r"^\| (?:\[?`capsjax\.(\w+)`\S* )?\| (.*`.*)", table, re.MULTILINE)
+    assert len(rows) > 9
+    module = None
+    for name, cells in rows:
+        module = getattr(capsjax, name) if name else module
+        assert [x for x in re.findall(r" ?`(\w+)[`(]", cells) if not hasattr(module, x)] == []

@@ -25,7 +25,8 @@ def test_the_wheel_trains_and_reports(tmp_path):
 
     empty.mkdir()
     command = shutil.which("capsjax", path=site / "bin")
-    place = {"cwd": empty, "env": os.environ | {"PYTHONPATH": str(site)}, "check": True}
+    environment = os.environ | {"PYTHONPATH": str(site), "XLA_FLAGS": ""}
+    place = {"cwd": empty, "env": environment, "check": True}
     where = f"import capsjax; assert capsjax.__file__.startswith({str(site)!r})"
     subprocess.run([sys.executable, "-c", where], **place)
     subprocess.run([command, "train", "--config=quickstart", "--config.train.max_steps=3"], **place)

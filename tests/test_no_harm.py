@@ -16,7 +16,7 @@ import pytest
 import capsjax
 from capsjax import CapsjaxError, analysis
 from capsjax.cli import main
-from tests.data.files import write_mnist
+from tests.data.samples import write_mnist
 from tests.tiny import TINY, tiny_config
 from tests.training.runs import contents
 

@@ -20,8 +20,6 @@ from capsjax.models import Network
 FOLDER = Path(os.environ.get("CAPSJAX_VECTORS") or Path(__file__).parent / "reference")
 STEMS = """attention dynamic dynamic_conv em em_conv heinsen heinsen_anylen heinsen_raw net_convnet
 net_resnet self_routing self_routing_conv vb vb_conv vb_floor""".split()  # noqa: SIM905
-# These programs run once, on tiny arrays, so optimising them would only cost time.
-jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 SETTINGS = ("iterations", "lambda_final", "normalize")
 
 # Our name for each of the files' weights, but for W, whose axes differ too.
@@ -157,7 +155,7 @@ def check(run, data, gradients="grad_", scalar="scalar"):
         return sum(jnp.sum(x * data[f"cot_{key}"]) for key, x in outputs.items()), outputs
 
     with jax.enable_x64():
-        differentiate = jit(jax.value_and_grad(weighted_sum, has_aux=True))
+        differentiate = jax.jit(jax.value_and_grad(weighted_sum, has_aux=True))
         (total, outputs), found = differentiate({name: data[name] for name in names})
     assert names
     np.testing.assert_allclose(total, data[scalar], rtol=1e-8, atol=1e-8)
@@ -168,7 +166,7 @@ def check(run, data, gradients="grad_", scalar="scalar"):
         expected = data[gradients + name]
         np.testing.assert_allclose(found[name], expected, rtol=1e-7, atol=1e-7, err_msg=name)
 
-    for key, value in jit(run)({name: np.float32(data[name]) for name in names}).items():
+    for key, value in jax.jit(run)({name: np.float32(data[name]) for name in names}).items():
         assert value.dtype == np.float32
         np.testing.assert_allclose(value, data[key], rtol=1e-4, atol=1e-4, err_msg=key)
 

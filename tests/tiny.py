@@ -12,6 +12,7 @@ TINY = {
     "data.validation_fraction": 0.25,
     "data.augment.pad": 1,
     "data.augment.shift": 0.0,
+    "model.convolution": "lax",  # which traces and compiles soonest
     "model.width": 2,
     "model.capsules": 2,
     "model.primary_dim": 4,

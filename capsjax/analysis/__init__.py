@@ -2,10 +2,10 @@
 
 from capsjax.analysis import figures, tables
 from capsjax.analysis.comparison import Comparison, compare
-from capsjax.analysis.errors import NotApplicable
 from capsjax.analysis.reports import report
 from capsjax.analysis.study import Study
 from capsjax.analysis.sweeps import sweep
+from capsjax.errors import NotApplicable
 
 __all__ = [
     "Comparison",

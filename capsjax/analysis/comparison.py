@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 from capsjax.config.validation import flatten
 from capsjax.errors import CapsjaxError
 from capsjax.paths import PathLike, local_path
-from capsjax.runs.files import read_json
 from capsjax.runs.metrics import Line, read_metrics
 from capsjax.runs.record import RECORD, SUMMARY, Record
+from capsjax.runs.storage import read_json
 
 OPTIONS = "model.routing_options"
 ROUTING = "model.routing"
@@ -50,6 +50,8 @@ class Run(NamedTuple):
             values["network"] = own["network"]
         if "optimizer" in own:
             values["train.optimizer"] = own["optimizer"]
+        if "task" in own:
+            values["task"] = own["task"]
         if own:
             values["step_checksum"] = self.summary.get("step_checksum")
         return {key: value for key, value in values.items() if key not in _INCIDENTAL}

@@ -6,30 +6,21 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from capsjax import layers, routing
-from capsjax.analysis.errors import NotApplicable
+from capsjax.data.transforms.preprocessing import ImageBatch
+from capsjax.errors import NotApplicable
 from capsjax.models import Network, Output
 from capsjax.models.blueprint import Weights
 from capsjax.models.heads import CapsuleHead
-from capsjax.runs.classifier import Classifier, Pictures
+from capsjax.runs.classifier import Classifier
 
 DEAD_BELOW = 0.01
 
-_ARE_SCORES = (
-    "reads its class scores from the same logits as its couplings, so there is no prediction "
-    "with uniform couplings to compare with."
-)
-_NO_CONTROL = {
-    layers.UniformRouting: "Uniform routing's couplings are uniform already.",
-    layers.SelfRouting: f"Self-routing {_ARE_SCORES}",
-    layers.PrototypeRouting: f"Prototype routing {_ARE_SCORES}",
-}
 _UNKNOWN_CONTROL = (
     "This routing's couplings cannot be made uniform from outside: that takes an `iterations` "
-    "attribute, and a first round with equal couplings. Train model.routing=uniform as a control."
+    "attribute, and a first iteration with equal couplings. Train model.routing=uniform as a "
+    "control."
 )
 
 
@@ -78,11 +69,11 @@ def _couplings_of(output: Output) -> list[Float[Array, "batch ... inputs outputs
     return jax.lax.optimization_barrier([x.couplings.astype(jnp.float32) for x in output.routed])
 
 
-def measure_layers(classifier: Classifier, pictures: Pictures) -> list[Layer]:
+def measure_layers(classifier: Classifier, images: ImageBatch) -> list[Layer]:
     head = capsule_head(classifier)
 
-    def probe(weights: Weights, pictures: Pictures) -> list[tuple[Array, Any]]:
-        output = classifier.output(weights, pictures)
+    def probe(weights: Weights, images: ImageBatch) -> list[tuple[Array, Any]]:
+        output = classifier.output(weights, images)
         maps = activations_of(output)
         # A window's padding is no capsule, and must not count as an undecided one.
         windows = [layer.routing.window for layer in head.hidden]
@@ -91,7 +82,7 @@ def measure_layers(classifier: Classifier, pictures: Pictures) -> list[Layer]:
         entropies = [_entropy_and_count(*pair) for pair in pairs]
         return list(zip(maps, [None, *entropies], strict=True))
 
-    results = classifier.map(jax.jit(probe), [pictures], len(pictures))
+    results = classifier.map(jax.jit(probe), [images], len(images))
     return [
         Layer(
             name,
@@ -117,45 +108,21 @@ def _entropy_and_count(
     return (entropy * counts).sum(inputs), counts.sum(inputs)
 
 
-def predict_without_routing(classifier: Classifier, pictures: Pictures) -> Int[np.ndarray, " n"]:
+def predict_without_routing(classifier: Classifier, images: ImageBatch) -> Int[np.ndarray, " n"]:
     """The predictions of the same weights, with every layer's couplings held at 1/n."""
-    if reason := _NO_CONTROL.get(type(capsule_head(classifier).classes.layer)):
-        raise NotApplicable(reason)
+    if isinstance(control := capsule_head(classifier).method.control, str):
+        raise NotApplicable(control)
 
-    def probe(weights: Weights, pictures: Pictures) -> tuple[Array, Array]:
+    def probe(weights: Weights, images: ImageBatch) -> tuple[Array, Array]:
         network: Any = classifier.blueprint.network(weights)
         for holder in [*(layer.routing for layer in network.head.hidden), network.head.classes]:
-            holder.layer = _unrouted(holder.layer)
-        preprocessing = classifier.preprocessing
-        output = network(preprocessing.standardize(preprocessing.pixels(pictures)))
+            holder.layer = control(holder.layer)
+        output = network(classifier.inputs(images))
         gaps = [jnp.abs(x * x.shape[-1] - 1) for x in _couplings_of(output)]
-        worst = jnp.stack([gap.reshape(len(pictures), -1).max(1) for gap in gaps], 1)
-        return output.scores.argmax(-1), worst < 0.02  # bfloat16 holds 1/n no better
+        worst = jnp.stack([gap.reshape(len(images), -1).max(1) for gap in gaps], 1)
+        return classifier.task.predict(output.scores), worst < 0.02  # bfloat16 holds 1/n no better
 
-    predictions, is_uniform = classifier.map(jax.jit(probe), [pictures], len(pictures))
+    predictions, is_uniform = classifier.map(jax.jit(probe), [images], len(images))
     if not is_uniform.all():
         raise NotApplicable(_UNKNOWN_CONTROL)
     return predictions
-
-
-def _unrouted(layer: Any) -> nnx.Module:
-    """Iterative methods start from uniform couplings, so their first round is the control."""
-    if type(layer) is layers.AttentionRouting:
-        return _SummedVotes(layer.weights().transforms)
-    if isinstance(layer, layers.EMRouting):
-        # The first round gets the last one's temperature, so that only the couplings change.
-        layer.lambda_final *= (1 - 0.95**layer.iterations) / (1 - 0.95)
-        layer.start = "uniform"
-    if "iterations" in vars(layer):
-        layer.iterations = 1
-    return layer
-
-
-class _SummedVotes(nnx.Module):
-    """Attention routing with neither attention nor priors."""
-
-    def __init__(self, transforms: Array) -> None:
-        self.transforms = nnx.Param(transforms)
-
-    def __call__(self, poses: Array, activations: Array | None = None) -> routing.RoutingOutput:
-        return routing.uniform_routing(poses, self.transforms[...], squash=routing.exp_squash)

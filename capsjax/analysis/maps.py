@@ -8,19 +8,14 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import ndimage
 
-from capsjax import layers
-from capsjax.analysis.errors import NotApplicable
 from capsjax.analysis.layers import known_network
-from capsjax.models.backbones.capsnet import CapsNetStem
-from capsjax.models.backbones.own import OwnBackbone
-from capsjax.models.backbones.vit import VisionTransformer
+from capsjax.data.transforms.preprocessing import ImageBatch
+from capsjax.errors import NotApplicable
 from capsjax.models.blueprint import Weights
 from capsjax.models.heads import CapsuleHead, Capsules
-from capsjax.runs.classifier import Classifier, Pictures
+from capsjax.runs.classifier import Classifier
 
 Cells = Float[Array | np.ndarray, "images height width"]
-
-_SUM_THEIR_VOTES = (layers.DynamicRouting, layers.ModifiedRouting, layers.UniformRouting)
 
 
 class Maps(NamedTuple):
@@ -38,44 +33,49 @@ class Maps(NamedTuple):
     inputs_differ: Array | np.ndarray | None = None
 
 
-def measure_maps(classifier: Classifier, pictures: Pictures) -> Maps:
+def measure_maps(classifier: Classifier, images: ImageBatch) -> Maps:
     known_network(classifier)
 
-    def probe(weights: Weights, pictures: Pictures) -> Maps:
-        network, preprocessing = classifier.blueprint.network(weights), classifier.preprocessing
-        features = network.backbone(preprocessing.standardize(preprocessing.pixels(pictures)))
+    def probe(weights: Weights, images: ImageBatch) -> Maps:
+        network = classifier.blueprint.network(weights)
+        features = network.backbone(classifier.inputs(images))
         output = network.head(features)
-        chosen, images = output.scores.argmax(-1), jnp.arange(len(pictures))
+        chosen, rows = classifier.task.predict(output.scores), jnp.arange(len(images))
         if not isinstance(network.head, CapsuleHead):
-            return Maps(chosen, _gradient_times_input(lambda x: network.head(x).logits, features))
+            evidence = _gradient_times_input(
+                lambda x: network.head(x).logits[rows, chosen], features
+            )
+            return Maps(chosen, evidence)
 
         last: Any = (output.primary, *output.routed)[-2]
         inputs, classes = Capsules(last.poses, last.activations), network.head.classes
-        couplings = output.routed[-1].couplings[images, :, chosen].astype(jnp.float32)
+        couplings = output.routed[-1].couplings[rows, :, chosen].astype(jnp.float32)
         couplings = couplings.reshape(inputs.activations.shape)
         if has_exact_evidence(classifier):
             # c_ij û_ij·v_j, which adds up over the inputs i to s_j·v_j.
             transforms = classes.layer.weights[...][:, :, chosen]
-            pose = jnp.asarray(output.poses, jnp.float32)[images, chosen]
+            pose = jnp.asarray(output.poses, jnp.float32)[rows, chosen]
             readers = jnp.einsum("idbe,be->bid", transforms, pose).reshape(inputs.poses.shape)
             evidence = (couplings * (inputs.poses * readers).sum(-1)).sum(-1)
         else:
-            evidence = _gradient_times_input(lambda x: classes(*x).activations, inputs)
+            evidence = _gradient_times_input(
+                lambda x: classes(*x).activations[rows, chosen], inputs
+            )
         ratios = couplings * output.scores.shape[-1]
         return Maps(chosen, evidence, ratios.mean(-1), jnp.ptp(ratios, (1, 2, 3)) > 1e-5)
 
-    return classifier.map(jax.jit(probe), [pictures], len(pictures))
+    return classifier.map(jax.jit(probe), [images], len(images))
 
 
 def has_exact_evidence(classifier: Classifier) -> bool:
     """Whether a class capsule is a squashed sum of votes, which splits exactly by position."""
     head = None if classifier.has_own_network else classifier.blueprint.abstract.head
-    return isinstance(head, CapsuleHead) and type(head.classes.layer) in _SUM_THEIR_VOTES
+    return isinstance(head, CapsuleHead) and head.method.sums_votes
 
 
 def _gradient_times_input(scores_of: Any, inputs: Any) -> Cells:
-    """Of the largest score, summed over everything at a position."""
-    gradients = jax.grad(lambda x: scores_of(x).max(-1).sum())(inputs)
+    """Of each image's score, summed over everything at a position."""
+    gradients = jax.grad(lambda x: scores_of(x).sum())(inputs)
     products = jax.tree.map(lambda g, x: (g * x).astype(jnp.float32), gradients, inputs)
     return jnp.stack([x.sum(range(3, x.ndim)) for x in jax.tree.leaves(products)]).sum(0)
 
@@ -88,14 +88,7 @@ def over_pixels(classifier: Classifier, cells: Cells) -> Float[np.ndarray, "imag
             "data.image_size gives it more."
         )
     network, sides = known_network(classifier), classifier.preprocessing.network_shape[:2]
-    if isinstance(network.backbone, OwnBackbone):  # whose cells are taken to tile the image
-        step = np.divide(sides, network.backbone.sides)[:, None, None]
-        first = (step - 1) / 2
-    elif isinstance(network.backbone, CapsNetStem):
-        first, step = 8, 2  # two unpadded 9x9 convolutions
-    else:
-        step = network.backbone.stride
-        first = (step - 1) / 2 if isinstance(network.backbone, VisionTransformer) else 0
+    first, step = network.backbone.centres(sides)
     for layer in network.head.hidden if isinstance(network.head, CapsuleHead) else []:
         window = layer.routing.window
         first, step = first + step * ((window.size - 1) / 2 - window.padding), step * window.stride

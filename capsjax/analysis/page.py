@@ -14,12 +14,11 @@ import jinja2
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from capsjax.analysis.errors import NotApplicable
-from capsjax.analysis.table import Table
+from capsjax.analysis.display import Table
 from capsjax.console import as_text
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.paths import PathLike, local_path
-from capsjax.runs.files import check_ours, writing
+from capsjax.runs.storage import check_ours, writing
 
 _LEDGER = ".capsjax-checksums"
 _IN_EVERY_PAGE = b'<nav>\n<a href="#section-1">Results</a>'

@@ -16,8 +16,8 @@ from capsjax.errors import CapsjaxError
 from capsjax.models.network import POOLING
 from capsjax.paths import PathLike
 from capsjax.runs.classifier import Classifier
-from capsjax.runs.files import check_ours, json_keys, write_json
 from capsjax.runs.record import RECORD, SUMMARY
+from capsjax.runs.storage import check_ours, json_keys, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -95,6 +95,8 @@ def _add_results(page: Page) -> None:
         "F1 is also known as the Dice score.",
         table=tables.averages,
     )
+    if page.subject.evaluation.metrics:
+        add("The task's metrics", "", table=tables.metrics)
     add(
         "Loss and accuracy",
         "Training values are means over the batches since the last point, with any augmentation.",
@@ -213,6 +215,8 @@ def _comparison_page(comparison: Comparison) -> Page:
         f"The mean ± the sample standard deviation over seeds. {_FLOPS} {_STEP}",
         table=tables.results,
     )
+    if any(run.summary.get("metrics") for run in runs):
+        add("The task's metrics", "", table=tables.metrics)
     add(
         "Curves",
         "The mean over seeds, in a band from the lowest to the highest. Routings may train on "

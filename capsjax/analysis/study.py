@@ -18,14 +18,18 @@ from capsjax.analysis.layers import (
 )
 from capsjax.analysis.maps import Maps, measure_maps
 from capsjax.data import Split
+from capsjax.data.dataset import SPLITS
+from capsjax.data.transforms.preprocessing import ImageBatch
 from capsjax.errors import CapsjaxError
 from capsjax.models.blueprint import Weights
 from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike
-from capsjax.runs.accuracy import Evaluation
-from capsjax.runs.classifier import SPLITS, Classifier, Pictures, load
-from capsjax.runs.files import read_json
+from capsjax.runs.classifier import Classifier
+from capsjax.runs.loading import load
 from capsjax.runs.record import SUMMARY
+from capsjax.runs.storage import read_json
+from capsjax.tasks import Task
+from capsjax.tasks.evaluation import Evaluation
 
 Rows = Int[np.ndarray, " rows"]
 
@@ -39,7 +43,7 @@ class Study:
         run: the run folder, finished or not, or what `capsjax.load` returned.
         labelled: "train", "validation" or "test", or the path of a labelled folder, CSV or npz
             file. By default the test split, or else the validation split, or else the training one.
-        routing, network, allow_import: as for `capsjax.load`.
+        routing, network, task, allow_import: as for `capsjax.load`.
         source: where the run's own data is now, if it has moved or was given as arrays.
         sample: the most images that the costlier diagnostics see, drawn evenly from the classes.
     """
@@ -51,6 +55,7 @@ class Study:
         *,
         routing: str | type | None = None,
         network: BuildNetwork | None = None,
+        task: Task | None = None,
         allow_import: bool = False,
         source: Any = None,
         sample: int = 400,
@@ -58,7 +63,7 @@ class Study:
         if not isinstance(sample, int | np.integer) or sample < 1:
             raise CapsjaxError(f"sample must be a whole number of at least 1, not {sample!r}.")
         if not isinstance(run, Classifier):
-            run = load(run, routing=routing, network=network, allow_import=allow_import)
+            run = load(run, routing=routing, network=network, task=task, allow_import=allow_import)
         self.classifier = run
         self.class_names = self.classifier.class_names
         path = self.classifier.folder / SUMMARY
@@ -68,23 +73,25 @@ class Study:
         self.sample = self.split.take(self.sample_rows)
         self._probe = jax.jit(self._scores_and_activations)
 
-    @property
+    @functools.cached_property
     def scores(self) -> Float[np.ndarray, "images classes"]:
         return self._whole_split[0]
 
     @functools.cached_property
     def predictions(self) -> Int[np.ndarray, " images"]:
-        return self.scores.argmax(-1)
+        return self.classifier.task.decide(self.scores)
 
     @functools.cached_property
     def evaluation(self) -> Evaluation:
-        return Evaluation.of(self.class_names, self.split.labels, self.predictions)
+        return self.classifier.task.evaluate(self.class_names, self.split.labels, self.scores)
 
     @functools.cached_property
     def mistakes(self) -> Rows:
         """The wrong predictions, from that whose score leads the label's by most."""
         rows = np.flatnonzero(self.predictions != self.split.labels)
-        leads = self.scores[rows].max(-1) - self.scores[rows, self.split.labels[rows]]
+        leads = (
+            self.scores[rows, self.predictions[rows]] - self.scores[rows, self.split.labels[rows]]
+        )
         return rows[np.argsort(-leads, kind="stable")]
 
     @functools.cached_property
@@ -110,11 +117,11 @@ class Study:
                 return float(np.mean(self.predictions[self.sample_rows] == self.sample.labels))
             origins = warps.origins(self.sample.images.shape[1:3], **{change: amount})
             scores, _ = self.classifier.map(
-                lambda weights, pictures: self._probe(weights, warps.warp(pictures, origins)),
+                lambda weights, images: self._probe(weights, warps.warp(images, origins)),
                 [self.sample.images],
                 len(self.sample),
             )
-            return float(np.mean(scores.argmax(-1) == self.sample.labels))
+            return float(np.mean(self.classifier.task.decide(scores) == self.sample.labels))
 
         return {
             change: {amount: accuracy(change, amount) for amount in amounts}
@@ -139,9 +146,9 @@ class Study:
         return self.classifier.map(self._probe, [self.split.images], len(self.split))
 
     def _scores_and_activations(
-        self, weights: Weights, pictures: Pictures
+        self, weights: Weights, images: ImageBatch
     ) -> tuple[Array, list[Array]]:
-        output = self.classifier.output(weights, pictures)
+        output = self.classifier.output(weights, images)
         layers = [] if self.classifier.has_own_network else activations_of(output)[:-1]
         return output.scores, [x.mean((1, 2)) for x in layers]
 

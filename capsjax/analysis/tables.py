@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.metrics import precision_recall_fscore_support
 
 from capsjax.analysis.comparison import Comparison, Variant
-from capsjax.analysis.errors import NotApplicable
+from capsjax.analysis.display import Format, Table
 from capsjax.analysis.study import Study
-from capsjax.analysis.table import Format, Table
+from capsjax.console import in_units
+from capsjax.errors import NotApplicable
 from capsjax.runs.metrics import read_metrics
-from capsjax.training.cost import in_units
 
 __all__ = [
     "Table",
@@ -24,6 +24,7 @@ __all__ = [
     "cost",
     "curves",
     "layers",
+    "metrics",
     "mistakes",
     "results",
     "robustness",
@@ -61,7 +62,7 @@ def curves(study: Study) -> Table:
 def classes(study: Study) -> Table:
     """Precision, recall and F1 of each class that has an image or a prediction."""
     present = np.union1d(study.split.labels, study.predictions)
-    *metrics, counts = _metrics(study, None)
+    *metrics, counts = _precision_and_recall(study, None)
     rows = zip(present, counts.astype(int).tolist(), *(x.tolist() for x in metrics), strict=True)
     named = [[study.class_names[label], *rest] for label, *rest in rows]
     return Table.of({"class": None, "images": ",", **_METRICS}, named)
@@ -72,13 +73,13 @@ def averages(study: Study) -> Table:
     kinds = {"macro": "over classes (macro)", "weighted": "weighted by images"}
     accuracies = (study.evaluation.balanced_accuracy, study.evaluation.accuracy)
     rows = [
-        [name, accuracy, *map(float, _metrics(study, kind)[:3])]
+        [name, accuracy, *map(float, _precision_and_recall(study, kind)[:3])]
         for (kind, name), accuracy in zip(kinds.items(), accuracies, strict=True)
     ]
     return Table.of({"average": None, "accuracy": ".2%", **_METRICS}, rows)
 
 
-def _metrics(study: Study, average: str | None) -> Any:
+def _precision_and_recall(study: Study, average: str | None) -> Any:
     options: Any = {"average": average, "zero_division": 0}
     return precision_recall_fscore_support(study.split.labels, study.predictions, **options)
 
@@ -177,6 +178,21 @@ def results(comparison: Comparison) -> Table:
         for variant in comparison.variants
     ]
     return Table.of({"setting": None, "seeds": "d", **spread, **_COSTS}, rows)
+
+
+def metrics(subject: Study | Comparison) -> Table:
+    """The task's figures beside the accuracy; of a comparison, each setting's mean over seeds."""
+    if isinstance(subject, Study):
+        figures = subject.evaluation.metrics
+        return Table.of({"metric": None, "value": ".4f"}, list(figures.items()))
+    rows = [
+        [variant.name, name, *(x for key in keys for x in _mean_and_deviation(variant, key))]
+        for variant in subject.variants
+        for name in dict.fromkeys(x for run in variant.runs for x in run.summary.get("metrics", ()))
+        for keys in [(f"test_{name}", f"validation_{name}")]
+    ]
+    spread = dict.fromkeys(("test", "test_sd", "validation", "validation_sd"), ".4f")
+    return Table.of({"setting": None, "metric": None, **spread}, rows)
 
 
 def _mean_and_deviation(variant: Variant, name: str) -> Sequence[float | None]:

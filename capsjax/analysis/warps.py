@@ -8,7 +8,7 @@ import numpy as np
 from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float
 
-from capsjax.runs.classifier import Pictures
+from capsjax.data.transforms.preprocessing import ImageBatch
 
 # Each list holds the amount that changes nothing.
 AMOUNTS = {
@@ -34,11 +34,11 @@ def origins(
 
 
 @jax.jit
-def warp(pictures: Pictures, origins: Origins) -> Pictures:
+def warp(images: ImageBatch, origins: Origins) -> ImageBatch:
     """Bilinear. The edge is repeated: a black border would be a second change to a photograph."""
 
     def plane(pixels: Array) -> Array:
         return map_coordinates(pixels, list(origins), order=1, mode="nearest")
 
-    warped = jax.vmap(jax.vmap(plane, 2, 2))(jnp.asarray(pictures, jnp.float32))
+    warped = jax.vmap(jax.vmap(plane, 2, 2))(jnp.asarray(images, jnp.float32))
     return jnp.round(warped).astype(jnp.uint8)

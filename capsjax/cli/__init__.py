@@ -4,7 +4,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from capsjax.cli import analysis, training, using
+from capsjax.cli import analysis, inference, training
 from capsjax.cli.parsing import Options, Parser
 from capsjax.cli.streams import tolerant_streams
 from capsjax.console import as_line, show_log
@@ -15,11 +15,11 @@ __all__ = ["main"]
 _COMMANDS = (
     training.add_train,
     training.add_inspect,
-    using.add_predict,
-    using.add_evaluate,
+    inference.add_predict,
+    inference.add_evaluate,
     analysis.add_report,
     analysis.add_compare,
-    using.add_export,
+    inference.add_export,
 )
 
 

@@ -12,7 +12,7 @@ from capsjax.cli.parsing import Options, add_allow_import, add_command, add_conf
 from capsjax.cli.streams import show
 from capsjax.console import as_line
 from capsjax.errors import CapsjaxError
-from capsjax.importing import imported, is_import
+from capsjax.importing import is_import
 from capsjax.paths import local_path
 
 if TYPE_CHECKING:
@@ -57,8 +57,8 @@ def _train(options: Options) -> None:
         )
     workdir = options.workdir or Path("runs", Path(options.config).stem)
     folder = local_path(workdir, "The work folder")
-    stored, network = (None, None) if options.config else _stored_run(folder, options)
-    train = partial(capsjax.train, config_from(options, stored), folder, network=network)
+    stored, own = (None, {}) if options.config else _stored_run(folder, options)
+    train = partial(capsjax.train, config_from(options, stored), folder, **own)
     place = (options.coordinator, options.processes, options.process_id)
     if options.distributed or any(part is not None for part in place):
         _train_in_cluster(train, folder, place)
@@ -81,8 +81,9 @@ def _train_in_cluster(
         exit_with_last_words()
 
 
-def _stored_run(folder: Path, options: Options) -> tuple["Config", Any]:
-    """The run's config and own network. Code that it names runs only if the command allows it."""
+def _stored_run(folder: Path, options: Options) -> tuple["Config", dict[str, Any]]:
+    """The run's config and own parts. Code that it names runs only if the command allows it."""
+    from capsjax.recipe.own_parts import OwnParts
     from capsjax.runs.record import Record
 
     try:
@@ -100,13 +101,13 @@ def _stored_run(folder: Path, options: Options) -> tuple["Config", Any]:
                 f"{folder} uses the {key.rpartition('.')[2]} {name!r}, and a run imports nothing "
                 "unasked. If you trust that code, add --allow-import."
             )
-    config, name = _with_its_data(record.config, folder, options), record.own.get("network")
-    return config, name and imported(name, "network", "function")
+    config, own = _with_its_data(record.config, folder, options), OwnParts().importing(record.own)
+    return config, {"network": own.network, "task": own.task}
 
 
 def _with_its_data(config: "Config", folder: Path, options: Options) -> "Config":
     from capsjax.config.overrides import override
-    from capsjax.data.named import NAMES
+    from capsjax.data.named.names import NAMES
 
     source, raw_dir = config.data.source, config.data.raw_dir
     if source not in NAMES and "data.source" not in options.overrides:

@@ -49,6 +49,17 @@ class DataConfig:
     normalize: Literal["unit", "per_image", "per_channel", "local"] = "per_image"
     augment: AugmentConfig = AugmentConfig()
 
+    @property
+    def stored_sides(self) -> tuple[int, int] | None:
+        """`image_size` as a height and a width."""
+        size = self.image_size
+        return (size, size) if isinstance(size, int) else size
+
+    @property
+    def network_sides(self) -> tuple[int, int] | None:
+        """The height and width that the network sees, where the config settles them."""
+        return (self.crop_size, self.crop_size) if self.crop_size else self.stored_sides
+
 
 @dataclass(frozen=True)
 class ModelConfig:

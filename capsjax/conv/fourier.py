@@ -3,7 +3,7 @@
 1. Each stride x stride block of pixels moves into the channels, and so does the kernel's. That
    leaves a convolution of stride 1 with a shorter kernel.
 2. The map is cut into overlapping tiles of bounded size, so the cost is linear in the pixels.
-3. Tiles and kernel are transformed along rows and then columns (see `points`). At each pair of
+3. Tiles and kernel are transformed along rows and then columns (see `toom_cook`). At each pair of
    points, the sum over channels is one [tiles, in] x [in, out] product.
 4. The products are transformed back into tiles of the output.
 
@@ -18,7 +18,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from capsjax.conv.fusion import stored
+from capsjax.conv.fusion import materialized
 from capsjax.conv.geometry import Axis, Tiling, folded, folded_kernel
 
 # The transforms magnify rounding, so an accelerator must not multiply in fewer bits.
@@ -30,11 +30,13 @@ def fourier_tiling(axis: Axis) -> Tiling:
 
 
 def fourier_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Array:
-    """Points lead every array, so each transform is a small matrix times a very wide one."""
+    """The frequency axes come first, so each transform is a small matrix times a wide one."""
     down, across = fourier_tiling(rows), fourier_tiling(columns)
     pixels = folded(images, rows, columns, (_whole_steps(down), _whole_steps(across)))
     tiles = _cut(_cut(pixels, 2, across), 1, down).transpose(2, 4, 0, 1, 3, 5)
-    tiles = _transform(down.matrices.tile, across.matrices.tile, lax.collapse(stored(tiles), 2, 5))
+    tiles = _transform(
+        down.matrices.tile, across.matrices.tile, lax.collapse(materialized(tiles), 2, 5)
+    )
     weights = transformed_kernel(kernel, rows, columns, down, across)
     # XLA repacks its right operand before it multiplies, so the smaller one goes there.
     few_tiles = isinstance(tiles.shape[2], int) and tiles.shape[2] < weights.shape[2]
@@ -42,16 +44,18 @@ def fourier_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Arr
     out = _transform(down.matrices.output, across.matrices.output, out)
     out = out.swapaxes(2, 3) if few_tiles else out
     batch, channels = images.shape[0], kernel.shape[-1]
-    out = stored(out.reshape(down.step, across.step, batch, down.count, across.count, channels))
+    out = materialized(
+        out.reshape(down.step, across.step, batch, down.count, across.count, channels)
+    )
     out = lax.collapse(lax.collapse(out.transpose(2, 3, 0, 4, 1, 5), 3, 5), 1, 3)
-    return stored(out[:, : rows.outputs, : columns.outputs])
+    return materialized(out[:, : rows.outputs, : columns.outputs])
 
 
 def transformed_kernel(
     kernel: Array, rows: Axis, columns: Axis, down: Tiling, across: Tiling
 ) -> Array:
     """[row point, column point, output channel, input channel]."""
-    blocks = folded_kernel(stored(kernel), rows, columns)
+    blocks = folded_kernel(materialized(kernel), rows, columns)
     return _transform(down.matrices.kernel, across.matrices.kernel, blocks)
 
 

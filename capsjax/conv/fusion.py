@@ -6,7 +6,7 @@ from jaxtyping import Array
 
 
 @jax.jit
-def stored(x: Array) -> Array:
+def materialized(x: Array) -> Array:
     """`x` itself. On a CPU it is written to memory once, in its own shape, and so is its gradient.
 
     Left alone, XLA recomputes a cheap array inside each of its users, in that user's order and

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from capsjax.conv.points import Transforms, product_count, transforms
+from capsjax.conv.toom_cook import Transforms, product_count, transforms
 
 
 class Axis(NamedTuple):

@@ -5,7 +5,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from capsjax.conv.fusion import stored
+from capsjax.conv.fusion import materialized
 from capsjax.conv.geometry import Axis, folded
 
 
@@ -19,14 +19,14 @@ def patches_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Arr
         # Columns and channels count as one axis, so that a patch's row is one run of memory.
         corners = np.indices((rows.outputs, columns.outputs)).transpose(1, 2, 0)
         patches = lax.gather(
-            lax.collapse(stored(patches), 2),
+            lax.collapse(materialized(patches), 2),
             corners * (rows.stride, columns.stride * channels),
             lax.GatherDimensionNumbers((0, 3, 4), collapsed_slice_dims=(), start_index_map=(1, 2)),
             slice_sizes=(batch, rows.taps, columns.taps * channels),
             mode="promise_in_bounds",
         )
     # With three leading axes, XLA would transpose the whole gradient before the product.
-    out = lax.collapse(lax.collapse(stored(patches), 3), 0, 3) @ lax.collapse(kernel, 0, 3)
+    out = lax.collapse(lax.collapse(materialized(patches), 3), 0, 3) @ lax.collapse(kernel, 0, 3)
     return out.reshape(batch, rows.outputs, columns.outputs, kernel.shape[-1])
 
 
@@ -36,7 +36,7 @@ def depthwise_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> A
     images = jnp.repeat(images, channels // images.shape[-1], axis=-1)
     sizes = (rows.outputs + rows.folded_taps - 1, columns.outputs + columns.folded_taps - 1)
     blocks = folded(images, rows, columns, sizes)
-    blocks = stored(blocks.reshape(*blocks.shape[:3], rows.stride, columns.stride, channels))
+    blocks = materialized(blocks.reshape(*blocks.shape[:3], rows.stride, columns.stride, channels))
 
     def term(row: int, column: int) -> Array:
         (top, down), (left, across) = divmod(row, rows.stride), divmod(column, columns.stride)
@@ -44,7 +44,7 @@ def depthwise_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> A
         return pixels * kernel[None, None, row, column]
 
     first, *others = (term(row, column) for row in _used(rows) for column in _used(columns))
-    return stored(sum(others, first))
+    return materialized(sum(others, first))
 
 
 def _used(axis: Axis) -> list[int]:

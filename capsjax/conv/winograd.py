@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array
 
 from capsjax.conv.fourier import products, transformed_kernel
-from capsjax.conv.fusion import stored
+from capsjax.conv.fusion import materialized
 from capsjax.conv.geometry import Axis, Tiling, folded
 
 Pair = tuple[np.ndarray, np.ndarray]  # [points, pixels of a tile], for the rows and the columns
@@ -41,8 +41,8 @@ def _spread(matrices: Pair, steps: tuple[int, int], pixels: Array) -> Array:
         taps = [lax.slice_in_dim(x, i, i + span, step, axis) for i in range(matrix.shape[1])]
         return _combined(matrix, taps, to)
 
-    x = stored(along(matrices[0], steps[0], stored(pixels), 1, 0))
-    return stored(along(matrices[1], steps[1], x, 3, 1))
+    x = materialized(along(matrices[0], steps[0], materialized(pixels), 1, 0))
+    return materialized(along(matrices[1], steps[1], x, 3, 1))
 
 
 def _collect(matrices: Pair, steps: tuple[int, int], points: Array) -> Array:
@@ -57,7 +57,7 @@ def _collect(matrices: Pair, steps: tuple[int, int], points: Array) -> Array:
             edges = [(0, 0)] * x.ndim
             edges[axis] = (shift, len(shifts) - 1 - shift)
             parts.append(jnp.pad(_combined(part, terms, axis + 1), edges))
-        pixels = lax.collapse(stored(sum(parts[1:], parts[0])), axis, axis + 2)
+        pixels = lax.collapse(materialized(sum(parts[1:], parts[0])), axis, axis + 2)
         return lax.slice_in_dim(pixels, 0, (count - 1) * step + length, axis=axis)
 
     return along(matrices[0], steps[0], along(matrices[1], steps[1], points, 3, 1), 1, 0)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from capsjax.data.classes import Labels
-from capsjax.data.images import Batch, Images, Rows
+from capsjax.data.images.stacks import Images, ImageStack, Rows
 
 
 class BatchOrder:
@@ -43,7 +43,7 @@ class BatchOrder:
         return random.permutation(order[starts[classes] + turn % sizes[classes]])
 
 
-def padded_batches(images: Images, batch_size: int) -> Iterator[tuple[Batch, int]]:
+def padded_batches(images: ImageStack, batch_size: int) -> Iterator[tuple[Images, int]]:
     """Every image once, in order, in batches of one shape, each with its count of real rows."""
     for start in range(0, len(images), batch_size):
         batch = np.asarray(images[start : start + batch_size])

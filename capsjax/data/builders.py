@@ -18,11 +18,11 @@ from tensorflow_datasets.core.dataset_builder import ShardBasedBuilder
 from tqdm.auto import tqdm
 
 from capsjax.data import cache
-from capsjax.data.dataset import Collection
-from capsjax.data.formats import PictureFormat
-from capsjax.data.official import DATASETS, download, raw
-from capsjax.data.official.description import Examples, Official
-from capsjax.data.records import data_dir, quietly, read_split
+from capsjax.data.dataset import SourceSplits
+from capsjax.data.images.formats import PictureFormat
+from capsjax.data.named import DATASETS, download, local_copies
+from capsjax.data.named.description import Examples, NamedDataset
+from capsjax.data.named.prepared import data_dir, quietly, read_split
 from capsjax.errors import CapsjaxError
 
 logger = logging.getLogger(__name__)
@@ -30,16 +30,16 @@ logger = logging.getLogger(__name__)
 _DOWNLOADED = "download"
 
 
-class OfficialBuilder(ShardBasedBuilder, skip_registration=True):
+class NamedBuilder(ShardBasedBuilder, skip_registration=True):
     """Prepares `dataset` from a local copy of its files, or from a download.
 
     Built shard by shard, because TFDS's shuffler needs TensorFlow for a split over 1000 MiB.
     """
 
     VERSION = tfds.core.Version("1.0.0")
-    dataset: ClassVar[Official]
+    dataset: ClassVar[NamedDataset]
 
-    def __init__(self, *, copy: raw.Copy | None = None, **options: Any) -> None:
+    def __init__(self, *, copy: local_copies.LocalCopy | None = None, **options: Any) -> None:
         self._copy, self._scratch = copy, Path()
         name = options.pop("config", None) or (copy.name if copy else _DOWNLOADED)
         config = tfds.core.BuilderConfig(name=name) if isinstance(name, str) else name
@@ -91,7 +91,7 @@ class OfficialBuilder(ShardBasedBuilder, skip_registration=True):
         downloads = Path(self.data_dir_root) / "downloads" / "capsjax" / dataset.family
         files = self._copy.files if self._copy else download.fetch_all(dataset, downloads)
         logger.info("Preparing %s in %s. This is done once.", dataset.name, self.data_dir_root)
-        splits = dataset.read(raw.unpack_all(dataset, files, self._scratch))
+        splits = dataset.read(local_copies.unpack_all(dataset, files, self._scratch))
         for name, examples in splits.items():
             labels = examples.columns["label"]
             if not len(labels) or labels.min() < 0 or labels.max() >= len(dataset.class_names):
@@ -118,7 +118,7 @@ def _records(split: str, examples: Examples) -> Iterator[tuple[int, dict[str, An
         yield index, {"image": image} | {name: values[index] for name, values in columns.items()}
 
 
-def _mismatch(dataset: Official, counts: dict[str, int]) -> str:
+def _mismatch(dataset: NamedDataset, counts: dict[str, int]) -> str:
     found, official = (
         " and ".join(f"{count:,} {name}" for name, count in each.items())
         for each in (counts, dataset.counts)
@@ -126,17 +126,17 @@ def _mismatch(dataset: Official, counts: dict[str, int]) -> str:
     return f"These files of {dataset.name} hold {found} pictures; the official ones, {official}."
 
 
-BUILDERS: dict[str, type[OfficialBuilder]] = {
+BUILDERS: dict[str, type[NamedBuilder]] = {
     name: type(
         "Capsjax" + name.title().replace("_", ""),
-        (OfficialBuilder,),
+        (NamedBuilder,),
         {"name": f"capsjax_{name}", "dataset": dataset, "__module__": __name__},
     )
     for name, dataset in DATASETS.items()
 }
 
 
-def _builder(dataset: Official, copy: raw.Copy | None) -> OfficialBuilder:
+def _builder(dataset: NamedDataset, copy: local_copies.LocalCopy | None) -> NamedBuilder:
     """Without a copy to read, any whole one that was prepared before spares the download."""
     builder = BUILDERS[dataset.name](copy=copy)
     if copy is None and not builder.is_prepared():
@@ -149,8 +149,11 @@ def _builder(dataset: Official, copy: raw.Copy | None) -> OfficialBuilder:
 
 
 def load(
-    dataset: Official, copy: raw.Copy | None, picture_format: PictureFormat, folder: Path
-) -> Collection:
+    dataset: NamedDataset,
+    copy: local_copies.LocalCopy | None,
+    picture_format: PictureFormat,
+    folder: Path,
+) -> SourceSplits:
     """Prepares the dataset if need be, and stores it in `folder` in the format."""
     with quietly():
         builder = _builder(dataset, copy)
@@ -163,4 +166,4 @@ def load(
     }
     whole = builder.counts() == dataset.counts
     warnings = [] if whole else [_mismatch(dataset, builder.counts())]
-    return Collection(splits, dataset.class_names, picture_format, warnings)
+    return SourceSplits(splits, dataset.class_names, picture_format, warnings)

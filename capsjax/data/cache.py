@@ -14,9 +14,9 @@ from typing import Any
 import filelock
 import numpy as np
 
-from capsjax.data.dataset import Collection, Split
-from capsjax.data.formats import IS_PILLOW_13, PictureFormat
-from capsjax.data.images import StreamedImages, open_raw, picture_hashes
+from capsjax.data.dataset import SourceSplits, Split
+from capsjax.data.images.formats import IS_PILLOW_13, PictureFormat
+from capsjax.data.images.stacks import StreamedImages, open_raw, picture_hashes
 from capsjax.errors import CapsjaxError
 from capsjax.paths import cache_dir
 
@@ -71,7 +71,7 @@ def store(path: Path, pixels: Iterable[np.ndarray], shape: tuple[int, ...]) -> S
     return open_raw(path, shape)
 
 
-def cached(request: object, state: str, build: Callable[[Path], Collection]) -> Collection:
+def cached(request: object, state: str, build: Callable[[Path], SourceSplits]) -> SourceSplits:
     """What `build` gave for this request, unless the state of its source has changed since.
 
     `build` is given an empty folder, in which it must `store` each split under its name.
@@ -92,7 +92,7 @@ def cached(request: object, state: str, build: Callable[[Path], Collection]) -> 
         return collection
 
 
-def _write(folder: Path, state: str, collection: Collection) -> None:
+def _write(folder: Path, state: str, collection: SourceSplits) -> None:
     for name, split in collection.splits.items():
         columns: dict[str, Any] = {f"attribute_{key}": x for key, x in split.attributes.items()}
         columns |= {"labels": split.labels, "hashes": collection.hashes[name]}
@@ -112,7 +112,7 @@ def _write(folder: Path, state: str, collection: Collection) -> None:
     (folder / "index.json").write_text(json.dumps(index))
 
 
-def _read(folder: Path, state: str) -> Collection | None:
+def _read(folder: Path, state: str) -> SourceSplits | None:
     """The cached collection, or None if it is absent, stale or damaged."""
     try:
         index = json.loads((folder / "index.json").read_text())
@@ -135,7 +135,7 @@ def _read(folder: Path, state: str) -> Collection | None:
                 paths and tuple(paths),
                 {key.removeprefix("attribute_"): values for key, values in columns.items()},
             )
-        collection = Collection(
+        collection = SourceSplits(
             splits,
             tuple(index["class_names"]),
             picture_format,

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int32
 
-from capsjax.data.decoding import some
-from capsjax.data.files import plain_name
+from capsjax.data.images.decoding import first_few
+from capsjax.data.images.finding import plain_name
 from capsjax.errors import CapsjaxError, unknown
 
 Labels = Int32[np.ndarray, "count"]
@@ -76,7 +76,7 @@ def check_classes(class_names: Sequence[str], labels: Mapping[str, Labels], sour
             )
     if absent:
         raise CapsjaxError(
-            f"Empty class in {source}: {some([repr(name) for name in absent])}. "
+            f"Empty class in {source}: {first_few([repr(name) for name in absent])}. "
             "Add pictures that can be read, or remove the class."
         )
     if len(trained) < 2:

@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Int, Int32
 
-from capsjax.data.formats import PictureFormat
-from capsjax.data.images import Images, Rows, picture_hashes, take
+from capsjax.data.images.formats import PictureFormat
+from capsjax.data.images.stacks import ImageStack, Rows, picture_hashes, take
 
+SPLITS = ("train", "validation", "test")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
@@ -29,7 +30,7 @@ class Split:
         attributes: Further facts of each example, such as smallNORB's azimuth.
     """
 
-    images: Images
+    images: ImageStack
     labels: Int32[np.ndarray, "count"]
     groups: Int[np.ndarray, "count"] | None = None
     paths: tuple[str, ...] | None = None
@@ -65,7 +66,7 @@ class Dataset:
 
 
 @dataclass(eq=False)
-class Collection:
+class SourceSplits:
     """The splits as a source names them, before any validation data is drawn."""
 
     splits: dict[str, Split]

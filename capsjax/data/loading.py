@@ -11,17 +11,25 @@ from typing import Any
 import numpy as np
 
 from capsjax.config.schema import DataConfig
-from capsjax.data import named
-from capsjax.data.arrays import from_arrays
 from capsjax.data.classes import Labels, check_classes, match_classes
-from capsjax.data.dataset import Collection, Dataset, Split
-from capsjax.data.files import PICTURE_ENDINGS, absolute, entries, exists, is_folder, missing, walk
-from capsjax.data.folders import check_depth, list_folder
-from capsjax.data.formats import OTHER_PILLOW, PictureFormat, Resizing
-from capsjax.data.listings import Listing, from_listing
-from capsjax.data.npz import from_npz
-from capsjax.data.tables import list_table
-from capsjax.data.validation import hold_out
+from capsjax.data.dataset import Dataset, SourceSplits, Split
+from capsjax.data.images.finding import (
+    PICTURE_ENDINGS,
+    absolute,
+    entries,
+    exists,
+    is_folder,
+    missing,
+    walk,
+)
+from capsjax.data.images.formats import OTHER_PILLOW, PictureFormat, Resizing, check_crop
+from capsjax.data.named import names as named
+from capsjax.data.sources.arrays import from_arrays
+from capsjax.data.sources.csv_files import list_table
+from capsjax.data.sources.folders import check_depth, list_folder
+from capsjax.data.sources.listings import Listing, from_listing
+from capsjax.data.sources.npz import from_npz
+from capsjax.data.splitting import hold_out
 from capsjax.errors import CapsjaxError
 
 logger = logging.getLogger(__name__)
@@ -36,9 +44,9 @@ def load_dataset(config: DataConfig, arrays: Any = None) -> Dataset:
         config: The source, the image size and the share of validation data.
         arrays: `(images, labels)`, or a dict of such pairs under "train", "validation", "test".
     """
-    size = config.image_size
-    size = (size, size) if isinstance(size, int) else size and (size[0], size[1])
-    resizing = Resizing(size, config.interpolation)
+    resizing = Resizing(config.stored_sides, config.interpolation)
+    if resizing.size:
+        check_crop(config.crop_size, *resizing.size)
     source = "the arrays" if arrays is not None else config.source
     if not source:
         raise CapsjaxError(f"Set data.source to a path, or to one of {', '.join(named.NAMES)}.")
@@ -148,7 +156,7 @@ def _find(path: Path) -> Listing | list[Path]:
     )
 
 
-def _own_files(path: Path, resizing: Resizing) -> Collection:
+def _own_files(path: Path, resizing: Resizing) -> SourceSplits:
     found = _find(path)
     if not isinstance(found, Listing):
         return from_npz(found, resizing)
@@ -159,19 +167,19 @@ def _own_files(path: Path, resizing: Resizing) -> Collection:
     return from_listing(found, resizing)
 
 
-def _checked(collection: Collection, source: str) -> Collection:
+def _checked(collection: SourceSplits, source: str) -> SourceSplits:
     _warn(collection)  # first, as broken pictures may be why a class is empty
     labels = {name: split.labels for name, split in collection.splits.items()}
     check_classes(collection.class_names, labels, source)
     return collection
 
 
-def _warn(collection: Collection) -> None:
+def _warn(collection: SourceSplits) -> None:
     for warning in collection.warnings:
         logger.warning("%s", warning)
 
 
-def _account(source: object, splits: dict[str, Split], collection: Collection) -> None:
+def _account(source: object, splits: dict[str, Split], collection: SourceSplits) -> None:
     order = ("train", "validation", "test", "labelled")
     counts = {name: len(splits[name]) for name in order if name in splits}
     if collection.left_out:

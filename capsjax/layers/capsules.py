@@ -11,13 +11,12 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
-from capsjax.errors import CapsjaxError, unknown
-from capsjax.layers.methods import Method, find_method
+from capsjax.errors import CapsjaxError
+from capsjax.layers.description import Method, build_layer
+from capsjax.layers.methods import find_method
 from capsjax.routing import RoutingOutput, Window
 from capsjax.routing.masks import Mask, check_mask, gather_mask
 from capsjax.routing.numerics import activations_or_ones
-
-_NOT_OPTIONS = ("rngs", "dtype")
 
 
 class ConvCapsules(nnx.Module):
@@ -127,87 +126,6 @@ class ClassCapsules(nnx.Module):
         inputs = (poses, activations, check_mask(poses, mask))
         flat = jax.tree.map(lambda x: x.reshape(*leading, *x.shape[4:]), inputs)
         return _route(self.layer, self.out_shape, *flat)
-
-
-def build_layer(
-    method: Method,
-    sizes: tuple[Any, ...],
-    options: Mapping[str, Any],
-    *,
-    defaults: Mapping[str, Any] | None = None,
-    fixed: Mapping[str, Any] | None = None,
-    dtype: DTypeLike | None = None,
-    rngs: nnx.Rngs,
-) -> Any:
-    """The method's layer. The user's `options` override a role's `defaults`, but not `fixed`."""
-    named, takes_any = _keywords(method.layer)
-    arguments = _chosen(method, options, defaults, fixed) | {"rngs": rngs}
-    # A subclass of a built-in layer may hand its keywords on.
-    if "dtype" in named or (takes_any and _inherits_dtype(method.layer)):
-        arguments["dtype"] = dtype
-    try:
-        inspect.signature(method.layer.__init__).bind(None, *sizes, **arguments)
-    except TypeError as error:
-        raise CapsjaxError(
-            f"Cannot build {method.layer.__name__}(in_capsules, in_dim, out_capsules, out_dim, "
-            f"*, rngs, **options): {error}."
-        ) from error
-    return method.layer(*sizes, **arguments)
-
-
-def layer_options(
-    method: Method,
-    options: Mapping[str, Any],
-    defaults: Mapping[str, Any],
-    fixed: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
-    """What `build_layer` would build with: all the options that JSON holds, defaults included."""
-    own = {
-        name: default
-        for name, default in _keywords(method.layer)[0].items()
-        if name not in _NOT_OPTIONS and type(default) in (bool, int, float, str, type(None))
-    }
-    return own | _chosen(method, options, defaults, fixed)
-
-
-def _keywords(layer: type) -> tuple[dict[str, Any], bool]:
-    """The defaults of a layer's arguments after its four sizes, and whether it takes any other."""
-    parameters = list(inspect.signature(layer.__init__).parameters.values())[1:]
-    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    named = positional[4:] + [p for p in parameters if p.kind is p.KEYWORD_ONLY]
-    return {p.name: p.default for p in named}, any(p.kind is p.VAR_KEYWORD for p in parameters)
-
-
-def _chosen(
-    method: Method,
-    options: Mapping[str, Any],
-    defaults: Mapping[str, Any] | None,
-    fixed: Mapping[str, Any] | None,
-) -> dict[str, Any]:
-    named, takes_any = _keywords(method.layer)
-    known = [name for name in named if name not in _NOT_OPTIONS]
-    for name in options:
-        if name in known or (takes_any and name not in _NOT_OPTIONS):
-            continue
-        if name == "iterations":
-            raise CapsjaxError(
-                f"The routing {method.name!r} makes one pass and has no iterations: "
-                "leave model.iterations unset."
-            )
-        if not known:
-            raise CapsjaxError(f"The routing {method.name!r} has no options, but got {name!r}.")
-        raise unknown(f"{method.name} routing option", name, known)
-
-    def accepted(given: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in given.items() if name in named or takes_any}
-
-    rounds = {} if method.iterations is None else {"iterations": method.iterations}
-    return accepted({**rounds, **(defaults or {})}) | dict(options) | accepted(fixed or {})
-
-
-def _inherits_dtype(layer: type) -> bool:
-    bases = (base for base in layer.__mro__ if "__init__" in vars(base))
-    return any("dtype" in inspect.signature(base.__init__).parameters for base in bases)
 
 
 def _check_map(poses: Array, activations: Array | None, trailing: tuple[int, ...]) -> None:

@@ -5,8 +5,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from capsjax import routing
+from capsjax.layers.description import Method, Sizes
 from capsjax.layers.options import cast, check_sizes, find_squash, flag
-from capsjax.layers.weights import Weights
+from capsjax.layers.weights import WeightsModule
 from capsjax.routing import RoutingOutput, Window
 from capsjax.routing.contract import RoutingPath, check_iterations, check_path
 from capsjax.routing.heinsen import heinsen_map_routing
@@ -44,7 +45,9 @@ class HeinsenRouting(nnx.Module):
         self.normalize = flag("normalize", normalize)
         self.squash = None if squash is None else find_squash(squash)
         inputs = None if flag("any_length", any_length) else in_capsules
-        self.weights = Weights(routing.init_heinsen_weights(rngs.params(), inputs, *sizes[1:]))
+        self.weights = WeightsModule(
+            routing.init_heinsen_weights(rngs.params(), inputs, *sizes[1:])
+        )
 
     def __call__(
         self,
@@ -89,3 +92,17 @@ class HeinsenRouting(nnx.Module):
             return out
         squashed = self.squash(out.poses)
         return RoutingOutput(squashed, length(squashed), out.couplings)
+
+
+def _cost(layer: HeinsenRouting, sizes: Sizes) -> int:
+    """The input gates, each iteration's outputs, and the scored predictions between iterations."""
+    inputs, in_dim, outputs, out_dim = sizes
+    return in_dim * (inputs + (2 * layer.iterations - 1) * outputs * (inputs + out_dim))
+
+
+HEINSEN = Method(
+    "heinsen",
+    HeinsenRouting,
+    class_fixed={"normalize": False, "squash": "squash"},
+    multiply_adds=_cost,
+)

@@ -1,137 +1,25 @@
-"""The table of routing methods: what each needs from a network, and what it gives."""
+"""The table of routing methods, and the `Method` of a user's own layer."""
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from flax import nnx
 
 from capsjax.errors import CapsjaxError, unknown
 from capsjax.importing import imported
-from capsjax.layers import costs
-from capsjax.layers.heinsen import HeinsenRouting
-from capsjax.layers.mixtures import EMRouting, VBRouting
-from capsjax.layers.prototype import PrototypeRouting
-from capsjax.layers.self_routed import SelfRouting
-from capsjax.layers.vector import AttentionRouting, DynamicRouting, ModifiedRouting, UniformRouting
+from capsjax.layers.description import Method, first_iteration
+from capsjax.layers.heinsen import HEINSEN
+from capsjax.layers.mixtures import EM, VB
+from capsjax.layers.prototype import PROTOTYPE
+from capsjax.layers.self_routed import SELF
+from capsjax.layers.vector import ATTENTION, DYNAMIC, MODIFIED, UNIFORM
 
 __all__ = ["METHODS", "Method", "find_method"]
 
-
-@dataclass(frozen=True, eq=False)
-class Method:
-    """A routing layer, and what a network must know to use it soundly.
-
-    Attributes:
-        name: The value of `model.routing`.
-        layer: Built as `layer(in_capsules, in_dim, out_capsules, out_dim, *, rngs, **options)`.
-        primary: Whether primary capsules are squashed vectors, or poses with activations.
-        matrix_poses: Whether poses are square matrices, of one size in every layer.
-        loss: The default loss.
-        iterations: The default number of rounds, or `None` for a one-pass method.
-        window: The default side of a hidden layer's window.
-        hidden_norm: Whether batch normalisation of the poses follows each hidden layer.
-        class_poses: Whether the class layer has poses. If not, it gets `out_dim=None`.
-        hidden_options: Defaults of a hidden layer that differ from the layer's own.
-        class_options: The same for the class layer.
-        class_fixed: Options that the class layer has whatever the user sets.
-        multiply_adds: `(in_capsules, in_dim, out_capsules, out_dim, iterations, final)` to the
-            cost of the equations as written, for one set of inputs, or `None` if unknown.
-    """
-
-    name: str
-    layer: type
-    primary: Literal["squashed", "activated"] = "squashed"
-    matrix_poses: bool = False
-    loss: Literal["margin", "spread", "cross_entropy"] = "margin"
-    iterations: int | None = None
-    window: int = 3
-    hidden_norm: bool = False
-    class_poses: bool = True
-    hidden_options: Mapping[str, Any] = field(default_factory=dict)
-    class_options: Mapping[str, Any] = field(default_factory=dict)
-    class_fixed: Mapping[str, Any] = field(default_factory=dict)
-    multiply_adds: Callable[[int, int, int, int, int | None, bool], int | None] = costs.unknown
-
-    def takes(self, option: str) -> bool:
-        """Whether the layer has a keyword of this name, or takes any."""
-        taken = inspect.signature(self.layer.__init__).parameters
-        return option in taken or any(each.kind is each.VAR_KEYWORD for each in taken.values())
-
-
-# `squash` squares a short vector's length, so stacked layers fade unless they start long.
-_STACKABLE = {"init_length": 2.0}
-
 METHODS: dict[str, Method] = {
     method.name: method
-    for method in (
-        Method(
-            "dynamic",
-            DynamicRouting,
-            iterations=3,
-            hidden_options=_STACKABLE,
-            multiply_adds=costs.dynamic,
-        ),
-        Method(
-            "modified",
-            ModifiedRouting,
-            iterations=3,
-            hidden_options={**_STACKABLE, "squash": "squash"},
-            multiply_adds=costs.modified,
-        ),
-        Method("uniform", UniformRouting, hidden_options=_STACKABLE, multiply_adds=costs.uniform),
-        Method(
-            "prototype",
-            PrototypeRouting,
-            primary="activated",
-            loss="cross_entropy",
-            window=1,
-            hidden_norm=True,
-            class_options={"activation": "softmax"},
-            class_fixed={"residual": False},
-            multiply_adds=costs.prototype,
-        ),
-        Method(
-            "heinsen",
-            HeinsenRouting,
-            iterations=2,
-            class_fixed={"normalize": False, "squash": "squash"},
-            multiply_adds=costs.heinsen,
-        ),
-        Method(
-            "self",
-            SelfRouting,
-            primary="activated",
-            loss="cross_entropy",
-            hidden_norm=True,
-            class_poses=False,
-            multiply_adds=costs.self_routing,
-        ),
-        Method(
-            "em",
-            EMRouting,
-            primary="activated",
-            matrix_poses=True,
-            loss="spread",
-            iterations=3,
-            hidden_norm=True,
-            multiply_adds=costs.mixture,
-        ),
-        Method(
-            "vb",
-            VBRouting,
-            primary="activated",
-            matrix_poses=True,
-            loss="cross_entropy",
-            iterations=3,
-            multiply_adds=costs.mixture,
-        ),
-        Method(
-            "attention", AttentionRouting, hidden_options=_STACKABLE, multiply_adds=costs.attention
-        ),
-    )
+    for method in (DYNAMIC, MODIFIED, UNIFORM, PROTOTYPE, HEINSEN, SELF, EM, VB, ATTENTION)
 }
 
 # What a user's class may set as class attributes, with the values that each may take.
@@ -171,10 +59,10 @@ def _describe(layer: Any) -> Method:
     if base.layer is layer and base.name in METHODS:
         return base
 
-    traits = {}
-    declared = inspect.signature(layer.__init__).parameters.get("iterations")
-    if declared is not None and isinstance(declared.default, int):
-        traits["iterations"] = declared.default
+    # A subclass may compute anything, so what follows from the equations no longer holds.
+    traits: dict[str, Any] = {"multiply_adds": None, "sums_votes": False, "shared_couplings": None}
+    if "iterations" not in inspect.signature(base.layer.__init__).parameters:
+        traits["control"] = first_iteration
     for trait, choices in _TRAITS.items():
         value = getattr(layer, trait, None)
         if value is None:
@@ -186,4 +74,4 @@ def _describe(layer: Any) -> Method:
                 f"{layer.__name__}.{trait} must be an integer of at least 1, not {value!r}."
             )
         traits[trait] = value
-    return dataclasses.replace(base, name=name, layer=layer, multiply_adds=costs.unknown, **traits)
+    return dataclasses.replace(base, name=name, layer=layer, **traits)

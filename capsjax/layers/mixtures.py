@@ -1,5 +1,6 @@
 """EM and VB routing as modules. Their poses are flat square matrices."""
 
+import math
 from typing import Literal
 
 import jax
@@ -8,19 +9,23 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from capsjax import routing
+from capsjax.layers.description import Method, Sizes, first_iteration
 from capsjax.layers.norm import BatchNorm
 from capsjax.layers.options import cast, check_sizes, choice, positive
-from capsjax.layers.weights import Weights
+from capsjax.layers.weights import WeightsModule
 from capsjax.routing import RoutingOutput, Window
 from capsjax.routing.contract import RoutingPath, check_iterations, check_path
 from capsjax.routing.em import STARTS
 from capsjax.routing.masks import Mask
+from capsjax.routing.mixtures import annealing
 from capsjax.routing.vb import vb_map_routing
 
 
-def _weights(rngs: nnx.Rngs, sizes: tuple[int, int, int, int], init_scale: float | None) -> Weights:
+def _weights(
+    rngs: nnx.Rngs, sizes: tuple[int, int, int, int], init_scale: float | None
+) -> WeightsModule:
     scale = None if init_scale is None else positive("init_scale", init_scale)
-    return Weights(routing.init_mixture_weights(rngs.params(), *sizes, scale=scale))
+    return WeightsModule(routing.init_mixture_weights(rngs.params(), *sizes, scale=scale))
 
 
 class EMRouting(nnx.Module):
@@ -139,3 +144,35 @@ class VBRouting(nnx.Module):
         assert raw.poses is not None
         poses = self.pose_norm(raw.poses.swapaxes(-1, -2)).swapaxes(-1, -2)
         return RoutingOutput(poses, jax.nn.sigmoid(self.score_norm(raw.activations)), raw.couplings)
+
+
+def _cost(layer: EMRouting | VBRouting, sizes: Sizes) -> int:
+    """The matrix votes, each iteration's means and variances, and the distances between them."""
+    return sizes.votes * (math.isqrt(sizes.out_dim) + 3 * layer.iterations - 1)
+
+
+def _em_control(layer: EMRouting) -> EMRouting:
+    """The first iteration gets the last one's temperature, so that only the couplings change."""
+    layer.lambda_final *= annealing(layer.iterations) / annealing(1)
+    layer.start = "uniform"
+    return first_iteration(layer)
+
+
+EM = Method(
+    "em",
+    EMRouting,
+    primary="activated",
+    matrix_poses=True,
+    loss="spread",
+    hidden_norm=True,
+    multiply_adds=_cost,
+    control=_em_control,
+)
+VB = Method(
+    "vb",
+    VBRouting,
+    primary="activated",
+    matrix_poses=True,
+    loss="cross_entropy",
+    multiply_adds=_cost,
+)

@@ -8,7 +8,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from capsjax.conv.fusion import stored
+from capsjax.conv.fusion import materialized
 
 
 class BatchNorm(nnx.BatchNorm):
@@ -35,7 +35,7 @@ class BatchNorm(nnx.BatchNorm):
         if self.use_running_average:
             mean, variance = self.mean[...], self.var[...]
         else:
-            x = stored(x)
+            x = materialized(x)
             mean, variance = self._measure(x)
         # As one scale and one shift, the gradient is two sums and a single pass over x.
         scale = jax.lax.rsqrt(variance + self.epsilon)

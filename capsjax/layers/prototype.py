@@ -5,8 +5,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from capsjax import routing
+from capsjax.layers.description import COUPLINGS_ARE_SCORES, Method, Sizes
 from capsjax.layers.options import cast, check_sizes, choice, flag
-from capsjax.layers.weights import Weights
+from capsjax.layers.weights import WeightsModule
 from capsjax.routing import RoutingOutput, Window
 from capsjax.routing.contract import RoutingPath, check_path
 from capsjax.routing.masks import Mask
@@ -34,7 +35,7 @@ class PrototypeRouting(nnx.Module):
         self.path: RoutingPath = check_path(path)
         self.activation = choice("activation", activation, ACTIVATIONS)
         self.residual = flag("residual", residual)
-        self.weights = Weights(routing.init_prototype_weights(rngs.params(), *sizes))
+        self.weights = WeightsModule(routing.init_prototype_weights(rngs.params(), *sizes))
 
     def __call__(
         self,
@@ -72,3 +73,23 @@ class PrototypeRouting(nnx.Module):
             mask=mask,
             path=self.path,
         )
+
+
+def _cost(_: PrototypeRouting, sizes: Sizes) -> int:
+    """The projection, the affinities, the weighted sum and the output layer."""
+    inputs, in_dim, outputs, out_dim = sizes
+    return out_dim * (inputs * in_dim + 2 * inputs * outputs + outputs * out_dim)
+
+
+PROTOTYPE = Method(
+    "prototype",
+    PrototypeRouting,
+    primary="activated",
+    loss="cross_entropy",
+    window=1,
+    hidden_norm=True,
+    class_options={"activation": "softmax"},
+    class_fixed={"residual": False},
+    multiply_adds=_cost,
+    control=f"Prototype routing {COUPLINGS_ARE_SCORES}",
+)

@@ -5,8 +5,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from capsjax import routing
+from capsjax.layers.description import COUPLINGS_ARE_SCORES, Method, Sizes
 from capsjax.layers.options import cast, check_sizes
-from capsjax.layers.weights import Weights
+from capsjax.layers.weights import WeightsModule
 from capsjax.routing import RoutingOutput
 from capsjax.routing.contract import RoutingPath, check_path
 from capsjax.routing.masks import Mask
@@ -29,7 +30,7 @@ class SelfRouting(nnx.Module):
         sizes = check_sizes(in_capsules, in_dim, out_capsules, 1 if out_dim is None else out_dim)
         self.dtype = dtype
         self.path: RoutingPath = check_path(path)
-        self.weights = Weights(routing.init_self_weights(rngs.params(), *sizes[:3], out_dim))
+        self.weights = WeightsModule(routing.init_self_weights(rngs.params(), *sizes[:3], out_dim))
 
     def __call__(
         self,
@@ -45,3 +46,20 @@ class SelfRouting(nnx.Module):
             mask=mask,
             path=self.path,
         )
+
+
+def _cost(_: SelfRouting, sizes: Sizes) -> int:
+    """The routing logits and the activations, and any votes with their mean."""
+    return (sizes.inputs * sizes.outputs + sizes.votes) * (sizes.in_dim + 1)
+
+
+SELF = Method(
+    "self",
+    SelfRouting,
+    primary="activated",
+    loss="cross_entropy",
+    hidden_norm=True,
+    class_poses=False,
+    multiply_adds=_cost,
+    control=f"Self-routing {COUPLINGS_ARE_SCORES}",
+)

@@ -9,8 +9,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from capsjax import routing
+from capsjax.layers.description import Method, Sizes
 from capsjax.layers.options import cast, check_sizes, choice, find_squash, flag, positive
-from capsjax.layers.weights import Weights
+from capsjax.layers.weights import WeightsModule
 from capsjax.routing import RoutingOutput
 from capsjax.routing.contract import RoutingPath, check_iterations, check_path
 from capsjax.routing.masks import Mask
@@ -190,7 +191,9 @@ class AttentionRouting(nnx.Module):
         self.dtype = dtype
         self.path: RoutingPath = check_path(path)
         scale = _deviation(sizes, init_scale, init_length)
-        self.weights = Weights(routing.init_attention_weights(rngs.params(), *sizes, scale=scale))
+        self.weights = WeightsModule(
+            routing.init_attention_weights(rngs.params(), *sizes, scale=scale)
+        )
 
     def __call__(
         self,
@@ -206,3 +209,66 @@ class AttentionRouting(nnx.Module):
             mask=mask,
             path=self.path,
         )
+
+
+class _SummedVotes(nnx.Module):
+    """Attention routing with neither attention nor priors."""
+
+    def __init__(self, layer: AttentionRouting) -> None:
+        self.transforms = nnx.Param(layer.weights().transforms)
+
+    def __call__(self, poses: Array, activations: Array | None = None) -> RoutingOutput:
+        return routing.uniform_routing(poses, self.transforms[...], squash=routing.exp_squash)
+
+
+def _modified_cost(layer: ModifiedRouting, sizes: Sizes) -> int:
+    """The votes, a weighted sum in each iteration, and the outputs' norms between iterations."""
+    norms = (layer.iterations - 1) * sizes.outputs * sizes.out_dim
+    return sizes.votes * (sizes.in_dim + layer.iterations) + norms
+
+
+def _modified_couplings(layer: ModifiedRouting) -> str:
+    effect = (
+        " In the class layer they only favour the capsule that is longest already, which never "
+        "changes the prediction."
+    )
+    return f"Modified routing's {_SHARED}{effect if layer.reading == 'norm' else ''}"
+
+
+_SHARED = "couplings are the same for every input capsule, so they make no picture."
+# `squash` squares a short vector's length, so stacked layers fade unless they start long.
+_STACKABLE = {"init_length": 2.0}
+
+DYNAMIC = Method(
+    "dynamic",
+    DynamicRouting,
+    hidden_options=_STACKABLE,
+    # The votes, a weighted sum in each iteration, and the agreements between iterations.
+    multiply_adds=lambda layer, sizes: sizes.votes * (sizes.in_dim + 2 * layer.iterations - 1),
+    sums_votes=True,
+)
+MODIFIED = Method(
+    "modified",
+    ModifiedRouting,
+    hidden_options={**_STACKABLE, "squash": "squash"},
+    multiply_adds=_modified_cost,
+    sums_votes=True,
+    shared_couplings=_modified_couplings,
+)
+UNIFORM = Method(
+    "uniform",
+    UniformRouting,
+    hidden_options=_STACKABLE,
+    multiply_adds=lambda _, sizes: sizes.votes * (sizes.in_dim + 1),  # the votes and their sum
+    control="Uniform routing's couplings are uniform already.",
+    sums_votes=True,
+    shared_couplings=lambda _: f"Uniform routing's {_SHARED}",
+)
+ATTENTION = Method(
+    "attention",
+    AttentionRouting,
+    hidden_options=_STACKABLE,
+    # The votes, their agreement with their sum, and the weighted sum.
+    multiply_adds=lambda _, sizes: sizes.votes * (sizes.in_dim + 2),
+    control=_SummedVotes,
+)

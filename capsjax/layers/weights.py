@@ -5,7 +5,7 @@ from typing import Any
 from flax import nnx
 
 
-class Weights(nnx.Module):
+class WeightsModule(nnx.Module):
     """One parameter for each field of a named tuple. Calling it gives the tuple back."""
 
     def __init__(self, initial: Any) -> None:

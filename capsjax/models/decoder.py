@@ -7,18 +7,18 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from capsjax.models.backbones.base import Parts
+from capsjax.models.backbones.base import LayerFactory
 
 
 class Decoder(nnx.Module):
     """Three dense layers that draw the image from one class capsule's pose."""
 
     def __init__(
-        self, classes: int, pose_dim: int, image_shape: tuple[int, int, int], parts: Parts
+        self, classes: int, pose_dim: int, image_shape: tuple[int, int, int], factory: LayerFactory
     ) -> None:
-        self.first = parts.linear(classes * pose_dim, 512)
-        self.second = parts.linear(512, 1024)
-        self.pixels = parts.linear(1024, math.prod(image_shape))
+        self.first = factory.linear(classes * pose_dim, 512)
+        self.second = factory.linear(512, 1024)
+        self.pixels = factory.linear(1024, math.prod(image_shape))
         self.image_shape = image_shape
 
     def __call__(

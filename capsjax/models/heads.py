@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 
 from capsjax.config.schema import ModelConfig
 from capsjax.layers import ClassCapsules, ConvCapsules
-from capsjax.layers.methods import Method
-from capsjax.models.backbones.base import Backbone, FeatureMap, Parts
+from capsjax.layers.description import Method, Sizes
+from capsjax.models.backbones.base import Backbone, FeatureMap, LayerFactory
 from capsjax.routing import RoutingOutput, squash
 from capsjax.routing.numerics import widen
 
@@ -46,8 +46,8 @@ class PoolingHead(nnx.Module):
 
     loss = "cross_entropy"
 
-    def __init__(self, channels: int, classes: int, parts: Parts) -> None:
-        self.classes = parts.linear(channels, classes)
+    def __init__(self, channels: int, classes: int, factory: LayerFactory) -> None:
+        self.classes = factory.linear(channels, classes)
 
     def __call__(self, features: FeatureMap) -> Output:
         logits = widen(self.classes(features.mean((1, 2))))
@@ -58,10 +58,10 @@ class PrimaryCapsules(nnx.Module):
     """Reads a convolution's channels as capsules: every type's pose, then any activations."""
 
     def __init__(
-        self, backbone: Backbone, types: int, dim: int, parts: Parts, *, activated: bool
+        self, backbone: Backbone, types: int, dim: int, factory: LayerFactory, *, activated: bool
     ) -> None:
         # One convolution does the work of the papers' two branches.
-        self.conv = backbone.primary_conv(types * (dim + activated), parts)
+        self.conv = backbone.primary_conv(types * (dim + activated), factory)
         self.types, self.dim, self.activated = types, dim, activated
 
     def __call__(self, features: FeatureMap) -> Capsules:
@@ -76,9 +76,9 @@ class PrimaryCapsules(nnx.Module):
 class HiddenCapsules(nnx.Module):
     """A convolutional capsule layer, and batch normalisation if the method calls for it."""
 
-    def __init__(self, routing: ConvCapsules, channels: int | None, parts: Parts) -> None:
+    def __init__(self, routing: ConvCapsules, channels: int | None, factory: LayerFactory) -> None:
         self.routing = routing
-        self.norm = parts.batch_norm(channels) if channels else None
+        self.norm = factory.batch_norm(channels) if channels else None
 
     def __call__(self, capsules: Capsules) -> RoutingOutput:
         out = self.routing(*capsules)
@@ -104,16 +104,15 @@ class CapsuleHead(nnx.Module):
         backbone: Backbone,
         image_shape: tuple[int, int, int],
         classes: int,
-        parts: Parts,
+        factory: LayerFactory,
     ) -> None:
         types, out_dim = config.capsules, config.capsule_dim
         dim = primary_dim(config, method, type(backbone))
         window = config.window or method.window
-        options = config.layer_options
-        common = {"options": options, "dtype": parts.dtype, "rngs": parts.rngs}
+        common = {"options": config.layer_options, "dtype": factory.dtype, "rngs": factory.rngs}
 
         activated = method.primary == "activated"
-        self.primary = PrimaryCapsules(backbone, types, dim, parts, activated=activated)
+        self.primary = PrimaryCapsules(backbone, types, dim, factory, activated=activated)
         sides = backbone.primary_sides(image_shape)
         maps = [(*sides, types, dim)]
         self.hidden = nnx.data([])
@@ -122,7 +121,7 @@ class CapsuleHead(nnx.Module):
             geometry = {"window": window, "stride": stride, "padding": window // 2}
             layer = ConvCapsules(method, types, dim, types, out_dim, **geometry, **common)
             channels = types * out_dim if method.hidden_norm else None
-            self.hidden.append(HiddenCapsules(layer, channels, parts))
+            self.hidden.append(HiddenCapsules(layer, channels, factory))
             sides, dim = [(side - window % 2) // stride + 1 for side in sides], out_dim
             maps.append((*sides, types, dim))
         grid = (sides[0], sides[1], types)
@@ -130,9 +129,7 @@ class CapsuleHead(nnx.Module):
             method, grid, dim, classes, out_dim, needs_poses=config.decoder, **common
         )
         self.maps = tuple(maps)  # height, width, types and dim of each routing layer's input
-        self.method, self.window = method, window
-        self.class_shape = (classes, out_dim)
-        self.iterations = options.get("iterations", method.iterations)
+        self.method, self.class_shape = method, (classes, out_dim)
 
     def __call__(self, features: FeatureMap) -> Output:
         capsules = primary = self.primary(features)
@@ -147,15 +144,12 @@ class CapsuleHead(nnx.Module):
 
     def routing_multiply_adds(self) -> int | None:
         """Of every routing layer's equations for one image; None for a user's own method."""
-        layers = [
-            (math.prod(out[:2]), self.window**2 * source[2], source[3], *out[2:], False)
-            for source, out in zip(self.maps, self.maps[1:], strict=False)
-        ]
-        layers.append((1, math.prod(self.maps[-1][:3]), self.maps[-1][3], *self.class_shape, True))
+        if (cost := self.method.multiply_adds) is None:
+            return None
         total = 0
-        for positions, inputs, in_dim, outputs, out_dim, final in layers:
-            sizes = (inputs, in_dim, outputs, out_dim)
-            if (count := self.method.multiply_adds(*sizes, self.iterations, final)) is None:
-                return None
-            total += positions * count
-        return total
+        for hidden, source, out in zip(self.hidden, self.maps, self.maps[1:], strict=False):
+            sizes = Sizes(hidden.routing.window.size**2 * source[2], source[3], *out[2:])
+            total += math.prod(out[:2]) * cost(hidden.routing.layer, sizes)
+        (*grid, in_dim), (classes, out_dim) = self.maps[-1], self.classes.out_shape
+        sizes = Sizes(math.prod(grid), in_dim, classes, out_dim or 0)
+        return total + cost(self.classes.layer, sizes)

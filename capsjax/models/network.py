@@ -12,7 +12,7 @@ from capsjax.errors import CapsjaxError, unknown
 from capsjax.importing import is_import
 from capsjax.layers.methods import METHODS, Method, find_method
 from capsjax.models.backbones import BACKBONES
-from capsjax.models.backbones.base import Parts
+from capsjax.models.backbones.base import LayerFactory
 from capsjax.models.backbones.own import OwnBackbone, find_module
 from capsjax.models.decoder import Decoder
 from capsjax.models.heads import CapsuleHead, Output, PoolingHead
@@ -28,16 +28,17 @@ def check_names(config: ModelConfig) -> None:
         raise unknown("model.routing", config.routing, [*METHODS, POOLING, "module:Class"])
 
 
-def check_model(config: ModelConfig) -> None:
+def check_model(config: ModelConfig, sides: tuple[int, int] | None) -> None:
     """Refuses all that is wrong with `config` whatever the data, by tracing a stand-in network."""
     check_names(config)
+    small = dataclasses.replace(config, depth=min(config.depth, 2))
+    # A user's own parts may need the real sizes.
     if is_import(config.backbone):
         find_module(config.backbone)
-    if not is_import(config.routing):  # a user's own may need the real sizes
-        dim = config.primary_dim or config.capsule_dim
-        sizes = {"backbone": "convnet", "primary_dim": dim, "depth": min(config.depth, 2)}
-        small = dataclasses.replace(config, **sizes)
-        nnx.eval_shape(lambda: Network(small, (8, 8, 1), 2, rngs=nnx.Rngs(0)))
+        small = dataclasses.replace(small, backbone="convnet")
+    if not is_import(config.routing):
+        height, width = sides or (32, 32)
+        nnx.eval_shape(lambda: Network(small, (height, width, 1), 2, rngs=nnx.Rngs(0)))
 
 
 def foreign_options(config: ModelConfig) -> list[str]:
@@ -71,21 +72,21 @@ class Network(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         check_names(config)
-        parts = Parts(jax.numpy.dtype(dtype), config.convolution, rngs)
+        factory = LayerFactory(jax.numpy.dtype(dtype), config.convolution, rngs)
         if kind := BACKBONES.get(config.backbone):
-            self.backbone = kind(image_shape, config.width or kind.default_width, parts)
+            self.backbone = kind(image_shape, config.width or kind.default_width, factory)
         else:
-            self.backbone = OwnBackbone(config.backbone, image_shape, parts)
+            self.backbone = OwnBackbone(config.backbone, image_shape, factory)
         self.frozen = config.freeze_backbone
         if config.routing != POOLING:
             method = find_method(routing or config.routing)
-            self.head = CapsuleHead(config, method, self.backbone, image_shape, classes, parts)
+            self.head = CapsuleHead(config, method, self.backbone, image_shape, classes, factory)
         elif config.decoder:
             raise CapsjaxError("model.decoder needs capsule poses, and model.routing is pooling.")
         else:
-            self.head = PoolingHead(self.backbone.out_channels, classes, parts)
+            self.head = PoolingHead(self.backbone.out_channels, classes, factory)
         self.decoder = (
-            Decoder(classes, config.capsule_dim, image_shape, parts) if config.decoder else None
+            Decoder(classes, config.capsule_dim, image_shape, factory) if config.decoder else None
         )
 
     def __call__(self, images: Float[Array, "batch height width channels"]) -> Output:

@@ -10,7 +10,13 @@ from capsjax.errors import unknown
 from capsjax.routing.contract import RoutingOutput, RoutingPath, check_iterations, check_path
 from capsjax.routing.fast import em as fast
 from capsjax.routing.masks import Mask, check_mask, kept
-from capsjax.routing.mixtures import MixtureWeights, check_mixture, matrix_votes, sum_inputs
+from capsjax.routing.mixtures import (
+    MixtureWeights,
+    annealing,
+    check_mixture,
+    matrix_votes,
+    sum_inputs,
+)
 from capsjax.routing.numerics import activations_or_ones
 
 STARTS = ("uniform", "ones")
@@ -73,7 +79,7 @@ def _equations(
         mean = sum_inputs(shares * votes) / (mass + 1e-12)
         variance = sum_inputs(shares * (votes - mean) ** 2) / (mass + 1e-12) + variance_floor
         cost = jnp.sum(mass * (weights.cost_bias[:, None] + jnp.log(variance) / 2), axis=-1)
-        inverse_temperature = lambda_final * (1 - 0.95 ** jnp.asarray(number, votes.dtype))
+        inverse_temperature = lambda_final * annealing(jnp.asarray(number, votes.dtype))
         return mean, variance, inverse_temperature * (weights.activation_bias - cost)
 
     def e_step(mean: Array, variance: Array, logit: Array) -> Array:

@@ -1,7 +1,7 @@
 """What EM and VB routing share: both fit a mixture of Gaussians to votes that are matrices."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -72,3 +72,8 @@ def sum_inputs(
 ) -> Float[Array, "*batch 1 outputs dim"]:
     """Σ_i, in a shape that broadcasts against the votes."""
     return x.sum(axis=-3, keepdims=True)
+
+
+def annealing(iteration: Any) -> Any:
+    """The share of EM's final inverse temperature that an iteration has, counted from 1."""
+    return 1 - 0.95**iteration

@@ -22,7 +22,7 @@ import numpy as np
 
 from capsjax.errors import CapsjaxError
 from capsjax.global_state import keeping_global_state, keeping_root_logger
-from capsjax.runs.files import read_json, write_durably, write_json
+from capsjax.runs.storage import read_json, write_durably, write_json
 
 with keeping_global_state():
     import orbax.checkpoint as ocp
@@ -128,7 +128,7 @@ class Checkpoints:
         return Checkpoint(step, found["weights"], found.get("optimizer", {}), notes["progress"])
 
 
-def check_shapes(found: Arrays, expected: dict[str, Any], whose: str) -> None:
+def check_same_shapes(found: Arrays, expected: dict[str, Any], whose: str) -> None:
     """Refuses arrays that differ from `expected` in their names or shapes."""
     for name in sorted(found.keys() | expected.keys()):
         has, needs = (side[name].shape if name in side else "absent" for side in (found, expected))

@@ -4,35 +4,30 @@ import dataclasses
 import functools
 import logging
 import os
-import shlex
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float
 from tqdm.auto import tqdm
 
 from capsjax import data
+from capsjax.data.dataset import SPLITS
 from capsjax.data.loading import reload_dataset
-from capsjax.data.named import NAMES
+from capsjax.data.named.names import NAMES
+from capsjax.data.transforms.preprocessing import ImageBatch
 from capsjax.errors import CapsjaxError
-from capsjax.importing import imported, is_import
 from capsjax.models import Network, Output
 from capsjax.models.blueprint import Weights
-from capsjax.models.spec import BuildNetwork
-from capsjax.paths import PathLike, local_path
-from capsjax.runs.accuracy import Evaluation
-from capsjax.runs.checkpoints import Checkpoint, Checkpoints, check_shapes
-from capsjax.runs.files import read_json
-from capsjax.runs.record import SUMMARY, Record
+from capsjax.recipe.own_parts import OwnParts
+from capsjax.runs.checkpoints import Checkpoint, check_same_shapes
+from capsjax.runs.record import Record
+from capsjax.tasks import Task
+from capsjax.tasks.evaluation import Evaluation
 
 logger = logging.getLogger(__name__)
-
-Pictures = UInt8[np.ndarray | Array, "batch height width channels"]
-
-SPLITS = ("train", "validation", "test")
 
 
 class Predictions(NamedTuple):
@@ -51,64 +46,6 @@ class Predictions(NamedTuple):
     paths: list[Path] | None
 
 
-def load(
-    run: PathLike,
-    *,
-    routing: str | type | None = None,
-    network: BuildNetwork | None = None,
-    allow_import: bool = False,
-) -> "Classifier":
-    """Loads a run's best checkpoint on validation data or, if there is none, its latest.
-
-    Args:
-        run: the run folder. It is only read.
-        routing: for a run with your own routing, its class or "module:Class".
-        network: for a run with your own network, what `train` was passed.
-        allow_import: import the code that the run names. Without it, nothing is imported.
-    """
-    folder = local_path(run, "The run folder")
-    record = Record.read(folder)
-    needed, built_in = record.imports, record.config.model.routing
-    if "model.routing" not in needed and routing not in (None, built_in):
-        raise CapsjaxError(f"{folder} uses the built-in {built_in!r}: leave out `routing`.")
-    if "network" not in needed and network is not None:
-        raise CapsjaxError(f"{folder} has no network of your own: leave out `network`.")
-    for key, name in needed.items():
-        if {"model.routing": routing, "network": network}.get(key) is not None:
-            continue
-        if not is_import(name):
-            raise CapsjaxError(
-                f"{folder} uses the network {name!r}, which no module holds under that name. "
-                "Load it in Python: capsjax.load(run, network=...)."
-            )
-        if not allow_import:
-            also = f", or --routing={shlex.quote(name)}" if key == "model.routing" else ""
-            raise CapsjaxError(
-                f"{folder} uses the {key.removeprefix('model.')} {name!r}, and loading a run "
-                "imports nothing. If you trust that code, pass --allow-import (in Python, "
-                f"allow_import=True){also}."
-            )
-        network = imported(name, "network", "function") if key == "network" else None
-    return Classifier(folder, record, chosen_checkpoint(folder), routing, network)
-
-
-def chosen_checkpoint(folder: Path) -> Checkpoint:
-    """The weights that stand for a run: those that its summary scored, else its best so far."""
-    checkpoints = Checkpoints(folder)
-    steps = checkpoints.steps()
-    if not steps:
-        raise CapsjaxError(f"{folder} has no checkpoint yet.")
-    try:
-        if (folder / SUMMARY).exists():
-            preferred = read_json(folder / SUMMARY)["checkpoint"]
-        else:
-            preferred = (checkpoints.progress(steps[0])["best"] or {}).get("step")
-    except (CapsjaxError, KeyError):
-        preferred = None
-    order = dict.fromkeys([preferred, *steps] if preferred else steps)
-    return checkpoints.restore(order, with_optimizer=False)
-
-
 class Classifier:
     """A trained network with its class names and preprocessing. `capsjax.load` makes one.
 
@@ -119,20 +56,13 @@ class Classifier:
         step: the checkpoint that was loaded.
     """
 
-    def __init__(
-        self,
-        folder: Path,
-        record: Record,
-        checkpoint: Checkpoint,
-        routing: str | type | None,
-        network: BuildNetwork | None = None,
-    ) -> None:
+    def __init__(self, folder: Path, record: Record, checkpoint: Checkpoint, own: OwnParts) -> None:
         self.folder, self.step = folder, checkpoint.step
         self.config, self.class_names = record.config, record.class_names
         self.preprocessing, self._fingerprint = record.preprocessing, record.fingerprint
-        self.blueprint = record.blueprint(routing, network)
-        self.has_own_network = network is not None
-        check_shapes(checkpoint.weights, self.blueprint.shapes, str(folder))
+        self.blueprint, self.task = record.blueprint(own), own.task or Task()
+        self.has_own_network = own.network is not None
+        check_same_shapes(checkpoint.weights, self.blueprint.shapes, str(folder))
         self.weights: Weights = jax.device_put(checkpoint.weights)
         self._scores_and_poses = jax.jit(self._scored)
 
@@ -160,13 +90,14 @@ class Classifier:
             paths, chunks = None, [data.as_pictures(images, picture_format)]
             count = len(chunks[0])
         scores, poses = self.map(self._scores_and_poses, chunks, count)
-        return Predictions([self.class_names[i] for i in scores.argmax(-1)], scores, poses, paths)
+        labels = [self.class_names[i] for i in self.task.decide(scores)]
+        return Predictions(labels, scores, poses, paths)
 
     def evaluate(self, labelled: Any = None, *, source: Any = None) -> Evaluation:
         """Scores one of the run's own splits, or other labelled images. See `split`."""
         split = self.split(labelled, source=source)
         scores, _ = self.map(self._scores_and_poses, [split.images], len(split))
-        return Evaluation.of(self.class_names, split.labels, scores.argmax(-1))
+        return self.task.evaluate(self.class_names, split.labels, scores)
 
     def split(self, labelled: Any = None, *, source: Any = None) -> data.Split:
         """Reads labelled images as the run read its own.
@@ -195,13 +126,15 @@ class Classifier:
             "Name a labelled folder instead."
         )
 
-    def output(self, weights: Weights, pictures: Pictures) -> Output:
+    def output(self, weights: Weights, images: ImageBatch) -> Output:
         """The whole model as a pure function of pictures at the run's size."""
-        standardised = self.preprocessing.standardize(self.preprocessing.pixels(pictures))
-        return self.blueprint.network(weights)(standardised)
+        return self.blueprint.network(weights)(self.inputs(images))
+
+    def inputs(self, images: ImageBatch) -> Float[Array, "batch rows columns channels"]:
+        return self.preprocessing.standardize(self.preprocessing.pixels(images))
 
     def map(
-        self, function: Callable[[Weights, Pictures], Any], chunks: Iterable[Any], count: int
+        self, function: Callable[[Weights, ImageBatch], Any], chunks: Iterable[Any], count: int
     ) -> Any:
         """Joins the results of `function` on batches of one size, cut from `count` pictures."""
         results = []
@@ -213,8 +146,8 @@ class Classifier:
                     bar.update(rows)
         return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
-    def _scored(self, weights: Weights, pictures: Pictures) -> tuple[Array, Array | None]:
-        output = self.output(weights, pictures)
+    def _scored(self, weights: Weights, images: ImageBatch) -> tuple[Array, Array | None]:
+        output = self.output(weights, images)
         return output.scores, None if output.poses is None else output.poses.astype("float32")
 
     def _batch_size(self, count: int) -> int:

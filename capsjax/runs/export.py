@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from capsjax.errors import CapsjaxError
 from capsjax.paths import PathLike, local_path
 from capsjax.runs.classifier import Classifier
-from capsjax.runs.files import check_ours, json_keys, write_durably, write_json, writing
 from capsjax.runs.record import RECORD, SUMMARY
+from capsjax.runs.storage import check_ours, json_keys, write_durably, write_json, writing
 
 _DESCRIBED = {"class_names", "height", "width", "channels", "resize"}
 

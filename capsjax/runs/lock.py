@@ -20,7 +20,7 @@ from typing import Any, Self
 import psutil
 
 from capsjax.errors import CapsjaxError
-from capsjax.runs.files import write_durably, writing
+from capsjax.runs.storage import write_durably, writing
 
 logger = logging.getLogger(__name__)
 

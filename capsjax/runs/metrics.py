@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from capsjax.runs.files import writing
+from capsjax.runs.storage import writing
 
 METRICS = "metrics.jsonl"
 _OURS = ".capsjax"  # other programs' events may share the folder

@@ -12,13 +12,12 @@ from capsjax.config.validation import parse
 from capsjax.data import Preprocessing
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
-from capsjax.layers.methods import find_method
-from capsjax.models import Network
 from capsjax.models.blueprint import Blueprint
-from capsjax.models.network import POOLING
-from capsjax.models.spec import BuildNetwork, Spec, own_blueprint
-from capsjax.runs.defaults import resolved_config, resolved_method
-from capsjax.runs.files import read_json, write_json
+from capsjax.models.spec import Spec
+from capsjax.recipe.defaults import resolved_config
+from capsjax.recipe.own_parts import OwnParts
+from capsjax.recipe.resolving import resolve_network
+from capsjax.runs.storage import read_json, write_json
 
 FORMAT_VERSION = 1
 RECORD = "config.json"
@@ -31,7 +30,7 @@ class Record:
 
     Attributes:
         resolved: what the config left open. It is empty where the run did not record it.
-        own: the names of the "network" and "optimizer", if `train` was passed them.
+        own: the names of the "network", "task" and "optimizer", if `train` was passed them.
     """
 
     config: Config
@@ -43,38 +42,26 @@ class Record:
 
     @property
     def imports(self) -> dict[str, str]:
-        """By key, the user's code that the network is built from."""
-        if "network" in self.own:
-            return {"network": self.own["network"]}
+        """By key, the user's code that the trained model needs."""
+        objects = {part: self.own[part] for part in ("network", "task") if part in self.own}
         model = self.config.model
         names = {"model.backbone": model.backbone, "model.routing": model.routing}
-        return {key: name for key, name in names.items() if is_import(name)}
+        if "network" in objects:
+            return objects
+        return {key: name for key, name in names.items() if is_import(name)} | objects
 
     @property
     def resolved_config(self) -> Config:
         """The config, with what it leaves open as it was when the run began."""
         return resolved_config(self.config, self.resolved)
 
-    def blueprint(
-        self, routing: str | type | None = None, network: BuildNetwork | None = None
-    ) -> Blueprint:
-        if network is not None:
-            inputs = jax.ShapeDtypeStruct(self.preprocessing.network_shape, jnp.float32)
-            targets = jax.ShapeDtypeStruct((), jnp.int32)
-            return own_blueprint(network, Spec(inputs, targets, self.class_names))
-        model, method = self.resolved_config.model, None
-        if model.routing != POOLING:
-            method = resolved_method(find_method(routing or model.routing), self.resolved)
-        return Blueprint(
-            lambda rngs: Network(
-                model,
-                self.preprocessing.network_shape,
-                len(self.class_names),
-                routing=method,
-                dtype=self.config.train.dtype,
-                rngs=rngs,
-            )
-        )
+    @property
+    def spec(self) -> Spec:
+        inputs = jax.ShapeDtypeStruct(self.preprocessing.network_shape, jnp.float32)
+        return Spec(inputs, jax.ShapeDtypeStruct((), jnp.int32), self.class_names)
+
+    def blueprint(self, own: OwnParts | None = None) -> Blueprint:
+        return resolve_network(self.config, self.spec, self.resolved, own or OwnParts())
 
     def write(self, folder: Path) -> None:
         content = {

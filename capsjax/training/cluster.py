@@ -36,6 +36,16 @@ def explaining_lost_process(folder: Path) -> Iterator[None]:
         raise ProcessLost(folder) from error
 
 
+def compile_alike() -> None:
+    """Leaves source locations out of a CPU job's programs, so that every process has the same.
+
+    With jaxlib 0.12, Gloo waits for ever on a program that differs even in those. They differ if
+    one process finds it in the compilation cache, or has capsjax at another path.
+    """
+    if jax.process_count() > 1 and jax.default_backend() == "cpu":
+        jax.config.update("jax_traceback_in_locations_limit", 0)
+
+
 def join_cluster(coordinator: str | None, processes: int | None, process_id: int | None) -> int:
     """Starts `jax.distributed`, and returns this process's index.
 

@@ -8,30 +8,32 @@ import numpy as np
 from capsjax.config import Config
 from capsjax.config.limits import check_limits
 from capsjax.config.validation import flatten
+from capsjax.console import in_units
 from capsjax.data import Dataset, Preprocessing, load_dataset
+from capsjax.data.dataset import SPLITS
 from capsjax.models.heads import CapsuleHead
 from capsjax.models.network import check_model
-from capsjax.runs.classifier import SPLITS
+from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.record import Record
 from capsjax.tabular import text_table
-from capsjax.training import cost
+from capsjax.training import memory
 from capsjax.training.devices import Devices
-from capsjax.training.own import OwnParts
+from capsjax.training.flops import multiply_adds
 from capsjax.training.run import prepare
 
 
 def inspect(config: Config) -> Iterator[str]:
     """Yields lines on the data, the capsules and the cost. No weight is allocated."""
     check_limits(flatten(config))
-    check_model(config.model)
+    check_model(config.model, config.data.network_sides)
     devices = Devices()
     devices.check_batch(config.train)
     dataset = load_dataset(config.data)
     yield _class_counts(dataset)
     preprocessing = Preprocessing.fit(config.data, dataset)
     record = Record(config, dataset.class_names, preprocessing, dataset.fingerprint)
-    order, programs = prepare(record, dataset, devices, OwnParts())
-    blueprint = programs.learner.blueprint
+    order, compiled = prepare(record, dataset, devices, OwnParts())
+    blueprint = compiled.learner.blueprint
 
     yield ""
     yield _row("Images", " x ".join(map(str, preprocessing.network_shape)))
@@ -42,15 +44,15 @@ def inspect(config: Config) -> Iterator[str]:
             yield _row("Hidden capsules" if index else "Primary capsules", size)
         yield _row("Class capsules", "{} of dimension {}".format(*head.class_shape))
         votes = config.train.batch_size * math.prod([*head.maps[-1][:3], *head.class_shape])
-        yield _row("Class votes", f"{cost.in_units(4 * votes)} a batch, if a routing holds them")
+        yield _row("Class votes", f"{in_units(4 * votes)} a batch, if a routing holds them")
     yield _row("Parameters", f"{blueprint.parameter_count:,}")
-    yield _row("FLOPs", f"{cost.multiply_adds(record) / 1e6:,.1f} M multiply-adds an image")
+    yield _row("FLOPs", f"{multiply_adds(record) / 1e6:,.1f} M multiply-adds an image")
     yield _row("Steps", f"{order.steps_per_epoch:,} an epoch, of {config.train.batch_size} images")
-    cost.check_fits(programs.state_bytes)
-    memory = cost.step_memory(programs.step)
-    available = cost.in_units(cost.device_memory())
-    yield _row("Step memory", f"{cost.in_units(memory)} of {available}, on {devices}")
-    cost.check_fits(memory)
+    memory.check_fits(compiled.state_bytes)
+    needed = memory.step_memory(compiled.step)
+    available = in_units(memory.device_memory())
+    yield _row("Step memory", f"{in_units(needed)} of {available}, on {devices}")
+    memory.check_fits(needed)
 
 
 def _class_counts(dataset: Dataset) -> str:

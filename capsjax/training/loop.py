@@ -18,10 +18,9 @@ from capsjax.data import BatchOrder, Dataset
 from capsjax.errors import CapsjaxError
 from capsjax.importing import name_of
 from capsjax.runs.metrics import Line
+from capsjax.training.compiled import CompiledLearner, SplitResult
 from capsjax.training.feed import prefetched
-from capsjax.training.journal import Journal, Progress
-from capsjax.training.own import OwnParts
-from capsjax.training.programs import Programs, Score
+from capsjax.training.recorder import Progress, Recorder
 from capsjax.training.signals import StopRequest, stop_as
 from capsjax.training.step import Metrics, TrainState
 
@@ -36,21 +35,20 @@ class Loop:
 
     def __init__(
         self,
-        programs: Programs,
+        compiled: CompiledLearner,
         dataset: Dataset,
         order: BatchOrder,
-        journal: Journal,
+        recorder: Recorder,
         state: TrainState,
         progress: Progress,
-        own: OwnParts,
     ) -> None:
         self.ended_by: str | None = None  # the callback that has ended the run
-        self._own = own
+        self._recipe = compiled.learner.recipe
         self.state, self.step, self.progress = state, int(state.step), progress
-        self.scores: dict[str, Score] = {}  # of the current weights, by split
-        self._programs, self._dataset, self._order = programs, dataset, order
-        self._journal, self._devices = journal, programs.devices
-        self._config = programs.learner.config.train
+        self.scores: dict[str, SplitResult] = {}  # of the current weights, by split
+        self._compiled, self._dataset, self._order = compiled, dataset, order
+        self._recorder, self._devices = recorder, compiled.devices
+        self._config = compiled.learner.config.train
         self._stop = StopRequest()
         self._in_flight: deque[Metrics] = deque()
         self._step_seconds: list[float] = []
@@ -73,7 +71,7 @@ class Loop:
                 self._pause(last_step)
             started, since = time.perf_counter(), self.step
             for batch in itertools.takewhile(lambda _: not self.ended_by, batches):
-                self.state, metrics = self._programs.step(self.state, batch)
+                self.state, metrics = self._compiled.step(self.state, batch)
                 self.step, self.scores = self.step + 1, {}
                 self._in_flight.append(metrics)
                 self._collect(leaving=_STEPS_IN_FLIGHT)
@@ -84,11 +82,11 @@ class Loop:
                     started, since = time.perf_counter(), self.step
         self._stop_for(max(self._devices.gather(self._stop.signal)))  # during the last save
         if self.progress.unlogged:
-            self._journal.log(line := self._line())
-            for callback in self._own.callbacks:
+            self._recorder.log(line := self._line())
+            for callback in self._recipe.callbacks:
                 callback(dict(line))
 
-    def best_with(self, score: Score) -> dict[str, Any]:
+    def best_with(self, score: SplitResult) -> dict[str, Any]:
         """The best step on validation data, if the current one has `score`."""
 
         def merit(step: dict[str, Any]) -> tuple[float, ...]:
@@ -141,7 +139,7 @@ class Loop:
                 self._log()
         signal = max(self._devices.gather(self._stop.signal))
         is_best = self.progress.best is not None and self.progress.best["step"] == self.step
-        is_unsaved = logs or self.step != self._journal.saved_step
+        is_unsaved = logs or self.step != self._recorder.saved_step
         is_due = self._save_is_due(last_step) or self._last_save_is_old()
         if is_unsaved and (signal or is_best or is_due or self.ended_by):
             self._save()
@@ -168,13 +166,13 @@ class Loop:
                 for name in shown
             ]
             logger.info("Epoch %d/%d: %s", line["epoch"], self._config.epochs, ", ".join(figures))
-        self._journal.log(line)
+        self._recorder.log(line)
         self.progress.unlogged = {}
-        if self._own.callbacks:
+        if self._recipe.callbacks:
             self._call_back(line)
 
     def _call_back(self, line: Line) -> None:
-        callbacks = self._own.callbacks
+        callbacks = self._recipe.callbacks
         try:
             ends = [bool(callback(dict(line))) for callback in callbacks]
         except Exception:
@@ -189,12 +187,13 @@ class Loop:
         line = {}
         for name in ["validation", "test"] if self._config.log_test else ["validation"]:
             if (split := getattr(self._dataset, name)) is not None:
-                self.scores[name] = score = self._programs.score(
-                    self.state.weights, split, self._dataset.class_names, self._until_stopped
+                self.scores[name] = score = self._compiled.score(
+                    self.state.weights, split, self._until_stopped
                 )
                 if not math.isfinite(score.loss):
                     self._diverge(f"The {name} loss is {score.loss} at step {self.step}")
                 line |= {f"{name}_accuracy": score.evaluation.accuracy, f"{name}_loss": score.loss}
+                line |= {f"{name}_{key}": x for key, x in score.evaluation.metrics.items()}
         if "validation" in self.scores:
             self.progress.best = self.best_with(self.scores["validation"])
         return line
@@ -207,22 +206,22 @@ class Loop:
 
     def _save(self) -> None:
         # A user's own optimiser may rightly hold an infinity, such as its best loss so far.
-        if not _all_finite(self.state if self._own.optimizer is None else self.state.weights):
+        if not _all_finite(self.state if self._recipe.schedule else self.state.weights):
             self._diverge(f"The weights are not finite after step {self.step}")
         if self._step_seconds:
             self.progress.seconds_per_step = statistics.median(self._step_seconds)
-        self._journal.save(self.step, self.state, self.progress)
+        self._recorder.save(self.step, self.state, self.progress)
         self._saved_at = time.monotonic()
 
     def _diverge(self, what: str) -> NoReturn:
         advice = f"Try a train.learning_rate below {self._config.learning_rate:g}"
-        advice = advice if self._own.optimizer is None else "Try a lower learning rate"
+        advice = advice if self._recipe.schedule else "Try a lower learning rate"
         if self._config.dtype != "float32":
             advice += ", or train.dtype=float32"
-        if saved := self._journal.saved_step:
+        if saved := self._recorder.saved_step:
             advice += (
                 f", in another --workdir. Step {saved} is kept: start from this run's weights "
-                f"with --config.train.init_from={self._journal.folder}"
+                f"with --config.train.init_from={self._recorder.folder}"
             )
         raise CapsjaxError(f"{what}, so the run has stopped. {advice}.")
 

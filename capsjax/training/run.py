@@ -13,31 +13,34 @@ import optax
 from capsjax.config import Config
 from capsjax.config.limits import check_limits
 from capsjax.config.validation import ConfigLike, flatten, parse
-from capsjax.console import show_log
+from capsjax.console import in_units, show_log
 from capsjax.data import BatchOrder, Dataset
-from capsjax.data.files import absolute, exists
-from capsjax.data.named import NAMES
+from capsjax.data.images.finding import absolute, exists
+from capsjax.data.named.names import NAMES
 from capsjax.errors import CapsjaxError
 from capsjax.importing import name_of
 from capsjax.models.network import check_names
 from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike, local_path
-from capsjax.runs.files import read_json
+from capsjax.recipe.objectives import find_objective
+from capsjax.recipe.own_parts import Callback, OwnParts
+from capsjax.recipe.resolving import resolve
 from capsjax.runs.record import SUMMARY, Record
-from capsjax.training import cost
-from capsjax.training.cluster import explaining_lost_process
+from capsjax.runs.storage import read_json
+from capsjax.tasks import Task
+from capsjax.training import memory
+from capsjax.training.cluster import compile_alike, explaining_lost_process
+from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import (
     Devices,
     use_compilation_cache,
     warn_of_emulated_type,
 )
+from capsjax.training.flops import multiply_adds
 from capsjax.training.heap import reuse_memory_on_cpu
-from capsjax.training.journal import Journal, Progress, state_from
 from capsjax.training.loop import Loop
-from capsjax.training.objective import find_objective
-from capsjax.training.own import Callback, OwnParts
-from capsjax.training.programs import Programs
-from capsjax.training.start import PATH_KEYS, find_start, stored_record
+from capsjax.training.recorder import Progress, Recorder, state_from
+from capsjax.training.resuming import PATH_KEYS, find_start, stored_record
 from capsjax.training.step import Learner
 from capsjax.training.summary import results
 
@@ -50,6 +53,7 @@ def train(
     *,
     data: Any = None,
     network: BuildNetwork | None = None,
+    task: Task | None = None,
     optimizer: optax.GradientTransformation | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
@@ -61,6 +65,7 @@ def train(
         data: in place of `config.data.source`, `(images, labels)`, or a dict of such pairs under
             "train" and, optionally, "validation" and "test".
         network: in place of `config.model`, builds a module as `network(spec, rngs)`.
+        task: changes the loss, what a prediction is, or the figures of a split.
         optimizer: in place of the config's optimiser, learning rate and schedule.
         callbacks: each gets every line of `metrics.jsonl`. A true result ends the run.
 
@@ -71,23 +76,24 @@ def train(
     config = _portable(parse(config), has_arrays=data is not None)
     folder = local_path(workdir, "The work folder")
     check_names(config.model)
-    own = OwnParts(network, optimizer, callbacks)
+    own = OwnParts(network, task, optimizer, callbacks)
     own.check(config)
     stored = stored_record(folder, config, own)  # a refusal should not wait for the data
     check_limits(flatten(config), stored and flatten(stored.config))
     if config.train.loss:
         find_objective(config.train.loss, 1)
     reuse_memory_on_cpu()
+    compile_alike()
     devices = Devices()
     devices.check_batch(config.train)
     logger.info("Training on %s, in %s.", devices, folder)
     warn_of_emulated_type(config.train.dtype)
 
-    journal = Journal(folder, devices)
-    with explaining_lost_process(folder), journal, cost.explaining_exhaustion():
+    recorder = Recorder(folder, devices)
+    with explaining_lost_process(folder), recorder, memory.explaining_exhaustion():
         record, dataset, checkpoint = find_start(folder, config, data, own)
         _check_agreement(devices, record, checkpoint.step)
-        order, programs = prepare(record, dataset, devices, own)
+        order, compiled = prepare(record, dataset, devices, own)
         first_step = checkpoint.step
         last_step = _last_step(config, order.steps_per_epoch, first_step, folder)
         if _has_finished(folder, first_step, last_step, own):
@@ -95,12 +101,12 @@ def train(
             devices.on_primary(lambda: record.write(folder))
             return read_json(folder / SUMMARY)
 
-        costs = _compiled(record, programs, own)
+        costs = _compiled(record, compiled, own)
         progress = Progress.of(checkpoint)
-        state = state_from(checkpoint, programs)
-        loop = Loop(programs, dataset, order, journal, state, progress, own)
+        state = state_from(checkpoint, compiled)
+        loop = Loop(compiled, dataset, order, recorder, state, progress)
         del checkpoint, state  # the host's copy of the weights
-        journal.begin(record, first_step, progress)
+        recorder.begin(record, first_step, progress)
         if first_step:
             logger.info("Resuming from step %d.", first_step)
         loop.run(last_step)
@@ -109,26 +115,25 @@ def train(
             **({"ended_by": loop.ended_by, "planned_steps": last_step} if loop.ended_by else {}),
             "resumed_from": first_step or None,
             **costs,
-            **results(loop, programs, dataset, journal.checkpoints),
+            **results(loop, compiled, dataset, recorder.checkpoints),
         }
-        journal.finish(summary)
+        recorder.finish(summary)
     return summary
 
 
 def prepare(
     record: Record, dataset: Dataset, devices: Devices, own: OwnParts
-) -> tuple[BatchOrder, Programs]:
+) -> tuple[BatchOrder, CompiledLearner]:
     """The data's order and the run's functions, with nothing compiled or allocated yet."""
     config = record.resolved_config
     use_compilation_cache()
     order = BatchOrder(
         dataset.train.labels, config.train.batch_size, config.seed, config.data.balanced
     )
-    blueprint = record.blueprint(network=own.network)
-    learner = Learner(
-        config, record.preprocessing, blueprint, order.steps_per_epoch, optimizer=own.optimizer
-    )
-    return order, Programs(learner, devices)
+    blueprint, steps = record.blueprint(own), order.steps_per_epoch
+    recipe = resolve(config, blueprint, steps, own)
+    learner = Learner(config, record.preprocessing, blueprint, steps, recipe=recipe)
+    return order, CompiledLearner(learner, devices, record.spec)
 
 
 def _portable(config: Config, *, has_arrays: bool) -> Config:
@@ -176,26 +181,26 @@ def _has_finished(folder: Path, step: int, last_step: int, own: OwnParts) -> boo
     return is_same and summary.get("ended_by") in [name_of(x) for x in own.callbacks]
 
 
-def _compiled(record: Record, programs: Programs, own: OwnParts) -> dict[str, Any]:
+def _compiled(record: Record, compiled: CompiledLearner, own: OwnParts) -> dict[str, Any]:
     """Compiles the step, refuses one that cannot fit, and returns what it costs."""
-    cost.check_fits(programs.state_bytes)
+    memory.check_fits(compiled.state_bytes)
     started = time.perf_counter()
-    memory = cost.step_memory(programs.step)
+    needed = memory.step_memory(compiled.step)
     seconds = time.perf_counter() - started
-    cost.check_fits(memory)
-    parameters = programs.learner.blueprint.parameter_count
+    memory.check_fits(needed)
+    parameters = compiled.learner.blueprint.parameter_count
     logger.info(
         "The network has %s parameters. Its step needs %s, and compiled in %.0f s.",
         f"{parameters:,}",
-        cost.in_units(memory),
+        in_units(needed),
         seconds,
     )
     return {
         "parameters": parameters,
-        "flops": cost.multiply_adds(record, own.network),
-        "step_memory_bytes": memory,
+        "flops": multiply_adds(record, own),
+        "step_memory_bytes": needed,
         "compile_seconds": seconds,
-        "devices": str(programs.devices),
-        # A name does not tell a comparison whether two runs had the same network or optimiser.
-        **({"step_checksum": programs.step_checksum()} if record.own else {}),
+        "devices": str(compiled.devices),
+        # A name does not tell a comparison whether two runs had the same parts.
+        **({"step_checksum": compiled.step_checksum()} if record.own else {}),
     }

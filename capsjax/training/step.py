@@ -13,9 +13,8 @@ from capsjax.config import Config
 from capsjax.data import Preprocessing
 from capsjax.models import Network, Output
 from capsjax.models.blueprint import Blueprint, Weights, weights_of
-from capsjax.models.heads import CapsuleHead
-from capsjax.training.objective import find_objective
-from capsjax.training.optimizer import make_optimizer, make_schedule
+from capsjax.recipe.own_parts import OwnParts
+from capsjax.recipe.resolving import Recipe, resolve
 
 Metrics = dict[str, Float[Array, ""]]
 
@@ -46,25 +45,18 @@ class Learner:
         blueprint: Blueprint,
         steps_per_epoch: int,
         *,
-        optimizer: optax.GradientTransformation | None = None,
+        recipe: Recipe | None = None,
     ) -> None:
         self.config, self.preprocessing, self.blueprint = config, preprocessing, blueprint
         self.steps_per_epoch = steps_per_epoch
-        self._schedule = None
-        if optimizer is None:
-            self._schedule = make_schedule(config.train, steps_per_epoch)
-            optimizer = make_optimizer(config.train, self._schedule)
-        self._optimizer = optax.with_extra_args_support(optimizer)
-        head = getattr(blueprint.abstract, "head", None)
-        default_loss = head.method.loss if isinstance(head, CapsuleHead) else "cross_entropy"
-        self._objective = find_objective(config.train.loss or default_loss, steps_per_epoch)
-        frozen = ("backbone/",) if config.model.freeze_backbone else ()
-        self._trained = [name for name in blueprint.parameter_names if not name.startswith(frozen)]
+        self.recipe = recipe or resolve(config, blueprint, steps_per_epoch, OwnParts())
 
     def init(self, seed: int | UInt32[Array, ""]) -> TrainState:
         """The state before the first step."""
         weights = self.blueprint.initial_weights(seed)
-        optimizer = self._optimizer.init({name: weights[name] for name in self._trained})
+        optimizer = self.recipe.optimizer.init(
+            {name: weights[name] for name in self.recipe.trained}
+        )
         return TrainState(jnp.uint32(seed), jnp.int32(0), weights, optimizer)
 
     def step(
@@ -73,7 +65,7 @@ class Learner:
         """One update. Under `pmap`, pass its `axis_name`; `jit` over a mesh needs none."""
         chex.assert_rank(batch, [4, 1])
         chex.assert_equal_shape_prefix(batch, 1)
-        trained = {name: state.weights[name] for name in self._trained}
+        trained = {name: state.weights[name] for name in self.recipe.trained}
         others = {name: x for name, x in state.weights.items() if name not in trained}
 
         def objective(
@@ -84,7 +76,7 @@ class Learner:
             pixels = self.preprocessing.augment(keys, batch.images, self.config.data.augment)
             output = network(self.preprocessing.standardize(pixels))
             loss = self._losses(network, output, pixels, batch.labels, state.step).mean()
-            accuracy = jnp.mean(output.scores.argmax(-1) == batch.labels)
+            accuracy = self.recipe.task.is_right(output.scores, batch.labels).mean()
             changed = weights_of(network)
             for name, momentum in self.blueprint.momenta.items():
                 changed[name] += _warm_up(state.step, momentum) * (changed[name] - others[name])
@@ -99,31 +91,38 @@ class Learner:
         examples = (batch, _example_keys(state, len(batch.labels), axis_name))
         others, means = _accumulated(gradients_of, others, examples, self.config.train.accumulate)
         gradients, metrics = means if axis_name is None else jax.lax.pmean(means, axis_name)
-        updates, optimizer = self._optimizer.update(
+        updates, optimizer = self.recipe.optimizer.update(
             gradients, state.optimizer, trained, value=metrics["loss"]
         )
         updated: Any = optax.apply_updates(trained, updates)
-        if self._schedule is not None:
-            metrics["learning_rate"] = jnp.asarray(self._schedule(state.step))
+        if self.recipe.schedule is not None:
+            metrics["learning_rate"] = jnp.asarray(self.recipe.schedule(state.step))
         return TrainState(state.seed, state.step + 1, updated | others, optimizer), metrics
 
     def evaluate(
         self, weights: Weights, batch: Batch
     ) -> tuple[Float[Array, " batch"], Int[Array, " batch"]]:
         """Each example's loss and predicted class, in evaluation mode."""
+        values, scores = self.losses_and_scores(weights, batch)
+        return values, self.recipe.task.predict(scores)
+
+    def losses_and_scores(
+        self, weights: Weights, batch: Batch
+    ) -> tuple[Float[Array, " batch"], Float[Array, "batch classes"]]:
         network = self.blueprint.network(weights)
         pixels = self.preprocessing.pixels(batch.images)
         output = network(self.preprocessing.standardize(pixels))
-        return self._losses(network, output, pixels, batch.labels, None), output.scores.argmax(-1)
+        return self._losses(network, output, pixels, batch.labels, None), output.scores
 
     def _losses(
         self, network: Any, output: Output, pixels: Array, labels: Array, step: Array | None
     ) -> Float[Array, " batch"]:
         """`step` is None in evaluation, which takes the last margin and decodes the prediction."""
-        values = self._objective(output, labels, step)
+        values = self.recipe.objective(output, labels, step)
         if not isinstance(network, Network) or network.decoder is None:
             return values
-        drawn = network.reconstruct(output, None if step is None else labels)
+        chosen = self.recipe.task.predict(output.scores) if step is None else labels
+        drawn = network.reconstruct(output, chosen)
         return values + losses.reconstruction_loss(drawn, pixels)
 
 

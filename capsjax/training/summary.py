@@ -9,17 +9,17 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from capsjax.data import Dataset, Split
-from capsjax.runs.accuracy import Evaluation
+from capsjax.data.dataset import SPLITS
 from capsjax.runs.checkpoints import Checkpoints
-from capsjax.runs.classifier import SPLITS
+from capsjax.tasks.evaluation import Evaluation
+from capsjax.training.compiled import CompiledLearner
 from capsjax.training.loop import Loop
-from capsjax.training.programs import Programs
 
 logger = logging.getLogger(__name__)
 
 
 def results(
-    loop: Loop, programs: Programs, dataset: Dataset, checkpoints: Checkpoints
+    loop: Loop, compiled: CompiledLearner, dataset: Dataset, checkpoints: Checkpoints
 ) -> dict[str, Any]:
     """The part of `summary.json` that says how training went."""
     step, weights, scores = loop.step, loop.state.weights, dict(loop.scores)
@@ -29,14 +29,14 @@ def results(
             return None
         if name not in scores:
             watch = functools.partial(_with_bar, name)
-            scores[name] = programs.score(weights, split, dataset.class_names, watch)
+            scores[name] = compiled.score(weights, split, watch)
         return scores[name].evaluation
 
     if score("validation") is not None:
         best = loop.best_with(scores["validation"])["step"]
         if best != step:
             chosen = checkpoints.restore([best, step], with_optimizer=False)
-            step, weights, scores = chosen.step, programs.devices.replicate(chosen.weights), {}
+            step, weights, scores = chosen.step, compiled.devices.replicate(chosen.weights), {}
     validation, test = score("validation"), score("test")
     if (shown := test or validation) is not None:
         why = "the best on validation data" if validation else "the last"
@@ -44,7 +44,7 @@ def results(
         logger.info("The %s split, with the weights of step %d (%s):\n%s", name, step, why, shown)
         _warn_of_collapse(shown)
     else:
-        _warn_of_collapse(_on_training_sample(programs, dataset, weights))
+        _warn_of_collapse(_on_training_sample(compiled, dataset, weights))
     return {
         **{f"{name}_examples": len(getattr(dataset, name) or ()) for name in SPLITS},
         "checkpoint": step,
@@ -52,21 +52,30 @@ def results(
         "validation_balanced_accuracy": validation and validation.balanced_accuracy,
         "test_accuracy": test and test.accuracy,
         "test_balanced_accuracy": test and test.balanced_accuracy,
+        **_metrics(validation=validation, test=test),
         "seconds_per_step": loop.progress.seconds_per_step,
         "train_seconds": loop.progress.seconds,
         "test_per_class": test and test.per_class,
     }
 
 
+def _metrics(**splits: Evaluation | None) -> dict[str, Any]:
+    """The task's figures, such as "test_kappa", and under "metrics" their names."""
+    found = {split: each.metrics for split, each in splits.items() if each and each.metrics}
+    names = list(dict.fromkeys(name for figures in found.values() for name in figures))
+    values = {f"{split}_{name}": x for split in found for name, x in found[split].items()}
+    return values | {"metrics": names} if names else {}
+
+
 def _with_bar(name: str, batches: Iterable[int]) -> Iterable[int]:
     return tqdm(batches, desc=name, unit="batch", leave=False, delay=2, disable=None)
 
 
-def _on_training_sample(programs: Programs, dataset: Dataset, weights: Any) -> Evaluation:
+def _on_training_sample(compiled: CompiledLearner, dataset: Dataset, weights: Any) -> Evaluation:
     train = dataset.train
     rows = np.unique(np.linspace(0, len(train) - 1, 256).astype(int))
     sample = Split(train.images[rows], train.labels[rows])
-    return programs.score(weights, sample, dataset.class_names).evaluation
+    return compiled.score(weights, sample).evaluation
 
 
 def _warn_of_collapse(evaluation: Evaluation) -> None:

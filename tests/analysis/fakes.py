@@ -10,6 +10,7 @@ from flax import nnx
 import capsjax
 from capsjax.analysis import Study
 from capsjax.config.overrides import override
+from capsjax.recipe.own_parts import OwnParts
 from capsjax.routing import RoutingOutput, squash
 from capsjax.runs.checkpoints import Checkpoint
 from capsjax.runs.classifier import Classifier
@@ -55,7 +56,7 @@ def study_of(run, changes, edit=lambda weights: None, class_names=None):
         else:
             weights[name] = random.normal(0, 0.3, shape.shape).astype(shape.dtype)
     edit(weights)
-    return Study(Classifier(run, record, Checkpoint(1, weights, {}, {}), None))
+    return Study(Classifier(run, record, Checkpoint(1, weights, {}, {}), OwnParts()))
 
 
 def write_run(run, folder, changes, by_class=(1.0, 0.5, 0.0), **summary):

@@ -1,6 +1,5 @@
 """The numbers behind the figures, against hand-worked cases and plain NumPy."""
 
-import copy
 import dataclasses
 import json
 
@@ -24,12 +23,10 @@ def outputs(study, split):
 
 def with_predictions(study, labels, predictions, **attributes):
     """A study of these predictions, each more confident than the one before."""
-    made = copy.copy(study)
-    for cached in ("predictions", "evaluation", "mistakes"):
-        vars(made).pop(cached, None)
-    split = study.split.take(np.arange(len(labels)))
+    made = Study(study.classifier)
+    split = made.split.take(np.arange(len(labels)))
     made.split = dataclasses.replace(split, labels=np.array(labels), attributes=attributes)
-    made._whole_split = np.eye(3)[predictions] * np.linspace(0.5, 1, len(labels))[:, None], []
+    made.scores = np.eye(3)[predictions] * np.linspace(0.5, 1, len(labels))[:, None]
     return made
 
 

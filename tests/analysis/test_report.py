@@ -14,9 +14,9 @@ import pytest
 
 import capsjax
 from capsjax.analysis import Study, figures, report, tables
-from capsjax.analysis.figures.canvas import plain
+from capsjax.analysis.figures.canvas import escaped
 from capsjax.cli import main
-from capsjax.runs.accuracy import Evaluation
+from capsjax.tasks.evaluation import Evaluation
 from tests.analysis.fakes import OWN, study_of
 from tests.tiny import shapes, tiny_config
 
@@ -73,9 +73,9 @@ def test_class_names_stay_text_and_a_decoder_is_drawn(run, tmp_path):
 
 
 def test_long_names_keep_both_ends():
-    assert plain("a" * 30 + "b" * 30, 9) == "aaaa…bbbb"
-    assert plain("end of no overtaking", 12, 2) == "end of no\novertaking"
-    assert plain("a\0b") == "a b"
+    assert escaped("a" * 30 + "b" * 30, 9) == "aaaa…bbbb"
+    assert escaped("end of no overtaking", 12, 2) == "end of no\novertaking"
+    assert escaped("a\0b") == "a b"
 
 
 def test_a_figure_shows_in_a_notebook_without_pyplot_or_a_change_of_style(study):

@@ -13,7 +13,7 @@ from capsjax.cli import main
 from capsjax.config import Config, validate
 from capsjax.config.limits import LIMITS
 from capsjax.config.validation import flatten, type_of
-from capsjax.training.optimizer import make_schedule
+from capsjax.recipe.optimizers import make_schedule
 
 NUMBERS = [key for key in flatten(Config()) if re.search(r"\b(int|float)\b", str(type_of(key)))]
 MANUAL = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text(encoding="utf-8")

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from capsjax.data import PictureFormat, as_pictures, load_labelled, loading
-from tests.data.files import class_folders, load, noise, refusal
+from tests.data.samples import class_folders, load, noise, refusal
 
 IMAGES, LABELS = noise(6, 5, 7, 1), np.array([0, 1, 2, 2, 1, 0])
 

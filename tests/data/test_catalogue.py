@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 from tensorboardX.record_writer import RecordWriter
 
-from tests.data.files import load, noise, refusal
+from tests.data.samples import load, noise, refusal
 
 PICTURES = noise(6, 10, 12, 3)
 FEATURES = {

@@ -14,8 +14,8 @@ from types import SimpleNamespace
 import pytest
 from numpy.testing import assert_array_equal
 
-from capsjax.data.official import DATASETS, download
-from tests.data.files import load, refusal, write_mnist
+from capsjax.data.named import DATASETS, download
+from tests.data.samples import load, refusal, write_mnist
 
 LAST = "t10k-labels-idx1-ubyte.gz"
 PAGE = b"\n<!doctype html><title>Log in</title>"

@@ -13,8 +13,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from capsjax.data import PictureFormat, listings, load_labelled, loading, padded_batches
-from tests.data.files import class_folders, load, noise, refusal, save
+from capsjax.data import PictureFormat, load_labelled, loading, padded_batches
+from capsjax.data.sources import listings
+from tests.data.samples import class_folders, load, noise, refusal, save
 
 PETS = {"cat": 4, "dog": 6}
 

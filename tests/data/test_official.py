@@ -18,9 +18,9 @@ from numpy.testing import assert_array_equal
 
 import capsjax.data
 from capsjax.data import load_labelled
-from capsjax.data.official import DATASETS
-from tests.data import files
-from tests.data.files import load, pack, refusal
+from capsjax.data.named import DATASETS
+from tests.data import samples
+from tests.data.samples import load, pack, refusal
 
 
 def assert_holds(dataset, expected):
@@ -38,13 +38,13 @@ def prepared():
 @pytest.mark.parametrize(
     ("name", "write", "options"),
     [
-        ("mnist", files.write_mnist, {}),
-        ("fashion_mnist", files.write_mnist, {"packed": False}),
-        ("gtsrb", files.write_gtsrb, {}),
-        ("gtsrb_final", files.write_gtsrb, {"training": "Final_Training/Images"}),
-        ("cifar10", files.write_cifar10, {}),
-        ("svhn", files.write_svhn, {}),
-        ("imagewoof", files.write_imagewoof, {}),
+        ("mnist", samples.write_mnist, {}),
+        ("fashion_mnist", samples.write_mnist, {"packed": False}),
+        ("gtsrb", samples.write_gtsrb, {}),
+        ("gtsrb_final", samples.write_gtsrb, {"training": "Final_Training/Images"}),
+        ("cifar10", samples.write_cifar10, {}),
+        ("svhn", samples.write_svhn, {}),
+        ("imagewoof", samples.write_imagewoof, {}),
     ],
 )
 def test_pixels_labels_and_order_are_the_files(tmp_path, caplog, capsys, name, write, options):
@@ -57,9 +57,9 @@ def test_pixels_labels_and_order_are_the_files(tmp_path, caplog, capsys, name, w
 def test_archives_give_what_their_content_gives(tmp_path):
     loose, packed = tmp_path / "loose", tmp_path / "packed"
     expected = {
-        "gtsrb": files.write_gtsrb(loose),
-        "cifar10": files.write_cifar10(loose),
-        "imagewoof": files.write_imagewoof(loose),
+        "gtsrb": samples.write_gtsrb(loose),
+        "cifar10": samples.write_cifar10(loose),
+        "imagewoof": samples.write_imagewoof(loose),
     }
     pack(packed / "GTSRB-Training_fixed.zip", loose, "GTSRB/Training")
     pack(packed / "GTSRB_Final_Test_Images.zip", loose, "GTSRB/Final_Test")
@@ -76,7 +76,7 @@ def test_archives_give_what_their_content_gives(tmp_path):
 
 
 def test_gtsrb_is_stretched_from_its_originals_without_antialiasing(tmp_path):
-    originals = files.write_gtsrb(tmp_path, side=96)["train"][0]
+    originals = samples.write_gtsrb(tmp_path, side=96)["train"][0]
     dataset = load("gtsrb", raw_dir=tmp_path)
     assert_array_equal(dataset.train.images, originals[:, 1::3, 1::3])
     assert_array_equal(load("gtsrb", raw_dir=tmp_path, image_size=96).train.images, originals)
@@ -89,7 +89,7 @@ def test_gtsrb_is_stretched_from_its_originals_without_antialiasing(tmp_path):
 
 
 def test_a_gtsrb_track_stays_on_one_side(tmp_path):
-    files.write_gtsrb(tmp_path)
+    samples.write_gtsrb(tmp_path)
     dataset = load("gtsrb", raw_dir=tmp_path, validation_fraction=0.25)
     assert_array_equal(dataset.validation.labels, [0, 0, 14, 14, 42, 42])
     assert len(set(dataset.validation.groups)) == 3
@@ -97,14 +97,14 @@ def test_a_gtsrb_track_stays_on_one_side(tmp_path):
 
 
 def test_svhn_extra_joins_the_training_split(tmp_path):
-    expected = files.write_svhn(tmp_path)
+    expected = samples.write_svhn(tmp_path)
     dataset = load("svhn_extra", raw_dir=tmp_path)
     assert_array_equal(dataset.train.labels, [1, 0, 9, 0, 4, 7])
     assert_array_equal(dataset.train.images[5:], expected["extra"][0])
 
 
 def test_smallnorb_has_an_example_for_each_camera_with_its_pose(tmp_path):
-    expected = files.write_smallnorb(tmp_path)
+    expected = samples.write_smallnorb(tmp_path)
     assert_holds(load("smallnorb", raw_dir=tmp_path, image_size=96), expected)
     load("smallnorb", raw_dir=tmp_path)
     dataset = load("smallnorb", raw_dir=tmp_path, validation_fraction=0.5)  # from the cache
@@ -126,7 +126,7 @@ def test_smallnorb_has_an_example_for_each_camera_with_its_pose(tmp_path):
 
 
 def test_a_run_on_imagewoof_can_be_scored_on_its_official_folders(tmp_path):
-    files.write_imagewoof(tmp_path)
+    samples.write_imagewoof(tmp_path)
     dataset = load("imagewoof", raw_dir=tmp_path)
     split = load_labelled(tmp_path / "imagewoof2-320", dataset.picture_format, dataset.class_names)
     assert [dataset.class_names[label] for label in split.labels] == ["Shih-Tzu", "dingo"]
@@ -135,7 +135,7 @@ def test_a_run_on_imagewoof_can_be_scored_on_its_official_folders(tmp_path):
 
 def test_other_or_changed_raw_files_are_prepared_again(tmp_path):
     for folder, seed in (("a", 1), ("b", 2), ("a", 3)):
-        expected = files.write_mnist(tmp_path / folder, seed=seed)
+        expected = samples.write_mnist(tmp_path / folder, seed=seed)
         assert_holds(load("mnist", raw_dir=tmp_path / folder), expected)
     assert len(prepared()) == 4  # two splits of two folders: the stale copy is gone
 
@@ -146,7 +146,7 @@ def test_a_whole_copy_that_was_prepared_spares_the_download(tmp_path, monkeypatc
     whole = replace(DATASETS["mnist"], counts={"train": 20, "test": 10})
     monkeypatch.setitem(DATASETS, "mnist", whole)
     monkeypatch.setattr(BUILDERS["mnist"], "dataset", whole)
-    expected = files.write_mnist(tmp_path / "raw")
+    expected = samples.write_mnist(tmp_path / "raw")
     load("mnist", raw_dir=tmp_path / "raw")
     shutil.rmtree(tmp_path / "raw")
     assert_holds(load("mnist"), expected)
@@ -155,7 +155,7 @@ def test_a_whole_copy_that_was_prepared_spares_the_download(tmp_path, monkeypatc
 def test_tfds_reads_what_was_prepared(tmp_path):
     import tensorflow_datasets as tfds
 
-    images, labels = files.write_mnist(tmp_path)["test"]
+    images, labels = samples.write_mnist(tmp_path)["test"]
     load("mnist", raw_dir=tmp_path)
     example = tfds.builder_from_directory(prepared()[0].parent).as_data_source("test")[3]
     assert_array_equal(example["image"], images[3])
@@ -163,10 +163,10 @@ def test_tfds_reads_what_was_prepared(tmp_path):
 
 
 def test_missing_or_doubtful_files_are_named(tmp_path):
-    files.write_mnist(tmp_path / "digits")
+    samples.write_mnist(tmp_path / "digits")
     assert "Did you mean" in refusal(load, "mnist", raw_dir=tmp_path / "digist")
     assert "cifar-10-binary.tar.gz" in refusal(load, "cifar10", raw_dir=tmp_path)
-    files.write_mnist(tmp_path / "clothes")
+    samples.write_mnist(tmp_path / "clothes")
     assert "Found both" in refusal(load, "mnist", raw_dir=tmp_path)
     (tmp_path / "digits/t10k-labels-idx1-ubyte.gz").unlink()
     message = refusal(load, "mnist", raw_dir=tmp_path / "digits")
@@ -175,7 +175,7 @@ def test_missing_or_doubtful_files_are_named(tmp_path):
 
 
 def test_mnist_is_not_taken_for_fashion_mnist(tmp_path):
-    files.write_mnist(tmp_path, packed=False)
+    samples.write_mnist(tmp_path, packed=False)
     labels = bytes([5, 0, 4, 1, 9, 2, 1, 3, 1, 4]).ljust(60_000, b"\0")
     (tmp_path / "train-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 2049, 60_000) + labels)
     with (tmp_path / "train-images-idx3-ubyte").open("wb") as file:
@@ -188,12 +188,12 @@ def test_mnist_is_not_taken_for_fashion_mnist(tmp_path):
 @pytest.mark.parametrize(
     ("name", "write", "victim"),
     [
-        ("mnist", files.write_mnist, "t10k-images-idx3-ubyte.gz"),
-        ("gtsrb", files.write_gtsrb, "00002.ppm"),
-        ("cifar10", files.write_cifar10, "data_batch_3.bin"),
-        ("svhn", files.write_svhn, "test_32x32.mat"),
-        ("smallnorb", files.write_smallnorb, "*testing-dat.mat.gz"),
-        ("imagewoof", files.write_imagewoof, "n02115641_1.JPEG"),
+        ("mnist", samples.write_mnist, "t10k-images-idx3-ubyte.gz"),
+        ("gtsrb", samples.write_gtsrb, "00002.ppm"),
+        ("cifar10", samples.write_cifar10, "data_batch_3.bin"),
+        ("svhn", samples.write_svhn, "test_32x32.mat"),
+        ("smallnorb", samples.write_smallnorb, "*testing-dat.mat.gz"),
+        ("imagewoof", samples.write_imagewoof, "n02115641_1.JPEG"),
     ],
 )
 def test_a_cut_file_is_named_and_leaves_nothing_half_made(tmp_path, name, write, victim, keep):
@@ -208,7 +208,7 @@ def test_a_cut_file_is_named_and_leaves_nothing_half_made(tmp_path, name, write,
 
 
 def test_labels_must_fit_the_pictures_and_the_classes(tmp_path):
-    files.write_mnist(tmp_path, packed=False)
+    samples.write_mnist(tmp_path, packed=False)
     path = tmp_path / "t10k-labels-idx1-ubyte"
     path.write_bytes(struct.pack(">2i", 2049, 9) + bytes(9))
     assert "9 rows for 10 pictures" in refusal(load, "mnist", raw_dir=tmp_path)
@@ -217,7 +217,7 @@ def test_labels_must_fit_the_pictures_and_the_classes(tmp_path):
 
 
 def test_an_archive_with_a_flipped_bit_is_refused(tmp_path):
-    files.write_cifar10(tmp_path)
+    samples.write_cifar10(tmp_path)
     archive = pack(tmp_path / "raw/cifar-10-binary.tar.gz", tmp_path, "cifar-10-batches-bin")
     stored = bytearray(gzip.compress(gzip.decompress(archive.read_bytes()), compresslevel=0))
     stored[5000] ^= 1
@@ -230,7 +230,7 @@ def test_an_archive_may_not_leave_its_folder(tmp_path, kind):
     target = tmp_path / "escaped"
     if kind == "zip":
         name = "gtsrb"
-        files.write_gtsrb(tmp_path)
+        samples.write_gtsrb(tmp_path)
         (tmp_path / "GT-final_test.csv").unlink()
         with zipfile.ZipFile(tmp_path / "GTSRB_Final_Test_GT.zip", "w") as zipped:
             zipped.writestr("../../escaped", "")
@@ -261,7 +261,7 @@ def test_the_sample_ships_small_balanced_and_credited():
 
 @pytest.mark.slow
 def test_tfds_is_imported_only_to_prepare(tmp_path):
-    files.write_mnist(tmp_path)
+    samples.write_mnist(tmp_path)
     load("mnist", raw_dir=tmp_path)
     script = (
         "import sys; from capsjax.data import load_dataset;"

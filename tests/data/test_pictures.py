@@ -12,8 +12,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
-from capsjax.data import PictureFormat, as_pictures, find_pictures, formats, read_pictures
-from tests.data.files import noise, refusal, save
+from capsjax.data import PictureFormat, as_pictures, find_pictures, read_pictures
+from capsjax.data.images import formats
+from tests.data.samples import noise, refusal, save
 
 COLOUR, GREY = noise(6, 10, 3), noise(6, 10)
 FORMAT = PictureFormat(6, 10, 3)

@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 
 from capsjax.config.schema import AugmentConfig, DataConfig
 from capsjax.data import PictureFormat, Preprocessing
-from tests.data.files import load, noise, refusal
+from tests.data.samples import load, noise, refusal
 
 IMAGES = noise(6, 8, 12, 3)
 FORMAT = PictureFormat(8, 12, 3)
@@ -95,6 +95,8 @@ def test_the_defaults_change_nothing_and_draw_nothing():
     augment = jax.jit(lambda k, x: Preprocessing(FORMAT).augment(k, x, AugmentConfig()))
     assert_allclose(augment(keys, IMAGES), IMAGES / 255, rtol=1e-6)
     assert "xor" not in augment.lower(keys, IMAGES).compile().as_text()
+    flip = jax.jit(lambda k, x: Preprocessing(FORMAT).augment(k, x, AugmentConfig(flip=True)))
+    assert "xor" in flip.lower(keys, IMAGES).compile().as_text()  # which random draws need
 
 
 def test_an_example_is_changed_alike_in_any_batch():

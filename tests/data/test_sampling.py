@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from capsjax.data import BatchOrder, padded_batches
-from capsjax.data.validation import hold_out
-from tests.data.files import load, noise
+from capsjax.data.splitting import hold_out
+from tests.data.samples import load, noise
 
 
 def test_validation_is_a_share_of_each_class_and_never_all_of_one():

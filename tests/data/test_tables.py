@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.data.files import load, noise, refusal, save
+from tests.data.samples import load, noise, refusal, save
 
 PICTURES = noise(3, 4, 4, 3)
 CLEAN = "path,label\nimg/a.png,chat\nimg/é b.png,élan\nimg/c.png,chat\n"

@@ -11,13 +11,14 @@ from flax import nnx
 from capsjax import layers, routing
 from capsjax.errors import CapsjaxError
 from capsjax.layers import ClassCapsules, ConvCapsules
+from capsjax.layers.description import Sizes
 from capsjax.layers.methods import METHODS, find_method
 from capsjax.routing.vb import vb_map_routing
-from tests.layers.own_routing import GatedRouting
+from tests.own_routings import FixedRouting
 from tests.routing.cases import case
 
 
-class Bare(GatedRouting):
+class Bare(FixedRouting):
     def __init__(self, in_capsules, in_dim, out_capsules, out_dim, *, rngs):
         super().__init__(in_capsules, in_dim, out_capsules, out_dim, rngs=rngs)
 
@@ -36,7 +37,7 @@ def abstract(role, method, **options):
     return nnx.eval_shape(lambda: role(method, **options)).layer
 
 
-@pytest.mark.parametrize("name", [*METHODS, GatedRouting])
+@pytest.mark.parametrize("name", [*METHODS, FixedRouting])
 def test_layers_stack_for_a_batch_of_any_size(name):
     def run(poses):
         stack = [hidden(name), final(name)]
@@ -99,7 +100,7 @@ def test_in_vb_a_childs_couplings_sum_to_one_over_all_windows_that_hold_it():
         ("prototype", {"activation": ["mean"]}, "Unknown activation"),
         ("self", {"gain": 2}, "Unknown self routing option 'gain'"),
         (Bare, {"gain": 2}, "has no options"),
-        (GatedRouting, {"scal": 2}, "Did you mean 'scale'"),
+        (FixedRouting, {"scal": 2}, "Did you mean 'scale'"),
         ("dinamic", {}, "Did you mean 'dynamic'"),
         ("no_such_module_here:Layer", {}, "no module named 'no_such_module_here'"),
         ("capsjax.layers:EMRoutin", {}, "Did you mean 'EMRouting'"),
@@ -127,7 +128,7 @@ def test_impossible_layers_are_refused():
     with pytest.raises(CapsjaxError, match="height, width, types"):
         run(lambda _: final("uniform"), (1, 4, 3, 2, 4))
 
-    class NoTuple(GatedRouting):
+    class NoTuple(FixedRouting):
         def __call__(self, poses, activations=None):
             return super().__call__(poses).poses
 
@@ -137,10 +138,10 @@ def test_impossible_layers_are_refused():
 
 def test_a_users_class_is_found_in_the_current_directory(tmp_path, monkeypatch):
     (tmp_path / "routing_of_mine.py").write_text(
-        "from tests.layers.own_routing import GatedRouting\n"
-        "class Mine(GatedRouting):\n"
+        "from tests.own_routings import FixedRouting\n"
+        "class Mine(FixedRouting):\n"
         "    loss, window = 'spread', 1\n"
-        "class Odd(GatedRouting):\n"
+        "class Odd(FixedRouting):\n"
         "    loss = 'sprad'\n"
     )
     monkeypatch.chdir(tmp_path)
@@ -148,8 +149,7 @@ def test_a_users_class_is_found_in_the_current_directory(tmp_path, monkeypatch):
     method = find_method("routing_of_mine:Mine")
     assert sys.path == search_path
     assert (method.loss, method.window, method.primary) == ("spread", 1, "squashed")
-    assert method.iterations is None
-    assert method.multiply_adds(2, 3, 4, 5, None, False) is None
+    assert method.multiply_adds is None
     with pytest.raises(CapsjaxError, match="Did you mean 'spread'"):
         find_method("routing_of_mine:Odd")
 
@@ -163,6 +163,18 @@ def test_a_subclass_inherits_the_traits_of_its_method():
     assert abstract(hidden, Mine).iterations == 2
 
 
-def test_multiply_adds_count_the_equations():
-    assert METHODS["prototype"].multiply_adds(32, 16, 32, 16, None, False) == 49_152
-    assert METHODS["dynamic"].multiply_adds(1152, 8, 10, 16, 3, True) == 1_474_560 + 5 * 184_320
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("dynamic", 1_474_560 + 5 * 184_320),
+        ("modified", 1_474_560 + 3 * 184_320 + 2 * 160),
+        ("uniform", 1_474_560 + 184_320),
+        ("attention", 1_474_560 + 2 * 184_320),
+        ("self", 1_474_560 + 184_320 + 9 * 11_520),
+        ("prototype", 147_456 + 2 * 184_320 + 2_560),
+        ("heinsen", 9_216 + 3 * 80 * 1_168),
+        *((name, (4 + 8) * 184_320) for name in ("em", "vb")),
+    ],
+)
+def test_multiply_adds_count_the_equations(name, expected):
+    assert METHODS[name].multiply_adds(abstract(hidden, name), Sizes(1152, 8, 10, 16)) == expected

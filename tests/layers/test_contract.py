@@ -6,7 +6,7 @@ from flax import nnx
 
 from capsjax.layers.methods import METHODS
 from capsjax.testing import check_routing
-from tests.layers.own_routing import GatedRouting
+from tests.own_routings import FixedRouting
 
 # These compile for long. The reference vectors cover them in the fast suite.
 HEAVY = ("heinsen", "em", "vb")
@@ -27,38 +27,38 @@ def test_so_do_their_plain_paths(name):
 
 
 def test_a_users_routing_keeps_the_contract():
-    check_routing(GatedRouting, scale=0.1)
+    check_routing(FixedRouting, scale=0.1)
 
 
-class WrongSoftmaxAxis(GatedRouting):
+class WrongSoftmaxAxis(FixedRouting):
     def __call__(self, poses, activations=None):
         out = super().__call__(poses)
         return out._replace(couplings=out.couplings / out.couplings.sum(-2, keepdims=True))
 
 
-class MixesTheBatch(GatedRouting):
+class MixesTheBatch(FixedRouting):
     def __call__(self, poses, activations=None):
         return super().__call__(poses + poses.mean())
 
 
-class Remembers(GatedRouting):
+class Remembers(FixedRouting):
     def __call__(self, poses, activations=None):
         self.weights = nnx.Param(self.weights[...] + 1)
         return super().__call__(poses)
 
 
-class UnsafeNorm(GatedRouting):
+class UnsafeNorm(FixedRouting):
     def __call__(self, poses, activations=None):
         return super().__call__(poses * jnp.linalg.norm(poses, axis=-1, keepdims=True))
 
 
-class Transposed(GatedRouting):
+class Transposed(FixedRouting):
     def __call__(self, poses, activations=None):
         out = super().__call__(poses)
         return out._replace(couplings=out.couplings.mT)
 
 
-class Masks(GatedRouting):
+class Masks(FixedRouting):
     def __call__(self, poses, activations=None, mask=None):
         if mask is None:
             return super().__call__(poses)
@@ -69,7 +69,7 @@ class Masks(GatedRouting):
         return jnp.where(keep, poses, 0)
 
 
-class IgnoresTheMask(GatedRouting):
+class IgnoresTheMask(FixedRouting):
     def __call__(self, poses, activations=None, mask=None):
         return super().__call__(poses)
 

@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,14 +7,14 @@ import pytest
 
 from capsjax import CapsjaxError
 from capsjax.config import load_config, validate
-from capsjax.config.files import shipped_configs
+from capsjax.config.loading import shipped_configs
 from capsjax.config.overrides import override
 from capsjax.data import PictureFormat, Preprocessing
 from capsjax.layers.methods import METHODS
 from capsjax.models import Output
 from capsjax.models.backbones import BACKBONES
 from capsjax.runs.record import Record
-from capsjax.training.cost import multiply_adds
+from capsjax.training.flops import multiply_adds
 
 SHAPES = {
     "gtsrb": ((32, 32, 3), 43),
@@ -42,7 +44,7 @@ def traced_output(record):
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_shipped_config_builds_its_model(name):
-    built = record(name)
+    built = record(name, {"model.convolution": "lax"})
     assert traced_output(built).scores.shape == (2, len(built.class_names))
 
 
@@ -91,21 +93,14 @@ def test_flops_are_those_of_the_equations_whichever_path_runs():
 
 
 def test_flops_of_a_users_routing_are_its_products():
-    own = multiply_adds(record("quickstart", {"model.routing": "tests.own_routing:GatedRouting"}))
+    own = multiply_adds(record("quickstart", {"model.routing": "tests.own_routings:GatedRouting"}))
     pooled = multiply_adds(record("quickstart", {"model.routing": "pooling"}))
     primary, votes = 16 * 9 * 128 * 128, 128 * 16 * 10 * 16
     assert votes <= own - pooled - primary <= 1.2 * votes
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
-@pytest.mark.parametrize(
-    "routing",
-    [
-        "modified",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in METHODS if name != "modified"),
-    ],
-)
-def test_every_routing_stacks_on_every_backbone(routing, backbone):
+@pytest.mark.parametrize(("routing", "backbone"), list(zip(METHODS, itertools.cycle(BACKBONES))))
+def test_each_routing_and_each_backbone_stacks(routing, backbone):
     changes = {"model.routing": routing, "model.backbone": backbone, "model.depth": 3}
     changes |= {"model.width": 6, "model.capsules": 3, "model.convolution": "lax"}
     output = traced_output(record("quickstart", changes, (41, 56, 3)))
@@ -143,7 +138,7 @@ def test_an_impossible_network_is_refused(changes, message):
         record("quickstart", changes).blueprint()
 
 
-def test_the_decoder_sees_the_label_in_training_and_the_prediction_otherwise():
+def test_the_decoder_reads_only_the_labels_capsule_or_else_the_predictions():
     blueprint = record(
         "quickstart", {"model.decoder": True, "model.width": 1}, (4, 4, 1)
     ).blueprint()

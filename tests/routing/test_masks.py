@@ -10,7 +10,7 @@ from flax import nnx
 from capsjax import routing
 from capsjax.errors import CapsjaxError
 from capsjax.layers import ClassCapsules, ConvCapsules
-from tests.layers.own_routing import GatedRouting
+from tests.own_routings import FixedRouting
 from tests.routing.cases import INITIALISERS, assert_close, case, function
 
 MASK = np.array([[1, 0, 1, 1, 0, 0, 1], [0, 1, 1, 0, 1, 1, 0]], bool)
@@ -70,8 +70,8 @@ def test_the_class_layer_masks_in_the_order_of_its_couplings():
 
 
 def test_a_mask_is_never_dropped_for_a_layer_that_takes_none():
-    layer = ClassCapsules(GatedRouting, (1, 1, 2), 4, 5, 4, rngs=nnx.Rngs(0))
-    with pytest.raises(CapsjaxError, match=r"GatedRouting\.__call__ has no keyword `mask`"):
+    layer = ClassCapsules(FixedRouting, (1, 1, 2), 4, 5, 4, rngs=nnx.Rngs(0))
+    with pytest.raises(CapsjaxError, match=r"FixedRouting\.__call__ has no keyword `mask`"):
         layer(np.ones((1, 1, 1, 2, 4), np.float32), mask=np.ones((1, 1, 1, 2), bool))
 
 

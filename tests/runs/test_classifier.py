@@ -9,8 +9,7 @@ from PIL import Image
 
 import capsjax
 from capsjax import CapsjaxError
-from capsjax.layers.methods import METHODS
-from tests.own_routing import NoisyRouting
+from tests.own_routings import NoisyRouting
 from tests.tiny import CLASSES, shapes, tiny_config
 from tests.training.runs import contents
 
@@ -63,14 +62,14 @@ def test_predict_evaluate_and_export_give_the_runs_accuracy(run, pictures, tmp_p
 
 def test_a_users_own_routing_is_only_imported_on_request(pictures, tmp_path):
     run = tmp_path / "run"
-    changes = {"model.routing": "tests.own_routing:NoisyRouting", "model.decoder": True}
+    changes = {"model.routing": "tests.own_routings:NoisyRouting", "model.decoder": True}
     capsjax.train(tiny_config(pictures, changes | {"train.epochs": 2}), run)
     record = run / "config.json"
-    record.write_text(record.read_text().replace("tests.own_routing", "never_imported"))
+    record.write_text(record.read_text().replace("tests.own_routings", "never_imported"))
     with pytest.raises(CapsjaxError, match="--routing=never_imported:NoisyRouting"):
         capsjax.load(run)
     with pytest.raises(CapsjaxError, match="do not fit this network"):
-        capsjax.load(run, routing="tests.own_routing:GatedRouting")
+        capsjax.load(run, routing="tests.own_routings:GatedRouting")
     assert_all_ways_agree(run, capsjax.load(run, routing=NoisyRouting), pictures, tmp_path)
 
 
@@ -78,14 +77,18 @@ def test_a_users_own_routing_is_only_imported_on_request(pictures, tmp_path):
 @pytest.mark.parametrize(
     "changes",
     [
-        *({"model.routing": name, "model.depth": 2} for name in METHODS),
         {"model.backbone": "capsnet", "model.width": 32, "data.image_size": 24},
-        {"model.routing": "pooling", "model.backbone": "resnet18", "data.crop_size": 10},
+        {"model.routing": "pooling", "data.crop_size": 10},
     ],
     ids=lambda changes: str(next(iter(changes.values()))),
 )
-def test_every_kind_of_network_trains_and_exports(pictures, tmp_path, changes):
-    changes = changes | {"train.max_steps": 2, "data.validation_fraction": 0}
+def test_the_fourier_path_and_a_crop_export(pictures, tmp_path, changes):
+    """`test_stored.py` trains and exports every routing and backbone."""
+    changes = changes | {
+        "model.convolution": "auto",
+        "train.max_steps": 2,
+        "data.validation_fraction": 0,
+    }
     capsjax.train(tiny_config(pictures, changes), tmp_path / "run")
     classifier = capsjax.load(tmp_path / "run")
     images = classifier.split().images[:3]

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 
 from capsjax import CapsjaxError
-from capsjax.runs import files, lock
-from capsjax.runs.accuracy import Evaluation
+from capsjax.runs import lock, storage
 from capsjax.runs.checkpoints import Checkpoint, Checkpoints
 from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import MetricsLog, read_metrics
 from capsjax.tabular import as_csv
+from capsjax.tasks.evaluation import Evaluation
 
 FOREIGN = json.dumps({"machine": ["elsewhere", 1], "pid": 1, "born": 1}) + "\n"
 
@@ -84,18 +84,18 @@ def test_a_run_that_lost_its_lock_stops(tmp_path):
 
 
 def test_json_cut_short_where_renames_fail_is_still_read(tmp_path, monkeypatch):
-    path, write = tmp_path / "config.json", files.write_durably
+    path, write = tmp_path / "config.json", storage.write_durably
 
     def killed_in_place(target, content):
         write(target, content[:3] if target == path else content)
         if target == path:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(files, "write_durably", killed_in_place)
+    monkeypatch.setattr(storage, "write_durably", killed_in_place)
     monkeypatch.setattr(type(path), "replace", lambda *_: (_ for _ in ()).throw(OSError()))
     with pytest.raises(KeyboardInterrupt):
-        files.write_json(path, {"name": "żółw"})
-    assert files.read_json(path) == {"name": "żółw"}
+        storage.write_json(path, {"name": "żółw"})
+    assert storage.read_json(path) == {"name": "żółw"}
 
 
 def test_the_log_drops_later_and_half_written_lines(tmp_path):
@@ -143,8 +143,8 @@ def test_a_dropped_checkpoint_leaves_nothing_in_a_trash_and_spares_its_backup(
 
 
 def test_json_keeps_a_path_that_is_not_utf_8(tmp_path):
-    files.write_json(tmp_path / "a.json", {"source": "caf\udce9"})
-    assert files.read_json(tmp_path / "a.json") == {"source": "caf\udce9"}
+    storage.write_json(tmp_path / "a.json", {"source": "caf\udce9"})
+    assert storage.read_json(tmp_path / "a.json") == {"source": "caf\udce9"}
 
 
 def test_a_read_error_is_not_taken_for_corruption(tmp_path, monkeypatch):

@@ -1,10 +1,11 @@
-"""A backbone, a loss and a network, as a user would write them."""
+"""A backbone, a loss, a network and a task, as a user would write them."""
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
 from capsjax.models import Output
+from capsjax.tasks import Task
 
 
 class Backbone(nnx.Module):
@@ -50,3 +51,20 @@ def loss(output, labels):
 
 def mean_loss(output, labels):
     return loss(output, labels).mean()
+
+
+class Shifted(Task):
+    """It teaches the score after each label's, so only its own `predict` is ever right."""
+
+    def loss(self, output, labels, default):
+        return default(output, (labels + 1) % 3)
+
+    def predict(self, scores):
+        return (scores.argmax(-1) - 1) % 3
+
+    def metrics(self, labels, predictions, scores):
+        return {"error": (labels != predictions).mean(), "undefined": float("nan")}
+
+
+def task_with(**methods):
+    return type("Odd", (Task,), methods)()

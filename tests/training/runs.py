@@ -3,8 +3,8 @@
 import numpy as np
 
 from capsjax.runs.checkpoints import Checkpoints
-from capsjax.runs.files import read_json
 from capsjax.runs.metrics import read_metrics
+from capsjax.runs.storage import read_json
 
 
 def latest(folder):

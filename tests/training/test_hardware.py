@@ -9,7 +9,7 @@ import jax
 import pytest
 
 from capsjax import CapsjaxError
-from capsjax.training import cost
+from capsjax.training import memory
 from capsjax.training.cluster import join_cluster
 from capsjax.training.devices import Devices, warn_of_emulated_type
 
@@ -80,5 +80,5 @@ def test_the_memory_check_sees_a_jobs_limit(tmp_path, monkeypatch, listing, file
     for name, content in (files | {"proc/self/cgroup": listing.strip()}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    monkeypatch.setattr(cost.cgroup_limits, "__defaults__", (tmp_path,))
-    assert cost.device_memory() == 4000 // jax.local_device_count()
+    monkeypatch.setattr(memory.cgroup_limits, "__defaults__", (tmp_path,))
+    assert memory.device_memory() == 4000 // jax.local_device_count()

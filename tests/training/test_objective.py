@@ -1,14 +1,17 @@
 """Which loss a run trains on."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 
 from capsjax import losses
-from capsjax.models import Output
-from capsjax.training.objective import find_objective
+from capsjax.models import Network, Output
+from capsjax.recipe.objectives import find_objective
+from capsjax.tasks import Task
 from tests.tiny import tiny_config
-from tests.training.test_step import BATCH, first_state, learner_for
+from tests.training.test_step import BATCH, learner_for
 
 SCORES, LABELS = np.float32([[0.6, 0.5, 0.1]]), np.array([0])
 
@@ -35,12 +38,16 @@ def test_the_spread_margin_rises_over_ten_epochs(step, margin):
 def test_the_config_or_else_the_routing_chooses_it(routing, chosen, expected):
     learner = learner_for(tiny_config(changes={"model.routing": routing, "train.loss": chosen}))
 
+    random = np.random.default_rng(0)
+    weights = {name: random.normal(0, 0.3, x.shape) for name, x in learner.blueprint.shapes.items()}
+    weights |= {name: 1 + abs(x) for name, x in weights.items() if name.endswith("var")}
+
     def both(weights):
         preprocessing = learner.preprocessing
         images = preprocessing.standardize(preprocessing.pixels(BATCH.images))
         return learner.evaluate(weights, BATCH)[0], learner.blueprint.network(weights)(images)
 
-    found, output = jax.jit(both)(first_state(learner).weights)
+    found, output = jax.jit(both)(weights)
     known = {
         "margin": losses.margin_loss(output.scores, BATCH.labels),
         "spread": losses.spread_loss(output.scores, BATCH.labels),
@@ -49,12 +56,16 @@ def test_the_config_or_else_the_routing_chooses_it(routing, chosen, expected):
     assert [name for name, x in known.items() if np.allclose(found, x)] == [expected]
 
 
-def test_in_training_the_decoder_draws_the_label_and_not_the_prediction(monkeypatch):
+def test_the_decoder_draws_the_label_in_training_and_the_prediction_otherwise(monkeypatch):
+    class Last(Task):
+        def predict(self, scores):
+            return np.full(len(scores), 2)
+
     learner, seen = learner_for(tiny_config(changes={"model.decoder": True})), []
-    network = type(learner.blueprint.abstract)
-    reconstruct = network.reconstruct
-    monkeypatch.setattr(network, "reconstruct", lambda *x: seen.append(x[2]) or reconstruct(*x))
+    learner.recipe = dataclasses.replace(learner.recipe, task=Last())
+    reconstruct = Network.reconstruct
+    monkeypatch.setattr(Network, "reconstruct", lambda *x: seen.append(x[2]) or reconstruct(*x))
     state = jax.eval_shape(learner.init, 0)
-    jax.eval_shape(learner.step, state, BATCH)
-    jax.eval_shape(learner.evaluate, state.weights, BATCH)
-    assert [getattr(labels, "shape", None) for labels in seen] == [BATCH.labels.shape, None]
+    jax.eval_shape(lambda state: learner.step(state, BATCH), state)
+    jax.eval_shape(lambda weights: learner.evaluate(weights, BATCH), state.weights)
+    np.testing.assert_equal(seen, [BATCH.labels, np.full(8, 2)])

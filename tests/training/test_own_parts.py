@@ -12,6 +12,7 @@ import pytest
 import capsjax
 from capsjax import CapsjaxError, analysis
 from capsjax.cli import main
+from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import Checkpoints
 from capsjax.runs.metrics import read_metrics
 from tests.tiny import STEPS_PER_EPOCH, shapes, tiny_config
@@ -60,6 +61,66 @@ def test_it_learns_resumes_predicts_reports_and_exports(changes, objects, pictur
     np.testing.assert_allclose(exported.call(images), model.predict(images).scores, atol=1e-5)
 
 
+@pytest.mark.slow
+def test_a_task_decides_every_prediction_and_adds_its_figures(pictures, tmp_path, capsys):
+    run, task = tmp_path / "run", own_parts.Shifted()
+    capsjax.train(tiny_config(pictures, {"train.max_steps": 3}), run, task=task)
+    with pytest.raises(CapsjaxError, match="its own task: pass that"):
+        capsjax.train(tiny_config(pictures), run)
+    main(["train", f"--workdir={run}", "--allow-import", "--config.train.max_steps=None"])
+    summary, line = json.loads((run / "summary.json").read_text()), read_metrics(run)[-1]
+    assert min(summary["test_accuracy"], line["accuracy"], line["validation_accuracy"]) > 0.6
+    assert summary["metrics"] == ["error"]
+    assert summary["test_error"] == pytest.approx(1 - summary["test_accuracy"])
+    assert line["validation_error"] == pytest.approx(1 - line["validation_accuracy"])
+
+    with pytest.raises(CapsjaxError, match=r"uses the task.*allow_import=True"):
+        capsjax.load(run)
+    study = analysis.Study(run, task=task)
+    assert study.evaluation.metrics == {"error": summary["test_error"]}
+    assert study.robustness["scale"][1] == summary["test_accuracy"]
+    assert next(iter(analysis.tables.routing_effect(study)))["changed"] == 0
+    assert np.mean(study.maps.predictions == study.pictured.labels) > 0.6
+    assert "task&#39;s metrics" in analysis.report(study).read_text()
+    (row,) = analysis.tables.metrics(analysis.compare(run))
+    assert (row["metric"], row["test"]) == ("error", summary["test_error"])
+
+    main(["export", str(run), "--allow-import"])
+    capsys.readouterr()
+    main(["predict", str(run), str(pictures / "test"), "--json", "--allow-import"])
+    lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    right = [f"/{line['label']}/" in line["path"] for line in lines]
+    assert np.mean(right) == summary["test_accuracy"]
+
+
+def test_a_task_with_settings_is_never_built_again_without_them():
+    class Weighted(own_parts.Shifted):
+        def __init__(self, weight=1):
+            self.weight = weight
+
+    Weighted.__qualname__, Weighted.__module__ = "Shifted", OWN
+    with pytest.MonkeyPatch.context() as patch:
+        assert OwnParts(task=own_parts.Shifted()).names == {"task": f"{OWN}:Shifted"}
+        patch.setattr(own_parts, "Shifted", Weighted)
+        assert OwnParts(task=Weighted(2)).names == {"task": "Shifted"}
+
+
+@pytest.mark.parametrize(
+    ("methods", "words"),
+    [
+        ({"predict": lambda _, scores: scores.max(-1)}, "an integer for each example"),
+        ({"predict": lambda _, scores: scores.argmax(0)}, r"of shape \(4,\)"),
+        ({"predict": lambda _, scores: scores.argmax(-1) + 3}, "from 0 to 2, not 3"),
+        ({"metrics": lambda *_: 0.5}, "a dict of numbers"),
+        ({"metrics": lambda *_: {"by class": np.ones(3)}}, "a dict of numbers"),
+        ({"metrics": lambda *_: {"accuracy": 1.0}}, "names other than accuracy"),
+    ],
+)
+def test_a_task_of_the_wrong_form_is_named(methods, words):
+    with pytest.raises(CapsjaxError, match=f"^Odd.*{words}"):
+        own_parts.task_with(**methods).evaluate("abc", np.zeros(4, int), np.ones((4, 3), "f"))
+
+
 @pytest.fixture(scope="module")
 def own_run(pictures, tmp_path_factory):
     folder = tmp_path_factory.mktemp("own") / "run"
@@ -81,7 +142,8 @@ def test_the_folder_alone_resumes_it_if_it_may_import(own_run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("section", "key"), [("model", "backbone"), ("model", "routing"), ("train", "loss"), (None, "")]
+    ("section", "key"),
+    [("model", "backbone"), ("model", "routing"), ("train", "loss"), ("", "network"), ("", "task")],
 )
 def test_nothing_is_imported_unasked(run, tmp_path, monkeypatch, section, key):
     monkeypatch.chdir(tmp_path)
@@ -91,7 +153,7 @@ def test_nothing_is_imported_unasked(run, tmp_path, monkeypatch, section, key):
     if section:
         content["config"][section][key] = "unasked:Part"
     else:
-        content["own"] = {"network": "unasked:Part"}
+        content["own"] = {key: "unasked:Part"}
     record.write_text(json.dumps(content))
     assert len(analysis.compare("run").runs) == 1
     with pytest.raises(SystemExit, match="--allow-import"):
@@ -177,6 +239,11 @@ def test_a_callback_that_raises_loses_no_step(pictures, tmp_path):
         ({"model.pretrained": "anywhere"}, {}, "needs model.backbone=resnet18"),
         ({"train.init_from": "nowhere"}, {}, "not a run folder"),
         ({}, {"optimizer": optax.adam}, "Optax transformation"),
+        ({"model.backbone": "vit_s"}, {}, "6 heads"),
+        ({"model.backbone": "capsnet", "data.image_size": 16}, {}, "too small"),
+        ({"data.crop_size": 20, "data.image_size": 16}, {}, "crop_size is 20"),
+        ({"model.backbone": "resnet18", "model.pretrained": "./nowhere"}, {}, "is missing"),
+        ({}, {"task": own_parts.Shifted}, "an instance of a subclass"),
         ({}, {"callbacks": print}, "list of functions"),
         ({}, {"network": "mine:Network"}, "function or class"),
         ({"model.pretrained": "anywhere"}, {"network": own_parts.Network}, "unset them"),

@@ -5,7 +5,9 @@ import shutil
 import signal
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 from PIL import Image
 
@@ -14,7 +16,8 @@ from capsjax import CapsjaxError
 from capsjax.runs import checkpoints
 from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import read_metrics
-from capsjax.training.programs import Programs
+from capsjax.training import Learner
+from capsjax.training.compiled import CompiledLearner
 from tests.tiny import tiny_config
 from tests.training.runs import assert_identical, contents, latest
 
@@ -46,10 +49,15 @@ def test_a_run_in_stages_equals_one_run_even_without_locks_and_renames(
 
     for module, name in [(os, "rename"), (os, "replace"), (os, "link"), (fcntl, "flock")]:
         monkeypatch.setattr(module, name, failing(getattr(module, name)))
+    # Orbax's storage layer locks and renames from C++, so it must never write there.
+    targets, save = [], ocp.Checkpointer.save
+    monkeypatch.setattr(ocp.Checkpointer, "save", lambda *x: targets.append(x[1]) or save(*x))
     capsjax.train(tiny_config(pictures, {"train.max_steps": 3}), folder)
     assert [line["step"] for line in read_metrics(folder)] == [2, 3]
     assert capsjax.train(tiny_config(pictures, {"train.epochs": 2}), folder)["resumed_from"] == 3
     assert capsjax.train(tiny_config(moved), folder)["resumed_from"] == 18
+    assert targets
+    assert not any(target.is_relative_to(folder) for target in targets)
     assert_identical(folder, run)
 
 
@@ -63,9 +71,11 @@ def test_muon_resumes_exactly(pictures, tmp_path):
 
 
 def test_ctrl_c_in_an_evaluation_saves_first(run, pictures, tmp_path, monkeypatch):
-    score, handler = Programs.score, signal.getsignal(signal.SIGINT)
+    score, handler = CompiledLearner.score, signal.getsignal(signal.SIGINT)
     with monkeypatch.context() as patch:
-        patch.setattr(Programs, "score", lambda *x: signal.raise_signal(signal.SIGINT) or score(*x))
+        patch.setattr(
+            CompiledLearner, "score", lambda *x: signal.raise_signal(signal.SIGINT) or score(*x)
+        )
         with pytest.raises(KeyboardInterrupt):
             capsjax.train(tiny_config(pictures), tmp_path)
     assert signal.getsignal(signal.SIGINT) == handler
@@ -160,21 +170,14 @@ def test_a_full_disk_keeps_the_last_checkpoint(run, copy, pictures, monkeypatch)
 def test_a_diverged_run_stops_and_keeps_its_good_weights(
     run, copy, pictures, monkeypatch, poisoned, message
 ):
-    compile_step = Programs.step.func
+    step = Learner.step
 
-    def diverging(programs):
-        compiled = compile_step(programs)
+    def diverging(learner, state, batch):
+        state, metrics = step(learner, state, batch)
+        poison = jnp.where(state.step == poisoned, np.nan, 1)
+        return state._replace(weights={n: x * poison for n, x in state.weights.items()}), metrics
 
-        def step(state, batch):
-            state, metrics = compiled(state, batch)
-            if state.step == poisoned:
-                state = state._replace(weights={n: x * np.nan for n, x in state.weights.items()})
-            return state, metrics
-
-        step.memory_analysis = compiled.memory_analysis
-        return step
-
-    monkeypatch.setattr(Programs.step, "func", diverging)
+    monkeypatch.setattr(Learner, "step", diverging)
     with pytest.raises(CapsjaxError, match=f"{message}.*learning_rate below 0.01.*36 is kept"):
         capsjax.train(tiny_config(pictures, {"train.epochs": 5}), copy)
     np.testing.assert_equal(latest(copy).weights, latest(run).weights)

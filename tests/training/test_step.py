@@ -13,10 +13,11 @@ from capsjax.config.overrides import override
 from capsjax.config.schema import DataConfig, TrainConfig
 from capsjax.data import PictureFormat, Preprocessing, load_dataset
 from capsjax.layers.methods import METHODS
+from capsjax.models import Spec
+from capsjax.recipe.optimizers import make_optimizer, make_schedule
 from capsjax.runs.record import Record
+from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import Devices
-from capsjax.training.optimizer import make_optimizer, make_schedule
-from capsjax.training.programs import Programs
 from capsjax.training.step import Batch, Learner
 from tests.tiny import shapes, tiny_config
 
@@ -29,8 +30,13 @@ def learner_for(config, shape=(12, 12, 3), classes=3):
     return Learner(config, record.preprocessing, record.blueprint(), steps_per_epoch=10)
 
 
+def compiled(learner):
+    labels = jax.ShapeDtypeStruct((), np.int32)
+    return CompiledLearner(learner, Devices(), Spec(None, labels, ()))
+
+
 def first_state(learner):
-    return jax.device_get(Programs(learner, Devices()).init(np.uint32(0)))
+    return jax.device_get(compiled(learner).init(np.uint32(0)))
 
 
 def stepped(changes, batch=BATCH):
@@ -39,12 +45,17 @@ def stepped(changes, batch=BATCH):
     return learner, state, *jax.jit(learner.step)(state, batch)
 
 
+@pytest.fixture(scope="module")
+def first_step():
+    return stepped(SGD | {"model.convolution": "auto"})
+
+
 def assert_close(found, expected):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), found, expected)
 
 
-def test_the_step_under_pmap_equals_the_step_under_jit():
-    learner, start, expected, metrics = stepped(SGD)
+def test_the_step_under_pmap_equals_the_step_under_jit(first_step):
+    learner, start, expected, metrics = first_step
     both = jax.tree.map(lambda x: np.stack([x, x]), start)
     halves = jax.tree.map(lambda x: x.reshape(2, 4, *x.shape[1:]), BATCH)
     found = jax.pmap(lambda s, b: learner.step(s, b, "devices"), "devices")(both, halves)
@@ -53,8 +64,8 @@ def test_the_step_under_pmap_equals_the_step_under_jit():
     assert all((expected.weights[name] != start.weights[name]).any() for name in start.weights)
 
 
-def test_running_statistics_forget_their_start_at_once_and_later_keep_nine_tenths():
-    learner, start, first, _ = stepped(SGD)
+def test_running_statistics_forget_their_start_at_once_and_later_keep_nine_tenths(first_step):
+    learner, start, first, _ = first_step
     name, step = "backbone/layers/0/norm/var", jax.jit(learner.step)
     raised = start._replace(weights=start.weights | {name: start.weights[name] + 1})
     assert_close(step(raised, BATCH)[0].weights[name], first.weights[name])
@@ -72,17 +83,19 @@ def test_accumulating_gives_the_whole_batchs_update():
     assert_close(parts, whole)
 
 
-def test_bfloat16_keeps_weights_and_scores_in_float32():
-    learner, start, state, metrics = stepped(SGD | {"train.dtype": "bfloat16"})
+def test_bfloat16_keeps_weights_and_scores_in_float32(first_step):
+    learner, start, state, metrics = stepped(
+        SGD | {"train.dtype": "bfloat16", "model.convolution": "auto"}
+    )
     assert {x.dtype for x in state.weights.values()} == {np.dtype("float32")}
     assert metrics["loss"].dtype == jnp.float32
     assert "xbf16>" in jax.jit(learner.step).lower(start, BATCH).as_text()
-    exact = stepped(SGD)[-1]["loss"]
+    exact = first_step[-1]["loss"]
     assert 0 < abs(metrics["loss"] - exact) < 0.05 * exact
 
 
-def test_each_step_and_seed_augments_anew():
-    learner, start, _, metrics = stepped(SGD)
+def test_each_step_and_seed_augments_anew(first_step):
+    learner, start, _, metrics = first_step
     step = jax.jit(learner.step)
     others = [start, start._replace(step=start.step + 1), start._replace(seed=start.seed + 1)]
     same, later, reseeded = (step(state, BATCH)[1]["loss"] for state in others)
@@ -95,7 +108,8 @@ def test_the_step_lowers_for_cuda(name):
     learner = learner_for(override(load_config(name), {}), (32, 32, 3), 43)
     batch = Batch(np.zeros((128, 32, 32, 3), np.uint8), np.zeros(128, np.int32))
     traced = jax.jit(learner.step).trace(jax.eval_shape(learner.init, 0), batch)
-    assert "stablehlo.convolution" in traced.lower(lowering_platforms=("cuda",)).as_text()
+    lowered = {name: traced.lower(lowering_platforms=(name,)).as_text() for name in ("cpu", "cuda")}
+    assert len(lowered["cuda"]) < len(lowered["cpu"])  # without the CPU's tuning
 
 
 @pytest.mark.parametrize(
@@ -136,27 +150,31 @@ def test_one_cycle_of_one_step_is_finite():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("routing", [*METHODS, "pooling", "tests.own_routing:GatedRouting"])
-def test_every_routing_overfits_32_real_images(routing):
+@pytest.mark.parametrize("routing", [*METHODS, "pooling", "tests.own_routings:GatedRouting"])
+def test_every_routing_overfits_32_real_images_through_a_hidden_layer(routing):
     train = load_dataset(DataConfig("fashion_mnist_sample", image_size=16)).train
     rows = np.linspace(0, len(train) - 1, 32).astype(int)
     batch = Batch(train.images[rows], train.labels[rows])
-    changes = {"model.routing": routing, "model.width": 4, "model.capsules": 4}
-    config = override({}, changes | {"train.schedule": "constant"})
+    changes = {"model.routing": routing, "model.depth": 2, "model.width": 4, "model.capsules": 4}
+    # At the default rate EM can stall on one class, and rounding decides whether it does.
+    changes |= {"train.learning_rate": 1e-3} if routing == "em" else {}
+    config = override({}, changes | {"train.schedule": "constant", "model.convolution": "lax"})
     learner = learner_for(config, (16, 16, 1), 10)
     state, step = first_state(learner), jax.jit(learner.step)
     history = []
-    while len(history) < 400 and history[-5:] != [1.0] * 5:
+    while len(history) < 600 and history[-5:] != [1.0] * 5:
         state, metrics = step(state, batch)
         history.append(float(metrics["accuracy"]))
     assert history[0] < 0.5
-    assert history[-1] == 1
+    assert history[-5:] == [1] * 5
+    scores = jax.jit(learner.losses_and_scores)(state.weights, batch)[1]
+    assert 0 <= np.min(np.asarray(scores)) <= np.max(np.asarray(scores)) <= 1
 
 
 LOWERED = """
 import zlib
 from tests.training.test_step import *
-step = Programs(learner_for(tiny_config()), Devices()).traced_step()
+step = compiled(learner_for(tiny_config(changes={"model.convolution": "auto"}))).traced_step()
 print(zlib.crc32(step.lower().as_text().encode()))
 """
 

@@ -1,20 +1,17 @@
 import json
 import logging
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import capsjax
 from capsjax import CapsjaxError
-from capsjax.runs.accuracy import Evaluation
 from capsjax.runs.checkpoints import Checkpoints
 from capsjax.runs.metrics import read_metrics
-from capsjax.training import cost
-from capsjax.training.journal import Progress
-from capsjax.training.loop import Loop
-from capsjax.training.programs import Score
+from capsjax.tasks import Task
+from capsjax.tasks.evaluation import Evaluation
+from capsjax.training import memory
 from tests.tiny import CLASSES, STEPS_PER_EPOCH, shapes, tiny_config, write_pictures
 from tests.training.runs import latest
 
@@ -43,12 +40,20 @@ def test_the_log_has_every_logged_step_and_each_epochs_validation(run):
     assert events.read_bytes().count(b"validation_accuracy") == 4
 
 
-@pytest.mark.parametrize(("best_by", "expected"), [("accuracy", 1), ("loss", 2)])
-def test_which_figure_chooses_the_checkpoint(best_by, expected):
-    loop = SimpleNamespace(step=2, _config=SimpleNamespace(best_by=best_by))
-    loop.progress = Progress(best={"step": 1, "accuracy": 0.9, "loss": 0.5})
-    score = Score(Evaluation.of("ab", np.array([0, 1]), np.array([0, 0])), loss=0.4)
-    assert Loop.best_with(loop, score)["step"] == expected
+@pytest.mark.parametrize(("best_by", "epoch"), [("accuracy", 2), ("loss", 4)])
+def test_which_figure_chooses_the_checkpoint(best_by, epoch, pictures, tmp_path):
+    lines = []
+
+    class BestInTheSecondEpoch(Task):
+        def evaluate(self, class_names, labels, scores):
+            is_second = sum("validation_loss" in line for line in lines) == 1
+            return Evaluation.of(class_names, labels, labels if is_second else 0 * labels)
+
+    config = tiny_config(pictures, {"train.best_by": best_by})
+    summary = capsjax.train(config, tmp_path, task=BestInTheSecondEpoch(), callbacks=[lines.append])
+    losses = [line["validation_loss"] for line in lines if "validation_loss" in line]
+    assert np.argmin(losses) == 3
+    assert summary["checkpoint"] == epoch * STEPS_PER_EPOCH
 
 
 def test_the_best_epoch_on_validation_is_kept_scored_and_loaded(tmp_path):
@@ -104,7 +109,7 @@ def test_a_model_that_cannot_fit_is_refused_before_it_is_allocated(tmp_path):
 
 def test_a_steps_temporaries_count_towards_its_memory(tmp_path, run, pictures, monkeypatch):
     needed = json.loads((run / "summary.json").read_text())["step_memory_bytes"]
-    monkeypatch.setattr(cost, "device_memory", lambda: needed - 1)
+    monkeypatch.setattr(memory, "device_memory", lambda: needed - 1)
     with pytest.raises(CapsjaxError, match="needs at least"):
         capsjax.train(tiny_config(pictures), tmp_path)
 

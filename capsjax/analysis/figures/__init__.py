@@ -4,7 +4,6 @@ Each returns a Matplotlib `Figure`, which a notebook shows and `savefig` writes.
 """
 
 from capsjax.analysis.figures.charts import activations, confusion, curves, robustness, viewpoints
-from capsjax.analysis.figures.comparisons import accuracy_against_flops, compared_curves
 from capsjax.analysis.figures.pictures import (
     couplings,
     evidence,
@@ -12,6 +11,7 @@ from capsjax.analysis.figures.pictures import (
     pose_dimensions,
     reconstructions,
 )
+from capsjax.analysis.figures.variants import accuracy_against_flops, compared_curves
 
 __all__ = [
     "accuracy_against_flops",

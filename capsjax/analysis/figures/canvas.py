@@ -22,7 +22,7 @@ _STYLE: Any = {
     "font.size": 9,
     "font.family": [*(x for x in _FONTS if x in font_manager.get_font_names()), "sans-serif"],
     "text.usetex": False,
-    "text.parse_math": True,  # which `plain` escapes for
+    "text.parse_math": True,  # which `escaped` escapes for
     "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -35,7 +35,7 @@ P = ParamSpec("P")
 
 
 class _Figure(Figure):
-    """Notebooks show a plain `Figure` only once pyplot has started."""
+    """Notebooks show a escaped `Figure` only once pyplot has started."""
 
     def _repr_png_(self) -> bytes:
         file = io.BytesIO()
@@ -60,7 +60,7 @@ def panels(rows: int, columns: int, height: float, width: float = WIDTH, **optio
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def plain(name: str, width: int = 32, lines: int = 1) -> str:
+def escaped(name: str, width: int = 32, lines: int = 1) -> str:
     """A name that is never read as mathematics, wrapped, and shortened in the middle to fit."""
     name = "".join(x if x.isprintable() else " " for x in name)
     if len(name) > (most := width * lines):

@@ -6,9 +6,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from capsjax.analysis import tables, warps
-from capsjax.analysis.errors import NotApplicable
-from capsjax.analysis.figures.canvas import WIDTH, chart, panels, plain, styled
+from capsjax.analysis.figures.canvas import WIDTH, chart, escaped, panels, styled
 from capsjax.analysis.study import Study
+from capsjax.errors import NotApplicable
 from capsjax.runs.metrics import read_metrics
 
 _MOST_CLASSES = 50
@@ -64,7 +64,7 @@ def confusion(study: Study) -> Figure:
         axes.text(
             column, row, count, color=colour, size=size, ha="center", va="center", in_layout=False
         )
-    names, places = [plain(study.class_names[x]) for x in shown], np.arange(len(shown))
+    names, places = [escaped(study.class_names[x]) for x in shown], np.arange(len(shown))
     axes.set_yticks(places, names)
     axes.set_xticks(places, names, rotation=60, ha="right", va="center", rotation_mode="anchor")
     axes.tick_params(labelsize=9 if len(shown) <= 25 else 7.5, length=2)
@@ -104,7 +104,7 @@ def activations(study: Study) -> Figure:
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         bar = {"location": "bottom", "pad": 0.01, "ticks": MaxNLocator(4)}
         figure.colorbar(image, label="mean activation", **bar)
-    axes[0, 0].set_yticks(range(len(shown)), [plain(study.class_names[x]) for x in shown])
+    axes[0, 0].set_yticks(range(len(shown)), [escaped(study.class_names[x]) for x in shown])
     axes[0, 0].tick_params("y", labelsize=9 if len(shown) <= 25 else 7.5)
     if len(shown) < len(present):
         axes[0, 0].set_ylabel(f"the first {len(shown)} of {len(present):,} classes")

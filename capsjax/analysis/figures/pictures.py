@@ -9,11 +9,11 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from capsjax.analysis.errors import NotApplicable
-from capsjax.analysis.figures.canvas import WRONG, panels, plain, show_image, styled
+from capsjax.analysis.figures.canvas import WRONG, escaped, panels, show_image, styled
 from capsjax.analysis.layers import capsule_head, known_network
 from capsjax.analysis.maps import over_pixels
 from capsjax.analysis.study import Study
+from capsjax.errors import NotApplicable
 from capsjax.models.blueprint import Weights
 
 _NUDGES = np.linspace(-0.25, 0.25, 5)  # Sabour et al.'s range, for a pose of length 1
@@ -37,7 +37,7 @@ def mistakes(study: Study) -> Figure:
         axes.flat, rows, study.pixels(study.split.take(rows)), strict=False
     ):
         label, prediction = (
-            plain(f"{study.class_names[x]} ({study.scores[row, x]:.2f})", 23, 2)
+            escaped(f"{study.class_names[x]} ({study.scores[row, x]:.2f})", 23, 2)
             for x in (study.split.labels[row], study.predictions[row])
         )
         show_image(panel, pixels / max(pixels.max(), 1 / 255))  # many mistakes are nearly black
@@ -61,26 +61,16 @@ def evidence(study: Study) -> Figure:
 @styled
 def couplings(study: Study) -> Figure:
     """How strongly each position's capsules are coupled to the predicted class."""
-    name = capsule_head(study.classifier).method.name
+    head = capsule_head(study.classifier)
     if study.maps.couplings is None or not np.any(study.maps.inputs_differ):
-        raise NotApplicable(_why_no_couplings(study, name))
+        shared = head.method.shared_couplings
+        reason = shared(head.classes.layer) if shared else "All inputs have the same couplings."
+        raise NotApplicable(f"{reason} The evidence shows which parts decided an image's class.")
     values = over_pixels(study.classifier, np.log(np.maximum(study.maps.couplings, _LEAST_RATIO)))
     largest = float(np.abs(values).max()) or 1.0
     ratio = f"{np.exp(largest):.{1 if largest > 0.5 else 4}f}"
     ticks = {-1: f"÷ {ratio}", 0: "uniform", 1: f"× {ratio}"}
     return _overlaid(study, values / largest, "couplings", ticks)
-
-
-def _why_no_couplings(study: Study, name: str) -> str:
-    model = study.classifier.config.model
-    subject = {"modified": "Modified routing's", "uniform": "Uniform routing's"}.get(name, "The")
-    reason = f"{subject} couplings are the same for every input capsule, so they make no picture."
-    if name == "modified" and model.routing_options.get("reading", "norm") == "norm":
-        reason += (
-            " In the class layer they only favour the capsule that is longest already, which "
-            "never changes the prediction."
-        )
-    return f"{reason} The evidence shows which parts of an image decided its class."
 
 
 def _overlaid(study: Study, values: np.ndarray, what: str, ticks: dict[int, str]) -> Figure:
@@ -108,9 +98,9 @@ def _pairs(study: Study, lower: np.ndarray, predictions: np.ndarray, what: str) 
         label, prediction = labels[place], predictions[place]
         show_image(axes[0, place], pixels)
         show_image(axes[1, place], lower[place])
-        axes[0, place].set_title(plain(study.class_names[label], 16, 2), size=8, pad=3)
+        axes[0, place].set_title(escaped(study.class_names[label], 16, 2), size=8, pad=3)
         colour = "black" if prediction == label else WRONG
-        name = plain(study.class_names[prediction], 16, 2)
+        name = escaped(study.class_names[prediction], 16, 2)
         axes[1, place].set_xlabel(name, size=8, color=colour, labelpad=3)
     axes[0, 0].set_ylabel("image")
     axes[1, 0].set_ylabel(what)
@@ -152,7 +142,7 @@ def pose_dimensions(study: Study) -> Figure:
         (np.arange(len(_NUDGES)) + 0.5) * height - 0.5, [f"{x:+.1%}" if x else "0" for x in _NUDGES]
     )
     axes.tick_params(length=0)
-    title = f"The pose of “{plain(study.class_names[chosen])}”"
+    title = f"The pose of “{escaped(study.class_names[chosen])}”"
     axes.set(title=title, xlabel="dimension", ylabel="change, as a share of the pose's length")
     return figure
 
@@ -162,7 +152,7 @@ def _class_poses(study: Study) -> tuple[np.ndarray, np.ndarray]:
     if known_network(study.classifier).decoder is None:
         raise NotApplicable("This network has no decoder. model.decoder=true trains one.")
     predictions = study.classifier.predict(study.pictured.images[:])
-    return np.asarray(predictions.poses), predictions.scores.argmax(-1)
+    return np.asarray(predictions.poses), study.classifier.task.decide(predictions.scores)
 
 
 def _decoded(study: Study, poses: np.ndarray, chosen: np.ndarray) -> np.ndarray:

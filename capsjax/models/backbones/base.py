@@ -12,7 +12,7 @@ from capsjax.layers.norm import BatchNorm
 FeatureMap = Float[Array, "batch height width channels"]
 
 
-class Parts(NamedTuple):
+class LayerFactory(NamedTuple):
     """Makes layers with one network's compute type, convolution method and random keys."""
 
     dtype: DTypeLike
@@ -41,9 +41,14 @@ class ConvNorm(nnx.Module):
     """A convolution that keeps the map's size at stride 1, then batch normalisation."""
 
     def __init__(
-        self, in_channels: int, out_channels: int, kernel_size: int, parts: Parts, **options: int
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        factory: LayerFactory,
+        **options: int,
     ) -> None:
-        self.conv = parts.conv(
+        self.conv = factory.conv(
             in_channels,
             out_channels,
             kernel_size,
@@ -51,14 +56,14 @@ class ConvNorm(nnx.Module):
             use_bias=False,
             **options,
         )
-        self.norm = parts.batch_norm(out_channels)
+        self.norm = factory.batch_norm(out_channels)
 
     def __call__(self, features: FeatureMap) -> FeatureMap:
         return self.norm(self.conv(features))
 
 
 class Backbone(nnx.Module):
-    """Turns images into a feature map. Built as `Backbone(image_shape, width, parts)`."""
+    """Turns images into a feature map. Built as `Backbone(image_shape, width, factory)`."""
 
     default_width: ClassVar[int]
     primary_dim: ClassVar[int] = 16
@@ -71,9 +76,9 @@ class Backbone(nnx.Module):
     def __call__(self, images: FeatureMap) -> FeatureMap:
         raise NotImplementedError
 
-    def primary_conv(self, channels: int, parts: Parts) -> Conv | ConvNorm:
+    def primary_conv(self, channels: int, factory: LayerFactory) -> Conv | ConvNorm:
         """The layer that makes primary capsules of this backbone's features."""
-        return ConvNorm(self.out_channels, channels, self.primary_kernel_size, parts)
+        return ConvNorm(self.out_channels, channels, self.primary_kernel_size, factory)
 
     def primary_sides(self, image_shape: tuple[int, int, int]) -> list[int]:
         """The height and width of the map of primary capsules."""
@@ -81,3 +86,7 @@ class Backbone(nnx.Module):
 
     def primary_side(self, image_side: int) -> int:
         return -(-image_side // self.stride)
+
+    def centres(self, image_sides: tuple[int, int]) -> tuple[Any, Any]:
+        """In pixels, the centre of the first primary capsule's receptive field, and the stride."""
+        return 0, self.stride

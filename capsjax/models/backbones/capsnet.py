@@ -4,7 +4,7 @@ from flax import nnx
 
 from capsjax.errors import CapsjaxError
 from capsjax.layers.conv import Conv
-from capsjax.models.backbones.base import Backbone, FeatureMap, Parts
+from capsjax.models.backbones.base import Backbone, FeatureMap, LayerFactory
 
 _KERNEL_SIZE = 9
 _SMALLEST_SIDE = 2 * _KERNEL_SIZE - 1
@@ -17,23 +17,28 @@ class CapsNetStem(Backbone):
     default_width = 256
     primary_dim = 8
 
-    def __init__(self, image_shape: tuple[int, int, int], width: int, parts: Parts) -> None:
+    def __init__(
+        self, image_shape: tuple[int, int, int], width: int, factory: LayerFactory
+    ) -> None:
         if min(image_shape[:2]) < _SMALLEST_SIDE:
             raise CapsjaxError(
                 f"Images of {image_shape[0]}x{image_shape[1]} are too small for the capsnet "
                 f"backbone, whose minimum is {_SMALLEST_SIDE}x{_SMALLEST_SIDE}. "
                 "Raise data.image_size, or use model.backbone=convnet."
             )
-        self.conv = parts.conv(image_shape[2], width, _KERNEL_SIZE, kernel_init=_KERNEL_INIT)
+        self.conv = factory.conv(image_shape[2], width, _KERNEL_SIZE, kernel_init=_KERNEL_INIT)
         self.out_channels = width
 
     def __call__(self, images: FeatureMap) -> FeatureMap:
         return nnx.relu(self.conv(images))
 
-    def primary_conv(self, channels: int, parts: Parts) -> Conv:
-        return parts.conv(
+    def primary_conv(self, channels: int, factory: LayerFactory) -> Conv:
+        return factory.conv(
             self.out_channels, channels, _KERNEL_SIZE, stride=2, kernel_init=_KERNEL_INIT
         )
 
     def primary_side(self, image_side: int) -> int:
         return (image_side - _SMALLEST_SIDE) // 2 + 1
+
+    def centres(self, image_sides: tuple[int, int]) -> tuple[int, int]:
+        return _SMALLEST_SIDE // 2, 2

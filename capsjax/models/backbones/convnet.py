@@ -2,7 +2,7 @@
 
 from flax import nnx
 
-from capsjax.models.backbones.base import Backbone, ConvNorm, FeatureMap, Parts
+from capsjax.models.backbones.base import Backbone, ConvNorm, FeatureMap, LayerFactory
 
 _WIDTHS_AND_STRIDES = ((1, 1), (2, 2), (2, 1), (4, 2), (4, 1), (8, 2))
 
@@ -13,11 +13,13 @@ class ConvNet(Backbone):
     default_width = 16
     primary_kernel_size = 3
 
-    def __init__(self, image_shape: tuple[int, int, int], width: int, parts: Parts) -> None:
+    def __init__(
+        self, image_shape: tuple[int, int, int], width: int, factory: LayerFactory
+    ) -> None:
         channels = image_shape[2]
         self.layers = nnx.data([])
         for multiple, stride in _WIDTHS_AND_STRIDES:
-            self.layers.append(ConvNorm(channels, multiple * width, 3, parts, stride=stride))
+            self.layers.append(ConvNorm(channels, multiple * width, 3, factory, stride=stride))
             channels = multiple * width
         self.out_channels, self.stride = channels, 8
 

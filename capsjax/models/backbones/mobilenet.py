@@ -2,7 +2,7 @@
 
 from flax import nnx
 
-from capsjax.models.backbones.base import Backbone, ConvNorm, FeatureMap, Parts
+from capsjax.models.backbones.base import Backbone, ConvNorm, FeatureMap, LayerFactory
 
 # Kernel size, expanded channels, output channels, squeeze-and-excite, hard swish, stride.
 _BLOCKS = (
@@ -33,9 +33,9 @@ def _in_eights(channels: float) -> int:
 class SqueezeExcite(nnx.Module):
     """Scales each channel by a gate on the whole map's mean."""
 
-    def __init__(self, channels: int, parts: Parts) -> None:
-        self.squeeze = parts.linear(channels, _in_eights(channels / 4))
-        self.excite = parts.linear(_in_eights(channels / 4), channels)
+    def __init__(self, channels: int, factory: LayerFactory) -> None:
+        self.squeeze = factory.linear(channels, _in_eights(channels / 4))
+        self.excite = factory.linear(_in_eights(channels / 4), channels)
 
     def __call__(self, features: FeatureMap) -> FeatureMap:
         summary = nnx.relu(self.squeeze(features.mean((1, 2), keepdims=True)))
@@ -50,16 +50,18 @@ class Bottleneck(nnx.Module):
         in_channels: int,
         row: tuple[int, int, int, bool, bool, int],
         scale: float,
-        parts: Parts,
+        factory: LayerFactory,
     ) -> None:
         kernel_size, expanded, out_channels, excites, self.swishes, stride = row
         expanded, self.out_channels = _in_eights(expanded * scale), _in_eights(out_channels * scale)
-        self.expand = ConvNorm(in_channels, expanded, 1, parts) if expanded != in_channels else None
-        self.filter = ConvNorm(
-            expanded, expanded, kernel_size, parts, stride=stride, groups=expanded
+        self.expand = (
+            ConvNorm(in_channels, expanded, 1, factory) if expanded != in_channels else None
         )
-        self.gate = SqueezeExcite(expanded, parts) if excites else None
-        self.project = ConvNorm(expanded, self.out_channels, 1, parts)
+        self.filter = ConvNorm(
+            expanded, expanded, kernel_size, factory, stride=stride, groups=expanded
+        )
+        self.gate = SqueezeExcite(expanded, factory) if excites else None
+        self.project = ConvNorm(expanded, self.out_channels, 1, factory)
         self.has_shortcut = stride == 1 and in_channels == self.out_channels
 
     def __call__(self, features: FeatureMap) -> FeatureMap:
@@ -75,15 +77,17 @@ class MobileNetV3(Backbone):
 
     default_width = 16
 
-    def __init__(self, image_shape: tuple[int, int, int], width: int, parts: Parts) -> None:
+    def __init__(
+        self, image_shape: tuple[int, int, int], width: int, factory: LayerFactory
+    ) -> None:
         channels = _in_eights(width)
-        self.stem = ConvNorm(image_shape[2], channels, 3, parts, stride=2)
+        self.stem = ConvNorm(image_shape[2], channels, 3, factory, stride=2)
         self.blocks = nnx.data([])
         for row in _BLOCKS:
-            self.blocks.append(Bottleneck(channels, row, width / self.default_width, parts))
+            self.blocks.append(Bottleneck(channels, row, width / self.default_width, factory))
             channels = self.blocks[-1].out_channels
         self.out_channels, self.stride = 6 * channels, 32
-        self.last = ConvNorm(channels, self.out_channels, 1, parts)
+        self.last = ConvNorm(channels, self.out_channels, 1, factory)
 
     def __call__(self, images: FeatureMap) -> FeatureMap:
         features = nnx.hard_swish(self.stem(images))

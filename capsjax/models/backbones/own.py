@@ -2,11 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from capsjax.errors import CapsjaxError
 from capsjax.importing import imported
-from capsjax.models.backbones.base import Backbone, FeatureMap, Parts
+from capsjax.models.backbones.base import Backbone, FeatureMap, LayerFactory
 
 
 def find_module(name: str) -> type:
@@ -19,7 +20,7 @@ def find_module(name: str) -> type:
 class OwnBackbone(Backbone):
     """Holds `Class(image_shape, rngs=rngs)`, and finds its feature map's shape by tracing."""
 
-    def __init__(self, name: str, image_shape: tuple[int, int, int], parts: Parts) -> None:
+    def __init__(self, name: str, image_shape: tuple[int, int, int], factory: LayerFactory) -> None:
         kind = find_module(name)
 
         def features() -> FeatureMap:
@@ -41,7 +42,7 @@ class OwnBackbone(Backbone):
                 f"The backbone {name} must return a feature map [batch, height, width, channels], "
                 f"but for one image of shape {image_shape} it returns {given}."
             )
-        self.module = kind(image_shape, rngs=parts.rngs)
+        self.module = kind(image_shape, rngs=factory.rngs)
         self.sides, self.out_channels = shape[1:3], shape[3]
 
     def __call__(self, images: FeatureMap) -> FeatureMap:
@@ -49,3 +50,8 @@ class OwnBackbone(Backbone):
 
     def primary_sides(self, image_shape: tuple[int, int, int]) -> list[int]:
         return list(self.sides)
+
+    def centres(self, image_sides: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        """The map's cells are taken to tile the image."""
+        strides = np.divide(image_sides, self.sides)[:, None, None]
+        return (strides - 1) / 2, strides

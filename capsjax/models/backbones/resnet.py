@@ -3,21 +3,21 @@
 import jax.numpy as jnp
 from flax import nnx
 
-from capsjax.models.backbones.base import Backbone, ConvNorm, FeatureMap, Parts
+from capsjax.models.backbones.base import Backbone, ConvNorm, FeatureMap, LayerFactory
 
 
 class Block(nnx.Module):
     """Two 3x3 convolutions and a shortcut, which is projected or padded where it must widen."""
 
     def __init__(
-        self, in_channels: int, out_channels: int, parts: Parts, *, projects: bool
+        self, in_channels: int, out_channels: int, factory: LayerFactory, *, projects: bool
     ) -> None:
         self.added_channels = out_channels - in_channels
         stride = 2 if self.added_channels else 1
-        self.first = ConvNorm(in_channels, out_channels, 3, parts, stride=stride)
-        self.second = ConvNorm(out_channels, out_channels, 3, parts)
+        self.first = ConvNorm(in_channels, out_channels, 3, factory, stride=stride)
+        self.second = ConvNorm(out_channels, out_channels, 3, factory)
         self.projection = (
-            ConvNorm(in_channels, out_channels, 1, parts, stride=stride)
+            ConvNorm(in_channels, out_channels, 1, factory, stride=stride)
             if projects and self.added_channels
             else None
         )
@@ -35,11 +35,13 @@ class Block(nnx.Module):
         return jnp.pad(features[:, ::2, ::2], padding)
 
 
-def _blocks(width: int, stages: int, length: int, parts: Parts, *, projects: bool) -> list[Block]:
+def _blocks(
+    width: int, stages: int, length: int, factory: LayerFactory, *, projects: bool
+) -> list[Block]:
     """Each stage after the first halves the map and doubles the channels."""
     widths = [width * 2**stage for stage in range(stages) for _ in range(length)]
     pairs = zip([width, *widths], widths, strict=False)
-    return nnx.data([Block(*pair, parts, projects=projects) for pair in pairs])
+    return nnx.data([Block(*pair, factory, projects=projects) for pair in pairs])
 
 
 class ResNet20(Backbone):
@@ -49,9 +51,11 @@ class ResNet20(Backbone):
     primary_kernel_size = 3
     first_capsule_stride = 2
 
-    def __init__(self, image_shape: tuple[int, int, int], width: int, parts: Parts) -> None:
-        self.stem = ConvNorm(image_shape[2], width, 3, parts)
-        self.blocks = _blocks(width, 3, 3, parts, projects=False)
+    def __init__(
+        self, image_shape: tuple[int, int, int], width: int, factory: LayerFactory
+    ) -> None:
+        self.stem = ConvNorm(image_shape[2], width, 3, factory)
+        self.blocks = _blocks(width, 3, 3, factory, projects=False)
         self.out_channels, self.stride = 4 * width, 4
 
     def __call__(self, images: FeatureMap) -> FeatureMap:
@@ -66,10 +70,12 @@ class ResNet18(Backbone):
 
     default_width = 64
 
-    def __init__(self, image_shape: tuple[int, int, int], width: int, parts: Parts) -> None:
+    def __init__(
+        self, image_shape: tuple[int, int, int], width: int, factory: LayerFactory
+    ) -> None:
         self.in_channels = 3 if image_shape[2] == 1 else image_shape[2]
-        self.stem = ConvNorm(self.in_channels, width, 7, parts, stride=2)
-        self.blocks = _blocks(width, 4, 2, parts, projects=True)
+        self.stem = ConvNorm(self.in_channels, width, 7, factory, stride=2)
+        self.blocks = _blocks(width, 4, 2, factory, projects=True)
         self.out_channels, self.stride = 8 * width, 32
 
     def __call__(self, images: FeatureMap) -> FeatureMap:

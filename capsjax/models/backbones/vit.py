@@ -6,7 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from capsjax.errors import CapsjaxError
-from capsjax.models.backbones.base import Backbone, FeatureMap, Parts
+from capsjax.models.backbones.base import Backbone, FeatureMap, LayerFactory
 
 _DEPTH = 12
 _HEADS = 6
@@ -18,13 +18,13 @@ Tokens = Float[Array, "batch tokens width"]
 class EncoderBlock(nnx.Module):
     """Self-attention, then a two-layer perceptron, each on normalised inputs."""
 
-    def __init__(self, width: int, parts: Parts) -> None:
-        self.attention_norm = nnx.LayerNorm(width, dtype=parts.dtype, rngs=parts.rngs)
-        self.queries_keys_values = parts.linear(width, 3 * width)
-        self.merge = parts.linear(width, width)
-        self.mlp_norm = nnx.LayerNorm(width, dtype=parts.dtype, rngs=parts.rngs)
-        self.widen = parts.linear(width, 4 * width)
-        self.narrow = parts.linear(4 * width, width)
+    def __init__(self, width: int, factory: LayerFactory) -> None:
+        self.attention_norm = nnx.LayerNorm(width, dtype=factory.dtype, rngs=factory.rngs)
+        self.queries_keys_values = factory.linear(width, 3 * width)
+        self.merge = factory.linear(width, width)
+        self.mlp_norm = nnx.LayerNorm(width, dtype=factory.dtype, rngs=factory.rngs)
+        self.widen = factory.linear(width, 4 * width)
+        self.narrow = factory.linear(4 * width, width)
 
     def __call__(self, tokens: Tokens) -> Tokens:
         heads = self.queries_keys_values(self.attention_norm(tokens))
@@ -40,17 +40,19 @@ class VisionTransformer(Backbone):
 
     default_width = 384
 
-    def __init__(self, image_shape: tuple[int, int, int], width: int, parts: Parts) -> None:
+    def __init__(
+        self, image_shape: tuple[int, int, int], width: int, factory: LayerFactory
+    ) -> None:
         if width % _HEADS:
             raise CapsjaxError(f"model.width ({width}) must divide among vit_s's {_HEADS} heads.")
         self.out_channels, self.stride = width, -(-max(image_shape[:2]) // _PATCHES_PER_SIDE)
         grid = self.primary_sides(image_shape)
-        self.embed = parts.conv(image_shape[2], width, self.stride, stride=self.stride)
+        self.embed = factory.conv(image_shape[2], width, self.stride, stride=self.stride)
         self.positions = nnx.Param(
-            0.02 * jax.random.normal(parts.rngs.params(), (1, *grid, width), jnp.float32)
+            0.02 * jax.random.normal(factory.rngs.params(), (1, *grid, width), jnp.float32)
         )
-        self.blocks = nnx.data([EncoderBlock(width, parts) for _ in range(_DEPTH)])
-        self.norm = nnx.LayerNorm(width, dtype=parts.dtype, rngs=parts.rngs)
+        self.blocks = nnx.data([EncoderBlock(width, factory) for _ in range(_DEPTH)])
+        self.norm = nnx.LayerNorm(width, dtype=factory.dtype, rngs=factory.rngs)
 
     def __call__(self, images: FeatureMap) -> FeatureMap:
         to_whole_patches = [(0, -side % self.stride) for side in images.shape[1:3]]
@@ -60,3 +62,6 @@ class VisionTransformer(Backbone):
         for block in self.blocks:
             tokens = block(tokens)
         return self.norm(tokens).reshape(patches.shape)
+
+    def centres(self, image_sides: tuple[int, int]) -> tuple[float, int]:
+        return (self.stride - 1) / 2, self.stride

@@ -6,7 +6,7 @@ from jaxtyping import Array
 
 from capsjax.routing.contract import RoutingOutput
 from capsjax.routing.fast.mixtures import Fit, Moments, fit_mixture
-from capsjax.routing.mixtures import MixtureWeights
+from capsjax.routing.mixtures import MixtureWeights, annealing
 
 
 def route(
@@ -29,7 +29,7 @@ def route(
         variance = weight * moments.scatter(mean) / (mass + 1e-12) + variance_floor
         spread = 0.5 * jnp.log(variance).sum(axis=1)
         cost = mass[:, 0] * (poses.shape[-1] * cost_bias + spread)
-        logit = lambda_final * (1 - 0.95 ** jnp.asarray(number, dtype)) * (activation_bias - cost)
+        logit = lambda_final * annealing(jnp.asarray(number, dtype)) * (activation_bias - cost)
         return Fit(mean, 0.5 / variance, jax.nn.log_sigmoid(logit) - spread, jax.nn.sigmoid(logit))
 
     out = fit_mixture(poses, activations, weights.transforms, iterations=iterations, update=update)

@@ -1,0 +1,97 @@
+"""`capsjax predict`, `evaluate` and `export`: the commands that use a trained run."""
+
+import json
+from typing import Any
+
+from capsjax.cli.parsing import Options, add_command, add_run, load_run
+from capsjax.cli.streams import show
+from capsjax.console import as_line, as_text
+from capsjax.errors import CapsjaxError
+
+
+def add_predict(commands: Any) -> None:
+    example = "capsjax predict runs/photos new_pictures/ cat.jpg --top=3"
+    parser = add_command(commands, "predict", _predict, example=example, prints_data=True)
+    add_run(parser)
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="pictures, or folders of them")
+    parser.add_argument(
+        "--top", type=int, metavar="K", help="how many classes to give: 1, or with --json all"
+    )
+    parser.add_argument("--csv", action="store_true", help="print CSV")
+    parser.add_argument("--json", action="store_true", help="print a line of JSON per picture")
+
+
+def _predict(options: Options) -> None:
+    """Classify pictures."""
+    if options.csv and options.json:
+        raise CapsjaxError("Choose one of --csv and --json.")
+    if options.top is not None and options.top < 1:
+        raise CapsjaxError(f"--top must be at least 1, not {options.top}.")
+    classifier = load_run(options)
+    predictions = classifier.predict(options.paths)
+    top = options.top or (None if options.json else 1)
+    ranked = [
+        _ranked(dict(zip(classifier.class_names, row.tolist(), strict=True)), label)[:top]
+        for row, label in zip(predictions.scores, predictions.labels, strict=True)
+    ]
+    rows = zip((as_text(str(path)) for path in predictions.paths or []), ranked, strict=True)
+    if options.json:
+        for path, best in rows:
+            show(json.dumps({"path": path, "label": best[0][0], "scores": dict(best)}))
+    elif options.csv:
+        from capsjax.tabular import as_csv
+
+        places = ["", *(f"_{place + 1}" for place in range(1, len(ranked[0])))]
+        header = ["path", *(name + place for place in places for name in ("label", "score"))]
+        cells = (
+            [path, *(x for name, s in best for x in (name, round(s, 6)))] for path, best in rows
+        )
+        show(as_csv([header, *cells]), end="")
+    else:
+        for path, best in rows:
+            show(as_line(f"{path}: {', '.join(f'{name} ({score:.3f})' for name, score in best)}"))
+
+
+def _ranked(scores: dict[str, float], label: str) -> list[tuple[str, float]]:
+    """The prediction first, which under a user's own task need not have the largest score."""
+    return sorted(scores.items(), key=lambda pair: (pair[0] != label, -pair[1]))
+
+
+def add_evaluate(commands: Any) -> None:
+    example = "capsjax evaluate runs/photos\ncapsjax evaluate runs/photos more_labelled_pictures/"
+    parser = add_command(commands, "evaluate", _evaluate, example=example, prints_data=True)
+    add_run(parser)
+    parser.add_argument(
+        "labelled",
+        metavar="DATA",
+        nargs="?",
+        help="train, validation, test (the default), or another labelled folder, CSV or npz file",
+    )
+    parser.add_argument("--source", metavar="PATH", help="where the run's own data has moved to")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _evaluate(options: Options) -> None:
+    """Measure accuracy, with a 95% interval."""
+    classifier = load_run(options)
+    evaluation = classifier.evaluate(options.labelled, source=options.source)
+    fields = ("accuracy", "interval", "balanced_accuracy", "examples", "per_class")
+    figures = {name: getattr(evaluation, name) for name in fields} | dict(evaluation.metrics)
+    show(json.dumps(figures) if options.json else evaluation)
+
+
+def add_export(commands: Any) -> None:
+    example = "capsjax export runs/photos --output=photos.jaxexport"
+    parser = add_command(commands, "export", _export, example=example)
+    add_run(parser)
+    parser.add_argument("--output", metavar="FILE", help="by default RUN/model.jaxexport")
+
+
+def _export(options: Options) -> None:
+    """Write the model as one file that runs with JAX alone."""
+    from capsjax.runs.export import default_path, export
+
+    classifier = load_run(options)
+    path = options.output or default_path(classifier.folder)
+    description = export(classifier, path)
+    show(f"Wrote {path}, and its class names in {description}.")

@@ -1,0 +1,1 @@
+"""From picture files to stacks of uint8 images of one format."""

@@ -1,0 +1,158 @@
+"""Reading picture files, several at a time."""
+
+import functools
+import io
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+from tqdm.auto import tqdm
+
+from capsjax.data.images.formats import MODEST_SIDE, PictureFormat, conform
+from capsjax.data.images.stacks import Images, Picture, chunk_length
+from capsjax.errors import CapsjaxError
+
+MAX_PIXELS = 150_000_000
+
+# Only these are opened, whatever a file is called: some others, such as EPS, run a program.
+_FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "JPEG2000", "AVIF", "HEIF")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+File = str | Path | bytes
+
+
+class UnreadablePicture(CapsjaxError):
+    """A file that cannot be decoded. The message is its name, and the reason in brackets."""
+
+
+@functools.cache
+def _formats() -> tuple[str, ...]:
+    import pi_heif
+
+    if "HEIF" not in Image.OPEN:  # the caller may have registered pillow-heif, which also writes
+        pi_heif.register_heif_opener()
+    Image.init()
+    return tuple(name for name in _FORMATS if name in Image.OPEN)
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[Image.Image]:
+    name, content = ("a picture", io.BytesIO(file)) if isinstance(file, bytes) else (file, file)
+    try:
+        with Image.open(content, formats=_formats()) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except Image.DecompressionBombError:
+        raise CapsjaxError(
+            f"{name} is beyond the limit of {MAX_PIXELS:,} pixels. Scale it down or remove it."
+        ) from None
+    except UnidentifiedImageError:
+        raise UnreadablePicture(f"{name} (not a picture in a known format)") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # decoders raise many kinds on damaged bytes
+        reason = getattr(error, "strerror", None) or " ".join(str(error).split())
+        raise UnreadablePicture(f"{name} ({reason.rstrip('.')})") from None
+
+
+def upright(image: Image.Image) -> Image.Image:
+    """As its EXIF orientation says. `exif_transpose` also rewrites the tags, and odd ones fail."""
+    image.load()  # TIFF turns itself here
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
+
+
+def shape_of(image: Image.Image) -> tuple[int, int, int]:
+    """What `choose_format` needs to know of an image, from its header where that is enough."""
+    if image.mode in ("P", "PA"):
+        palette = image.getpalette() or []
+        grey = palette[0::3] == palette[1::3] == palette[2::3]
+    else:
+        grey = Image.getmodebase(image.mode) == "L"
+    if image.width != image.height and max(image.size) <= MODEST_SIDE:
+        image = upright(image)
+    return (image.height, image.width, 1 if grey else 3)
+
+
+def shapes_of(files: Iterable[File]) -> Iterator[tuple[int, int, int]]:
+    """The shapes of the files that are pictures."""
+    for file in files:
+        try:
+            with warnings.catch_warnings(action="ignore"), _opened(file) as image:
+                shape = shape_of(image)
+        except UnreadablePicture:
+            continue
+        yield shape
+
+
+def decode(file: File, picture_format: PictureFormat) -> Picture:
+    with _opened(file) as image:
+        if picture_format.resize == "crop":
+            # A large JPEG decodes much faster at a part of its size. This margin hides the change.
+            side = 4 * max(picture_format.height, picture_format.width)
+            image.draft(None, (side, side))
+        return conform(upright(image), picture_format)
+
+
+def in_parallel(
+    convert: Callable[[int], Picture], count: int, picture_format: PictureFormat
+) -> Iterator[Picture | UnreadablePicture]:
+    """`convert` of 0 to `count - 1`, in order, with a progress bar and bounded memory."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    workers = min(cores or 1, 16)
+    per_task = max(1, min(32, chunk_length(picture_format.shape), count // workers))
+
+    def attempt(index: int) -> Picture | UnreadablePicture:
+        try:
+            return convert(index)
+        except UnreadablePicture as error:
+            return UnreadablePicture(str(error))  # without the frames, which hold pixels
+
+    def task(start: int) -> list[Picture | UnreadablePicture]:
+        return [attempt(index) for index in range(start, min(start + per_task, count))]
+
+    starts, per_round = range(0, count, per_task), 4 * workers
+    bar = tqdm(total=count, desc="Reading", unit=" pictures", disable=None, leave=False, delay=1)
+    # Threads, as Pillow decodes without the interpreter's lock and forking is unsafe beside JAX.
+    with bar, ThreadPoolExecutor(workers) as pool:
+        for first in range(0, len(starts), per_round):
+            with warnings.catch_warnings(action="ignore"):  # of large pictures and odd metadata
+                done = list(pool.map(task, starts[first : first + per_round]))
+            for results in done:
+                bar.update(len(results))
+                yield from results
+
+
+def read_pictures(paths: Sequence[File], picture_format: PictureFormat) -> Images:
+    """Decodes the files into one uint8 array. Raises, naming them, if any cannot be read."""
+    pictures = np.empty((len(paths), *picture_format.shape), np.uint8)
+    broken = []
+    results = in_parallel(lambda i: decode(paths[i], picture_format), len(paths), picture_format)
+    for index, result in enumerate(results):
+        if isinstance(result, UnreadablePicture):
+            broken.append(str(result))
+        else:
+            pictures[index] = result
+    if broken:
+        raise CapsjaxError(f"Cannot read {first_few(broken)}. Mend or remove what is broken.")
+    return pictures
+
+
+def first_few(names: Sequence[object], limit: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(str, names[:limit])) + more

@@ -1,0 +1,130 @@
+"""Finding pictures among the other things that folders hold."""
+
+import difflib
+import logging
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from capsjax.console import as_text
+from capsjax.data.images.decoding import first_few, shapes_of
+from capsjax.errors import CapsjaxError
+from capsjax.paths import local_path
+
+logger = logging.getLogger(__name__)
+
+PICTURE_ENDINGS = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif"),
+)
+_LITTER = {
+    *("__macosx", "icon\r", "__pycache__", "@eadir", "lost+found"),
+    *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
+}
+
+
+def plain_name(name: str) -> str:
+    """One spelling of a name, whichever Unicode form or stray bytes the file system gave."""
+    if name.isascii():
+        return name
+    return unicodedata.normalize("NFC", as_text(name))
+
+
+def absolute(path: str | Path) -> Path:
+    """A full path that keeps its links: a linked file's neighbours lie beside the link."""
+    return Path(os.path.abspath(local_path(path, "The data at")))  # noqa: PTH100
+
+
+def exists(path: Path) -> bool:
+    """Unlike `Path.exists`, false for an overlong name or a folder that cannot be entered."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def _is_litter(name: str) -> bool:
+    name = name.lower()
+    return name.startswith((".", "~$")) or name in _LITTER or name.endswith("zone.identifier")
+
+
+def entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    """What a folder holds, without litter, in an order that is the same on every system."""
+    try:
+        with os.scandir(folder) as found:
+            kept = [entry for entry in found if not _is_litter(entry.name)]
+    except OSError as error:
+        raise CapsjaxError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+    return sorted(kept, key=lambda entry: plain_name(entry.name))
+
+
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link that leads to itself
+        return False
+
+
+def walk(folder: str | Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:
+    """Every file under a folder. Links are followed, but not back to a folder that holds them."""
+    real = Path(folder).resolve()
+    if real in above:
+        return
+    parent = absolute(folder).parent.resolve()
+    above = above | {real, parent, *parent.parents}
+    for entry in entries(folder):
+        if is_folder(entry):
+            yield from walk(entry.path, above)
+        else:
+            yield entry.path
+
+
+def separate_pictures(files: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The pictures, known by their ending or else by their content, and the other files."""
+    pictures, others = [], []
+    for file in files:
+        named = file.lower().endswith(PICTURE_ENDINGS)
+        is_picture = named or (Path(file).is_file() and any(shapes_of([file])))
+        (pictures if is_picture else others).append(file)
+    return pictures, others
+
+
+def missing(path: Path, what: str) -> CapsjaxError:
+    """The error for a path that does not exist, which points to the nearest one that does."""
+    guess = Path(path.anchor)
+    for part in path.parts[bool(path.anchor) :]:
+        if not exists(guess / part):
+            if guess.is_dir() and not os.access(guess, os.X_OK):
+                return CapsjaxError(f"{what} {path} is in {guess}, which you may not enter.")
+            listable = guess.is_dir() and os.access(guess, os.R_OK)
+            names = {entry.name.lower(): entry.name for entry in entries(guess)} if listable else {}
+            nearest = difflib.get_close_matches(part.lower(), names, n=1)
+            if not nearest:
+                return CapsjaxError(f"{what} {path} does not exist.")
+            part = names[nearest[0]]
+        guess /= part
+    return CapsjaxError(f"{what} {path} does not exist. Did you mean {guess}?")
+
+
+def find_pictures(paths: str | Path | Iterable[str | Path]) -> list[Path]:
+    """The given files, and the pictures anywhere under the given folders, each folder's sorted."""
+    found = []
+    for given in [paths] if isinstance(paths, str | Path) else paths:
+        path = local_path(given, "The picture or folder")
+        if not exists(path):
+            raise missing(path, "The picture or folder")
+        pictures, others = separate_pictures(walk(path)) if path.is_dir() else ([path], [])
+        if not pictures:
+            raise no_pictures(path, others)
+        if others:
+            logger.info("Not pictures, so passed over: %s.", first_few(others))
+        found += map(Path, pictures)
+    if not found:
+        raise CapsjaxError("No pictures were given.")
+    return found
+
+
+def no_pictures(folder: Path, others: list[str]) -> CapsjaxError:
+    holds = f", only {first_few([Path(file).name for file in others], 3)}" if others else ""
+    return CapsjaxError(
+        f"There are no pictures in {folder}{holds}. "
+        "JPEG, PNG, HEIC, WebP, AVIF, TIFF, BMP, GIF and PPM files are read."
+    )

@@ -1,0 +1,99 @@
+"""Stacks of uint8 images, in memory or read on demand."""
+
+import hashlib
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int, UInt8, UInt64
+
+Images = UInt8[np.ndarray, "count height width channels"]
+Picture = UInt8[np.ndarray, "height width channels"]
+Rows = Int[np.ndarray, "count"]
+
+_CHUNK_BYTES = 4 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class StreamedImages:
+    """Images that stay where they are until indexed, which gives an ndarray."""
+
+    read: Callable[[Rows], Images]
+    rows: Rows
+    picture_shape: tuple[int, ...]
+
+    dtype = np.dtype(np.uint8)
+    ndim = 4
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.rows), *self.picture_shape)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        rows = np.asarray(self.rows[index])
+        return self.read(rows.ravel()).reshape(*rows.shape, *self.picture_shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+
+ImageStack = Images | StreamedImages
+
+
+class _RawFile:
+    """Pictures laid end to end. Unlike a memory map, plain reads leave nothing resident."""
+
+    def __init__(self, path: Path, picture_shape: tuple[int, ...]) -> None:
+        self._shape = picture_shape
+        # Held open, so that a run survives the removal of its cache.
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def __call__(self, rows: Rows) -> Images:
+        size = prod(self._shape)
+        pictures = np.empty((len(rows), size), np.uint8)
+        for picture, row in zip(pictures, rows.tolist(), strict=True):
+            picture.data[:] = os.pread(self._descriptor, size, row * size)
+        return pictures.reshape(len(rows), *self._shape)
+
+
+def open_raw(path: Path, picture_shape: tuple[int, ...]) -> StreamedImages:
+    """The pictures of a file that holds nothing but their bytes."""
+    count = path.stat().st_size // prod(picture_shape)
+    return StreamedImages(_RawFile(path, picture_shape), np.arange(count), picture_shape)
+
+
+def take(images: ImageStack, rows: Rows) -> ImageStack:
+    """Those rows, without reading images that are streamed."""
+    if isinstance(images, StreamedImages):
+        return replace(images, rows=images.rows[rows])
+    return images[rows]
+
+
+def chunk_length(picture_shape: tuple[int, ...]) -> int:
+    """How many pictures to handle at a time, so that memory does not grow with their number."""
+    return max(1, _CHUNK_BYTES // max(1, prod(picture_shape)))
+
+
+def chunks(images: ImageStack) -> Iterator[np.ndarray]:
+    step = chunk_length(images.shape[1:])
+    for start in range(0, len(images), step):
+        yield images[start : start + step]
+
+
+def picture_hashes(images: ImageStack) -> UInt64[np.ndarray, "count"]:
+    """A number for each picture, equal where the pixels are."""
+    digests = b"".join(
+        hashlib.sha256(picture).digest()[:8]
+        for chunk in chunks(images)
+        for picture in np.ascontiguousarray(chunk)
+    )
+    return np.frombuffer(digests, "<u8")

@@ -1,0 +1,168 @@
+"""Fetching official files. Unlike TFDS's downloader, this one resumes, and it can give up."""
+
+import gzip
+import hashlib
+import logging
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+import requests
+import tenacity
+import urllib3
+from tqdm.auto import tqdm
+
+from capsjax.data import cache
+from capsjax.data.named.description import NamedDataset, RemoteFile
+from capsjax.errors import CapsjaxError
+
+logger = logging.getLogger(__name__)
+
+TIMEOUT = (15.0, 60.0)  # seconds to connect, and of silence after that
+FIRST_WAIT = 1.0  # seconds before the second try, and twice as long before each later one
+# A host is dead after so many tries in a row that bring nothing, or so many seconds of them.
+TRIES, PATIENCE = 5, 120.0
+
+_BUSY = (408, 429, 500, 502, 503, 504)
+_SIGNATURES = (b"\x1f\x8b", b"PK", b"MATLAB")  # how gzip, zip and .mat files begin
+
+
+class _Failed(Exception):
+    """Why a download did not succeed, in a few words."""
+
+
+class _Interrupted(_Failed):
+    """A failure that may pass. `wait` is the seconds that the server asks for."""
+
+    def __init__(self, reason: str, wait: float = 0) -> None:
+        super().__init__(reason)
+        self.wait = wait
+
+
+def fetch_all(dataset: NamedDataset, folder: Path) -> dict[str, Path]:
+    """The dataset's files in `folder`, downloading those that are not there."""
+    paths = {key: folder / file.name for key, file in dataset.files.items()}
+    with cache.locked(folder, "TFDS_DATA_DIR"):
+        folder.mkdir(exist_ok=True)
+        absent = [file for key, file in dataset.files.items() if not paths[key].exists()]
+        for index, file in enumerate(absent):
+            try:
+                _fetch(file, folder / file.name)
+            except _Failed as failure:
+                raise CapsjaxError(
+                    f"Cannot download {file.name}: {failure}. Try again, or set data.raw_dir to a "
+                    f"folder with the files of {dataset.name}, or put these in {folder}: "
+                    + " ".join(file.url for file in absent[index:])
+                ) from None
+    return paths
+
+
+def _fetch(file: RemoteFile, path: Path) -> None:
+    """Leaves the whole, checked file at `path`, or else what has arrived in a part beside it."""
+    part = path.with_name(f"{path.name}.part")
+    was_begun = _size(part) > 0
+    _complete(file, part)
+    if _is_sound(file, part):
+        part.replace(path)
+        return
+    part.unlink()
+    if not was_begun:
+        sum_of = "its checksum is not the official one" if file.checksum else "it does not unpack"
+        raise _Failed(f"what arrived is corrupt, as {sum_of}")
+    _fetch(file, path)  # the old part may have been damaged, or of a file since replaced
+
+
+def _complete(file: RemoteFile, part: Path) -> None:
+    """Tries for as long as the part keeps growing."""
+    longest = _size(part)
+
+    def is_whole() -> bool:
+        try:
+            _receive(file, part)
+        except _Interrupted:
+            if _size(part) <= longest:
+                raise
+            return False
+        return True
+
+    def wait(state: Any) -> float:
+        failure = state.outcome.exception()
+        return min(max(FIRST_WAIT * 2 ** (state.attempt_number - 1), failure.wait), PATIENCE)
+
+    def report(state: Any) -> None:
+        reason, seconds = state.outcome.exception(), state.next_action.sleep
+        logger.info("%s: %s. Trying again in %.0f s.", file.name, reason, seconds)
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_Interrupted),
+        stop=tenacity.stop_after_attempt(TRIES) | tenacity.stop_after_delay(PATIENCE),
+        wait=wait,
+        before_sleep=report,
+        reraise=True,
+    )
+    while not retrying(is_whole):
+        longest = _size(part)
+
+
+def _receive(file: RemoteFile, part: Path) -> None:
+    """One request, for the bytes that `part` lacks."""
+    # Some servers label a .gz file as an encoding, so the bytes are taken as they come.
+    headers = {"Accept-Encoding": "identity"}
+    if start := _size(part):
+        headers["Range"] = f"bytes={start}-"
+    try:
+        with requests.get(file.url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+            status, wait = response.status_code, response.headers.get("Retry-After", "")
+            if status in _BUSY:
+                raise _Interrupted(f"the server answered {status}", wait.isdecimal() and int(wait))
+            if status in (200, 206):
+                _write(response, part, start if status == 206 else 0, file.name)
+                # Without a stated length, a cut looks like the end.
+                if "Content-Length" not in response.headers and not _is_sound(file, part):
+                    raise _Interrupted("the transfer was cut short")
+            elif not (start and status == 416):  # which says that nothing lies beyond the part
+                raise _Failed(f"the server answered {status}")
+    except (requests.Timeout, urllib3.exceptions.TimeoutError):
+        raise _Interrupted("the server does not answer") from None
+    except requests.exceptions.SSLError:
+        raise _Interrupted("the secure connection failed") from None
+    except requests.RequestException:
+        raise _Interrupted("the server cannot be reached") from None
+    except urllib3.exceptions.HTTPError:
+        raise _Interrupted("the transfer was cut short") from None
+
+
+def _write(response: Any, part: Path, start: int, name: str) -> None:
+    body = response.raw
+    total = body.length_remaining and start + body.length_remaining
+    block = body.read1(2**16, decode_content=False)  # unlike `read`, it loses nothing to a stall
+    is_archive = start or any(each.startswith(block[: len(each)]) for each in _SIGNATURES)
+    headers = response.headers  # a compressed page begins as a gzip file does
+    if not is_archive or (
+        "Content-Encoding" in headers and "html" in headers.get("Content-Type", "")
+    ):
+        raise _Failed("a web page came in its place, perhaps a network's login page")
+    bar = tqdm(desc=name, initial=start, total=total, unit="B", unit_scale=True, disable=None)
+    with bar, part.open("ab" if start else "wb") as output:
+        while block:
+            bar.update(output.write(block))
+            block = body.read1(2**16, decode_content=False)
+
+
+def _size(part: Path) -> int:
+    return part.stat().st_size if part.exists() else 0
+
+
+def _is_sound(file: RemoteFile, part: Path) -> bool:
+    """By the official checksum or, without one, by gzip's own."""
+    if file.checksum:
+        algorithm, _, expected = file.checksum.partition(":")
+        with part.open("rb") as content:
+            digest = hashlib.new(algorithm, usedforsecurity=False)
+            return hashlib.file_digest(content, lambda: digest).hexdigest() == expected
+    try:
+        with gzip.open(part) as content:
+            return content.seek(0, os.SEEK_END) > 0
+    except (gzip.BadGzipFile, zlib.error, EOFError):
+        return False

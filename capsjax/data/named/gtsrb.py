@@ -1,0 +1,95 @@
+"""The German Traffic Sign Recognition Benchmark, in both training editions."""
+
+import csv
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from capsjax.data.images.finding import walk
+from capsjax.data.images.formats import PictureFormat
+from capsjax.data.named.description import Examples, NamedDataset, RemoteFile, reading
+
+_ADDRESS = "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370"
+_SIGNS = (
+    *(f"speed limit {speed}" for speed in (20, 30, 50, 60, 70, 80)),
+    *("end of speed limit 80", "speed limit 100", "speed limit 120"),
+    *("no overtaking", "no overtaking for lorries", "priority at next junction", "priority road"),
+    *("give way", "stop", "no vehicles", "no lorries", "no entry"),
+    *("danger", "bend to the left", "bend to the right", "double bend", "uneven road"),
+    *("slippery road", "road narrows on the right", "road works", "traffic signals"),
+    *("pedestrians", "children", "cyclists", "snow or ice", "wild animals"),
+    *("end of all restrictions", "turn right ahead", "turn left ahead", "ahead only"),
+    *("ahead or right", "ahead or left", "keep right", "keep left", "roundabout"),
+    *("end of no overtaking", "end of no overtaking for lorries"),
+)
+
+
+def _pixels(path: Path) -> np.ndarray:
+    with reading(path), Image.open(path, formats=["PPM"]) as image:
+        return np.asarray(image.convert("RGB"))
+
+
+def _training(folder: Path) -> Examples:
+    """Files are CLASS/TRACK_FRAME.ppm. A track shows one sign, and its number is per class."""
+    matches = [m for file in walk(folder) if (m := re.search(r"/(\d+)/(\d+)_\d+\.ppm$", file))]
+    tracks = np.array([match.groups() for match in matches], int).reshape(-1, 2)
+    groups = np.unique(tracks, axis=0, return_inverse=True)[1].ravel()
+    images = [_pixels(Path(match.string)) for match in matches]
+    return Examples(images, {"label": tracks[:, 0], "group": groups})
+
+
+def _test(folder: Path, table: Path) -> Examples:
+    with reading(table, TypeError), table.open(encoding="utf-8-sig", newline="") as file:
+        rows = [
+            (row["Filename"], int(row["ClassId"])) for row in csv.DictReader(file, delimiter=";")
+        ]
+    images = [_pixels(folder / Path(name).name) for name, _ in rows]
+    labels = np.array([label for _, label in rows])
+    return Examples(images, {"label": labels, "group": np.arange(len(rows))})
+
+
+def _read(files: dict[str, Path]) -> dict[str, Examples]:
+    return {"train": _training(files["train"]), "test": _test(files["test"], files["labels"])}
+
+
+GTSRB = NamedDataset(
+    name="gtsrb",
+    homepage="https://benchmark.ini.rub.de/",
+    files={
+        "train": RemoteFile(
+            f"{_ADDRESS}/GTSRB-Training_fixed.zip",
+            "md5:513f3c79a4c5141765e10e952eaa2478",
+            ("GTSRB/Training", "Training"),
+        ),
+        "test": RemoteFile(
+            f"{_ADDRESS}/GTSRB_Final_Test_Images.zip",
+            "md5:c7e4e6327067d32654124b0fe9e82185",
+            ("GTSRB/Final_Test/ImageStack", "Final_Test/ImageStack"),
+        ),
+        "labels": RemoteFile(
+            f"{_ADDRESS}/GTSRB_Final_Test_GT.zip",
+            "md5:fe31e9c9270bbcd7b84b7f21a9d9d9e5",
+            ("GT-final_test.csv",),
+        ),
+    },
+    read=_read,
+    class_names=_SIGNS,
+    counts={"train": 26_640, "test": 12_630},
+    stored_shape=(None, None, 3),
+    picture_format=PictureFormat(32, 32, 3, "stretch"),
+    columns=("group",),
+)
+_FINAL_TRAINING = RemoteFile(
+    f"{_ADDRESS}/GTSRB_Final_Training_Images.zip",
+    "md5:f33fd80ac59bff73c82d25ab499e03a3",
+    ("GTSRB/Final_Training/ImageStack", "Final_Training/ImageStack"),
+)
+GTSRB_FINAL = replace(
+    GTSRB,
+    name="gtsrb_final",
+    files=GTSRB.files | {"train": _FINAL_TRAINING},
+    counts={"train": 39_209, "test": 12_630},
+)

@@ -1,0 +1,70 @@
+"""Imagewoof: ten dog breeds from ImageNet. Its `val` folder is the test split."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from capsjax.data.images.finding import walk
+from capsjax.data.images.formats import PictureFormat
+from capsjax.data.named.description import Examples, NamedDataset, RemoteFile, reading
+
+BREEDS = {
+    "n02086240": "Shih-Tzu",
+    "n02087394": "Rhodesian ridgeback",
+    "n02088364": "beagle",
+    "n02089973": "English foxhound",
+    "n02093754": "Border terrier",
+    "n02096294": "Australian terrier",
+    "n02099601": "golden retriever",
+    "n02105641": "Old English sheepdog",
+    "n02111889": "Samoyed",
+    "n02115641": "dingo",
+}
+
+
+def _jpeg(path: Path) -> bytes:
+    with reading(path):
+        stored = path.read_bytes()
+        # A quick decoding now names a broken file; in the prepared data it has no name.
+        with Image.open(io.BytesIO(stored), formats=["JPEG", "PNG"]) as image:
+            image.draft("L", (1, 1))
+            image.load()
+    return stored
+
+
+def _examples(folder: Path) -> Examples:
+    files = [
+        (Path(file), label)
+        for label, synset in enumerate(BREEDS)
+        if (folder / synset).is_dir()
+        for file in walk(folder / synset)
+        if file.lower().endswith((".jpeg", ".jpg"))
+    ]
+    labels = np.array([label for _, label in files])
+    return Examples([_jpeg(path) for path, _ in files], {"label": labels})
+
+
+def _read(files: dict[str, Path]) -> dict[str, Examples]:
+    return {"train": _examples(files["all"]), "test": _examples(files["all"].with_name("val"))}
+
+
+IMAGEWOOF = NamedDataset(
+    name="imagewoof",
+    homepage="https://github.com/fastai/imagenette",
+    files={
+        # No checksum, as the archive has been replaced in place before.
+        "all": RemoteFile(
+            "https://s3.amazonaws.com/fast-ai-imageclas/imagewoof2-320.tgz",
+            unpacked=("imagewoof2-320/train", "imagewoof2/train", "imagewoof2-160/train", "train"),
+            beside=("val",),
+            other_names=("imagewoof2.tgz", "imagewoof2-160.tgz"),
+        )
+    },
+    read=_read,
+    class_names=tuple(BREEDS.values()),
+    counts={"train": 9_025, "test": 3_929},
+    stored_shape=None,
+    picture_format=PictureFormat(64, 64, 3),
+)

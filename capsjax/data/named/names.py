@@ -1,0 +1,62 @@
+"""Datasets that are asked for by name."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from capsjax.data import cache
+from capsjax.data.dataset import SourceSplits, Split
+from capsjax.data.images.finding import absolute, missing
+from capsjax.data.images.formats import Resizing
+from capsjax.data.named import DATASETS, imagewoof, local_copies, mnist
+from capsjax.data.sources.arrays import conform_batch
+from capsjax.global_state import keeping_global_state
+
+SAMPLE = "fashion_mnist_sample"
+NAMES = (*DATASETS, SAMPLE)
+
+
+def load(name: str, raw_dir: str, resizing: Resizing) -> SourceSplits:
+    """One of the project's datasets, or any other in the TFDS catalogue."""
+    if name == SAMPLE:
+        return _sample(resizing)
+    if name not in DATASETS:
+        if name.startswith((".", "/", "~")) or name.lower().endswith((".csv", ".npz", "/")):
+            raise missing(absolute(name), "data.source")
+        with keeping_global_state():
+            from capsjax.data.named import catalogue
+
+        return catalogue.load(name, NAMES, raw_dir, resizing)
+
+    dataset = DATASETS[name]
+    picture_format = resizing.applied_to(dataset.picture_format)
+    copy = local_copies.find_copy(dataset, absolute(raw_dir)) if raw_dir else None
+
+    def build(folder: Path) -> SourceSplits:
+        with keeping_global_state():  # TFDS takes seconds to import, which a cached load saves
+            from capsjax.data import builders
+
+        return builders.load(dataset, copy, picture_format, folder)
+
+    request = (name, copy and copy.place, os.environ.get("TFDS_DATA_DIR"), picture_format)
+    return cache.cached(request, copy.state if copy else "", build)
+
+
+def aliases(class_names: Sequence[str]) -> dict[str, str]:
+    """What the official folders call these classes, where that is neither name nor number."""
+    return imagewoof.BREEDS if tuple(class_names) == imagewoof.IMAGEWOOF.class_names else {}
+
+
+def _sample(resizing: Resizing) -> SourceSplits:
+    picture_format = resizing.applied_to(mnist.FASHION_MNIST.picture_format)
+    with np.load(Path(__file__).parent / "sample" / "fashion_mnist.npz") as file:
+        splits = {
+            name: Split(
+                conform_batch(file[f"{name}_images"], picture_format, SAMPLE),
+                file[f"{name}_labels"].astype(np.int32),
+            )
+            for name in ("train", "test")
+        }
+    return SourceSplits(splits, mnist.FASHION_MNIST.class_names, picture_format)

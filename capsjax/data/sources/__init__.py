@@ -1,0 +1,1 @@
+"""A user's own data: arrays, .npz files, class folders and CSV files."""

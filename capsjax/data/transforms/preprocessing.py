@@ -1,0 +1,139 @@
+"""From stored uint8 images to a network's input, in JAX."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+
+from capsjax.config.schema import AugmentConfig, DataConfig
+from capsjax.data.dataset import Dataset
+from capsjax.data.images.formats import PictureFormat, check_crop
+from capsjax.data.images.stacks import ImageStack, chunks
+from capsjax.data.transforms.augmentation import augment
+from capsjax.errors import CapsjaxError, unknown
+
+ImageBatch = UInt8[Array | np.ndarray, "batch height width channels"]
+Inputs = Float[Array, "batch rows columns channels"]
+
+_RULES = ("unit", "per_image", "per_channel", "local")
+_LEAST_STD = 1 / 255  # one grey level, so that a blank image is not divided by zero
+_LOCAL_SHARE = 0.1  # the deviation of a neighbourhood's window, as a share of the side
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """All that happens to a picture before the network. A run keeps it, to predict alike.
+
+    Attributes:
+        picture_format: The shape of the stored images.
+        crop_size: The side of the square that the network sees, or None for the whole image.
+        normalize: "unit" leaves pixels in 0 to 1. "per_image" gives each image mean 0 and
+            deviation 1, and "local" each neighbourhood. "per_channel" uses `mean` and `std`, of
+            training pixels in 0 to 1.
+    """
+
+    picture_format: PictureFormat
+    crop_size: int | None = None
+    normalize: Literal["unit", "per_image", "per_channel", "local"] = "per_image"
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        height, width, channels = self.picture_format.shape
+        check_crop(self.crop_size, height, width)
+        if self.normalize not in _RULES:
+            raise unknown("data.normalize", self.normalize, _RULES)
+        # Statistics of three colours make grey pictures coloured, as pretrained weights need.
+        fits = len(self.mean) == len(self.std) and len(self.mean) in (channels, 3)
+        if self.normalize == "per_channel" and not fits:
+            raise CapsjaxError(f"per_channel needs a mean and a std for {channels} channels.")
+
+    @classmethod
+    def fit(cls, config: DataConfig, dataset: Dataset) -> Self:
+        """Any statistics come from the training split alone."""
+        moments = _moments(dataset.train.images) if config.normalize == "per_channel" else ()
+        return cls(dataset.picture_format, config.crop_size, config.normalize, *moments)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"mean": list(self.mean), "std": list(self.std)}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        return cls(
+            PictureFormat(**saved["picture_format"]),
+            saved["crop_size"],
+            saved["normalize"],
+            tuple(saved["mean"]),
+            tuple(saved["std"]),
+        )
+
+    @property
+    def network_shape(self) -> tuple[int, int, int]:
+        height, width, channels = self.picture_format.shape
+        return (self.crop_size or height, self.crop_size or width, channels)
+
+    def pixels(self, images: ImageBatch) -> Inputs:
+        """The central crop, in 0 to 1."""
+        height, width, _ = self.picture_format.shape
+        rows, columns, _ = self.network_shape
+        top, left = (height - rows) // 2, (width - columns) // 2
+        return self._unit(images)[..., top : top + rows, left : left + columns, :]
+
+    def augment(self, keys: PRNGKeyArray, images: ImageBatch, config: AugmentConfig) -> Inputs:
+        """A random crop with the config's changes, in 0 to 1. Each image has its own key."""
+        size = self.network_shape[:2]
+        return jax.vmap(lambda key, one: augment(key, one, size, config))(keys, self._unit(images))
+
+    def standardize(self, pixels: Inputs) -> Inputs:
+        """Pixels in 0 to 1 as the network reads them."""
+        pixels = jnp.asarray(pixels, jnp.float32)
+        if self.normalize == "unit":
+            return pixels
+        if self.normalize == "per_channel":
+            mean, std = (jnp.array(part, ndmin=pixels.ndim) for part in (self.mean, self.std))
+            return (pixels - mean) / std
+        mean = _local_mean if self.normalize == "local" else _image_mean
+        centred = pixels - mean(pixels)
+        variance = mean(jnp.square(centred))
+        return centred * jax.lax.rsqrt(jnp.maximum(variance, _LEAST_STD**2))
+
+    def _unit(self, images: ImageBatch) -> Float[Array, "batch height width channels"]:
+        if images.dtype != np.uint8 or images.shape[-3:] != self.picture_format.shape:
+            raise CapsjaxError(
+                f"Expected uint8 images of shape {self.picture_format.shape}, not {images.dtype} "
+                f"of {images.shape[-3:]}. capsjax.data.as_pictures converts them."
+            )
+        return jnp.asarray(images, jnp.float32) / 255
+
+
+def _image_mean(values: Inputs) -> Float[Array, "batch 1 1 1"]:
+    return values.mean((-3, -2, -1), keepdims=True)
+
+
+def _local_mean(values: Inputs) -> Float[Array, "batch rows columns 1"]:
+    """Over the channels, and a Gaussian window of which only the part inside the image counts."""
+
+    def window(length: int) -> np.ndarray:
+        distances = np.subtract.outer(np.arange(length), np.arange(length))
+        weights = np.exp(-0.5 * (distances / (_LOCAL_SHARE * length)) ** 2)
+        return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+    down, across = map(window, values.shape[-3:-1])
+    # In fewer bits, an accelerator's rounding would pass for contrast in a flat region.
+    blurred = jnp.einsum("ry,...yx,cx->...rc", down, values.mean(-1), across, precision="highest")
+    return blurred[..., None]
+
+
+def _moments(images: ImageStack) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each channel's mean and deviation, from exact counts of its 256 values."""
+    counts = np.zeros((images.shape[-1], 256))
+    for chunk in chunks(images):
+        for channel, row in enumerate(counts):
+            row += np.bincount(chunk[..., channel].ravel(), minlength=256)
+    shares, levels = counts / counts.sum(axis=1, keepdims=True), np.arange(256) / 255
+    mean = shares @ levels
+    std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
+    return tuple(mean.tolist()), tuple(np.maximum(std, _LEAST_STD).tolist())

@@ -1,0 +1,71 @@
+"""The parts of a run that its caller passes as objects."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+from flax import nnx
+
+from capsjax.config import Config
+from capsjax.errors import CapsjaxError
+from capsjax.importing import imported, name_of
+from capsjax.models.spec import BuildNetwork
+from capsjax.tasks import Task
+
+Callback = Callable[[dict[str, Any]], object]
+
+
+@dataclasses.dataclass(frozen=True)
+class OwnParts:
+    """The arguments of these names to `capsjax.train` and `capsjax.load`."""
+
+    network: BuildNetwork | None = None
+    task: Task | None = None
+    optimizer: Any = None
+    callbacks: Sequence[Callback] = ()
+    routing: str | type | None = None
+
+    def __post_init__(self) -> None:
+        if self.task is not None and not isinstance(self.task, Task):
+            raise CapsjaxError("task must be an instance of a subclass of capsjax.tasks.Task.")
+
+    @property
+    def names(self) -> dict[str, str]:
+        """What a run records of the parts that it cannot be resumed without."""
+        names = {} if self.network is None else {"network": name_of(self.network)}
+        if self.task is not None:
+            # Only a task without settings can be built again from its class's name.
+            has_settings = vars(self.task) or inspect.signature(type(self.task)).parameters
+            names["task"] = name_of(self.task if has_settings else type(self.task))
+        return names if self.optimizer is None else names | {"optimizer": "own"}
+
+    def importing(self, names: Mapping[str, str]) -> Self:
+        """These parts, and the network and the task among `names` where they lack them."""
+        network, task = self.network, self.task
+        if network is None and "network" in names:
+            network = imported(names["network"], "network", "function")
+        if task is None and "task" in names:
+            kind = imported(names["task"], "task")
+            task = kind() if isinstance(kind, type) and issubclass(kind, Task) else kind
+        return dataclasses.replace(self, network=network, task=task)
+
+    def check(self, config: Config) -> None:
+        if not isinstance(self.callbacks, Sequence) or not all(map(callable, self.callbacks)):
+            raise CapsjaxError("callbacks must be a list of functions, each of one logged line.")
+        methods = (getattr(self.optimizer, name, None) for name in ("init", "update"))
+        if self.optimizer is not None and not all(map(callable, methods)):
+            raise CapsjaxError(
+                "optimizer must be an Optax transformation, such as optax.lion(1e-4)."
+            )
+        if self.network is None:
+            return
+        if isinstance(self.network, nnx.Module) or not callable(self.network):
+            raise CapsjaxError(
+                "network must be a function or class that builds it, as network(spec, rngs)."
+            )
+        if config.model.pretrained or config.model.freeze_backbone:
+            raise CapsjaxError(
+                "model.pretrained and model.freeze_backbone are for the config's own backbone, "
+                "which `network` replaces: unset them."
+            )

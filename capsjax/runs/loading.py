@@ -1,0 +1,79 @@
+"""`capsjax.load`: from a run folder to its trained model."""
+
+import shlex
+from pathlib import Path
+
+from capsjax.errors import CapsjaxError
+from capsjax.importing import is_import
+from capsjax.models.spec import BuildNetwork
+from capsjax.paths import PathLike, local_path
+from capsjax.recipe.own_parts import OwnParts
+from capsjax.runs.checkpoints import Checkpoint, Checkpoints
+from capsjax.runs.classifier import Classifier
+from capsjax.runs.record import SUMMARY, Record
+from capsjax.runs.storage import read_json
+from capsjax.tasks import Task
+
+
+def load(
+    run: PathLike,
+    *,
+    routing: str | type | None = None,
+    network: BuildNetwork | None = None,
+    task: Task | None = None,
+    allow_import: bool = False,
+) -> Classifier:
+    """Loads a run's best checkpoint on validation data or, if there is none, its latest.
+
+    Args:
+        run: the run folder. It is only read.
+        routing: for a run with your own routing, its class or "module:Class".
+        network, task: for a run with your own, what `train` was passed.
+        allow_import: import the code that the run names. Without it, nothing is imported.
+    """
+    folder = local_path(run, "The run folder")
+    record = Record.read(folder)
+    needed, built_in = record.imports, record.config.model.routing
+    if "model.routing" not in needed and routing not in (None, built_in):
+        raise CapsjaxError(f"{folder} uses the built-in {built_in!r}: leave out `routing`.")
+    given = {"model.routing": routing, "network": network, "task": task}
+    for part in ("network", "task"):
+        if part not in needed and given[part] is not None:
+            raise CapsjaxError(f"{folder} has no {part} of your own: leave out `{part}`.")
+    for key, name in needed.items():
+        if given.get(key) is None:
+            _check_import(folder, key, name, allow_import)
+    own = OwnParts(network, task, routing=routing).importing(needed)
+    return Classifier(folder, record, chosen_checkpoint(folder), own)
+
+
+def _check_import(folder: Path, key: str, name: str, allow_import: bool) -> None:
+    if not is_import(name):
+        raise CapsjaxError(
+            f"{folder} uses the {key} {name!r}, which cannot be imported by its name. "
+            f"Load it in Python: capsjax.load(run, {key}=...)."
+        )
+    if not allow_import:
+        also = f", or --routing={shlex.quote(name)}" if key == "model.routing" else ""
+        raise CapsjaxError(
+            f"{folder} uses the {key.removeprefix('model.')} {name!r}, and loading a run imports "
+            "nothing. If you trust that code, pass --allow-import (in Python, "
+            f"allow_import=True){also}."
+        )
+
+
+def chosen_checkpoint(folder: Path) -> Checkpoint:
+    """The weights that stand for a run: those that its summary scored, else its best so far."""
+    checkpoints = Checkpoints(folder)
+    steps = checkpoints.steps()
+    if not steps:
+        raise CapsjaxError(f"{folder} has no checkpoint yet.")
+    try:
+        if (folder / SUMMARY).exists():
+            preferred = read_json(folder / SUMMARY)["checkpoint"]
+        else:
+            preferred = (checkpoints.progress(steps[0])["best"] or {}).get("step")
+    except (CapsjaxError, KeyError):
+        preferred = None
+    order = dict.fromkeys([preferred, *steps] if preferred else steps)
+    return checkpoints.restore(order, with_optimizer=False)

@@ -1,0 +1,5 @@
+"""What a network's output means: its loss, its prediction, and the figures of a split."""
+
+from capsjax.tasks.classification import Task
+
+__all__ = ["Task"]

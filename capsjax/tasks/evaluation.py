@@ -1,0 +1,73 @@
+"""How well predictions match labels."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Int
+
+from capsjax.tabular import text_table
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """The results on one labelled set, with every image counted once. `metrics` are the task's."""
+
+    class_names: tuple[str, ...]
+    confusion: Int[np.ndarray, "labels predictions"]
+    metrics: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        class_names: Sequence[str],
+        labels: Int[np.ndarray, " images"],
+        predictions: Int[np.ndarray, " images"],
+        metrics: Mapping[str, float] | None = None,
+    ) -> Self:
+        confusion = np.zeros((len(class_names),) * 2, np.int64)
+        np.add.at(confusion, (labels, predictions), 1)
+        return cls(tuple(class_names), confusion, metrics or {})
+
+    @property
+    def examples(self) -> int:
+        return int(self.confusion.sum())
+
+    @property
+    def accuracy(self) -> float:
+        return int(self.confusion.trace()) / self.examples
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval for the accuracy, which takes the images to be independent."""
+        from scipy.stats import binomtest  # slow to import, and `predict` has no use for it
+
+        test = binomtest(int(self.confusion.trace()), self.examples)
+        low, high = test.proportion_ci(method="wilson")
+        return float(low), float(high)
+
+    @property
+    def per_class(self) -> dict[str, dict[str, Any]]:
+        """Each class's `examples` and `accuracy`. Classes without an image are left out."""
+        rows = zip(self.class_names, self.confusion.sum(1), self.confusion.diagonal(), strict=True)
+        return {
+            name: {"examples": int(total), "accuracy": float(right / total)}
+            for name, total, right in rows
+            if total
+        }
+
+    @property
+    def balanced_accuracy(self) -> float:
+        """The mean of the classes' accuracies."""
+        return float(np.mean([row["accuracy"] for row in self.per_class.values()]))
+
+    def __str__(self) -> str:
+        rows = [[name, x["examples"], f"{x['accuracy']:.2%}"] for name, x in self.per_class.items()]
+        low, high = self.interval
+        further = ", ".join(f"{name} {value:.4g}" for name, value in self.metrics.items())
+        return (
+            f"{text_table(['class', 'images', 'accuracy'], rows)}\n"
+            f"Accuracy {self.accuracy:.2%} on {self.examples:,} images (95% interval "
+            f"{low:.2%} to {high:.2%}); balanced accuracy {self.balanced_accuracy:.2%}."
+        ) + (further and f"\n{further}.")

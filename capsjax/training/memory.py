@@ -1,0 +1,64 @@
+"""The memory that a step needs, and that a device has."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+from capsjax.console import in_units
+from capsjax.errors import CapsjaxError
+
+_TO_SHRINK = (
+    "Try a backbone that downsamples (model.backbone=convnet or resnet18), a routing without votes "
+    "(model.routing=modified or prototype), a smaller data.image_size, model.capsules or "
+    "train.batch_size, or train.accumulate to split the batch."
+)
+
+
+def step_memory(step: jax.stages.Compiled) -> int:
+    """The bytes that a compiled step holds on one device: state, batch and temporaries."""
+    sizes: Any = step.memory_analysis()
+    held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return held + sizes.temp_size_in_bytes
+
+
+def device_memory() -> int:
+    """The bytes that one device has. CPU devices share the machine's, or the job's."""
+    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+        return limit
+    return min([psutil.virtual_memory().total, *cgroup_limits()]) // jax.local_device_count()
+
+
+def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """The memory limits of this process's cgroup and those above it, such as a SLURM job's."""
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"  # cgroup v1 or v2
+        for level in (Path(group), *Path(group).parents):
+            with contextlib.suppress(OSError, ValueError):  # it is not visible here, or is "max"
+                yield int(Path(f"{root}/sys/fs/cgroup/{controllers}/{level}/{name}").read_text())
+
+
+def check_fits(needed: int) -> None:
+    if needed > (available := device_memory()):
+        raise CapsjaxError(
+            f"A training step needs at least {in_units(needed)} of memory, and a device has "
+            f"{in_units(available)}. {_TO_SHRINK}"
+        )
+
+
+@contextlib.contextmanager
+def explaining_exhaustion() -> Iterator[None]:
+    """`check_fits` cannot know what else will be using a device."""
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise CapsjaxError(f"The device has run out of memory. {_TO_SHRINK}") from error

@@ -1,0 +1,66 @@
+"""Starting from other weights: a pretrained backbone's, or another run's."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+from capsjax.errors import CapsjaxError
+from capsjax.models.pretrained import Pretrained
+from capsjax.recipe.own_parts import OwnParts
+from capsjax.runs.checkpoints import Arrays, check_same_shapes
+from capsjax.runs.loading import chosen_checkpoint
+from capsjax.runs.record import Record
+
+logger = logging.getLogger(__name__)
+
+
+def from_pretrained(record: Record, pretrained: Pretrained) -> tuple[Record, Arrays]:
+    record = _normalised(record, "per_channel", pretrained.mean, pretrained.std)
+    backbone = _layers(record.blueprint().shapes)["backbone"]
+    check_same_shapes(pretrained.weights, backbone, record.config.model.pretrained)
+    return record, pretrained.weights
+
+
+def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Arrays]:
+    """Takes the other run's backbone, its normalisation, and every later layer that fits."""
+    source = Record.read(folder)
+    theirs = _layers(chosen_checkpoint(folder).weights)
+    ours = _layers(record.blueprint(own).shapes)
+    if own.network is None:
+        check_same_shapes(theirs.get("backbone", {}), ours.get("backbone", {}), str(folder))
+    old = source.preprocessing
+    record = _normalised(record, old.normalize, old.mean, old.std)
+    if source.class_names != record.class_names:
+        theirs.pop("head/classes", None)
+        theirs.pop("decoder", None)
+
+    def shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:
+        return {name: array.shape for name, array in arrays.items()}
+
+    kept = [layer for layer in ours if shapes(theirs.get(layer, {})) == shapes(ours[layer])]
+    if not kept:
+        raise CapsjaxError(
+            f"No layer of {folder} has the names and shapes of one of this network's."
+        )
+    new = ", ".join(layer for layer in ours if layer not in kept) or "none"
+    logger.info("Starting from the weights of %s. New layers: %s.", folder, new)
+    return record, {name: array for layer in kept for name, array in theirs[layer].items()}
+
+
+def _normalised(
+    record: Record, normalize: str, mean: tuple[float, ...], std: tuple[float, ...]
+) -> Record:
+    """Weights must see pixels on the scale that they were trained on."""
+    preprocessing = dataclasses.replace(
+        record.preprocessing, normalize=normalize, mean=mean, std=std
+    )
+    return dataclasses.replace(record, preprocessing=preprocessing)
+
+
+def _layers(weights: Arrays) -> dict[str, Arrays]:
+    """Groups weights into the backbone, the head's layers and the decoder."""
+    layers: dict[str, Arrays] = {}
+    for name, array in weights.items():
+        depth = 3 if name.startswith("head/hidden/") else 2 if name.startswith("head/") else 1
+        layers.setdefault("/".join(name.split("/")[:depth]), {})[name] = array
+    return layers
