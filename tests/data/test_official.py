@@ -254,7 +254,7 @@ def test_the_sample_ships_small_balanced_and_credited():
     assert dataset.class_names[dataset.test.labels[0]] == "Ankle boot"
     hashes = [{one.tobytes() for one in s.images} for s in (dataset.train, dataset.test)]
     assert not hashes[0] & hashes[1]
-    folder = Path(capsjax.data.__file__).parent / "sample"
+    folder = Path(capsjax.data.__file__).parent / "named/sample"
     assert sum(path.stat().st_size for path in folder.iterdir()) < 4_000_000
     assert "Zalando" in (folder / "LICENSE").read_text()
 

@@ -67,7 +67,7 @@ GTSRB = NamedDataset(
         "test": RemoteFile(
             f"{_ADDRESS}/GTSRB_Final_Test_Images.zip",
             "md5:c7e4e6327067d32654124b0fe9e82185",
-            ("GTSRB/Final_Test/ImageStack", "Final_Test/ImageStack"),
+            ("GTSRB/Final_Test/Images", "Final_Test/Images"),
         ),
         "labels": RemoteFile(
             f"{_ADDRESS}/GTSRB_Final_Test_GT.zip",
@@ -85,7 +85,7 @@ GTSRB = NamedDataset(
 _FINAL_TRAINING = RemoteFile(
     f"{_ADDRESS}/GTSRB_Final_Training_Images.zip",
     "md5:f33fd80ac59bff73c82d25ab499e03a3",
-    ("GTSRB/Final_Training/ImageStack", "Final_Training/ImageStack"),
+    ("GTSRB/Final_Training/Images", "Final_Training/Images"),
 )
 GTSRB_FINAL = replace(
     GTSRB,
