@@ -1,7 +1,7 @@
 """Configs: locked ConfigDicts for people to edit, frozen dataclasses for the library."""
 
+from capsjax.config.bases import default_config, hollosi_config, protocaps_config
 from capsjax.config.loading import load_config
-from capsjax.config.recipes import default_config, hollosi_config, protocaps_config
 from capsjax.config.schema import Config
 from capsjax.config.validation import validate
 

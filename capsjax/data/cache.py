@@ -16,7 +16,7 @@ import numpy as np
 
 from capsjax.data.dataset import SourceSplits, Split
 from capsjax.data.images.formats import IS_PILLOW_13, PictureFormat
-from capsjax.data.images.stacks import StreamedImages, open_raw, picture_hashes
+from capsjax.data.images.stacks import StreamedImages, image_hashes, open_raw
 from capsjax.errors import CapsjaxError
 from capsjax.paths import cache_dir
 
@@ -125,7 +125,7 @@ def _read(folder: Path, state: str) -> SourceSplits | None:
                 columns = dict(file)
             labels, hashes[name] = columns.pop("labels"), columns.pop("hashes")
             images = open_raw(folder / name, picture_format.shape)
-            if not np.array_equal(picture_hashes(images), hashes[name]):
+            if not np.array_equal(image_hashes(images), hashes[name]):
                 logger.warning("The cached pictures in %s are damaged: reading them again.", folder)
                 return None
             splits[name] = Split(

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int, Int32
 
 from capsjax.data.images.formats import PictureFormat
-from capsjax.data.images.stacks import ImageStack, Rows, picture_hashes, take
+from capsjax.data.images.stacks import ImageStack, Rows, image_hashes, take
 
 SPLITS = ("train", "validation", "test")
 SPLIT_NAMES = {
@@ -77,4 +77,4 @@ class SourceSplits:
 
     @cached_property
     def hashes(self) -> dict[str, np.ndarray]:
-        return {name: picture_hashes(split.images) for name, split in self.splits.items()}
+        return {name: image_hashes(split.images) for name, split in self.splits.items()}

@@ -158,8 +158,8 @@ def _chosen(
     def accepted(given: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in given.items() if name in named or takes_any}
 
-    rounds = {} if method.iterations is None else {"iterations": method.iterations}
-    return accepted({**rounds, **(defaults or {})}) | dict(options) | accepted(fixed or {})
+    iterations = {} if method.iterations is None else {"iterations": method.iterations}
+    return accepted({**iterations, **(defaults or {})}) | dict(options) | accepted(fixed or {})
 
 
 def _inherits_dtype(layer: type) -> bool:

@@ -33,7 +33,7 @@ def dynamic_routing(
 ) -> RoutingOutput:
     """Sends each input to the outputs that agree with its vote û_ij = W_ij u_i.
 
-    From b_ij = 0, each round computes c_ij = softmax_j(b_ij), v_j = squash(Σ_i c_ij û_ij) and
+    From b_ij = 0, each iteration computes c_ij = softmax_j(b_ij), v_j = squash(Σ_i c_ij û_ij) and
     b_ij += û_ij·v_j (the paper's Procedure 1).
 
     Args:
@@ -42,9 +42,9 @@ def dynamic_routing(
         activations: Not used: a pose's length is its activation.
         mask: The inputs to keep, by default all.
         iterations: How many times the output is computed.
-        squash: The nonlinearity of every round.
-        stop_gradient: Treat the last round's couplings as constants, so that no gradient flows
-            through the earlier rounds. The outputs are the same.
+        squash: The nonlinearity of every iteration.
+        stop_gradient: Treat the last iteration's couplings as constants, so that no gradient flows
+            through the earlier iterations. The outputs are the same.
         path: "plain" for the equations in stock JAX. "tiles" holds only a few votes at a time, but
             its gradient is written by hand, so `jax.jvp` fails on it. "auto" takes tiles for
             large layers on a CPU.

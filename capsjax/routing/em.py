@@ -36,9 +36,9 @@ def em_routing(
 ) -> RoutingOutput:
     """Fits one Gaussian an output to the votes V_ij = M_i W_ij, by expectation maximisation.
 
-    Round t weighs the votes by a_i R_ij, which sum to N_j, and takes their mean μ_j and variance
-    s_j. The activation is a′_j = σ(λ·(β_a,j − N_j Σ_h (β_u,j + ½ ln s_jh))). Between rounds, R_ij
-    becomes the posterior of output j, given V_ij and the prior a′_j.
+    Iteration t weighs the votes by a_i R_ij, which sum to N_j, and takes their mean μ_j and
+    variance s_j. The activation is a′_j = σ(λ·(β_a,j − N_j Σ_h (β_u,j + ½ ln s_jh))). Between
+    iterations, R_ij becomes the posterior of output j, given V_ij and the prior a′_j.
 
     Args:
         poses: The matrices M, flattened row by row.
@@ -46,7 +46,7 @@ def em_routing(
         activations: The inputs' a, by default all 1.
         mask: The inputs to keep, by default all.
         iterations: How many times the output is computed.
-        lambda_final: The inverse temperature of round t is λ = lambda_final·(1 − 0.95^t).
+        lambda_final: The inverse temperature of iteration t is λ = lambda_final·(1 − 0.95^t).
         variance_floor: Added to s, which would collapse for an output that captures one input.
         start: Whether R starts at 1/n, as published, or at 1, as in Hahn et al.'s code.
         path: "plain" for the equations in stock JAX, or "auto" for a faster form of them.

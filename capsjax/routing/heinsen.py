@@ -90,9 +90,9 @@ def heinsen_routing(
 ) -> RoutingOutput:
     """Gives each input to the outputs that predict it best, without forming votes.
 
-    With ũ_i = u_i/√m, the gate f_i = σ(W_A,i·ũ_i + B_A,i) and R_ij = 1/n, each round computes
+    With ũ_i = u_i/√m, the gate f_i = σ(W_A,i·ũ_i + B_A,i) and R_ij = 1/n, each iteration computes
     the credit φ_ij = f_i·(β_use,ij R_ij − β_ign,ij (1 − R_ij)) and the output
-    v_j = ((Σ_i φ_ij ũ_i) ⊙ W_F1,j) W_F2 + Σ_i φ_ij B_F2,j. Between rounds, each output predicts
+    v_j = ((Σ_i φ_ij ũ_i) ⊙ W_F1,j) W_F2 + Σ_i φ_ij B_F2,j. Between iterations, each output predicts
     p_j = (LN(v_j) W_G1) ⊙ W_G2,j + B_G2,j, and R_ij = softmax_j(ln σ(W_S,ij u_i·p_j + B_S,ij)).
 
     Args:

@@ -38,8 +38,8 @@ def modified_routing(
 ) -> RoutingOutput:
     """Dynamic routing whose logits grow by the outputs' lengths: b_ij += ‖v_j‖ (Eq. 7 to 11).
 
-    From b_ij = 0, each round computes c_ij = softmax_j(b_ij) and v_j = squash(Σ_i c_ij û_ij). The
-    logits do not depend on i, so the fast path is one matrix product, however many rounds.
+    From b_ij = 0, each iteration computes c_ij = softmax_j(b_ij) and v_j = squash(Σ_i c_ij û_ij).
+    The logits do not depend on i, so the fast path is one matrix product, however many iterations.
 
     Args:
         poses: The input capsules u.
@@ -47,7 +47,7 @@ def modified_routing(
         activations: Not used: a pose's length is its activation.
         mask: The inputs to keep, by default all.
         iterations: How many times the output is computed.
-        squash: The nonlinearity of every round.
+        squash: The nonlinearity of every iteration.
         reading: What Eq. 10 adds to a logit: the norm of v_j, or the sum of its components.
         path: "plain" for the equations in stock JAX, or "auto" for a faster form of them.
     """

@@ -19,7 +19,7 @@ def uniform_routing(
     squash: Squash = squash,
     path: RoutingPath = "auto",
 ) -> RoutingOutput:
-    """v_j = squash(Σ_i W_ij u_i / n), which is dynamic routing's first round.
+    """v_j = squash(Σ_i W_ij u_i / n), which is dynamic routing's first iteration.
 
     `activations` are not used: a pose's length is its activation. `mask` names the inputs to keep.
     The equation is one matrix product as it stands, so every `path` is the same.

@@ -3,7 +3,7 @@
 Each process writes a claim of its own and then reads the others', so of two that start together at
 least one sees the other. A claim from this machine is dead when its process is. One from another
 machine is dead when its heartbeat has stopped, which is watched for, since clocks differ.
-The leases of Colab's `filelock` break a dead claim by renaming it, so on Drive one would block.
+`filelock.SoftFileLease` is not used: Colab's version needs a rename to clear a dead run's lease.
 """
 
 import contextlib

@@ -13,6 +13,7 @@ from capsjax.data import Dataset, Preprocessing, load_dataset
 from capsjax.data.dataset import SPLITS
 from capsjax.models.heads import CapsuleHead
 from capsjax.models.network import check_model
+from capsjax.recipe.objectives import find_objective
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.record import Record
 from capsjax.tabular import text_table
@@ -26,6 +27,8 @@ def inspect(config: Config) -> Iterator[str]:
     """Yields lines on the data, the capsules and the cost. No weight is allocated."""
     check_limits(flatten(config))
     check_model(config.model, config.data.network_sides)
+    if config.train.loss:
+        find_objective(config.train.loss, 1)
     devices = Devices()
     devices.check_batch(config.train)
     dataset = load_dataset(config.data)

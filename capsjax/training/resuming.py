@@ -60,6 +60,9 @@ def stored_record(folder: Path, config: Config, own: OwnParts) -> Record | None:
             else f"no {part} of yours: leave it out"
         )
         raise _refusal(folder, f"capsjax.train was given {was}")
+    for part, name in own.names.items():
+        if name.rpartition(":")[2] != record.own[part].rpartition(":")[2]:  # its module may move
+            raise _refusal(folder, f"its {part} is {record.own[part]}, not {name}")
     before, now = flatten(record.config), flatten(config)
     changes = [
         f"{key} ({before[key]!r} then, {now[key]!r} now)"

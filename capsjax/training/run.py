@@ -201,6 +201,6 @@ def _compiled(record: Record, compiled: CompiledLearner, own: OwnParts) -> dict[
         "step_memory_bytes": needed,
         "compile_seconds": seconds,
         "devices": str(compiled.devices),
-        # A name does not tell a comparison whether two runs had the same parts.
+        # By this, a comparison knows whether two runs had the same parts of a user's own.
         **({"step_checksum": compiled.step_checksum()} if record.own else {}),
     }

@@ -39,6 +39,12 @@ def test_encodings(table, encoding):
     assert_clean(table(CLEAN, encoding))
 
 
+def test_big_endian_text_with_its_mark_is_read_and_a_cut_one_refused(table):
+    assert_clean(path := table("\ufeff" + CLEAN, "utf-16-be"))
+    path.write_bytes(path.read_bytes()[:-1])
+    assert "encoding" in refusal(load, path)
+
+
 VARIANTS = {
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),

@@ -81,7 +81,10 @@ def test_a_task_decides_every_prediction_and_adds_its_figures(pictures, tmp_path
     assert study.robustness["scale"][1] == summary["test_accuracy"]
     assert next(iter(analysis.tables.routing_effect(study)))["changed"] == 0
     assert np.mean(study.maps.predictions == study.pictured.labels) > 0.6
-    assert "task&#39;s metrics" in analysis.report(study).read_text()
+    assert (
+        "error"
+        in analysis.report(study).with_name("report_tables").joinpath("metrics.csv").read_text()
+    )
     (row,) = analysis.tables.metrics(analysis.compare(run))
     assert (row["metric"], row["test"]) == ("error", summary["test_error"])
 
@@ -170,6 +173,8 @@ def test_a_resume_needs_the_same_kinds_of_part(own_run, run, pictures):
     before = contents(own_run)
     with pytest.raises(CapsjaxError, match="its own network: pass that"):
         capsjax.train(tiny_config(pictures), own_run)
+    with pytest.raises(CapsjaxError, match=f"its network is {OWN}:Network, not {OWN}:Bare"):
+        capsjax.train(tiny_config(pictures), own_run, network=own_parts.Bare)
     with pytest.raises(CapsjaxError, match="no optimizer of yours"):
         capsjax.train(tiny_config(pictures), run, optimizer=optax.sgd(0.1))
     assert contents(own_run) == before

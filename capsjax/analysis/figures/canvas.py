@@ -22,7 +22,7 @@ _STYLE: Any = {
     "font.size": 9,
     "font.family": [*(x for x in _FONTS if x in font_manager.get_font_names()), "sans-serif"],
     "text.usetex": False,
-    "text.parse_math": True,  # which `escaped` escapes for
+    "text.parse_math": True,  # so `escaped` guards a name's dollar signs
     "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -35,7 +35,7 @@ P = ParamSpec("P")
 
 
 class _Figure(Figure):
-    """Notebooks show a escaped `Figure` only once pyplot has started."""
+    """Notebooks show a plain `Figure` only once pyplot has started."""
 
     def _repr_png_(self) -> bytes:
         file = io.BytesIO()

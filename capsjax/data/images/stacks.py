@@ -89,7 +89,7 @@ def chunks(images: ImageStack) -> Iterator[np.ndarray]:
         yield images[start : start + step]
 
 
-def picture_hashes(images: ImageStack) -> UInt64[np.ndarray, "count"]:
+def image_hashes(images: ImageStack) -> UInt64[np.ndarray, "count"]:
     """A number for each picture, equal where the pixels are."""
     digests = b"".join(
         hashlib.sha256(picture).digest()[:8]

@@ -1,5 +1,6 @@
 """A CSV file of paths and labels, as spreadsheets save it."""
 
+import contextlib
 import csv
 import functools
 import io
@@ -10,8 +11,6 @@ from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
-
-from bs4.dammit import UnicodeDammit
 
 from capsjax.data.classes import ordered
 from capsjax.data.dataset import SPLIT_NAMES
@@ -47,12 +46,12 @@ def _text(path: Path) -> str:
         raise CapsjaxError(f"Cannot read {path}: {error.strerror}.") from None
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise CapsjaxError(f"{path} is a workbook or an archive. Save the sheet as CSV UTF-8.")
-    # Windows-1252 is Excel's plain "CSV" in western locales. Any other result would be a guess.
-    encodings = [json.detect_encoding(content), "cp1252"]
-    decoded = UnicodeDammit(content, encodings)
-    if decoded.unicode_markup is None or decoded.original_encoding not in [*encodings, None]:
-        raise CapsjaxError(f"{path} is in an unknown encoding. Save it as CSV UTF-8.")
-    return decoded.unicode_markup.replace("\ufeff", "").rstrip("\x1a\0")
+    # JSON's rule tells UTF-8 from UTF-16. Windows-1252 is Excel's plain "CSV" in western locales.
+    unicode = json.detect_encoding(content)
+    for encoding in [unicode, "cp1252"] if unicode == "utf-8" else [unicode]:
+        with contextlib.suppress(UnicodeDecodeError):
+            return content.decode(encoding).replace("\ufeff", "").rstrip("\x1a\0")
+    raise CapsjaxError(f"{path} is in an unknown encoding. Save it as CSV UTF-8.")
 
 
 def _clean(cell: str) -> str:

@@ -7,7 +7,7 @@ import jax.export
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from capsjax.routing.fast.dynamic_rounds import route_in_tiles
+from capsjax.routing.fast.dynamic_iterations import route_in_tiles
 from capsjax.routing.fast.platforms import by_platform
 from capsjax.routing.numerics import product
 from capsjax.routing.squashing import Squash

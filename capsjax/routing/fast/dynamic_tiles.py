@@ -1,7 +1,7 @@
 """Dynamic routing's sums over the inputs, a few inputs at a time, arranged for a CPU.
 
 The logits are û_ij·h_j, where the history h is the sum of all earlier outputs. The softmax is over
-j, so a round's sum s has one term per input, and that term needs no other input:
+j, so an iteration's sum s has one term per input, and that term needs no other input:
 
     s_j = Σ_i c_ij û_ij,    û_ij = W_ij u_i,    c_ij = softmax_j(û_ij·h_j).
 
@@ -10,7 +10,7 @@ backward pass. With a bar for a gradient, and b for the logits:
 
     p_ij = c_ij û_ij·s̄_j,    b̄_ij = p_ij − c_ij Σ_k p_ik,    h̄_j = Σ_i b̄_ij û_ij.
 
-All rounds share the votes, whose gradient is g_ij = Σ_rounds (c_ij s̄_j + b̄_ij h_j). So one last
+All iterations share the votes, whose gradient is g_ij = Σ_k (c_ij s̄_j + b̄_ij h_j). So one last
 sweep serves them all: ū_i = Σ_j W_ijᵀ g_ij and W̄_ij = Σ_examples g_ij u_iᵀ.
 
 Within a tile, examples are the last axis (the "lanes"), so each step is arithmetic on long rows.
@@ -64,20 +64,20 @@ class Tiles:
         self.weights = cut(widen(weights), axis=0)
 
     def sums(self, history: Outputs) -> Outputs:
-        """s, for the round that has this history."""
+        """s, for the iteration that has this history."""
         return self._sum_votes(_couplings, history)
 
     def history_gradient(self, history: Outputs, sums_bar: Outputs) -> Outputs:
-        """h̄, through the round that has this history."""
+        """h̄, through the iteration that has this history."""
         return self._sum_votes(lambda *arrays: _shares(*arrays)[1], history, sums_bar)
 
     def gradients(
         self,
-        histories: Float[Array, "rounds *batch outputs out_dim"],
-        sums_bars: Float[Array, "rounds *batch outputs out_dim"],
+        histories: Float[Array, "iterations *batch outputs out_dim"],
+        sums_bars: Float[Array, "iterations *batch outputs out_dim"],
         uniform_bar: Outputs | None,
     ) -> tuple[Float[Array, "*batch inputs in_dim"], Float[Array, "inputs in_dim outputs out_dim"]]:
-        """ū and W̄. `uniform_bar` is the gradient of the first round's Σ_i û_ij.
+        """ū and W̄. `uniform_bar` is the gradient of the first iteration's Σ_i û_ij.
 
         Without it, the couplings count as constants.
         """
@@ -96,7 +96,7 @@ class Tiles:
         return self._join(poses_bar), lax.collapse(weights_bar, 0, 2)[: self.inputs]
 
     def couplings(self, history: Outputs) -> Float[Array, "*batch inputs outputs"]:
-        """c, for the round that has this history, in a form that JAX can differentiate well."""
+        """c, for the iteration that has this history, in a form that JAX can differentiate well."""
         history = self._to_lanes(history)
 
         @partial(jax.checkpoint, prevent_cse=False)
@@ -190,8 +190,8 @@ def _shares(votes: _Votes, history: _Targets, sums_bar: _Targets) -> tuple[_Shar
 def _gradients(
     poses: Float[Array, "tile in_dim lanes"],
     weights: Float[Array, "tile in_dim outputs out_dim"],
-    histories: Float[Array, "rounds outputs out_dim lanes"],
-    sums_bars: Float[Array, "rounds outputs out_dim lanes"],
+    histories: Float[Array, "iterations outputs out_dim lanes"],
+    sums_bars: Float[Array, "iterations outputs out_dim lanes"],
     uniform_bar: _Targets | None,
 ) -> tuple[Array, Array]:
     """ū and W̄ of one tile."""

@@ -56,7 +56,7 @@ def _rounds(
     def combine(couplings: Array | float) -> Array:
         credit = (use + ignore) * couplings - ignore  # φ/f
         if credit.ndim == 2:
-            # In the first round all examples share it, which makes these plain matrix products.
+            # In the first iteration all examples share it, which makes these plain matrix products.
             mixed = product("bdi,ji->bdj", gated, credit, dtype).mT
             total = product("bi,ji->bj", gate, credit, dtype)
         else:

@@ -20,7 +20,7 @@ from capsjax.routing.fast.groups import (
 
 
 class Fit(NamedTuple):
-    """A round's Gaussians. The next round's logits are prior − Σ_h precision·(V − mean)²."""
+    """An iteration's Gaussians. The next one's logits are prior − Σ_h precision·(V − mean)²."""
 
     mean: Float[Array, "outputs dim batch"]
     precision: Float[Array, "outputs dim batch"]
@@ -59,7 +59,7 @@ def fit_mixture(
 ) -> RoutingOutput:
     """Alternates between couplings and Gaussians. Returns the last means, scores and couplings.
 
-    A round passes over the votes once: it couples an input under the previous round's
+    An iteration passes over the votes once: it couples an input under the previous iteration's
     Gaussians, and adds its votes to the moments. These are taken about the previous mean, which
     is near the new one, so the variance loses little to cancellation.
 
@@ -67,11 +67,11 @@ def fit_mixture(
         poses: The matrices M, flattened row by row.
         activations: The inputs' a. A vote's weight is w_ij = a_i R_ij.
         transforms: W.
-        iterations: The number of rounds. The first has R = 1/n.
-        update: Fits the Gaussians, given the round's number (from 1) and its moments.
+        iterations: The number of iterations. The first has R = 1/n.
+        update: Fits the Gaussians, given the iteration's number (from 1) and its moments.
         floor: The couplings are R_ij = exp(ℓ_ij − max(ln Z_i, floor)), for Z_i = Σ_j exp ℓ_ij.
         share: Adds to each ln Z [..., inputs] what other sets of inputs claim of the same
-            capsule. A round then needs a second pass.
+            capsule. An iteration then needs a second pass.
     """
     leading, (inputs, side, outputs, _) = poses.shape[:-2], transforms.shape
     dim, dtype = side**2, activations.dtype
@@ -86,7 +86,8 @@ def fit_mixture(
 
     def refit(group: int, number: Array, state: tuple[Fit, Array]) -> tuple[Fit, Array]:
         fit, _ = state
-        # Tied to the round, or JAX would make all the votes once, before the loop, and keep them.
+        # Tied to the iteration, or JAX would make all the votes once, before the loop, and keep
+        # them.
         (poses, activations, transforms), _ = jax.lax.optimization_barrier((arrays, number))
 
         def weigh(pose: Array, transforms: Array) -> tuple[None, Array]:
@@ -114,10 +115,10 @@ def fit_mixture(
     wide, narrow = jnp.zeros((outputs, dim, batch), dtype), jnp.zeros((outputs, batch), dtype)
     blank = (Fit(wide, wide, narrow, narrow), jnp.zeros((inputs, outputs, batch), dtype))
 
-    def rounds(group: int) -> tuple[Fit, Array]:
+    def iterate(group: int) -> tuple[Fit, Array]:
         return jax.lax.fori_loop(1, iterations + 1, partial(refit, group), blank)
 
-    fit, couplings = with_group_size(rounds, arrays[0], outputs * dim)
+    fit, couplings = with_group_size(iterate, arrays[0], outputs * dim)
     mean, score, couplings = (batch_first(x, leading) for x in (fit.mean, fit.score, couplings))
     return RoutingOutput(_transposed(mean), score, couplings)
 

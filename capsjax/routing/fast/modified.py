@@ -1,6 +1,6 @@
 """Modified routing without votes.
 
-The logits do not depend on i. So U_j = Σ_i W_ij u_i is formed once, and the rounds
+The logits do not depend on i. So U_j = Σ_i W_ij u_i is formed once, and the iterations
 v_j = squash(c_j U_j) work on one logit an output.
 """
 

@@ -1,8 +1,9 @@
-"""Dynamic routing without the vote tensor: the rounds, and their gradient written by hand.
+"""Dynamic routing without the vote tensor: the iterations, and their gradient written by hand.
 
-Round k has the history h_k = h_(k−1) + squash(s_(k−1)), from h_0 = 0, and `Tiles` turns that into
-its sum s_k. Only these small arrays are kept. The backward pass walks the rounds in reverse to
-find every s̄_k, and then asks `Tiles` once for the gradients of the poses and the weights.
+Iteration k has the history h_k = h_(k−1) + squash(s_(k−1)), from h_0 = 0, and `Tiles` turns that
+into its sum s_k. Only these small arrays are kept. The backward pass walks the iterations in
+reverse to find every s̄_k, and then asks `Tiles` once for the gradients of the poses and the
+weights.
 """
 
 from collections.abc import Callable
@@ -98,7 +99,7 @@ def _backward(
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
 def _rounds(*arguments: Any) -> tuple[Outputs, Outputs]:
-    """The last round's sum and history."""
+    """The last iteration's sum and history."""
     return _forward(*arguments)[0]
 
 
