@@ -19,7 +19,7 @@ ROUTING = "model.routing"
 
 # These change no setting's expected result. The data's fingerprint stands for its place.
 _INCIDENTAL = {
-    *("seed", "data.source", "data.raw_dir"),
+    *("seed", "data.source", "data.raw_dir", "data.image_dir"),
     *("train.log_every", "train.log_test", "train.checkpoint_every"),
 }
 _MOST_KEYS_IN_A_NAME = 4

@@ -93,6 +93,7 @@ def over_pixels(classifier: Classifier, cells: Cells) -> Float[np.ndarray, "imag
         window = layer.routing.window
         first, step = first + step * ((window.size - 1) / 2 - window.padding), step * window.stride
     places = (np.indices(sides) - first) / step
+    places[0] *= sides[0] > 1  # a signal's one row
     return np.stack(
         [ndimage.map_coordinates(one, places, order=1, mode="grid-constant") for one in cells]
     )

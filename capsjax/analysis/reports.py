@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 _FLOPS = (
     "FLOPs are the multiply-adds of the equations as written, for one image, without a decoder."
 )
+_MEANS = "ROC AUC (each class against the rest), precision, recall and F1 are means over classes."
 _STEP = "Time (the median) and memory (on one device) are those of a training step."
 
 
@@ -96,7 +97,9 @@ def _add_results(page: Page) -> None:
         table=tables.averages,
     )
     if page.subject.evaluation.metrics:
-        add("The task's metrics", "", table=tables.metrics)
+        positive = page.subject.evaluation.positive
+        note = f" The positive class is “{positive}”." if positive else ""
+        add("Further metrics", _MEANS + note, table=tables.metrics)
     add(
         "Loss and accuracy",
         "Training values are means over the batches since the last point, with any augmentation.",
@@ -216,7 +219,7 @@ def _comparison_page(comparison: Comparison) -> Page:
         table=tables.results,
     )
     if any(run.summary.get("metrics") for run in runs):
-        add("The task's metrics", "", table=tables.metrics)
+        add("Further metrics", _MEANS, table=tables.metrics)
     add(
         "Curves",
         "The mean over seeds, in a band from the lowest to the highest. Routings may train on "

@@ -126,6 +126,7 @@ class Study:
         return {
             change: {amount: accuracy(change, amount) for amount in amounts}
             for change, amounts in warps.AMOUNTS.items()
+            if change != "rotation" or self.sample.images.shape[1] > 1
         }
 
     @functools.cached_property
@@ -139,7 +140,7 @@ class Study:
 
     def pixels(self, split: Split) -> Float[np.ndarray, "images rows columns channels"]:
         """A few images as the network sees them, from 0 to 1."""
-        return np.asarray(self.classifier.preprocessing.pixels(split.images[:]))
+        return np.clip(np.asarray(self.classifier.preprocessing.pixels(split.images[:])), 0, 1)
 
     @functools.cached_property
     def _whole_split(self) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -59,6 +59,11 @@ def sweep(
 def plan(config: ConfigLike, vary: Mapping[str, Iterable[Any]]) -> dict[str, Config]:
     """The distinct runs, by folder name. A bad key or value is refused before any training."""
     choices = {key: _listed(key, values) for key, values in vary.items()}
+    base_data = override(config, {}).data
+    if "data.folds" in choices:
+        raise CapsjaxError("data.folds cannot be varied: set it, and every fold is trained.")
+    if base_data.folds and base_data.fold is None:
+        choices.setdefault("data.fold", list(range(base_data.folds)))
     wanted = [
         override(config, dict(zip(choices, values, strict=True)))
         for values in itertools.product(*choices.values())

@@ -41,4 +41,4 @@ def warp(images: ImageBatch, origins: Origins) -> ImageBatch:
         return map_coordinates(pixels, list(origins), order=1, mode="nearest")
 
     warped = jax.vmap(jax.vmap(plane, 2, 2))(jnp.asarray(images, jnp.float32))
-    return jnp.round(warped).astype(jnp.uint8)
+    return jnp.round(warped).astype(jnp.uint8) if images.dtype == jnp.uint8 else warped

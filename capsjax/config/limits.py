@@ -15,6 +15,8 @@ MOST_STEPS = 2**31 - 1  # the step is an int32
 LIMITS = {
     "data.image_size": 4096,
     "data.crop_size": 4096,
+    "data.folds": 1000,
+    "data.fold": 1000,
     "data.augment.pad": 1024,
     "data.augment.rotation": 360,
     "data.augment.gamma": 10,

@@ -11,7 +11,10 @@ Positive = Annotated[float, Gt(0), "a number (above 0)"]
 Amount = Annotated[float, Ge(0), "a number (at least 0)"]
 Fraction = Annotated[float, Ge(0), Lt(1), "a number (at least 0 and below 1)"]
 Share = Annotated[float, Gt(0), Le(1), "a number (above 0 and at most 1)"]
+Folds = Annotated[int, Ge(2), "a whole number (at least 2)"]
 Interpolation = Literal["bilinear", "lanczos"]
+Resize = Literal["crop", "pad", "stretch"]
+Values = Literal["pixels", "raw"]
 
 LOSSES = ("margin", "spread", "cross_entropy")
 DECAY_RATES = {"exponential": 0.97, "steps": 0.1}  # where train.decay_rate is unset
@@ -48,6 +51,16 @@ class DataConfig:
     balanced: bool = False
     normalize: Literal["unit", "per_image", "per_channel", "local"] = "per_image"
     augment: AugmentConfig = AugmentConfig()
+    values: Values | None = None  # None is pixels, unless the data can only be raw
+    resize: Resize | None = None  # None is crop, or a named dataset's own rule
+    folds: Folds | None = None
+    fold: Whole | None = None
+    # Of a label table.
+    path_column: str = ""
+    label_column: str = ""
+    group_column: str = ""
+    image_dir: str = ""
+    encoding: str = ""
 
     @property
     def stored_sides(self) -> tuple[int, int] | None:
@@ -104,7 +117,7 @@ class TrainConfig:
     decay_rate: Share | None = None
     decay_epochs: tuple[Count, ...] = ()
     init_from: str = ""
-    best_by: Literal["accuracy", "loss"] = "accuracy"
+    best_by: Literal["accuracy", "loss", "auc"] = "accuracy"
     log_every: Count = 20
     log_test: bool = False
     checkpoint_every: Count | None = None  # steps; None is every two minutes

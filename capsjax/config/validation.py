@@ -106,8 +106,9 @@ def _checked(key: str, value: Any) -> Any:
         is_list = get_origin(kind) is tuple and not isinstance(plain, tuple)
         return _adapter(kind).validate_python((plain,) if is_list else plain)
     except (ValueError, TypeError):
-        if get_origin(kind) is Literal:
-            raise unknown(key, value, get_args(kind)) from None
+        choices = get_args(kind)[0] if get_origin(kind) in _UNIONS else kind
+        if get_origin(choices) is Literal:
+            raise unknown(key, value, get_args(choices)) from None
         raise CapsjaxError(f"{key} must be {_described(kind)}, not {value!r}.") from None
 
 
@@ -142,7 +143,15 @@ def _described(kind: Any) -> str:
 
 
 def _check_combinations(config: Config) -> None:
-    model, train = config.model, config.train
+    data, model, train = config.data, config.model, config.train
+    if data.fold is not None and data.fold >= (data.folds or 0):
+        raise CapsjaxError(f"data.fold counts from 0, and must be below data.folds ({data.folds}).")
+    try:
+        b"a".decode(data.encoding or "ascii", "ignore")
+    except (LookupError, ValueError):
+        raise CapsjaxError(
+            f"Unknown data.encoding {data.encoding!r}. Use a name such as cp1251, gbk or shift_jis."
+        ) from None
     if train.loss not in (None, *LOSSES) and not is_import(train.loss):
         raise unknown("train.loss", train.loss, [*LOSSES, "module:function"])
     if train.batch_size % train.accumulate:

@@ -2,11 +2,11 @@
 
 from capsjax.data.batches import BatchOrder, padded_batches
 from capsjax.data.dataset import Dataset, Split
+from capsjax.data.images.conforming import as_pictures
 from capsjax.data.images.decoding import read_pictures
 from capsjax.data.images.finding import find_pictures
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.loading import load_dataset, load_labelled
-from capsjax.data.sources.arrays import as_pictures
 from capsjax.data.transforms.preprocessing import Preprocessing
 
 __all__ = [

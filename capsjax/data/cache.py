@@ -16,13 +16,13 @@ import numpy as np
 
 from capsjax.data.dataset import SourceSplits, Split
 from capsjax.data.images.formats import IS_PILLOW_13, PictureFormat
-from capsjax.data.images.stacks import StreamedImages, image_hashes, open_raw
+from capsjax.data.images.stacks import StreamedImages, image_hashes, open_stack
 from capsjax.errors import CapsjaxError
 from capsjax.paths import cache_dir
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 1  # raise it when the same files would give other pixels or labels
+_VERSION = 2  # raise it when the same files would give other pixels or labels
 
 
 def digest(parts: Iterable[object]) -> str:
@@ -63,12 +63,12 @@ def locked(path: Path, variable: str) -> Iterator[None]:
         ) from None
 
 
-def store(path: Path, pixels: Iterable[np.ndarray], shape: tuple[int, ...]) -> StreamedImages:
+def store(path: Path, pixels: Iterable[np.ndarray], to: PictureFormat) -> StreamedImages:
     """Writes pictures, or batches of them, as they come."""
     with path.open("wb") as file:
         for part in pixels:
             file.write(part.tobytes())
-    return open_raw(path, shape)
+    return open_stack(path, to.shape, to.dtype)
 
 
 def cached(request: object, state: str, build: Callable[[Path], SourceSplits]) -> SourceSplits:
@@ -79,33 +79,35 @@ def cached(request: object, state: str, build: Callable[[Path], SourceSplits]) -
     folder = cache_dir("data") / digest([request])
     with locked(folder, "CAPSJAX_CACHE_DIR"):
         state = digest([_VERSION, IS_PILLOW_13, state])
-        if collection := _read(folder, state):
-            return collection
+        if loaded := _read(folder, state):
+            return loaded
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:
-            collection = build(folder)
-            _write(folder, state, collection)
+            loaded = build(folder)
+            _write(folder, state, loaded)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-        return collection
+        return loaded
 
 
-def _write(folder: Path, state: str, collection: SourceSplits) -> None:
-    for name, split in collection.splits.items():
+def _write(folder: Path, state: str, loaded: SourceSplits) -> None:
+    for name, split in loaded.splits.items():
         columns: dict[str, Any] = {f"attribute_{key}": x for key, x in split.attributes.items()}
-        columns |= {"labels": split.labels, "hashes": collection.hashes[name]}
+        columns |= {"labels": split.labels, "hashes": loaded.hashes[name]}
         if split.groups is not None:
             columns["groups"] = split.groups
         np.savez(folder / f"{name}.npz", **columns)
     index = {
         "state": state,
-        "paths": {name: split.paths for name, split in collection.splits.items()},
-        "class_names": collection.class_names,
-        "picture_format": asdict(collection.picture_format),
-        "warnings": collection.warnings,
-        "left_out": collection.left_out,
+        "paths": {name: split.paths for name, split in loaded.splits.items()},
+        "class_names": loaded.class_names,
+        "picture_format": asdict(loaded.picture_format),
+        "warnings": loaded.warnings,
+        "left_out": loaded.left_out,
+        "not_pixels": loaded.not_pixels,
+        "odd_metadata": loaded.odd_metadata,
     }
     index["checksum"] = digest([json.dumps(index)])
     # Written last: a job that is killed leaves no index, and the next one starts afresh.
@@ -113,7 +115,7 @@ def _write(folder: Path, state: str, collection: SourceSplits) -> None:
 
 
 def _read(folder: Path, state: str) -> SourceSplits | None:
-    """The cached collection, or None if it is absent, stale or damaged."""
+    """What is cached, or None if it is absent, stale or damaged."""
     try:
         index = json.loads((folder / "index.json").read_text())
         if index.pop("checksum") != digest([json.dumps(index)]) or index["state"] != state:
@@ -124,7 +126,7 @@ def _read(folder: Path, state: str) -> SourceSplits | None:
             with np.load(folder / f"{name}.npz") as file:
                 columns = dict(file)
             labels, hashes[name] = columns.pop("labels"), columns.pop("hashes")
-            images = open_raw(folder / name, picture_format.shape)
+            images = open_stack(folder / name, picture_format.shape, picture_format.dtype)
             if not np.array_equal(image_hashes(images), hashes[name]):
                 logger.warning("The cached pictures in %s are damaged: reading them again.", folder)
                 return None
@@ -135,14 +137,16 @@ def _read(folder: Path, state: str) -> SourceSplits | None:
                 paths and tuple(paths),
                 {key.removeprefix("attribute_"): values for key, values in columns.items()},
             )
-        collection = SourceSplits(
+        loaded = SourceSplits(
             splits,
             tuple(index["class_names"]),
             picture_format,
             index["warnings"],
             index["left_out"],
+            index["not_pixels"],
+            index["odd_metadata"],
         )
     except Exception:  # damage surfaces as almost any type
         return None
-    collection.hashes = hashes
-    return collection
+    loaded.hashes = hashes
+    return loaded

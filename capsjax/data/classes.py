@@ -1,7 +1,9 @@
 """From the labels that people write to class names and positions."""
 
 import difflib
+import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +14,12 @@ from capsjax.data.images.decoding import first_few
 from capsjax.data.images.finding import plain_name
 from capsjax.errors import CapsjaxError, unknown
 
+logger = logging.getLogger(__name__)
+
 Labels = Int32[np.ndarray, "count"]
+
+_NO_LABEL = re.compile(r"|\?|NA|NULL|(?i:#?n/a|<na>|nan|unlabell?ed)")
+_PERHAPS_NO_LABEL = {"none", "null", "na", "unknown", "missing", "-", "-99", "-999", "-9999"}
 
 
 def _number(name: str) -> int | None:
@@ -34,15 +41,21 @@ def positions(labels: Iterable[str], class_names: Sequence[str]) -> Labels:
 
 def label_names(labels: Any, count: int, what: str) -> list[str]:
     """An array of integers, strings or one-hot rows, as one name for each of `count` images."""
-    labels = np.asarray(labels)
-    if labels.dtype == object:  # as pandas keeps strings
-        if any(label is None or label != label for label in labels.ravel().tolist()):
+    is_masked, labels = np.ma.is_masked(labels), np.asarray(labels)
+    if is_masked or labels.dtype == object:  # as pandas keeps strings
+        if is_masked or any(label is None or label != label for label in labels.ravel().tolist()):
             raise CapsjaxError(f"{what} has missing labels. Give every image one.")
         labels = np.array(labels.tolist())
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
         labels = labels.argmax(axis=1)
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all():
+        row = int(np.argmax(labels.sum(axis=1) != 1))
+        raise CapsjaxError(
+            f"{what} has labels of shape {labels.shape}, with {int(labels[row].sum())} ones in row "
+            f"{row}. Give one label an image: several are not supported."
+        )
     if labels.ndim != 1:
         raise CapsjaxError(f"{what} has labels of shape {labels.shape}. Give one label an image.")
     if len(labels) != count:
@@ -59,6 +72,37 @@ def label_names(labels: Any, count: int, what: str) -> list[str]:
     return [plain_name(str(label)) for label in labels.tolist()]
 
 
+def check_labels_exist(class_names: Sequence[str], source: object) -> None:
+    """Refuses what programs write for a missing label, and warns of what may be one."""
+    numbers = {_number(name) for name in class_names}
+    # -1 is a class where labels are signs or go further down, and otherwise a gap.
+    is_gap = {x for x in numbers if x is not None and x < 0} == {-1} and not numbers <= {-1, 0, 1}
+    for name in class_names:
+        if _NO_LABEL.fullmatch(name.strip()) or (name == "-1" and is_gap):
+            raise CapsjaxError(
+                f"{source} has the label {name!r}, which marks a missing one. Leave those pictures "
+                "out or, if it is a class, give it another name."
+            )
+        if name.lower() in _PERHAPS_NO_LABEL or (name == "-1" and numbers == {-1, 0, 1}):
+            logger.warning(
+                "%r is trained as a class of %s. If it marks a missing label, leave those out.",
+                name,
+                source,
+            )
+
+
+def combined_labels(class_names: Sequence[str]) -> list[str]:
+    """The names that look like lists of several labels, such as "rot spots" beside "rot"."""
+    parts = {name: re.split(r"\s*[|;,+/]\s*|\s+", name.strip("[]() ")) for name in class_names}
+    uses = Counter(word for words in parts.values() for word in set(words))
+    return [
+        name
+        for name, words in parts.items()
+        if len(words) > 1
+        and (re.search(r"[|;]|^\[", name) or all(x in parts or uses[x] > 2 for x in words))
+    ]
+
+
 def check_classes(class_names: Sequence[str], labels: Mapping[str, Labels], source: object) -> None:
     """Refuses labelled splits that cannot train a classifier of all these classes."""
     counts = {name: np.bincount(part, minlength=len(class_names)) for name, part in labels.items()}
@@ -70,7 +114,11 @@ def check_classes(class_names: Sequence[str], labels: Mapping[str, Labels], sour
         holders = [split for split in counts if counts[split][class_names.index(name)]]
         if holders:
             nearest = difflib.get_close_matches(name, trained, n=1)
-            mend = f"Is it {nearest[0]!r}?" if nearest else "Add training pictures or remove it."
+            mend = (
+                f"Is it {nearest[0]!r}?"
+                if nearest
+                else "Add training pictures or, if those lack labels, move them away."
+            )
             raise CapsjaxError(
                 f"The class {name!r} is only in the {holders[0]} split of {source}. {mend}"
             )
@@ -90,8 +138,18 @@ def match_classes(names: Sequence[str], class_names: Sequence[str]) -> Labels:
     index = {plain_name(name): position for position, name in enumerate(class_names)}
     numbered = {_number(name): position for name, position in index.items()}
     numbered.pop(None, None)
+    is_by_position = not numbered
     numbered = numbered or {position: position for position in range(len(class_names))}
     matched = [index.get(name, numbered.get(_number(name), -1)) for name in names]
     if -1 in matched:
         raise unknown("class", names[matched.index(-1)], class_names)
+    pairs = zip(names, matched, strict=True)
+    if is_by_position and (
+        taken := [f"{x} for {class_names[at]!r}" for x, at in pairs if x not in index]
+    ):
+        logger.warning(
+            "The labels are numbers and the run's classes are names, so the scores hold only if "
+            "both are numbered alike: %s. To be sure, give names, or an .npz file's class_names.",
+            first_few(taken),
+        )
     return np.array(matched, np.int32)

@@ -22,8 +22,8 @@ class Split:
     """Labelled images.
 
     Attributes:
-        images: uint8 `[count, height, width, channels]`. A large set stays on disk; indexing it
-            with a slice or an integer array gives an ndarray either way.
+        images: `[count, height, width, channels]`, in uint8 or, for raw values, float32. A large
+            set stays on disk; a slice or an integer array of it gives an ndarray either way.
         labels: Positions in the dataset's class names.
         groups: Equal for examples that must stay on one side of a split.
         paths: The file that each image came from.
@@ -74,6 +74,9 @@ class SourceSplits:
     picture_format: PictureFormat
     warnings: list[str] = field(default_factory=list)
     left_out: int = 0  # pictures that the warnings name
+    not_pixels: str = ""  # why one of those can be read only as raw values
+    odd_metadata: list[str] = field(default_factory=list)  # files that are read in spite of it
+    group_hints: dict[str, dict[str, str]] = field(default_factory=dict)  # by advice, by file
 
     @cached_property
     def hashes(self) -> dict[str, np.ndarray]:

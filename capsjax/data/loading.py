@@ -1,5 +1,6 @@
 """From a config's source to a dataset."""
 
+import contextlib
 import hashlib
 import logging
 from collections.abc import Sequence
@@ -11,25 +12,20 @@ from typing import Any
 import numpy as np
 
 from capsjax.config.schema import DataConfig
-from capsjax.data.classes import Labels, check_classes, match_classes
+from capsjax.data.classes import Labels, check_classes, check_labels_exist, match_classes
 from capsjax.data.dataset import Dataset, SourceSplits, Split
 from capsjax.data.images.finding import (
-    PICTURE_ENDINGS,
     absolute,
-    entries,
     exists,
-    is_folder,
     missing,
-    walk,
 )
-from capsjax.data.images.formats import OTHER_PILLOW, PictureFormat, Resizing, check_crop
+from capsjax.data.images.formats import OTHER_PILLOW, NotPixels, PictureFormat, Resizing, check_crop
 from capsjax.data.named import names as named
 from capsjax.data.sources.arrays import from_arrays
-from capsjax.data.sources.csv_files import list_table
-from capsjax.data.sources.folders import check_depth, list_folder
+from capsjax.data.sources.kinds import TABLE_ENDINGS, TABLE_KEYS, find_source, read_path
 from capsjax.data.sources.listings import Listing, from_listing
 from capsjax.data.sources.npz import from_npz
-from capsjax.data.splitting import hold_out
+from capsjax.data.splitting import fold_of, hold_out, warn_of_divided_groups
 from capsjax.errors import CapsjaxError
 
 logger = logging.getLogger(__name__)
@@ -44,44 +40,97 @@ def load_dataset(config: DataConfig, arrays: Any = None) -> Dataset:
         config: The source, the image size and the share of validation data.
         arrays: `(images, labels)`, or a dict of such pairs under "train", "validation", "test".
     """
-    resizing = Resizing(config.stored_sides, config.interpolation)
-    if resizing.size:
-        check_crop(config.crop_size, *resizing.size)
-    source = "the arrays" if arrays is not None else config.source
-    if not source:
-        raise CapsjaxError(f"Set data.source to a path, or to one of {', '.join(named.NAMES)}.")
-    if arrays is not None:
-        collection = _checked(from_arrays(arrays, resizing), source)
-    elif source in named.NAMES or not exists(absolute(source)):
-        collection = named.load(source, config.raw_dir, resizing)
-        _warn(collection)
-    else:
-        collection = _checked(_own_files(absolute(source), resizing), source)
+    source = _read(config, arrays)
+    check_labels_exist(source.class_names, _name(config, arrays))
+    return _divided(source, config, arrays)
 
-    splits, hashes = dict(collection.splits), dict(collection.hashes)
+
+def _name(config: DataConfig, arrays: Any) -> str:
+    return "the arrays" if arrays is not None else config.source
+
+
+def _read(config: DataConfig, arrays: Any) -> SourceSplits:
+    if not _name(config, arrays):
+        raise CapsjaxError(f"Set data.source to a path, or to one of {', '.join(named.NAMES)}.")
+    wanted = Resizing(config.stored_sides, config.interpolation, config.resize, config.values)
+    if wanted.size:
+        check_crop(config.crop_size, *wanted.size)
+    try:
+        return _read_as(wanted, config, arrays)
+    except NotPixels as error:
+        if config.values:
+            raise
+        logger.info("%s. So the data is read as raw values, standardised by channel.", error.reason)
+        return _read_as(wanted._replace(values="raw", is_guess=True), config, arrays)
+
+
+def _read_as(wanted: Resizing, config: DataConfig, arrays: Any) -> SourceSplits:
+    name = _name(config, arrays)
+    is_named = arrays is None and (name in named.NAMES or not exists(absolute(name)))
+    if is_named:
+        source = named.load(name, config.raw_dir, wanted)
+    elif arrays is not None:
+        source = from_arrays(arrays, wanted)
+    else:
+        source = read_path(absolute(name), wanted, config)
+    if not name.lower().endswith(TABLE_ENDINGS):
+        for key in (key for key in TABLE_KEYS if getattr(config, key)):
+            raise CapsjaxError(f"data.{key} is for a CSV file, and {name} is none.")
+    try:
+        if not is_named:
+            check_classes(source.class_names, {x: y.labels for x, y in source.splits.items()}, name)
+    except CapsjaxError:
+        if source.not_pixels:
+            raise NotPixels(f"Too few pictures are pixels, such as {source.not_pixels}") from None
+        _warn(source)  # as broken pictures may be why a class is empty
+        raise
+    _warn(source)
+    source.hashes  # noqa: B018 (reads any streamed arrays, whose values may yet prove raw)
+    return source
+
+
+def _divided(source: SourceSplits, config: DataConfig, arrays: Any) -> Dataset:
+    name, splits, hashes = _name(config, arrays), dict(source.splits), dict(source.hashes)
+
+    def move(held: np.ndarray, to: str) -> None:
+        train, train_hashes = splits["train"], hashes["train"]
+        if to == "test" or not config.folds:
+            warn_of_divided_groups(train, held, source.group_hints)
+        for part, chosen in ((to, held), ("train", ~held)):
+            splits[part], hashes[part] = train.take(np.flatnonzero(chosen)), train_hashes[chosen]
+
     if arrays is None and "validation" in splits and "test" not in splits:
-        logger.info("%s has no test split, so its validation split is scored as one.", source)
+        logger.info("%s has no test split, so its validation split is scored as one.", name)
         splits["test"], hashes["test"] = splits.pop("validation"), hashes.pop("validation")
+    if config.folds:
+        if "test" in splits:
+            logger.info("A fold of the training split is scored in place of the test split.")
+        train, fold = splits["train"], config.fold or 0
+        move(fold_of(train.labels, train.groups, hashes["train"], config.folds, fold), "test")
+        labels = {part: split.labels for part, split in splits.items()}
+        if len(absent := np.setdiff1d(labels["test"], labels["train"])):
+            raise CapsjaxError(
+                f"All of the class {source.class_names[absent[0]]!r} falls in fold {fold}: "
+                "cross-validation needs two pictures, and two groups, of each class."
+            )
     if "validation" not in splits and config.validation_fraction:
         train = splits["train"]
         held = hold_out(train.labels, train.groups, hashes["train"], config.validation_fraction)
         if held.any():
-            for name, chosen in (("validation", held), ("train", ~held)):
-                splits[name] = train.take(np.flatnonzero(chosen))
-                hashes[name] = hashes["train"][chosen]
+            move(held, "validation")
         else:
             logger.warning("There are too few pictures or groups to set any aside for validation.")
 
-    _account(source, splits, collection)
+    _account(name, splits, source)
     _warn_of_copies(splits, hashes)
     splits = _in_memory_if_small(splits)
     return Dataset(
         splits["train"],
         splits.get("validation"),
         splits.get("test"),
-        collection.class_names,
-        _fingerprint(splits, hashes, collection.class_names),
-        collection.picture_format,
+        source.class_names,
+        _fingerprint(splits, hashes, source.class_names),
+        source.picture_format,
     )
 
 
@@ -90,18 +139,35 @@ def reload_dataset(config: DataConfig, arrays: Any, fingerprint: str) -> Dataset
     for order in ("", OTHER_PILLOW):
         if order:
             logger.info("The pixels are not the run's. Checking whether its Pillow is the cause.")
-        dataset = load_dataset(replace(config, interpolation=config.interpolation + order), arrays)
-        if dataset.fingerprint == fingerprint:
-            return dataset
+        source = _read(replace(config, interpolation=config.interpolation + order), arrays)
+        # Earlier releases took a picture with odd metadata for broken.
+        for left_out in ((), source.odd_metadata) if source.odd_metadata else ((),):
+            dataset = _divided(_without(source, set(left_out)), config, arrays)
+            if dataset.fingerprint == fingerprint:
+                return dataset
     return None
 
 
+def _without(source: SourceSplits, files: set[str]) -> SourceSplits:
+    if not files:
+        return source
+    splits = {
+        name: split.take(np.flatnonzero([path not in files for path in split.paths or ()]))
+        for name, split in source.splits.items()
+    }
+    return replace(source, splits=splits)
+
+
 def load_labelled(
-    path: str | Path, picture_format: PictureFormat, class_names: Sequence[str]
+    path: str | Path,
+    picture_format: PictureFormat,
+    class_names: Sequence[str],
+    config: DataConfig | None = None,
 ) -> Split:
     """A labelled folder, CSV or .npz file, as a trained run reads pictures and numbers classes.
 
     Of a source with several splits this is the test split, or failing that the validation split.
+    A table is read with the headings and the encoding that `config` names, where it has them.
     """
     path = absolute(path)
     if not exists(path):
@@ -111,86 +177,56 @@ def load_labelled(
     def match(names: Sequence[str]) -> Labels:
         return match_classes([aliases.get(name, name) for name in names], class_names)
 
-    found = _find(path)
-    collection = found if isinstance(found, Listing) else from_npz(found, picture_format)
-    name = next(name for name in ("test", "validation", "train") if name in collection.splits)
-    if len(collection.splits) > 1:
+    found = _find_labelled(path, picture_format, config or DataConfig())
+    known = {}
+    loaded = found if isinstance(found, Listing) else from_npz(found, picture_format)
+    name = next(name for name in ("test", "validation", "train") if name in loaded.splits)
+    if len(loaded.splits) > 1:
         logger.info("Using the %s split of %s.", name, path)
-    if isinstance(collection, Listing):
-        match(sorted({entry.label for entry in collection.splits[name]}))  # before the long part
-        only = replace(collection, splits={name: collection.splits[name]})
-        collection = from_listing(only, picture_format)
-    _warn(collection)
-    if name not in collection.splits:
+    if isinstance(loaded, Listing):
+        used = sorted({entry.label for entry in loaded.splits[name]})
+        known = dict(zip(used, match(used), strict=True))  # before the long part
+        only = replace(loaded, splits={name: loaded.splits[name]})
+        loaded = from_listing(only, picture_format)
+    _warn(loaded)
+    if name not in loaded.splits:
         raise CapsjaxError(f"None of the pictures in {path} can be read.")
-    split = collection.splits[name]
+    split = loaded.splits[name]
     used, inverse = np.unique(split.labels, return_inverse=True)
-    matched = match([collection.class_names[label] for label in used])
+    names = [loaded.class_names[label] for label in used]
+    matched = np.array([known[x] for x in names], np.int32) if known else match(names)
     split = replace(split, labels=matched[inverse])
-    _account(path, {"labelled": split}, collection)
+    _account(path, {"labelled": split}, loaded)
     return _in_memory_if_small({name: split})[name]
 
 
-def _find(path: Path) -> Listing | list[Path]:
-    """The labelled pictures at a path, or its .npz files."""
-    if path.is_dir():
-        inside = entries(path)
-        archives = [Path(entry.path) for entry in inside if entry.name.lower().endswith(".npz")]
-        below = (file for entry in inside if is_folder(entry) for file in walk(entry.path))
-        if archives and not any(file.lower().endswith(PICTURE_ENDINGS) for file in below):
-            return archives
-        return list_folder(path)
-    ending = path.suffix.lower()
-    if ending == ".npz":
-        return [path]
-    if ending in (".csv", ".tsv", ".txt"):
-        return list_table(path)
-    if ending in (".zip", ".tar", ".tgz", ".gz", ".7z", ".rar"):
-        mend = "Unpack it, and give the folder."
-    elif ending in (".xlsx", ".xls", ".ods", ".numbers"):
-        mend = "Save the sheet as CSV UTF-8."
-    else:
-        mend = "It is one picture." if ending in PICTURE_ENDINGS else ""
-    raise CapsjaxError(
-        f"{path} is not a folder of class folders, a CSV file or an .npz file. {mend}".strip()
-    )
+def _find_labelled(path: Path, to: PictureFormat, config: DataConfig) -> Listing | list[Path]:
+    """A run's own table settings, or failing those the usual ones. Its pictures lie elsewhere."""
+    own = replace(config, group_column="", image_dir="")
+    if own.path_column or own.label_column or own.encoding:
+        with contextlib.suppress(CapsjaxError):
+            return find_source(path, own, raw=to.is_raw)
+    return find_source(path, DataConfig(), raw=to.is_raw)
 
 
-def _own_files(path: Path, resizing: Resizing) -> SourceSplits:
-    found = _find(path)
-    if not isinstance(found, Listing):
-        return from_npz(found, resizing)
-    if path.is_dir():
-        check_depth(path)
-    labels = {name: found.labels(listed) for name, listed in found.splits.items()}
-    check_classes(found.class_names, labels, path)  # before the long part
-    return from_listing(found, resizing)
-
-
-def _checked(collection: SourceSplits, source: str) -> SourceSplits:
-    _warn(collection)  # first, as broken pictures may be why a class is empty
-    labels = {name: split.labels for name, split in collection.splits.items()}
-    check_classes(collection.class_names, labels, source)
-    return collection
-
-
-def _warn(collection: SourceSplits) -> None:
-    for warning in collection.warnings:
+def _warn(loaded: SourceSplits) -> None:
+    for warning in loaded.warnings:
         logger.warning("%s", warning)
 
 
-def _account(source: object, splits: dict[str, Split], collection: SourceSplits) -> None:
+def _account(source: object, splits: dict[str, Split], loaded: SourceSplits) -> None:
     order = ("train", "validation", "test", "labelled")
     counts = {name: len(splits[name]) for name in order if name in splits}
-    if collection.left_out:
-        counts["left out"] = collection.left_out
+    if loaded.left_out:
+        counts["left out"] = loaded.left_out
     logger.info(
-        "%s pictures in %s: %s; %d classes, %dx%dx%d.",
+        "%s pictures in %s: %s; %d classes, %dx%dx%d%s.",
         f"{sum(counts.values()):,}",
         source,
         ", ".join(f"{count:,} {name}" for name, count in counts.items()),
-        len(collection.class_names),
-        *collection.picture_format.shape,
+        len(loaded.class_names),
+        *loaded.picture_format.shape,
+        " raw values" * loaded.picture_format.is_raw,
     )
 
 
@@ -207,7 +243,7 @@ def _warn_of_copies(splits: dict[str, Split], hashes: dict[str, np.ndarray]) -> 
 
 
 def _in_memory_if_small(splits: dict[str, Split]) -> dict[str, Split]:
-    if sum(prod(split.images.shape) for split in splits.values()) > MEMORY_LIMIT:
+    if sum(prod(x.images.shape) * x.images.dtype.itemsize for x in splits.values()) > MEMORY_LIMIT:
         return splits
     return {name: replace(split, images=split.images[:]) for name, split in splits.items()}
 

@@ -1,11 +1,19 @@
-"""Drawing validation data from the training split."""
+"""Drawing validation data, or a fold, from the training split."""
 
+import itertools
+import logging
+import re
+import warnings
 from collections import Counter
 
 import numpy as np
 from jaxtyping import Bool
 
 from capsjax.data.classes import Labels
+from capsjax.data.dataset import Split
+from capsjax.errors import CapsjaxError
+
+logger = logging.getLogger(__name__)
 
 
 def hold_out(
@@ -53,3 +61,68 @@ def _whole_groups(
                 taken[group] = True
                 held[classes] += counts
     return taken[groups]
+
+
+def fold_of(
+    labels: Labels, groups: np.ndarray | None, hashes: np.ndarray, folds: int, fold: int
+) -> Bool[np.ndarray, "count"]:
+    """Marks one of `folds` stratified parts. Groups, or else exact copies, stay together."""
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+    names, units = np.unique(hashes if groups is None else groups, return_inverse=True)
+    if min(len(names), np.bincount(labels).max()) < folds:
+        raise CapsjaxError(
+            f"data.folds is {folds}, but there are only {len(names):,} distinct "
+            f"{'pictures' if groups is None else 'groups'}, and the largest class has "
+            f"{np.bincount(labels).max():,} pictures."
+        )
+    # Shuffled here, since scikit-learn's own shuffle differs between its versions.
+    units = np.random.RandomState(0).permutation(len(names))[units]
+    order, held = np.argsort(units, kind="stable"), np.zeros(len(labels), bool)
+    with warnings.catch_warnings(action="ignore"):  # of a class that is smaller than `folds`
+        if len(names) == len(labels):
+            parts = StratifiedKFold(folds).split(order, labels[order])
+        else:
+            parts = StratifiedGroupKFold(folds).split(order, labels[order], units[order])
+        held[order[next(itertools.islice(parts, fold, None))[1]]] = True
+    if not held.any():
+        raise CapsjaxError(f"Fold {fold} is empty, as there are few groups. Lower data.folds.")
+    return held
+
+
+def warn_of_divided_groups(
+    split: Split, held: Bool[np.ndarray, "count"], hints: dict[str, dict[str, str]]
+) -> None:
+    """`hints` gives each file's possible group, under the words that say how to use it."""
+    if split.groups is not None or split.paths is None:
+        return
+    named = zip(split.paths, split.labels.tolist(), strict=True)
+    by_name = {path: _name_group(path, label) for path, label in named}
+    advice = "by their names. To keep them whole, list them in a CSV file, with data.group_column"
+    for words, group_of in (hints | {advice: by_name}).items():
+        groups = np.array([group_of[path] for path in split.paths])
+        names, sizes = np.unique(groups, return_counts=True)
+        divided = np.intersect1d(groups[held], groups[~held])
+        # A few large groups are a class or a site, and a few pairs are chance.
+        is_grouped = (
+            len(names) > 2 * split.labels.max() + 2 and sizes[sizes > 1].sum() > len(split) / 5
+        )
+        if is_grouped and len(divided):
+            example = split.paths[int(np.argmax(groups == divided[0]))]
+            logger.warning(
+                "Pictures such as %s seem to come in groups, %d of which are divided between "
+                "training and held-out data. That flatters the scores. The groups are known %s.",
+                example,
+                len(divided),
+                words,
+            )
+            return
+
+
+def _name_group(path: str, label: int) -> str:
+    """What person12_left.png shares with person12_right.png, or else the whole path."""
+    folder, _, name = path.rpartition("/")
+    match = re.match(r"(.+?)\.rf\.|(\D*\d+)[-_ .]+\w", name.rpartition(".")[0])
+    if not match and re.search(r"(?i)(patient|subject|person|case)\W?_?\d+$", folder):
+        return folder
+    return f"{label}/{match[1] or match[2]}" if match else path

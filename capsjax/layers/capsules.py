@@ -34,7 +34,7 @@ class ConvCapsules(nnx.Module):
         out_types: int,
         out_dim: int,
         *,
-        window: int,
+        window: int | Window,
         stride: int = 1,
         padding: int = 0,
         options: Mapping[str, Any] | None = None,
@@ -42,10 +42,10 @@ class ConvCapsules(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         method = find_method(method)
-        self.window = Window(window, stride, padding)
+        self.window = window if isinstance(window, Window) else Window(window, stride, padding)
         self.in_shape, self.out_shape = (in_types, in_dim), (out_types, out_dim)
         self.activated = method.primary == "activated"
-        sizes = (window**2 * in_types, in_dim, out_types, out_dim)
+        sizes = (math.prod(self.window.sides) * in_types, in_dim, out_types, out_dim)
         self.layer = build_layer(
             method, sizes, options or {}, defaults=method.hidden_options, dtype=dtype, rngs=rngs
         )

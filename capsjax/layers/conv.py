@@ -1,5 +1,7 @@
 """The convolution layer."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
@@ -17,7 +19,7 @@ class Conv(nnx.Module):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: int,
+        kernel_size: int | tuple[int, int],
         *,
         stride: int = 1,
         padding: int = 0,
@@ -28,7 +30,8 @@ class Conv(nnx.Module):
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
     ) -> None:
-        shape = (kernel_size, kernel_size, in_channels // groups, out_channels)
+        sides = kernel_size if isinstance(kernel_size, tuple) else (kernel_size, kernel_size)
+        shape = (*sides, in_channels // groups, out_channels)
         self.kernel = nnx.Param(kernel_init(rngs.params(), shape, jnp.float32))
         self.bias = nnx.Param(jnp.zeros(out_channels, jnp.float32)) if use_bias else None
         self.stride, self.padding, self.groups = stride, padding, groups
@@ -47,3 +50,25 @@ class Conv(nnx.Module):
             method=self.method,
         )
         return out if self.bias is None else out + self.bias[...].astype(dtype)
+
+
+class SignalConv(Conv):
+    """The same along the width alone. A 3x3 kernel's nine weights all go into its one row."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        *,
+        padding: int = 0,
+        **options: Any,
+    ) -> None:
+        taps = 9 if kernel_size == 3 and padding else kernel_size
+        super().__init__(in_channels, out_channels, (1, taps), **options)
+        self.border = padding + (taps - kernel_size) // 2
+
+    def __call__(
+        self, images: Float[Array, "batch 1 length in_channels"]
+    ) -> Float[Array, "batch 1 new_length out_channels"]:
+        return super().__call__(jnp.pad(images, [(0, 0), (0, 0), (self.border,) * 2, (0, 0)]))

@@ -14,6 +14,7 @@ from capsjax.layers.description import Method, Sizes
 from capsjax.models.backbones.base import Backbone, FeatureMap, LayerFactory
 from capsjax.routing import RoutingOutput, squash
 from capsjax.routing.numerics import widen
+from capsjax.routing.windows import SignalWindow, Window
 
 
 class Capsules(NamedTuple):
@@ -118,11 +119,11 @@ class CapsuleHead(nnx.Module):
         self.hidden = nnx.data([])
         for index in range(config.depth - 1):
             stride = backbone.first_capsule_stride if index == 0 and window > 1 else 1
-            geometry = {"window": window, "stride": stride, "padding": window // 2}
-            layer = ConvCapsules(method, types, dim, types, out_dim, **geometry, **common)
+            sliding = (SignalWindow if factory.is_signal else Window)(window, stride, window // 2)
+            layer = ConvCapsules(method, types, dim, types, out_dim, window=sliding, **common)
             channels = types * out_dim if method.hidden_norm else None
             self.hidden.append(HiddenCapsules(layer, channels, factory))
-            sides, dim = [(side - window % 2) // stride + 1 for side in sides], out_dim
+            sides, dim = list(sliding.positions(*sides)), out_dim
             maps.append((*sides, types, dim))
         grid = (sides[0], sides[1], types)
         self.classes = ClassCapsules(
@@ -148,7 +149,7 @@ class CapsuleHead(nnx.Module):
             return None
         total = 0
         for hidden, source, out in zip(self.hidden, self.maps, self.maps[1:], strict=False):
-            sizes = Sizes(hidden.routing.window.size**2 * source[2], source[3], *out[2:])
+            sizes = Sizes(math.prod(hidden.routing.window.sides) * source[2], source[3], *out[2:])
             total += math.prod(out[:2]) * cost(hidden.routing.layer, sizes)
         (*grid, in_dim), (classes, out_dim) = self.maps[-1], self.classes.out_shape
         sizes = Sizes(math.prod(grid), in_dim, classes, out_dim or 0)

@@ -38,7 +38,9 @@ def check_model(config: ModelConfig, sides: tuple[int, int] | None) -> None:
         small = dataclasses.replace(small, backbone="convnet")
     if not is_import(config.routing):
         height, width = sides or (32, 32)
-        nnx.eval_shape(lambda: Network(small, (height, width, 1), 2, rngs=nnx.Rngs(0)))
+        nnx.eval_shape(
+            lambda: Network(small, (height, width, 1), 2, is_signal=height == 1, rngs=nnx.Rngs(0))
+        )
 
 
 def foreign_options(config: ModelConfig) -> list[str]:
@@ -58,6 +60,7 @@ class Network(nnx.Module):
         classes: how many there are.
         routing: a routing layer's class or name, in place of `config.routing`.
         dtype: what the layers compute in. Weights are float32.
+        is_signal: whether kernels and windows have one row, for inputs of height 1.
         rngs: for the initial weights.
     """
 
@@ -69,10 +72,11 @@ class Network(nnx.Module):
         *,
         routing: Method | str | type | None = None,
         dtype: DTypeLike = "float32",
+        is_signal: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
         check_names(config)
-        factory = LayerFactory(jax.numpy.dtype(dtype), config.convolution, rngs)
+        factory = LayerFactory(jax.numpy.dtype(dtype), config.convolution, rngs, is_signal)
         if kind := BACKBONES.get(config.backbone):
             self.backbone = kind(image_shape, config.width or kind.default_width, factory)
         else:

@@ -20,11 +20,13 @@ class Spec:
         inputs: the shape and type of a standardised image, without a batch axis.
         targets: those of its label.
         class_names: in the order of the scores.
+        is_signal: whether the inputs are raw values along one axis, with a height of 1.
     """
 
     inputs: jax.ShapeDtypeStruct
     targets: jax.ShapeDtypeStruct
     class_names: tuple[str, ...]
+    is_signal: bool = False
 
 
 BuildNetwork = Callable[[Spec, nnx.Rngs], nnx.Module]

@@ -49,7 +49,9 @@ def resolve_network(
     shape: Any = spec.inputs.shape
     classes, dtype = len(spec.class_names), config.train.dtype
     return Blueprint(
-        lambda rngs: Network(model, shape, classes, routing=method, dtype=dtype, rngs=rngs)
+        lambda rngs: Network(
+            model, shape, classes, routing=method, dtype=dtype, is_signal=spec.is_signal, rngs=rngs
+        )
     )
 
 

@@ -1,6 +1,7 @@
 """Sliding windows over a map of capsules, which make any routing convolutional."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import jax
@@ -26,22 +27,31 @@ class Window:
                     f"A window's {name} must be an integer of at least {least}, not {value!r}."
                 )
 
+    @property
+    def sides(self) -> tuple[int, int]:
+        return self.size, self.size
+
+    @property
+    def paddings(self) -> tuple[int, int]:
+        return self.padding, self.padding
+
     def positions(self, height: int, width: int) -> tuple[int, int]:
         """The height and width of the output map."""
-        least = self.size - 2 * self.padding
-        if min(height, width) < least:
+        rows, columns = (x - 2 * pad for x, pad in zip(self.sides, self.paddings, strict=True))
+        if height < rows or width < columns:
             raise CapsjaxError(
-                f"A {height}x{width} map of capsules is too small for a {self.size}x{self.size} "
-                f"window with padding {self.padding}: it must be at least {least}x{least}."
+                f"A {height}x{width} map of capsules is too small for a {self.sides[0]}x"
+                f"{self.size} window with padding {self.padding}: it must be at least "
+                f"{rows}x{columns}."
             )
-        return (height - least) // self.stride + 1, (width - least) // self.stride + 1
+        return (height - rows) // self.stride + 1, (width - columns) // self.stride + 1
 
     def cells(
         self, capsules: Float[Array, "batch height width *rest"]
     ) -> list[Float[Array, "batch new_height new_width *rest"]]:
         """What each cell of the window sees at every position, row by row."""
         rows, columns = self.positions(*capsules.shape[1:3])
-        border = [(0, 0), *[(self.padding, self.padding)] * 2, *[(0, 0)] * (capsules.ndim - 3)]
+        border = [(0, 0), *[(pad, pad) for pad in self.paddings], *[(0, 0)] * (capsules.ndim - 3)]
         padded = jnp.pad(capsules, border)
 
         def every(x: Array, start: int, count: int, axis: int) -> Array:
@@ -50,7 +60,7 @@ class Window:
 
         return [
             every(every(padded, row, rows, axis=1), column, columns, axis=2)
-            for row in range(self.size)
+            for row in range(self.sides[0])
             for column in range(self.size)
         ]
 
@@ -67,8 +77,21 @@ class Window:
         # Not -inf: a stride beyond the window leaves gaps, whose gradient must stay finite.
         lowest = jnp.array(jnp.finfo(values.dtype).min, values.dtype)
         placed = []
-        for index, cell in enumerate(jnp.split(values, self.size**2, axis=3)):
+        for index, cell in enumerate(jnp.split(values, math.prod(self.sides), axis=3)):
             # Each goes back to where it was gathered from, in the padded map.
-            borders = [(k, self.size - 1 - k, self.stride - 1) for k in divmod(index, self.size)]
+            places = zip(divmod(index, self.size), self.sides, strict=True)
+            borders = [(at, side - 1 - at, self.stride - 1) for at, side in places]
             placed.append(jax.lax.pad(cell, lowest, [(0, 0, 0), *borders, (0, 0, 0)]))
-        return Window(self.size, self.stride).gather(jax.nn.logsumexp(jnp.stack(placed), axis=0))
+        return replace(self, padding=0).gather(jax.nn.logsumexp(jnp.stack(placed), axis=0))
+
+
+class SignalWindow(Window):
+    """A window of one row, for a map of height 1."""
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        return 1, self.size
+
+    @property
+    def paddings(self) -> tuple[int, int]:
+        return 0, self.padding

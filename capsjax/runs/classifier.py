@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +16,7 @@ from tqdm.auto import tqdm
 
 from capsjax import data
 from capsjax.data.dataset import SPLITS
+from capsjax.data.images.finding import find_inputs
 from capsjax.data.loading import reload_dataset
 from capsjax.data.named.names import NAMES
 from capsjax.data.transforms.preprocessing import ImageBatch
@@ -74,13 +76,13 @@ class Classifier:
     def predict(self, images: Any) -> Predictions:
         """Classifies a file or folder, a list of them, PIL images, or an array of images.
 
-        Arrays are uint8, or floats from 0 to 1. Everything is resized as in training.
+        Pixels are uint8, or floats from 0 to 1. Raw values and resizing are as in training.
         """
         picture_format = self.preprocessing.picture_format
         images = [images] if _is_path(images) else images
         images = list(images) if isinstance(images, Iterator) else images
         if isinstance(images, list | tuple) and all(map(_is_path, images)):
-            paths = data.find_pictures(images)
+            paths = find_inputs(images, raw=picture_format.is_raw)
             count, size = len(paths), self._batch_size(len(paths))
             chunks = (
                 data.read_pictures(paths[start : start + size], picture_format)
@@ -89,7 +91,9 @@ class Classifier:
         else:
             paths, chunks = None, [data.as_pictures(images, picture_format)]
             count = len(chunks[0])
-        scores, poses = self.map(self._scores_and_poses, chunks, count)
+        chunks = iter(chunks)
+        self.preprocessing.warn_of_scale(first := next(chunks))
+        scores, poses = self.map(self._scores_and_poses, itertools.chain([first], chunks), count)
         labels = [self.class_names[i] for i in self.task.decide(scores)]
         return Predictions(labels, scores, poses, paths)
 
@@ -114,7 +118,10 @@ class Classifier:
         if labelled is not None and labelled not in SPLITS:
             if source is not None:
                 raise CapsjaxError("--source finds the run's own splits: give it or a path.")
-            return data.load_labelled(labelled, self.preprocessing.picture_format, self.class_names)
+            picture_format = self.preprocessing.picture_format
+            split = data.load_labelled(labelled, picture_format, self.class_names, self.config.data)
+            self.preprocessing.warn_of_scale(split.images)
+            return split
         dataset = self.dataset(source)
         for name in [labelled] if labelled else ["test", "validation"]:
             if (split := getattr(dataset, name)) is not None:
@@ -163,6 +170,8 @@ class Classifier:
         if _is_path(source):
             key = "raw_dir" if config.source in NAMES else "source"
             config = dataclasses.replace(config, **{key: os.fspath(source)})
+            if config.image_dir and not Path(config.image_dir).exists():  # moved with its table
+                config = dataclasses.replace(config, image_dir=str(Path(source).parent))
         elif source is not None:
             arrays = source
         elif config.source not in NAMES:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import jax
 import jax.export
-import jax.numpy as jnp
 
 from capsjax.errors import CapsjaxError
 from capsjax.paths import PathLike, local_path
@@ -19,7 +18,8 @@ _DESCRIBED = {"class_names", "height", "width", "channels", "resize"}
 def export(classifier: Classifier, path: PathLike) -> Path:
     """Writes the model through `jax.export`, for CPU and CUDA and any batch size.
 
-    The file maps uint8 pictures [batch, height, width, channels] to scores [batch, classes].
+    The file maps images [batch, height, width, channels], uint8 or for raw values float32, to
+    scores [batch, classes].
 
     Returns:
         The JSON file beside it, which holds the class names and the pictures' format.
@@ -35,7 +35,7 @@ def export(classifier: Classifier, path: PathLike) -> Path:
     (batch,) = jax.export.symbolic_shape("batch")
     scores = jax.jit(lambda pictures: classifier.output(classifier.weights, pictures).scores)
     exported = jax.export.export(scores, platforms=("cpu", "cuda"))(
-        jax.ShapeDtypeStruct((batch, *picture_format.shape), jnp.uint8)
+        jax.ShapeDtypeStruct((batch, *picture_format.shape), picture_format.dtype)
     )
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -54,4 +54,4 @@ def default_path(run: Path) -> Path:
 
 
 def _is_description(content: bytes) -> bool:
-    return json_keys(content) - {"interpolation"} == _DESCRIBED  # the first exports lack that key
+    return json_keys(content) - {"interpolation", "values"} == _DESCRIBED  # old exports lack them

@@ -58,7 +58,8 @@ class Record:
     @property
     def spec(self) -> Spec:
         inputs = jax.ShapeDtypeStruct(self.preprocessing.network_shape, jnp.float32)
-        return Spec(inputs, jax.ShapeDtypeStruct((), jnp.int32), self.class_names)
+        targets = jax.ShapeDtypeStruct((), jnp.int32)
+        return Spec(inputs, targets, self.class_names, self.preprocessing.picture_format.is_signal)
 
     def blueprint(self, own: OwnParts | None = None) -> Blueprint:
         return resolve_network(self.config, self.spec, self.resolved, own or OwnParts())

@@ -51,13 +51,13 @@ def read_json(path: Path) -> dict[str, Any]:
     raise CapsjaxError(f"Cannot read {path}: {problem or 'it holds no JSON object'}.")
 
 
-def check_ours(path: Path, is_ours: Callable[[bytes], bool]) -> None:
+def check_ours(path: Path, is_ours: Callable[[bytes], bool], flag: str = "--output") -> None:
     """For a file that the user has not named: it may replace only what capsjax wrote."""
     with writing(path):
         if path.exists() and not (path.is_file() and is_ours(path.read_bytes())):
             raise CapsjaxError(
                 f"This would replace {path}, which is not as capsjax wrote it. Move that file, or "
-                "choose another --output."
+                f"choose another {flag}."
             )
 
 

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from capsjax.errors import CapsjaxError
 from capsjax.models import Output
 from capsjax.tasks.evaluation import Evaluation
+from capsjax.tasks.metrics import usual_metrics
 
 Loss = Callable[[Output, Int[Array, " batch"]], Float[Array, " batch"]]
 
@@ -35,8 +36,8 @@ class Task:
         predictions: Int[np.ndarray, " images"],
         scores: Float[np.ndarray, "images classes"],
     ) -> Mapping[str, float]:
-        """A whole split's figures by name, beside its accuracy."""
-        return {}
+        """A whole split's figures by name, beside its accuracy. See `usual_metrics`."""
+        return usual_metrics(labels, predictions, scores)
 
     def is_right(
         self, scores: Float[Array, "batch classes"], labels: Int[Array, " batch"]

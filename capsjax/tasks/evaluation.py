@@ -62,10 +62,16 @@ class Evaluation:
         """The mean of the classes' accuracies."""
         return float(np.mean([row["accuracy"] for row in self.per_class.values()]))
 
+    @property
+    def positive(self) -> str | None:
+        """The class whose recall is the sensitivity."""
+        return self.class_names[1] if {"sensitivity", "specificity"} & self.metrics.keys() else None
+
     def __str__(self) -> str:
         rows = [[name, x["examples"], f"{x['accuracy']:.2%}"] for name, x in self.per_class.items()]
         low, high = self.interval
-        further = ", ".join(f"{name} {value:.4g}" for name, value in self.metrics.items())
+        further = ", ".join(f"{name} {value:.4f}" for name, value in self.metrics.items())
+        further += f" (the positive class is {self.positive!r})" if self.positive else ""
         return (
             f"{text_table(['class', 'images', 'accuracy'], rows)}\n"
             f"Accuracy {self.accuracy:.2%} on {self.examples:,} images (95% interval "

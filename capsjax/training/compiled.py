@@ -5,7 +5,6 @@ import zlib
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from capsjax.data import Split
@@ -41,10 +40,10 @@ class CompiledLearner:
 
     def traced_step(self) -> jax.stages.Traced:
         size = self.learner.config.train.batch_size
-        shape = self.learner.preprocessing.picture_format.shape
+        stored = self.learner.preprocessing.picture_format
         targets = self.spec.targets
         batch = (
-            jax.ShapeDtypeStruct((size, *shape), jnp.uint8),
+            jax.ShapeDtypeStruct((size, *stored.shape), stored.dtype),
             jax.ShapeDtypeStruct((size, *targets.shape), targets.dtype),
         )
         step = jax.jit(

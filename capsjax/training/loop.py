@@ -90,10 +90,17 @@ class Loop:
         """The best step on validation data, if the current one has `score`."""
 
         def merit(step: dict[str, Any]) -> tuple[float, ...]:
-            by_accuracy = self._config.best_by == "accuracy"
-            return (step["accuracy"] if by_accuracy else 0, -step["loss"])
+            return (0 if by == "loss" else step.get(by, 0), -step["loss"])
 
-        current = {"step": self.step, "accuracy": score.evaluation.accuracy, "loss": score.loss}
+        by, evaluation = self._config.best_by, score.evaluation
+        current = {"step": self.step, "accuracy": evaluation.accuracy, "loss": score.loss}
+        if by == "auc":
+            if by not in evaluation.metrics:
+                raise CapsjaxError(
+                    "train.best_by=auc needs two classes in the validation split, and a task "
+                    "whose metrics include 'auc'."
+                )
+            current[by] = evaluation.metrics[by]
         return max(self.progress.best or current, current, key=merit)
 
     def _log_is_due(self) -> bool:

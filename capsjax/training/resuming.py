@@ -20,7 +20,11 @@ from capsjax.runs.metrics import METRICS
 from capsjax.runs.record import RECORD, SUMMARY, Record
 from capsjax.training.transfer import from_pretrained, from_run
 
-_DATA_PATHS = {"data.source", "data.raw_dir"}  # the fingerprint stands for their content
+_DATA_PATHS = {
+    "data.source",
+    "data.raw_dir",
+    "data.image_dir",
+}  # the fingerprint stands for their content
 _FREE_KEYS = {
     *("train.epochs", "train.max_steps"),
     *("train.log_every", "train.log_test", "train.checkpoint_every"),

@@ -1,6 +1,7 @@
 """`capsjax.train`: from a config to a finished run folder."""
 
 import dataclasses
+import functools
 import logging
 import time
 import zlib
@@ -37,6 +38,7 @@ from capsjax.training.devices import (
     warn_of_emulated_type,
 )
 from capsjax.training.flops import multiply_adds
+from capsjax.training.folds import cross_validate
 from capsjax.training.heap import reuse_memory_on_cpu
 from capsjax.training.loop import Loop
 from capsjax.training.recorder import Progress, Recorder, state_from
@@ -70,7 +72,8 @@ def train(
         callbacks: each gets every line of `metrics.jsonl`. A true result ends the run.
 
     Returns:
-        What `summary.json` holds.
+        What `summary.json` holds. With `data.folds`, each fold is a run inside `workdir`, and this
+        is their means.
     """
     show_log()
     config = _portable(parse(config), has_arrays=data is not None)
@@ -78,6 +81,10 @@ def train(
     check_names(config.model)
     own = OwnParts(network, task, optimizer, callbacks)
     own.check(config)
+    if config.data.folds and config.data.fold is None:
+        check_limits(flatten(config))
+        parts = {"network": network, "task": task, "optimizer": optimizer, "callbacks": callbacks}
+        return cross_validate(config, folder, functools.partial(train, data=data, **parts))
     stored = stored_record(folder, config, own)  # a refusal should not wait for the data
     check_limits(flatten(config), stored and flatten(stored.config))
     if config.train.loss:
@@ -145,6 +152,7 @@ def _portable(config: Config, *, has_arrays: bool) -> Config:
         config.data,
         source=str(absolute(source)) if is_path else source,
         raw_dir=raw_dir and str(absolute(raw_dir)),
+        image_dir=config.data.image_dir and str(absolute(config.data.image_dir)),
     )
     return dataclasses.replace(config, data=data)
 

@@ -6,7 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, Key, UInt8, UInt32
+from jaxtyping import Array, Float, Int, Key, Real, UInt32
 
 from capsjax import losses
 from capsjax.config import Config
@@ -22,7 +22,7 @@ Metrics = dict[str, Float[Array, ""]]
 class Batch(NamedTuple):
     """Images as they are stored, and their labels."""
 
-    images: UInt8[Array, "batch height width channels"]
+    images: Real[Array, "batch height width channels"]
     labels: Int[Array, " batch"]
 
 

@@ -64,6 +64,8 @@ def _metrics(**splits: Evaluation | None) -> dict[str, Any]:
     found = {split: each.metrics for split, each in splits.items() if each and each.metrics}
     names = list(dict.fromkeys(name for figures in found.values() for name in figures))
     values = {f"{split}_{name}": x for split in found for name, x in found[split].items()}
+    if positive := next((x.positive for x in splits.values() if x and x.positive), None):
+        values = values | {"positive_class": positive}
     return values | {"metrics": names} if names else {}
 
 

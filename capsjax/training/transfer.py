@@ -15,6 +15,11 @@ logger = logging.getLogger(__name__)
 
 
 def from_pretrained(record: Record, pretrained: Pretrained) -> tuple[Record, Arrays]:
+    if record.preprocessing.picture_format.is_raw:
+        raise CapsjaxError(
+            "model.pretrained has weights for 8-bit pixels, and the data is raw values. Set "
+            'model.pretrained="" and model.freeze_backbone=false, or use the quickstart config.'
+        )
     record = _normalised(record, "per_channel", pretrained.mean, pretrained.std)
     backbone = _layers(record.blueprint().shapes)["backbone"]
     check_same_shapes(pretrained.weights, backbone, record.config.model.pretrained)
@@ -24,11 +29,16 @@ def from_pretrained(record: Record, pretrained: Pretrained) -> tuple[Record, Arr
 def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Arrays]:
     """Takes the other run's backbone, its normalisation, and every later layer that fits."""
     source = Record.read(folder)
+    old, new_format = source.preprocessing, record.preprocessing.picture_format
+    if old.picture_format.values != new_format.values:
+        raise CapsjaxError(
+            f"{folder} was trained with data.values={old.picture_format.values}, and this data is "
+            f"{new_format.values}. Fine-tuning needs the same."
+        )
     theirs = _layers(chosen_checkpoint(folder).weights)
     ours = _layers(record.blueprint(own).shapes)
     if own.network is None:
         check_same_shapes(theirs.get("backbone", {}), ours.get("backbone", {}), str(folder))
-    old = source.preprocessing
     record = _normalised(record, old.normalize, old.mean, old.std)
     if source.class_names != record.class_names:
         theirs.pop("head/classes", None)

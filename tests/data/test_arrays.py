@@ -71,7 +71,6 @@ def test_the_fingerprint_covers_pixels_labels_names_and_splits():
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ((IMAGES.astype(float), LABELS), "Divide by 255"),
         ((IMAGES, LABELS[:5]), "6 images but 5 labels"),
         ((IMAGES, LABELS / 2), "the label 0.5"),
         ((IMAGES, np.ones((6, 3))), "one label an image"),
@@ -85,6 +84,12 @@ def test_the_fingerprint_covers_pixels_labels_names_and_splits():
 )
 def test_bad_arrays(arrays, cause):
     assert cause in refusal(load, arrays=arrays)
+
+
+def test_floats_up_to_255_are_never_taken_for_pixels():
+    arrays = (IMAGES.astype(float), LABELS)
+    assert "Divide by 255" in refusal(load, arrays=arrays, values="pixels")
+    assert load(arrays=arrays).picture_format.values == "raw"
 
 
 def test_a_folder_of_shards_with_tracks(tmp_path):
@@ -119,7 +124,6 @@ def test_one_file_may_hold_splits_and_class_names(tmp_path):
     ("arrays", "cause"),
     [
         ({"pics": IMAGES, "labels": LABELS}, "holds pics, labels"),
-        ({"images": IMAGES.astype(float), "labels": LABELS}, "Divide by 255"),
         ({"images": IMAGES, "labels": LABELS[1:]}, "6 images but 5 labels"),
         ({"images": IMAGES, "labels": LABELS, "groups": [1]}, "6 images but 1 groups"),
         ({"images": IMAGES, "labels": LABELS, "class_names": ["a", "b"]}, "2 class_names"),

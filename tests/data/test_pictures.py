@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
 from capsjax.data import PictureFormat, as_pictures, find_pictures, read_pictures
-from capsjax.data.images import formats
+from capsjax.data.images import formats, resizing
 from tests.data.samples import noise, refusal, save
 
 COLOUR, GREY = noise(6, 10, 3), noise(6, 10)
@@ -106,7 +106,7 @@ def test_a_phone_held_upright(tmp_path):
 def test_resizing_gives_this_pillows_pixels_and_so_would_the_other(
     interpolation, imitated, monkeypatch
 ):
-    monkeypatch.setattr(formats, "IS_PILLOW_13", not formats.IS_PILLOW_13)
+    monkeypatch.setattr(resizing, "IS_PILLOW_13", not formats.IS_PILLOW_13)
     picture_format = PictureFormat(
         16, 16, 3, "crop", interpolation + formats.OTHER_PILLOW * imitated
     )

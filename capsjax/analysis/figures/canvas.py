@@ -15,6 +15,7 @@ from matplotlib.ticker import PercentFormatter
 
 WIDTH = 10  # inches, which a page shows at their true size
 WRONG = "#b2182b"
+_MOST_CURVES = 6  # of a signal's channels
 
 # Matplotlib brings the first, and takes a glyph that it lacks from the next that is installed.
 _FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Noto Sans CJK SC", "Arial Unicode MS")
@@ -76,9 +77,14 @@ def chart(axes: Axes, x_label: str, y_label: str) -> None:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def show_image(axes: Axes, pixels: np.ndarray) -> None:
-    """Shows pixels from 0 to 1, with one channel or three, and no axes."""
-    pixels = pixels if pixels.shape[-1] == 3 else pixels.mean(-1)
-    axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, interpolation="none")
+def show_image(axes: Axes, pixels: np.ndarray, *, as_curves: bool = True) -> None:
+    """Shows values from 0 to 1: three channels as colour, others by their mean, a row as curves."""
+    if len(pixels) == 1 and as_curves:
+        axes.plot(pixels[0, :, :_MOST_CURVES], lw=0.7)
+        axes.margins(x=0)
+    else:
+        pixels = pixels if pixels.shape[-1] == 3 else pixels.mean(-1)
+        aspect = "auto" if pixels.shape[1] > 8 * len(pixels) else "equal"
+        axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, interpolation="none", aspect=aspect)
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set_visible(False)

@@ -114,7 +114,7 @@ def activations(study: Study) -> Figure:
 @styled
 def robustness(study: Study) -> Figure:
     """The sample's accuracy as its images are rotated, shifted and scaled."""
-    figure, axes = panels(1, 3, 2.8, sharey=True)
+    figure, axes = panels(1, len(study.robustness), 2.8, sharey=True)
     for panel, (change, accuracy) in zip(axes[0], study.robustness.items(), strict=True):
         panel.plot(list(accuracy), list(accuracy.values()), marker="o", ms=4, clip_on=False)
         panel.axvline(warps.UNCHANGED[change], color="0.4", lw=1, ls=":")

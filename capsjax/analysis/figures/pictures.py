@@ -97,7 +97,7 @@ def _pairs(study: Study, lower: np.ndarray, predictions: np.ndarray, what: str) 
     for place, pixels in enumerate(study.pixels(study.pictured)):
         label, prediction = labels[place], predictions[place]
         show_image(axes[0, place], pixels)
-        show_image(axes[1, place], lower[place])
+        show_image(axes[1, place], lower[place], as_curves=what == "reconstruction")
         axes[0, place].set_title(escaped(study.class_names[label], 16, 2), size=8, pad=3)
         colour = "black" if prediction == label else WRONG
         name = escaped(study.class_names[prediction], 16, 2)

@@ -3,21 +3,23 @@
 import functools
 import io
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from tqdm.auto import tqdm
 
-from capsjax.data.images.formats import MODEST_SIDE, PictureFormat, conform
+from capsjax.data.images.doubts import Doubts
+from capsjax.data.images.formats import MODEST_SIDE, NotPixels, PictureFormat
+from capsjax.data.images.raw_files import MAX_PIXELS, is_png, read_stored
 from capsjax.data.images.stacks import Images, Picture, chunk_length
+from capsjax.data.images.values import conform, conform_raw, to_bytes, to_floats
 from capsjax.errors import CapsjaxError
-
-MAX_PIXELS = 150_000_000
 
 # Only these are opened, whatever a file is called: some others, such as EPS, run a program.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "JPEG2000", "AVIF", "HEIF")
@@ -31,11 +33,17 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
+_DEEP = re.compile(r";16|65535")  # in the settings of Pillow's decoder, for 16-bit colour
+
 File = str | Path | bytes
 
 
 class UnreadablePicture(CapsjaxError):
     """A file that cannot be decoded. The message is its name, and the reason in brackets."""
+
+
+class RawPicture(UnreadablePicture):
+    """One that can be read as raw values alone."""
 
 
 @functools.cache
@@ -49,31 +57,52 @@ def _formats() -> tuple[str, ...]:
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[Image.Image]:
-    name, content = ("a picture", io.BytesIO(file)) if isinstance(file, bytes) else (file, file)
+def _reading(file: File) -> Iterator[str]:
+    name = "a picture" if isinstance(file, bytes) else str(file)
     try:
-        with Image.open(content, formats=_formats()) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
+        yield name
     except Image.DecompressionBombError:
         raise CapsjaxError(
             f"{name} is beyond the limit of {MAX_PIXELS:,} pixels. Scale it down or remove it."
         ) from None
+    except (MemoryError, UnreadablePicture):
+        raise
+    except NotPixels as error:
+        raise RawPicture(f"{name} ({error.reason}: data.values=raw reads it)") from None
     except UnidentifiedImageError:
         raise UnreadablePicture(f"{name} (not a picture in a known format)") from None
-    except MemoryError:
-        raise
     except Exception as error:  # decoders raise many kinds on damaged bytes
         reason = getattr(error, "strerror", None) or " ".join(str(error).split())
         raise UnreadablePicture(f"{name} ({reason.rstrip('.')})") from None
 
 
+def _opened(file: File) -> ImageFile.ImageFile:
+    image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=_formats())
+    if image.width * image.height > MAX_PIXELS:
+        image.close()
+        raise Image.DecompressionBombError
+    return image
+
+
+def _orientation(image: Image.Image) -> int | None:
+    """None where the EXIF data cannot be read."""
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except Exception:  # Pillow raises many kinds
+        return None
+
+
 def upright(image: Image.Image) -> Image.Image:
-    """As its EXIF orientation says. `exif_transpose` also rewrites the tags, and odd ones fail."""
+    """As its EXIF orientation says. Unlike `exif_transpose`, it survives a mistyped tag."""
     image.load()  # TIFF turns itself here
-    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    turn = _TURNS.get(_orientation(image) or 1)
     return image if turn is None else image.transpose(turn)
+
+
+def values_of(image: Image.Image) -> np.ndarray:
+    """An image's raw values [height, width, channels]. A palette stands for its colours."""
+    image = upright(image)
+    return np.atleast_3d(np.asarray(image.convert("RGB") if image.mode in ("P", "PA") else image))
 
 
 def shape_of(image: Image.Image) -> tuple[int, int, int]:
@@ -88,24 +117,74 @@ def shape_of(image: Image.Image) -> tuple[int, int, int]:
     return (image.height, image.width, 1 if grey else 3)
 
 
-def shapes_of(files: Iterable[File]) -> Iterator[tuple[int, int, int]]:
+def shapes_of(files: Iterable[File], *, raw: bool = False) -> Iterator[tuple[int, ...]]:
     """The shapes of the files that are pictures."""
     for file in files:
         try:
-            with warnings.catch_warnings(action="ignore"), _opened(file) as image:
-                shape = shape_of(image)
+            with warnings.catch_warnings(action="ignore"), _reading(file):
+                if raw:
+                    shape = _raw_values(file).shape
+                else:
+                    with _opened(file) as image:
+                        shape = shape_of(image)
         except UnreadablePicture:
             continue
         yield shape
 
 
-def decode(file: File, picture_format: PictureFormat) -> Picture:
+def _raw_values(file: File) -> np.ndarray:
+    if not isinstance(file, bytes) and (values := read_stored(file)) is not None:
+        return values
     with _opened(file) as image:
+        return values_of(image)
+
+
+def decode(file: File, picture_format: PictureFormat, doubts: Doubts | None = None) -> Picture:
+    doubts = doubts or Doubts(picture_format, picture_format)
+    with _reading(file) as name:
+        if not picture_format.is_raw:
+            try:
+                return _pixels(file, name, picture_format, doubts)
+            except (OSError, SyntaxError, ValueError) as error:
+                return _pixels_without_pillow(file, error, picture_format, doubts)
+        values = to_floats(_raw_values(file), "it")
+    doubts.note_size(*values.shape[:2])
+    return conform_raw(values, picture_format, name)
+
+
+def _pixels(file: File, name: str, picture_format: PictureFormat, doubts: Doubts) -> Picture:
+    with _opened(file) as image:
+        is_deep = image.mode[0] in "IF" or bool(_DEEP.search(str([x[3] for x in image.tile])))
         if picture_format.resize == "crop":
             # A large JPEG decodes much faster at a part of its size. This margin hides the change.
             side = 4 * max(picture_format.height, picture_format.width)
             image.draft(None, (side, side))
-        return conform(upright(image), picture_format)
+        image.load()
+        if _orientation(image) is None:
+            doubts.odd_metadata.append(name)
+        pixels = conform(turned := upright(image), picture_format)
+        doubts.note_size(turned.height, turned.width)
+        doubts.note_file(name, image, is_deep, pixels)
+        return pixels
+
+
+def _pixels_without_pillow(
+    file: File, refusal: Exception, picture_format: PictureFormat, doubts: Doubts
+) -> Picture:
+    """Pillow refuses a PNG for a long or damaged comment, and any file of several bands."""
+    values = None
+    if isinstance(refusal, CapsjaxError) or isinstance(file, bytes):
+        raise refusal
+    with suppress(OSError, RuntimeError, ValueError, LookupError, EOFError):
+        values = read_stored(file)
+    if values is None:
+        raise refusal
+    if not is_png(file):
+        raise NotPixels(f"it holds {values.dtype} of shape {values.shape}")
+    doubts.odd_metadata.append(str(file))
+    doubts.note_size(*values.shape[:2])
+    values = to_bytes(values[..., 0] if values.shape[2] == 1 else values, "it")
+    return conform(Image.fromarray(values), picture_format)
 
 
 def in_parallel(
@@ -120,7 +199,7 @@ def in_parallel(
         try:
             return convert(index)
         except UnreadablePicture as error:
-            return UnreadablePicture(str(error))  # without the frames, which hold pixels
+            return type(error)(str(error))  # without the frames, which hold pixels
 
     def task(start: int) -> list[Picture | UnreadablePicture]:
         return [attempt(index) for index in range(start, min(start + per_task, count))]
@@ -138,8 +217,8 @@ def in_parallel(
 
 
 def read_pictures(paths: Sequence[File], picture_format: PictureFormat) -> Images:
-    """Decodes the files into one uint8 array. Raises, naming them, if any cannot be read."""
-    pictures = np.empty((len(paths), *picture_format.shape), np.uint8)
+    """Decodes the files into one array. Raises, naming them, if any cannot be read."""
+    pictures = np.empty((len(paths), *picture_format.shape), picture_format.dtype)
     broken = []
     results = in_parallel(lambda i: decode(paths[i], picture_format), len(paths), picture_format)
     for index, result in enumerate(results):

@@ -18,6 +18,7 @@ PICTURE_ENDINGS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif"),
 )
+RAW_ENDINGS = (*PICTURE_ENDINGS, ".npy")
 _LITTER = {
     *("__macosx", "icon\r", "__pycache__", "@eadir", "lost+found"),
     *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
@@ -77,11 +78,11 @@ def walk(folder: str | Path, above: frozenset[Path] = frozenset()) -> Iterator[s
             yield entry.path
 
 
-def separate_pictures(files: Iterable[str]) -> tuple[list[str], list[str]]:
+def separate_pictures(files: Iterable[str], *, raw: bool = False) -> tuple[list[str], list[str]]:
     """The pictures, known by their ending or else by their content, and the other files."""
     pictures, others = [], []
     for file in files:
-        named = file.lower().endswith(PICTURE_ENDINGS)
+        named = file.lower().endswith(RAW_ENDINGS if raw else PICTURE_ENDINGS)
         is_picture = named or (Path(file).is_file() and any(shapes_of([file])))
         (pictures if is_picture else others).append(file)
     return pictures, others
@@ -106,12 +107,17 @@ def missing(path: Path, what: str) -> CapsjaxError:
 
 def find_pictures(paths: str | Path | Iterable[str | Path]) -> list[Path]:
     """The given files, and the pictures anywhere under the given folders, each folder's sorted."""
+    return find_inputs(paths, raw=False)
+
+
+def find_inputs(paths: str | Path | Iterable[str | Path], *, raw: bool) -> list[Path]:
+    """Among raw values, an .npy file is a picture too."""
     found = []
     for given in [paths] if isinstance(paths, str | Path) else paths:
         path = local_path(given, "The picture or folder")
         if not exists(path):
             raise missing(path, "The picture or folder")
-        pictures, others = separate_pictures(walk(path)) if path.is_dir() else ([path], [])
+        pictures, others = separate_pictures(walk(path), raw=raw) if path.is_dir() else ([path], [])
         if not pictures:
             raise no_pictures(path, others)
         if others:

@@ -1,4 +1,4 @@
-"""Stacks of uint8 images, in memory or read on demand."""
+"""Stacks of images, in memory or read on demand."""
 
 import hashlib
 import os
@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int, UInt8, UInt64
+from jaxtyping import Int, Real, UInt64
 
-Images = UInt8[np.ndarray, "count height width channels"]
-Picture = UInt8[np.ndarray, "height width channels"]
+Images = Real[np.ndarray, "count height width channels"]  # uint8 pixels, or float32 raw values
+Picture = Real[np.ndarray, "height width channels"]
 Rows = Int[np.ndarray, "count"]
 
 _CHUNK_BYTES = 4 * 2**20
@@ -26,8 +26,8 @@ class StreamedImages:
     read: Callable[[Rows], Images]
     rows: Rows
     picture_shape: tuple[int, ...]
+    dtype: np.dtype
 
-    dtype = np.dtype(np.uint8)
     ndim = 4
 
     @property
@@ -48,27 +48,28 @@ class StreamedImages:
 ImageStack = Images | StreamedImages
 
 
-class _RawFile:
+class _StackFile:
     """Pictures laid end to end. Unlike a memory map, plain reads leave nothing resident."""
 
-    def __init__(self, path: Path, picture_shape: tuple[int, ...]) -> None:
-        self._shape = picture_shape
+    def __init__(self, path: Path, picture_shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self._shape, self._dtype = picture_shape, dtype
         # Held open, so that a run survives the removal of its cache.
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
 
     def __call__(self, rows: Rows) -> Images:
-        size = prod(self._shape)
+        size = prod(self._shape) * self._dtype.itemsize
         pictures = np.empty((len(rows), size), np.uint8)
         for picture, row in zip(pictures, rows.tolist(), strict=True):
             picture.data[:] = os.pread(self._descriptor, size, row * size)
-        return pictures.reshape(len(rows), *self._shape)
+        return pictures.view(self._dtype).reshape(len(rows), *self._shape)
 
 
-def open_raw(path: Path, picture_shape: tuple[int, ...]) -> StreamedImages:
+def open_stack(path: Path, picture_shape: tuple[int, ...], dtype: np.dtype) -> StreamedImages:
     """The pictures of a file that holds nothing but their bytes."""
-    count = path.stat().st_size // prod(picture_shape)
-    return StreamedImages(_RawFile(path, picture_shape), np.arange(count), picture_shape)
+    count = path.stat().st_size // (prod(picture_shape) * dtype.itemsize)
+    read = _StackFile(path, picture_shape, dtype)
+    return StreamedImages(read, np.arange(count), picture_shape, dtype)
 
 
 def take(images: ImageStack, rows: Rows) -> ImageStack:

@@ -34,20 +34,20 @@ def load(name: str, own: Sequence[str], raw_dir: str, resizing: Resizing) -> Sou
 
     def build(folder: Path) -> SourceSplits:
         class_names = tuple(builder.info.features[keys[1]].names)
-        collection = SourceSplits({}, class_names, picture_format)
+        loaded = SourceSplits({}, class_names, picture_format)
         for theirs in offered:
             ours = SPLIT_NAMES.get(theirs)
-            if ours and ours not in collection.splits:
+            if ours and ours not in loaded.splits:
                 split = read_split(builder, theirs, keys, (), picture_format, folder / ours)
                 if len(split) and split.labels.min() >= 0:  # TFDS gives -1 for a withheld label
-                    collection.splits[ours] = split
+                    loaded.splits[ours] = split
                     continue
             why = "lacks labels" if ours else "is not train, validation or test"
             if ours == "train":
                 raise CapsjaxError(f"The training split of {name} {why}.")
-            collection.warnings.append(f"Left out the {theirs} split of {name}, which {why}.")
-            collection.left_out += builder.info.splits[theirs].num_examples
-        return collection
+            loaded.warnings.append(f"Left out the {theirs} split of {name}, which {why}.")
+            loaded.left_out += builder.info.splits[theirs].num_examples
+        return loaded
 
     state = cache.digest(cache.stamp(Path(builder.data_dir) / "dataset_info.json"))
     return cache.cached((str(builder.data_dir), picture_format), state, build)

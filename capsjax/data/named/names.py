@@ -8,10 +8,10 @@ import numpy as np
 
 from capsjax.data import cache
 from capsjax.data.dataset import SourceSplits, Split
+from capsjax.data.images.conforming import conform_batch
 from capsjax.data.images.finding import absolute, missing
 from capsjax.data.images.formats import Resizing
 from capsjax.data.named import DATASETS, imagewoof, local_copies, mnist
-from capsjax.data.sources.arrays import conform_batch
 from capsjax.global_state import keeping_global_state
 
 SAMPLE = "fashion_mnist_sample"

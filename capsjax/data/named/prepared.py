@@ -15,9 +15,9 @@ from tqdm.auto import tqdm
 
 from capsjax.data import cache
 from capsjax.data.dataset import Split
+from capsjax.data.images.conforming import conform_batch
 from capsjax.data.images.decoding import read_pictures
 from capsjax.data.images.formats import PictureFormat
-from capsjax.data.sources.arrays import conform_batch
 from capsjax.errors import CapsjaxError
 from capsjax.global_state import keeping_global_state
 from capsjax.paths import local_path
@@ -110,7 +110,7 @@ def read_split(
                     yield from (conform_batch(one[None], picture_format, split) for one in images)
                 bar.update(len(batch))
 
-    images = cache.store(path, pixels(), picture_format.shape)
+    images = cache.store(path, pixels(), picture_format)
     attributes = {name: np.array(column, np.int32) for name, column in values.items()}
     labels, groups = attributes.pop(label_key), attributes.pop("group", None)
     return Split(images, labels, groups, None, attributes)

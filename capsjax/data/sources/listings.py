@@ -8,9 +8,18 @@ from typing import NamedTuple
 from capsjax.data import cache
 from capsjax.data.classes import Labels, positions
 from capsjax.data.dataset import SourceSplits, Split
-from capsjax.data.images.decoding import UnreadablePicture, decode, in_parallel, shapes_of
+from capsjax.data.images.decoding import (
+    RawPicture,
+    UnreadablePicture,
+    decode,
+    in_parallel,
+    shapes_of,
+)
+from capsjax.data.images.doubts import Doubts
 from capsjax.data.images.formats import FormatRequest, PictureFormat, choose_format
 from capsjax.data.images.stacks import Picture
+
+_SHAPES_READ = 200
 
 
 class Entry(NamedTuple):
@@ -28,6 +37,7 @@ class Listing:
     class_names: tuple[str, ...]
     warnings: list[str] = field(default_factory=list)
     left_out: int = 0
+    group_hints: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def labels(self, entries: list[Entry]) -> Labels:
         return positions((entry.label for entry in entries), self.class_names)
@@ -37,13 +47,15 @@ def from_listing(listing: Listing, wanted: FormatRequest) -> SourceSplits:
     """Decodes the listed pictures, or finds them in the cache. Each broken one gets a warning."""
 
     def build(folder: Path) -> SourceSplits:
-        training = (entry.path for entry in listing.splits.get("train", ()))
-        picture_format = choose_format(wanted, shapes_of(training))
-        splits, broken = {}, []
+        training = [entry.path for entry in listing.splits.get("train", ())]
+        if wanted.is_raw:  # whose shapes cost a whole decoding
+            training = training[:: len(training) // _SHAPES_READ + 1]
+        picture_format = choose_format(wanted, shapes_of(training, raw=wanted.is_raw))
+        splits, broken, doubts = {}, [], Doubts(wanted, picture_format)
         for name, entries in listing.splits.items():
             kept: list[Entry] = []
-            pictures = _readable(entries, picture_format, kept, broken)
-            images = cache.store(folder / name, pictures, picture_format.shape)
+            pictures = _readable(entries, picture_format, doubts, kept, broken)
+            images = cache.store(folder / name, pictures, picture_format)
             if kept:
                 groups = [entry.group for entry in kept if entry.group is not None]
                 splits[name] = Split(
@@ -52,7 +64,17 @@ def from_listing(listing: Listing, wanted: FormatRequest) -> SourceSplits:
                     positions(groups, [*dict.fromkeys(groups)]) if groups else None,
                     tuple(entry.path for entry in kept),
                 )
-        return SourceSplits(splits, listing.class_names, picture_format, broken, len(broken))
+        warnings = [f"Left out a broken picture: {error}." for error in broken] + doubts.warnings()
+        not_pixels = next((str(error) for error in broken if isinstance(error, RawPicture)), "")
+        return SourceSplits(
+            splits,
+            listing.class_names,
+            picture_format,
+            warnings,
+            len(broken),
+            not_pixels,
+            doubts.odd_metadata,
+        )
 
     state = cache.digest(
         (name, entry.label, entry.group, cache.stamp(entry.path))
@@ -60,22 +82,29 @@ def from_listing(listing: Listing, wanted: FormatRequest) -> SourceSplits:
         for entry in entries
     )
     request = ("pictures", str(listing.source), sorted(listing.splits), wanted)
-    collection = cache.cached(request, cache.digest([state, listing.class_names]), build)
-    collection.warnings += listing.warnings
-    collection.left_out += listing.left_out
-    return collection
+    loaded = cache.cached(request, cache.digest([state, listing.class_names]), build)
+    loaded.warnings += listing.warnings
+    loaded.left_out += listing.left_out
+    loaded.group_hints = listing.group_hints
+    return loaded
 
 
 def _readable(
-    entries: list[Entry], picture_format: PictureFormat, kept: list[Entry], broken: list[str]
+    entries: list[Entry],
+    picture_format: PictureFormat,
+    doubts: Doubts,
+    kept: list[Entry],
+    broken: list[UnreadablePicture],
 ) -> Iterator[Picture]:
     """The pictures that decode. Their entries are added to `kept`, and the rest to `broken`."""
     results = in_parallel(
-        lambda index: decode(entries[index].path, picture_format), len(entries), picture_format
+        lambda index: decode(entries[index].path, picture_format, doubts),
+        len(entries),
+        picture_format,
     )
     for entry, result in zip(entries, results, strict=True):
         if isinstance(result, UnreadablePicture):
-            broken.append(f"Left out a broken picture: {result}.")
+            broken.append(result)
         else:
             kept.append(entry)
             yield result

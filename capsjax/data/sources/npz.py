@@ -1,11 +1,12 @@
-"""Images and labels in .npz files, which are read piece by piece and never unpickled."""
+"""Images and labels in .npz files or a folder of .npy files, read in pieces and never unpickled."""
 
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import IO
@@ -16,9 +17,17 @@ from tqdm.auto import tqdm
 from capsjax.data import cache
 from capsjax.data.classes import label_names, ordered, positions
 from capsjax.data.dataset import SPLIT_NAMES, SourceSplits, Split
+from capsjax.data.images.conforming import (
+    array_format,
+    conform_batch,
+    picture_shape,
+    shape_warnings,
+)
+from capsjax.data.images.decoding import first_few
+from capsjax.data.images.doubts import Doubts
+from capsjax.data.images.finding import entries
 from capsjax.data.images.formats import FormatRequest, PictureFormat
 from capsjax.data.images.stacks import Images, chunk_length
-from capsjax.data.sources.arrays import array_format, conform_batch, picture_shape
 from capsjax.errors import CapsjaxError
 
 _ROLES = {
@@ -42,15 +51,27 @@ class _Part:
     class_names: tuple[str, ...] | None
 
 
+# Opens each array of an archive, or of a folder, by its file name.
+_Members = dict[str, Callable[[], IO[bytes]]]
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+def _opened(path: Path) -> Iterator[_Members]:
     try:
+        if path.is_dir():
+            yield {file.name: partial(file.open, "rb") for file in npy_files(path)}
+            return
         with zipfile.ZipFile(path) as archive:
-            yield archive
+            yield {name: partial(archive.open, name) for name in archive.namelist()}
     except CapsjaxError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, OSError) as error:
-        raise CapsjaxError(f"Cannot read {path} as an .npz file: {error}. Save it again.") from None
+        kind = ".npy files" if path.is_dir() else "an .npz file"
+        raise CapsjaxError(f"Cannot read {path} as {kind}: {error}. Save it again.") from None
+
+
+def npy_files(folder: Path) -> list[Path]:
+    return [Path(entry.path) for entry in entries(folder) if entry.name.lower().endswith(".npy")]
 
 
 def _header(file: IO[bytes], path: Path) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -65,8 +86,8 @@ def _header(file: IO[bytes], path: Path) -> tuple[tuple[int, ...], bool, np.dtyp
     return header
 
 
-def _array(archive: zipfile.ZipFile, key: str, path: Path) -> np.ndarray:
-    with archive.open(key) as file:
+def _array(archive: _Members, key: str, path: Path) -> np.ndarray:
+    with archive[key]() as file:
         shape, fortran, dtype = _header(file, path)
         return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if fortran else "C")
 
@@ -76,12 +97,16 @@ def _split_in(name: str) -> str | None:
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
 
 
-def _parts(path: Path, default_split: str) -> Iterator[_Part]:
+def _parts(
+    path: Path, default_split: str, wanted: FormatRequest, warnings: list[str]
+) -> Iterator[_Part]:
     with _opened(path) as archive:
-        keys = {key.removesuffix(".npy").lower(): key for key in archive.namelist()}
+        keys = {key.lower().removesuffix(".npy"): key for key in archive}
         found: dict[str, dict[str, str]] = {}
         for name, key in keys.items():
-            bare = "_".join(word for word in name.split("_") if word not in SPLIT_NAMES)
+            bare = "_".join(
+                word for word in re.split("[-_](?!\\d)", name) if word not in SPLIT_NAMES
+            )
             if bare in _ROLES:
                 found.setdefault(_split_in(name) or default_split, {}).setdefault(_ROLES[bare], key)
         if not found or not all({"images", "labels"} <= set(roles) for roles in found.values()):
@@ -89,14 +114,24 @@ def _parts(path: Path, default_split: str) -> Iterator[_Part]:
                 f"{path} holds {', '.join(keys) or 'nothing'}. Name the arrays 'images' and "
                 "'labels', or 'train_images', 'train_labels', 'test_images' and so on."
             )
+        used = {key for roles in found.values() for key in roles.values()}
+        if unused := [
+            name for name, key in keys.items() if key not in used and name != "class_names"
+        ]:
+            warnings.append(
+                f"These arrays of {path} are not used: {first_few(unused, 12)}. A split is read "
+                "from names such as test_images and test_labels, and groups from 'groups'."
+            )
         class_names = None
         if "class_names" in keys:
             given = _array(archive, keys["class_names"], path)
             class_names = tuple(label_names(given, given.size, f"class_names in {path}"))
         for split, roles in found.items():
-            with archive.open(roles["images"]) as file:
-                count, *shape = _header(file, path)[0] or (0,)
-            shape = picture_shape(tuple(shape), str(path))
+            with archive[roles["images"]]() as file:
+                stack_shape, _, dtype = _header(file, path)
+            count, *shape = stack_shape or (0,)
+            warnings += shape_warnings(tuple(shape), dtype, str(path))
+            shape = picture_shape(tuple(shape), str(path), wanted)
             labels = label_names(_array(archive, roles["labels"], path), count, str(path))
             groups = None
             if key := roles.get("groups") or roles.get("tracks"):
@@ -110,9 +145,11 @@ def _parts(path: Path, default_split: str) -> Iterator[_Part]:
                 yield _Part(path, split, roles["images"], shape, labels, groups, class_names)
 
 
-def _pixels(parts: Sequence[_Part], picture_format: PictureFormat) -> Iterator[Images]:
+def _pixels(
+    parts: Sequence[_Part], picture_format: PictureFormat, doubts: Doubts
+) -> Iterator[Images]:
     for part in tqdm(parts, "Reading", unit=" files", disable=None, leave=False, delay=1):
-        with _opened(part.path) as archive, archive.open(part.key) as file:
+        with _opened(part.path) as archive, archive[part.key]() as file:
             (count, *shape), fortran, dtype = _header(file, part.path)
             # In Fortran order no picture is whole until the end of the file.
             step = (
@@ -122,7 +159,7 @@ def _pixels(parts: Sequence[_Part], picture_format: PictureFormat) -> Iterator[I
                 length = min(step, count - start)
                 values = np.frombuffer(file.read(length * prod(shape) * dtype.itemsize), dtype)
                 images = values.reshape((length, *shape), order="F" if fortran else "C")
-                yield conform_batch(images, picture_format, str(part.path))
+                yield conform_batch(images, picture_format, str(part.path), doubts)
 
 
 def _classes(parts: Sequence[_Part]) -> tuple[tuple[str, ...], Sequence[str]]:
@@ -145,7 +182,7 @@ def _classes(parts: Sequence[_Part]) -> tuple[tuple[str, ...], Sequence[str]]:
 
 
 def from_npz(paths: Sequence[Path], wanted: FormatRequest) -> SourceSplits:
-    """The collection in these files. Among several, a file's name may give its split."""
+    """The splits in these files. Among several, a file's name may give its split."""
 
     def build(folder: Path) -> SourceSplits:
         splits_named = [_split_in(path.stem) if len(paths) > 1 else None for path in paths]
@@ -154,28 +191,31 @@ def from_npz(paths: Sequence[Path], wanted: FormatRequest) -> SourceSplits:
                 f"Which split is {paths[splits_named.index(None)]}? Put train, val or test in its "
                 "name, as in the files beside it."
             )
+        warnings: list[str] = []
         parts = [
             part
             for path, split in zip(paths, splits_named, strict=True)
-            for part in _parts(path, split or "train")
+            for part in _parts(path, split or "train", wanted, warnings)
         ]
         if not parts:
             raise CapsjaxError(f"There are no pictures in {paths[0]}.")
         class_names, labels = _classes(parts)
         leading = [part for part in parts if part.split == "train"] or parts
         picture_format = array_format(wanted, [part.shape for part in leading])
-        splits = {}
+        splits, doubts = {}, Doubts(wanted, picture_format)
         for name in dict.fromkeys(part.split for part in parts):
             own = [part for part in parts if part.split == name]
             groups = [group for part in own for group in part.groups or ()]
             if groups and not all(part.groups for part in own):
                 raise CapsjaxError(f"Only some {name} files in {paths[0].parent} have groups.")
             splits[name] = Split(
-                cache.store(folder / name, _pixels(own, picture_format), picture_format.shape),
+                cache.store(folder / name, _pixels(own, picture_format, doubts), picture_format),
                 positions((label for part in own for label in part.labels), labels),
                 np.unique(groups, return_inverse=True)[1] if groups else None,
             )
-        return SourceSplits(splits, class_names, picture_format)
+        warnings = list(dict.fromkeys(warnings + doubts.warnings()))
+        return SourceSplits(splits, class_names, picture_format, warnings)
 
     source = paths[0] if len(paths) == 1 else paths[0].parent
-    return cache.cached(("npz", str(source), wanted), cache.digest(map(cache.stamp, paths)), build)
+    files = npy_files(source) if paths[0].is_dir() else paths
+    return cache.cached(("npz", str(source), wanted), cache.digest(map(cache.stamp, files)), build)

@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from capsjax.config.schema import AugmentConfig
@@ -13,17 +14,28 @@ Pair = Float[Array, "2"]  # down, then right
 
 
 def augment(
-    key: PRNGKeyArray, pixels: Pixels, size: tuple[int, int], config: AugmentConfig
+    key: PRNGKeyArray,
+    pixels: Pixels,
+    size: tuple[int, int],
+    config: AugmentConfig,
+    zero: Float[np.ndarray, " channels"] | None = None,
 ) -> Float[Array, "rows columns channels"]:
-    """Jitters the colours, samples a window of `size` once for all geometric changes, erases."""
+    """Jitters the colours, samples a window of `size` once for all geometric changes, erases.
+
+    With `zero`, `pixels` are standardised raw values, among which a stored 0 has become that.
+    """
     # Each change has its own draws, so turning one on leaves the others as they were.
     draws = jax.random.uniform(key, (15,))
     # A stream of their own, since stored runs must resume with the draws above.
     gamma_draw, erase_draws = jnp.split(jax.random.uniform(jax.random.fold_in(key, 0), (6,)), [1])
-    if config.gamma:
+    if config.gamma and zero is None:
         pixels = pixels ** jnp.exp(config.gamma * (2 * gamma_draw[0] - 1))
-    pixels = _jitter(pixels, 2 * draws[:3] - 1, config)
-    pixels = _warp(pixels, draws[3:], size, config)
+    colour_draws, geometry_draws = 2 * draws[:3] - 1, draws[3:]
+    if zero is None:
+        pixels = _warp(_jitter(pixels, colour_draws, config), geometry_draws, size, config, 1)
+    else:
+        pixels = _jitter_raw(pixels, colour_draws, config, zero)
+        pixels = _warp(pixels, geometry_draws, size, config, math.inf)
     return _erase(pixels, erase_draws, config.erase) if config.erase else pixels
 
 
@@ -49,39 +61,56 @@ def _jitter(pixels: Pixels, draws: Float[Array, "3"], config: AugmentConfig) -> 
     return pixels
 
 
+def _jitter_raw(
+    values: Pixels, draws: Float[Array, "3"], config: AugmentConfig, zero: np.ndarray
+) -> Pixels:
+    """Brightness is a sensor's gain, and contrast scales each channel about its own mean."""
+    if config.brightness:
+        values += config.brightness * draws[0] * (values - zero)
+    if config.contrast:
+        values += config.contrast * draws[1] * (values - values.mean((0, 1)))
+    return values
+
+
 def _warp(
-    pixels: Pixels, draws: Float[Array, "12"], size: tuple[int, int], config: AugmentConfig
+    pixels: Pixels,
+    draws: Float[Array, "12"],
+    size: tuple[int, int],
+    config: AugmentConfig,
+    most: float,
 ) -> Array:
     """Follows each output pixel back to where it lies in the image, measured from the centre."""
     corner_draws, shift_draws, box_draws = draws[0:2], 2 * draws[2:4] - 1, draws[4:8]
     flip, zoom, rotation, shear = 2 * draws[8:] - 1
     sides, window = jnp.array(pixels.shape[:2]), jnp.array(size)
 
+    is_signal = pixels.shape[0] == 1  # which changes only along its length
+    pads = np.array([0 if is_signal else config.pad, config.pad])
     if config.flip:
         pixels = jnp.where(flip > 0, pixels[:, ::-1], pixels)
-    choices = sides + 2 * config.pad - window + 1
+    choices = sides + 2 * pads - window + 1
     corner = jnp.minimum((corner_draws * choices).astype(int), choices - 1)
-    turns = config.rotation or config.shear
+    turns = (config.rotation or config.shear) and not is_signal
     if not (turns or config.zoom or config.shift or config.crop_scale < 1):
         if not config.pad and size == pixels.shape[:2]:
             return pixels
-        padded = jnp.pad(pixels, [(config.pad, config.pad)] * 2 + [(0, 0)])
+        padded = jnp.pad(pixels, [(pad, pad) for pad in (*pads.tolist(), 0)])
         return jax.lax.dynamic_slice(padded, (*corner, 0), (*size, pixels.shape[2]))
 
     centre = (sides - 1) / 2
-    start = corner - config.pad - centre - config.shift * shift_draws * sides
+    start = corner - pads - centre - config.shift * shift_draws * sides
     scale, middle = _resized_crop(box_draws, config.crop_scale)
     scale, middle = scale / (1 + config.zoom * zoom), centre + middle * sides
     down = scale[0] * (start[0] + jnp.arange(size[0]))
     right = scale[1] * (start[1] + jnp.arange(size[1]))
     if not turns:
-        return _sample_axis(_sample_axis(pixels, middle[0] + down, 0), middle[1] + right, 1)
+        rows = pixels if is_signal else jnp.minimum(_sample_axis(pixels, middle[0] + down, 0), most)
+        return jnp.minimum(_sample_axis(rows, middle[1] + right, 1), most)
     down, right = down[:, None], right[None, :] + config.shear * shear * down[:, None]
     angle = math.radians(config.rotation) * rotation
     cos, sin = jnp.cos(angle), jnp.sin(angle)
-    return _sample(
-        pixels, middle[0] + cos * down - sin * right, middle[1] + sin * down + cos * right
-    )
+    down, right = middle[0] + cos * down - sin * right, middle[1] + sin * down + cos * right
+    return jnp.minimum(_sample(pixels, down, right), most)
 
 
 def _erase(pixels: Pixels, draws: Float[Array, "5"], largest: float) -> Pixels:
@@ -90,7 +119,7 @@ def _erase(pixels: Pixels, draws: Float[Array, "5"], largest: float) -> Pixels:
     def covered(axis: int) -> Array:
         length, side = pixels.shape[axis], largest * draws[axis]
         offsets = (jnp.arange(length) + 0.5) / length - draws[2 + axis] * (1 - side)
-        return (offsets >= 0) & (offsets < side)
+        return (length == 1) | (offsets >= 0) & (offsets < side)
 
     grey = pixels.min() + draws[4] * jnp.ptp(pixels)
     return jnp.where(covered(0)[:, None, None] & covered(1)[None, :, None], grey, pixels)
@@ -122,7 +151,7 @@ def _sample_axis(pixels: Pixels, positions: Float[Array, "count"], axis: int) ->
     index, first, second = _neighbours(positions, pixels.shape[axis])
     blend = jnp.take(pixels, index, axis, mode="clip") * jnp.expand_dims(first, 1 - axis)
     blend += jnp.take(pixels, index + 1, axis, mode="clip") * jnp.expand_dims(second, 1 - axis)
-    return jnp.minimum(blend, 1)
+    return blend
 
 
 def _sample(pixels: Pixels, down: Array, right: Array) -> Array:
@@ -137,4 +166,4 @@ def _sample(pixels: Pixels, down: Array, right: Array) -> Array:
 
     blocks = jax.vmap(jax.vmap(block))(rows, columns)
     top, bottom = (near * blocks[:, :, row, 0] + far * blocks[:, :, row, 1] for row in (0, 1))
-    return jnp.minimum(upper * top + lower * bottom, 1)
+    return upper * top + lower * bottom

@@ -1,12 +1,14 @@
-"""From stored uint8 images to a network's input, in JAX."""
+"""From stored images to a network's input, in JAX."""
 
+import logging
+import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+from jaxtyping import Array, Float, PRNGKeyArray, Real
 
 from capsjax.config.schema import AugmentConfig, DataConfig
 from capsjax.data.dataset import Dataset
@@ -15,11 +17,14 @@ from capsjax.data.images.stacks import ImageStack, chunks
 from capsjax.data.transforms.augmentation import augment
 from capsjax.errors import CapsjaxError, unknown
 
-ImageBatch = UInt8[Array | np.ndarray, "batch height width channels"]
+logger = logging.getLogger(__name__)
+
+ImageBatch = Real[Array | np.ndarray, "batch height width channels"]
 Inputs = Float[Array, "batch rows columns channels"]
 
 _RULES = ("unit", "per_image", "per_channel", "local")
 _LEAST_STD = 1 / 255  # one grey level, so that a blank image is not divided by zero
+_DEVIATIONS = 6  # of raw values, which span 0 to 1 where they are drawn or reconstructed
 _LOCAL_SHARE = 0.1  # the deviation of a neighbourhood's window, as a share of the side
 
 
@@ -32,7 +37,7 @@ class Preprocessing:
         crop_size: The side of the square that the network sees, or None for the whole image.
         normalize: "unit" leaves pixels in 0 to 1. "per_image" gives each image mean 0 and
             deviation 1, and "local" each neighbourhood. "per_channel" uses `mean` and `std`, of
-            training pixels in 0 to 1.
+            training pixels in 0 to 1 or of raw values, which know no other rule.
     """
 
     picture_format: PictureFormat
@@ -48,12 +53,15 @@ class Preprocessing:
             raise unknown("data.normalize", self.normalize, _RULES)
         # Statistics of three colours make grey pictures coloured, as pretrained weights need.
         fits = len(self.mean) == len(self.std) and len(self.mean) in (channels, 3)
-        if self.normalize == "per_channel" and not fits:
+        if (self.normalize == "per_channel" or self.picture_format.is_raw) and not fits:
             raise CapsjaxError(f"per_channel needs a mean and a std for {channels} channels.")
 
     @classmethod
     def fit(cls, config: DataConfig, dataset: Dataset) -> Self:
         """Any statistics come from the training split alone."""
+        if dataset.picture_format.is_raw:
+            moments = _raw_moments(dataset.train.images)
+            return cls(dataset.picture_format, config.crop_size, "per_channel", *moments)
         moments = _moments(dataset.train.images) if config.normalize == "per_channel" else ()
         return cls(dataset.picture_format, config.crop_size, config.normalize, *moments)
 
@@ -73,23 +81,27 @@ class Preprocessing:
     @property
     def network_shape(self) -> tuple[int, int, int]:
         height, width, channels = self.picture_format.shape
-        return (self.crop_size or height, self.crop_size or width, channels)
+        return (min(self.crop_size or height, height), self.crop_size or width, channels)
 
     def pixels(self, images: ImageBatch) -> Inputs:
-        """The central crop, in 0 to 1."""
+        """The central crop, in 0 to 1. Raw values have their mean at 0.5, and may lie outside."""
         height, width, _ = self.picture_format.shape
         rows, columns, _ = self.network_shape
         top, left = (height - rows) // 2, (width - columns) // 2
-        return self._unit(images)[..., top : top + rows, left : left + columns, :]
+        return self._unit(self._floats(images)[..., top : top + rows, left : left + columns, :])
 
     def augment(self, keys: PRNGKeyArray, images: ImageBatch, config: AugmentConfig) -> Inputs:
         """A random crop with the config's changes, in 0 to 1. Each image has its own key."""
         size = self.network_shape[:2]
-        return jax.vmap(lambda key, one: augment(key, one, size, config))(keys, self._unit(images))
+        zero = -np.divide(self.mean, self.std, dtype="f") if self.picture_format.is_raw else None
+        changed = jax.vmap(lambda key, one: augment(key, one, size, config, zero))
+        return self._unit(changed(keys, self._floats(images)))
 
     def standardize(self, pixels: Inputs) -> Inputs:
         """Pixels in 0 to 1 as the network reads them."""
         pixels = jnp.asarray(pixels, jnp.float32)
+        if self.picture_format.is_raw:
+            return (pixels - 0.5) * _DEVIATIONS
         if self.normalize == "unit":
             return pixels
         if self.normalize == "per_channel":
@@ -100,13 +112,32 @@ class Preprocessing:
         variance = mean(jnp.square(centred))
         return centred * jax.lax.rsqrt(jnp.maximum(variance, _LEAST_STD**2))
 
-    def _unit(self, images: ImageBatch) -> Float[Array, "batch height width channels"]:
-        if images.dtype != np.uint8 or images.shape[-3:] != self.picture_format.shape:
+    def warn_of_scale(self, images: ImageStack) -> None:
+        """Raw values have no fixed range, so nothing else would notice another unit."""
+        if self.picture_format.is_raw and len(images):
+            sample = (next(chunks(images)) - np.array(self.mean)) / np.array(self.std)
+            if np.median(np.abs(sample)) > 10 or 0 < np.median(sample.std((0, 1, 2))) < 0.01:
+                logger.warning(
+                    "These values are on another scale than the run's, whose first channel has "
+                    "the mean %.4g and the deviation %.4g. Give them in the training data's unit.",
+                    self.mean[0],
+                    self.std[0],
+                )
+
+    def _floats(self, images: ImageBatch) -> Float[Array, "batch height width channels"]:
+        """Pixels in 0 to 1, or raw values standardised."""
+        shape, dtype = self.picture_format.shape, self.picture_format.dtype
+        if images.dtype != dtype or images.shape[-3:] != shape:
             raise CapsjaxError(
-                f"Expected uint8 images of shape {self.picture_format.shape}, not {images.dtype} "
+                f"Expected {dtype} images of shape {shape}, not {images.dtype} "
                 f"of {images.shape[-3:]}. capsjax.data.as_pictures converts them."
             )
+        if self.picture_format.is_raw:
+            return (jnp.asarray(images) - jnp.array(self.mean)) / jnp.array(self.std)
         return jnp.asarray(images, jnp.float32) / 255
+
+    def _unit(self, values: Inputs) -> Inputs:
+        return 0.5 + values / _DEVIATIONS if self.picture_format.is_raw else values
 
 
 def _image_mean(values: Inputs) -> Float[Array, "batch 1 1 1"]:
@@ -137,3 +168,12 @@ def _moments(images: ImageStack) -> tuple[tuple[float, ...], tuple[float, ...]]:
     mean = shares @ levels
     std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
     return tuple(mean.tolist()), tuple(np.maximum(std, _LEAST_STD).tolist())
+
+
+def _raw_moments(images: ImageStack) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """In two passes, since a sensor's offset may dwarf its deviation. A constant channel gets 1."""
+    count = math.prod(images.shape[:3])
+    mean = sum(chunk.sum((0, 1, 2), np.float64) for chunk in chunks(images)) / count
+    std = np.sqrt(sum(np.square(chunk - mean).sum((0, 1, 2)) for chunk in chunks(images)) / count)
+    is_constant = std <= 1e-9 * np.abs(mean)
+    return tuple(np.asarray(mean).tolist()), tuple(np.where(is_constant, 1, std).tolist())

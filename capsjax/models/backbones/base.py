@@ -6,7 +6,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from capsjax.layers.conv import Conv
+from capsjax.layers.conv import Conv, SignalConv
 from capsjax.layers.norm import BatchNorm
 
 FeatureMap = Float[Array, "batch height width channels"]
@@ -18,9 +18,10 @@ class LayerFactory(NamedTuple):
     dtype: DTypeLike
     convolution: str
     rngs: nnx.Rngs
+    is_signal: bool = False
 
     def conv(self, in_channels: int, out_channels: int, kernel_size: int, **options: Any) -> Conv:
-        return Conv(
+        return (SignalConv if self.is_signal else Conv)(
             in_channels,
             out_channels,
             kernel_size,

@@ -20,7 +20,7 @@ class CapsNetStem(Backbone):
     def __init__(
         self, image_shape: tuple[int, int, int], width: int, factory: LayerFactory
     ) -> None:
-        if min(image_shape[:2]) < _SMALLEST_SIDE:
+        if (image_shape[1] if factory.is_signal else min(image_shape[:2])) < _SMALLEST_SIDE:
             raise CapsjaxError(
                 f"Images of {image_shape[0]}x{image_shape[1]} are too small for the capsnet "
                 f"backbone, whose minimum is {_SMALLEST_SIDE}x{_SMALLEST_SIDE}. "
@@ -38,7 +38,7 @@ class CapsNetStem(Backbone):
         )
 
     def primary_side(self, image_side: int) -> int:
-        return (image_side - _SMALLEST_SIDE) // 2 + 1
+        return max(image_side - _SMALLEST_SIDE, 0) // 2 + 1  # a signal's height stays 1
 
     def centres(self, image_sides: tuple[int, int]) -> tuple[int, int]:
         return _SMALLEST_SIDE // 2, 2

@@ -55,7 +55,8 @@ class VisionTransformer(Backbone):
         self.norm = nnx.LayerNorm(width, dtype=factory.dtype, rngs=factory.rngs)
 
     def __call__(self, images: FeatureMap) -> FeatureMap:
-        to_whole_patches = [(0, -side % self.stride) for side in images.shape[1:3]]
+        sides = zip(images.shape[1:3], self.embed.kernel.shape, strict=False)
+        to_whole_patches = [(0, -side % patch) for side, patch in sides]
         patches = self.embed(jnp.pad(images, [(0, 0), *to_whole_patches, (0, 0)]))
         patches += self.positions[...].astype(patches.dtype)
         tokens = patches.reshape(patches.shape[0], -1, self.out_channels)

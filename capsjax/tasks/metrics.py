@@ -1,0 +1,34 @@
+"""The figures that a classifier is usually reported with, from scikit-learn."""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+
+def usual_metrics(
+    labels: Int[np.ndarray, " images"],
+    predictions: Int[np.ndarray, " images"],
+    scores: Float[np.ndarray, "images classes"],
+) -> dict[str, float]:
+    """ROC AUC, precision, recall and F1, as means over the classes.
+
+    Of two classes the second is the positive one, for the sensitivity and the specificity.
+    """
+    from sklearn import metrics  # slow to import, and `predict` has no use for it
+
+    present, figures = np.unique(labels), {}
+    if len(present) > 1 and np.isfinite(scores).all():
+        # Capsules' lengths do not add up to 1, and one class's alone ignores its rivals'.
+        shares = scores / np.maximum(scores.sum(-1, np.float64, keepdims=True), 1e-30)
+        against_rest = [metrics.roc_auc_score(labels == x, shares[:, x]) for x in present]
+        figures["auc"] = np.mean(against_rest)
+    means = metrics.precision_recall_fscore_support(
+        labels,
+        predictions,
+        average="macro",
+        zero_division=0,  # pyright: ignore[reportArgumentType]
+    )
+    figures |= zip(("precision", "recall", "f1"), means, strict=False)
+    for name, label in (("sensitivity", 1), ("specificity", 0)):
+        if scores.shape[-1] == 2 and label in present:
+            figures[name] = metrics.recall_score(labels == label, predictions == label)
+    return {name: float(value) for name, value in figures.items()}

@@ -1,0 +1,272 @@
+"""Label tables and layouts as datasets are published with them."""
+
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+from capsjax.config.schema import DataConfig
+from capsjax.data import PictureFormat, as_pictures, load_labelled, read_pictures
+from capsjax.data.loading import reload_dataset
+from tests.data.samples import class_folders, load, noise, refusal, save
+
+PICTURES = noise(4, 4, 4, 3)
+IDS = ["007", "1.5", "scan a", "x_9"]
+KINDS = ["mel", "nv", "nv", "mel"]
+
+
+@pytest.fixture
+def table(tmp_path):
+    for index, name in enumerate(IDS):
+        save(tmp_path / f"scans/part_{index % 2}/{name}.png", PICTURES[index])
+
+    def write(heading, row, encoding="utf-8", kinds=KINDS):
+        cells = (
+            {
+                "id": x,
+                "kind": kind,
+                "mel": int(kind == "mel"),
+                "nv": int(kind == "nv"),
+                "at": at % 2,
+            }
+            for at, (x, kind) in enumerate(zip(IDS, kinds, strict=True))
+        )
+        text = "\n".join([heading, *(row.format(**each) for each in cells)]).lstrip("\n")
+        (tmp_path / "labels.csv").write_bytes(text.encode(encoding))
+        return tmp_path / "labels.csv"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("heading", "row", "keys"),
+    [
+        ("id_code,diagnosis", "{id},{kind}", {}),
+        ("Study 7\nid_code;diagnosis", "{id};{kind}", {}),
+        ("", "{id},{kind}", {}),
+        ("lesion,image_id,dx,site", "L{at},{id}.png,{kind},back", {"label_column": "DX"}),
+        ("n,Bild,label,Art", "{at},{id},x,{kind}", {"path_column": "Bild", "label_column": "Art"}),
+        ("image,class", "part_{at}\\{id},{kind}", {}),
+        ("image,nv,mel", "{id},{nv}.0,{mel}.0", {}),
+        ("filename, mel, nv, UNK, age", "{id}.png, {mel}, {nv}, 0, 4{at}", {}),
+        ("image,mel,nv,male", "{id},{mel},{nv},{at}", {"label_column": "mel, nv"}),
+        ("", "scans/part_{at}/{id}.png {kind}", {}),
+        ("path label", "{id}.png   {kind}", {}),
+    ],
+)
+def test_each_form_gives_the_right_pictures_and_labels(table, heading, row, keys, tmp_path):
+    for folder in ({}, {"image_dir": str(tmp_path / "scans")}):
+        dataset = load(table(heading, row), **keys, **folder)
+        assert_array_equal(dataset.train.images, PICTURES)
+        assert [dataset.class_names[label] for label in dataset.train.labels] == KINDS
+        assert dataset.class_names == ("mel", "nv")
+    config = DataConfig(**keys)
+    again = load_labelled(table(heading, row), dataset.picture_format, ("nv", "mel"), config)
+    assert again.labels.tolist() == [1, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("heading", "row", "keys", "words"),
+    [
+        ("img,dx,site", "{id},{kind},a", {}, "(it has img, dx, site). Name yours with --config."),
+        ("key,dx", "no{id},{kind}", {}, "--config.data.path_column=HEADING"),
+        ("image,dx", "{id},{kind}", {"label_column": "xd"}, "'xd', which"),
+        ("image,dx", "{id},{kind}", {"group_column": "who"}, "(it has image, dx)"),
+        ("image,dx", "{id},{kind}", {"image_dir": "/nowhere"}, "data.image_dir"),
+        ("image,dx", "{id}0,{kind}", {}, "line 2: the picture"),
+        ("image,rot,spots", "{id},{mel},1", {}, "line 2 has several labels (rot, spots)"),
+        ("image,rot,spots", "{id},{mel},0", {}, "line 3 has no label"),
+        ("image,label", "{id},?", {}, "only one class"),
+    ],
+)
+def test_what_is_unclear_names_the_key(table, heading, row, keys, words):
+    assert words in refusal(load, table(heading, row), **keys)
+
+
+def test_an_id_of_two_pictures_needs_their_folder(table, tmp_path):
+    save(tmp_path / "masks/007.png", PICTURES[1])
+    path = table("image,label", "{id},{kind}")
+    assert "data.image_dir" in refusal(load, path)
+    assert_array_equal(load(path, image_dir=str(tmp_path / "scans")).train.images, PICTURES)
+    assert "for a CSV file" in refusal(load, tmp_path / "scans", label_column="dx")
+
+
+def test_one_missing_file_is_not_looked_for_elsewhere(table, tmp_path):
+    for name in IDS[1:]:
+        save(tmp_path / f"{name}.png", PICTURES[0])
+    assert "line 2: the picture" in refusal(load, table("image,label", "{id}.png,{kind}"))
+
+
+def test_another_encoding_is_shown_and_can_be_named(table, caplog):
+    path = table("image,label", "{id},{kind}", "cp1251", ["кот", "пёс"] * 2)
+    assert load(path, encoding="cp1251").class_names == ("кот", "пёс")
+    assert "Unicode" not in caplog.text
+    load(path)
+    assert "'êîò'. If that is wrong, set data.encoding" in caplog.text
+    assert "is not in utf-8" in refusal(load, path, encoding="utf-8")
+
+
+def test_no_row_is_dropped_without_a_word(tmp_path, caplog):
+    for name in "ab":
+        save(tmp_path / f"{name}.png", noise(4, 4, seed=ord(name)))
+    (path := tmp_path / "t.csv").write_text("label,path\n#1,a.png\n#1,gone.png\n#2,b.png")
+    assert "line 3: the picture" in refusal(load, path)
+    path.write_text("path,label\na.png,x\n#c.png,x\nb.png,y")
+    assert len(load(path).train) == 2
+    assert "begin with #: line 3" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("kinds", "warns"),
+    [
+        (["rot", "spots", "rot spots", "rot"], True),
+        (["Mass|Edema", "Clear", "Clear", "Hernia"], True),
+        (["golden retriever", "flat retriever", "golden eagle", "pug"], False),
+    ],
+)
+def test_several_labels_in_a_cell_are_named(table, kinds, warns, caplog):
+    load(table("image,label", "{id},{kind}", kinds=kinds))
+    assert ("Several labels" in caplog.text) == warns
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("training_set", "test_set"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("TrainData", "TestData"),
+        ("trainset", "testset"),
+        ("Train", "Holdout"),
+    ],
+)
+def test_split_folders_under_other_names(names, tmp_path):
+    for name, count in zip(names, (3, 1), strict=True):
+        class_folders(tmp_path / name, {"cats": count, "dogs": count}, seed=count)
+    save(tmp_path / "seg_pred/1.png", PICTURES[0])
+    dataset = load(tmp_path)
+    assert (dataset.class_names, len(dataset.train)) == (("cats", "dogs"), 6)
+    assert len(dataset.test or ()) == 2 * (names[0] != "Train")  # which has always left it out
+
+
+def test_classes_may_speak_of_trains_and_folders_that_may_be_splits_are_named(tmp_path, caplog):
+    class_folders(tmp_path / "a", {"train station": 1, "test tube": 1, "bus": 1})
+    assert len(load(tmp_path / "a").class_names) == 3
+    for name in ("entrenamiento", "prueba"):
+        class_folders(tmp_path / "b" / name, {"gatos": 1, "perros": 1})
+    load(tmp_path / "b")
+    assert "each holds the folders gatos, perros. If either are splits" in caplog.text
+
+
+def test_splits_without_class_folders_are_explained(tmp_path, caplog):
+    class_folders(tmp_path / "a", {"train_images": 2, "test_images": 2})
+    class_folders(tmp_path / "b/Train", {"0": 1, "1": 1})
+    class_folders(tmp_path / "b", {"Test": 2})
+    for name in ("a/test.csv", "a/train.csv", "b/Meta.csv", "b/Test.csv"):
+        (tmp_path / name).touch()
+    assert "a/train.csv instead" in refusal(load, tmp_path / "a")
+    assert load(tmp_path / "b").test is None
+    assert f"capsjax evaluate takes {tmp_path}/b/Test.csv" in caplog.text
+
+
+def test_unused_arrays_are_named(tmp_path, caplog):
+    np.savez(tmp_path / "a.npz", PICTURES, KINDS, PICTURES, KINDS, split=KINDS)
+    load(tmp_path / "a.npz")
+    assert "are not used: split, arr_2, arr_3" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [0, 1, 2, -1],
+        ["a", "b", "", "a"],
+        np.array([0, 1, np.nan, 1]).astype(str),
+        ["a", "b", "?", "a"],
+        np.ma.masked_equal([0, 1, 9, 1], 9),
+        np.eye(4, 3),
+    ],
+)
+def test_a_missing_label_is_never_a_class(labels):
+    message = refusal(load, arrays=(PICTURES, labels))
+    assert "missing" in message or "0 ones in row 3" in message
+
+
+def test_signs_are_classes_and_what_may_be_missing_is_named(caplog):
+    assert load(arrays=(PICTURES, [1, -1] * 2)).class_names == ("-1", "1")
+    assert "missing" not in caplog.text
+    load(arrays=(PICTURES, ["none", "crack"] * 2))
+    assert "'none' is trained as a class" in caplog.text
+
+
+def test_numbers_for_a_runs_named_classes_are_spelt_out(tmp_path, caplog):
+    np.savez(tmp_path / "a.npz", images=PICTURES, labels=[1, 2, 1, 2])
+    load_labelled(tmp_path / "a.npz", PictureFormat(4, 4, 3), ("1", "2"))
+    assert "numbered alike" not in caplog.text
+    load_labelled(tmp_path / "a.npz", PictureFormat(4, 4, 3), ("cat", "dog", "eel"))
+    assert "1 for 'dog', 2 for 'eel'" in caplog.text
+
+
+def with_chunk(path, kind, content, damage=0):
+    chunk = struct.pack(">I", len(content)) + kind + content
+    chunk += struct.pack(">I", zlib.crc32(kind + content) ^ damage)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:33] + chunk + whole[33:])
+
+
+@pytest.mark.parametrize(
+    "chunk",
+    [
+        (b"eXIf", b"\0\x08no byte order"),
+        (b"zTXt", b"note\0\0" + zlib.compress(b"x" * 2**22)),
+        (b"iCCP", b"profile\0\0" + zlib.compress(b"x" * 2**22)),
+        (b"tEXt", b"note\0text", 1),
+    ],
+    ids=lambda chunk: chunk[0].decode(),
+)
+def test_odd_metadata_leaves_a_picture_readable_and_an_older_run_resumable(chunk, tmp_path):
+    class_folders(tmp_path, {"a": 2, "b": 2}, (4, 4, 3))
+    without = load(tmp_path).fingerprint
+    with_chunk(path := save(tmp_path / "b/odd.png", PICTURES[0]), *chunk)
+    assert_array_equal(read_pictures([path], PictureFormat(4, 4, 3))[0], PICTURES[0])
+    assert len(load(tmp_path).train) == 5
+    config = DataConfig(str(tmp_path), validation_fraction=0)
+    assert len(reload_dataset(config, None, without).train) == 4
+    if chunk[0] == b"eXIf":
+        assert_array_equal(as_pictures(Image.open(path), PictureFormat(4, 4, 3))[0], PICTURES[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "warns"),
+    [
+        ("person{group}_view_{view}", True),
+        ("{group:05}_{view:05}", True),
+        ("patient {group}/{view}", True),
+        ("photo{group}x_jpg.rf.{view}abc", True),
+        ("dog.{group}{view}", False),
+        ("n0208_{group}{view}", False),
+    ],
+)
+def test_groups_that_names_show_and_validation_divides_are_named(name, warns, tmp_path, caplog):
+    for group, view in np.ndindex(12, 3):
+        path = tmp_path / "ab"[group % 2] / f"{name.format(group=group, view=view)}.png"
+        save(path, noise(4, 4, seed=3 * group + view))
+    load(tmp_path, validation_fraction=0.25)
+    assert ("data.group_column" in caplog.text) == warns
+
+
+def test_so_are_those_of_a_column_until_it_is_named(tmp_path, caplog):
+    rows = [f"{i}.png,{i // 3 % 2},P{i // 3}" for i in range(36)]
+    for index in range(36):
+        save(tmp_path / f"{index}.png", noise(4, 4, seed=index))
+    (path := tmp_path / "t.csv").write_text("\n".join(["path,label,Patient ID", *rows]))
+    dataset = load(path, validation_fraction=0.25, group_column="patient id")
+    patients = [
+        {int(Path(x).stem) // 3 for x in y.paths} for y in (dataset.train, dataset.validation)
+    ]
+    assert not patients[0] & patients[1]
+    assert "groups" not in caplog.text
+    load(path, validation_fraction=0.25)
+    assert "set data.group_column='Patient ID'" in caplog.text
