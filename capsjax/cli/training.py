@@ -83,11 +83,13 @@ def _train_in_cluster(
 
 def _stored_run(folder: Path, options: Options) -> tuple["Config", dict[str, Any]]:
     """The run's config and own parts. Code that it names runs only if the command allows it."""
+    from capsjax.config.overrides import override
     from capsjax.recipe.own_parts import OwnParts
-    from capsjax.runs.record import Record
+    from capsjax.runs.record import RECORD, Record
 
+    has_folds = not (folder / RECORD).exists() and (folder / "fold_0" / RECORD).exists()
     try:
-        record = Record.read(folder)
+        record = Record.read(folder / "fold_0" if has_folds else folder)
     except CapsjaxError as error:
         raise CapsjaxError(f"{error} To start a new run, give --config.") from error
     if objects := [part for part, name in record.own.items() if not is_import(name)]:
@@ -102,6 +104,7 @@ def _stored_run(folder: Path, options: Options) -> tuple["Config", dict[str, Any
                 "unasked. If you trust that code, add --allow-import."
             )
     config, own = _with_its_data(record.config, folder, options), OwnParts().importing(record.own)
+    config = override(config, {"data.fold": None}) if has_folds else config
     return config, {"network": own.network, "task": own.task}
 
 

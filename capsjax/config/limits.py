@@ -16,7 +16,6 @@ LIMITS = {
     "data.image_size": 4096,
     "data.crop_size": 4096,
     "data.folds": 1000,
-    "data.fold": 1000,
     "data.augment.pad": 1024,
     "data.augment.rotation": 360,
     "data.augment.gamma": 10,

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 Labels = Int32[np.ndarray, "count"]
 
-_NO_LABEL = re.compile(r"|\?|NA|NULL|(?i:#?n/a|<na>|nan|unlabell?ed)")
+_NO_LABEL = re.compile(r"|\?|NA|NULL|(?i:#?n/a|<na>|nan)")
 _PERHAPS_NO_LABEL = {"none", "null", "na", "unknown", "missing", "-", "-99", "-999", "-9999"}
 
 
@@ -72,34 +72,49 @@ def label_names(labels: Any, count: int, what: str) -> list[str]:
     return [plain_name(str(label)) for label in labels.tolist()]
 
 
-def check_labels_exist(class_names: Sequence[str], source: object) -> None:
-    """Refuses what programs write for a missing label, and warns of what may be one."""
+def check_meanings(class_names: Sequence[str], source: object, *, are_folders: bool) -> None:
+    """Refuses what programs write for a missing label, and warns of what may be none or several.
+
+    A folder's name was chosen by a person, for whom NA may be North America.
+    """
     numbers = {_number(name) for name in class_names}
     # -1 is a class where labels are signs or go further down, and otherwise a gap.
     is_gap = {x for x in numbers if x is not None and x < 0} == {-1} and not numbers <= {-1, 0, 1}
     for name in class_names:
-        if _NO_LABEL.fullmatch(name.strip()) or (name == "-1" and is_gap):
+        is_marker = _NO_LABEL.fullmatch(name.strip()) or (name == "-1" and is_gap)
+        if (is_marker and not are_folders) or name.lower() in ("unlabeled", "unlabelled"):
             raise CapsjaxError(
                 f"{source} has the label {name!r}, which marks a missing one. Leave those pictures "
                 "out or, if it is a class, give it another name."
             )
-        if name.lower() in _PERHAPS_NO_LABEL or (name == "-1" and numbers == {-1, 0, 1}):
+        if (
+            is_marker
+            or name.lower() in _PERHAPS_NO_LABEL
+            or (name == "-1" and numbers == {-1, 0, 1})
+        ):
             logger.warning(
                 "%r is trained as a class of %s. If it marks a missing label, leave those out.",
                 name,
                 source,
             )
+    if not are_folders and (combined := _combined_labels(class_names)):
+        logger.warning(
+            "Several labels for one picture are not supported, so each of these is one class of "
+            "%s: %s.",
+            source,
+            first_few([*map(repr, combined)]),
+        )
 
 
-def combined_labels(class_names: Sequence[str]) -> list[str]:
+def _combined_labels(class_names: Sequence[str]) -> list[str]:
     """The names that look like lists of several labels, such as "rot spots" beside "rot"."""
-    parts = {name: re.split(r"\s*[|;,+/]\s*|\s+", name.strip("[]() ")) for name in class_names}
-    uses = Counter(word for words in parts.values() for word in set(words))
+    parts = {x: frozenset(re.split(r"\s*[,+/]\s*|\s+", x.strip("()"))) for x in class_names}
+    uses, known = Counter(word for words in parts.values() for word in words), set(parts.values())
     return [
         name
         for name, words in parts.items()
-        if len(words) > 1
-        and (re.search(r"[|;]|^\[", name) or all(x in parts or uses[x] > 2 for x in words))
+        if re.search(r"[|;]|^\[.*,", name)
+        or any(words - {word} in known and uses[word] > 1 for word in words)
     ]
 
 

@@ -76,7 +76,7 @@ class SourceSplits:
     left_out: int = 0  # pictures that the warnings name
     not_pixels: str = ""  # why one of those can be read only as raw values
     odd_metadata: list[str] = field(default_factory=list)  # files that are read in spite of it
-    group_hints: dict[str, dict[str, str]] = field(default_factory=dict)  # by advice, by file
+    group_hints: dict[str, dict[str, str]] = field(default_factory=dict)  # from a table
 
     @cached_property
     def hashes(self) -> dict[str, np.ndarray]:

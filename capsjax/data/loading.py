@@ -1,6 +1,5 @@
 """From a config's source to a dataset."""
 
-import contextlib
 import hashlib
 import logging
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from capsjax.config.schema import DataConfig
-from capsjax.data.classes import Labels, check_classes, check_labels_exist, match_classes
+from capsjax.data.classes import Labels, check_classes, check_meanings, match_classes
 from capsjax.data.dataset import Dataset, SourceSplits, Split
 from capsjax.data.images.finding import (
     absolute,
@@ -22,6 +21,7 @@ from capsjax.data.images.finding import (
 from capsjax.data.images.formats import OTHER_PILLOW, NotPixels, PictureFormat, Resizing, check_crop
 from capsjax.data.named import names as named
 from capsjax.data.sources.arrays import from_arrays
+from capsjax.data.sources.csv_columns import MissingColumn
 from capsjax.data.sources.kinds import TABLE_ENDINGS, TABLE_KEYS, find_source, read_path
 from capsjax.data.sources.listings import Listing, from_listing
 from capsjax.data.sources.npz import from_npz
@@ -41,7 +41,9 @@ def load_dataset(config: DataConfig, arrays: Any = None) -> Dataset:
         arrays: `(images, labels)`, or a dict of such pairs under "train", "validation", "test".
     """
     source = _read(config, arrays)
-    check_labels_exist(source.class_names, _name(config, arrays))
+    if not _is_named(config, arrays):
+        are_folders = bool(source.splits["train"].paths) and absolute(config.source).is_dir()
+        check_meanings(source.class_names, _name(config, arrays), are_folders=are_folders)
     return _divided(source, config, arrays)
 
 
@@ -49,9 +51,16 @@ def _name(config: DataConfig, arrays: Any) -> str:
     return "the arrays" if arrays is not None else config.source
 
 
+def _is_named(config: DataConfig, arrays: Any) -> bool:
+    return arrays is None and (config.source in named.NAMES or not exists(absolute(config.source)))
+
+
 def _read(config: DataConfig, arrays: Any) -> SourceSplits:
     if not _name(config, arrays):
         raise CapsjaxError(f"Set data.source to a path, or to one of {', '.join(named.NAMES)}.")
+    keys = [key for key in TABLE_KEYS if getattr(config, key)]
+    if keys and not (name := _name(config, arrays)).lower().endswith(TABLE_ENDINGS):
+        raise CapsjaxError(f"data.{keys[0]} is for a CSV file, and {name} is none.")
     wanted = Resizing(config.stored_sides, config.interpolation, config.resize, config.values)
     if wanted.size:
         check_crop(config.crop_size, *wanted.size)
@@ -66,16 +75,12 @@ def _read(config: DataConfig, arrays: Any) -> SourceSplits:
 
 def _read_as(wanted: Resizing, config: DataConfig, arrays: Any) -> SourceSplits:
     name = _name(config, arrays)
-    is_named = arrays is None and (name in named.NAMES or not exists(absolute(name)))
-    if is_named:
+    if is_named := _is_named(config, arrays):
         source = named.load(name, config.raw_dir, wanted)
     elif arrays is not None:
         source = from_arrays(arrays, wanted)
     else:
         source = read_path(absolute(name), wanted, config)
-    if not name.lower().endswith(TABLE_ENDINGS):
-        for key in (key for key in TABLE_KEYS if getattr(config, key)):
-            raise CapsjaxError(f"data.{key} is for a CSV file, and {name} is none.")
     try:
         if not is_named:
             check_classes(source.class_names, {x: y.labels for x, y in source.splits.items()}, name)
@@ -85,7 +90,7 @@ def _read_as(wanted: Resizing, config: DataConfig, arrays: Any) -> SourceSplits:
         _warn(source)  # as broken pictures may be why a class is empty
         raise
     _warn(source)
-    source.hashes  # noqa: B018 (reads any streamed arrays, whose values may yet prove raw)
+    source.hashes = dict(source.hashes)  # now, since a streamed array's values may yet prove raw
     return source
 
 
@@ -201,12 +206,19 @@ def load_labelled(
 
 
 def _find_labelled(path: Path, to: PictureFormat, config: DataConfig) -> Listing | list[Path]:
-    """A run's own table settings, or failing those the usual ones. Its pictures lie elsewhere."""
+    """With a run's own headings, where the table has them. Its pictures lie beside or below it."""
     own = replace(config, group_column="", image_dir="")
-    if own.path_column or own.label_column or own.encoding:
-        with contextlib.suppress(CapsjaxError):
-            return find_source(path, own, raw=to.is_raw)
-    return find_source(path, DataConfig(), raw=to.is_raw)
+    if own.encoding and path.is_file() and _is_utf_8(path):
+        own = replace(own, encoding="")
+    try:
+        return find_source(path, own, raw=to.is_raw)
+    except MissingColumn as error:
+        logger.warning("%s Looking for the usual headings.", error)
+        return find_source(path, replace(own, path_column="", label_column=""), raw=to.is_raw)
+
+
+def _is_utf_8(path: Path) -> bool:
+    return "\ufffd" not in path.read_bytes().decode(errors="replace")
 
 
 def _warn(loaded: SourceSplits) -> None:

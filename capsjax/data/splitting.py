@@ -93,7 +93,7 @@ def fold_of(
 def warn_of_divided_groups(
     split: Split, held: Bool[np.ndarray, "count"], hints: dict[str, dict[str, str]]
 ) -> None:
-    """`hints` gives each file's possible group, under the words that say how to use it."""
+    """`hints` has possible groupings: a piece of advice on each, and every file's group."""
     if split.groups is not None or split.paths is None:
         return
     named = zip(split.paths, split.labels.tolist(), strict=True)

@@ -32,7 +32,7 @@ def cross_validate(
     check_ours(folder / SUMMARY, lambda content: "folds" in json_keys(content), "--workdir")
     runs = []
     for fold in range(folds := config.data.folds or 0):
-        logger.info("Fold %d of %d.", fold + 1, folds)
+        logger.info("Run %d of %d: fold_%d", fold + 1, folds, fold)
         data = dataclasses.replace(config.data, fold=fold)
         runs.append(train(dataclasses.replace(config, data=data), folder / f"fold_{fold}"))
 

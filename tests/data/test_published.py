@@ -52,7 +52,9 @@ def table(tmp_path):
         ("n,Bild,label,Art", "{at},{id},x,{kind}", {"path_column": "Bild", "label_column": "Art"}),
         ("image,class", "part_{at}\\{id},{kind}", {}),
         ("image,nv,mel", "{id},{nv}.0,{mel}.0", {}),
-        ("filename, mel, nv, UNK, age", "{id}.png, {mel}, {nv}, 0, 4{at}", {}),
+        ("filename, mel, nv, UNK", "{id}.png, {mel}, {nv}, 0", {}),
+        ("features,scan,label", "{id}.npy,{id}.png,{kind}", {}),
+        ("path label split", "{id}.png {kind} train", {}),
         ("image,mel,nv,male", "{id},{mel},{nv},{at}", {"label_column": "mel, nv"}),
         ("", "scans/part_{at}/{id}.png {kind}", {}),
         ("path label", "{id}.png   {kind}", {}),
@@ -80,6 +82,11 @@ def test_each_form_gives_the_right_pictures_and_labels(table, heading, row, keys
         ("image,dx", "{id}0,{kind}", {}, "line 2: the picture"),
         ("image,rot,spots", "{id},{mel},1", {}, "line 2 has several labels (rot, spots)"),
         ("image,rot,spots", "{id},{mel},0", {}, "line 3 has no label"),
+        ("image,dx,male,female", "{id},{kind},{mel},{nv}", {}, "data.label_column"),
+        ("image,a,b", "{id},{mel},-{nv}", {"label_column": "a,b"}, "'-0' in a class's column"),
+        ("id,dx\ngone,nv", "{id},{kind}", {}, "line 2: the picture"),
+        ("gone,nv", "{id},{kind}", {}, "line 1: the picture"),
+        ("", "{id}.png {kind} train", {}, "needs a column"),
         ("image,label", "{id},?", {}, "only one class"),
     ],
 )
@@ -93,6 +100,42 @@ def test_an_id_of_two_pictures_needs_their_folder(table, tmp_path):
     assert "data.image_dir" in refusal(load, path)
     assert_array_equal(load(path, image_dir=str(tmp_path / "scans")).train.images, PICTURES)
     assert "for a CSV file" in refusal(load, tmp_path / "scans", label_column="dx")
+
+
+def test_a_runs_label_column_is_never_swapped_for_another(table):
+    path, config = table("image,dx,target", "{id},,{kind}"), DataConfig(label_column="dx")
+    arguments = (PictureFormat(4, 4, 3), ("mel", "nv"), config)
+    assert "line 2 has no label" in refusal(load_labelled, path, *arguments)
+    assert len(load_labelled(table("image,target", "{id},{kind}"), *arguments)) == 4
+
+
+def test_an_unused_column_of_splits_is_named(table, caplog):
+    load(table("image,label,data set", "{id},{at},{kind}", kinds=["train", "test"] * 2))
+    assert "its column 'data set' names splits" in caplog.text
+
+
+def test_an_index_is_no_label(tmp_path):
+    class_folders(tmp_path, {"cat": 10})
+    files = sorted(tmp_path.glob("cat/*"))
+    (tmp_path / "images.txt").write_text(
+        "".join(f"{i} cat/{x.name}\n" for i, x in enumerate(files))
+    )
+    assert "needs a column" in refusal(load, tmp_path / "images.txt")
+
+
+@pytest.mark.parametrize(
+    "names", [("freight_train", "passenger_train"), ("test_tube", "toy_train"), ("EU", "NA")]
+)
+def test_class_folders_that_only_resemble_splits_or_gaps(names, tmp_path):
+    class_folders(tmp_path, dict.fromkeys(names, 1))
+    assert load(tmp_path).class_names == names
+
+
+@pytest.mark.parametrize("names", [("seg_train", "seg_pred"), ("train_images", "test_images", "x")])
+def test_a_labelled_split_beside_flat_folders(names, tmp_path):
+    class_folders(tmp_path / names[0], {"cat": 1, "dog": 1})
+    class_folders(tmp_path, dict.fromkeys(names[1:], 1))
+    assert load(tmp_path).class_names == ("cat", "dog")
 
 
 def test_one_missing_file_is_not_looked_for_elsewhere(table, tmp_path):
@@ -125,6 +168,7 @@ def test_no_row_is_dropped_without_a_word(tmp_path, caplog):
     [
         (["rot", "spots", "rot spots", "rot"], True),
         (["Mass|Edema", "Clear", "Clear", "Hernia"], True),
+        (["ace of clubs", "ace of hearts", "two of clubs", "two of hearts"], False),
         (["golden retriever", "flat retriever", "golden eagle", "pug"], False),
     ],
 )

@@ -147,16 +147,21 @@ def test_what_can_only_be_raw_is_raw_in_every_source(stack, shape, tmp_path, mon
     assert "data.values=raw" in refusal(load, arrays=(stack, LABELS), values="pixels")
 
 
-@pytest.mark.parametrize("shape", [(3, 8, 8), (1, 28, 28), (13, 16, 20), (3, 16, 24)])
+@pytest.mark.parametrize("shape", [(3, 8, 8), (1, 28, 28), (13, 16, 20), (3, 16, 24), (200, 9, 9)])
 def test_channels_that_may_be_first_are_never_guessed(shape):
     arrays = (RANDOM.normal(size=(4, *shape)), LABELS)
     assert "channels first" in refusal(load, arrays=arrays)
     assert load(arrays=arrays, values="raw").picture_format.shape == shape
 
 
-def test_axes_that_are_likely_meant_otherwise_are_named(caplog):
+def test_axes_that_are_likely_meant_otherwise_are_named(caplog, tmp_path):
+    load(folder_of(tmp_path, RANDOM.normal(size=(4, 187, 1)), "npy", np.save))
+    assert "0.npy is read as grey pictures of 187x1" in caplog.text
+    caplog.clear()
     load(arrays=(RANDOM.normal(size=(4, 200, 6)), LABELS))
-    assert "[count, 1, length, channels]" in caplog.text
+    assert "[1, length, channels]" in caplog.text
+    load(arrays=(noise(4, 1, 48, 32), LABELS))
+    assert "signals of 32 channels" in caplog.text
     load(arrays=(noise(4, 784), LABELS))
     assert "flattened pictures" in caplog.text
 

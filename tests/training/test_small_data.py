@@ -9,6 +9,7 @@ import pytest
 
 import capsjax
 from capsjax import CapsjaxError, analysis
+from capsjax.cli import main
 from capsjax.config.overrides import override
 from capsjax.data import PictureFormat, Preprocessing
 from capsjax.layers.methods import METHODS
@@ -54,7 +55,7 @@ def test_raw_values_train_predict_export_and_report(make, tmp_path):
     scores = model.predict(test).scores
     assert np.mean(scores.argmax(-1) == answers) == summary["test_accuracy"]
     (tmp_path / "new").mkdir()
-    np.save(tmp_path / "new/0.npy", test[0])
+    np.save(tmp_path / "new/0.npy", test[0].squeeze())
     np.testing.assert_allclose(model.predict(tmp_path / "new").scores, scores[:1], atol=1e-5)
     for _ in ("written", "replaced"):
         description = capsjax.export(model, tmp_path / "model")
@@ -151,6 +152,7 @@ def test_one_call_cross_validates_and_a_second_trains_nothing(run, pictures, tmp
     assert summary["test_auc_interval"][0] <= summary["test_auc"] <= summary["test_auc_interval"][1]
     before = contents(tmp_path)
     assert capsjax.train(config, tmp_path) == json.loads((tmp_path / "summary.json").read_text())
+    main(["train", f"--workdir={tmp_path}"])
     with pytest.raises(CapsjaxError, match=r"data\.folds \(2 then, 3 now\)"):
         capsjax.train(override(config, {"data.folds": 3}), tmp_path)
     assert contents(tmp_path) == before

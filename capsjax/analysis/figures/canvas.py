@@ -87,4 +87,4 @@ def show_image(axes: Axes, pixels: np.ndarray, *, as_curves: bool = True) -> Non
         aspect = "auto" if pixels.shape[1] > 8 * len(pixels) else "equal"
         axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, interpolation="none", aspect=aspect)
     axes.set(xticks=[], yticks=[])
-    axes.spines[:].set_visible(False)
+    axes.spines[:].set_visible(len(pixels) == 1)

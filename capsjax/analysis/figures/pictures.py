@@ -81,6 +81,7 @@ def _overlaid(study: Study, values: np.ndarray, what: str, ticks: dict[int, str]
     # Stretched, since many photographs are too dark to show through.
     grey = grey - grey.min((1, 2), keepdims=True)
     grey = grey / np.maximum(grey.max((1, 2), keepdims=True), 1 / 255)
+    grey = np.ones_like(grey) if grey.shape[1] == 1 else grey  # a signal's would pass for evidence
     blended = colours.to_rgba(values.reshape(-1))[:, :3].reshape(*values.shape, 3) * (
         0.4 + 0.6 * grey
     )

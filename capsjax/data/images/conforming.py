@@ -35,14 +35,17 @@ def picture_shape(shape: tuple[int, ...], what: str, wanted: FormatRequest) -> t
     if is_pixels or (wanted.is_raw and not is_guess):
         return (height, width, depth)
     reason = f"{what} has pictures of shape {tuple(shape)}"
-    is_signal = height == 1 and width >= 4 * depth
-    if len(shape) == 3 and not is_signal and (height in (1, 3, 4) or height < min(width, depth)):
+    is_signal = height == 1 and width > depth
+    may_lead = height in (1, 3, 4) or height < min(width, depth) or height != width == depth
+    if len(shape) == 3 and may_lead and not is_signal:
         raise CapsjaxError(
             f"{reason}, which may have their channels first. Move the channels to the last axis "
             "or, if they are there, set data.values=raw."
         )
     if not wanted.is_raw:
-        raise NotPixels(f"{reason}, not {_SHAPES} with 1, 3 or 4 channels")
+        raise NotPixels(
+            f"{what} holds examples of shape {tuple(shape)}, which are not grey or colour pictures"
+        )
     return (height, width, depth)
 
 
@@ -57,10 +60,15 @@ def shape_warnings(shape: tuple[int, ...], dtype: np.dtype, what: str) -> list[s
     """Of arrays whose axes are more likely meant in another way than they are read."""
     if len(shape) == 1 and dtype == np.uint8 and math.isqrt(shape[0]) ** 2 == shape[0]:
         return [f"{what} is read as signals. If its rows are flattened pictures, reshape them."]
-    if len(shape) == 2 and 1 < min(shape) <= min(16, max(shape) / 8):
+    if len(shape) == 3 and shape[0] == 1 and max(_DEPTHS) < shape[2] < shape[1] < 2 * shape[2]:
+        return [
+            f"{what} is read as signals of {shape[2]} channels. If it holds grey pictures, drop "
+            "their axis of length 1."
+        ]
+    if len(shape) == 2 and shape[0] > 1 and min(shape) <= min(16, max(shape) / 8):
         return [
             f"{what} is read as grey pictures of {shape[0]}x{shape[1]}. If it holds signals, give "
-            "it the axes [count, 1, length, channels], and set data.values=raw."
+            "each the axes [1, length, channels], and set data.values=raw."
         ]
     return []
 

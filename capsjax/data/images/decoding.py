@@ -2,6 +2,7 @@
 
 import functools
 import io
+import logging
 import os
 import re
 import warnings
@@ -53,6 +54,8 @@ def _formats() -> tuple[str, ...]:
     if "HEIF" not in Image.OPEN:  # the caller may have registered pillow-heif, which also writes
         pi_heif.register_heif_opener()
     Image.init()
+    # Pillow logs each TIFF of many bands as an error, which Python would print.
+    logging.getLogger("PIL.TiffImagePlugin").addHandler(logging.NullHandler())
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
@@ -148,6 +151,8 @@ def decode(file: File, picture_format: PictureFormat, doubts: Doubts | None = No
             except (OSError, SyntaxError, ValueError) as error:
                 return _pixels_without_pillow(file, error, picture_format, doubts)
         values = to_floats(_raw_values(file), "it")
+    if picture_format.is_signal and values.shape[1:] == (picture_format.channels, 1):
+        values = values[None, :, :, 0]  # [length, channels]
     doubts.note_size(*values.shape[:2])
     return conform_raw(values, picture_format, name)
 

@@ -7,7 +7,7 @@ from capsjax.data.images.formats import FormatRequest, PictureFormat, Resizing
 from capsjax.data.images.resizing import cropped_share
 from capsjax.data.images.stacks import Picture
 
-_FEW_LEVELS = 65  # what 14 bits of 16 leave
+_FEW_LEVELS = 65  # grey levels: a 14-bit sensor in a 16-bit file gives no more
 _MUCH = 0.4  # of a picture: a square keeps enough of 4:3 and 3:2, but not of 16:9
 
 DIM = "more than 8 bits and a narrow or unclear range, of which 8-bit pixels keep little"

@@ -117,6 +117,11 @@ def find_inputs(paths: str | Path | Iterable[str | Path], *, raw: bool) -> list[
         path = local_path(given, "The picture or folder")
         if not exists(path):
             raise missing(path, "The picture or folder")
+        if path.suffix.lower() == ".npz":
+            raise CapsjaxError(
+                f"{path} holds a whole set. Score it with capsjax evaluate, or pass its array to "
+                "`predict` in Python."
+            )
         pictures, others = separate_pictures(walk(path), raw=raw) if path.is_dir() else ([path], [])
         if not pictures:
             raise no_pictures(path, others)

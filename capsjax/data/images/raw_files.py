@@ -58,8 +58,9 @@ def _channels_last(values: np.ndarray) -> np.ndarray:
     if values.ndim < 3:
         return np.atleast_2d(values)[..., None]
     first, second, third = values.shape
-    # Equal axes are a square picture's sides. Failing that, the channels are the fewest.
-    leads = first != second and (second == third or 1 < first < min(second, third))
+    # Equal axes are a square picture's sides. Failing that, a few bands lead only if clearly
+    # fewest.
+    leads = first != second and (second == third or 1 < first <= min(16, second / 1.5, third / 1.5))
     return np.moveaxis(values, 0, 2) if leads else values
 
 

@@ -72,7 +72,8 @@ def conform_raw(values: np.ndarray, picture_format: PictureFormat, what: str) ->
     """Raw values [height, width, channels] in the format. Each channel is resized by itself."""
     if values.shape[2] != picture_format.channels:
         raise CapsjaxError(
-            f"{what} has {values.shape[2]} channels, where the data has {picture_format.channels}."
+            f"{what} has {values.shape[2]} channels, where the data has {picture_format.channels}, "
+            f"in examples of shape {picture_format.shape}."
         )
     values = to_floats(values, what)
     if values.shape == picture_format.shape:

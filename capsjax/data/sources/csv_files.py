@@ -7,11 +7,11 @@ from decimal import Decimal
 from pathlib import Path
 
 from capsjax.config.schema import DataConfig
-from capsjax.data.classes import combined_labels, ordered
+from capsjax.data.classes import ordered
 from capsjax.data.dataset import SPLIT_NAMES
 from capsjax.data.images.decoding import first_few
 from capsjax.data.images.finding import absolute, missing
-from capsjax.data.sources.csv_columns import Layout, find_layout, is_one, key_of
+from capsjax.data.sources.csv_columns import Layout, find_layout, is_one, is_zero, key_of
 from capsjax.data.sources.csv_pictures import Finder
 from capsjax.data.sources.csv_rows import Row, is_picture, read_rows
 from capsjax.data.sources.listings import Entry, Listing
@@ -32,7 +32,7 @@ def list_table(path: Path, config: DataConfig) -> Listing:
     layout = find_layout(read_rows(path, config.encoding), path, config, finder)
     columns, headings, warnings = layout.columns, layout.headings, list(layout.warnings)
     body, comments = _without_comments(layout, finder)
-    # A table's paths are either all right, or all short: a single missing file is not looked for.
+    # If any path is right as written, a wrong one is a missing file, and no namesake may stand in.
     searches = config.image_dir or not any(finder.at_path(x.cell(columns["path"])) for x in body)
     is_flag = "split" in columns and key_of(headings[columns["split"]]) == "isvalid"
     split_names = _IS_VALID if is_flag else SPLIT_NAMES
@@ -104,12 +104,15 @@ def _picture(cell: str, finder: Finder, searches: bool, where: str) -> str:
         return file
     absent = missing(finder.folder / cell[:255], f"{where}: the picture")
     raise CapsjaxError(
-        f"{absent} Paths start from the CSV file's folder, unless data.image_dir names another, "
-        "which is searched at any depth."
+        f"{absent} Paths start from the CSV file's folder. For training, data.image_dir can name "
+        "another, which is searched at any depth."
     )
 
 
 def _hot_heading(row: Row, layout: Layout, where: str) -> str:
+    for cell in map(row.cell, layout.one_hot):
+        if cell and not is_one(cell) and not is_zero(cell):
+            raise CapsjaxError(f"{where} has {cell!r} in a class's column, which takes 1 or 0.")
     hot = [layout.headings[column] for column in layout.one_hot if is_one(row.cell(column))]
     if len(hot) != 1:
         has = f"several labels ({first_few(hot)}), which is not supported" if hot else "no label"
@@ -128,11 +131,13 @@ def _meaning_warnings(
         x for at in layout.one_hot if _label(x := layout.headings[at]) not in class_names
     ]:
         found.append(f"No row of {path} has the class {first_few(unused)}, which is left out.")
-    if combined := combined_labels(class_names):
-        found.append(
-            f"Each cell of {path} is one label, so {first_few([*map(repr, combined)])} each count "
-            "as a class. Several labels for one picture are not supported."
-        )
+    for column, heading in enumerate(layout.headings if "split" not in layout.columns else ()):
+        cells = {row.cell(column).lower() for row in layout.body}
+        if column not in layout.columns.values() and len(cells) > 1 and cells <= SPLIT_NAMES.keys():
+            found.append(
+                f"All rows of {path} are training data, though its column {heading!r} names "
+                "splits. To use them, rename it 'split'."
+            )
     trained = {entry.group for entry in splits.get("train", ())} - {None}
     for name in sorted(splits.keys() - {"train"}):
         if shared := sorted({str(x.group) for x in splits[name] if x.group in trained}):
@@ -144,7 +149,7 @@ def _meaning_warnings(
 
 
 def _group_hints(layout: Layout, rows: dict[str, Row]) -> dict[str, dict[str, str]]:
-    """The unused columns whose headings suggest groups: by advice, each file's value."""
+    """For each unused column whose heading suggests groups, advice on it and each file's cell."""
     advice = "by the column {!r}. To keep them whole, set data.group_column={}"
     return {
         advice.format(heading, shlex.quote(heading)): {

@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from capsjax.data.dataset import SPLIT_NAMES
 from capsjax.data.images.finding import RAW_ENDINGS, plain_name
 from capsjax.errors import CapsjaxError
 
@@ -93,5 +94,10 @@ def read_rows(path: Path, encoding: str) -> list[Row]:
 
 def _at_space(row: Row) -> Row:
     """A line of a plain list: a path, which may hold spaces if it has its ending, and a label."""
-    match = _LISTED.fullmatch(row.cells[0])
-    return Row(row.line, [cell.strip('"') for cell in match.groups()]) if match else row
+    if not (match := _LISTED.fullmatch(row.cells[0])):
+        return row
+    path, label = (cell.strip('"') for cell in match.groups())
+    words = label.split()
+    # A label may have several words, but further numbers or a split's name are further columns.
+    is_more = words and (words[-1].lower() in (*SPLIT_NAMES, "split") or "".join(words).isdecimal())
+    return Row(row.line, [path, *words] if is_more else [path, label])

@@ -1,7 +1,7 @@
 """A folder of class folders, with or without train, val and test folders above them."""
 
+import itertools
 import re
-from collections import Counter
 from pathlib import Path
 
 from capsjax.data.classes import ordered
@@ -19,7 +19,11 @@ from capsjax.data.images.formats import NotPixels
 from capsjax.data.sources.listings import Entry, Listing
 from capsjax.errors import CapsjaxError
 
-_SPLIT_WORDS = SPLIT_NAMES | {"eval": "validation", "evaluation": "validation", "holdout": "test"}
+_SPLIT_WORDS = {
+    **SPLIT_NAMES,
+    **{"eval": "validation", "evaluation": "validation", "holdout": "test"},
+    **dict.fromkeys(("pred", "predict", "prediction", "unlabeled", "unlabelled"), "unlabelled"),
+}
 
 
 def _contents(folder: Path) -> tuple[list[Path], list[str]]:
@@ -33,11 +37,23 @@ def _names_inside(folder: Path) -> set[str]:
     return {plain_name(each.name) for each in _contents(folder)[0]}
 
 
+def _split_and_rest(name: str) -> tuple[str | None, list[str]]:
+    """The split that a name such as training_set, seg_test or TestData speaks of, and its rest."""
+    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    stems = [re.sub("(set|data|images)$", "", word) for word in words]
+    split = next((_SPLIT_WORDS[stem] for stem in stems if stem in _SPLIT_WORDS), None)
+    return split, [stem for stem in stems if stem and stem not in _SPLIT_WORDS]
+
+
 def _split_within(name: str) -> str | None:
-    """The split that a name such as training_set, seg_test or TestData speaks of."""
-    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    stems = (re.sub("(set|data|images)$", "", word.lower()) for word in words)
-    return next((_SPLIT_WORDS[stem] for stem in stems if stem in _SPLIT_WORDS), None)
+    return _split_and_rest(name)[0]
+
+
+def _are_splits(first: Path, second: Path) -> bool:
+    """toy_train and test_tube are classes. Splits are named alike, or hold the same classes."""
+    (one, rest), (other, other_rest) = _split_and_rest(first.name), _split_and_rest(second.name)
+    shared = _names_inside(_unwrapped(first)) & _names_inside(_unwrapped(second))
+    return one == "train" != other and (rest == other_rest or bool(shared))
 
 
 def _split_folders(root: Path, folders: list[Path]) -> dict[str, Path]:
@@ -47,12 +63,8 @@ def _split_folders(root: Path, folders: list[Path]) -> dict[str, Path]:
         named = {}
     if "train" not in named.values():
         spoken = {x: split for x in folders if (split := _split_within(x.name))}
-        # "train station" is a class, unless all are named so or the same classes lie in two.
-        inside = Counter(name for x in spoken for name in _names_inside(_unwrapped(x)))
-        if "train" in spoken.values() and (
-            len(spoken) == len(folders) or inside.total() > len(inside)
-        ):
-            named = spoken
+        if any(_are_splits(*pair) for pair in itertools.permutations(spoken, 2)):
+            named = {folder: split for folder, split in spoken.items() if split != "unlabelled"}
     splits = {}
     for folder, split in named.items():
         if splits.setdefault(split, folder) != folder:

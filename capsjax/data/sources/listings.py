@@ -8,6 +8,7 @@ from typing import NamedTuple
 from capsjax.data import cache
 from capsjax.data.classes import Labels, positions
 from capsjax.data.dataset import SourceSplits, Split
+from capsjax.data.images.conforming import shape_warnings
 from capsjax.data.images.decoding import (
     RawPicture,
     UnreadablePicture,
@@ -65,6 +66,9 @@ def from_listing(listing: Listing, wanted: FormatRequest) -> SourceSplits:
                     tuple(entry.path for entry in kept),
                 )
         warnings = [f"Left out a broken picture: {error}." for error in broken] + doubts.warnings()
+        if picture_format.shape[2] == 1 and wanted.is_raw:
+            for shape in shapes_of(training[:1], raw=True):
+                warnings += shape_warnings(shape[:2], picture_format.dtype, training[0])
         not_pixels = next((str(error) for error in broken if isinstance(error, RawPicture)), "")
         return SourceSplits(
             splits,
