@@ -6,7 +6,8 @@ from capsjax.data.images.conforming import as_pictures
 from capsjax.data.images.decoding import read_pictures
 from capsjax.data.images.finding import find_pictures
 from capsjax.data.images.formats import PictureFormat
-from capsjax.data.loading import load_dataset, load_labelled
+from capsjax.data.labelled import load_labelled
+from capsjax.data.loading import load_dataset
 from capsjax.data.transforms.preprocessing import Preprocessing
 
 __all__ = [

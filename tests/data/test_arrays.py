@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from capsjax.data import PictureFormat, as_pictures, load_labelled, loading
+from capsjax.data import PictureFormat, as_pictures, assembling, load_labelled
 from tests.data.samples import class_folders, load, noise, refusal
 
 IMAGES, LABELS = noise(6, 5, 7, 1), np.array([0, 1, 2, 2, 1, 0])
@@ -48,7 +48,7 @@ def test_arrays_keep_their_splits_and_size():
 
 def test_a_memory_map_is_streamed(tmp_path, monkeypatch):
     np.save(tmp_path / "a.npy", IMAGES / 255)
-    monkeypatch.setattr(loading, "MEMORY_LIMIT", 100)
+    monkeypatch.setattr(assembling, "MEMORY_LIMIT", 100)
     images = load(arrays=(np.load(tmp_path / "a.npy", mmap_mode="r"), LABELS)).train.images
     assert not isinstance(images, np.ndarray)
     assert_array_equal(images[np.array([4, 1])], IMAGES[[4, 1]])

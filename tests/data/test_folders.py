@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from capsjax.data import PictureFormat, load_labelled, loading, padded_batches
+from capsjax.data import PictureFormat, assembling, load_labelled, padded_batches
 from capsjax.data.sources import listings
 from tests.data.samples import class_folders, load, noise, refusal, save
 
@@ -237,7 +237,7 @@ def test_several_jobs_may_prepare_the_same_data(tmp_path):
 def test_streamed_images_equal_those_in_memory(tmp_path, monkeypatch):
     class_folders(tmp_path, PETS)
     held = load(tmp_path, validation_fraction=0.3)
-    monkeypatch.setattr(loading, "MEMORY_LIMIT", 100)
+    monkeypatch.setattr(assembling, "MEMORY_LIMIT", 100)
     streamed = load(tmp_path, validation_fraction=0.3)
     shutil.rmtree(os.environ["CAPSJAX_CACHE_DIR"])  # which a running job survives
     assert streamed.fingerprint == held.fingerprint
@@ -251,7 +251,7 @@ def test_streamed_images_equal_those_in_memory(tmp_path, monkeypatch):
 def test_streaming_never_holds_the_whole_set(tmp_path, monkeypatch):
     images = np.lib.stride_tricks.as_strided(noise(20_000), (4000, 64, 64, 3), (1, 192, 3, 1))
     np.savez(tmp_path / "big.npz", images=images, labels=np.arange(4000) % 2)
-    monkeypatch.setattr(loading, "MEMORY_LIMIT", 100)
+    monkeypatch.setattr(assembling, "MEMORY_LIMIT", 100)
     tracemalloc.start()
     try:
         dataset = load(tmp_path / "big.npz", validation_fraction=0.1)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from capsjax.config.schema import AugmentConfig, DataConfig
-from capsjax.data import PictureFormat, Preprocessing, as_pictures, load_labelled, loading
+from capsjax.data import PictureFormat, Preprocessing, as_pictures, assembling, load_labelled
 from tests.data.samples import load, noise, refusal, save
 
 pytestmark = pytest.mark.oldest
@@ -134,7 +134,7 @@ def test_so_do_arrays(stack, warns, tmp_path, caplog):
     ],
 )
 def test_what_can_only_be_raw_is_raw_in_every_source(stack, shape, tmp_path, monkeypatch):
-    monkeypatch.setattr(loading, "MEMORY_LIMIT", 0)
+    monkeypatch.setattr(assembling, "MEMORY_LIMIT", 0)
     np.savez(tmp_path / "a.npz", x=stack, y=LABELS)
     (folder := tmp_path / "npy").mkdir()
     np.save(folder / "X_train.npy", stack)

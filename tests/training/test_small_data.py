@@ -9,6 +9,7 @@ import pytest
 
 import capsjax
 from capsjax import CapsjaxError, analysis
+from capsjax.analysis.sweeps import plan
 from capsjax.cli import main
 from capsjax.config.overrides import override
 from capsjax.data import PictureFormat, Preprocessing
@@ -134,6 +135,11 @@ def test_folds_that_cannot_be_are_refused():
         [load(arrays=arrays, folds=2, fold=fold) for fold in (0, 1)]
     with pytest.raises(CapsjaxError, match=r"below data\.folds"):
         override({}, {"data.folds": 3, "data.fold": 3})
+
+
+def test_a_sweep_trains_every_fold_of_every_setting():
+    runs = plan({"data.folds": 2}, {"model.routing": ["uniform", "pooling"]})
+    assert [config.data.fold for config in runs.values()] == [0, 1, 0, 1]
 
 
 def test_the_interval_of_folds():

@@ -1,0 +1,112 @@
+"""From the splits that a source has to those of a run."""
+
+import hashlib
+import logging
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from capsjax.config.schema import DataConfig
+from capsjax.data.dataset import Dataset, SourceSplits, Split
+from capsjax.data.splitting import fold_of, hold_out, warn_of_divided_groups
+from capsjax.errors import CapsjaxError
+
+logger = logging.getLogger(__name__)
+
+MEMORY_LIMIT = 256 * 2**20  # bytes of pixels; more than this are streamed from the cache
+
+
+def assemble(source: SourceSplits, config: DataConfig, name: str, *, is_arrays: bool) -> Dataset:
+    """Settles the three splits, says what they hold, and takes their fingerprint."""
+    splits, hashes = dict(source.splits), dict(source.hashes)
+
+    def move(held: np.ndarray, to: str) -> None:
+        train, train_hashes = splits["train"], hashes["train"]
+        if to == "test" or not config.folds:
+            warn_of_divided_groups(train, held, source.group_hints)
+        for part, chosen in ((to, held), ("train", ~held)):
+            splits[part], hashes[part] = train.take(np.flatnonzero(chosen)), train_hashes[chosen]
+
+    if not is_arrays and "validation" in splits and "test" not in splits:
+        logger.info("%s has no test split, so its validation split is scored as one.", name)
+        splits["test"], hashes["test"] = splits.pop("validation"), hashes.pop("validation")
+    if config.folds:
+        if "test" in splits:
+            logger.info("A fold of the training split is scored in place of the test split.")
+        train, fold = splits["train"], config.fold or 0
+        move(fold_of(train.labels, train.groups, hashes["train"], config.folds, fold), "test")
+        labels = {part: split.labels for part, split in splits.items()}
+        if len(absent := np.setdiff1d(labels["test"], labels["train"])):
+            raise CapsjaxError(
+                f"All of the class {source.class_names[absent[0]]!r} falls in fold {fold}: "
+                "cross-validation needs two pictures, and two groups, of each class."
+            )
+    if "validation" not in splits and config.validation_fraction:
+        train = splits["train"]
+        held = hold_out(train.labels, train.groups, hashes["train"], config.validation_fraction)
+        if held.any():
+            move(held, "validation")
+        else:
+            logger.warning("There are too few pictures or groups to set any aside for validation.")
+
+    log_counts(name, splits, source)
+    _warn_of_copies(splits, hashes)
+    splits = in_memory_if_small(splits)
+    return Dataset(
+        splits["train"],
+        splits.get("validation"),
+        splits.get("test"),
+        source.class_names,
+        _fingerprint(splits, hashes, source.class_names),
+        source.picture_format,
+    )
+
+
+def log_warnings(loaded: SourceSplits) -> None:
+    for warning in loaded.warnings:
+        logger.warning("%s", warning)
+
+
+def log_counts(source: object, splits: dict[str, Split], loaded: SourceSplits) -> None:
+    order = ("train", "validation", "test", "labelled")
+    counts = {name: len(splits[name]) for name in order if name in splits}
+    if loaded.left_out:
+        counts["left out"] = loaded.left_out
+    logger.info(
+        "%s pictures in %s: %s; %d classes, %dx%dx%d%s.",
+        f"{sum(counts.values()):,}",
+        source,
+        ", ".join(f"{count:,} {name}" for name, count in counts.items()),
+        len(loaded.class_names),
+        *loaded.picture_format.shape,
+        " raw values" * loaded.picture_format.is_raw,
+    )
+
+
+def _warn_of_copies(splits: dict[str, Split], hashes: dict[str, np.ndarray]) -> None:
+    for name, split in splits.items():
+        copies = np.flatnonzero(np.isin(hashes[name], hashes["train"])) if name != "train" else []
+        if len(copies):
+            logger.warning(
+                "%d of the %s pictures also occur in the training split%s.",
+                len(copies),
+                name,
+                f", such as {split.paths[copies[0]]}" if split.paths else "",
+            )
+
+
+def in_memory_if_small(splits: dict[str, Split]) -> dict[str, Split]:
+    if sum(prod(x.images.shape) * x.images.dtype.itemsize for x in splits.values()) > MEMORY_LIMIT:
+        return splits
+    return {name: replace(split, images=split.images[:]) for name, split in splits.items()}
+
+
+def _fingerprint(
+    splits: dict[str, Split], hashes: dict[str, np.ndarray], class_names: tuple[str, ...]
+) -> str:
+    total = hashlib.sha256(ascii(class_names).encode())
+    for name, split in sorted(splits.items()):
+        total.update(f"{name}{split.images.shape}".encode())
+        total.update(hashes[name].tobytes() + split.labels.astype("<i4").tobytes())
+    return total.hexdigest()[:32]
