@@ -59,18 +59,18 @@ def sweep(
 def plan(config: ConfigLike, vary: Mapping[str, Iterable[Any]]) -> dict[str, Config]:
     """The distinct runs, by folder name. A bad key or value is refused before any training."""
     choices = {key: _listed(key, values) for key, values in vary.items()}
-    base_data = override(config, {}).data
+    parsed = override(config, {})
     if "data.folds" in choices:
         raise CapsjaxError("data.folds cannot be varied: set it, and every fold is trained.")
-    if base_data.folds and base_data.fold is None:
-        choices.setdefault("data.fold", list(range(base_data.folds)))
+    if parsed.data.folds and parsed.data.fold is None:
+        choices.setdefault("data.fold", list(range(parsed.data.folds)))
     wanted = [
         override(config, dict(zip(choices, values, strict=True)))
         for values in itertools.product(*choices.values())
     ]
     unused = [_unused_keys(one) for one in wanted]
     # An option of the config's own routing is no mistake, even if no routing here takes it.
-    strays = [f"{OPTIONS}.{name}" for name in foreign_options(override(config, {}).model)]
+    strays = [f"{OPTIONS}.{name}" for name in foreign_options(parsed.model)]
     for key, reason in unused[0].items():
         if (key in choices or key in strays) and all(key in others for others in unused):
             raise CapsjaxError(f"{key} has no meaning {reason}, nor in any other run here.")
@@ -78,7 +78,7 @@ def plan(config: ConfigLike, vary: Mapping[str, Iterable[Any]]) -> dict[str, Con
         if key in choices or key not in _CAPSULE_KEYS:
             logger.info("%s has no meaning %s, and is left out there.", key, reason)
 
-    runs, base = {}, flatten(override(config, {}))
+    runs, base = {}, flatten(parsed)
     for one, reasons in zip(wanted, unused, strict=True):
         options = one.model.routing_options
         options = {name: x for name, x in options.items() if f"{OPTIONS}.{name}" not in reasons}

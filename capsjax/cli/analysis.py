@@ -4,7 +4,15 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from capsjax.cli.parsing import Options, add_command, add_config, add_run, config_from, load_run
+from capsjax.cli.parsing import (
+    Options,
+    add_command,
+    add_config,
+    add_labelled,
+    add_run,
+    config_from,
+    load_run,
+)
 from capsjax.cli.streams import show
 from capsjax.errors import CapsjaxError
 
@@ -15,13 +23,7 @@ def add_report(commands: Any) -> None:
     example = "capsjax report runs/quickstart\ncapsjax report runs/photos --output=photos.html"
     parser = add_command(commands, "report", _report, example=example)
     add_run(parser)
-    parser.add_argument(
-        "labelled",
-        metavar="DATA",
-        nargs="?",
-        help="train, validation, test (the default), or another labelled folder, CSV or npz file",
-    )
-    parser.add_argument("--source", metavar="PATH", help="where the run's own data has moved to")
+    add_labelled(parser)
     parser.add_argument(
         "--output", metavar="PATH", help="an HTML file or a folder; by default RUN/report.html"
     )

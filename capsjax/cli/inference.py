@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from capsjax.cli.parsing import Options, add_command, add_run, load_run
+from capsjax.cli.parsing import Options, add_command, add_labelled, add_run, load_run
 from capsjax.cli.streams import show
 from capsjax.console import as_line, as_text
 from capsjax.errors import CapsjaxError
@@ -61,13 +61,7 @@ def add_evaluate(commands: Any) -> None:
     example = "capsjax evaluate runs/photos\ncapsjax evaluate runs/photos more_labelled_pictures/"
     parser = add_command(commands, "evaluate", _evaluate, example=example, prints_data=True)
     add_run(parser)
-    parser.add_argument(
-        "labelled",
-        metavar="DATA",
-        nargs="?",
-        help="train, validation, test (the default), or another labelled folder, CSV or npz file",
-    )
-    parser.add_argument("--source", metavar="PATH", help="where the run's own data has moved to")
+    add_labelled(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 

@@ -89,6 +89,17 @@ def add_run(parser: Parser) -> None:
     add_allow_import(parser)
 
 
+def add_labelled(parser: Parser) -> None:
+    """Adds the arguments of `Classifier.evaluate`."""
+    parser.add_argument(
+        "labelled",
+        metavar="DATA",
+        nargs="?",
+        help="train, validation, test (the default), or another labelled folder, CSV or npz file",
+    )
+    parser.add_argument("--source", metavar="PATH", help="where the run's own data has moved to")
+
+
 def add_allow_import(parser: Parser) -> None:
     parser.add_argument(
         "--allow-import", action="store_true", help="import the code of your own that the run names"

@@ -1,1 +1,1 @@
-"""From picture files to stacks of uint8 images of one format."""
+"""From picture files to stacks of images of one format."""
