@@ -1,17 +1,23 @@
 """A learner's functions, compiled once for the devices at hand."""
 
 import functools
+import math
 import zlib
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Int
 
 from capsjax.data import Split
 from capsjax.models import Spec
 from capsjax.tasks.evaluation import Evaluation
 from capsjax.training.devices import Devices
-from capsjax.training.step import Batch, Learner, TrainState
+from capsjax.training.step import Batch, Learner, Metrics, TrainState
+
+MOST_STEPS_A_CALL = 64
 
 
 class SplitResult(NamedTuple):
@@ -39,20 +45,26 @@ class CompiledLearner:
         return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self.state_shapes))
 
     def traced_step(self) -> jax.stages.Traced:
-        size = self.learner.config.train.batch_size
-        stored = self.learner.preprocessing.picture_format
-        targets = self.spec.targets
-        batch = (
-            jax.ShapeDtypeStruct((size, *stored.shape), stored.dtype),
-            jax.ShapeDtypeStruct((size, *targets.shape), targets.dtype),
-        )
         step = jax.jit(
             self.learner.step,
             in_shardings=(self.devices.replicated, self.devices.split),
             out_shardings=self.devices.replicated,
             donate_argnums=0,
         )
-        return step.trace(self.state_shapes, Batch._make(batch))
+        batch = Batch._make(self._shapes(self.learner.config.train.batch_size))
+        return step.trace(self.state_shapes, batch)
+
+    def traced_steps(self, examples: int) -> jax.stages.Traced:
+        """`_steps`, for so many examples, of which every device holds a copy."""
+        images, labels = self._shapes(examples)
+        flat = images.update(shape=(examples, math.prod(images.shape[1:])))
+        plan = (MOST_STEPS_A_CALL, self.learner.config.train.batch_size), ()
+        everywhere = self.devices.replicated
+        steps = jax.jit(
+            self._steps, in_shardings=everywhere, out_shardings=everywhere, donate_argnums=0
+        )
+        rows, count = (jax.ShapeDtypeStruct(shape, np.int32) for shape in plan)
+        return steps.trace(self.state_shapes, Batch._make((flat, labels)), rows, count)
 
     @functools.cached_property
     def step(self) -> jax.stages.Compiled:
@@ -62,14 +74,11 @@ class CompiledLearner:
         """Differs between steps that compute different things."""
         return f"{zlib.crc32(self.traced_step().lower().as_text().encode()):08x}"
 
-    def score(self, weights: Any, split: Split, watch: Any = iter) -> SplitResult:
-        """Evaluates every example once. `watch` wraps the loop over batches."""
-        config = self.learner.config.train
-        size, results = config.batch_size // config.accumulate, []
-        for start in watch(range(0, len(split), size)):
-            # The last batch is filled up with its last example, and cut again below.
-            rows = np.minimum(np.arange(start, start + size), len(split) - 1)
-            results.append(self.evaluate(weights, self.devices.batch(split, rows)))
+    def score(self, weights: Any, split: Split, batches: Iterable[Batch]) -> SplitResult:
+        """Evaluates `batches`, which hold the split's examples in order, and then any others."""
+        results = []
+        for batch in batches:
+            results.append(self.evaluate(weights, batch))
             jax.block_until_ready(results[-3:-2])  # keeps the devices busy, and the queue short
         losses, scores = (
             np.concatenate(parts)[: len(split)]
@@ -77,3 +86,31 @@ class CompiledLearner:
         )
         evaluation = self.learner.recipe.task.evaluate(self.spec.class_names, split.labels, scores)
         return SplitResult(evaluation, float(losses.mean(dtype=np.float64)))
+
+    def _shapes(self, examples: int) -> list[jax.ShapeDtypeStruct]:
+        forms = self.learner.preprocessing.picture_format, self.spec.targets
+        return [jax.ShapeDtypeStruct((examples, *form.shape), form.dtype) for form in forms]
+
+    def _steps(
+        self,
+        state: TrainState,
+        examples: Batch,
+        rows: Int[Array, "steps batch"],
+        count: Int[Array, ""],
+    ) -> tuple[TrainState, Metrics]:
+        """A step on each of the first `count` batches of `rows`. Any count runs one program."""
+        shape = self.learner.preprocessing.picture_format.shape
+
+        @jax.jit  # so that it is traced once
+        def step(state: TrainState, rows: Array) -> tuple[TrainState, Metrics]:
+            rows = jax.lax.with_sharding_constraint(rows, self.devices.split)
+            images, labels = (x[rows] for x in examples)
+            return self.learner.step(state, Batch(images.reshape(-1, *shape), labels))
+
+        def advance(index: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
+            state, metrics = step(carry[0], rows[index])
+            return state, {name: x.at[index].set(metrics[name]) for name, x in carry[1].items()}
+
+        _, metrics = step.eval_shape(state, rows[0])
+        blank = {name: jnp.zeros(len(rows), x.dtype) for name, x in metrics.items()}
+        return jax.lax.fori_loop(0, count, advance, (state, blank))

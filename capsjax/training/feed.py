@@ -1,21 +1,141 @@
-"""Brings batches to the devices ahead of the step that needs them."""
+"""How examples reach the step: a batch at a time from the host, or from a copy on the devices.
 
-from collections import deque
-from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
+Both feeds give each step the same batch. Either is a context, within which it may hold a thread.
+"""
 
-from capsjax.training.step import Batch
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
-_AHEAD = 2
+import jax
+import numpy as np
+
+from capsjax.data import BatchOrder, Dataset, Split
+from capsjax.training import memory
+from capsjax.training.compiled import MOST_STEPS_A_CALL, CompiledLearner, SplitResult
+from capsjax.training.step import Batch, Metrics, TrainState
+from capsjax.training.switches import switch
+
+Watch = Callable[[Iterable[int]], Iterable[int]]
+
+_AHEAD = 2  # batches that the host prepares before they are needed
+_MOST_BATCHES_SCORED_TOGETHER = 8
 
 
-def prefetched(batch_at: Callable[[int], Batch], steps: range) -> Generator[Batch, None, None]:
-    """Yields `batch_at(step)` for each step, computed in a thread."""
-    with ThreadPoolExecutor(1, "capsjax-feed") as thread:
-        coming = deque()
-        for step in steps:
-            coming.append(thread.submit(batch_at, step))
-            if len(coming) > _AHEAD:
-                yield coming.popleft().result()
-        while coming:
-            yield coming.popleft().result()
+class Feed(contextlib.ExitStack):
+    """Sends each batch from the host, from a thread that keeps ahead of the steps."""
+
+    most_steps = 1
+
+    def __init__(self, compiled: CompiledLearner, dataset: Dataset, order: BatchOrder) -> None:
+        super().__init__()
+        self._compiled, self._devices = compiled, compiled.devices
+        self._dataset, self._order = dataset, order
+        self._coming: dict[int, Future[Batch]] = {}
+
+    def step_memory(self) -> int:
+        """Compiles the step, and returns the bytes that it needs."""
+        return memory.step_memory(self._compiled.step)
+
+    def train(self, state: TrainState, steps: range) -> tuple[TrainState, Metrics]:
+        """Starts up to `most_steps` steps. Each metric has their values first, in order."""
+        (step,) = steps
+        for ahead in range(step, step + 1 + _AHEAD):
+            if ahead not in self._coming:
+                self._coming[ahead] = self._thread.submit(self._training_batch, ahead)
+        return self._compiled.step(state, self._coming.pop(step).result())
+
+    def score(self, weights: Any, split: Split, watch: Watch = iter) -> SplitResult:
+        """Evaluates every example once. `watch` wraps the loop over batches."""
+        starts = watch(range(0, len(split), self._scoring_size))
+        return self._compiled.score(weights, split, (self._held_out(split, x) for x in starts))
+
+    @functools.cached_property
+    def _thread(self) -> ThreadPoolExecutor:
+        return self.enter_context(ThreadPoolExecutor(1, "capsjax-feed"))
+
+    @functools.cached_property
+    def _scoring_size(self) -> int:
+        config = self._compiled.learner.config.train
+        return config.batch_size // config.accumulate
+
+    def _training_batch(self, step: int) -> Batch:
+        return self._devices.batch(self._dataset.train, self._order.indices(step))
+
+    def _held_out(self, split: Split, start: int) -> Batch:
+        """The last batch is filled up with its last example."""
+        rows = np.arange(start, start + self._scoring_size)
+        return self._devices.batch(split, np.minimum(rows, len(split) - 1))
+
+
+class DeviceFeed(Feed):
+    """Keeps every split on the devices, takes many steps a call, and scores in large batches."""
+
+    most_steps = MOST_STEPS_A_CALL
+
+    def __init__(self, compiled: CompiledLearner, dataset: Dataset, order: BatchOrder) -> None:
+        super().__init__(compiled, dataset, order)
+        self._kept: dict[tuple[Split, int], Batch] = {}
+
+    def step_memory(self) -> int:
+        return memory.step_memory(self._steps) - _bytes(self._dataset.train)
+
+    def train(self, state: TrainState, steps: range) -> tuple[TrainState, Metrics]:
+        rows = np.stack([self._order.indices(step) for step in steps]).astype(np.int32)
+        rows = np.pad(rows, [(0, self.most_steps - len(steps)), (0, 0)])
+        plan = self._devices.replicate((rows, np.int32(len(steps))))
+        return self._steps(state, self._examples, *plan)
+
+    @functools.cached_property
+    def _steps(self) -> jax.stages.Compiled:
+        return self._compiled.traced_steps(len(self._dataset.train)).lower().compile()
+
+    @functools.cached_property
+    def _examples(self) -> Batch:
+        train = self._dataset.train
+        images = np.asarray(train.images).reshape(len(train), -1)
+        return self._devices.replicate(Batch(images, train.labels))  # pyright: ignore[reportArgumentType]
+
+    @functools.cached_property
+    def _scoring_size(self) -> int:
+        """A batch needs less memory to score than to train on, which bounds how many fit."""
+        size, splits = super()._scoring_size, _splits(self._dataset)
+        spare = memory.device_memory() // 2 - sum(map(_bytes, splits))
+        longest = max(map(len, splits[1:]), default=size)
+        count = min(spare // self.step_memory(), -(-longest // size), _MOST_BATCHES_SCORED_TOGETHER)
+        return size * min(self._devices.gather(max(count, 1)))
+
+    def _held_out(self, split: Split, start: int) -> Batch:
+        if (split, start) not in self._kept:
+            self._kept[split, start] = super()._held_out(split, start)
+        return self._kept[split, start]
+
+
+def choose_feed(compiled: CompiledLearner, dataset: Dataset, order: BatchOrder) -> Feed:
+    """The devices' own copy on an accelerator, if it leaves room for the step. This may compile.
+
+    A CPU has the data already. CAPSJAX_DATA_ON_DEVICE=1 or 0 says otherwise of any platform.
+    """
+
+    def everywhere(holds: bool) -> bool:
+        return all(compiled.devices.gather(holds))
+
+    is_wanted = switch("CAPSJAX_DATA_ON_DEVICE", default=jax.default_backend() != "cpu")
+    size, available = sum(map(_bytes, _splits(dataset))), memory.device_memory()
+    # The copy passes through the host's memory, which may be the smaller.
+    if everywhere(is_wanted and size <= min(available, memory.host_memory()) / 4):
+        feed = DeviceFeed(compiled, dataset, order)
+        if everywhere(size + feed.step_memory() <= 0.75 * available):
+            return feed
+    return Feed(compiled, dataset, order)
+
+
+def _splits(dataset: Dataset) -> list[Split]:
+    return [x for x in (dataset.train, dataset.validation, dataset.test) if x is not None]
+
+
+def _bytes(split: Split) -> int:
+    return math.prod(split.images.shape) * split.images.dtype.itemsize + split.labels.nbytes

@@ -3,11 +3,12 @@
 import ctypes
 import functools
 import mmap
-import os
 import platform
 
 import jax
 import psutil
+
+from capsjax.training.switches import switch
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # from <malloc.h>
 _MADV_HUGEPAGE = 14
@@ -17,8 +18,7 @@ _ASYNC_DISPATCH = "jax_cpu_enable_async_dispatch"
 
 def reuse_memory_on_cpu() -> None:
     """`reuse_memory`, unless JAX has an accelerator or CAPSJAX_REUSE_MEMORY turns it off."""
-    wanted = os.environ.get("CAPSJAX_REUSE_MEMORY", "").lower() not in ("0", "false", "no", "off")
-    if not wanted or platform.libc_ver()[0] != "glibc":
+    if not switch("CAPSJAX_REUSE_MEMORY", default=True) or platform.libc_ver()[0] != "glibc":
         return
     # JAX reads this as it starts its back ends, which asking for the default one does.
     former = jax.config.values[_ASYNC_DISPATCH]

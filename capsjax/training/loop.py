@@ -1,7 +1,6 @@
 """The training loop: steps, and between them logging, evaluation and checkpoints."""
 
 import contextlib
-import itertools
 import logging
 import math
 import statistics
@@ -12,6 +11,7 @@ from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from tqdm.auto import tqdm
 
 from capsjax.data import BatchOrder, Dataset
@@ -19,14 +19,15 @@ from capsjax.errors import CapsjaxError
 from capsjax.importing import name_of
 from capsjax.runs.metrics import Line
 from capsjax.training.compiled import CompiledLearner, SplitResult
-from capsjax.training.feed import prefetched
+from capsjax.training.feed import Feed
 from capsjax.training.recorder import Progress, Recorder
 from capsjax.training.signals import StopRequest, stop_as
 from capsjax.training.step import Metrics, TrainState
 
 logger = logging.getLogger(__name__)
 
-_STEPS_IN_FLIGHT = 2  # so that the devices never wait for the host
+_CALLS_IN_FLIGHT = 2  # so that the devices never wait for the host
+_CALL_SECONDS = 0.25  # a signal waits for the calls in flight
 _SAVE_SECONDS = 120.0  # no count of steps suits both a CPU and a GPU
 
 
@@ -38,6 +39,7 @@ class Loop:
         compiled: CompiledLearner,
         dataset: Dataset,
         order: BatchOrder,
+        feed: Feed,
         recorder: Recorder,
         state: TrainState,
         progress: Progress,
@@ -46,11 +48,11 @@ class Loop:
         self._recipe = compiled.learner.recipe
         self.state, self.step, self.progress = state, int(state.step), progress
         self.scores: dict[str, SplitResult] = {}  # of the current weights, by split
-        self._compiled, self._dataset, self._order = compiled, dataset, order
+        self._feed, self._dataset, self._order = feed, dataset, order
         self._recorder, self._devices = recorder, compiled.devices
         self._config = compiled.learner.config.train
         self._stop = StopRequest()
-        self._in_flight: deque[Metrics] = deque()
+        self._in_flight: deque[tuple[range, Metrics]] = deque()
         self._step_seconds: list[float] = []
         self._saved_at = time.monotonic()
 
@@ -62,19 +64,16 @@ class Loop:
             unit="step",
             disable=None if self._devices.is_primary else True,
         )
-        batches = prefetched(
-            lambda step: self._devices.batch(self._dataset.train, self._order.indices(step)),
-            range(self.step, last_step),
-        )
-        with self._stop, self._bar, contextlib.closing(batches):
+        with self._stop, self._bar:
             if self.progress.unlogged:  # the former run may have been stopped in an evaluation
                 self._pause(last_step)
             started, since = time.perf_counter(), self.step
-            for batch in itertools.takewhile(lambda _: not self.ended_by, batches):
-                self.state, metrics = self._compiled.step(self.state, batch)
-                self.step, self.scores = self.step + 1, {}
-                self._in_flight.append(metrics)
-                self._collect(leaving=_STEPS_IN_FLIGHT)
+            while self.step < last_step and not self.ended_by:
+                steps = self._next_steps(last_step)
+                self.state, metrics = self._feed.train(self.state, steps)
+                self.step, self.scores = steps.stop, {}
+                self._in_flight.append((steps, metrics))
+                self._collect(leaving=_CALLS_IN_FLIGHT)
                 if self._log_is_due() or self._save_is_due(last_step) or self._must_stop_now():
                     self._collect(leaving=0)
                     self._time(self.step - since, time.perf_counter() - started)
@@ -103,6 +102,16 @@ class Loop:
             current[by] = evaluation.metrics[by]
         return max(self.progress.best or current, current, key=merit)
 
+    def _next_steps(self, last_step: int) -> range:
+        """What one call takes: it ends at the next pause, and soon enough to answer a signal."""
+        periods = self._config.log_every, self._config.checkpoint_every, self._order.steps_per_epoch
+        counts = [self._feed.most_steps, last_step - self.step]
+        counts += [period - self.step % period for period in periods if period]
+        if self._devices.processes == 1:  # several must take the same, and stop only at a pause
+            seconds = self._step_seconds[-1] if self._step_seconds else math.inf
+            counts.append(max(int(_CALL_SECONDS / seconds), 1))
+        return range(self.step, self.step + min(counts))
+
     def _log_is_due(self) -> bool:
         return self.step % self._config.log_every == 0 or self._epoch_has_ended()
 
@@ -125,15 +134,17 @@ class Loop:
 
     def _collect(self, leaving: int) -> None:
         while len(self._in_flight) > leaving:
-            step = self.step - len(self._in_flight) + 1
-            metrics = {name: float(x) for name, x in self._in_flight.popleft().items()}
-            if not math.isfinite(metrics["loss"]):
-                self._diverge(f"The loss is {metrics['loss']} at step {step}")
+            steps, metrics = self._in_flight.popleft()
+            values = {name: np.ravel(x).tolist() for name, x in jax.device_get(metrics).items()}
             sums = self.progress.unlogged
-            for name, value in (metrics | {"steps": 1}).items():
-                sums[name] = sums.get(name, 0) + value
+            for index, step in enumerate(steps):
+                if not math.isfinite(loss := values["loss"][index]):
+                    self._diverge(f"The loss is {loss} at step {step + 1}")
+                for name in values:
+                    sums[name] = sums.get(name, 0) + values[name][index]
+                sums["steps"] = sums.get("steps", 0) + 1
             self._bar.set_postfix(loss=f"{sums['loss'] / sums['steps']:.4f}", refresh=False)
-            self._bar.update()
+            self._bar.update(len(steps))
 
     def _time(self, steps: int, seconds: float) -> None:
         self._step_seconds.append(seconds / steps)
@@ -194,7 +205,7 @@ class Loop:
         line = {}
         for name in ["validation", "test"] if self._config.log_test else ["validation"]:
             if (split := getattr(self._dataset, name)) is not None:
-                self.scores[name] = score = self._compiled.score(
+                self.scores[name] = score = self._feed.score(
                     self.state.weights, split, self._until_stopped
                 )
                 if not math.isfinite(score.loss):

@@ -26,10 +26,15 @@ def step_memory(step: jax.stages.Compiled) -> int:
 
 
 def device_memory() -> int:
-    """The bytes that one device has. CPU devices share the machine's, or the job's."""
+    """The bytes that one device has. CPU devices share the host's."""
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
-    return min([psutil.virtual_memory().total, *cgroup_limits()]) // jax.local_device_count()
+    return host_memory() // jax.local_device_count()
+
+
+def host_memory() -> int:
+    """The bytes that the machine has, or the job may use."""
+    return min([psutil.virtual_memory().total, *cgroup_limits()])
 
 
 def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:

@@ -37,6 +37,7 @@ from capsjax.training.devices import (
     use_compilation_cache,
     warn_of_emulated_type,
 )
+from capsjax.training.feed import Feed, choose_feed
 from capsjax.training.flops import multiply_adds
 from capsjax.training.folds import cross_validate
 from capsjax.training.heap import reuse_memory_on_cpu
@@ -108,21 +109,22 @@ def train(
             devices.on_primary(lambda: record.write(folder))
             return read_json(folder / SUMMARY)
 
-        costs = _compiled(record, compiled, own)
+        feed, costs = _compiled(record, compiled, dataset, order, own)
         progress = Progress.of(checkpoint)
         state = state_from(checkpoint, compiled)
-        loop = Loop(compiled, dataset, order, recorder, state, progress)
+        loop = Loop(compiled, dataset, order, feed, recorder, state, progress)
         del checkpoint, state  # the host's copy of the weights
         recorder.begin(record, first_step, progress)
         if first_step:
             logger.info("Resuming from step %d.", first_step)
-        loop.run(last_step)
+        with feed:
+            loop.run(last_step)
         summary = {
             "steps": loop.step,
             **({"ended_by": loop.ended_by, "planned_steps": last_step} if loop.ended_by else {}),
             "resumed_from": first_step or None,
             **costs,
-            **results(loop, compiled, dataset, recorder.checkpoints),
+            **results(loop, feed, devices, dataset, recorder.checkpoints),
         }
         recorder.finish(summary)
     return summary
@@ -189,11 +191,12 @@ def _has_finished(folder: Path, step: int, last_step: int, own: OwnParts) -> boo
     return is_same and summary.get("ended_by") in [name_of(x) for x in own.callbacks]
 
 
-def _compiled(record: Record, compiled: CompiledLearner, own: OwnParts) -> dict[str, Any]:
-    """Compiles the step, refuses one that cannot fit, and returns what it costs."""
+def _compiled(record: Record, compiled: CompiledLearner, dataset: Dataset, order: BatchOrder, own: OwnParts) -> tuple[Feed, dict[str, Any]]:
+    """Compiles the step, refuses one that cannot fit, and returns its feed and what it costs."""
     memory.check_fits(compiled.state_bytes)
     started = time.perf_counter()
-    needed = memory.step_memory(compiled.step)
+    feed = choose_feed(compiled, dataset, order)
+    needed = feed.step_memory()
     seconds = time.perf_counter() - started
     memory.check_fits(needed)
     parameters = compiled.learner.blueprint.parameter_count
@@ -203,7 +206,7 @@ def _compiled(record: Record, compiled: CompiledLearner, own: OwnParts) -> dict[
         in_units(needed),
         seconds,
     )
-    return {
+    return feed, {
         "parameters": parameters,
         "flops": multiply_adds(record, own),
         "step_memory_bytes": needed,

@@ -12,14 +12,15 @@ from capsjax.data import Dataset, Split
 from capsjax.data.dataset import SPLITS
 from capsjax.runs.checkpoints import Checkpoints
 from capsjax.tasks.evaluation import Evaluation
-from capsjax.training.compiled import CompiledLearner
+from capsjax.training.devices import Devices
+from capsjax.training.feed import Feed
 from capsjax.training.loop import Loop
 
 logger = logging.getLogger(__name__)
 
 
 def results(
-    loop: Loop, compiled: CompiledLearner, dataset: Dataset, checkpoints: Checkpoints
+    loop: Loop, feed: Feed, devices: Devices, dataset: Dataset, checkpoints: Checkpoints
 ) -> dict[str, Any]:
     """The part of `summary.json` that says how training went."""
     step, weights, scores = loop.step, loop.state.weights, dict(loop.scores)
@@ -29,14 +30,14 @@ def results(
             return None
         if name not in scores:
             watch = functools.partial(_with_bar, name)
-            scores[name] = compiled.score(weights, split, watch)
+            scores[name] = feed.score(weights, split, watch)
         return scores[name].evaluation
 
     if score("validation") is not None:
         best = loop.best_with(scores["validation"])["step"]
         if best != step:
             chosen = checkpoints.restore([best, step], with_optimizer=False)
-            step, weights, scores = chosen.step, compiled.devices.replicate(chosen.weights), {}
+            step, weights, scores = chosen.step, devices.replicate(chosen.weights), {}
     validation, test = score("validation"), score("test")
     if (shown := test or validation) is not None:
         why = "the best on validation data" if validation else "the last"
@@ -44,7 +45,7 @@ def results(
         logger.info("The %s split, with the weights of step %d (%s):\n%s", name, step, why, shown)
         _warn_of_collapse(shown)
     else:
-        _warn_of_collapse(_on_training_sample(compiled, dataset, weights))
+        _warn_of_collapse(_on_training_sample(feed, dataset, weights))
     return {
         **{f"{name}_examples": len(getattr(dataset, name) or ()) for name in SPLITS},
         "checkpoint": step,
@@ -73,11 +74,11 @@ def _with_bar(name: str, batches: Iterable[int]) -> Iterable[int]:
     return tqdm(batches, desc=name, unit="batch", leave=False, delay=2, disable=None)
 
 
-def _on_training_sample(compiled: CompiledLearner, dataset: Dataset, weights: Any) -> Evaluation:
+def _on_training_sample(feed: Feed, dataset: Dataset, weights: Any) -> Evaluation:
     train = dataset.train
     rows = np.unique(np.linspace(0, len(train) - 1, 256).astype(int))
     sample = Split(train.images[rows], train.labels[rows])
-    return compiled.score(weights, sample).evaluation
+    return feed.score(weights, sample).evaluation
 
 
 def _warn_of_collapse(evaluation: Evaluation) -> None:
