@@ -91,7 +91,7 @@ class ModelConfig:
     depth: Count = 1
     window: Count | None = None
     decoder: bool = False
-    convolution: Literal["auto", "lax"] = "auto"
+    convolution: Literal["auto", "lax", "folded", "banded", "spectral"] = "auto"
 
     @property
     def layer_options(self) -> dict[str, Any]:

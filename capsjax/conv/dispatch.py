@@ -12,12 +12,20 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from capsjax.conv.fourier import fourier_conv, fourier_tiling
-from capsjax.conv.geometry import Axis
+from capsjax.conv.geometry import Axis, stock_conv
 from capsjax.conv.patches import depthwise_conv, patches_conv
+from capsjax.conv.unstrided import banded_conv, folded_conv
 from capsjax.conv.winograd import winograd_conv, winograd_tiling
 from capsjax.errors import CapsjaxError, unknown
 
-_PATHS = {"fourier": fourier_conv, "winograd": winograd_conv, "patches": patches_conv}
+_PATHS = {
+    "fourier": fourier_conv,
+    "winograd": winograd_conv,
+    "patches": patches_conv,
+    "folded": folded_conv,
+    "banded": banded_conv,
+    "spectral": partial(fourier_conv, on_circle=True),
+}
 METHODS = ("auto", "lax", *_PATHS)
 
 _FEW_CHANNELS = 8  # below this, the products are too thin to pay for any transform
@@ -43,10 +51,11 @@ def conv2d(
         padding: Zeros on every side of the images.
         groups: Input and output channels fall into this many groups, which do not mix.
         method: "lax" is XLA's own convolution. "fourier" (for large kernels), "winograd" (for
-            small ones) and "patches" are our own forms, which compute in float32 or better.
+            small ones) and "patches" are our own forms, which sum in float32 or better.
             "auto" chooses among them from the shapes on a CPU. On an NVIDIA GPU it is "fourier"
             for large, wide float32 kernels, and everywhere else it is "lax".
-            `jax.jvp` needs "lax" or "patches".
+            "folded", "banded" and "spectral" are for large strided kernels on tensor cores.
+            `jax.jvp` fails on "fourier", "winograd" and "spectral".
     """
     if method not in METHODS:
         raise unknown("convolution method", method, METHODS)
@@ -85,28 +94,24 @@ def _conv2d(
 ) -> Array:
     dtype = jnp.result_type(images, kernel, float)
     operands = (images.astype(dtype), kernel.astype(dtype))
-    stock = partial(
-        lax.conv_general_dilated,
-        window_strides=(stride, stride),
-        padding=[(padding, padding)] * 2,
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        feature_group_count=groups,
-    )
+    rows, columns = (Axis(images.shape[i + 1], kernel.shape[i], stride, padding) for i in range(2))
+    stock = partial(stock_conv, rows=rows, columns=columns, groups=groups)
     if method == "lax":
         return stock(*operands)
 
-    rows, columns = (Axis(images.shape[i + 1], kernel.shape[i], stride, padding) for i in range(2))
     chosen = (
         _choice(images.shape[0], kernel.shape[2], rows, columns) if method == "auto" else method
     )
     path = partial(_PATHS[chosen], rows=rows, columns=columns)
-    if groups > 1 and kernel.shape[2] == 1 and chosen == "patches":
+    is_depthwise = groups > 1 and kernel.shape[2] == 1 and chosen == "patches"
+    if is_depthwise:
         path = partial(depthwise_conv, rows=rows, columns=columns)
     elif groups > 1:
         path = partial(_grouped, path, groups)
 
     def own(images: Array, kernel: Array) -> Array:
-        wide, run = jnp.promote_types(dtype, "float32"), path
+        widens = is_depthwise or chosen in ("fourier", "winograd")
+        wide, run = jnp.promote_types(dtype, "float32") if widens else dtype, path
         # An explicit mesh refuses most reshapes, so the compiler follows the split axes instead.
         if any(any(jax.typeof(x).sharding.spec) for x in (images, kernel)):
             sharding = jax.eval_shape(stock, images, kernel).sharding

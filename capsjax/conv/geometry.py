@@ -27,6 +27,11 @@ class Axis(NamedTuple):
         """The kernel's length once `stride` neighbours count as one pixel."""
         return -(-self.taps // self.stride)
 
+    @property
+    def folded_size(self) -> int:
+        """How many such pixels the kernel meets."""
+        return self.outputs + self.folded_taps - 1
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -35,17 +40,20 @@ class Tiling:
     count: int
     step: int
     taps: int
+    on_circle: bool = False  # whether all the transforms' points are roots of unity
 
     @classmethod
-    def cheapest(cls, axis: Axis, longest: int) -> "Tiling":
+    def cheapest(cls, axis: Axis, longest: int, on_circle: bool = False) -> "Tiling":
         """The tiles with the fewest products, among those of at most `longest` outputs."""
         steps = range(1, longest + 1)
-        choices = [cls(-(-axis.outputs // step), step, axis.folded_taps) for step in steps]
+        choices = [
+            cls(-(-axis.outputs // step), step, axis.folded_taps, on_circle) for step in steps
+        ]
         return min(choices, key=lambda tiles: tiles.count * tiles.products)
 
     @property
     def products(self) -> int:
-        return product_count(self.step, self.taps)
+        return product_count(self.step, self.taps, self.on_circle)
 
     @property
     def extent(self) -> int:
@@ -54,7 +62,19 @@ class Tiling:
 
     @property
     def matrices(self) -> Transforms:
-        return transforms(self.step, self.taps)
+        return transforms(self.step, self.taps, self.on_circle)
+
+
+def stock_conv(images: Array, kernel: Array, rows: Axis, columns: Axis, groups: int = 1) -> Array:
+    """XLA's own convolution."""
+    return lax.conv_general_dilated(
+        images,
+        kernel,
+        window_strides=(rows.stride, columns.stride),
+        padding=[(axis.padding, axis.padding) for axis in (rows, columns)],
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=groups,
+    )
 
 
 def folded(images: Array, rows: Axis, columns: Axis, sizes: tuple[int, int]) -> Array:

@@ -1,19 +1,51 @@
 """The direct forms: patches times a matrix, and shifted sums for one channel at a time."""
 
+from functools import partial
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from capsjax.conv.fusion import materialized
-from capsjax.conv.geometry import Axis, folded
+from capsjax.conv.geometry import Axis, folded, stock_conv
+from capsjax.derivatives import with_gradient
+from capsjax.fusion import materialized
 
 
 def patches_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Array:
-    """Copies out the pixels under the kernel at every position, for one matrix product."""
+    """Copies out the pixels under the kernel at every position, for one matrix product.
+
+    Its operands keep their type, so a CPU with bfloat16 instructions uses them.
+    """
+    wide = jnp.promote_types(images.dtype, "float32")
+    product = partial(jnp.matmul, preferred_element_type=wide)
+
+    def forward(images: Array, kernel: Array) -> Array:
+        # With three leading axes, XLA would transpose the whole gradient before the product.
+        patches = lax.collapse(_patches(images, rows, columns), 0, 2)
+        out = product(patches, lax.collapse(kernel, 0, 3)).astype(images.dtype)
+        return out.reshape(images.shape[0], rows.outputs, columns.outputs, kernel.shape[-1])
+
+    def gradient(images: Array, kernel: Array, out_bar: Array) -> tuple[Array, Array]:
+        patches, bar = _patches(images, rows, columns), lax.collapse(out_bar, 1, 3)
+        if patches.shape[1] >= patches.shape[2]:  # then a picture is transposed within the cache
+            kernel_bar = product(patches.mT, bar).sum(axis=0)
+        else:
+            kernel_bar = product(lax.collapse(patches, 0, 2).T, lax.collapse(bar, 0, 2))
+        # Adding overlapping patches back into the images takes twice as long as XLA's own form.
+        stock = partial(stock_conv, kernel=kernel.astype(wide), rows=rows, columns=columns)
+        (images_bar,) = jax.vjp(stock, images.astype(wide))[1](out_bar.astype(wide))
+        return images_bar, kernel_bar.reshape(kernel.shape)
+
+    overlaps = max(rows.folded_taps, columns.folded_taps) > 1
+    return (with_gradient(forward, gradient) if overlaps else forward)(images, kernel)
+
+
+def _patches(images: Array, rows: Axis, columns: Axis) -> Float[Array, "batch positions inputs"]:
     batch, channels = images.shape[0], images.shape[-1]
     patches = jnp.pad(images, [(0, 0), (rows.padding,) * 2, (columns.padding,) * 2, (0, 0)])
-    if kernel.shape[:2] == (1, 1):
+    if rows.taps == columns.taps == 1:
         patches = patches[:, :: rows.stride, :: columns.stride]
     else:
         # Columns and channels count as one axis, so that a patch's row is one run of memory.
@@ -25,17 +57,14 @@ def patches_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Arr
             slice_sizes=(batch, rows.taps, columns.taps * channels),
             mode="promise_in_bounds",
         )
-    # With three leading axes, XLA would transpose the whole gradient before the product.
-    out = lax.collapse(lax.collapse(materialized(patches), 3), 0, 3) @ lax.collapse(kernel, 0, 3)
-    return out.reshape(batch, rows.outputs, columns.outputs, kernel.shape[-1])
+    return lax.collapse(lax.collapse(materialized(patches), 3), 1, 3)
 
 
 def depthwise_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Array:
     """Each output channel reads one input channel, so there is no matrix to multiply by."""
     channels = kernel.shape[-1]
     images = jnp.repeat(images, channels // images.shape[-1], axis=-1)
-    sizes = (rows.outputs + rows.folded_taps - 1, columns.outputs + columns.folded_taps - 1)
-    blocks = folded(images, rows, columns, sizes)
+    blocks = folded(images, rows, columns, (rows.folded_size, columns.folded_size))
     blocks = materialized(blocks.reshape(*blocks.shape[:3], rows.stride, columns.stride, channels))
 
     def term(row: int, column: int) -> Array:

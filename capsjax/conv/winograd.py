@@ -12,8 +12,8 @@ from jax import lax
 from jaxtyping import Array
 
 from capsjax.conv.fourier import products, transformed_kernel
-from capsjax.conv.fusion import materialized
 from capsjax.conv.geometry import Axis, Tiling, folded
+from capsjax.fusion import materialized
 
 Pair = tuple[np.ndarray, np.ndarray]  # [points, pixels of a tile], for the rows and the columns
 
@@ -28,7 +28,8 @@ def winograd_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Ar
     pixels = folded(images, rows, columns, (down.extent, across.extent))
     tiles = _to_points((down.matrices.tile, across.matrices.tile), steps, pixels)
     weights = transformed_kernel(kernel, rows, columns, down, across)
-    out = products(lax.collapse(tiles, 2, 5), weights).reshape(*tiles.shape[:5], kernel.shape[-1])
+    out = products(lax.collapse(tiles, 2, 5), weights, down)
+    out = out.reshape(*tiles.shape[:5], kernel.shape[-1])
     out = _to_pixels((down.matrices.output.T, across.matrices.output.T), steps, out)
     return out[:, : rows.outputs, : columns.outputs]
 
@@ -41,8 +42,14 @@ def _spread(matrices: Pair, steps: tuple[int, int], pixels: Array) -> Array:
         taps = [lax.slice_in_dim(x, i, i + span, step, axis) for i in range(matrix.shape[1])]
         return _combined(matrix, taps, to)
 
-    x = materialized(along(matrices[0], steps[0], materialized(pixels), 1, 0))
-    return materialized(along(matrices[1], steps[1], x, 3, 1))
+    # The axes that a pass leaves alone are merged, which gives XLA fewer and longer loops.
+    batch, _, width, channels = pixels.shape
+    x = materialized(along(matrices[0], steps[0], lax.collapse(materialized(pixels), 2), 1, 0))
+    count = x.shape[2]
+    x = materialized(
+        along(matrices[1], steps[1], x.reshape(len(x), batch * count, width, channels), 2, 1)
+    )
+    return x.reshape(*x.shape[:2], batch, count, *x.shape[3:])
 
 
 def _collect(matrices: Pair, steps: tuple[int, int], points: Array) -> Array:

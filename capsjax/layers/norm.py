@@ -8,7 +8,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from capsjax.conv.fusion import materialized
+from capsjax.fusion import materialized
 
 
 class BatchNorm(nnx.BatchNorm):

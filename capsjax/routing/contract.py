@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from capsjax.errors import CapsjaxError, unknown
 
-RoutingPath = Literal["auto", "plain", "tiles"]
+RoutingPath = Literal["auto", "plain", "tiles", "sums"]
 PATHS = get_args(RoutingPath)
 
 
@@ -108,7 +108,7 @@ def check_iterations(iterations: int) -> int:
 
 
 def check_path(path: RoutingPath) -> RoutingPath:
-    """Returns `path`. Only dynamic routing has tiles: to the others, they mean "auto"."""
+    """Returns `path`. A method that has no such form takes it to mean "auto"."""
     if path not in PATHS:
         raise unknown("path", path, PATHS)
     return path

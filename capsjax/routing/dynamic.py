@@ -47,12 +47,12 @@ def dynamic_routing(
             through the earlier iterations. The outputs are the same.
         path: "plain" for the equations in stock JAX. "tiles" holds only a few votes at a time, but
             its gradient is written by hand, so `jax.jvp` fails on it. "auto" takes tiles for
-            large layers on a CPU.
+            large layers on a CPU. "sums" is made of `agreement` and `weighted_sum`.
     """
     check_votes(poses, weights, activations)
     iterations = check_iterations(iterations)
     mask = check_mask(poses, mask)
-    tuned = partial(fast.route, always_tiles=path == "tiles")
+    tuned = partial(fast.route, path=path)
     route = _equations if check_path(path) == "plain" else tuned
     out, couplings = route(kept(poses, mask), weights, iterations, squash, stop_gradient)
     return RoutingOutput(out, length(out), kept(couplings, mask))

@@ -65,6 +65,7 @@ def self_routing(
         activations: The inputs' a, by default all 1.
         mask: The inputs to keep, by default all.
         path: "plain" for the equations in stock JAX, or "auto" for a faster form of them.
+            "sums" is made of `weighted_sum`.
     """
     check_weights(weights, SelfWeights)
     check_shapes(
@@ -76,7 +77,7 @@ def self_routing(
     )
     mask = check_mask(poses, mask)
     poses, activations = kept(poses, mask), kept(activations_or_ones(poses, activations), mask)
-    route = _equations if check_path(path) == "plain" else fast.route
+    route = {"plain": _equations, "sums": fast.route_by_sums}.get(check_path(path), fast.route)
     out = route(poses, activations, *weights)
     return out._replace(couplings=kept(out.couplings, mask))
 

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,6 +25,7 @@ CASES = {
     "depthwise": ((2, 9, 2, 4), (3, 5, 1, 8), 2, 2, 4),
 }
 OWN = ("fourier", "winograd", "patches")
+FOR_TENSOR_CORES = ("folded", "banded", "spectral")
 # Large enough for "auto" to choose the Fourier form.
 LARGE = ((32, 14, 12, 8), (9, 9, 8, 5))
 
@@ -67,6 +70,26 @@ def test_values_and_gradients_are_those_of_lax(case):
     expected = with_gradients(stock, **options)(*operands(*shapes))
     for method in OWN:
         assert_close(with_gradients(conv2d, method=method, **options)(*operands(*shapes)), expected)
+
+
+@pytest.mark.parametrize("case", ["primary capsules", "several ragged tiles", "grouped"])
+def test_so_are_those_of_the_forms_for_tensor_cores(case):
+    *shapes, stride, padding, groups = CASES[case]
+    options = {"stride": stride, "padding": padding, "groups": groups}
+    expected = with_gradients(stock, **options)(*operands(*shapes))
+    for method in FOR_TENSOR_CORES:
+        assert_close(with_gradients(conv2d, method=method, **options)(*operands(*shapes)), expected)
+
+
+@pytest.mark.parametrize("method", FOR_TENSOR_CORES)
+def test_they_multiply_bfloat16_on_cuda_and_lose_little_by_it(method):
+    both = operands((2, 24, 24, 8), (9, 9, 8, 4), dtype=jnp.bfloat16)
+    both_ways = with_gradients(conv2d, stride=2, method=method)
+    program = both_ways.trace(*both).lower(lowering_platforms=("cuda",)).as_text()
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", program)
+    assert len(products) >= 3
+    assert not any("f32" in line or "HIGHEST" in line for line in products)
+    assert_close(both_ways(*both), with_gradients(stock, stride=2)(*both), 0.02)
 
 
 @pytest.mark.parametrize("method", ["auto", "lax"])

@@ -9,8 +9,8 @@ import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from capsjax import fusion
 from capsjax.routing import dynamic_routing, exp_squash, squash
-from capsjax.routing.fast import dynamic_tiles
 
 LARGE = ((32, 512, 2), (512, 2, 43, 4))  # "auto" takes tiles
 
@@ -173,5 +173,5 @@ def test_nothing_as_large_as_the_votes_is_compiled():
 
 
 def test_xla_keeps_a_stored_function_apart():
-    stored = dynamic_tiles._stored(jnp.square)
+    stored = fusion.stored(jnp.square)
     assert " call(" in jax.jit(lambda x: stored(x) + 1).lower(np.ones(3)).compile().as_text()

@@ -1,5 +1,7 @@
 """Every fast path against its plain one, and what each of the two promises."""
 
+import math
+import re
 from functools import partial
 
 import jax
@@ -22,6 +24,7 @@ GROUPS = ((128,), (48, 4, 16, 4))
 SINGLY = ((128,), (3, 4, 40, 4))
 CHUNKS = ((32,), (2048, 4, 17, 5))
 TILES = ((32,), (512, 2, 43, 4))
+MIXTURE_TILES = ((8, 32), (131, 4, 17, 4))  # the last tile is not full
 
 
 def values_and_gradients(route, *arguments):
@@ -45,6 +48,7 @@ def loops(name, arguments, platform, **options):
         ("dynamic", SMALL, {"iterations": 4}),
         ("dynamic", SMALL, {"stop_gradient": True}),
         ("dynamic", TILES, {}),
+        *((name, SMALL, {"path": "sums"}) for name in ("dynamic", "self", "attention")),
         ("modified", SMALL, {"iterations": 4}),
         ("modified", SMALL, {"reading": "sum"}),
         ("prototype", SMALL, {}),
@@ -55,6 +59,7 @@ def loops(name, arguments, platform, **options):
         ("attention", SINGLY, {}),
         ("em", SINGLY, {"iterations": 2}),
         ("em", SMALL, {"iterations": 1, "start": "ones"}),
+        ("em", MIXTURE_TILES, {"start": "ones"}),
         ("vb", GROUPS, {"iterations": 2}),
         ("vb", ((), (6, 9, 4, 9)), {}),
     ],
@@ -62,16 +67,47 @@ def loops(name, arguments, platform, **options):
 def test_the_fast_path_has_the_plain_ones_values_and_gradients(name, shapes, options):
     u, a, w = case(name, *shapes, np.float64)
 
-    def route(u, a, w, path):
-        return function(name)(u, w, activations=a, mask=a > 0.2, path=path, **options)
+    def route(u, a, w, **path):
+        return function(name)(u, w, activations=a, mask=a > 0.2, **options | path)
 
     with jax.enable_x64():
-        fast, plain = (values_and_gradients(partial(route, path=x), u, a, w) for x in PATHS)
+        fast = values_and_gradients(route, u, a, w)
+        plain = values_and_gradients(partial(route, path="plain"), u, a, w)
     assert_close(fast, plain, 1e-8)
 
 
+@pytest.mark.oldest
+def test_so_has_prototype_routing_cell_by_cell_in_either_mode():
+    arguments = case("prototype", (2, 12), (90, 4, 32, 32), np.float64)
+
+    def derivatives(path):
+        def route(u, a, w):
+            return routing.prototype_routing(u, w, activations=a, path=path)
+
+        forward = jax.jit(lambda *x: jax.jvp(route, x, x)[1])(*arguments)
+        return forward, values_and_gradients(route, *arguments)
+
+    with jax.enable_x64():
+        assert "scatter" in jax.jit(routing.prototype_routing).lower(*arguments[::2]).as_text()
+        assert_close(*map(derivatives, PATHS), 1e-8)
+
+
+@pytest.mark.parametrize("name", ["dynamic", "self", "attention"])
+def test_the_sums_path_makes_no_votes_on_a_gpu(name):
+    u, _, w = case(name, (6,), (7, 2, 3, 5))
+
+    def shapes(path):
+        gradient = jax.grad(lambda *x: function(name)(*x, path=path).poses.sum(), (0, 1))
+        program = jax.jit(gradient).trace(u, w).lower(lowering_platforms=("cuda",)).as_text()
+        return {math.prod(map(int, x.split("x"))) for x in re.findall(r"<([\dx]+)xf32>", program)}
+
+    assert 6 * 7 * 3 * 5 in shapes("plain")
+    assert max(shapes("sums")) < 6 * 7 * 3 * 5
+
+
 @pytest.mark.parametrize(
-    ("name", "shapes"), [("prototype", (2, 4, 6)), ("heinsen", (16, 23, 23)), ("vb", (2, 3, 5))]
+    ("name", "shapes"),
+    [("prototype", (2, 4, 6)), ("heinsen", (16, 23, 23)), ("vb", (2, 3, 5)), ("vb", (8, 23, 21))],
 )
 def test_so_has_that_of_a_layer_that_routes_a_map_itself(name, shapes):
     """Heinsen's sizes are also those at which XLA can go wrong: see `layer_norm`."""

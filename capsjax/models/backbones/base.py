@@ -21,11 +21,14 @@ class LayerFactory(NamedTuple):
     is_signal: bool = False
 
     def conv(self, in_channels: int, out_channels: int, kernel_size: int, **options: Any) -> Conv:
+        # The other methods are for kernels like that of Sabour et al.'s primary capsules.
+        is_like_theirs = kernel_size >= 9 and options.get("stride", 1) > 1
+        method = self.convolution if is_like_theirs or self.convolution == "lax" else "auto"
         return (SignalConv if self.is_signal else Conv)(
             in_channels,
             out_channels,
             kernel_size,
-            method=self.convolution,
+            method=method,
             dtype=self.dtype,
             rngs=self.rngs,
             **options,

@@ -1,21 +1,22 @@
-"""Dynamic routing in tiles for large layers on a CPU, and on the whole votes otherwise."""
+"""Dynamic routing in tiles for large layers on a CPU, and otherwise on the votes or without."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import jax
-import jax.export
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from capsjax.routing.contract import RoutingPath
 from capsjax.routing.fast.dynamic_iterations import route_in_tiles
-from capsjax.routing.fast.platforms import by_platform
+from capsjax.routing.fast.platforms import by_platform, suits_tiles
+from capsjax.routing.fast.primitives import agreement, weighted_sum
 from capsjax.routing.numerics import product
 from capsjax.routing.squashing import Squash
 from capsjax.routing.votes import all_votes, summed_votes
 
-# Tiles gain once there are enough examples to fill a vector and the votes outgrow the cache.
-_LEAST_EXAMPLES = 8
-_LEAST_VOTES = 2**21
+_Sum = Callable[[Array], Array]
 
 
 def route(
@@ -25,7 +26,7 @@ def route(
     squash: Squash,
     stop_gradient: bool,
     *,
-    always_tiles: bool,
+    path: RoutingPath,
 ) -> tuple[Array, Array]:
     """The output poses and the couplings."""
     if iterations == 1 or poses.size == 0:
@@ -33,39 +34,42 @@ def route(
         sums = summed_votes(poses, weights) / outputs
         return squash(sums), jnp.full((*poses.shape[:-1], outputs), 1 / outputs, sums.dtype)
 
-    def compute(tiles: bool) -> tuple[Array, Array]:
-        form = route_in_tiles if tiles else _route_on_votes
-        return form(poses, weights, iterations, squash, stop_gradient)
+    def compute(form: str) -> tuple[Array, Array]:
+        if form == "tiles":
+            return route_in_tiles(poses, weights, iterations, squash, stop_gradient)
+        sums = _without_votes if form == "sums" else _on_votes
+        return _iterate(*sums(poses, weights), iterations, squash, stop_gradient)
 
-    on_cpu = always_tiles or _suits_tiles(poses, weights)
-    return by_platform(compute, cpu=on_cpu, default=always_tiles)
-
-
-def _suits_tiles(poses: Array, weights: Array) -> bool:
-    inputs, _, outputs, out_dim = weights.shape
-    examples = math.prod(poses.shape[:-2])
-    votes = examples * inputs * outputs * out_dim
-    # Tiles rearrange the batch, which a mesh with explicit axes does not allow.
-    if jax.export.is_symbolic_dim(votes) or any(jax.typeof(poses).sharding.spec):
-        return False
-    return examples >= _LEAST_EXAMPLES and votes >= _LEAST_VOTES
+    is_large = path == "auto" and suits_tiles(poses, math.prod(weights.shape[2:]))
+    return by_platform(compute, cpu="tiles" if is_large else path, default=path)
 
 
-def _route_on_votes(
-    poses: Array, weights: Array, iterations: int, squash: Squash, stop_gradient: bool
+def _on_votes(poses: Array, weights: Array) -> tuple[Array, _Sum, _Sum]:
+    """The first iteration's sums, the agreement with some outputs, and the weighted sum."""
+    votes = all_votes(poses, weights)
+    return (
+        votes.sum(axis=-3) / weights.shape[2],
+        lambda outputs: product("...ije,...je->...ij", votes, outputs, poses.dtype),
+        lambda couplings: product("...ij,...ije->...je", couplings, votes, poses.dtype),
+    )
+
+
+def _without_votes(poses: Array, weights: Array) -> tuple[Array, _Sum, _Sum]:
+    first = summed_votes(poses, weights) / weights.shape[2]
+    return first, partial(agreement, poses, weights), partial(weighted_sum, poses, weights)
+
+
+def _iterate(
+    first: Array, agree: _Sum, weigh: _Sum, iterations: int, squash: Squash, stop_gradient: bool
 ) -> tuple[Array, Array]:
-    dtype, votes = poses.dtype, all_votes(poses, weights)
-
     def couple(history: Array) -> Array:
         # The logits are the agreement with the sum of all earlier outputs.
-        return jax.nn.softmax(product("...ije,...je->...ij", votes, history, dtype), axis=-1)
+        return jax.nn.softmax(agree(history), axis=-1)
 
-    def combine(couplings: Array) -> Array:
-        return squash(product("...ij,...ije->...je", couplings, votes, dtype))
+    def advance(_: int, history: Array) -> Array:
+        return history + squash(weigh(couple(history)))
 
-    first = squash(votes.sum(axis=-3) / weights.shape[2])
-    history = jax.lax.fori_loop(2, iterations, lambda _, h: h + combine(couple(h)), first)
-    couplings = couple(history)
+    couplings = couple(jax.lax.fori_loop(2, iterations, advance, squash(first)))
     if stop_gradient:
         couplings = jax.lax.stop_gradient(couplings)
-    return combine(couplings), couplings
+    return squash(weigh(couplings)), couplings

@@ -17,18 +17,17 @@ Within a tile, examples are the last axis (the "lanes"), so each step is arithme
 """
 
 import math
-import operator
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import jax
 import jax.export
 import jax.numpy as jnp
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, Float
 
+from capsjax.fusion import short_dot, stored
 from capsjax.routing.numerics import widen
 
 _LANES = 128  # Examples that are routed together: enough to make long rows.
@@ -114,7 +113,7 @@ class Tiles:
 
             def add(total: _Targets, tile: tuple[Array, Array]) -> tuple[_Targets, None]:
                 votes = _votes(*tile)
-                return total + _dot(votes, weigh(votes, *targets), axis=0)[0], None
+                return total + short_dot(votes, weigh(votes, *targets), axis=0)[0], None
 
             return lax.scan(add, jnp.zeros_like(targets[0]), (poses, self.weights))[0]
 
@@ -139,42 +138,22 @@ def _count_lanes(batch: Any) -> Any:
     return next((n for n in range(step, batch, step) if n >= _LANES and batch % n == 0), batch)
 
 
-def _stored(function: Callable[..., Array]) -> Callable[..., Any]:
-    """Has XLA compile `function` on its own, and keep the result.
-
-    Otherwise XLA copies its arithmetic into every term that reads the result, which is several
-    times slower. On a CPU, an optimisation barrier does not prevent that.
-    """
-    jitted = jax.jit(function)
-    return lambda *arrays: set_xla_metadata(jitted(*arrays), inlineable="false")
-
-
-@partial(jax.jit, static_argnames="axis")
-def _dot(left: Array, right: Array, axis: int) -> Array:
-    """Σ left·right over a short axis, term by term, which becomes one loop with no temporary."""
-    terms = (
-        lax.index_in_dim(left, k, axis) * lax.index_in_dim(right, k, axis)
-        for k in range(left.shape[axis])
-    )
-    return reduce(operator.add, terms)
-
-
-@_stored
+@stored
 def _votes(
     poses: Float[Array, "tile in_dim lanes"], weights: Float[Array, "tile in_dim outputs out_dim"]
 ) -> _Votes:
-    return _dot(weights[..., None], poses[:, :, None, None], axis=1)[:, 0]
+    return short_dot(weights[..., None], poses[:, :, None, None], axis=1)[:, 0]
 
 
-@_stored
+@stored
 def _agreement(votes: _Votes, targets: _Targets) -> _Shares:
-    return _dot(votes, targets[None], axis=2)
+    return short_dot(votes, targets[None], axis=2)
 
 
-_softmax = _stored(partial(jax.nn.softmax, axis=1))
-_multiply = _stored(jnp.multiply)
-_centre = _stored(lambda p, c: p - c * p.sum(axis=1, keepdims=True))
-_matmul = _stored(jnp.matmul)
+_softmax = stored(partial(jax.nn.softmax, axis=1))
+_multiply = stored(jnp.multiply)
+_centre = stored(lambda p, c: p - c * p.sum(axis=1, keepdims=True))
+_matmul = stored(jnp.matmul)
 
 
 def _couplings(votes: _Votes, history: _Targets) -> _Shares:
@@ -197,9 +176,9 @@ def _gradients(
     """ū and W̄ of one tile."""
     votes = _votes(poses, weights)
     couplings, logits_bars = lax.map(lambda each: _shares(votes, *each), (histories, sums_bars))
-    votes_bar = _dot(couplings, sums_bars[:, None], axis=0)
+    votes_bar = short_dot(couplings, sums_bars[:, None], axis=0)
     if uniform_bar is not None:
-        votes_bar += _dot(logits_bars, histories[:, None], axis=0) + uniform_bar[None, None]
+        votes_bar += short_dot(logits_bars, histories[:, None], axis=0) + uniform_bar[None, None]
     votes_bar = lax.collapse(votes_bar[0], 1, 3)
     weights_bar = _matmul(votes_bar, poses.mT).mT.reshape(weights.shape)
     return lax.collapse(weights, 2) @ votes_bar, weights_bar

@@ -8,7 +8,8 @@ sum and softmax works on whole rows of examples.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import jax
 import jax.export
@@ -17,8 +18,6 @@ from jaxtyping import Array, Float
 
 from capsjax.routing.fast.platforms import by_platform
 from capsjax.routing.numerics import wide_type
-
-Result = TypeVar("Result")
 
 
 def batch_last(x: Array, leading: tuple[int, ...]) -> Array:
@@ -51,7 +50,7 @@ def over_inputs(
         arrays: Each has the inputs as its first axis. The first one's last axis is the batch.
         size: How many numbers one input's votes hold for one example.
     """
-    return with_group_size(lambda group: in_groups(step, arrays, group), arrays[0], size)
+    return by_platform(partial(in_groups, step, arrays), **group_sizes(arrays[0], size))
 
 
 def in_groups(
@@ -80,10 +79,8 @@ def in_groups(
     return total, jax.lax.collapse(rows, 0, 2) if group > 1 else rows
 
 
-def with_group_size(
-    route: Callable[[int], Result], poses: Float[Array, "inputs ... batch"], size: int
-) -> Result:
-    """`route(group)`, where a group fits a CPU's cache, or keeps an accelerator busy."""
+def group_sizes(poses: Float[Array, "inputs ... batch"], size: int) -> dict[str, int]:
+    """The inputs in a group that fits a CPU's cache, and in one that keeps an accelerator busy."""
     inputs, batch = poses.shape[0], poses.shape[-1]
     # Any grouping gives the same result, so a guess will do for an exported model's free batch.
     votes = size * (64 if jax.export.is_symbolic_dim(batch) else batch)
@@ -94,4 +91,4 @@ def with_group_size(
 
     # On a CPU, XLA sums over the leading axis of longer rows twenty times more slowly.
     on_cpu = largest_within(2**18) if votes <= 2**14 else 1
-    return by_platform(route, cpu=on_cpu, default=largest_within(2**26))
+    return {"cpu": on_cpu, "default": largest_within(2**26)}

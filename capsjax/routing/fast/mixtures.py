@@ -9,14 +9,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from capsjax.fusion import materialized
 from capsjax.routing.contract import RoutingOutput
+from capsjax.routing.fast import mixture_tiles
 from capsjax.routing.fast.groups import (
     batch_first,
     batch_last,
+    group_sizes,
     in_groups,
     transform,
-    with_group_size,
 )
+from capsjax.routing.fast.platforms import by_platform, suits_tiles
 
 
 class Fit(NamedTuple):
@@ -84,6 +87,11 @@ def fit_mixture(
         offsets = votes.reshape(outputs, dim, batch) - fit.mean
         return offsets, fit.prior - jnp.sum(fit.precision * offsets**2, axis=1)
 
+    def shared(evidence: Array) -> Array:
+        if share is None:
+            return evidence
+        return batch_last(share(batch_first(evidence, leading)), leading)
+
     def refit(group: int, number: Array, state: tuple[Fit, Array]) -> tuple[Fit, Array]:
         fit, _ = state
         # Tied to the iteration, or JAX would make all the votes once, before the loop, and keep
@@ -106,8 +114,7 @@ def fit_mixture(
 
         evidence = None
         if share is not None:
-            _, evidence = in_groups(weigh, (poses, transforms), group)
-            evidence = batch_last(share(batch_first(evidence, leading)), leading)
+            evidence = shared(in_groups(weigh, (poses, transforms), group)[1])
         inputs = (poses, activations, transforms, evidence)
         sums, couplings = in_groups(step, inputs, group)
         return update(number, Moments(fit.mean, *sums)), couplings
@@ -118,7 +125,30 @@ def fit_mixture(
     def iterate(group: int) -> tuple[Fit, Array]:
         return jax.lax.fori_loop(1, iterations + 1, partial(refit, group), blank)
 
-    fit, couplings = with_group_size(iterate, arrays[0], outputs * dim)
+    def couple(logits: Array) -> Array:
+        evidence = shared(jax.nn.logsumexp(logits, axis=1))
+        return jnp.exp(logits - jnp.maximum(evidence, floor)[:, None])
+
+    def iterate_in_tiles() -> tuple[Fit, Array]:
+        matrices = materialized(batch_last(poses.astype(dtype), leading))
+        matrices = matrices.reshape(inputs, side, side, batch).swapaxes(1, 2)
+        factors = (
+            materialized(matrices),
+            materialized(arrays[1]),
+            jnp.asarray(transforms, poses.dtype).astype(dtype),
+        )
+
+        def refit(number: Array, state: tuple[Fit, Array]) -> tuple[Fit, Array]:
+            sums, couplings = mixture_tiles.coupled_sums(couple, *factors, *state[0][:3])
+            return jax.checkpoint(update)(number, Moments(state[0].mean, *sums)), couplings
+
+        first = update(jnp.asarray(1), Moments(wide, *mixture_tiles.uniform_sums(*factors)))
+        uniform = jnp.full_like(matrices, 1 / outputs, shape=blank[1].shape)
+        return jax.lax.fori_loop(2, iterations + 1, refit, (first, uniform))
+
+    in_tiles = side <= mixture_tiles.LONGEST_SIDE and suits_tiles(poses, outputs * dim)
+    groups = group_sizes(arrays[0], outputs * dim) | ({"cpu": None} if in_tiles else {})
+    fit, couplings = by_platform(lambda x: iterate(x) if x else iterate_in_tiles(), **groups)
     mean, score, couplings = (batch_first(x, leading) for x in (fit.mean, fit.score, couplings))
     return RoutingOutput(_transposed(mean), score, couplings)
 

@@ -1,13 +1,20 @@
 """Tuning by the platform that a program is compiled for, which an export need not be made on."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
 import jax
+import jax.export
+from jaxtyping import Array, Float
 
 Setting = TypeVar("Setting")
 Result = TypeVar("Result")
+
+# Tiles gain once there are enough examples to fill a vector and the votes outgrow the cache.
+_LEAST_EXAMPLES = 8
+_LEAST_VOTES = 2**21
 
 
 def by_platform(route: Callable[[Setting], Result], *, cpu: Setting, default: Setting) -> Result:
@@ -18,3 +25,12 @@ def by_platform(route: Callable[[Setting], Result], *, cpu: Setting, default: Se
     if cpu == default:
         return route(cpu)
     return jax.lax.platform_dependent(cpu=partial(route, cpu), default=partial(route, default))
+
+
+def suits_tiles(poses: Float[Array, "*batch inputs in_dim"], size: int) -> bool:
+    """Whether a CPU should route in tiles, if one input's votes hold `size` numbers an example."""
+    votes = math.prod(poses.shape[:-1]) * size
+    # Tiles rearrange the batch, which a mesh with explicit axes does not allow.
+    if jax.export.is_symbolic_dim(votes) or any(jax.typeof(poses).sharding.spec):
+        return False
+    return math.prod(poses.shape[:-2]) >= _LEAST_EXAMPLES and votes >= _LEAST_VOTES

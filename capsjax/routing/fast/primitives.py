@@ -1,77 +1,111 @@
 """The agreement and the weighted sum, for one output and one tile of inputs at a time.
 
-With the sum over out_dim, or over the inputs, taken first, each is one matrix product:
+Both are derivatives of T = Σ_ij c_ij (W_ij u_i)·v_j, which is linear in each of its four arguments.
+With the pulled outputs p_ij = W_ijᵀ v_j and the spread poses s_ij = c_ij u_i,
 
-    û_ij·v_j = u_i·(W_ijᵀ v_j),    Σ_i c_ij û_ij = Σ_i W_ij (c_ij u_i).
+    ∂T/∂c_ij = u_i·p_ij    (the agreement),       ∂T/∂u_i = Σ_j c_ij p_ij,
+    ∂T/∂v_j = Σ_i W_ij s_ij    (the weighted sum),    ∂T/∂W_ij = Σ_examples v_j s_ijᵀ.
 
-What stands in the brackets is the size of the tile's poses, and is made again for the gradient.
+So the gradient of either is the other three, with its cotangent as the missing argument. For one
+output, p and s are the size of the tile's poses, and no vote is ever formed.
 """
 
 import math
-from functools import partial
+from typing import Any
 
 import jax
 import jax.export
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from capsjax.derivatives import with_gradient
+from capsjax.fusion import short_dot
 from capsjax.routing.fast.groups import batch_first, batch_last
 from capsjax.routing.fast.platforms import by_platform
-from capsjax.routing.numerics import product, wide_type
-
-_recomputed = partial(jax.checkpoint, prevent_cse=False)
+from capsjax.routing.numerics import product, wide_type, widen
 
 
 @jax.jit
 def agreement(poses: Array, weights: Array, outputs: Array) -> Array:
-    leading, inputs = poses.shape[:-2], poses.shape[-2]
-    outputs = batch_last(outputs, leading)
+    def gradient(poses: Array, weights: Array, outputs: Array, couplings: Array) -> Any:
+        by = _derivatives(poses, weights, couplings, outputs)
+        return by["poses"], by["weights"], by["outputs"]
 
-    @_recomputed
-    def term(tile: Array, matrix: Array, output: Array) -> Array:
-        pulled = product("ke,eb->kb", matrix, output, poses.dtype)
-        # Fused with the sum below, the product takes a CPU five times as long.
-        pulled = jax.lax.optimization_barrier(pulled)
-        return jnp.sum(pulled.reshape(tile.shape) * tile, axis=0)
+    def value(poses: Array, weights: Array, outputs: Array) -> Array:
+        return _derivatives(poses, weights, None, outputs)["couplings"]
 
-    def of_tile(tile: Array, matrices: Array) -> Array:
-        return jax.lax.map(lambda each: term(tile, *each), (matrices, outputs))
-
-    def in_tiles(count: int) -> Array:
-        tiles = (_cut(batch_last(poses, leading), count), _matrices(weights, count))
-        terms = jax.lax.map(lambda each: of_tile(*each), tiles)
-        return batch_first(jax.lax.collapse(terms.swapaxes(1, 2), 0, 2)[:inputs], leading)
-
-    return by_platform(in_tiles, **_tile_counts(poses))
+    return with_gradient(value, gradient)(poses, widen(weights), widen(outputs))
 
 
 @jax.jit
 def weighted_sum(poses: Array, weights: Array, couplings: Array) -> Array:
-    leading = poses.shape[:-2]
+    def gradient(poses: Array, weights: Array, couplings: Array, outputs: Array) -> Any:
+        by = _derivatives(poses, weights, couplings, outputs)
+        return by["poses"], by["weights"], by["couplings"]
 
-    @_recomputed
-    def term(tile: Array, matrix: Array, shares: Array) -> Array:
-        return product("ke,kb->eb", matrix, jax.lax.collapse(shares * tile, 0, 2), poses.dtype)
+    def value(poses: Array, weights: Array, couplings: Array) -> Array:
+        return _derivatives(poses, weights, couplings, None)["outputs"]
 
-    def add_tile(total: Array, tile: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        return total + jax.lax.map(lambda each: term(tile[0], *each), tile[1:]), None
+    return with_gradient(value, gradient)(poses, widen(weights), widen(couplings))
 
-    def in_tiles(count: int) -> Array:
-        tiles, shares = (_cut(batch_last(x, leading), count) for x in (poses, couplings))
+
+@jax.jit
+def _derivatives(
+    poses: Array, weights: Array, couplings: Array | None, outputs: Array | None
+) -> dict[str, Array]:
+    """T's derivative by each argument that the given ones allow. An unused one costs nothing."""
+    leading, (inputs, in_dim, *out_shape) = poses.shape[:-2], weights.shape
+    dtype, wide = poses.dtype, wide_type(poses.dtype)
+    poses, couplings, outputs = jax.tree.map(
+        lambda x: batch_last(x, leading), (poses, couplings, outputs)
+    )
+
+    def of_output(tile: Array, matrix: Array, shares: Any, output: Any) -> dict[str, Array]:
+        by = {}
+        if output is not None:
+            pulled = product("ek,eb->kb", matrix, output, dtype).reshape(tile.shape)
+            by["couplings"] = short_dot(pulled, tile, axis=0)[0]
+        if shares is not None:
+            spread = jax.lax.collapse(shares * tile, 0, 2)
+            by["outputs"] = product("ek,kb->eb", matrix, spread, dtype)
+            if output is not None:
+                by["poses"] = (shares * pulled).astype(wide)  # pyright: ignore[reportPossiblyUnboundVariable]
+                by["weights"] = product("kb,be->ke", spread, output.T, dtype)
+        return by
+
+    def of_tile(total: Array, arrays: tuple[Array, Array, Any]) -> tuple[Array, Any]:
+        tile, matrices, shares = arrays
+
+        def add(by_poses: Array, each: tuple[Array, Any, Any]) -> tuple[Array, Any]:
+            by = of_output(tile, *each)
+            return by_poses + by.pop("poses", 0), by
+
+        by_poses, by = jax.lax.scan(add, jnp.zeros_like(tile, wide), (matrices, shares, outputs))
+        return total + by.pop("outputs", 0), by | {"poses": by_poses}
+
+    def in_tiles(count: int) -> dict[str, Array]:
+        tiles, matrices, shares = jax.tree.map(
+            lambda x: _cut(x, count), (poses, weights, couplings)
+        )
+        matrices = jax.lax.collapse(matrices, 1, 3).transpose(0, 2, 3, 1)
         # Zeros like the poses also vary over the same devices, as `shard_map` demands.
-        zeros = jnp.zeros_like(tiles, wide_type(poses.dtype), (*weights.shape[2:], tiles.shape[-1]))
-        total, _ = jax.lax.scan(add_tile, zeros, (tiles, _matrices(weights, count), shares))
-        return batch_first(total, leading)
+        zeros = jnp.zeros_like(poses, wide, (*out_shape, poses.shape[-1]))
+        total, by = jax.lax.scan(of_tile, zeros, (tiles, matrices, shares))
+        by_weights = by.pop("weights", None)
+        by = {name: _joined(x, inputs) for name, x in by.items()} | {"outputs": total}
+        by = {name: batch_first(x, leading) for name, x in by.items()}
+        if by_weights is not None:
+            by_weights = by_weights.reshape(count, out_shape[0], in_dim, -1, out_shape[1])
+            by["weights"] = _joined(jnp.moveaxis(by_weights, 1, 3), inputs)
+        return by
 
-    return by_platform(in_tiles, **_tile_counts(poses))
+    return by_platform(in_tiles, **_tile_counts(*poses.shape))
 
 
-def _tile_counts(poses: Array) -> dict[str, int]:
+def _tile_counts(inputs: int, in_dim: int, batch: int) -> dict[str, int]:
     """Into how many tiles the poses go, so that one fits a CPU's cache or an accelerator."""
-    inputs, in_dim = poses.shape[-2:]
-    batch = math.prod(poses.shape[:-2])
     size = inputs * in_dim * (64 if jax.export.is_symbolic_dim(batch) else batch)
-    budgets = {"cpu": 2**19, "default": 2**26}
+    budgets = {"cpu": 2**20, "default": 2**26}
     return {name: max(min(math.ceil(size / each), inputs), 1) for name, each in budgets.items()}
 
 
@@ -82,5 +116,6 @@ def _cut(x: Float[Array, "inputs size *rest"], count: int) -> Float[Array, "coun
     return x.reshape(count, tile, *x.shape[1:]).swapaxes(1, 2)
 
 
-def _matrices(weights: Array, count: int) -> Float[Array, "count outputs in_dim*tile out_dim"]:
-    return jax.lax.collapse(_cut(weights, count), 1, 3).swapaxes(1, 2)
+def _joined(x: Array, inputs: int) -> Array:
+    """Undoes `_cut`."""
+    return jax.lax.collapse(x.swapaxes(1, 2), 0, 2)[:inputs]

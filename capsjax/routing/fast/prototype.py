@@ -10,8 +10,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from capsjax.routing.fast.platforms import by_platform, suits_tiles
+from capsjax.routing.fast.prototype_cells import cell_sums
 from capsjax.routing.masks import Mask, kept
-from capsjax.routing.numerics import divide, product, wide_type
+from capsjax.routing.numerics import divide, product, wide_type, widen
 from capsjax.routing.windows import Window
 
 if TYPE_CHECKING:
@@ -38,8 +40,8 @@ def route(
         first, *others = [sums] if window is None else window.cells(sums)
         return sum(others, first)
 
-    def mean(values: Array) -> Array:
-        return divide(complete(jnp.sum(activations * values, 1)), complete(activations.sum(1)))
+    def mean(sums: Array) -> Array:
+        return divide(complete(sums), complete(activations.sum(1)))
 
     def after_projection(matrix: Array) -> tuple[Array, Array]:
         wide = wide_type(dtype)
@@ -50,21 +52,35 @@ def route(
     to_logits, logit_bias = after_projection(weights.prototypes.T)
     to_values, value_bias = after_projection(weights.output)
     rows = jax.lax.collapse(poses, 0, 2)
-    logits = product("rd,dj->rj", rows, to_logits, dtype) + logit_bias
-    # The softmax's divisor belongs to an input, so its value can carry it in place of every c_ij.
-    powers = jnp.exp(logits - jax.lax.stop_gradient(logits.max(1, keepdims=True)))
-    values = product("rd,df->rf", rows, to_values, dtype) + value_bias
-    values = values * (1 / powers.sum(1, keepdims=True))
-    logits, powers, values = (
-        x.reshape(batch, inputs, x.shape[1]) for x in (logits, powers, values)
-    )
-    values = values if mask is None else kept(values, mask.reshape(batch, inputs))
-    out = complete(product("bij,bif->bjf", powers, values, dtype)) + weights.output_bias
+
+    def affinities() -> Array:
+        return product("rd,dj->rj", rows, to_logits, dtype) + logit_bias
+
+    def sums(on_cpu: bool) -> tuple[Array, Array]:
+        if on_cpu:
+            affines = (to_logits, logit_bias), (to_values, value_bias)
+            return cell_sums(widen(poses), activations, *affines)
+        logits = affinities()
+        # The softmax's divisor belongs to an input, so its value can carry it for every c_ij.
+        powers = jnp.exp(logits - jax.lax.stop_gradient(logits.max(1, keepdims=True)))
+        values = product("rd,df->rf", rows, to_values, dtype) + value_bias
+        values = values * (1 / powers.sum(1, keepdims=True))
+        sigmoids, powers, values = (
+            x.reshape(batch, inputs, x.shape[1]) for x in (jax.nn.sigmoid(logits), powers, values)
+        )
+        values = values if mask is None else kept(values, mask.reshape(batch, inputs))
+        return product("bij,bif->bjf", powers, values, dtype), jnp.sum(activations * sigmoids, 1)
+
+    is_usual = mask is None and activation == "mean"
+    by_cell = is_usual and suits_tiles(poses, weights.prototypes.size)
+    out, scores = by_platform(sums, cpu=by_cell, default=False)
+    out = complete(out) + weights.output_bias
     if activation == "mean":
-        scores = mean(jax.nn.sigmoid(logits))
+        scores = mean(scores)
     else:
         # The logits are linear in u, so their mean needs only the mean of u.
-        biases = mean(jnp.ones_like(activations)) * logit_bias  # 0 if no input is active
-        scores = jax.nn.softmax(product("...d,dj->...j", mean(poses), to_logits, dtype) + biases)
-    logits = logits.reshape(*leading, *logits.shape[1:])
+        biases = mean(activations.sum(1)) * logit_bias  # 0 if no input is active
+        centre = mean(jnp.sum(activations * poses, 1))
+        scores = jax.nn.softmax(product("...d,dj->...j", centre, to_logits, dtype) + biases)
+    logits = affinities().reshape(*leading, inputs, len(logit_bias))
     return out, scores, jax.nn.softmax(logits if window is None else window.gather(logits))

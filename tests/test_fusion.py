@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from capsjax.conv.fusion import materialized
+from capsjax.fusion import materialized
 
 
 @pytest.mark.parametrize("shape", [(3, 4, 2), (5,), (3, 1), (0, 4)])
