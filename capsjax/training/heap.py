@@ -12,7 +12,7 @@ from capsjax.training.switches import switch
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # from <malloc.h>
 _MADV_HUGEPAGE = 14
-_RESERVE = 3 * 2**30
+_RESERVE = 16 * 2**30  # far more than a step needs, as other blocks break the heap up
 _ASYNC_DISPATCH = "jax_cpu_enable_async_dispatch"
 
 
@@ -44,7 +44,7 @@ def reuse_memory() -> None:
     jax.config.update(_ASYNC_DISPATCH, False)
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p
-    size = ctypes.c_size_t(min(_RESERVE, psutil.virtual_memory().total // 4))
+    size = ctypes.c_size_t(min(_RESERVE, psutil.virtual_memory().total // 3))
     libc.mallopt(_TRIM_THRESHOLD, -1)
     libc.mallopt(_MMAP_THRESHOLD, 32 * 2**20)  # its ceiling, to which it no longer rises by itself
     libc.mallopt(_MMAP_MAX, 0)

@@ -191,7 +191,9 @@ def _has_finished(folder: Path, step: int, last_step: int, own: OwnParts) -> boo
     return is_same and summary.get("ended_by") in [name_of(x) for x in own.callbacks]
 
 
-def _compiled(record: Record, compiled: CompiledLearner, dataset: Dataset, order: BatchOrder, own: OwnParts) -> tuple[Feed, dict[str, Any]]:
+def _compiled(
+    record: Record, compiled: CompiledLearner, dataset: Dataset, order: BatchOrder, own: OwnParts
+) -> tuple[Feed, dict[str, Any]]:
     """Compiles the step, refuses one that cannot fit, and returns its feed and what it costs."""
     memory.check_fits(compiled.state_bytes)
     started = time.perf_counter()
