@@ -1,7 +1,7 @@
 """Figure 25 of Hollósi et al., three routings at six shapes: `python -m benchmarks.datasets`."""
 
-from benchmarks.step import Case, Trainer
 from benchmarks.timing import hardware, markdown_table, medians
+from benchmarks.trainer import Case, Trainer
 from capsjax.training.heap import reuse_memory
 
 ROUTINGS = ("modified", "dynamic", "heinsen")
@@ -16,7 +16,7 @@ DATASETS = {
 
 def row(title: str) -> list[str]:
     name, shape, classes = DATASETS[title]
-    trainers = {each: Trainer(Case(f"{name}_{each}", shape, classes, ())) for each in ROUTINGS}
+    trainers = {each: Trainer(Case(f"{name}_{each}", shape, classes)) for each in ROUTINGS}
     times = medians(trainers, repeats=3)
     saved = 1 - times["modified"] / times["dynamic"]
     return [title, *(f"{times[each] * 1e3:,.0f} ms" for each in ROUTINGS), f"{saved:.0%}"]

@@ -61,8 +61,10 @@ def _row(name: str, function: Any, reference: Any, arguments: Any) -> Row:
 
 def rows() -> Iterator[Row]:
     random = np.random.default_rng(0)
-    for name in METHODS:
-        layer = ConvCapsules(name, 4, 16, 5, 16, window=3, padding=1, rngs=nnx.Rngs(0))
+    paths = [(name, "auto") for name in METHODS] + [("dynamic", "sums"), ("attention", "sums")]
+    for name, path in paths:
+        sizes = {"window": 3, "padding": 1, "options": {"path": path}}
+        layer = ConvCapsules(name, 4, 16, 5, 16, **sizes, rngs=nnx.Rngs(0))
         layer.eval()
         graph, weights, rest = nnx.split(layer, nnx.Param, ...)
         # Weights that start at zero would hide part of the method.
@@ -75,14 +77,14 @@ def rows() -> Iterator[Row]:
         def route(weights: Any, inputs: Any, graph: Any = graph, rest: Any = rest) -> Any:
             return nnx.merge(graph, weights, rest, copy=True)(*inputs)[:2]
 
-        yield _row(f"{name} routing", route, route, (weights, inputs))
+        yield _row(f"{name} routing, {path}", route, route, (weights, inputs))
     for name, (size, stride, padding, side, channels) in _CONVOLUTIONS.items():
         images = random.standard_normal((8, side, side, channels), "f")
         kernel = random.standard_normal((size, size, channels, channels), "f") / (size * channels)
         convolve = partial(conv.conv2d, stride=stride, padding=padding)
-        for method in conv.METHODS:
-            paths = partial(convolve, method=method), partial(convolve, method="lax")
-            yield _row(f"{name} convolution, {method}", *paths, (images, kernel))
+        for method in conv.METHODS if stride > 1 else ("auto", "winograd"):
+            both = partial(convolve, method=method), partial(convolve, method="lax")
+            yield _row(f"{name} convolution, {method}", *both, (images, kernel))
 
 
 def main() -> None:

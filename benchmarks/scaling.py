@@ -16,8 +16,9 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from benchmarks.step import CASES, Case, Trainer
+from benchmarks.step import CASES
 from benchmarks.timing import hardware, markdown_table, medians
+from benchmarks.trainer import Case, Trainer
 from capsjax.console import in_units
 from capsjax.errors import unknown
 from capsjax.layers.methods import find_method
@@ -72,7 +73,7 @@ def growth_rows(
 
 
 def _step_row(case: Case, changes: dict[str, Any], size: str, repeats: int) -> Row:
-    trainer = Trainer(case, *changes.items())
+    trainer = Trainer(case.changed(*changes.items()))
     routing = trainer.config.model.routing
     return _row(routing, size, trainer.compiled.step, _median(trainer, repeats))
 

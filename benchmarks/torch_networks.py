@@ -1,6 +1,6 @@
 """The papers' networks in PyTorch, as baselines. They start from capsjax's own weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -21,8 +21,8 @@ def torch_device() -> str:
 class TorchNetwork:
     """The loss of Hollósi et al.'s network (modified or dynamic routing) or of ProtoCaps.
 
-    With `votes`, modified routing forms the vote tensor, as the paper writes it. Without, it uses
-    capsjax's algebra.
+    With `votes`, modified and dynamic routing form the vote tensor, as the papers write them.
+    Without, they use capsjax's algebra.
     """
 
     def __init__(
@@ -73,11 +73,13 @@ class TorchNetwork:
         weights = self.weights["head/classes/layer/weights"]
         poses = _squash(features.permute(0, 2, 3, 1).reshape(len(pixels), *weights.shape[:2]))
         is_dynamic, rounds = self.model.routing == "dynamic", self.model.iterations or 3
-        if is_dynamic or self.votes:
+        if self.votes:
             votes = torch.einsum("bid,idje->bije", poses, weights)
-        else:  # one input that stands for all, since they have the same couplings
+        else:  # one input that stands for all, while they have the same couplings
             total = poses.flatten(1) @ weights.flatten(2).flatten(0, 1)
             votes = total.view(len(poses), 1, *weights.shape[2:])
+            if is_dynamic:
+                return _dynamic_without_votes(poses, weights, votes[:, 0], rounds).norm(dim=2)
         logits = votes.new_zeros(votes.shape[:3])
         for remaining in reversed(range(rounds)):
             total = (logits.softmax(2)[..., None] * votes).sum(1)
@@ -127,24 +129,15 @@ class TorchNetwork:
         return functional.linear(poses, self.weights[name].T, self.weights[f"{name}_bias"])
 
 
-def training_step(
-    network: TorchNetwork, config: Config, *, compiled: bool
-) -> Callable[[Tensor, Tensor], Tensor]:
-    """One update by fused Adam, in float32. It returns the loss before the update."""
-    parameters = [x for x in network.weights.values() if x.requires_grad]
-    optimizer = torch.optim.Adam(
-        parameters, config.train.learning_rate, weight_decay=config.train.weight_decay, fused=True
-    )
-    objective = torch.compile(network.loss, dynamic=False) if compiled else network.loss
-
-    def step(images: Tensor, labels: Tensor) -> Tensor:
-        loss = objective(images, labels)
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.detach()
-
-    return step
+def _dynamic_without_votes(poses: Tensor, weights: Tensor, total: Tensor, rounds: int) -> Tensor:
+    """From the sum of the votes, by the agreement u·(Wᵀh) and the weighted sum W(c u)."""
+    matrices = weights.permute(2, 0, 1, 3).flatten(1, 2)
+    out = history = _squash(total.transpose(0, 1) / len(matrices))
+    for _ in range(rounds - 1):
+        logits = ((history @ matrices.mT).unflatten(2, poses.shape[1:]) * poses).sum(3)
+        out = _squash((logits.softmax(0)[..., None] * poses).flatten(2) @ matrices)
+        history = history + out
+    return out.transpose(0, 1)
 
 
 def _converted(name: str, array: Any, device: str) -> Tensor:
