@@ -5,8 +5,12 @@ fastest for modified routing, if that came before it.
 """
 
 import argparse
+import math
 import os
-from collections.abc import Iterator
+import traceback
+from functools import partial
+
+import torch._inductor.config
 
 from benchmarks import step, torch_step
 from benchmarks.timing import hardware, in_milliseconds
@@ -27,24 +31,56 @@ ROWS = {
 SMALL = (("model.width", 8), ("model.capsules", 2), ("train.batch_size", 2))
 
 
-def lines(names: list[str], changes: Changes, use_compile: bool) -> Iterator[str]:
-    fastest: dict[str, Changes] = {}
+def measure(name: str, case: Case, use_compile: bool) -> tuple[dict[str, float], list[str]]:
+    """The seconds of each candidate and each of PyTorch's forms, and those that failed."""
+    _, key, (default, *others) = ROWS[name]
+    ours = Trainer(case.changed((key, default)))
+    builders = {value: partial(Trainer, case.changed((key, value))) for value in others}
+    builders |= torch_step.best_forms(ours, use_compile)
+    expected, steps, failed = step.first_losses(ours), {default: ours}, []
+    for label, build in builders.items():
+        try:
+            built = build()
+            step.check_agreement(label, expected, step.first_losses(built), ours.config.train.dtype)
+            steps[label] = built
+        except Exception:  # time on a GPU is scarce, so the others go on
+            traceback.print_exc()
+            failed.append(f"{name} {label}")
+    times = step.timed(list(steps.values()))
+    return {label: times[each] for label, each in steps.items()}, failed
+
+
+def print_table(names: list[str], changes: Changes, use_compile: bool) -> list[str]:
+    """Returns what failed."""
+    header = ["step", "type", "form", "time", "against PyTorch's best"]
+    print(f"{hardware()}\n\n| {' | '.join(header)} |\n|{' --- |' * len(header)}")
+    convolutions: dict[str, str] = {}
+    failures = []
     for name in names:
         dtypes, key, values = ROWS[name]
         for dtype in dtypes:
-            settled = fastest.get(dtype, ()) if key == _PATH else ()
-            case = _case(name, dtype, changes + settled)
-            ours = {value: Trainer(case.changed((key, value))) for value in values}
-            forms = torch_step.best_forms(ours["auto"], use_compile)
-            times = step.timed(name, [*ours.values(), *forms], dtype)
-            best = min(times[form] for form in forms)
+            settled = [(_CONVOLUTION, convolutions.get(dtype, "auto"))] if key == _PATH else []
+            times, failed = measure(name, _case(name, dtype, (*changes, *settled)), use_compile)
+            failures += failed
+            ours = {value: times[value] for value in values if value in times}
+            best = min((times[label] for label in times.keys() - ours.keys()), default=math.nan)
             if name == "gtsrb_modified":
-                fastest[dtype] = ((key, min(values, key=lambda x: times[ours[x]])),)
-            for value, trainer in ours.items():
-                keys = " ".join(f"{key}={value}" for key, value in (*settled, (key, value)))
-                figures = (in_milliseconds(x) for x in (times[trainer], best))
-                cells = [name, dtype, keys, *figures, f"{best / times[trainer]:.2f}x"]
-                yield f"| {' | '.join(cells)} |"
+                convolutions[dtype] = min(ours, key=ours.__getitem__)
+            for label, seconds in times.items():
+                keys = " ".join(f"{each}={value}" for each, value in (*settled, (key, label)))
+                form, ratio = keys if label in ours else label, f"{best / seconds:.2f}x"
+                print(
+                    "",
+                    name,
+                    dtype,
+                    form,
+                    in_milliseconds(seconds),
+                    ratio,
+                    "",
+                    sep=" | ",
+                    flush=True,
+                )
+    return failures
 
 
 def _case(name: str, dtype: str, changes: Changes) -> Case:
@@ -63,15 +99,14 @@ def main() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
     torch_step.match_jax()
     if options.warm:
+        # Kernels that are tuned while other processes use the card must not be kept.
+        torch._inductor.config.autotune_local_cache = False
         for name in names:
             ours = Trainer(_case(name, options.warm, changes))
-            for form in torch_step.best_forms(ours, not options.small):
-                form()
-        return
-    header = ["step", "type", "keys", "capsjax", "PyTorch's best", "ratio"]
-    print(f"{hardware()}\n\n| {' | '.join(header)} |\n|{' --- |' * len(header)}")
-    for line in lines(names, changes, not options.small):
-        print(line, flush=True)
+            for build in torch_step.best_forms(ours, not options.small).values():
+                build()()
+    elif failed := print_table(names, changes, not options.small):
+        raise SystemExit(f"Failed: {'; '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -27,8 +27,9 @@ def main() -> None:
     if options.cpu:
         steps, warming = [*steps, "--small"], [[*warming[0], "--small"]]
         run += [*(f"{key}={value}" for key, value in SMALL), "train.epochs=2", "--share=0.002"]
-    with in_background(warming, deadline):
-        failed = run_parts({"Precision": ["benchmarks.precision"]}, deadline)
+    untimed = time.monotonic() + 20 * options.minutes  # at most a third goes to those
+    with in_background(warming, untimed):
+        failed = run_parts({"Precision": ["benchmarks.precision"]}, untimed)
     failed += run_parts({"A whole run": run, "Steps": steps}, deadline)
     if failed:
         raise SystemExit(f"Failed or out of time: {'; '.join(failed)}.")

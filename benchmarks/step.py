@@ -78,26 +78,27 @@ def compare(name: str, case: Case, repeats: int = 3, use_compile: bool = True) -
             return [Trainer(case.changed(_OWN_BASELINES[against]))]
         if against == "plain":
             return [torch_step.plain(ours)]
-        return torch_step.best_forms(ours, use_compile)
+        return [build() for build in torch_step.best_forms(ours, use_compile).values()]
 
     baselines = {against: forms(against) for against in case.against}
     steps = [ours, *chain.from_iterable(baselines.values())]
-    others = [step for step in steps[1:] if isinstance(step, Trainer)]
-    times = timed(name, steps, ours.config.train.dtype, repeats, unchecked=others)
+    losses = {step: first_losses(step) for step in steps}
+    for step in steps:
+        if not isinstance(step, Trainer):
+            check_agreement(name, losses[ours], losses[step], ours.config.train.dtype)
+    times = timed(steps, repeats)
     memory: Any = ours.compiled.step.memory_analysis()
     costs = (ours.flops(), memory.temp_size_in_bytes)
     for against, steps in baselines.items():
         yield Row(name, against, times[ours], min(times[step] for step in steps), *costs)
 
 
-def timed(
-    name: str, steps: Sequence[Step], dtype: str, repeats: int = 3, unchecked: Sequence[Step] = ()
-) -> dict[Step, float]:
-    """Each one's median seconds, once its first two losses have agreed with the first one's."""
-    losses = {step: [float(step()) for _ in range(2)] for step in steps}
-    for step in steps[1:]:
-        if step not in unchecked:
-            _check_agreement(name, losses[steps[0]], losses[step], dtype)
+def first_losses(step: Step) -> list[float]:
+    return [float(step()) for _ in range(2)]
+
+
+def timed(steps: Sequence[Step], repeats: int = 3) -> dict[Step, float]:
+    """The median seconds of steps that have been warmed up."""
     on_cpu = jax.default_backend() == "cpu"
     count, turn = (1, _CPU_TURN_SECONDS) if on_cpu else (_GPU_STEPS_IN_A_ROW, _GPU_TURN_SECONDS)
     stretches = {step: lambda step=step: [step() for _ in range(count)] for step in steps}
@@ -105,7 +106,7 @@ def timed(
     return {step: seconds / count for step, seconds in times.items()}
 
 
-def _check_agreement(name: str, ours: list[float], theirs: list[float], dtype: str) -> None:
+def check_agreement(name: str, ours: list[float], theirs: list[float], dtype: str) -> None:
     """The first loss checks the network, and the second its gradients and the update."""
     is_exact = jax.default_backend() == "cpu" and dtype == "float32"  # a GPU multiplies in TF32
     rounding = 1e-4 if is_exact else 1e-2

@@ -1,10 +1,13 @@
 """The baselines' training steps: plain PyTorch, and the forms of which the fastest is its best."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import jax
 import numpy as np
 import torch
+import torch._dynamo
 from torch import Tensor
 
 from benchmarks.torch_networks import TorchNetwork, torch_device
@@ -15,30 +18,34 @@ Step = Callable[[], Tensor]
 
 def match_jax() -> None:
     torch.backends.cudnn.benchmark = True
+    # Beyond this many compilations of one function, PyTorch would run it eagerly.
+    torch._dynamo.config.recompile_limit = 64
     if jax.default_backend() == "gpu":
         torch.set_float32_matmul_precision("high")  # TF32, as JAX's default is
 
 
 def plain(ours: Trainer) -> Step:
-    """The papers' equations, eagerly, from capsjax's present weights."""
+    """The papers' equations, eagerly, from capsjax's first weights."""
     return _step(ours, votes=True, compiled=False, graphed=False)
 
 
-def best_forms(ours: Trainer, use_compile: bool = True) -> list[Step]:
-    """With capsjax's algebra, eager and compiled. On a GPU each is one CUDA graph."""
+def best_forms(ours: Trainer, use_compile: bool = True) -> dict[str, Callable[[], Step]]:
+    """Builders by name: capsjax's algebra, eager and compiled, and on a GPU in a CUDA graph."""
     # Dynamic routing may gain by holding its votes, as capsjax does on a GPU.
     algebras = (False, True) if ours.config.model.routing == "dynamic" else (False,)
-    return [
-        _step(ours, votes=votes, compiled=compiled, graphed=torch_device() == "cuda")
+    return {
+        f"PyTorch, {'compiled' if compiled else 'eager'}{', with votes' * votes}": partial(
+            _step, ours, votes=votes, compiled=compiled, graphed=torch_device() == "cuda"
+        )
         for votes in algebras
         for compiled in sorted({False, use_compile})
-    ]
+    }
 
 
 def _step(ours: Trainer, *, votes: bool, compiled: bool, graphed: bool) -> Step:
     """One update by fused Adam. It returns the loss before the update."""
     config, device = ours.config.train, torch_device()
-    network = TorchNetwork(ours.config, ours.preprocessing, ours.state.weights, votes=votes)
+    network = TorchNetwork(ours.config, ours.preprocessing, ours.first_weights, votes=votes)
     images, labels = (torch.tensor(np.asarray(x), device=device) for x in ours.batch)
     labels = labels.long()
     optimizer = torch.optim.Adam(
@@ -81,8 +88,15 @@ def _as_graph(step: Step, weights: list[Tensor], optimizer: torch.optim.Optimize
             for slot in slots.values():
                 slot.zero_()
 
-    def replay(_: Step = step) -> Tensor:  # which keeps alive the tensors that the graph reads
-        graph.replay()
-        return loss
+    return _Replay(graph, loss, step)
 
-    return replay
+
+@dataclass(eq=False)
+class _Replay:
+    graph: torch.cuda.CUDAGraph
+    loss: Tensor
+    step: Step  # holds the tensors that the graph reads, which must not be freed
+
+    def __call__(self) -> Tensor:
+        self.graph.replay()
+        return self.loss

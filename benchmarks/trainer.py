@@ -57,6 +57,7 @@ class Trainer:
         learner = Learner(config, self.preprocessing, blueprint, 1000)
         self.compiled = CompiledLearner(learner, devices, spec)
         self.state = self.compiled.init(np.uint32(0))
+        self.first_weights = jax.tree.map(np.array, self.state.weights)
         rng, size = np.random.default_rng(0), config.train.batch_size
         images = rng.integers(0, 256, (size, *case.shape), np.uint8)
         labels = rng.integers(0, case.classes, size, np.int32)

@@ -1,6 +1,7 @@
 """A hand-written gradient that, unlike one from `jax.custom_vjp`, leaves forward mode working."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,6 +18,24 @@ def with_gradient(function: Callable[..., Any], gradient: Callable[..., Any]) ->
     The arguments are floating-point arrays, or trees of them, and `gradient` returns a tuple of the
     same form. Nothing else is kept for it. Forward mode differentiates `function` itself.
     """
+
+    def call(*arguments: Any) -> Any:
+        # Derivatives are traced later, outside any context that sets the precision.
+        precision = jax.config.values["jax_default_matmul_precision"]
+        both = (partial(_at_precision, precision, each) for each in (function, gradient))
+        # Under `shard_map`, adding this zero tells JAX to sum the devices' gradients.
+        zero = sum(jnp.zeros_like(x, shape=()) for x in jax.tree.leaves(arguments))
+        return _joined(*both)(*jax.tree.map(lambda x: x + jnp.asarray(zero, x.dtype), arguments))
+
+    return call
+
+
+def _at_precision(precision: str | None, function: Callable[..., Any], *arguments: Any) -> Any:
+    with jax.default_matmul_precision(precision):
+        return function(*arguments)
+
+
+def _joined(function: Callable[..., Any], gradient: Callable[..., Any]) -> Callable[..., Any]:
     wrapped = jax.custom_jvp(function)
 
     @wrapped.defjvp
@@ -38,12 +57,7 @@ def with_gradient(function: Callable[..., Any], gradient: Callable[..., Any]) ->
         changes = _derivative.bind(*operands, forward=forward, backward=backward, types=types)
         return out, outputs.unflatten(changes)
 
-    def call(*arguments: Any) -> Any:
-        # Under `shard_map`, adding this zero tells JAX to sum the devices' gradients.
-        zero = sum(jnp.zeros_like(x, shape=()) for x in jax.tree.leaves(arguments))
-        return wrapped(*jax.tree.map(lambda x: x + jnp.asarray(zero, x.dtype), arguments))
-
-    return call
+    return wrapped
 
 
 # The derivative at some points, applied to as many tangents. Reverse mode transposes it.

@@ -1,7 +1,7 @@
-"""The figures that a classifier is usually reported with, from scikit-learn."""
+"""The figures that a classifier is usually reported with."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 
 def usual_metrics(
@@ -19,8 +19,7 @@ def usual_metrics(
     if len(present) > 1 and np.isfinite(scores).all():
         # Capsules' lengths do not add up to 1, and one class's alone ignores its rivals'.
         shares = scores / np.maximum(scores.sum(-1, np.float64, keepdims=True), 1e-30)
-        against_rest = [metrics.roc_auc_score(labels == x, shares[:, x]) for x in present]
-        figures["auc"] = np.mean(against_rest)
+        figures["auc"] = np.mean([_auc(shares[:, x], labels == x) for x in present])
     means = metrics.precision_recall_fscore_support(
         labels,
         predictions,
@@ -32,3 +31,13 @@ def usual_metrics(
         if scores.shape[-1] == 2 and label in present:
             figures[name] = metrics.recall_score(labels == label, predictions == label)
     return {name: float(value) for name, value in figures.items()}
+
+
+def _auc(values: Float[np.ndarray, " images"], is_positive: Bool[np.ndarray, " images"]) -> float:
+    """The chance that a positive has a higher value than a negative, with a tie as half.
+
+    For every class, scikit-learn's takes longer than an epoch of GTSRB on a GPU should.
+    """
+    negatives, positives = np.sort(values[~is_positive]), values[is_positive]
+    below, up_to = (negatives.searchsorted(positives, side) for side in ("left", "right"))
+    return np.mean(below + up_to) / (2 * len(negatives))

@@ -1,6 +1,6 @@
 """How examples reach the step: a batch at a time from the host, or from a copy on the devices.
 
-Both feeds give each step the same batch. Either is a context, within which it may hold a thread.
+Both feeds give each step the same batch. Either trains only as a context.
 """
 
 import contextlib
@@ -8,12 +8,13 @@ import functools
 import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from capsjax.data import BatchOrder, Dataset, Split
+from capsjax.data.images.stacks import chunks
 from capsjax.training import memory
 from capsjax.training.compiled import MOST_STEPS_A_CALL, CompiledLearner, SplitResult
 from capsjax.training.step import Batch, Metrics, TrainState
@@ -79,6 +80,14 @@ class DeviceFeed(Feed):
     def __init__(self, compiled: CompiledLearner, dataset: Dataset, order: BatchOrder) -> None:
         super().__init__(compiled, dataset, order)
         self._kept: dict[tuple[Split, int], Batch] = {}
+        self._examples: Batch  # once it is entered
+
+    def __enter__(self) -> Self:
+        train = self._dataset.train
+        # In chunks, since a streamed split may be far larger before it is resized.
+        images = np.concatenate([x.reshape(len(x), -1) for x in chunks(train.images)])
+        self._examples = Batch(*self._devices.replicate((images, train.labels)))
+        return self
 
     def step_memory(self) -> int:
         return memory.step_memory(self._steps) - _bytes(self._dataset.train)
@@ -92,12 +101,6 @@ class DeviceFeed(Feed):
     @functools.cached_property
     def _steps(self) -> jax.stages.Compiled:
         return self._compiled.traced_steps(len(self._dataset.train)).lower().compile()
-
-    @functools.cached_property
-    def _examples(self) -> Batch:
-        train = self._dataset.train
-        images = np.asarray(train.images).reshape(len(train), -1)
-        return self._devices.replicate(Batch(images, train.labels))  # pyright: ignore[reportArgumentType]
 
     @functools.cached_property
     def _scoring_size(self) -> int:
@@ -125,8 +128,9 @@ def choose_feed(compiled: CompiledLearner, dataset: Dataset, order: BatchOrder) 
 
     is_wanted = switch("CAPSJAX_DATA_ON_DEVICE", default=jax.default_backend() != "cpu")
     size, available = sum(map(_bytes, _splits(dataset))), memory.device_memory()
-    # The copy passes through the host's memory, which may be the smaller.
-    if everywhere(is_wanted and size <= min(available, memory.host_memory()) / 4):
+    # Each process copies the data through its host's memory, which they may all share.
+    on_host = memory.host_memory() / compiled.devices.processes
+    if everywhere(is_wanted and size <= min(available, on_host) / 4):
         feed = DeviceFeed(compiled, dataset, order)
         if everywhere(size + feed.step_memory() <= 0.75 * available):
             return feed

@@ -6,8 +6,8 @@ import mmap
 import platform
 
 import jax
-import psutil
 
+from capsjax.training.memory import host_memory
 from capsjax.training.switches import switch
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # from <malloc.h>
@@ -44,7 +44,7 @@ def reuse_memory() -> None:
     jax.config.update(_ASYNC_DISPATCH, False)
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p
-    size = ctypes.c_size_t(min(_RESERVE, psutil.virtual_memory().total // 3))
+    size = ctypes.c_size_t(min(_RESERVE, host_memory() // 2))
     libc.mallopt(_TRIM_THRESHOLD, -1)
     libc.mallopt(_MMAP_THRESHOLD, 32 * 2**20)  # its ceiling, to which it no longer rises by itself
     libc.mallopt(_MMAP_MAX, 0)

@@ -66,4 +66,7 @@ def explaining_exhaustion() -> Iterator[None]:
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        raise CapsjaxError(f"The device has run out of memory. {_TO_SHRINK}") from error
+        raise CapsjaxError(
+            f"The device has run out of memory. {_TO_SHRINK} On a GPU that other programs use too, "
+            "CAPSJAX_DATA_ON_DEVICE=0 keeps the data on the host and scores in smaller batches."
+        ) from error

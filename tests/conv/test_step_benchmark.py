@@ -21,4 +21,4 @@ def test_the_baselines_train_as_capsjax_does(name):
 
 def test_a_baseline_with_another_loss_is_refused():
     with pytest.raises(RuntimeError, match="one form's losses"):
-        step._check_agreement("row", [0.8, 0.7], [0.8, 0.72], "float32")
+        step.check_agreement("row", [0.8, 0.7], [0.8, 0.72], "float32")

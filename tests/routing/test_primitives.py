@@ -70,6 +70,28 @@ def test_vmap_shard_map_and_export_with_a_free_batch():
     assert_close(export(*free).call(u, v, c), expected)
 
 
+@pytest.mark.oldest
+def test_an_explicit_mesh_keeps_the_batch_split():
+    u, w, v, c = arguments((4,), 7)
+    expected = gradients(plain)(u, w, v, c)
+    with jax.set_mesh(jax.make_mesh((2,), ("batch",), axis_types=(AxisType.Explicit,))):
+        u, v, c = jax.device_put((u, v, c), P("batch"))
+        found = jax.jit(gradients(ours))(u, w, v, c)
+    assert found[0].sharding.spec[0] == "batch"
+    assert_close(found, expected)
+
+
+def test_a_precision_that_is_set_around_the_call_holds_for_its_gradient():
+    def precise(*x):
+        with jax.default_matmul_precision("highest"):
+            return ours(*x)
+
+    program = jax.jit(gradients(precise)).lower(*arguments((2,), 7)).as_text()
+    products = [line for line in program.splitlines() if "dot_general" in line]
+    assert len(products) >= 6
+    assert all("HIGHEST" in line for line in products)
+
+
 def test_wrong_axes_are_named():
     u, w, v, c = arguments((2, 2), 7)
     with pytest.raises(CapsjaxError, match=r"outputs must have axes \[..., outputs, out_dim\]"):

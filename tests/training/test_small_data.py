@@ -6,6 +6,7 @@ import jax
 import jax.export
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import capsjax
 from capsjax import CapsjaxError, analysis
@@ -91,6 +92,13 @@ def test_kernels_and_windows_of_a_signal_have_one_row(routing, backbone):
 def test_weights_for_pixels_do_not_meet_raw_values(run, tmp_path):
     with pytest.raises(CapsjaxError, match=r"trained with data\.values=pixels"):
         capsjax.train(tiny_config("", {"train.init_from": run}), tmp_path, data=bands(12, 0))
+
+
+def test_the_auc_is_scikit_learns_with_ties():
+    random = np.random.default_rng(0)
+    labels, scores = random.integers(0, 5, 300), random.multinomial(8, [0.2] * 5, 300) / 8
+    expected = roc_auc_score(labels, scores, multi_class="ovr")
+    assert Task().evaluate("abcde", labels, scores).metrics["auc"] == pytest.approx(expected)
 
 
 def test_the_usual_metrics_by_hand():

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from capsjax.routing.contract import RoutingOutput
-from capsjax.routing.fast.mixtures import Fit, Moments, fit_mixture
+from capsjax.routing.fast.mixtures import fit_mixture
+from capsjax.routing.fast.moments import Fit, Moments
 from capsjax.routing.mixtures import MixtureWeights, annealing
 
 

@@ -1,4 +1,4 @@
-"""One iteration of EM or VB routing and its gradient, arranged for a CPU.
+"""The iterations of EM and VB routing and their gradient, arranged for a CPU.
 
 A matrix vote takes only `side` multiplications a number, which is less than reading it from memory.
 So every sum below makes the offsets δ_ij = V_ij − μ_j again within its own loop. With π for the
@@ -26,7 +26,8 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from capsjax.derivatives import with_gradient
-from capsjax.fusion import added, stored
+from capsjax.fusion import added, materialized, stored
+from capsjax.routing.fast.moments import Fit, Moments
 
 LONGEST_SIDE = 4  # a loop's terms, and its time to compile, grow with the cube of the side
 _TILE = 4  # inputs; with more, a loop reads more rows than the cache can follow
@@ -35,10 +36,32 @@ _Poses = Float[Array, "inputs side side batch"]  # Mᵀ
 _Transforms = Float[Array, "inputs side outputs side"]
 _Pairs = Float[Array, "inputs outputs batch"]
 _Entries = Float[Array, "outputs side side batch"]
-Sums = tuple[Array, Array, Array]  # N, F and S, with the entries on one axis
 
 
-def uniform_sums(poses: _Poses, activations: Array, transforms: _Transforms) -> Sums:
+def iterate(
+    poses: Float[Array, "inputs dim batch"],
+    activations: Float[Array, "inputs batch"],
+    transforms: _Transforms,
+    iterations: int,
+    update: Callable[[Array, Moments], Fit],
+    couple: Callable[[_Pairs], _Pairs],
+) -> tuple[Fit, _Pairs]:
+    """The last Gaussians, and the couplings R = couple(ℓ) that they were fitted to."""
+    (inputs, side, outputs, _), dtype = transforms.shape, activations.dtype
+    matrices = materialized(poses.astype(dtype)).reshape(inputs, side, side, -1).swapaxes(1, 2)
+    transforms = jnp.asarray(transforms, poses.dtype).astype(dtype)
+    arrays = (materialized(matrices), materialized(activations), transforms)
+
+    def refit(number: Array, state: tuple[Fit, _Pairs]) -> tuple[Fit, _Pairs]:
+        moments, couplings = _coupled_moments(arrays, state[0], couple)
+        return jax.checkpoint(update)(number, moments), couplings
+
+    first = update(jnp.asarray(1), _uniform_moments(*arrays))
+    uniform = jnp.full_like(matrices, 1 / outputs, shape=(inputs, outputs, poses.shape[-1]))
+    return lax.fori_loop(2, iterations + 1, refit, (first, uniform))
+
+
+def _uniform_moments(poses: _Poses, activations: Array, transforms: _Transforms) -> Moments:
     """The moments about 0 under R = 1/n. Then a_i goes with the pose, and the sums are products.
 
     V² = Σ_kl (M_k M_l)(W_k W_l) is itself a vote, of the pairs of M's columns and of W's rows.
@@ -57,15 +80,12 @@ def uniform_sums(poses: _Poses, activations: Array, transforms: _Transforms) -> 
     twice = (2 - np.equal(*np.triu_indices(side)))[:, None, None].astype(transforms.dtype)
     mass = jnp.broadcast_to(shares.sum(axis=0), (outputs, 1, poses.shape[-1]))
     squares = summed_votes(pairs(poses), pairs(transforms) * twice)
-    return mass, summed_votes(poses, transforms), squares
+    return Moments(jnp.zeros_like(squares), mass, summed_votes(poses, transforms), squares)
 
 
-def coupled_sums(couple: Callable[[_Pairs], _Pairs], *arrays: Array) -> tuple[Sums, _Pairs]:
-    """The moments and the couplings R = couple(ℓ).
-
-    The arrays are the poses, activations and transforms, and the mean, precision and prior.
-    """
-
+def _coupled_moments(
+    given: tuple[_Poses, Array, _Transforms], fit: Fit, couple: Callable[[_Pairs], _Pairs]
+) -> tuple[Moments, _Pairs]:
     def weigh(logits: _Pairs, activations: Array) -> tuple[_Pairs, _Pairs]:
         couplings = couple(logits)
         return activations[:, None] * couplings, couplings
@@ -86,11 +106,11 @@ def coupled_sums(couple: Callable[[_Pairs], _Pairs], *arrays: Array) -> tuple[Su
         poses_bar, transforms_bar, mean_bar, squares = _pull(votes, weights, logits_bar, slopes)
         return poses_bar, activations_bar, transforms_bar, mean_bar, -squares, logits_bar.sum(0)
 
-    poses, *_, mean, precision, prior = arrays
-    entries = (len(mean), *poses.shape[1:])
-    gaussians = (mean.reshape(entries), precision.reshape(entries), prior)
-    (mass, first, second), couplings = with_gradient(forward, gradient)(*arrays[:3], *gaussians)
-    return (mass[:, None], first.reshape(mean.shape), second.reshape(mean.shape)), couplings
+    entries = (len(fit.mean), *given[0].shape[1:])
+    gaussians = (fit.mean.reshape(entries), fit.precision.reshape(entries), fit.prior)
+    (mass, *sums), couplings = with_gradient(forward, gradient)(*given, *gaussians)
+    first, second = (x.reshape(fit.mean.shape) for x in sums)
+    return Moments(fit.mean, mass[:, None], first, second), couplings
 
 
 @stored

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from capsjax.fusion import materialized
 from capsjax.routing.contract import RoutingOutput
 from capsjax.routing.fast import mixture_tiles
 from capsjax.routing.fast.groups import (
@@ -19,35 +18,8 @@ from capsjax.routing.fast.groups import (
     in_groups,
     transform,
 )
+from capsjax.routing.fast.moments import Fit, Moments
 from capsjax.routing.fast.platforms import by_platform, suits_tiles
-
-
-class Fit(NamedTuple):
-    """An iteration's Gaussians. The next one's logits are prior − Σ_h precision·(V − mean)²."""
-
-    mean: Float[Array, "outputs dim batch"]
-    precision: Float[Array, "outputs dim batch"]
-    prior: Float[Array, "outputs batch"]
-    score: Float[Array, "outputs batch"]
-
-
-class Moments(NamedTuple):
-    """The sums Σ_i w_ij, Σ_i w_ij δ_ij and Σ_i w_ij δ_ij², for δ_ij = V_ij − centre_j."""
-
-    centre: Float[Array, "outputs dim batch"]
-    mass: Float[Array, "outputs 1 batch"]
-    first: Float[Array, "outputs dim batch"]
-    second: Float[Array, "outputs dim batch"]
-
-    def total(self) -> Array:
-        """Σ_i w_ij V_ij."""
-        return self.first + self.mass * self.centre
-
-    def scatter(self, mean: Array) -> Array:
-        """Σ_i w_ij (V_ij − mean_j)². Rounding could take it below 0."""
-        shift = mean - self.centre
-        scatter = self.second - shift * (2 * self.first - self.mass * shift)
-        return jnp.where(scatter < 0, 0, scatter)
 
 
 def fit_mixture(
@@ -87,7 +59,7 @@ def fit_mixture(
         offsets = votes.reshape(outputs, dim, batch) - fit.mean
         return offsets, fit.prior - jnp.sum(fit.precision * offsets**2, axis=1)
 
-    def shared(evidence: Array) -> Array:
+    def shared(evidence: Float[Array, "inputs batch"]) -> Array:
         if share is None:
             return evidence
         return batch_last(share(batch_first(evidence, leading)), leading)
@@ -106,8 +78,7 @@ def fit_mixture(
         ) -> tuple[Any, Array]:
             offsets, logits = compare(fit, pose, transforms)
             evidence = jax.nn.logsumexp(logits, axis=0) if evidence is None else evidence
-            couplings = jnp.exp(logits - jnp.maximum(evidence, floor))
-            couplings = jnp.where(number == 1, 1 / outputs, couplings)
+            couplings = jnp.where(number == 1, 1 / outputs, _couplings(logits, evidence, floor))
             shares = (activation * couplings)[:, None]
             weighted = shares * offsets
             return (shares, weighted, weighted * offsets), couplings
@@ -125,32 +96,23 @@ def fit_mixture(
     def iterate(group: int) -> tuple[Fit, Array]:
         return jax.lax.fori_loop(1, iterations + 1, partial(refit, group), blank)
 
-    def couple(logits: Array) -> Array:
-        evidence = shared(jax.nn.logsumexp(logits, axis=1))
-        return jnp.exp(logits - jnp.maximum(evidence, floor)[:, None])
+    def couple(logits: Float[Array, "inputs outputs batch"]) -> Array:
+        return _couplings(logits, shared(jax.nn.logsumexp(logits, axis=1))[:, None], floor)
 
-    def iterate_in_tiles() -> tuple[Fit, Array]:
-        matrices = materialized(batch_last(poses.astype(dtype), leading))
-        matrices = matrices.reshape(inputs, side, side, batch).swapaxes(1, 2)
-        factors = (
-            materialized(matrices),
-            materialized(arrays[1]),
-            jnp.asarray(transforms, poses.dtype).astype(dtype),
+    groups = group_sizes(arrays[0], outputs * dim)
+    if side <= mixture_tiles.LONGEST_SIDE and suits_tiles(poses, outputs * dim):
+        given = (batch_last(poses, leading), *arrays[1:], iterations, update, couple)
+        fit, couplings = jax.lax.platform_dependent(
+            cpu=partial(mixture_tiles.iterate, *given), default=partial(iterate, groups["default"])
         )
-
-        def refit(number: Array, state: tuple[Fit, Array]) -> tuple[Fit, Array]:
-            sums, couplings = mixture_tiles.coupled_sums(couple, *factors, *state[0][:3])
-            return jax.checkpoint(update)(number, Moments(state[0].mean, *sums)), couplings
-
-        first = update(jnp.asarray(1), Moments(wide, *mixture_tiles.uniform_sums(*factors)))
-        uniform = jnp.full_like(matrices, 1 / outputs, shape=blank[1].shape)
-        return jax.lax.fori_loop(2, iterations + 1, refit, (first, uniform))
-
-    in_tiles = side <= mixture_tiles.LONGEST_SIDE and suits_tiles(poses, outputs * dim)
-    groups = group_sizes(arrays[0], outputs * dim) | ({"cpu": None} if in_tiles else {})
-    fit, couplings = by_platform(lambda x: iterate(x) if x else iterate_in_tiles(), **groups)
+    else:
+        fit, couplings = by_platform(iterate, **groups)
     mean, score, couplings = (batch_first(x, leading) for x in (fit.mean, fit.score, couplings))
     return RoutingOutput(_transposed(mean), score, couplings)
+
+
+def _couplings(logits: Array, evidence: Array, floor: float) -> Array:
+    return jnp.exp(logits - jnp.maximum(evidence, floor))
 
 
 def _transposed(flat: Array) -> Array:

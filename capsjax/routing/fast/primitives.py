@@ -11,11 +11,12 @@ output, p and s are the size of the tile's poses, and no vote is ever formed.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.export
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float
 
 from capsjax.derivatives import with_gradient
@@ -25,81 +26,104 @@ from capsjax.routing.fast.platforms import by_platform
 from capsjax.routing.numerics import product, wide_type, widen
 
 
+class _By(NamedTuple):
+    """T's derivatives. One that needs an argument which was not given is `None` or zero."""
+
+    poses: Any = None
+    weights: Any = None
+    couplings: Any = None
+    outputs: Any = None
+
+
 @jax.jit
 def agreement(poses: Array, weights: Array, outputs: Array) -> Array:
+    def value(poses: Array, weights: Array, outputs: Array) -> Array:
+        return _derivatives(poses, weights, None, outputs).couplings
+
     def gradient(poses: Array, weights: Array, outputs: Array, couplings: Array) -> Any:
         by = _derivatives(poses, weights, couplings, outputs)
-        return by["poses"], by["weights"], by["outputs"]
-
-    def value(poses: Array, weights: Array, outputs: Array) -> Array:
-        return _derivatives(poses, weights, None, outputs)["couplings"]
+        return by.poses, by.weights, by.outputs
 
     return with_gradient(value, gradient)(poses, widen(weights), widen(outputs))
 
 
 @jax.jit
 def weighted_sum(poses: Array, weights: Array, couplings: Array) -> Array:
+    def value(poses: Array, weights: Array, couplings: Array) -> Array:
+        return _derivatives(poses, weights, couplings, None).outputs
+
     def gradient(poses: Array, weights: Array, couplings: Array, outputs: Array) -> Any:
         by = _derivatives(poses, weights, couplings, outputs)
-        return by["poses"], by["weights"], by["couplings"]
-
-    def value(poses: Array, weights: Array, couplings: Array) -> Array:
-        return _derivatives(poses, weights, couplings, None)["outputs"]
+        return by.poses, by.weights, by.couplings
 
     return with_gradient(value, gradient)(poses, widen(weights), widen(couplings))
 
 
+def _derivatives(poses: Array, weights: Array, couplings: Any, outputs: Any) -> _By:
+    arguments, sharding = (poses, weights, couplings, outputs), jax.typeof(poses).sharding
+    if not any(sharding.spec):
+        return _in_tiles(*arguments)
+    # An explicit mesh refuses a sum over a split batch, so the compiler follows the axes instead.
+    rows = sharding.update(spec=PartitionSpec(*sharding.spec[:-2]))
+    whole = None if couplings is None or outputs is None else sharding.update(spec=PartitionSpec())
+    splits = _By(sharding, whole, None if outputs is None else rows, rows)
+    run: Any = jax.sharding.auto_axes(_in_tiles, out_sharding=splits)
+    return run(*arguments)
+
+
 @jax.jit
-def _derivatives(
-    poses: Array, weights: Array, couplings: Array | None, outputs: Array | None
-) -> dict[str, Array]:
-    """T's derivative by each argument that the given ones allow. An unused one costs nothing."""
+def _in_tiles(poses: Array, weights: Array, couplings: Any, outputs: Any) -> _By:
+    """Under `jit`, a derivative that is not used costs nothing."""
     leading, (inputs, in_dim, *out_shape) = poses.shape[:-2], weights.shape
-    dtype, wide = poses.dtype, wide_type(poses.dtype)
     poses, couplings, outputs = jax.tree.map(
         lambda x: batch_last(x, leading), (poses, couplings, outputs)
     )
 
-    def of_output(tile: Array, matrix: Array, shares: Any, output: Any) -> dict[str, Array]:
-        by = {}
-        if output is not None:
-            pulled = product("ek,eb->kb", matrix, output, dtype).reshape(tile.shape)
-            by["couplings"] = short_dot(pulled, tile, axis=0)[0]
-        if shares is not None:
-            spread = jax.lax.collapse(shares * tile, 0, 2)
-            by["outputs"] = product("ek,kb->eb", matrix, spread, dtype)
-            if output is not None:
-                by["poses"] = (shares * pulled).astype(wide)  # pyright: ignore[reportPossiblyUnboundVariable]
-                by["weights"] = product("kb,be->ke", spread, output.T, dtype)
-        return by
+    def add_tile(total: Array, tile: tuple[Array, Array, Any]) -> tuple[Array, _By]:
+        by = _of_tile(*tile, outputs)
+        return total if by.outputs is None else total + by.outputs, by._replace(outputs=None)
 
-    def of_tile(total: Array, arrays: tuple[Array, Array, Any]) -> tuple[Array, Any]:
-        tile, matrices, shares = arrays
-
-        def add(by_poses: Array, each: tuple[Array, Any, Any]) -> tuple[Array, Any]:
-            by = of_output(tile, *each)
-            return by_poses + by.pop("poses", 0), by
-
-        by_poses, by = jax.lax.scan(add, jnp.zeros_like(tile, wide), (matrices, shares, outputs))
-        return total + by.pop("outputs", 0), by | {"poses": by_poses}
-
-    def in_tiles(count: int) -> dict[str, Array]:
+    def in_tiles(count: int) -> _By:
         tiles, matrices, shares = jax.tree.map(
             lambda x: _cut(x, count), (poses, weights, couplings)
         )
         matrices = jax.lax.collapse(matrices, 1, 3).transpose(0, 2, 3, 1)
         # Zeros like the poses also vary over the same devices, as `shard_map` demands.
-        zeros = jnp.zeros_like(poses, wide, (*out_shape, poses.shape[-1]))
-        total, by = jax.lax.scan(of_tile, zeros, (tiles, matrices, shares))
-        by_weights = by.pop("weights", None)
-        by = {name: _joined(x, inputs) for name, x in by.items()} | {"outputs": total}
-        by = {name: batch_first(x, leading) for name, x in by.items()}
-        if by_weights is not None:
-            by_weights = by_weights.reshape(count, out_shape[0], in_dim, -1, out_shape[1])
-            by["weights"] = _joined(jnp.moveaxis(by_weights, 1, 3), inputs)
-        return by
+        zeros = jnp.zeros_like(poses, wide_type(poses.dtype), (*out_shape, poses.shape[-1]))
+        total, by = jax.lax.scan(add_tile, zeros, (tiles, matrices, shares))
+        rows = jax.tree.map(lambda x: _joined(x, inputs), by._replace(weights=None))
+        rows = jax.tree.map(lambda x: batch_first(x, leading), rows._replace(outputs=total))
+        if by.weights is None:
+            return rows
+        by_weights = by.weights.reshape(count, out_shape[0], in_dim, -1, out_shape[1])
+        return rows._replace(weights=_joined(jnp.moveaxis(by_weights, 1, 3), inputs))
 
     return by_platform(in_tiles, **_tile_counts(*poses.shape))
+
+
+def _of_tile(
+    tile: Float[Array, "in_dim tile batch"],
+    matrices: Float[Array, "outputs out_dim in_dim*tile"],
+    couplings: Float[Array, "outputs tile batch"] | None,
+    outputs: Float[Array, "outputs out_dim batch"] | None,
+) -> _By:
+    def add_output(by_poses: Array, each: tuple[Array, Any, Any]) -> tuple[Array, _By]:
+        (matrix, shares, output), by = each, _By()
+        spread = None if shares is None else jax.lax.collapse(shares * tile, 0, 2)
+        if spread is not None:
+            by = by._replace(outputs=product("ek,kb->eb", matrix, spread, tile.dtype))
+        if output is None:
+            return by_poses, by
+        pulled = product("ek,eb->kb", matrix, output, tile.dtype).reshape(tile.shape)
+        by = by._replace(couplings=short_dot(pulled, tile, axis=0)[0])
+        if shares is None or spread is None:
+            return by_poses, by
+        by = by._replace(weights=product("kb,be->ke", spread, output.T, tile.dtype))
+        return by_poses + (shares * pulled).astype(by_poses.dtype), by
+
+    zeros = jnp.zeros_like(tile, wide_type(tile.dtype))
+    by_poses, by = jax.lax.scan(add_output, zeros, (matrices, couplings, outputs))
+    return by._replace(poses=by_poses)
 
 
 def _tile_counts(inputs: int, in_dim: int, batch: int) -> dict[str, int]:

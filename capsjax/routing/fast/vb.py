@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array
 
 from capsjax.routing.contract import RoutingOutput
-from capsjax.routing.fast.mixtures import Fit, Moments, fit_mixture
+from capsjax.routing.fast.mixtures import fit_mixture
+from capsjax.routing.fast.moments import Fit, Moments
 from capsjax.routing.mixtures import MixtureWeights
 from capsjax.routing.numerics import digamma
 
