@@ -48,7 +48,6 @@ class BatchNorm(nnx.BatchNorm):
         """The batch's mean and variance. The running variance is fed the unbiased estimate."""
         axes = tuple(range(x.ndim - 1))
         count, moments = math.prod(x.shape[:-1]), (x.mean(axes), (x * x).mean(axes))
-        moments = materialized(jnp.stack(moments))  # so their gradients are not made for each pixel
         if self.axis_name is not None:
             count *= jax.lax.axis_size(self.axis_name)
             moments = jax.lax.pmean(moments, self.axis_name)
