@@ -7,6 +7,7 @@ and called with `(poses, activations=None, *, mask=None)`. docs/routing.md lists
 from capsjax.layers.capsules import ClassCapsules, ConvCapsules
 from capsjax.layers.conv import Conv
 from capsjax.layers.heinsen import HeinsenRouting
+from capsjax.layers.inverted_attention import InvertedAttentionRouting
 from capsjax.layers.mixtures import EMRouting, VBRouting
 from capsjax.layers.prototype import PrototypeRouting
 from capsjax.layers.self_routed import SelfRouting
@@ -20,6 +21,7 @@ __all__ = [
     "DynamicRouting",
     "EMRouting",
     "HeinsenRouting",
+    "InvertedAttentionRouting",
     "ModifiedRouting",
     "PrototypeRouting",
     "SelfRouting",

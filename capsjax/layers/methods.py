@@ -10,6 +10,7 @@ from capsjax.errors import CapsjaxError, unknown
 from capsjax.importing import imported
 from capsjax.layers.description import Method, first_iteration
 from capsjax.layers.heinsen import HEINSEN
+from capsjax.layers.inverted_attention import INVERTED_ATTENTION
 from capsjax.layers.mixtures import EM, VB
 from capsjax.layers.prototype import PROTOTYPE
 from capsjax.layers.self_routed import SELF
@@ -19,7 +20,10 @@ __all__ = ["METHODS", "Method", "find_method"]
 
 METHODS: dict[str, Method] = {
     method.name: method
-    for method in (DYNAMIC, MODIFIED, UNIFORM, PROTOTYPE, HEINSEN, SELF, EM, VB, ATTENTION)
+    for method in (
+        *(DYNAMIC, MODIFIED, UNIFORM, PROTOTYPE, HEINSEN),
+        *(SELF, EM, VB, ATTENTION, INVERTED_ATTENTION),
+    )
 }
 
 # What a user's class may set as class attributes, with the values that each may take.

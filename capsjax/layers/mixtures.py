@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from capsjax import routing
 from capsjax.layers.description import Method, Sizes, first_iteration
 from capsjax.layers.norm import BatchNorm
-from capsjax.layers.options import cast, check_sizes, choice, positive
+from capsjax.layers.options import cast, check_sizes, choice, flag, positive
 from capsjax.layers.weights import WeightsModule
 from capsjax.routing import RoutingOutput, Window
 from capsjax.routing.contract import RoutingPath, check_iterations, check_path
@@ -80,6 +80,8 @@ class VBRouting(nnx.Module):
     """`routing.vb_routing` with its weights and its two batch normalisations.
 
     The poses are BN(μ_j) and the activations σ(BN(z_j)), with one channel for each output.
+    With `affine`, the scores' normalisation has a learned scale and shift. Without, an output that
+    is seldom active can never be far below σ(0) = ½.
     """
 
     def __init__(
@@ -93,6 +95,7 @@ class VBRouting(nnx.Module):
         dtype: DTypeLike | None = None,
         iterations: int = 3,
         init_scale: float = 0.025,  # large votes fall under the evidence floor, and learn slowly
+        affine: bool = False,
         path: RoutingPath = "auto",
     ) -> None:
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
@@ -101,7 +104,7 @@ class VBRouting(nnx.Module):
         self.iterations = check_iterations(iterations)
         self.weights = _weights(rngs, sizes, init_scale)
         self.pose_norm = BatchNorm(out_capsules, affine=False, rngs=rngs)
-        self.score_norm = BatchNorm(out_capsules, affine=False, rngs=rngs)
+        self.score_norm = BatchNorm(out_capsules, affine=flag("affine", affine), rngs=rngs)
 
     def __call__(
         self,
@@ -112,7 +115,7 @@ class VBRouting(nnx.Module):
     ) -> RoutingOutput:
         raw = routing.vb_routing(
             cast(poses, self.dtype),
-            self.weights(),
+            self._weights(),
             activations=activations,
             iterations=self.iterations,
             mask=mask,
@@ -131,7 +134,7 @@ class VBRouting(nnx.Module):
         """Routes every window of a map. All windows that hold an input compete for it."""
         raw = vb_map_routing(
             cast(poses, self.dtype),
-            self.weights(),
+            self._weights(),
             window,
             activations=activations,
             iterations=self.iterations,
@@ -139,6 +142,16 @@ class VBRouting(nnx.Module):
             path=self.path,
         )
         return self._normalize(raw)
+
+    def _weights(self) -> routing.MixtureWeights:
+        """A batch's mean cancels the biases, so in training their gradient is rounding error alone.
+
+        Adam would scale that up into a random walk, which the running mean cannot follow.
+        """
+        weights = self.weights()
+        if self.score_norm.use_running_average:
+            return weights
+        return routing.MixtureWeights(weights.transforms, *jax.lax.stop_gradient(weights[1:]))
 
     def _normalize(self, raw: RoutingOutput) -> RoutingOutput:
         assert raw.poses is not None

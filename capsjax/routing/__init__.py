@@ -10,6 +10,11 @@ from capsjax.routing.contract import RoutingOutput
 from capsjax.routing.dynamic import dynamic_routing
 from capsjax.routing.em import em_routing
 from capsjax.routing.heinsen import HeinsenWeights, heinsen_routing, init_heinsen_weights
+from capsjax.routing.inverted_attention import (
+    InvertedAttentionWeights,
+    init_inverted_attention_weights,
+    inverted_attention_routing,
+)
 from capsjax.routing.mixtures import MixtureWeights, init_mixture_weights
 from capsjax.routing.modified import modified_routing
 from capsjax.routing.numerics import length
@@ -24,6 +29,7 @@ from capsjax.routing.windows import Window
 __all__ = [
     "AttentionWeights",
     "HeinsenWeights",
+    "InvertedAttentionWeights",
     "MixtureWeights",
     "PrototypeWeights",
     "RoutingOutput",
@@ -37,9 +43,11 @@ __all__ = [
     "heinsen_routing",
     "init_attention_weights",
     "init_heinsen_weights",
+    "init_inverted_attention_weights",
     "init_mixture_weights",
     "init_prototype_weights",
     "init_self_weights",
+    "inverted_attention_routing",
     "length",
     "modified_routing",
     "prototype_routing",

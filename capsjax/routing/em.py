@@ -57,21 +57,24 @@ def em_routing(
         raise unknown("start", start, STARTS)
     mask = check_mask(poses, mask)
     poses, activations = kept(poses, mask), kept(activations_or_ones(poses, activations), mask)
-    route = _equations if check_path(path) == "plain" else fast.route
-    out = route(poses, activations, weights, iterations, lambda_final, variance_floor, start)
+    given = (activations, weights, iterations, lambda_final, variance_floor, start)
+    if check_path(path) == "plain":
+        out = route_votes(matrix_votes(poses, weights.transforms), *given)
+    else:
+        out = fast.route(poses, *given)
     return out._replace(couplings=kept(out.couplings, mask))
 
 
-def _equations(
-    poses: Array,
-    activations: Array,
+def route_votes(
+    votes: Float[Array, "*batch inputs outputs dim"],
+    activations: Float[Array, "*batch inputs"],
     weights: MixtureWeights,
     iterations: int,
     lambda_final: float,
     variance_floor: float,
     start: str,
 ) -> RoutingOutput:
-    votes = matrix_votes(poses, weights.transforms)
+    """The equations, on votes that are already made."""
 
     def m_step(number: Array | int, couplings: Array) -> tuple[Array, Array, Array]:
         shares = (activations[..., None] * couplings)[..., None]

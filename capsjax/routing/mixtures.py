@@ -26,17 +26,22 @@ def init_mixture_weights(
 
     By default the votes are as large as the poses.
     """
-    side = math.isqrt(in_dim)
-    if side**2 != in_dim or out_dim != in_dim:
-        raise CapsjaxError(
-            "EM and VB routing have square matrices as poses: in_dim and out_dim must be the same "
-            f"square, such as 16, not {in_dim} and {out_dim}."
-        )
+    side = matrix_side(in_dim, out_dim)
     scale = 1 / math.sqrt(side) if scale is None else scale
     transforms = uniform(key, (inputs, side, outputs, side), math.sqrt(3) * scale)
     return MixtureWeights(
         transforms, jnp.zeros(outputs, jnp.float32), jnp.zeros(outputs, jnp.float32)
     )
+
+
+def matrix_side(in_dim: int, out_dim: int) -> int:
+    side = math.isqrt(in_dim)
+    if side**2 != in_dim or out_dim != in_dim:
+        raise CapsjaxError(
+            "EM, VB and inverted attention routing have square matrices as poses: in_dim and "
+            f"out_dim must be the same square, such as 16, not {in_dim} and {out_dim}."
+        )
+    return side
 
 
 def check_mixture(poses: Array, weights: MixtureWeights, activations: Array | None) -> None:
@@ -49,7 +54,11 @@ def check_mixture(poses: Array, weights: MixtureWeights, activations: Array | No
         cost_bias=(weights.cost_bias, "outputs"),
         activation_bias=(weights.activation_bias, "outputs"),
     )
-    side = weights.transforms.shape[1]
+    check_matrices(poses, weights.transforms)
+
+
+def check_matrices(poses: Array, transforms: Array) -> None:
+    side = transforms.shape[1]
     if poses.shape[-1] != side**2:
         raise CapsjaxError(
             f"poses must be flat {side}x{side} matrices, as the transforms are, so in_dim must be "

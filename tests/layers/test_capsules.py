@@ -178,3 +178,15 @@ def test_a_subclass_inherits_the_traits_of_its_method():
 )
 def test_multiply_adds_count_the_equations(name, expected):
     assert METHODS[name].multiply_adds(abstract(hidden, name), Sizes(1152, 8, 10, 16)) == expected
+
+
+@pytest.mark.parametrize("windowed", [False, True])
+def test_vb_biases_get_no_rounding_error_for_adam_to_follow(windowed):
+    layer = hidden("vb") if windowed else final("vb")
+    poses = np.random.default_rng(0).normal(size=(8, 3, 4, 3 if windowed else 2, 4)).astype("f")
+    slopes = nnx.jit(nnx.grad(lambda layer: (layer(poses).activations ** 3).sum()))
+    weights = slopes(layer)["layer"]["weights"]
+    assert not np.any([weights["cost_bias"][...], weights["activation_bias"][...]])
+    assert np.any(weights["transforms"][...])
+    layer.eval()
+    assert np.all(slopes(layer)["layer"]["weights"]["activation_bias"][...] > 0)

@@ -1,4 +1,4 @@
-"""The nine routing functions, with random weights and inputs that cost no compilation."""
+"""The routing functions, with random weights and inputs that cost no compilation."""
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ INITIALISERS = {
     "em": routing.init_mixture_weights,
     "vb": routing.init_mixture_weights,
     "attention": routing.init_attention_weights,
+    "inverted_attention": routing.init_inverted_attention_weights,
 }
 
 
@@ -23,9 +24,9 @@ def function(name):
 
 
 def case(name, leading=(2,), sizes=(7, 4, 3, 5), dtype=np.float32, seed=0):
-    """Poses, activations and weights. EM and VB take their output dimension from the input."""
+    """Poses, activations and weights. Matrix poses take their output dimension from the input."""
     random = np.random.default_rng(seed)
-    if name in ("em", "vb"):
+    if name in ("em", "vb", "inverted_attention"):
         sizes = (*sizes[:3], sizes[1])
     shapes = jax.ShapeDtypeStruct(sizes, dtype)
     if INITIALISERS[name]:

@@ -1,4 +1,4 @@
-"""The two methods that have no released code to test against, in NumPy loops for one example."""
+"""The methods that have no reference vectors, in NumPy loops for one example."""
 
 import numpy as np
 
@@ -29,3 +29,18 @@ def prototype_loops(u, a, w, activation="mean", residual=None):
         score = np.exp(score) / np.exp(score).sum()
     v = total @ w.output + w.output_bias
     return v if residual is None else v + residual, score, np.array(couplings)
+
+
+def inverted_attention_loops(u, w, iterations):
+    inputs, side, outputs, _ = w.transforms.shape
+    votes = np.zeros((inputs, outputs, side**2))
+    for i, j in np.ndindex(inputs, outputs):
+        votes[i, j] = (u[i].reshape(side, side) @ w.transforms[i, :, j]).ravel()
+    v = np.zeros((outputs, side**2))
+    for _ in range(iterations):
+        b = np.array([[votes[i, j] @ v[j] / side for j in range(outputs)] for i in range(inputs)])
+        c = np.exp(b) / np.exp(b).sum(1, keepdims=True)
+        for j in range(outputs):
+            s = c[:, j] @ votes[:, j]
+            v[j] = (s - s.mean()) / np.sqrt(s.var() + 1e-5) * w.scale + w.shift
+    return v, np.linalg.norm(v, axis=1), c

@@ -62,6 +62,7 @@ def loops(name, arguments, platform, **options):
         ("em", MIXTURE_TILES, {"start": "ones"}),
         ("vb", GROUPS, {"iterations": 2}),
         ("vb", ((), (6, 9, 4, 9)), {}),
+        ("inverted_attention", GROUPS, {"iterations": 3}),
     ],
 )
 def test_the_fast_path_has_the_plain_ones_values_and_gradients(name, shapes, options):
@@ -182,6 +183,14 @@ def test_prototype_routing_matches_plain_loops(activation, residual):
     route = jax.jit(partial(routing.prototype_routing, activation=activation, residual=residual))
     expected = oracles.prototype_loops(u, a, w, activation, u if residual else None)
     assert_close(route(u, w, activations=a), expected)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_inverted_attention_matches_plain_loops_and_goes_on_from_its_outputs(path):
+    u, _, w = case("inverted_attention", (), (5, 9, 3, 9))
+    route = jax.jit(partial(routing.inverted_attention_routing, path=path))
+    assert_close(route(u, w), oracles.inverted_attention_loops(u, w, 2))
+    assert_close(route(u, w, outputs=route(u, w).poses), oracles.inverted_attention_loops(u, w, 4))
 
 
 def test_prototype_windows_match_plain_loops_with_the_centre_as_residual():

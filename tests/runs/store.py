@@ -47,6 +47,7 @@ RUNS = {
     "self_convnet": {"train.schedule": "one_cycle", "train.epochs": 2, "data.crop_size": 18},
     "em_convnet": {"train.schedule": "exponential", "data.balanced": True},
     "vb_convnet": {"train.optimizer": "sgd", "train.accumulate": 2},
+    "inverted_attention_convnet": {"model.routing": "inverted_attention"},
     "attention_vit": {"model.backbone": "vit_s", "model.width": 6},
     "pooling_mobilenet_jpeg": {
         **JPEG,

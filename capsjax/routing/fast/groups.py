@@ -30,6 +30,12 @@ def batch_first(x: Array, leading: tuple[int, ...]) -> Array:
     return jnp.moveaxis(x, -1, 0).reshape((*leading, *x.shape[:-1]))
 
 
+def transposed(flat: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
+    """Of square matrices that are flattened row by row."""
+    side = math.isqrt(flat.shape[-1])
+    return flat.reshape(*flat.shape[:-1], side, side).swapaxes(-1, -2).reshape(flat.shape)
+
+
 def transform(
     weights: Float[Array, "in_dim *out"], pose: Float[Array, "in_dim batch"]
 ) -> Float[Array, "*out batch"]:

@@ -17,6 +17,7 @@ from capsjax.routing.fast.groups import (
     group_sizes,
     in_groups,
     transform,
+    transposed,
 )
 from capsjax.routing.fast.moments import Fit, Moments
 from capsjax.routing.fast.platforms import by_platform, suits_tiles
@@ -51,7 +52,7 @@ def fit_mixture(
     leading, (inputs, side, outputs, _) = poses.shape[:-2], transforms.shape
     dim, dtype = side**2, activations.dtype
     # The product below is a plain one if poses and votes are transposed meanwhile.
-    arrays = (batch_last(_transposed(poses), leading), batch_last(activations, leading), transforms)
+    arrays = (batch_last(transposed(poses), leading), batch_last(activations, leading), transforms)
     batch = arrays[0].shape[-1]
 
     def compare(fit: Fit, pose: Array, transforms: Array) -> tuple[Array, Array]:
@@ -108,13 +109,8 @@ def fit_mixture(
     else:
         fit, couplings = by_platform(iterate, **groups)
     mean, score, couplings = (batch_first(x, leading) for x in (fit.mean, fit.score, couplings))
-    return RoutingOutput(_transposed(mean), score, couplings)
+    return RoutingOutput(transposed(mean), score, couplings)
 
 
 def _couplings(logits: Array, evidence: Array, floor: float) -> Array:
     return jnp.exp(logits - jnp.maximum(evidence, floor))
-
-
-def _transposed(flat: Array) -> Array:
-    side = math.isqrt(flat.shape[-1])
-    return flat.reshape(*flat.shape[:-1], side, side).swapaxes(-1, -2).reshape(flat.shape)
