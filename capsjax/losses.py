@@ -6,16 +6,27 @@ from jaxtyping import Array, Float, Int
 
 from capsjax.errors import CapsjaxError
 
-__all__ = ["cross_entropy", "margin_loss", "reconstruction_loss", "spread_loss"]
+__all__ = [
+    "binary_cross_entropy",
+    "cross_entropy",
+    "margin_loss",
+    "reconstruction_loss",
+    "spread_loss",
+]
 
 
 def margin_loss(
-    scores: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]
+    scores: Float[Array, "*batch classes"],
+    labels: Int[Array, "*batch"] | Int[Array, "*batch classes"],
 ) -> Float[Array, "*batch"]:
-    """max(0, 0.9 − a_y)² + ½ Σ_{j≠y} max(0, a_j − 0.1)² (Sabour et al. 2017, Eq. 4)."""
+    """Σ_j T_j max(0, 0.9 − a_j)² + ½ (1 − T_j) max(0, a_j − 0.1)² (Sabour et al. 2017, Eq. 4).
+
+    `labels` are classes or, for several labels, the rows T of 0 and 1.
+    """
+    is_label = labels != 0 if jnp.shape(labels) == scores.shape else _is_label(scores, labels)
     too_short = jax.nn.relu(0.9 - scores) ** 2
     too_long = 0.5 * jax.nn.relu(scores - 0.1) ** 2
-    return jnp.where(_is_label(scores, labels), too_short, too_long).sum(-1)
+    return jnp.where(is_label, too_short, too_long).sum(-1)
 
 
 def spread_loss(
@@ -34,6 +45,18 @@ def cross_entropy(
 ) -> Float[Array, "*batch"]:
     """−ln softmax(logits)_y. Capsule networks pass ln a_j, which makes it −ln(a_y / Σ_j a_j)."""
     return -jnp.where(_is_label(logits, labels), jax.nn.log_softmax(logits), 0).sum(-1)
+
+
+def binary_cross_entropy(
+    logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch classes"]
+) -> Float[Array, "*batch"]:
+    """−Σ_j T_j ln σ(z_j) + (1 − T_j) ln σ(−z_j), for log-odds z and rows T of 0 and 1."""
+    if jnp.shape(labels) != logits.shape:
+        raise CapsjaxError(
+            f"Logits of shape {logits.shape} need a label of 0 or 1 for each, not labels of shape "
+            f"{jnp.shape(labels)}."
+        )
+    return jax.nn.softplus(jnp.where(labels != 0, -logits, logits)).sum(-1)
 
 
 def reconstruction_loss(

@@ -15,7 +15,10 @@ def add_predict(commands: Any) -> None:
     add_run(parser)
     parser.add_argument("paths", metavar="PATH", nargs="+", help="pictures, or folders of them")
     parser.add_argument(
-        "--top", type=int, metavar="K", help="how many classes to give: 1, or with --json all"
+        "--top",
+        type=int,
+        metavar="K",
+        help="how many classes; by default the predicted, or with --json all",
     )
     parser.add_argument("--csv", action="store_true", help="print CSV")
     parser.add_argument("--json", action="store_true", help="print a line of JSON per picture")
@@ -29,32 +32,38 @@ def _predict(options: Options) -> None:
         raise CapsjaxError(f"--top must be at least 1, not {options.top}.")
     classifier = load_run(options)
     predictions = classifier.predict(options.paths)
-    top = options.top or (None if options.json else 1)
-    ranked = [
-        _ranked(dict(zip(classifier.class_names, row.tolist(), strict=True)), label)[:top]
-        for row, label in zip(predictions.scores, predictions.labels, strict=True)
+    paths = [as_text(str(path)) for path in predictions.paths or []]
+    scores = [
+        dict(zip(classifier.class_names, x.tolist(), strict=True)) for x in predictions.scores
     ]
-    rows = zip((as_text(str(path)) for path in predictions.paths or []), ranked, strict=True)
+    pairs = list(zip(scores, predictions.labels, strict=True))
+    ranked = [_ranked(*pair, options.top or options.json * len(pair[0])) for pair in pairs]
+    rows = list(zip(paths, predictions.labels, ranked, strict=True))
     if options.json:
-        for path, best in rows:
-            show(json.dumps({"path": path, "label": best[0][0], "scores": dict(best)}))
+        for path, label, best in rows:
+            key = "label" if isinstance(label, str) else "labels"
+            show(json.dumps({"path": path, key: label, "scores": dict(best)}))
     elif options.csv:
         from capsjax.tabular import as_csv
 
-        places = ["", *(f"_{place + 1}" for place in range(1, len(ranked[0])))]
+        width = max(1, *map(len, ranked))
+        places = ["", *(f"_{place + 1}" for place in range(1, width))]
         header = ["path", *(name + place for place in places for name in ("label", "score"))]
-        cells = (
-            [path, *(x for name, s in best for x in (name, round(s, 6)))] for path, best in rows
-        )
-        show(as_csv([header, *cells]), end="")
+        cells = [
+            [path, *(x for name, s in best for x in (name, round(s, 6)))] for path, _, best in rows
+        ]
+        show(as_csv([header, *(row + [""] * (len(header) - len(row)) for row in cells)]), end="")
     else:
-        for path, best in rows:
-            show(as_line(f"{path}: {', '.join(f'{name} ({score:.3f})' for name, score in best)}"))
+        for path, _, best in rows:
+            named = ", ".join(f"{name} ({score:.3f})" for name, score in best)
+            show(as_line(f"{path}: {named or '(no class)'}"))
 
 
-def _ranked(scores: dict[str, float], label: str) -> list[tuple[str, float]]:
-    """The prediction first, which under a user's own task need not have the largest score."""
-    return sorted(scores.items(), key=lambda pair: (pair[0] != label, -pair[1]))
+def _ranked(scores: dict[str, float], label: str | list[str], top: int) -> list[tuple[str, float]]:
+    """The predicted classes, which need not have the largest scores; or with them, `top` in all."""
+    names = [label] if isinstance(label, str) else label
+    ranked = sorted(scores.items(), key=lambda pair: (pair[0] not in names, -pair[1]))
+    return ranked[: top or len(names)]
 
 
 def add_evaluate(commands: Any) -> None:

@@ -16,7 +16,7 @@ Interpolation = Literal["bilinear", "lanczos"]
 Resize = Literal["crop", "pad", "stretch"]
 Values = Literal["pixels", "raw"]
 
-LOSSES = ("margin", "spread", "cross_entropy")
+LOSSES = ("margin", "spread", "cross_entropy", "binary_cross_entropy")
 DECAY_RATES = {"exponential": 0.97, "steps": 0.1}  # where train.decay_rate is unset
 
 
@@ -61,6 +61,7 @@ class DataConfig:
     group_column: str = ""
     image_dir: str = ""
     encoding: str = ""
+    label_separator: str = ""
 
     @property
     def stored_sides(self) -> tuple[int, int] | None:
@@ -92,6 +93,7 @@ class ModelConfig:
     window: Count | None = None
     decoder: bool = False
     convolution: Literal["auto", "lax", "folded", "banded", "spectral"] = "auto"
+    architecture: str = ""  # a whole published network, in place of a backbone and a head
 
     @property
     def layer_options(self) -> dict[str, Any]:
@@ -121,6 +123,7 @@ class TrainConfig:
     log_every: Count = 20
     log_test: bool = False
     checkpoint_every: Count | None = None  # steps; None is every two minutes
+    target_accuracy: Share | None = None  # on validation data, at which the run ends
 
 
 @dataclass(frozen=True)

@@ -159,6 +159,8 @@ def _check_combinations(config: Config) -> None:
             f"train.accumulate ({train.accumulate}) must divide "
             f"train.batch_size ({train.batch_size})."
         )
+    if train.target_accuracy and train.best_by != "accuracy":
+        raise CapsjaxError("train.target_accuracy needs train.best_by=accuracy.")
     if train.schedule == "steps" and not train.decay_epochs:
         raise CapsjaxError("train.schedule=steps needs train.decay_epochs, such as 150,250.")
     if model.freeze_backbone and not (model.pretrained or train.init_from):

@@ -9,6 +9,7 @@ import numpy as np
 
 from capsjax.config.schema import DataConfig
 from capsjax.data.dataset import Dataset, SourceSplits, Split
+from capsjax.data.labels import class_counts, strata
 from capsjax.data.splitting import fold_of, hold_out, warn_of_divided_groups
 from capsjax.errors import CapsjaxError
 
@@ -35,16 +36,21 @@ def assemble(source: SourceSplits, config: DataConfig, name: str, *, is_arrays: 
         if "test" in splits:
             logger.info("A fold of the training split is scored in place of the test split.")
         train, fold = splits["train"], config.fold or 0
-        move(fold_of(train.labels, train.groups, hashes["train"], config.folds, fold), "test")
-        labels = {part: split.labels for part, split in splits.items()}
-        if len(absent := np.setdiff1d(labels["test"], labels["train"])):
+        kinds = strata(train.labels)
+        move(fold_of(kinds, train.groups, hashes["train"], config.folds, fold), "test")
+        counts = {
+            part: class_counts(x.labels, len(source.class_names)) for part, x in splits.items()
+        }
+        if len(absent := np.flatnonzero((counts["test"] > 0) & (counts["train"] == 0))):
             raise CapsjaxError(
                 f"All of the class {source.class_names[absent[0]]!r} falls in fold {fold}: "
                 "cross-validation needs two pictures, and two groups, of each class."
             )
     if "validation" not in splits and config.validation_fraction:
         train = splits["train"]
-        held = hold_out(train.labels, train.groups, hashes["train"], config.validation_fraction)
+        held = hold_out(
+            strata(train.labels), train.groups, hashes["train"], config.validation_fraction
+        )
         if held.any():
             move(held, "validation")
         else:
@@ -80,7 +86,8 @@ def log_counts(source: object, splits: dict[str, Split], loaded: SourceSplits) -
         ", ".join(f"{count:,} {name}" for name, count in counts.items()),
         len(loaded.class_names),
         *loaded.picture_format.shape,
-        " raw values" * loaded.picture_format.is_raw,
+        " raw values" * loaded.picture_format.is_raw
+        + ", several labels a picture" * any(x.labels.ndim == 2 for x in splits.values()),
     )
 
 

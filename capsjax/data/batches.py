@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from capsjax.data.classes import Labels
 from capsjax.data.images.stacks import Images, ImageStack, Rows
+from capsjax.data.labels import Labels, strata
 
 
 class BatchOrder:
@@ -16,7 +16,7 @@ class BatchOrder:
     """
 
     def __init__(self, labels: Labels, batch_size: int, seed: int, balanced: bool = False) -> None:
-        self._labels = np.asarray(labels)
+        self._labels = strata(np.asarray(labels))
         self._batch_size, self._seed, self._balanced = batch_size, seed, balanced
         self.steps_per_epoch = -(-len(labels) // batch_size)
         self._latest = (-1, np.arange(0))

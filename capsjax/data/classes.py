@@ -8,17 +8,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int32
 
 from capsjax.data.images.decoding import first_few
 from capsjax.data.images.finding import plain_name
+from capsjax.data.labels import Labels, class_counts
 from capsjax.errors import CapsjaxError, unknown
 
 logger = logging.getLogger(__name__)
 
-Labels = Int32[np.ndarray, "count"]
+Label = str | tuple[str, ...]
+"""A picture's class, or any number of them."""
 
 _NO_LABEL = re.compile(r"|\?|NA|NULL|(?i:#?n/a|<na>|nan)")
+_ROWS = "Give one label an image or, for several, a row with a 0 or 1 for each class."
 _PERHAPS_NO_LABEL = {"none", "null", "na", "unknown", "missing", "-", "-99", "-999", "-9999"}
 
 
@@ -26,17 +28,44 @@ def _number(name: str) -> int | None:
     return int(name) if re.fullmatch(r"-?[0-9]{1,18}", name) else None
 
 
-def ordered(names: Iterable[str]) -> tuple[str, ...]:
+def ordered(labels: Iterable[Label]) -> tuple[str, ...]:
     """The distinct names, sorted: by value if all are whole numbers."""
-    names = sorted(set(names))
+    names = sorted({name for label in set(labels) for name in names_in(label)})
     if all(_number(name) is not None for name in names):
         names.sort(key=int)
     return tuple(names)
 
 
-def positions(labels: Iterable[str], class_names: Sequence[str]) -> Labels:
-    index = {name: position for position, name in enumerate(class_names)}
-    return np.array([index[label] for label in labels], np.int32)
+def names_in(label: Label) -> tuple[str, ...]:
+    return (label,) if isinstance(label, str) else label
+
+
+def positions(labels: Iterable[Label], class_names: Sequence[str]) -> Labels:
+    """Rows of 0 and 1 if any label is a tuple."""
+    index, labels = {name: position for position, name in enumerate(class_names)}, list(labels)
+    if all(isinstance(label, str) for label in labels):
+        return np.array([index[str(label)] for label in labels], np.int32)
+    rows = np.zeros((len(labels), len(class_names)), np.int32)
+    for row, label in zip(rows, labels, strict=True):
+        row[[index[name] for name in names_in(label)]] = 1
+    return rows
+
+
+def array_labels(labels: Any, count: int, what: str) -> tuple[Sequence[Label], tuple[str, ...]]:
+    """`label_names`, or each row's names if rows of 0 and 1 are not one-hot; and all the names.
+
+    Every column of such rows is a class, whether or not it has a 1.
+    """
+    if isinstance(labels, list | tuple) and len({np.shape(x) for x in labels}) > 1:
+        raise CapsjaxError(f"{what} has lists of labels that differ in length. {_ROWS}")
+    rows: np.ndarray = np.asarray(labels)
+    are_rows = rows.ndim == 2 and rows.shape[-1] > 1 and not np.ma.is_masked(labels)
+    if not (are_rows and np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) != 1).any()):
+        return (names := label_names(labels, count, what)), ordered(names)
+    if len(rows) != count:
+        raise CapsjaxError(f"{what} has {count:,} images but {len(rows):,} labels.")
+    columns = tuple(map(str, range(rows.shape[-1])))
+    return [tuple(columns[at] for at in np.flatnonzero(row)) for row in rows], columns
 
 
 def label_names(labels: Any, count: int, what: str) -> list[str]:
@@ -50,14 +79,8 @@ def label_names(labels: Any, count: int, what: str) -> list[str]:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
         labels = labels.argmax(axis=1)
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all():
-        row = int(np.argmax(labels.sum(axis=1) != 1))
-        raise CapsjaxError(
-            f"{what} has labels of shape {labels.shape}, with {int(labels[row].sum())} ones in row "
-            f"{row}. Give one label an image: several are not supported."
-        )
     if labels.ndim != 1:
-        raise CapsjaxError(f"{what} has labels of shape {labels.shape}. Give one label an image.")
+        raise CapsjaxError(f"{what} has labels of shape {labels.shape}. {_ROWS}")
     if len(labels) != count:
         raise CapsjaxError(f"{what} has {count:,} images but {len(labels):,} labels.")
     if labels.dtype.kind == "f":
@@ -99,8 +122,8 @@ def check_meanings(class_names: Sequence[str], source: object, *, are_folders: b
             )
     if not are_folders and (combined := _combined_labels(class_names)):
         logger.warning(
-            "Several labels for one picture are not supported, so each of these is one class of "
-            "%s: %s.",
+            "Several labels may be meant, but each of these is one class of %s: %s. To split a "
+            "table's cells, set data.label_separator.",
             source,
             first_few([*map(repr, combined)]),
         )
@@ -120,9 +143,10 @@ def _combined_labels(class_names: Sequence[str]) -> list[str]:
 
 def check_classes(class_names: Sequence[str], labels: Mapping[str, Labels], source: object) -> None:
     """Refuses labelled splits that cannot train a classifier of all these classes."""
-    counts = {name: np.bincount(part, minlength=len(class_names)) for name, part in labels.items()}
+    counts = {name: class_counts(part, len(class_names)) for name, part in labels.items()}
     if "train" not in counts or not counts["train"].any():
         raise CapsjaxError(f"There are no training pictures in {source}.")
+    _check_several(labels, source)
     trained = [name for name, count in zip(class_names, counts["train"], strict=True) if count]
     absent = [name for name, count in zip(class_names, counts["train"], strict=True) if not count]
     for name in absent:
@@ -146,6 +170,24 @@ def check_classes(class_names: Sequence[str], labels: Mapping[str, Labels], sour
         raise CapsjaxError(
             f"There is only one class in {source}, {trained[0]!r}. Training needs at least two."
         )
+
+
+def _check_several(labels: Mapping[str, Labels], source: object) -> None:
+    """Without a training picture of several labels, rows are more likely a slip than a task."""
+    sums = {name: part.sum(1) for name, part in labels.items() if part.ndim == 2}
+    if not sums or ("train" in sums and sums["train"].max() > 1):
+        return
+    for name, counts in sums.items():
+        if (counts != 1).any():
+            row = int(np.argmax(counts != 1))
+            raise CapsjaxError(
+                f"The {name} split of {source} has {counts[row]} labels for its picture {row} "
+                "(counted from 0), but no training picture has several. Give it one."
+            )
+    raise CapsjaxError(
+        f"No picture of {source} has several labels. Set data.label_separator to the text between "
+        "a cell's labels, or unset it."
+    )
 
 
 def match_classes(names: Sequence[str], class_names: Sequence[str]) -> Labels:

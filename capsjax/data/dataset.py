@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Int, Int32
+from jaxtyping import Int
 
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.images.stacks import ImageStack, Rows, image_hashes, take
+from capsjax.data.labels import Labels
 
 SPLITS = ("train", "validation", "test")
 SPLIT_NAMES = {
@@ -24,14 +25,15 @@ class Split:
     Attributes:
         images: `[count, height, width, channels]`, in uint8 or, for raw values, float32. A large
             set stays on disk; a slice or an integer array of it gives an ndarray either way.
-        labels: Positions in the dataset's class names.
+        labels: Positions in the dataset's class names; or, where a picture may have several, rows
+            with a 0 or 1 for each class.
         groups: Equal for examples that must stay on one side of a split.
         paths: The file that each image came from.
         attributes: Further facts of each example, such as smallNORB's azimuth.
     """
 
     images: ImageStack
-    labels: Int32[np.ndarray, "count"]
+    labels: Labels
     groups: Int[np.ndarray, "count"] | None = None
     paths: tuple[str, ...] | None = None
     attributes: dict[str, np.ndarray] = field(default_factory=dict)

@@ -9,10 +9,11 @@ import numpy as np
 
 from capsjax.config.schema import DataConfig
 from capsjax.data.assembling import in_memory_if_small, log_counts, log_warnings
-from capsjax.data.classes import Labels, match_classes
+from capsjax.data.classes import match_classes, names_in
 from capsjax.data.dataset import Split
 from capsjax.data.images.finding import absolute, exists, missing
 from capsjax.data.images.formats import PictureFormat
+from capsjax.data.labels import Labels, class_counts
 from capsjax.data.named import names as named
 from capsjax.data.sources.csv_columns import MissingColumn
 from capsjax.data.sources.kinds import find_source
@@ -49,7 +50,7 @@ def load_labelled(
     if len(loaded.splits) > 1:
         logger.info("Using the %s split of %s.", name, path)
     if isinstance(loaded, Listing):
-        used = sorted({entry.label for entry in loaded.splits[name]})
+        used = sorted({x for entry in loaded.splits[name] for x in names_in(entry.label)})
         known = dict(zip(used, match(used), strict=True))  # before the long part
         only = replace(loaded, splits={name: loaded.splits[name]})
         loaded = from_listing(only, picture_format)
@@ -57,10 +58,15 @@ def load_labelled(
     if name not in loaded.splits:
         raise CapsjaxError(f"None of the pictures in {path} can be read.")
     split = loaded.splits[name]
-    used, inverse = np.unique(split.labels, return_inverse=True)
+    used = np.flatnonzero(class_counts(split.labels, len(loaded.class_names)))
     names = [loaded.class_names[label] for label in used]
     matched = np.array([known[x] for x in names], np.int32) if known else match(names)
-    split = replace(split, labels=matched[inverse])
+    if split.labels.ndim == 1:
+        labels = matched[np.searchsorted(used, split.labels)]
+    else:
+        labels = np.zeros((len(split), len(class_names)), np.int32)
+        np.maximum.at(labels.T, matched, split.labels.T[used])
+    split = replace(split, labels=labels)
     log_counts(path, {"labelled": split}, loaded)
     return in_memory_if_small({name: split})[name]
 

@@ -12,6 +12,7 @@ from capsjax.data.classes import check_classes, check_meanings
 from capsjax.data.dataset import Dataset, SourceSplits
 from capsjax.data.images.finding import absolute, exists
 from capsjax.data.images.formats import OTHER_PILLOW, NotPixels, Resizing, check_crop
+from capsjax.data.labels import as_rows
 from capsjax.data.named import names as named
 from capsjax.data.sources.arrays import from_arrays
 from capsjax.data.sources.kinds import TABLE_ENDINGS, TABLE_KEYS, read_path
@@ -76,6 +77,10 @@ def _read_as(wanted: Resizing, config: DataConfig, arrays: Any) -> SourceSplits:
             raise NotPixels(f"Too few pictures are pixels, such as {source.not_pixels}") from None
         log_warnings(source)  # as broken pictures may be why a class is empty
         raise
+    if source.splits["train"].labels.ndim == 2:  # a small split may have one label a picture
+        for part, split in source.splits.items():
+            rows = as_rows(split.labels, len(source.class_names))
+            source.splits[part] = replace(split, labels=rows)
     log_warnings(source)
     source.hashes = dict(source.hashes)  # now, since a streamed array's values may yet prove raw
     return source

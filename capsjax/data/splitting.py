@@ -9,8 +9,8 @@ from collections import Counter
 import numpy as np
 from jaxtyping import Bool
 
-from capsjax.data.classes import Labels
 from capsjax.data.dataset import Split
+from capsjax.data.labels import Labels, strata
 from capsjax.errors import CapsjaxError
 
 logger = logging.getLogger(__name__)
@@ -96,7 +96,8 @@ def warn_of_divided_groups(
     """`hints` has possible groupings: a piece of advice on each, and every file's group."""
     if split.groups is not None or split.paths is None:
         return
-    named = zip(split.paths, split.labels.tolist(), strict=True)
+    labels = strata(split.labels)
+    named = zip(split.paths, labels.tolist(), strict=True)
     by_name = {path: _name_group(path, label) for path, label in named}
     advice = "by their names. To keep them whole, list them in a CSV file, with data.group_column"
     for words, group_of in (hints | {advice: by_name}).items():
@@ -104,9 +105,7 @@ def warn_of_divided_groups(
         names, sizes = np.unique(groups, return_counts=True)
         divided = np.intersect1d(groups[held], groups[~held])
         # A few large groups are a class or a site, and a few pairs are chance.
-        is_grouped = (
-            len(names) > 2 * split.labels.max() + 2 and sizes[sizes > 1].sum() > len(split) / 5
-        )
+        is_grouped = len(names) > 2 * labels.max() + 2 and sizes[sizes > 1].sum() > len(split) / 5
         if is_grouped and len(divided):
             example = split.paths[int(np.argmax(groups == divided[0]))]
             logger.warning(

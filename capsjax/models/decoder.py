@@ -8,18 +8,24 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from capsjax.models.backbones.base import LayerFactory
+from capsjax.models.heads import Output
 
 
 class Decoder(nnx.Module):
     """Three dense layers that draw the image from one class capsule's pose."""
 
     def __init__(
-        self, classes: int, pose_dim: int, image_shape: tuple[int, int, int], factory: LayerFactory
+        self,
+        classes: int,
+        pose_dim: int,
+        image_shape: tuple[int, int, int],
+        factory: LayerFactory,
+        most_labels: int = 1,
     ) -> None:
         self.first = factory.linear(classes * pose_dim, 512)
         self.second = factory.linear(512, 1024)
         self.pixels = factory.linear(1024, math.prod(image_shape))
-        self.image_shape = image_shape
+        self.image_shape, self.most_labels = image_shape, most_labels
 
     def __call__(
         self, poses: Float[Array, "batch classes dim"], chosen: Int[Array, " batch"]
@@ -29,3 +35,16 @@ class Decoder(nnx.Module):
         hidden = nnx.relu(self.first(kept.reshape(poses.shape[0], -1)))
         logits = self.pixels(nnx.relu(self.second(hidden))).astype(jnp.float32)
         return nnx.sigmoid(logits).reshape(poses.shape[0], *self.image_shape)
+
+    def draw(
+        self, output: Output, labels: Int[Array, " batch"] | Int[Array, "batch classes"]
+    ) -> Float[Array, "batch height width channels"]:
+        """The whole image. Each of several labels is drawn alone, and the drawings are overlaid."""
+        assert output.poses is not None
+        if labels.ndim == 1:
+            return self(output.poses, labels)
+        _, chosen = jax.lax.top_k(2 * labels + output.scores, self.most_labels)
+        parts = self(jnp.repeat(output.poses, self.most_labels, axis=0), chosen.ravel())
+        is_shown = jnp.take_along_axis(labels, chosen, axis=1)[:, :, None, None, None]
+        # A soft form of the clipped sum, which keeps a gradient where drawings overlap.
+        return 1 - jnp.prod(1 - is_shown * parts.reshape(*chosen.shape, *self.image_shape), axis=1)

@@ -29,7 +29,7 @@ class Output(NamedTuple):
 
     Attributes:
         scores: from 0 to 1; the largest is the prediction.
-        logits: what cross-entropy reads.
+        logits: what cross-entropy reads. For several labels an image, the scores' log-odds.
         poses: of the class capsules, where the method has any.
         primary: the primary capsules.
         routed: each routing layer's result, the class layer's last.
@@ -42,6 +42,18 @@ class Output(NamedTuple):
     routed: tuple[RoutingOutput, ...] = ()
 
 
+def class_scores(out: RoutingOutput, *, exclusive: bool) -> tuple[Array, Array]:
+    """A class layer's scores and logits. `exclusive` says that an image has one class."""
+    scores = widen(out.activations)
+    # The floors keep a score that has been rounded to 0 or 1 from making the loss infinite.
+    logits = jnp.log(scores + 1e-30)
+    return scores, logits if exclusive else logits - jnp.log(jnp.abs(1 - scores) + 1e-7)
+
+
+def logit_scores(logits: Float[Array, "batch classes"], *, exclusive: bool) -> tuple[Array, Array]:
+    return (jax.nn.softmax if exclusive else jax.nn.sigmoid)(logits), logits
+
+
 class PoolingHead(nnx.Module):
     """Average pooling and a linear layer."""
 
@@ -50,9 +62,9 @@ class PoolingHead(nnx.Module):
     def __init__(self, channels: int, classes: int, factory: LayerFactory) -> None:
         self.classes = factory.linear(channels, classes)
 
-    def __call__(self, features: FeatureMap) -> Output:
+    def __call__(self, features: FeatureMap, *, exclusive: bool = True) -> Output:
         logits = widen(self.classes(features.mean((1, 2))))
-        return Output(jax.nn.softmax(logits), logits)
+        return Output(*logit_scores(logits, exclusive=exclusive))
 
 
 class PrimaryCapsules(nnx.Module):
@@ -132,16 +144,14 @@ class CapsuleHead(nnx.Module):
         self.maps = tuple(maps)  # height, width, types and dim of each routing layer's input
         self.method, self.class_shape = method, (classes, out_dim)
 
-    def __call__(self, features: FeatureMap) -> Output:
+    def __call__(self, features: FeatureMap, *, exclusive: bool = True) -> Output:
         capsules = primary = self.primary(features)
         routed = []
         for layer in self.hidden:
             routed.append(layer(capsules))
             capsules = Capsules(routed[-1].poses, routed[-1].activations)
         out = self.classes(*capsules)
-        scores = widen(out.activations)
-        # The floor keeps a score that has underflowed from making the loss infinite.
-        return Output(scores, jnp.log(scores + 1e-30), out.poses, primary, (*routed, out))
+        return Output(*class_scores(out, exclusive=exclusive), out.poses, primary, (*routed, out))
 
     def routing_multiply_adds(self) -> int | None:
         """Of every routing layer's equations for one image; None for a user's own method."""

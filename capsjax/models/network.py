@@ -11,6 +11,7 @@ from capsjax.config.schema import ModelConfig
 from capsjax.errors import CapsjaxError, unknown
 from capsjax.importing import is_import
 from capsjax.layers.methods import METHODS, Method, find_method
+from capsjax.models.architectures import find_architecture
 from capsjax.models.backbones import BACKBONES
 from capsjax.models.backbones.base import LayerFactory
 from capsjax.models.backbones.own import OwnBackbone, find_module
@@ -26,11 +27,15 @@ def check_names(config: ModelConfig) -> None:
         raise unknown("model.backbone", config.backbone, [*BACKBONES, "module:Class"])
     if not is_import(config.routing) and config.routing not in (*METHODS, POOLING):
         raise unknown("model.routing", config.routing, [*METHODS, POOLING, "module:Class"])
+    if config.architecture:
+        find_architecture(config)
 
 
 def check_model(config: ModelConfig, sides: tuple[int, int] | None) -> None:
     """Refuses all that is wrong with `config` whatever the data, by tracing a stand-in network."""
     check_names(config)
+    if config.architecture:
+        return
     small = dataclasses.replace(config, depth=min(config.depth, 2))
     # A user's own parts may need the real sizes.
     if is_import(config.backbone):
@@ -61,6 +66,7 @@ class Network(nnx.Module):
         routing: a routing layer's class or name, in place of `config.routing`.
         dtype: what the layers compute in. Weights are float32.
         is_signal: whether kernels and windows have one row, for inputs of height 1.
+        most_labels: of one image. Above 1, the classes do not exclude each other.
         rngs: for the initial weights.
     """
 
@@ -73,15 +79,18 @@ class Network(nnx.Module):
         routing: Method | str | type | None = None,
         dtype: DTypeLike = "float32",
         is_signal: bool = False,
+        most_labels: int = 1,
         rngs: nnx.Rngs,
     ) -> None:
         check_names(config)
+        if config.architecture:
+            raise CapsjaxError("A Network is a backbone and a head: unset model.architecture.")
         factory = LayerFactory(jax.numpy.dtype(dtype), config.convolution, rngs, is_signal)
         if kind := BACKBONES.get(config.backbone):
             self.backbone = kind(image_shape, config.width or kind.default_width, factory)
         else:
             self.backbone = OwnBackbone(config.backbone, image_shape, factory)
-        self.frozen = config.freeze_backbone
+        self.frozen, self.most_labels = config.freeze_backbone, most_labels
         if config.routing != POOLING:
             method = find_method(routing or config.routing)
             self.head = CapsuleHead(config, method, self.backbone, image_shape, classes, factory)
@@ -89,13 +98,12 @@ class Network(nnx.Module):
             raise CapsjaxError("model.decoder needs capsule poses, and model.routing is pooling.")
         else:
             self.head = PoolingHead(self.backbone.out_channels, classes, factory)
-        self.decoder = (
-            Decoder(classes, config.capsule_dim, image_shape, factory) if config.decoder else None
-        )
+        sizes = (classes, config.capsule_dim, image_shape)
+        self.decoder = Decoder(*sizes, factory, most_labels) if config.decoder else None
 
     def __call__(self, images: Float[Array, "batch height width channels"]) -> Output:
         """Classifies standardised images."""
-        return self.head(self.backbone(images))
+        return self.head(self.backbone(images), exclusive=self.most_labels == 1)
 
     def train(self, **attributes: object) -> None:
         """Uses batch statistics from now on, except in a frozen backbone."""
@@ -104,9 +112,9 @@ class Network(nnx.Module):
             self.backbone.eval()
 
     def reconstruct(
-        self, output: Output, labels: Int[Array, " batch"] | None = None
+        self, output: Output, labels: Int[Array, "batch *classes"] | None = None
     ) -> Float[Array, "batch height width channels"]:
-        """Draws each image from its label's capsule, or without labels its prediction's."""
+        """Draws each image from its labels' capsules, or without labels its highest score's."""
         if self.decoder is None or output.poses is None:
             raise CapsjaxError("This network has no decoder: train it with model.decoder=true.")
-        return self.decoder(output.poses, output.scores.argmax(-1) if labels is None else labels)
+        return self.decoder.draw(output, output.scores.argmax(-1) if labels is None else labels)

@@ -21,12 +21,14 @@ class Spec:
         targets: those of its label.
         class_names: in the order of the scores.
         is_signal: whether the inputs are raw values along one axis, with a height of 1.
+        most_labels: of one training image. Above 1, a label is a row with a 0 or 1 for each class.
     """
 
     inputs: jax.ShapeDtypeStruct
     targets: jax.ShapeDtypeStruct
     class_names: tuple[str, ...]
     is_signal: bool = False
+    most_labels: int = 1
 
 
 BuildNetwork = Callable[[Spec, nnx.Rngs], nnx.Module]

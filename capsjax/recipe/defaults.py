@@ -9,6 +9,7 @@ from capsjax.config.schema import DECAY_RATES
 from capsjax.config.validation import flatten, parse
 from capsjax.layers.description import Method, layer_options
 from capsjax.layers.methods import METHODS, find_method
+from capsjax.models.architectures import find_architecture
 from capsjax.models.backbones import BACKBONES
 from capsjax.models.backbones.base import Backbone
 from capsjax.models.heads import PoolingHead, primary_dim
@@ -20,8 +21,10 @@ _KEYS = ("model.width", "model.primary_dim", "model.window", "train.loss", "trai
 def defaults_of(config: Config, *, has_own_network: bool = False) -> dict[str, Any]:
     """The value of each key that may be unset, and every option of each kind of routing layer."""
     model, train, backbone = config.model, config.train, BACKBONES.get(config.model.backbone)
+    architecture = find_architecture(model) if model.architecture else None
+    sized = architecture or backbone
     resolved: dict[str, Any] = {
-        "model.width": model.width or (backbone and backbone.default_width),
+        "model.width": model.width or (sized and sized.default_width),
         "train.decay_rate": train.decay_rate or DECAY_RATES.get(train.schedule),
     }
     if has_own_network or model.routing == POOLING:
@@ -33,12 +36,16 @@ def defaults_of(config: Config, *, has_own_network: bool = False) -> dict[str, A
     }
     for options in layers.values() if model.routing in METHODS else ():
         del options["path"]  # which changes no result, and may change on a resume
-    return resolved | {
-        "train.loss": train.loss or method.loss,
+    sizes = {
         "model.primary_dim": primary_dim(model, method, backbone or Backbone),
         "model.window": model.window or method.window,
-        **layers,
     }
+    return (
+        resolved
+        | {"train.loss": train.loss or method.loss}
+        | ({} if architecture else sizes)
+        | layers
+    )
 
 
 def resolved_config(config: Config, resolved: Mapping[str, Any]) -> Config:

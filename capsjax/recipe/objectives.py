@@ -11,7 +11,7 @@ from capsjax import losses
 from capsjax.errors import CapsjaxError
 from capsjax.importing import imported, is_import
 from capsjax.models import Output
-from capsjax.tasks import Task
+from capsjax.tasks import MultiLabel, Task
 
 Objective = Callable[[Output, Int[Array, " batch"], Array | None], Float[Array, " batch"]]
 """From the output, the labels and the step, which is None in evaluation, to each example's loss."""
@@ -33,7 +33,23 @@ def find_objective(name: str, steps_per_epoch: int) -> Objective:
         "margin": lambda output, labels, _: losses.margin_loss(output.scores, labels),
         "spread": spread,
         "cross_entropy": lambda output, labels, _: losses.cross_entropy(output.logits, labels),
+        "binary_cross_entropy": lambda output, labels, _: losses.binary_cross_entropy(
+            output.logits, labels
+        ),
     }[name]
+
+
+def loss_name(given: str | None, preferred: str, task: Task) -> str:
+    """The config's loss, or else the routing's `preferred` one if the task can use it."""
+    if given is None:
+        return preferred if preferred in task.suitable_losses else task.suitable_losses[-1]
+    if not is_import(given) and given not in task.suitable_losses:
+        kind = "several labels" if isinstance(task, MultiLabel) else "one label"
+        raise CapsjaxError(
+            f"The data has {kind} a picture, which train.loss={given} does not suit. Choose from: "
+            f"{', '.join(task.suitable_losses)}."
+        )
+    return given
 
 
 def _own(name: str) -> Objective:

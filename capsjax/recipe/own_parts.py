@@ -11,7 +11,7 @@ from capsjax.config import Config
 from capsjax.errors import CapsjaxError
 from capsjax.importing import imported, name_of
 from capsjax.models.spec import BuildNetwork
-from capsjax.tasks import Task
+from capsjax.tasks import MultiLabel, Task
 
 Callback = Callable[[dict[str, Any]], object]
 
@@ -40,6 +40,16 @@ class OwnParts:
             names["task"] = name_of(self.task if has_settings else type(self.task))
         return names if self.optimizer is None else names | {"optimizer": "own"}
 
+    def task_for(self, most_labels: int) -> Task:
+        """The caller's task, or else the one that suits pictures of so many labels."""
+        task = self.task or (MultiLabel() if most_labels > 1 else Task())
+        if isinstance(task, MultiLabel) != (most_labels > 1):
+            has, must = ("several labels", "must") if most_labels > 1 else ("one label", "must not")
+            raise CapsjaxError(
+                f"The data has {has} a picture, so its task {must} be a capsjax.tasks.MultiLabel."
+            )
+        return task
+
     def importing(self, names: Mapping[str, str]) -> Self:
         """These parts, and the network and the task among `names` where they lack them."""
         network, task = self.network, self.task
@@ -64,6 +74,8 @@ class OwnParts:
             raise CapsjaxError(
                 "network must be a function or class that builds it, as network(spec, rngs)."
             )
+        if config.model.architecture:
+            raise CapsjaxError("Give either `network` or model.architecture, but not both.")
         if config.model.pretrained or config.model.freeze_backbone:
             raise CapsjaxError(
                 "model.pretrained and model.freeze_backbone are for the config's own backbone, "

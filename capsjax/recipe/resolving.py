@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import optax
@@ -9,11 +10,12 @@ import optax
 from capsjax.config import Config
 from capsjax.layers.methods import find_method
 from capsjax.models import Blueprint, Network, Spec
+from capsjax.models.architectures import find_architecture
 from capsjax.models.heads import CapsuleHead
 from capsjax.models.network import POOLING
 from capsjax.models.spec import own_blueprint
 from capsjax.recipe.defaults import resolved_config, resolved_method
-from capsjax.recipe.objectives import Objective, find_objective, with_task
+from capsjax.recipe.objectives import Objective, find_objective, loss_name, with_task
 from capsjax.recipe.optimizers import make_optimizer, make_schedule
 from capsjax.recipe.own_parts import Callback, OwnParts
 from capsjax.tasks import Task
@@ -43,26 +45,31 @@ def resolve_network(
     """`resolved` is what the config leaves open, as a run has recorded it."""
     if own.network is not None:
         return own_blueprint(own.network, spec)
-    model, method = resolved_config(config, resolved).model, None
+    model, method, dtype = resolved_config(config, resolved).model, None, config.train.dtype
     if model.routing != POOLING:
         method = resolved_method(find_method(own.routing or model.routing), resolved)
+    if model.architecture:
+        architecture = find_architecture(model)
+        assert method is not None  # it refuses pooling
+        return own_blueprint(partial(architecture, config=model, method=method, dtype=dtype), spec)
     shape: Any = spec.inputs.shape
-    classes, dtype = len(spec.class_names), config.train.dtype
+    data: Any = {"is_signal": spec.is_signal, "most_labels": spec.most_labels}
+    classes = len(spec.class_names)
     return Blueprint(
-        lambda rngs: Network(
-            model, shape, classes, routing=method, dtype=dtype, is_signal=spec.is_signal, rngs=rngs
-        )
+        lambda rngs: Network(model, shape, classes, routing=method, dtype=dtype, **data, rngs=rngs)
     )
 
 
-def resolve(config: Config, blueprint: Blueprint, steps_per_epoch: int, own: OwnParts) -> Recipe:
+def resolve(
+    config: Config, blueprint: Blueprint, steps_per_epoch: int, own: OwnParts, most_labels: int = 1
+) -> Recipe:
     optimizer, schedule = own.optimizer, None
     if optimizer is None:
         schedule = make_schedule(config.train, steps_per_epoch)
         optimizer = make_optimizer(config.train, schedule)
-    head, task = getattr(blueprint.abstract, "head", None), own.task or Task()
+    head, task = getattr(blueprint.abstract, "head", None), own.task_for(most_labels)
     default_loss = head.method.loss if isinstance(head, CapsuleHead) else "cross_entropy"
-    objective = find_objective(config.train.loss or default_loss, steps_per_epoch)
+    objective = find_objective(loss_name(config.train.loss, default_loss, task), steps_per_epoch)
     frozen = ("backbone/",) if config.model.freeze_backbone else ()
     return Recipe(
         blueprint,

@@ -5,7 +5,7 @@ import functools
 import itertools
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +26,6 @@ from capsjax.models.blueprint import Weights
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import Checkpoint, check_same_shapes
 from capsjax.runs.record import Record
-from capsjax.tasks import Task
 from capsjax.tasks.evaluation import Evaluation
 
 logger = logging.getLogger(__name__)
@@ -36,13 +35,13 @@ class Predictions(NamedTuple):
     """What `Classifier.predict` says of each image.
 
     Attributes:
-        labels: the predicted class's name.
+        labels: the predicted class's name; for a run with several labels, a list of names.
         scores: in the order of `class_names`. For most routings they are not probabilities.
         poses: of the class capsules; None for self-routing and the pooling head.
         paths: the files that were read, or None for arrays.
     """
 
-    labels: list[str]
+    labels: list[Any]
     scores: Float[np.ndarray, "images classes"]
     poses: Float[np.ndarray, "images classes dim"] | None
     paths: list[Path] | None
@@ -58,12 +57,20 @@ class Classifier:
         step: the checkpoint that was loaded.
     """
 
-    def __init__(self, folder: Path, record: Record, checkpoint: Checkpoint, own: OwnParts) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        record: Record,
+        checkpoint: Checkpoint,
+        own: OwnParts,
+        chosen: Mapping[str, Any] | None = None,
+    ) -> None:
         self.folder, self.step = folder, checkpoint.step
         self.config, self.class_names = record.config, record.class_names
         self.preprocessing, self._fingerprint = record.preprocessing, record.fingerprint
-        self.blueprint, self.task = record.blueprint(own), own.task or Task()
-        self.has_own_network = own.network is not None
+        self.blueprint, self.record = record.blueprint(own), record
+        self.task = own.task_for(record.most_labels).with_choices(chosen or {})
+        self.has_own_network = own.network is not None or record.is_whole_network
         check_same_shapes(checkpoint.weights, self.blueprint.shapes, str(folder))
         self.weights: Weights = jax.device_put(checkpoint.weights)
         self._scores_and_poses = jax.jit(self._scored)
@@ -94,7 +101,9 @@ class Classifier:
         chunks = iter(chunks)
         self.preprocessing.warn_of_scale(first := next(chunks))
         scores, poses = self.map(self._scores_and_poses, itertools.chain([first], chunks), count)
-        labels = [self.class_names[i] for i in self.task.decide(scores)]
+        labels = [
+            self.task.label_names(each, self.class_names) for each in self.task.decide(scores)
+        ]
         return Predictions(labels, scores, poses, paths)
 
     def evaluate(self, labelled: Any = None, *, source: Any = None) -> Evaluation:
@@ -121,7 +130,8 @@ class Classifier:
             picture_format = self.preprocessing.picture_format
             split = data.load_labelled(labelled, picture_format, self.class_names, self.config.data)
             self.preprocessing.warn_of_scale(split.images)
-            return split
+            labels = self.task.conform_labels(split.labels, len(self.class_names))
+            return dataclasses.replace(split, labels=labels)
         dataset = self.dataset(source)
         for name in [labelled] if labelled else ["test", "validation"]:
             if (split := getattr(dataset, name)) is not None:

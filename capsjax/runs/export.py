@@ -5,14 +5,16 @@ from pathlib import Path
 
 import jax
 import jax.export
+import numpy as np
 
 from capsjax.errors import CapsjaxError
 from capsjax.paths import PathLike, local_path
 from capsjax.runs.classifier import Classifier
 from capsjax.runs.record import RECORD, SUMMARY
 from capsjax.runs.storage import check_ours, json_keys, write_durably, write_json, writing
+from capsjax.tasks import MultiLabel
 
-_DESCRIBED = {"class_names", "height", "width", "channels", "resize"}
+_DESCRIBED = {"class_names", "height", "width", "channels", "resize"}  # by every export
 
 
 def export(classifier: Classifier, path: PathLike) -> Path:
@@ -22,7 +24,8 @@ def export(classifier: Classifier, path: PathLike) -> Path:
     scores [batch, classes].
 
     Returns:
-        The JSON file beside it, which holds the class names and the pictures' format.
+        The JSON file beside it, which holds the class names, the pictures' format and, for several
+        labels, each class's threshold.
     """
     path = local_path(path, "The output")
     description = Path(f"{path}.json")
@@ -40,9 +43,12 @@ def export(classifier: Classifier, path: PathLike) -> Path:
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_durably(path, bytes(exported.serialize()))
-    write_json(
-        description, {"class_names": classifier.class_names, **dataclasses.asdict(picture_format)}
-    )
+    described = {"class_names": classifier.class_names, **dataclasses.asdict(picture_format)}
+    if isinstance(task := classifier.task, MultiLabel):
+        described["thresholds"] = np.broadcast_to(
+            task.thresholds, len(classifier.class_names)
+        ).tolist()
+    write_json(description, described)
     return description
 
 
@@ -54,4 +60,4 @@ def default_path(run: Path) -> Path:
 
 
 def _is_description(content: bytes) -> bool:
-    return json_keys(content) - {"interpolation", "values"} == _DESCRIBED  # old exports lack them
+    return json_keys(content) - {"interpolation", "values", "thresholds"} == _DESCRIBED

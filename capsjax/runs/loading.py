@@ -2,6 +2,7 @@
 
 import shlex
 from pathlib import Path
+from typing import Any
 
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
@@ -44,7 +45,10 @@ def load(
         if given.get(key) is None:
             _check_import(folder, key, name, allow_import)
     own = OwnParts(network, task, routing=routing).importing(needed)
-    return Classifier(folder, record, chosen_checkpoint(folder), own)
+    step, notes = _standing(folder)
+    checkpoint = chosen_checkpoint(folder)
+    # What validation data chose, such as thresholds, holds only for the weights that it scored.
+    return Classifier(folder, record, checkpoint, own, notes if checkpoint.step == step else {})
 
 
 def _check_import(folder: Path, key: str, name: str, allow_import: bool) -> None:
@@ -64,16 +68,20 @@ def _check_import(folder: Path, key: str, name: str, allow_import: bool) -> None
 
 def chosen_checkpoint(folder: Path) -> Checkpoint:
     """The weights that stand for a run: those that its summary scored, else its best so far."""
-    checkpoints = Checkpoints(folder)
-    steps = checkpoints.steps()
-    if not steps:
+    checkpoints, (preferred, _) = Checkpoints(folder), _standing(folder)
+    if not (steps := checkpoints.steps()):
         raise CapsjaxError(f"{folder} has no checkpoint yet.")
-    try:
-        if (folder / SUMMARY).exists():
-            preferred = read_json(folder / SUMMARY)["checkpoint"]
-        else:
-            preferred = (checkpoints.progress(steps[0])["best"] or {}).get("step")
-    except (CapsjaxError, KeyError):
-        preferred = None
     order = dict.fromkeys([preferred, *steps] if preferred else steps)
     return checkpoints.restore(order, with_optimizer=False)
+
+
+def _standing(folder: Path) -> tuple[int | None, dict[str, Any]]:
+    """The step of that checkpoint, if one was chosen, and what the run noted with the choice."""
+    checkpoints = Checkpoints(folder)
+    try:
+        if (folder / SUMMARY).exists():
+            return (summary := read_json(folder / SUMMARY))["checkpoint"], summary
+        best = checkpoints.progress(checkpoints.steps()[0])["best"] or {}
+    except (CapsjaxError, LookupError):
+        return None, {}
+    return best.get("step"), best

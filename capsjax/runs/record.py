@@ -9,12 +9,14 @@ import jax.numpy as jnp
 
 from capsjax.config import Config
 from capsjax.config.validation import parse
-from capsjax.data import Preprocessing
+from capsjax.data import Dataset, Preprocessing
+from capsjax.data.labels import most_labels
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
 from capsjax.models.blueprint import Blueprint
 from capsjax.models.spec import Spec
 from capsjax.recipe.defaults import resolved_config
+from capsjax.recipe.objectives import loss_name
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.resolving import resolve_network
 from capsjax.runs.storage import read_json, write_json
@@ -31,6 +33,7 @@ class Record:
     Attributes:
         resolved: what the config left open. It is empty where the run did not record it.
         own: the names of the "network", "task" and "optimizer", if `train` was passed them.
+        most_labels: of one training picture.
     """
 
     config: Config
@@ -39,6 +42,21 @@ class Record:
     fingerprint: str
     resolved: dict[str, Any] = dataclasses.field(default_factory=dict)
     own: dict[str, str] = dataclasses.field(default_factory=dict)
+    most_labels: int = 1
+
+    @classmethod
+    def of(cls, config: Config, defaults: dict[str, Any], dataset: Dataset, own: OwnParts) -> Self:
+        """The record of a new run. The data decides the task, which has a say in the loss."""
+        most = most_labels(dataset.train.labels)
+        loss = loss_name(config.train.loss, defaults["train.loss"], own.task_for(most))
+        resolved = defaults | {"train.loss": loss}
+        data = (dataset.class_names, Preprocessing.fit(config.data, dataset), dataset.fingerprint)
+        return cls(config, *data, resolved, own.names, most)
+
+    @property
+    def is_whole_network(self) -> bool:
+        """Whether the network is one module, a user's or a published one, with no known layers."""
+        return "network" in self.own or bool(self.config.model.architecture)
 
     @property
     def imports(self) -> dict[str, str]:
@@ -58,8 +76,9 @@ class Record:
     @property
     def spec(self) -> Spec:
         inputs = jax.ShapeDtypeStruct(self.preprocessing.network_shape, jnp.float32)
-        targets = jax.ShapeDtypeStruct((), jnp.int32)
-        return Spec(inputs, targets, self.class_names, self.preprocessing.picture_format.is_signal)
+        targets = jax.ShapeDtypeStruct((len(self.class_names),) * (self.most_labels > 1), jnp.int32)
+        is_signal = self.preprocessing.picture_format.is_signal
+        return Spec(inputs, targets, self.class_names, is_signal, self.most_labels)
 
     def blueprint(self, own: OwnParts | None = None) -> Blueprint:
         return resolve_network(self.config, self.spec, self.resolved, own or OwnParts())
@@ -70,6 +89,7 @@ class Record:
             "config": dataclasses.asdict(self.config),
             "resolved": self.resolved,
             **({"own": self.own} if self.own else {}),
+            **({"most_labels": self.most_labels} if self.most_labels > 1 else {}),
             "class_names": self.class_names,
             "preprocessing": self.preprocessing.to_json(),
             "fingerprint": self.fingerprint,
@@ -98,6 +118,7 @@ class Record:
                 content["fingerprint"],
                 dict(content.get("resolved", {})),
                 {key: str(name) for key, name in dict(content.get("own", {})).items()},
+                int(content.get("most_labels", 1)),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise CapsjaxError(

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from capsjax.data.labels import Labels
 from capsjax.errors import CapsjaxError
 from capsjax.models import Output
 from capsjax.tasks.evaluation import Evaluation
@@ -19,6 +22,9 @@ _TAKEN = {"accuracy", "balanced_accuracy", "examples", "interval", "loss", "per_
 
 class Task:
     """Classification with one label an image. Override `loss`, `predict` or `metrics`."""
+
+    # The last stands in where a routing's own loss does not suit the task.
+    suitable_losses: Sequence[str] = ("margin", "spread", "cross_entropy")
 
     def loss(
         self, output: Output, labels: Int[Array, " batch"], default: Loss
@@ -39,25 +45,62 @@ class Task:
         """A whole split's figures by name, beside its accuracy. See `usual_metrics`."""
         return usual_metrics(labels, predictions, scores)
 
-    def is_right(
-        self, scores: Float[Array, "batch classes"], labels: Int[Array, " batch"]
-    ) -> Bool[Array, " batch"]:
-        return self._checked_prediction(scores) == labels
+    def choose_on_validation(
+        self, labels: Labels, scores: Float[np.ndarray, "images classes"]
+    ) -> dict[str, Any]:
+        """What validation data settles of `predict`, as JSON for the run to keep."""
+        return {}
 
-    def decide(self, scores: Float[np.ndarray, "images classes"]) -> Int[np.ndarray, " images"]:
-        """`predict`, on the host."""
-        predictions = np.asarray(self._checked_prediction(jnp.asarray(scores)))
-        if len(strays := predictions[(predictions < 0) | (predictions >= scores.shape[-1])]):
+    def with_choices(self, chosen: Mapping[str, Any]) -> Self:
+        """The task with what `choose_on_validation` gave, which may lie among other keys."""
+        return self
+
+    def conform_labels(self, labels: Labels, classes: int) -> Labels:
+        """Other data's labels in the form of the run's own."""
+        if labels.ndim == 1:
+            return labels
+        if len(strays := np.flatnonzero(labels.sum(1) != 1)):
             raise CapsjaxError(
-                f"{type(self).__name__}.predict must give classes from 0 to "
-                f"{scores.shape[-1] - 1}, not {strays[0]}."
+                f"The run names one class for each picture, but picture {strays[0]} (counted from "
+                f"0) has {labels[strays[0]].sum()} labels."
+            )
+        return labels.argmax(1).astype(np.int32)
+
+    def label_names(self, prediction: Any, class_names: Sequence[str]) -> str | list[str]:
+        """One image's label or prediction, by name."""
+        return class_names[int(prediction)]
+
+    def leading_class(self, scores: Float[Array, "batch classes"]) -> Int[Array, " batch"]:
+        """The one class of each example that a figure explains."""
+        return self.predict(scores)
+
+    def distance_to_mistake(
+        self, scores: Float[Array, "batch classes"], labels: Array
+    ) -> Float[Array, " batch"]:
+        """How far each example's scores are from a mistake."""
+        is_label = jax.nn.one_hot(labels, scores.shape[-1], dtype=bool)
+        return jnp.where(is_label, scores, 0).sum(-1) - jnp.where(is_label, -1, scores).max(-1)
+
+    def is_right(self, scores: Float[Array, "batch classes"], labels: Any) -> Bool[Array, " batch"]:
+        agrees = self._checked_prediction(scores) == labels
+        return agrees.all(tuple(range(1, agrees.ndim)))
+
+    def decide(self, scores: Float[np.ndarray, "images classes"]) -> Labels:
+        """`predict`, on the host."""
+        values = jnp.asarray(scores)
+        predictions, (_, count) = self._checked_prediction(values), self._prediction_form(values)
+        predictions = np.asarray(predictions)
+        if len(strays := predictions[(predictions < 0) | (predictions >= count)]):
+            raise CapsjaxError(
+                f"{type(self).__name__}.predict must give classes from 0 to {count - 1}, "
+                f"not {strays[0]}."
             )
         return predictions
 
     def evaluate(
         self,
         class_names: Sequence[str],
-        labels: Int[np.ndarray, " images"],
+        labels: Labels,
         scores: Float[np.ndarray, "images classes"],
     ) -> Evaluation:
         predictions = self.decide(scores)
@@ -72,14 +115,23 @@ class Task:
             )
         # JSON has no NaN, which stands for a figure that this split leaves undefined.
         defined = {name: float(value) for name, value in figures.items() if math.isfinite(value)}
-        return Evaluation.of(class_names, labels, predictions, defined)
+        return self._counted(class_names, labels, predictions, defined)
+
+    def _counted(
+        self, class_names: Sequence[str], labels: Labels, predictions: Labels, metrics: Any
+    ) -> Evaluation:
+        return Evaluation.of(class_names, labels, predictions, metrics)
+
+    def _prediction_form(self, scores: Array) -> tuple[tuple[int, ...], int]:
+        """The predictions' shape, and how many values they may take."""
+        return scores.shape[:1], scores.shape[-1]
 
     def _checked_prediction(self, scores: Array) -> Array:
-        predictions = jnp.asarray(self.predict(scores))
-        if predictions.shape != scores.shape[:1] or predictions.dtype.kind not in "iu":
+        predictions, (shape, _) = jnp.asarray(self.predict(scores)), self._prediction_form(scores)
+        if predictions.shape != shape or predictions.dtype.kind not in "iu":
             raise CapsjaxError(
                 f"{type(self).__name__}.predict must give an integer for each example, of shape "
-                f"{scores.shape[:1]}, not {predictions.dtype} of shape {predictions.shape}."
+                f"{shape}, not {predictions.dtype} of shape {predictions.shape}."
             )
         return predictions
 

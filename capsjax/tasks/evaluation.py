@@ -18,6 +18,8 @@ class Evaluation:
     confusion: Int[np.ndarray, "labels predictions"]
     metrics: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
+    _ACCURACY = "Accuracy"
+
     @classmethod
     def of(
         cls,
@@ -35,22 +37,38 @@ class Evaluation:
         return int(self.confusion.sum())
 
     @property
+    def right(self) -> int:
+        return int(self.confusion.trace())
+
+    @property
+    def class_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each class's images, and those of them for which it is predicted."""
+        return self.confusion.sum(1), self.confusion.diagonal()
+
+    @property
+    def only_prediction(self) -> str | None:
+        """What every image is taken for, if their labels differ and the predictions do not."""
+        predicted = np.flatnonzero(self.confusion.sum(0))
+        is_constant = len(predicted) == 1 and len(self.per_class) > 1
+        return self.class_names[predicted[0]] if is_constant else None
+
+    @property
     def accuracy(self) -> float:
-        return int(self.confusion.trace()) / self.examples
+        return self.right / self.examples
 
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval for the accuracy, which takes the images to be independent."""
         from scipy.stats import binomtest  # slow to import, and `predict` has no use for it
 
-        test = binomtest(int(self.confusion.trace()), self.examples)
+        test = binomtest(self.right, self.examples)
         low, high = test.proportion_ci(method="wilson")
         return float(low), float(high)
 
     @property
     def per_class(self) -> dict[str, dict[str, Any]]:
         """Each class's `examples` and `accuracy`. Classes without an image are left out."""
-        rows = zip(self.class_names, self.confusion.sum(1), self.confusion.diagonal(), strict=True)
+        rows = zip(self.class_names, *self.class_counts, strict=True)
         return {
             name: {"examples": int(total), "accuracy": float(right / total)}
             for name, total, right in rows
@@ -60,7 +78,7 @@ class Evaluation:
     @property
     def balanced_accuracy(self) -> float:
         """The mean of the classes' accuracies."""
-        return float(np.mean([row["accuracy"] for row in self.per_class.values()]))
+        return float(np.mean([row["accuracy"] for row in self.per_class.values()] or [0]))
 
     @property
     def positive(self) -> str | None:
@@ -74,6 +92,6 @@ class Evaluation:
         further += f" (the positive class is {self.positive!r})" if self.positive else ""
         return (
             f"{text_table(['class', 'images', 'accuracy'], rows)}\n"
-            f"Accuracy {self.accuracy:.2%} on {self.examples:,} images (95% interval "
+            f"{self._ACCURACY} {self.accuracy:.2%} on {self.examples:,} images (95% interval "
             f"{low:.2%} to {high:.2%}); balanced accuracy {self.balanced_accuracy:.2%}."
         ) + (further and f"\n{further}.")

@@ -33,6 +33,39 @@ def usual_metrics(
     return {name: float(value) for name, value in figures.items()}
 
 
+def multi_label_metrics(
+    labels: Int[np.ndarray, "images classes"],
+    predictions: Int[np.ndarray, "images classes"],
+    scores: Float[np.ndarray, "images classes"],
+) -> dict[str, float]:
+    """All but the two matches and `micro_f1` are means over the classes that some image has.
+
+    `ranked_match` needs no threshold: an image's labels must have its highest scores.
+    """
+    from sklearn import metrics
+
+    is_shown, is_predicted = labels == 1, predictions == 1
+    lowest, rival = np.where(is_shown, scores, np.inf), np.where(is_shown, -np.inf, scores)
+    figures = {
+        "exact_match": np.mean((labels == predictions).all(1)),
+        "ranked_match": np.mean(lowest.min(1) > rival.max(1)),
+    }
+    if len(present := np.flatnonzero(is_shown.any(0))):
+        found, shown, said = (x.sum(0) for x in (is_shown & is_predicted, is_shown, is_predicted))
+        figures["precision"] = np.mean(found[present] / np.maximum(said[present], 1))
+        figures["recall"] = np.mean(found[present] / shown[present])
+        figures["f1"] = np.mean(2 * found[present] / (said + shown)[present])
+        figures["micro_f1"] = 2 * found.sum() / (said + shown).sum()
+    if len(present) and np.isfinite(scores).all():
+        precisions = [
+            metrics.average_precision_score(is_shown[:, x], scores[:, x]) for x in present
+        ]
+        figures["mean_average_precision"] = np.mean(precisions)
+        if mixed := [x for x in present if not is_shown[:, x].all()]:
+            figures["auc"] = np.mean([_auc(scores[:, x], is_shown[:, x]) for x in mixed])
+    return {name: float(value) for name, value in figures.items()}
+
+
 def _auc(values: Float[np.ndarray, " images"], is_positive: Bool[np.ndarray, " images"]) -> float:
     """The chance that a positive has a higher value than a negative, with a tie as half.
 

@@ -21,10 +21,11 @@ MOST_STEPS_A_CALL = 64
 
 
 class SplitResult(NamedTuple):
-    """A held-out split's results and mean loss."""
+    """A held-out split's results and mean loss, and the task's choices that they hold under."""
 
     evaluation: Evaluation
     loss: float
+    chosen: dict[str, Any]
 
 
 class CompiledLearner:
@@ -74,8 +75,13 @@ class CompiledLearner:
         """Differs between steps that compute different things."""
         return f"{zlib.crc32(self.traced_step().lower().as_text().encode()):08x}"
 
-    def score(self, weights: Any, split: Split, batches: Iterable[Batch]) -> SplitResult:
-        """Evaluates `batches`, which hold the split's examples in order, and then any others."""
+    def score(
+        self, weights: Any, split: Split, batches: Iterable[Batch], chosen: dict[str, Any] | None
+    ) -> SplitResult:
+        """Evaluates `batches`, which hold the split's examples in order, and then any others.
+
+        Without `chosen`, the task makes its choices on this split.
+        """
         results = []
         for batch in batches:
             results.append(self.evaluate(weights, batch))
@@ -84,8 +90,10 @@ class CompiledLearner:
             np.concatenate(parts)[: len(split)]
             for parts in zip(*jax.device_get(results), strict=True)
         )
-        evaluation = self.learner.recipe.task.evaluate(self.spec.class_names, split.labels, scores)
-        return SplitResult(evaluation, float(losses.mean(dtype=np.float64)))
+        task = self.learner.recipe.task
+        chosen = task.choose_on_validation(split.labels, scores) if chosen is None else chosen
+        evaluation = task.with_choices(chosen).evaluate(self.spec.class_names, split.labels, scores)
+        return SplitResult(evaluation, float(losses.mean(dtype=np.float64)), chosen)
 
     def _shapes(self, examples: int) -> list[jax.ShapeDtypeStruct]:
         forms = self.learner.preprocessing.picture_format, self.spec.targets

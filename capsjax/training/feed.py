@@ -49,10 +49,20 @@ class Feed(contextlib.ExitStack):
                 self._coming[ahead] = self._thread.submit(self._training_batch, ahead)
         return self._compiled.step(state, self._coming.pop(step).result())
 
-    def score(self, weights: Any, split: Split, watch: Watch = iter) -> SplitResult:
-        """Evaluates every example once. `watch` wraps the loop over batches."""
-        starts = watch(range(0, len(split), self._scoring_size))
-        return self._compiled.score(weights, split, (self._held_out(split, x) for x in starts))
+    def score(
+        self, weights: Any, split: Split, watch: Watch = iter, validation: SplitResult | None = None
+    ) -> SplitResult:
+        """Evaluates every example once. `watch` wraps the loop over batches.
+
+        Only the validation split makes the task's choices. Others take those of its result.
+        """
+        chosen = validation.chosen if validation else {}
+        batches = (
+            self._held_out(split, x) for x in watch(range(0, len(split), self._scoring_size))
+        )
+        return self._compiled.score(
+            weights, split, batches, None if split is self._dataset.validation else chosen
+        )
 
     @functools.cached_property
     def _thread(self) -> ThreadPoolExecutor:

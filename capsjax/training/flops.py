@@ -22,7 +22,7 @@ def multiply_adds(record: Record, own: OwnParts | None = None) -> int:
     model = dataclasses.replace(record.config.model, convolution="lax")
     plain = dataclasses.replace(record, config=dataclasses.replace(record.config, model=model))
     blueprint = plain.blueprint(own)
-    head = blueprint.abstract.head if not (own and own.network) else None
+    head = None if record.is_whole_network or (own and own.network) else blueprint.abstract.head
     routing = head.routing_multiply_adds() if isinstance(head, CapsuleHead) else None
 
     def traced(weights: Any, images: jax.Array) -> Any:

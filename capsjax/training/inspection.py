@@ -3,16 +3,16 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from capsjax.config import Config
 from capsjax.config.limits import check_limits
 from capsjax.config.validation import flatten
 from capsjax.console import in_units
-from capsjax.data import Dataset, Preprocessing, load_dataset
+from capsjax.data import Dataset, load_dataset
 from capsjax.data.dataset import SPLITS
+from capsjax.data.labels import class_counts
 from capsjax.models.heads import CapsuleHead
 from capsjax.models.network import check_model
+from capsjax.recipe.defaults import defaults_of
 from capsjax.recipe.objectives import find_objective
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.record import Record
@@ -33,15 +33,15 @@ def inspect(config: Config) -> Iterator[str]:
     devices.check_batch(config.train)
     dataset = load_dataset(config.data)
     yield _class_counts(dataset)
-    preprocessing = Preprocessing.fit(config.data, dataset)
-    record = Record(config, dataset.class_names, preprocessing, dataset.fingerprint)
+    record = Record.of(config, defaults_of(config), dataset, OwnParts())
     order, compiled = prepare(record, dataset, devices, OwnParts())
     blueprint = compiled.learner.blueprint
 
     yield ""
-    yield _row("Images", " x ".join(map(str, preprocessing.network_shape)))
-    yield _row("Network", f"{config.model.backbone} backbone, {config.model.routing}")
-    if isinstance(head := blueprint.abstract.head, CapsuleHead):
+    yield _row("Images", " x ".join(map(str, record.preprocessing.network_shape)))
+    base = config.model.architecture or f"{config.model.backbone} backbone"
+    yield _row("Network", f"{base}, {config.model.routing}")
+    if isinstance(head := getattr(blueprint.abstract, "head", None), CapsuleHead):
         for index, (*grid, dim) in enumerate(head.maps):
             size = f"{math.prod(grid):,} ({' x '.join(map(str, grid))}) of dimension {dim}"
             yield _row("Hidden capsules" if index else "Primary capsules", size)
@@ -61,7 +61,7 @@ def inspect(config: Config) -> Iterator[str]:
 def _class_counts(dataset: Dataset) -> str:
     names = [*dataset.class_names, "all"]
     columns = {
-        name: [*np.bincount(split.labels, minlength=len(names) - 1), len(split)]
+        name: [*class_counts(split.labels, len(names) - 1), len(split)]
         for name in SPLITS
         if (split := getattr(dataset, name)) is not None
     }

@@ -26,6 +26,8 @@ from capsjax.training.step import Metrics, TrainState
 
 logger = logging.getLogger(__name__)
 
+TARGET = "train.target_accuracy"
+
 _CALLS_IN_FLIGHT = 2  # so that the devices never wait for the host
 _CALL_SECONDS = 0.25  # a signal waits for the calls in flight
 _SAVE_SECONDS = 120.0  # no count of steps suits both a CPU and a GPU
@@ -44,7 +46,7 @@ class Loop:
         state: TrainState,
         progress: Progress,
     ) -> None:
-        self.ended_by: str | None = None  # the callback that has ended the run
+        self.ended_by: str | None = None  # the callback that has ended the run, or `TARGET`
         self._recipe = compiled.learner.recipe
         self.state, self.step, self.progress = state, int(state.step), progress
         self.scores: dict[str, SplitResult] = {}  # of the current weights, by split
@@ -64,6 +66,7 @@ class Loop:
             unit="step",
             disable=None if self._devices.is_primary else True,
         )
+        self._check_target()  # the former run may have been stopped before its summary
         with self._stop, self._bar:
             if self.progress.unlogged:  # the former run may have been stopped in an evaluation
                 self._pause(last_step)
@@ -93,6 +96,7 @@ class Loop:
 
         by, evaluation = self._config.best_by, score.evaluation
         current = {"step": self.step, "accuracy": evaluation.accuracy, "loss": score.loss}
+        current |= score.chosen
         if by == "auc":
             if by not in evaluation.metrics:
                 raise CapsjaxError(
@@ -176,18 +180,25 @@ class Loop:
 
     def _log(self) -> None:
         line = self._line()
-        if self._epoch_has_ended():
+        if self._epoch_has_ended() or self._config.target_accuracy:
             line |= self._evaluated()
+            self._check_target()
             shown = [name for name in line if name.endswith(("loss", "accuracy"))]
             figures = [
                 f"{name.replace('_', ' ')} {line[name]:{'.4f' if 'loss' in name else '.2%'}}"
                 for name in shown
             ]
-            logger.info("Epoch %d/%d: %s", line["epoch"], self._config.epochs, ", ".join(figures))
+            epoch = f"{line['epoch']:.{0 if self._epoch_has_ended() else 2}f}"
+            logger.info("Epoch %s/%d: %s", epoch, self._config.epochs, ", ".join(figures))
         self._recorder.log(line)
         self.progress.unlogged = {}
         if self._recipe.callbacks:
             self._call_back(line)
+
+    def _check_target(self) -> None:
+        target, best = self._config.target_accuracy, self.progress.best
+        if target and best and best["accuracy"] >= target:
+            self.ended_by = TARGET
 
     def _call_back(self, line: Line) -> None:
         callbacks = self._recipe.callbacks
@@ -206,7 +217,7 @@ class Loop:
         for name in ["validation", "test"] if self._config.log_test else ["validation"]:
             if (split := getattr(self._dataset, name)) is not None:
                 self.scores[name] = score = self._feed.score(
-                    self.state.weights, split, self._until_stopped
+                    self.state.weights, split, self._until_stopped, self.scores.get("validation")
                 )
                 if not math.isfinite(score.loss):
                     self._diverge(f"The {name} loss is {score.loss} at step {self.step}")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from capsjax.config import Config
 from capsjax.config.validation import flatten
-from capsjax.data import Dataset, Preprocessing, load_dataset
+from capsjax.data import Dataset, load_dataset
 from capsjax.data.loading import reload_dataset
 from capsjax.errors import CapsjaxError
 from capsjax.layers.methods import METHODS
@@ -26,7 +26,7 @@ _DATA_PATHS = {
     "data.image_dir",
 }  # the fingerprint stands for their content
 _FREE_KEYS = {
-    *("train.epochs", "train.max_steps"),
+    *("train.epochs", "train.max_steps", "train.target_accuracy"),
     *("train.log_every", "train.log_test", "train.checkpoint_every"),
     *_DATA_PATHS,
 }
@@ -105,10 +105,7 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
         Record.read(source)  # which refuses a wrong folder before the data is read
     pretrained = load_pretrained(config.model) if config.model.pretrained and not source else None
     dataset = load_dataset(config.data, arrays)
-    preprocessing = Preprocessing.fit(config.data, dataset)
-    record = Record(
-        config, dataset.class_names, preprocessing, dataset.fingerprint, resolved, own.names
-    )
+    record = Record.of(config, resolved, dataset, own)
     weights: Arrays = {}
     if source:
         record, weights = from_run(record, source, own)

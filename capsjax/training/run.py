@@ -41,7 +41,7 @@ from capsjax.training.feed import Feed, choose_feed
 from capsjax.training.flops import multiply_adds
 from capsjax.training.folds import cross_validate
 from capsjax.training.heap import reuse_memory_on_cpu
-from capsjax.training.loop import Loop
+from capsjax.training.loop import TARGET, Loop
 from capsjax.training.recorder import Progress, Recorder, state_from
 from capsjax.training.resuming import PATH_KEYS, find_start, stored_record
 from capsjax.training.step import Learner
@@ -100,11 +100,13 @@ def train(
     recorder = Recorder(folder, devices)
     with explaining_lost_process(folder), recorder, memory.explaining_exhaustion():
         record, dataset, checkpoint = find_start(folder, config, data, own)
+        if config.train.target_accuracy and dataset.validation is None:
+            raise CapsjaxError(f"{TARGET} needs validation data: raise data.validation_fraction.")
         _check_agreement(devices, record, checkpoint.step)
         order, compiled = prepare(record, dataset, devices, own)
         first_step = checkpoint.step
         last_step = _last_step(config, order.steps_per_epoch, first_step, folder)
-        if _has_finished(folder, first_step, last_step, own):
+        if _has_finished(folder, first_step, last_step, config, own):
             logger.info("The run has already finished, at step %d.", first_step)
             devices.on_primary(lambda: record.write(folder))
             return read_json(folder / SUMMARY)
@@ -140,7 +142,7 @@ def prepare(
         dataset.train.labels, config.train.batch_size, config.seed, config.data.balanced
     )
     blueprint, steps = record.blueprint(own), order.steps_per_epoch
-    recipe = resolve(config, blueprint, steps, own)
+    recipe = resolve(config, blueprint, steps, own, record.most_labels)
     learner = Learner(config, record.preprocessing, blueprint, steps, recipe=recipe)
     return order, CompiledLearner(learner, devices, record.spec)
 
@@ -180,13 +182,16 @@ def _last_step(config: Config, steps_per_epoch: int, first_step: int, folder: Pa
     return last_step
 
 
-def _has_finished(folder: Path, step: int, last_step: int, own: OwnParts) -> bool:
+def _has_finished(folder: Path, step: int, last_step: int, config: Config, own: OwnParts) -> bool:
     """A run that a callback ended goes on if that callback is gone, or the run is made longer."""
     if not (folder / SUMMARY).exists():
         return False
-    if step == last_step or not own.callbacks:
+    target = config.train.target_accuracy
+    if step == last_step or not (own.callbacks or target):
         return step == last_step
     summary = read_json(folder / SUMMARY)
+    if target and summary.get("ended_by") == TARGET:
+        return summary["validation_accuracy"] >= target
     is_same = summary.get("planned_steps") == last_step
     return is_same and summary.get("ended_by") in [name_of(x) for x in own.callbacks]
 

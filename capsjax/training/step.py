@@ -11,8 +11,9 @@ from jaxtyping import Array, Float, Int, Key, Real, UInt32
 from capsjax import losses
 from capsjax.config import Config
 from capsjax.data import Preprocessing
-from capsjax.models import Network, Output
+from capsjax.models import Output
 from capsjax.models.blueprint import Blueprint, Weights, weights_of
+from capsjax.models.decoder import Decoder
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.resolving import Recipe, resolve
 
@@ -23,7 +24,7 @@ class Batch(NamedTuple):
     """Images as they are stored, and their labels."""
 
     images: Real[Array, "batch height width channels"]
-    labels: Int[Array, " batch"]
+    labels: Int[Array, "batch *classes"]
 
 
 class TrainState(NamedTuple):
@@ -49,7 +50,8 @@ class Learner:
     ) -> None:
         self.config, self.preprocessing, self.blueprint = config, preprocessing, blueprint
         self.steps_per_epoch = steps_per_epoch
-        self.recipe = recipe or resolve(config, blueprint, steps_per_epoch, OwnParts())
+        most_labels = getattr(blueprint.abstract, "most_labels", 1)
+        self.recipe = recipe or resolve(config, blueprint, steps_per_epoch, OwnParts(), most_labels)
 
     def init(self, seed: int | UInt32[Array, ""]) -> TrainState:
         """The state before the first step."""
@@ -63,7 +65,7 @@ class Learner:
         self, state: TrainState, batch: Batch, axis_name: str | None = None
     ) -> tuple[TrainState, Metrics]:
         """One update. Under `pmap`, pass its `axis_name`; `jit` over a mesh needs none."""
-        chex.assert_rank(batch, [4, 1])
+        chex.assert_rank(batch, [4, {1, 2}])
         chex.assert_equal_shape_prefix(batch, 1)
         trained = {name: state.weights[name] for name in self.recipe.trained}
         others = {name: x for name, x in state.weights.items() if name not in trained}
@@ -119,11 +121,10 @@ class Learner:
     ) -> Float[Array, " batch"]:
         """`step` is None in evaluation, which takes the last margin and decodes the prediction."""
         values = self.recipe.objective(output, labels, step)
-        if not isinstance(network, Network) or network.decoder is None:
+        if not isinstance(decoder := getattr(network, "decoder", None), Decoder):
             return values
         chosen = self.recipe.task.predict(output.scores) if step is None else labels
-        drawn = network.reconstruct(output, chosen)
-        return values + losses.reconstruction_loss(drawn, pixels)
+        return values + losses.reconstruction_loss(decoder.draw(output, chosen), pixels)
 
 
 def _warm_up(step: Int[Array, ""], momentum: float) -> Float[Array, ""]:

@@ -30,7 +30,7 @@ def results(
             return None
         if name not in scores:
             watch = functools.partial(_with_bar, name)
-            scores[name] = feed.score(weights, split, watch)
+            scores[name] = feed.score(weights, split, watch, scores.get("validation"))
         return scores[name].evaluation
 
     if score("validation") is not None:
@@ -54,6 +54,7 @@ def results(
         "test_accuracy": test and test.accuracy,
         "test_balanced_accuracy": test and test.balanced_accuracy,
         **_metrics(validation=validation, test=test),
+        **(scores["validation"].chosen if validation else {}),
         "seconds_per_step": loop.progress.seconds_per_step,
         "train_seconds": loop.progress.seconds,
         "test_per_class": test and test.per_class,
@@ -82,10 +83,9 @@ def _on_training_sample(feed: Feed, dataset: Dataset, weights: Any) -> Evaluatio
 
 
 def _warn_of_collapse(evaluation: Evaluation) -> None:
-    predicted = np.flatnonzero(evaluation.confusion.sum(0))
-    if len(predicted) == 1 and len(evaluation.per_class) > 1:
+    if evaluation.only_prediction is not None:
         logger.warning(
             "The network predicts one class, %r, for every image. Train for longer or lower "
             "train.learning_rate; if that class is far the largest, set data.balanced=true.",
-            evaluation.class_names[predicted[0]],
+            evaluation.only_prediction,
         )

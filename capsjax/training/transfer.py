@@ -37,7 +37,7 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
         )
     theirs = _layers(chosen_checkpoint(folder).weights)
     ours = _layers(record.blueprint(own).shapes)
-    if own.network is None:
+    if not record.is_whole_network:
         check_same_shapes(theirs.get("backbone", {}), ours.get("backbone", {}), str(folder))
     record = _normalised(record, old.normalize, old.mean, old.std)
     if source.class_names != record.class_names:

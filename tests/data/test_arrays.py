@@ -73,7 +73,7 @@ def test_the_fingerprint_covers_pixels_labels_names_and_splits():
     [
         ((IMAGES, LABELS[:5]), "6 images but 5 labels"),
         ((IMAGES, LABELS / 2), "the label 0.5"),
-        ((IMAGES, np.ones((6, 3))), "one label an image"),
+        ((IMAGES, np.full((6, 3), 2)), "one label an image"),
         ((IMAGES, ["a", None] * 3), "missing labels"),
         ((IMAGES, LABELS * 0), "only one class"),
         ((IMAGES[:0], LABELS[:0]), "no training pictures"),

@@ -80,7 +80,6 @@ def test_each_form_gives_the_right_pictures_and_labels(table, heading, row, keys
         ("image,dx", "{id},{kind}", {"group_column": "who"}, "(it has image, dx)"),
         ("image,dx", "{id},{kind}", {"image_dir": "/nowhere"}, "data.image_dir"),
         ("image,dx", "{id}0,{kind}", {}, "line 2: the picture"),
-        ("image,rot,spots", "{id},{mel},1", {}, "line 2 has several labels (rot, spots)"),
         ("image,rot,spots", "{id},{mel},0", {}, "line 3 has no label"),
         ("image,dx,male,female", "{id},{kind},{mel},{nv}", {}, "data.label_column"),
         ("image,a,b", "{id},{mel},-{nv}", {"label_column": "a,b"}, "'-0' in a class's column"),
@@ -235,7 +234,7 @@ def test_unused_arrays_are_named(tmp_path, caplog):
 )
 def test_a_missing_label_is_never_a_class(labels):
     message = refusal(load, arrays=(PICTURES, labels))
-    assert "missing" in message or "0 ones in row 3" in message
+    assert "missing" in message or "0 labels for its picture 3" in message
 
 
 def test_signs_are_classes_and_what_may_be_missing_is_named(caplog):

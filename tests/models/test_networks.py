@@ -19,6 +19,8 @@ from capsjax.training.flops import multiply_adds
 SHAPES = {
     "gtsrb": ((32, 32, 3), 43),
     "mnist": ((28, 28, 1), 10),
+    "multi_mnist": ((36, 36, 1), 10),
+    "shifted_mnist": ((40, 40, 1), 10),
     "fashion_mnist": ((28, 28, 1), 10),
     "fashion_mnist_sample": ((28, 28, 1), 10),
     "smallnorb": ((48, 48, 1), 5),
@@ -51,7 +53,11 @@ def test_every_shipped_config_builds_its_model(name):
 @pytest.mark.parametrize("name", shipped_configs())
 def test_no_config_mirrors_signs_or_digits_or_chooses_on_the_test(name):
     config = validate(load_config(name))
-    assert not (config.data.augment.flip and config.data.source in ("gtsrb", "mnist", "svhn"))
+    assert not (
+        config.data.augment.flip
+        and config.data.source.removeprefix("multi_").removeprefix("shifted_")
+        in ("gtsrb", "mnist", "svhn")
+    )
     assert not (config.train.log_test and config.data.validation_fraction)
 
 

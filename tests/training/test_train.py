@@ -148,3 +148,25 @@ def test_by_default_the_clock_says_when_to_save(tmp_path, pictures, monkeypatch,
     changes = {"train.checkpoint_every": None, "train.max_steps": 7}
     capsjax.train(tiny_config(pictures, changes), tmp_path)
     assert saved == expected
+
+
+def test_a_run_ends_at_its_target_accuracy_and_goes_on_to_a_higher_one(pictures, tmp_path):
+    def trained(target, **changes):
+        return capsjax.train(
+            tiny_config(pictures, {"train.target_accuracy": target} | changes), tmp_path
+        )
+
+    first = trained(0.5)
+    *before, last = (line["validation_accuracy"] for line in read_metrics(tmp_path))
+    assert max(before, default=0) < 0.5 <= last == first["validation_accuracy"]
+    assert (first["ended_by"], first["checkpoint"]) == ("train.target_accuracy", first["steps"])
+    assert trained(0.5) == first
+    (tmp_path / "summary.json").unlink()
+    assert trained(0.5)["steps"] == first["steps"]
+    assert trained(1.0)["steps"] > first["steps"]
+
+
+def test_a_target_needs_validation_data(pictures, tmp_path):
+    changes = {"train.target_accuracy": 0.9, "data.validation_fraction": 0.0}
+    with pytest.raises(CapsjaxError, match="needs validation data"):
+        capsjax.train(tiny_config(pictures, changes), tmp_path)

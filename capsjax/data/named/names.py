@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +13,19 @@ from capsjax.data.images.conforming import conform_batch
 from capsjax.data.images.finding import absolute, missing
 from capsjax.data.images.formats import Resizing
 from capsjax.data.named import DATASETS, imagewoof, local_copies, mnist
+from capsjax.data.named.derived import DERIVED
 from capsjax.global_state import keeping_global_state
 
 SAMPLE = "fashion_mnist_sample"
-NAMES = (*DATASETS, SAMPLE)
+NAMES = (*DATASETS, *DERIVED, SAMPLE)
 
 
 def load(name: str, raw_dir: str, resizing: Resizing) -> SourceSplits:
     """One of the project's datasets, or any other in the TFDS catalogue."""
     if name == SAMPLE:
         return _sample(resizing)
+    if name in DERIVED:
+        return _derived(name, raw_dir, resizing)
     if name not in DATASETS:
         if name.startswith((".", "/", "~")) or name.lower().endswith((".csv", ".npz", "/")):
             raise missing(absolute(name), "data.source")
@@ -47,6 +51,18 @@ def load(name: str, raw_dir: str, resizing: Resizing) -> SourceSplits:
 def aliases(class_names: Sequence[str]) -> dict[str, str]:
     """What the official folders call these classes, where that is neither name nor number."""
     return imagewoof.BREEDS if tuple(class_names) == imagewoof.IMAGEWOOF.class_names else {}
+
+
+def _derived(name: str, raw_dir: str, resizing: Resizing) -> SourceSplits:
+    base, derive, side = DERIVED[name]
+    source = load(base, raw_dir, Resizing() if side else resizing)
+    splits, picture_format = dict(derive(source.splits)), source.picture_format
+    if side:
+        picture_format = resizing.applied_to(replace(picture_format, height=side, width=side))
+        for part, split in splits.items():
+            images = conform_batch(split.images[:], picture_format, name)
+            splits[part] = replace(split, images=images)
+    return SourceSplits(splits, source.class_names, picture_format, source.warnings)
 
 
 def _sample(resizing: Resizing) -> SourceSplits:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from capsjax.data.classes import label_names, ordered, positions
+from capsjax.data.classes import array_labels, ordered, positions
 from capsjax.data.dataset import SPLIT_NAMES, SourceSplits, Split
 from capsjax.data.images.conforming import (
     array_format,
@@ -25,7 +25,7 @@ from capsjax.errors import CapsjaxError, unknown
 
 def from_arrays(arrays: Any, wanted: FormatRequest) -> SourceSplits:
     """The splits for `(images, labels)`, or for a dict of such pairs by split."""
-    stacks, names = {}, {}
+    stacks, names, classes = {}, {}, []
     for key, pair in (arrays if isinstance(arrays, Mapping) else {"train": arrays}).items():
         if key not in SPLIT_NAMES:
             raise unknown("split", key, ("train", "validation", "test"))
@@ -40,7 +40,8 @@ def from_arrays(arrays: Any, wanted: FormatRequest) -> SourceSplits:
         if not isinstance(images, list | tuple | StreamedImages):
             images = np.atleast_1d(np.asanyarray(images))
             images = list(images) if images.dtype == object else images
-        names[split] = label_names(labels, len(images), f"The {split} data")
+        names[split], used = array_labels(labels, len(images), f"The {split} data")
+        classes += used
         if len(images):
             stacks[split] = images
     if "train" not in stacks:
@@ -48,7 +49,7 @@ def from_arrays(arrays: Any, wanted: FormatRequest) -> SourceSplits:
 
     picture_format = array_format(wanted, _shapes(stacks["train"], "The train data", wanted))
     doubts = Doubts(wanted, picture_format)
-    class_names = ordered(name for split in names.values() for name in split)
+    class_names = ordered(classes)
     splits = {
         split: Split(
             _conformed(images, picture_format, f"The {split} data", doubts),

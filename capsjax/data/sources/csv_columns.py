@@ -31,12 +31,17 @@ class MissingColumn(CapsjaxError):
 
 
 class Layout(NamedTuple):
-    """`body` is the rows below any title and headings. `one_hot` stands in for a label column."""
+    """`body` is the rows below any title and headings.
+
+    The columns `one_hot` stand in for a label column. With `has_several`, a row may have any
+    number of ones there.
+    """
 
     columns: dict[str, int]
     headings: list[str]
     body: list[Row]
     one_hot: list[int]
+    has_several: bool
     warnings: list[str]
 
 
@@ -89,7 +94,15 @@ def find_layout(rows: list[Row], path: Path, config: DataConfig, finder: Finder)
             f"{path} needs a column with the heading {lacking[0]!r}{listed}. Name yours with "
             f"{flags}, and the pictures' folder, if it is another, with --config.data.image_dir."
         )
-    return Layout(columns, header.cells, body, one_hot, warnings)
+    has_several = any(sum(is_one(row.cell(x)) for x in one_hot) > 1 for row in body)
+    if has_several and "label" not in given:
+        warnings.append(
+            f"Pictures of {path} have several labels, among the columns "
+            f"{first_few([header.cell(x) for x in one_hot], 30)}. If not all of those are classes, "
+            "name one, or list those that are, in data.label_column."
+        )
+    has_several = has_several or bool(config.label_separator)
+    return Layout(columns, header.cells, body, one_hot, has_several, warnings)
 
 
 def _header_and_body(

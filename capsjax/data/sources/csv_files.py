@@ -3,23 +3,27 @@
 import os
 import re
 import shlex
-from decimal import Decimal
 from pathlib import Path
 
 from capsjax.config.schema import DataConfig
-from capsjax.data.classes import ordered
+from capsjax.data.classes import Label, ordered
 from capsjax.data.dataset import SPLIT_NAMES
 from capsjax.data.images.decoding import first_few
 from capsjax.data.images.finding import absolute, missing
-from capsjax.data.sources.csv_columns import Layout, find_layout, is_one, is_zero, key_of
+from capsjax.data.sources.csv_columns import Layout, find_layout, key_of
+from capsjax.data.sources.csv_labels import (
+    NO_VALUE,
+    check_filled,
+    check_spellings,
+    plain_label,
+    row_label,
+)
 from capsjax.data.sources.csv_pictures import Finder
 from capsjax.data.sources.csv_rows import Row, is_picture, read_rows
 from capsjax.data.sources.listings import Entry, Listing
 from capsjax.errors import CapsjaxError, unknown
 
 _IS_VALID = {"true": "validation", "1": "validation", "false": "train", "0": "train"}
-_NO_VALUE = re.compile(r"|NA|NULL|(?i:#?n/a|<na>|nan|-?inf)|#[A-Z/0]+[!?]")  # the last: #REF!
-_FORMATTED = re.compile(r"-?\d+([.,](0|00|0000+))?|-?\d([.,]\d+)?[eE][+-]\d\d")
 _GROUP_LIKE = re.compile(
     "patient|subject|person|participant|case|lesion|study|series|session|slide|track|video|id$"
 )
@@ -37,38 +41,34 @@ def list_table(path: Path, config: DataConfig) -> Listing:
     is_flag = "split" in columns and key_of(headings[columns["split"]]) == "isvalid"
     split_names = _IS_VALID if is_flag else SPLIT_NAMES
     splits: dict[str, list[Entry]] = {}
-    seen: dict[str, tuple[int, str, str]] = {}
+    seen: dict[str, tuple[int, Label, str]] = {}
     repeats, rows = [], {}
     for row in body:
         where = f"{path}, line {row.line}"
         cells = {role: row.cell(column) for role, column in columns.items()}
         if len(headings) > max(columns.values()) and any(row.cells[len(headings) :]):
             raise CapsjaxError(f"{where} has more cells than headings. Quote a cell with a comma.")
-        if layout.one_hot:
-            cells["label"] = _hot_heading(row, layout, where)
-        for role in ("path", "label"):
-            if _NO_VALUE.fullmatch(cells[role]):
-                has = f", only {cells[role]!r}" if cells[role] else ""
-                raise CapsjaxError(f"{where} has no {role}{has}. Fill it in, or remove the row.")
+        check_filled(cells["path"], "path", where)
+        label = row_label(row, layout, config.label_separator, where)
         file = _picture(cells["path"], finder, bool(searches), where)
         split = split_names.get(cells["split"].lower()) if "split" in cells else "train"
         if split is None:
             raise CapsjaxError(f"{where}: {unknown('split', cells['split'], split_names)}")
-        label = _label(cells["label"])
         line, *earlier = seen.setdefault(os.path.normpath(file), (row.line, label, split))
         if line == row.line:
             group, rows[file] = cells.get("group"), row
             if group is not None:  # a picture without a group is a group of its own
-                group = file if _NO_VALUE.fullmatch(group) else _label(group)
+                group = file if NO_VALUE.fullmatch(group) else plain_label(group)
             splits.setdefault(split, []).append(Entry(file, label, group))
         elif earlier == [label, split]:
             repeats.append(row.line)
         else:
             raise CapsjaxError(
-                f"{where} gives {cells['path']} another label or split than line {line}. Keep one."
+                f"{where} gives {cells['path']} another label or split than line {line}. Keep one "
+                "row a picture, with any further labels in its cell and data.label_separator set."
             )
     class_names = ordered(label for _, label, _ in seen.values())
-    _check_spellings(class_names, path)
+    check_spellings(class_names, path)
     if searches and not config.image_dir and rows:
         homes = list(dict.fromkeys(str(Path(file).parent) for file in rows))
         warnings.append(
@@ -109,28 +109,19 @@ def _picture(cell: str, finder: Finder, searches: bool, where: str) -> str:
     )
 
 
-def _hot_heading(row: Row, layout: Layout, where: str) -> str:
-    for cell in map(row.cell, layout.one_hot):
-        if cell and not is_one(cell) and not is_zero(cell):
-            raise CapsjaxError(f"{where} has {cell!r} in a class's column, which takes 1 or 0.")
-    hot = [layout.headings[column] for column in layout.one_hot if is_one(row.cell(column))]
-    if len(hot) != 1:
-        has = f"several labels ({first_few(hot)}), which is not supported" if hot else "no label"
-        raise CapsjaxError(
-            f"{where} has {has}. If not all the columns of ones and zeros are classes, name one, "
-            "or list those that are, in data.label_column."
-        )
-    return hot[0]
-
-
 def _meaning_warnings(
     path: Path, layout: Layout, splits: dict[str, list[Entry]], class_names: tuple[str, ...]
 ) -> list[str]:
     found = []
     if unused := [
-        x for at in layout.one_hot if _label(x := layout.headings[at]) not in class_names
+        x for at in layout.one_hot if plain_label(x := layout.headings[at]) not in class_names
     ]:
         found.append(f"No row of {path} has the class {first_few(unused)}, which is left out.")
+    if bare := [x.path for entries in splits.values() for x in entries if not x.label]:
+        found.append(
+            f"{len(bare):,} pictures of {path} have no label, and count as showing no class: "
+            f"{first_few(bare)}. If their labels are unknown, remove their rows."
+        )
     for column, heading in enumerate(layout.headings if "split" not in layout.columns else ()):
         cells = {row.cell(column).lower() for row in layout.body}
         if column not in layout.columns.values() and len(cells) > 1 and cells <= SPLIT_NAMES.keys():
@@ -158,24 +149,3 @@ def _group_hints(layout: Layout, rows: dict[str, Row]) -> dict[str, dict[str, st
         for column, heading in enumerate(layout.headings)
         if column not in layout.columns.values() and _GROUP_LIKE.search(key_of(heading))
     }
-
-
-def _label(cell: str) -> str:
-    """The cell, with a whole number spelt plainly: 2.00 and 2e+00 are 2, but 007 stays."""
-    if _FORMATTED.fullmatch(cell) and not (cell.isascii() and cell.isdigit()):
-        number = Decimal(cell.replace(",", "."))
-        if number == int(number):
-            return str(int(number))
-    return " ".join(cell.split())
-
-
-def _check_spellings(class_names: tuple[str, ...], path: Path) -> None:
-    seen = {}
-    for name in class_names:
-        # Single letters may well be classes in both cases.
-        key = name.lstrip("0") if name.isdigit() else name.casefold() if len(name) > 1 else name
-        if seen.setdefault(key, name) != name:
-            raise CapsjaxError(
-                f"{path} has the labels {seen[key]!r} and {name!r}. Spell them alike if they are "
-                "one class, or more differently if they are two."
-            )

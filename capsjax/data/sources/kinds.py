@@ -14,7 +14,10 @@ from capsjax.data.sources.npz import from_npz, npy_files
 from capsjax.errors import CapsjaxError
 
 TABLE_ENDINGS = (".csv", ".tsv", ".txt")
-TABLE_KEYS = ("path_column", "label_column", "group_column", "image_dir", "encoding")
+TABLE_KEYS = (
+    *("path_column", "label_column", "group_column"),
+    *("label_separator", "image_dir", "encoding"),
+)
 
 
 def find_source(path: Path, config: DataConfig, *, raw: bool) -> Listing | list[Path]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from capsjax.data import cache
-from capsjax.data.classes import Labels, positions
+from capsjax.data.classes import Label, positions
 from capsjax.data.dataset import SourceSplits, Split
 from capsjax.data.images.conforming import shape_warnings
 from capsjax.data.images.decoding import (
@@ -19,13 +19,14 @@ from capsjax.data.images.decoding import (
 from capsjax.data.images.doubts import Doubts
 from capsjax.data.images.formats import FormatRequest, PictureFormat, choose_format
 from capsjax.data.images.stacks import Picture
+from capsjax.data.labels import Labels
 
 _SHAPES_READ = 200
 
 
 class Entry(NamedTuple):
     path: str
-    label: str
+    label: Label
     group: str | None = None
 
 

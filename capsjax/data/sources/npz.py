@@ -15,7 +15,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from capsjax.data import cache
-from capsjax.data.classes import label_names, ordered, positions
+from capsjax.data.classes import Label, array_labels, label_names, ordered, positions
 from capsjax.data.dataset import SPLIT_NAMES, SourceSplits, Split
 from capsjax.data.images.conforming import (
     array_format,
@@ -46,7 +46,8 @@ class _Part:
     split: str
     key: str
     shape: tuple[int, int, int]
-    labels: list[str]
+    labels: Sequence[Label]
+    used: tuple[str, ...]  # the names in the labels
     groups: list[str] | None
     class_names: tuple[str, ...] | None
 
@@ -132,7 +133,7 @@ def _parts(
             count, *shape = stack_shape or (0,)
             warnings += shape_warnings(tuple(shape), dtype, str(path))
             shape = picture_shape(tuple(shape), str(path), wanted)
-            labels = label_names(_array(archive, roles["labels"], path), count, str(path))
+            labels, used = array_labels(_array(archive, roles["labels"], path), count, str(path))
             groups = None
             if key := roles.get("groups") or roles.get("tracks"):
                 groups = [str(group) for group in _array(archive, key, path).ravel().tolist()]
@@ -140,9 +141,9 @@ def _parts(
                     raise CapsjaxError(f"{path} has {count:,} images but {len(groups):,} groups.")
                 if "groups" not in roles:  # GTSRB's track numbers start again in each class
                     pairs = zip(labels, groups, strict=True)
-                    groups = [f"{label:0>5}/{track:0>5}" for label, track in pairs]
+                    groups = [f"{label!s:0>5}/{track:0>5}" for label, track in pairs]
             if count:
-                yield _Part(path, split, roles["images"], shape, labels, groups, class_names)
+                yield _Part(path, split, roles["images"], shape, labels, used, groups, class_names)
 
 
 def _pixels(
@@ -164,7 +165,7 @@ def _pixels(
 
 def _classes(parts: Sequence[_Part]) -> tuple[tuple[str, ...], Sequence[str]]:
     """The class names, and the label that stands for each."""
-    used = ordered(label for part in parts for label in part.labels)
+    used = ordered(part.used for part in parts)
     given = {part.class_names: part.path for part in parts if part.class_names}
     if not given:
         return used, used
@@ -172,6 +173,12 @@ def _classes(parts: Sequence[_Part]) -> tuple[tuple[str, ...], Sequence[str]]:
     if others or len(set(class_names)) < len(class_names):
         raise CapsjaxError(f"The class_names of {path} repeat, or differ from another file's.")
     numbers = [str(position) for position in range(len(class_names))]
+    for part in parts:
+        if isinstance(part.labels[0], tuple) and len(part.used) != len(class_names):
+            raise CapsjaxError(
+                f"{path} has {len(class_names)} class_names, but the labels of {part.path} have "
+                f"{len(part.used)} columns."
+            )
     for labels in (numbers, class_names):
         if set(used) <= set(labels):
             return class_names, labels

@@ -1,0 +1,31 @@
+"""Published networks that are not a backbone and a head. A new one is a file and a row."""
+
+from capsjax.config.schema import ModelConfig
+from capsjax.errors import CapsjaxError, unknown
+from capsjax.models.architectures.base import Architecture
+from capsjax.models.architectures.efficient_capsnet import EfficientCapsNet
+from capsjax.models.architectures.inverted_attention import InvertedAttentionCapsules
+from capsjax.models.architectures.matrix_capsules import MatrixCapsules
+
+ARCHITECTURES: dict[str, type[Architecture]] = {
+    "efficient_capsnet": EfficientCapsNet,
+    "matrix_capsules": MatrixCapsules,
+    "inverted_attention": InvertedAttentionCapsules,
+}
+
+_UNUSED = ("backbone", "pretrained", "freeze_backbone", "primary_dim", "depth", "window")
+
+
+def find_architecture(config: ModelConfig) -> type[Architecture]:
+    """The network that `config` names, unless it sets a key that the network would pass over."""
+    if (name := config.architecture) not in ARCHITECTURES:
+        raise unknown("model.architecture", name, ARCHITECTURES)
+    for key in _UNUSED:
+        if getattr(config, key) != getattr(ModelConfig(), key):
+            raise CapsjaxError(f"model.architecture={name} has no use for model.{key}: unset it.")
+    if config.routing not in (routings := ARCHITECTURES[name].routings):
+        raise CapsjaxError(
+            f"model.architecture={name} takes model.routing={' or '.join(routings)}, not "
+            f"{config.routing}. With model.iterations=1, an iterative one is its own control."
+        )
+    return ARCHITECTURES[name]

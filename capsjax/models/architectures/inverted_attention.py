@@ -1,0 +1,70 @@
+"""The network of Tsai, Srivastava, Goh and Salakhutdinov (2020), with its concurrent routing."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from capsjax.config.schema import ModelConfig
+from capsjax.layers import ClassCapsules, ConvCapsules
+from capsjax.layers.description import Method
+from capsjax.models.architectures.base import Architecture
+from capsjax.models.backbones.base import ConvNorm, LayerFactory
+from capsjax.models.backbones.resnet import Block
+from capsjax.models.heads import Output, logit_scores
+from capsjax.models.spec import Spec
+from capsjax.routing.numerics import layer_norm, widen
+
+_BLOCK_WIDTHS = (1, 1, 1, 2, 2, 2, 2)
+
+
+class InvertedAttentionCapsules(Architecture):
+    """A residual network, primary capsules, two 3x3 capsule layers, and the classes.
+
+    The first iteration is a forward pass. In each later one, all layers at once read their inputs
+    and their own outputs from the iteration before.
+    """
+
+    routings = ("inverted_attention",)
+    least_side = 13
+    default_width = 64
+
+    def build(self, spec: Spec, config: ModelConfig, method: Method, factory: LayerFactory) -> None:
+        width, types, dim = config.width or self.default_width, config.capsules, config.capsule_dim
+        widths = [multiple * width for multiple in _BLOCK_WIDTHS]
+        self.stem = ConvNorm(spec.inputs.shape[2], width, 3, factory)
+        pairs = zip([width, *widths], widths, strict=False)
+        self.blocks = nnx.data([Block(*pair, factory, projects=True) for pair in pairs])
+        self.primary = factory.conv(widths[-1], types * dim, 1, use_bias=False)
+        self.scale, self.shift = nnx.Param(jnp.ones(dim)), nnx.Param(jnp.zeros(dim))
+        common = {"options": config.layer_options, "dtype": factory.dtype, "rngs": factory.rngs}
+        self.hidden, sides = nnx.data([]), [math.ceil(side / 2) for side in spec.inputs.shape[:2]]
+        for stride in (2, 1):
+            layer = ConvCapsules(method, types, dim, types, dim, window=3, stride=stride, **common)
+            self.hidden.append(layer)
+            sides = layer.window.positions(*sides)
+        grid = (sides[0], sides[1], types)
+        self.classes = ClassCapsules(method, grid, dim, len(spec.class_names), dim, **common)
+
+    def __call__(self, images: Float[Array, "batch height width channels"]) -> Output:
+        features = nnx.relu(self.stem(images))
+        for block in self.blocks:
+            features = block(features)
+        channels = widen(self.primary(features))
+        primary = layer_norm(channels.reshape(*channels.shape[:3], *self.hidden[0].in_shape))
+        primary = primary * self.scale[None, None, None, None] + self.shift[None, None, None, None]
+
+        def iterate(place: int, inputs: Array, outputs: Array | None) -> Array:
+            if place == len(self.hidden):
+                return self.classes.layer.once(jax.lax.collapse(inputs, 1, 4), outputs)
+            return self.hidden[place].layer.once(self.hidden[place].window.gather(inputs), outputs)
+
+        poses, places = [primary], range(len(self.hidden) + 1)
+        for place in places:
+            poses.append(iterate(place, poses[place], None))
+        for _ in range(self.classes.layer.iterations - 1):
+            poses = [primary, *(iterate(place, *poses[place : place + 2]) for place in places)]
+        logits = self.classes.layer.readout(poses[-1])[..., 0]
+        return Output(*logit_scores(logits, exclusive=self.exclusive), poses[-1])

@@ -1,0 +1,20 @@
+"""The affNIST protocol: shifted digits, until the validation accuracy that all settings share."""
+
+from ml_collections import ConfigDict
+
+from capsjax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.source = "shifted_mnist"
+    config.data.normalize = "per_channel"
+    config.model.width = 8
+    config.train.optimizer = "muon"
+    config.train.learning_rate = 0.006
+    config.train.schedule = "exponential"
+    config.train.decay_rate = 0.4
+    config.train.epochs = 3
+    config.train.log_every = 215
+    config.train.target_accuracy = 0.98
+    return config

@@ -1,0 +1,24 @@
+"""Matrix capsules with EM routing (Hinton, Sabour and Frosst 2018). The recipe is ours."""
+
+from ml_collections import ConfigDict
+
+from capsjax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.source = "mnist"
+    config.data.validation_fraction = 0.03
+    config.data.normalize = "per_channel"
+    config.data.augment.pad = 2
+    config.model.architecture = "matrix_capsules"
+    config.model.routing = "em"
+    config.model.capsules = 32
+    config.train.optimizer = "adam"
+    config.train.learning_rate = 0.003
+    config.train.weight_decay = 2e-7
+    config.train.schedule = "exponential"
+    config.train.decay_rate = 0.9
+    config.train.batch_size = 32
+    config.train.epochs = 30
+    return config

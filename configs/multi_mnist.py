@@ -1,0 +1,20 @@
+"""Two overlapping digits (Sabour et al. 2017, section 6), with dynamic routing and a decoder."""
+
+from ml_collections import ConfigDict
+
+from capsjax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.source = "multi_mnist"
+    config.data.normalize = "per_channel"
+    config.data.augment.pad = 2
+    config.model.routing = "dynamic"
+    config.model.decoder = True
+    config.train.optimizer = "muon"
+    config.train.learning_rate = 0.006
+    config.train.weight_decay = 0.05
+    config.train.batch_size = 128
+    config.train.epochs = 3
+    return config
