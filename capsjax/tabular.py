@@ -1,7 +1,8 @@
-"""Rows as aligned text, as HTML, or as CSV that a spreadsheet reads as written."""
+"""Rows as aligned text, HTML, Markdown, LaTeX or CSV. In each, a cell stays the text that it is."""
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
@@ -9,6 +10,15 @@ from tabulate import tabulate
 from capsjax.console import as_line, as_text
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_MARKUP = re.compile(r"[][\\`*_|<>&~$]")
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    # In braces, these make no ligature, and no argument of the line break before them.
+    | {character: f"{{{character}}}" for character in "[]*`'-"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"}
+    | {"±": r"$\pm$", "−": "$-$", "–": "--"}
+)
 
 
 def text_table(
@@ -21,6 +31,24 @@ def text_table(
     cells = [[as_line(str(cell)) for cell in row] for row in (headings, *rows)]
     sides = (sides or ["left", *["right"] * (len(headings) - 1)]) if cells[1:] else ()
     return tabulate(cells[1:], cells[0], form, colalign=sides or None, disable_numparse=True)
+
+
+def as_markdown(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], sides: Sequence[str]
+) -> str:
+    cells = [[_MARKUP.sub(r"\\\g<0>", cell) for cell in row] for row in (headings, *rows)]
+    return text_table(cells[0], cells[1:], sides, "pipe") + "\n"
+
+
+def as_latex(headings: Sequence[str], rows: Iterable[Sequence[str]], sides: Sequence[str]) -> str:
+    """A `tabular` for the package booktabs. That of `tabulate` leaves brackets and bars as code."""
+    first, *others = (
+        " & ".join(as_line(cell).translate(_LATEX) for cell in row) + r" \\"
+        for row in (headings, *rows)
+    )
+    begin = rf"\begin{{tabular}}{{{''.join(side[0] for side in sides)}}}"
+    lines = [begin, r"\toprule", first, r"\midrule", *others, r"\bottomrule", r"\end{tabular}"]
+    return "\n".join(lines) + "\n"
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:

@@ -3,6 +3,7 @@
 from capsjax.analysis import figures, tables
 from capsjax.analysis.comparison import Comparison, compare
 from capsjax.analysis.reports import report
+from capsjax.analysis.robustness import measure_robustness
 from capsjax.analysis.study import Study
 from capsjax.analysis.sweeps import sweep
 from capsjax.errors import NotApplicable
@@ -13,6 +14,7 @@ __all__ = [
     "Study",
     "compare",
     "figures",
+    "measure_robustness",
     "report",
     "sweep",
     "tables",

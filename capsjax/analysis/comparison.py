@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from capsjax.config.validation import flatten
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, unknown
 from capsjax.paths import PathLike, local_path
 from capsjax.runs.metrics import Line, read_metrics
 from capsjax.runs.record import RECORD, SUMMARY, Record
@@ -16,6 +16,7 @@ from capsjax.runs.storage import read_json
 
 OPTIONS = "model.routing_options"
 ROUTING = "model.routing"
+ROBUSTNESS = "robustness.json"
 
 # These change no setting's expected result. The data's fingerprint stands for its place.
 _INCIDENTAL = {
@@ -23,6 +24,7 @@ _INCIDENTAL = {
     *("train.log_every", "train.log_test", "train.checkpoint_every"),
 }
 _MOST_KEYS_IN_A_NAME = 4
+_CONTROLS = ("pooling", "uniform")
 
 
 class Run(NamedTuple):
@@ -39,6 +41,15 @@ class Run(NamedTuple):
         if not (folder / SUMMARY).exists():
             raise CapsjaxError(f"{folder} has not finished. Repeat its train command to resume it.")
         return cls(folder, record, read_json(folder / SUMMARY), read_metrics(folder))
+
+    @property
+    def robustness(self) -> dict[str, Any]:
+        """The "protocol" and the "figures", if they were measured on the run's chosen weights."""
+        try:
+            kept = read_json(self.folder / ROBUSTNESS)
+        except CapsjaxError:
+            return {}
+        return kept if kept.get("checkpoint") == self.summary.get("checkpoint") else {}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -72,10 +83,40 @@ class Comparison:
     Attributes:
         variants: in the order given, and never ranked.
         failures: by folder, why a run is left out.
+        control: the name of the setting that all are measured against; see `control_of`.
     """
 
     variants: list[Variant]
     failures: dict[Path, str]
+    control: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.control not in (None, *(names := [variant.name for variant in self.variants])):
+            raise unknown("control", self.control, names)
+
+    def control_of(self, variant: Variant) -> Variant | None:
+        """`control`, or else the setting on the same data that has no routing and is most alike.
+
+        Pooling comes before uniform routing. If two are equally alike, there is none.
+        """
+        others = [x for x in self.variants if x is not variant]
+        if self.control is not None:
+            return next((x for x in others if x.name == self.control), None)
+
+        def differences(other: Variant) -> int:
+            return sum(value != variant.settings[key] for key, value in other.settings.items())
+
+        data = variant.runs[0].record.fingerprint
+        others = sorted(
+            (x for x in others if x.runs[0].record.fingerprint == data), key=differences
+        )
+        for routing in _CONTROLS:
+            if variant.settings.get(ROUTING) == routing:
+                return None
+            if found := [x for x in others if x.settings.get(ROUTING) == routing]:
+                is_tie = len(found) > 1 and differences(found[0]) == differences(found[1])
+                return None if is_tie else found[0]
+        return None
 
     @property
     def runs(self) -> list[Run]:
@@ -154,6 +195,9 @@ def _name(settings: Mapping[str, Any]) -> str:
     def word(key: str, value: Any) -> str:
         if key in (ROUTING, "data.source"):
             return Path(value).name or "arrays"
+        if key == "model.architecture":
+            return value
         return f"{key.rpartition('.')[2]}={value}"
 
-    return ", ".join(word(key, x) for key, x in settings.items() if x is not None) or "default"
+    words = (word(key, x) for key, x in settings.items() if x is not None)
+    return ", ".join(filter(None, words)) or "default"

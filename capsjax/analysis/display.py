@@ -1,4 +1,4 @@
-"""A table that shows itself in a terminal, in a notebook and as CSV."""
+"""A table that shows itself in a terminal, in a notebook, and as CSV, Markdown or LaTeX."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,12 +6,13 @@ from typing import Any
 
 from capsjax.paths import PathLike, local_path
 from capsjax.runs.storage import writing
-from capsjax.tabular import as_csv, text_table
+from capsjax.tabular import as_csv, as_latex, as_markdown, text_table
 
 Format = str | Callable[[Any], str] | None
 """A format specification, a function, or None for text."""
 
-_SPREAD = "_sd"
+# Columns that are shown within the one before them, by the ending of their names.
+_JOINED = {"_sd": " ± {}", "_low": " ({}", "_high": " to {})"}
 _HEADINGS = {
     "f1": "F1",
     "flops": "FLOPs",
@@ -26,7 +27,8 @@ class Table:
     """Rows of plain values. Iterating gives a dict a row, which pandas takes as it is.
 
     Attributes:
-        columns: their names. For display, "x_sd" joins "x" as its spread.
+        columns: their names. For display, "x_sd" joins "x" as its spread, and "x_low" and
+            "x_high" as its interval.
         rows: unrounded, with None where there is no value.
         formats: how each column is displayed.
     """
@@ -50,26 +52,36 @@ class Table:
         with writing(path := local_path(path, "The file")):
             path.write_bytes(self.csv().encode())
 
+    def markdown(self) -> str:
+        return as_markdown(*self._cells())
+
+    def latex(self) -> str:
+        """A `tabular`, which needs the package booktabs."""
+        return as_latex(*self._cells())
+
     def __repr__(self) -> str:
-        return self._shown("plain")
+        return text_table(*self._cells())
 
     def _repr_html_(self) -> str:
-        return self._shown("html")
+        return text_table(*self._cells(), "html")
 
-    def _shown(self, form: str) -> str:
+    def _cells(self) -> tuple[Sequence[str], Sequence[Sequence[str]], Sequence[str]]:
         sides, columns = zip(*self._displayed(), strict=True)
         headings, *rows = zip(*columns, strict=True)
-        return text_table(headings, rows, sides, form)
+        return headings, rows, sides
 
     def _displayed(self) -> list[tuple[str, list[str]]]:
         """For each column, the side that it is set to, and its heading and cells."""
         shown: list[tuple[str, list[str]]] = []
+        joined: dict[str, str] = {}
         for place, (name, form) in enumerate(zip(self.columns, self.formats, strict=True)):
             values = [row[place] for row in self.rows]
-            if shown and name == self.columns[place - 1] + _SPREAD:
+            if name in joined:
                 for row, value in enumerate(values, 1):
-                    shown[-1][1][row] += "" if value is None else f" ± {_text(value, form)}"
+                    if value is not None:
+                        shown[-1][1][row] += joined[name].format(_text(value, form))
             else:
+                joined = {name + ending: words for ending, words in _JOINED.items()}
                 heading = _HEADINGS.get(name, name if "." in name else name.replace("_", " "))
                 side = "left" if form is None else "right"
                 shown.append((side, [heading, *(_text(x, form) for x in values)]))

@@ -42,6 +42,8 @@ class Layer(NamedTuple):
 
 
 def known_network(classifier: Classifier) -> Network:
+    if name := classifier.config.model.architecture:
+        raise NotApplicable(f"The {name} network is one module, whose layers are not examined.")
     if classifier.has_own_network:
         raise NotApplicable("This network is your own, so capsjax does not know its layers.")
     return classifier.blueprint.abstract

@@ -39,8 +39,8 @@ def measure_maps(classifier: Classifier, images: ImageBatch) -> Maps:
     def probe(weights: Weights, images: ImageBatch) -> Maps:
         network = classifier.blueprint.network(weights)
         features = network.backbone(classifier.inputs(images))
-        output = network.head(features)
-        chosen, rows = classifier.task.predict(output.scores), jnp.arange(len(images))
+        output = network.head(features, exclusive=network.most_labels == 1)
+        chosen, rows = classifier.task.leading_class(output.scores), jnp.arange(len(images))
         if not isinstance(network.head, CapsuleHead):
             evidence = _gradient_times_input(
                 lambda x: network.head(x).logits[rows, chosen], features

@@ -67,7 +67,8 @@ class Page:
             block = Block(title, str(reason), applies=False)
         self.sections.setdefault(section, []).append(block)
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path, *, for_papers: bool = False) -> None:
+        """`for_papers` writes each table as Markdown and LaTeX too."""
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("capsjax.analysis"),
             autoescape=True,
@@ -77,7 +78,15 @@ class Page:
         environment.filters["csv"] = lambda table: _address("text/csv;charset=utf-8", table.csv())
         content = environment.get_template("page.html").render(page=self)
         blocks = (block for blocks in self.sections.values() for block in blocks)
-        tables = {f"{x.name}.csv": x.table.csv().encode() for x in blocks if x.table is not None}
+        forms = {"csv": Table.csv} | (
+            {"md": Table.markdown, "tex": Table.latex} if for_papers else {}
+        )
+        tables = {
+            f"{block.name}.{ending}": form(block.table).encode()
+            for block in blocks
+            for ending, form in forms.items()
+            if block.table is not None
+        }
         _write_tables(path, tables)
         with writing(path):
             path.write_bytes(as_text(content).encode())

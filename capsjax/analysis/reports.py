@@ -44,7 +44,7 @@ def report(
     show_log()
     if isinstance(subject, Comparison):
         path = comparison_path(output or ".")
-        _comparison_page(subject).write(path)
+        _comparison_page(subject).write(path, for_papers=True)
         _write_results(subject, path.with_suffix(".json"))
     else:
         study = subject if isinstance(subject, Study) else Study(subject)
@@ -66,13 +66,13 @@ def _run_page(study: Study) -> Page:
     classifier, evaluation = study.classifier, study.evaluation
     model, (low, high) = classifier.config.model, evaluation.interval
     head = "a pooling head" if model.routing == POOLING else f"{model.routing} routing"
-    network = (
-        "your own" if classifier.has_own_network else f"a {model.backbone} backbone with {head}"
-    )
+    network = f"{model.architecture or f'a {model.backbone} backbone'} with {head}"
+    network = "your own" if "network" in classifier.record.own else network
+    accuracy = "Exact match" if study.has_several_labels else "Accuracy"
     page = Page(
         study,
         classifier.folder.resolve().name,
-        f"Accuracy {evaluation.accuracy:.2%} (95% interval {low:.2%} to {high:.2%}) on the "
+        f"{accuracy} {evaluation.accuracy:.2%} (95% interval {low:.2%} to {high:.2%}) on the "
         f"{evaluation.examples:,} images of {study.split_name}, in {len(study.class_names):,} "
         f"classes. The network is {network}, trained on "
         f"{Path(classifier.config.data.source).name or 'arrays'}, at step {classifier.step:,}.",
@@ -106,12 +106,11 @@ def _add_results(page: Page) -> None:
         figure=figures.curves,
         table=tables.curves,
     )
-    add(
-        "Confusion matrix",
-        "Each row counts where the images of one label went.",
-        figure=figures.confusion,
-        table=tables.confusion,
-    )
+    if page.subject.has_several_labels:
+        add("Outcomes", "Each class is predicted, or not, by itself.", table=tables.confusion)
+    else:
+        text = "Each row counts where the images of one label went."
+        add("Confusion matrix", text, figure=figures.confusion, table=tables.confusion)
     add(
         "By class",
         "A class's accuracy is its recall. One that is never predicted has precision 0.",
@@ -142,6 +141,8 @@ def _add_capsules(page: Page, study: Study) -> None:
     )
     if model.routing == POOLING or study.classifier.has_own_network:
         add("Capsules", "", table=tables.layers)  # says why there are none
+        if model.decoder and model.architecture:
+            _add_decoder(page, study)
         return
     add(
         "Couplings",
@@ -171,12 +172,17 @@ def _add_capsules(page: Page, study: Study) -> None:
         figure=figures.activations,
         table=tables.activations,
     )
+    _add_decoder(page, study)
+
+
+def _add_decoder(page: Page, study: Study) -> None:
+    add = functools.partial(page.add, "Inside the network")
     add(
         "Reconstructions",
-        "What the decoder draws from the predicted class's pose alone.",
+        "What the decoder draws from each predicted class's pose alone.",
         figure=figures.reconstructions,
     )
-    if model.decoder:
+    if study.classifier.config.model.decoder:
         add(
             "Pose dimensions",
             "One reconstruction, as each dimension of the pose is varied alone.",
@@ -218,12 +224,27 @@ def _comparison_page(comparison: Comparison) -> Page:
         f"The mean ± the sample standard deviation over seeds. {_FLOPS} {_STEP}",
         table=tables.results,
     )
+    add(
+        "Against the control",
+        "The mean over seeds, and its difference in points from the setting without routing. The "
+        "95% intervals, Student's and Welch's, cover the seeds' chance but not the test split's. "
+        "Among many rows, one in twenty may miss by chance.",
+        table=tables.intervals,
+    )
+    if any(run.robustness for run in runs):
+        add(
+            "Robustness",
+            "Accuracy on the pictures as they are (clean) and under affine changes; and on a "
+            "sample of them, as it is and under FGSM and PGD of each strength.",
+            table=tables.robustness,
+        )
     if any(run.summary.get("metrics") for run in runs):
         add("Further metrics", _MEANS, table=tables.metrics)
     add(
         "Curves",
         "The mean over seeds, in a band from the lowest to the highest. Routings may train on "
-        "different losses, whose values cannot be compared.",
+        "different losses, whose values cannot be compared. An erratic setting is dotted, and may "
+        "leave the axis.",
         figure=figures.compared_curves,
     )
     add(
@@ -256,6 +277,8 @@ def notices(comparison: Comparison) -> list[str]:
         found.append("The runs differ in their data: its pictures, their size, or the splits.")
     if len({run.summary.get("devices") for run in runs}) > 1:
         found.append("The runs used different devices, so step time and memory do not compare.")
+    if len({str(run.robustness.get("protocol")) for run in runs}) > 1:
+        found.append("Robustness was measured on different pictures, or not for every run.")
     if any(len(variant.runs) == 1 for variant in comparison.variants):
         found.append("With one seed, a setting has no spread: a small difference may be chance.")
     return found
@@ -268,6 +291,7 @@ def _write_results(comparison: Comparison, path: Path) -> None:
             "config": variant.settings,
             "runs": [
                 {"folder": str(run.folder), "seed": run.record.config.seed, **run.summary}
+                | ({"robustness": run.robustness["figures"]} if run.robustness else {})
                 for run in variant.runs
             ],
         }

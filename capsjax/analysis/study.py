@@ -4,8 +4,9 @@ import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from capsjax.analysis import warps
 from capsjax.analysis.layers import (
@@ -19,6 +20,7 @@ from capsjax.analysis.layers import (
 from capsjax.analysis.maps import Maps, measure_maps
 from capsjax.data import Split
 from capsjax.data.dataset import SPLITS
+from capsjax.data.labels import Labels, agree, as_rows, strata
 from capsjax.data.transforms.preprocessing import ImageBatch
 from capsjax.errors import CapsjaxError
 from capsjax.models.blueprint import Weights
@@ -69,6 +71,7 @@ class Study:
         path = self.classifier.folder / SUMMARY
         self.summary = read_json(path) if path.exists() else None
         self.split_name, self.split = _named_split(self.classifier, labelled, source)
+        self.has_several_labels = self.split.labels.ndim == 2
         self.sample_rows = stratified(self.split.labels, sample)
         self.sample = self.split.take(self.sample_rows)
         self._probe = jax.jit(self._scores_and_activations)
@@ -78,7 +81,7 @@ class Study:
         return self._whole_split[0]
 
     @functools.cached_property
-    def predictions(self) -> Int[np.ndarray, " images"]:
+    def predictions(self) -> Labels:
         return self.classifier.task.decide(self.scores)
 
     @functools.cached_property
@@ -86,13 +89,33 @@ class Study:
         return self.classifier.task.evaluate(self.class_names, self.split.labels, self.scores)
 
     @functools.cached_property
+    def is_right(self) -> Bool[np.ndarray, " images"]:
+        return agree(self.predictions, self.split.labels)
+
+    @functools.cached_property
+    def members(self) -> dict[int, Rows]:
+        """The images of each class that has any."""
+        columns = enumerate(as_rows(self.split.labels, len(self.class_names)).T)
+        return {label: np.flatnonzero(column) for label, column in columns if column.any()}
+
+    @functools.cached_property
     def mistakes(self) -> Rows:
-        """The wrong predictions, from that whose score leads the label's by most."""
-        rows = np.flatnonzero(self.predictions != self.split.labels)
-        leads = (
-            self.scores[rows, self.predictions[rows]] - self.scores[rows, self.split.labels[rows]]
+        """The wrong predictions, from that whose scores are furthest from right."""
+        rows = np.flatnonzero(~self.is_right)
+        margins = self.classifier.task.distance_to_mistake(
+            jnp.asarray(self.scores[rows]), jnp.asarray(self.split.labels[rows])
         )
-        return rows[np.argsort(-leads, kind="stable")]
+        return rows[np.argsort(np.asarray(margins), kind="stable")]
+
+    def describe(self, label: Any) -> str:
+        """A label or a prediction in words."""
+        names = self.classifier.task.label_names(label, self.class_names)
+        return names if isinstance(names, str) else " + ".join(names) or "(no class)"
+
+    def score_of(self, row: int, label: Any) -> float:
+        """An image's score for a label or a prediction: of several classes, the lowest."""
+        scores = self.scores[row, np.flatnonzero(label) if self.has_several_labels else [label]]
+        return float(scores.min()) if len(scores) else 0.0
 
     @functools.cached_property
     def activations(self) -> dict[str, Float[np.ndarray, "images types"]]:
@@ -114,14 +137,14 @@ class Study:
 
         def accuracy(change: str, amount: float) -> float:
             if amount == warps.UNCHANGED[change]:
-                return float(np.mean(self.predictions[self.sample_rows] == self.sample.labels))
+                return float(self.is_right[self.sample_rows].mean())
             origins = warps.origins(self.sample.images.shape[1:3], **{change: amount})
             scores, _ = self.classifier.map(
                 lambda weights, images: self._probe(weights, warps.warp(images, origins)),
                 [self.sample.images],
                 len(self.sample),
             )
-            return float(np.mean(self.classifier.task.decide(scores) == self.sample.labels))
+            return float(agree(self.classifier.task.decide(scores), self.sample.labels).mean())
 
         return {
             change: {amount: accuracy(change, amount) for amount in amounts}
@@ -154,8 +177,9 @@ class Study:
         return output.scores, [x.mean((1, 2)) for x in layers]
 
 
-def stratified(labels: Int[np.ndarray, " images"], count: int) -> Rows:
+def stratified(labels: Labels, count: int) -> Rows:
     """At most `count` rows, ordered by class. The classes take turns, while they last."""
+    labels = strata(labels)
     random = np.random.RandomState(0)  # the same in every NumPy version
     order = random.permutation(len(labels))
     order = order[np.argsort(labels[order], kind="stable")]

@@ -18,6 +18,7 @@ _COMMANDS = (
     inference.add_predict,
     inference.add_evaluate,
     analysis.add_report,
+    analysis.add_robustness,
     analysis.add_compare,
     inference.add_export,
 )

@@ -1,11 +1,13 @@
-"""`capsjax report` and `capsjax compare`."""
+"""`capsjax report`, `robustness` and `compare`."""
 
+import dataclasses
 import logging
 from pathlib import Path
 from typing import Any
 
 from capsjax.cli.parsing import (
     Options,
+    add_allow_import,
     add_command,
     add_config,
     add_labelled,
@@ -37,6 +39,36 @@ def _report(options: Options) -> None:
     show(f"Wrote {report(study, options.output)}")
 
 
+def add_robustness(commands: Any) -> None:
+    example = "capsjax robustness runs/quickstart --epsilons=0.01,0.03"
+    parser = add_command(commands, "robustness", _robustness, example=example, prints_data=True)
+    add_run(parser)
+    add_labelled(parser)
+    parser.add_argument(
+        "--epsilons", metavar="A,B", help="the attacks' strengths; by default 0.03,0.1,0.2,0.3"
+    )
+    parser.add_argument(
+        "--sample", type=int, default=400, metavar="N", help="how many pictures are attacked: 400"
+    )
+
+
+def _robustness(options: Options) -> None:
+    """Measure accuracy under affine changes, new viewpoints and attacks."""
+    from capsjax.analysis import Study
+    from capsjax.analysis.robustness import EPSILONS, keep_robustness
+    from capsjax.tabular import text_table
+
+    try:
+        epsilons = [float(x) for x in options.epsilons.split(",")] if options.epsilons else EPSILONS
+    except ValueError:
+        raise CapsjaxError(
+            f"Cannot read --epsilons={options.epsilons}: write numbers, such as 0.03,0.1."
+        ) from None
+    study = Study(load_run(options), options.labelled, source=options.source, sample=options.sample)
+    rows = [[name, f"{x:.2%}"] for name, x in keep_robustness(study, epsilons).items()]
+    show(text_table(["pictures", "accuracy"], rows))
+
+
 def add_compare(commands: Any) -> None:
     example = (
         "capsjax compare runs/gtsrb_dynamic runs/gtsrb_modified\n"
@@ -60,6 +92,13 @@ def add_compare(commands: Any) -> None:
         metavar="PATH",
         help="an HTML file or a folder; by default comparison.html in the work folder, or here",
     )
+    parser.add_argument(
+        "--control", metavar="SETTING", help="what the rows are set against; pooling, or uniform"
+    )
+    parser.add_argument(
+        "--robustness", action="store_true", help="measure it for each run that lacks the figures"
+    )
+    add_allow_import(parser)
 
 
 def _compare(options: Options) -> None:
@@ -67,8 +106,9 @@ def _compare(options: Options) -> None:
     vary = varied(options)
     config = config_from(options) if vary else None
 
-    from capsjax.analysis import compare, report, sweep, tables
+    from capsjax.analysis import Study, compare, report, sweep, tables
     from capsjax.analysis.reports import comparison_path, notices
+    from capsjax.analysis.robustness import keep_robustness
 
     if config is None:
         comparison, output = compare(options.runs), options.output
@@ -79,8 +119,17 @@ def _compare(options: Options) -> None:
         if options.output or Path(workdir).expanduser().exists():
             comparison_path(output)
         comparison = sweep(config, vary, workdir)
+    comparison = dataclasses.replace(comparison, control=options.control)
+    for run in comparison.runs if options.robustness else ():
+        if not run.robustness:  # the code that this command's own config names is trusted
+            keep_robustness(Study(run.folder, allow_import=options.allow_import or bool(vary)))
     page = report(comparison, output)
-    show(f"{tables.results(comparison)}\nWrote {page}")
+    show(tables.results(comparison))
+    if any(map(comparison.control_of, comparison.variants)):
+        show(f"\n{tables.intervals(comparison)}")
+    elif any(run.robustness for run in comparison.runs):
+        show(f"\n{tables.robustness(comparison)}")
+    show(f"Wrote {page}")
     for notice in notices(comparison):
         logger.warning("%s", notice)
     if failed := len(comparison.failures):

@@ -48,6 +48,8 @@ def curves(study: Study) -> Figure:
 @styled
 def confusion(study: Study) -> Figure:
     """Counts by label and prediction. Of more than 50 classes, the 50 in most mistakes."""
+    if study.has_several_labels:
+        raise NotApplicable("With several labels, no class is taken for one other.")
     counts = study.evaluation.confusion
     errors = counts.sum(0) + counts.sum(1) - 2 * counts.diagonal()
     shown = np.sort(np.argsort(-errors, kind="stable")[:_MOST_CLASSES])
@@ -92,13 +94,13 @@ def activations(study: Study) -> Figure:
     if not layers:
         raise NotApplicable("Every capsule has the same activation on every image.")
     layers = [layers[0], *layers[1:][1 - _MOST_LAYERS :]]
-    present = np.unique(study.split.labels)
+    present = list(study.members)
     shown = present[:_MOST_CLASSES]
     width = min(WIDTH, 2.5 + sum(max(2.5, 0.25 * values.shape[1]) for _, values in layers))
     height = 1.6 + len(shown) * (0.24 if len(shown) <= 25 else 0.15)
     figure, axes = panels(1, len(layers), height, width, sharey=True)
     for panel, (name, values) in zip(axes[0], layers, strict=True):
-        means = np.stack([values[study.split.labels == label].mean(0) for label in shown])
+        means = np.stack([values[study.members[label]].mean(0) for label in shown])
         image = panel.imshow(means, cmap="viridis", aspect="auto", interpolation="none")
         panel.set(title=f"{name} layer", xlabel="capsule type")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))

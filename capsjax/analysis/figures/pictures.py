@@ -3,6 +3,7 @@
 from collections import Counter
 
 import jax
+import jax.numpy as jnp
 import matplotlib as mpl
 import numpy as np
 from matplotlib.cm import ScalarMappable
@@ -13,11 +14,13 @@ from capsjax.analysis.figures.canvas import WRONG, escaped, panels, show_image, 
 from capsjax.analysis.layers import capsule_head, known_network
 from capsjax.analysis.maps import over_pixels
 from capsjax.analysis.study import Study
+from capsjax.data.labels import agree, as_rows
 from capsjax.errors import NotApplicable
 from capsjax.models.blueprint import Weights
 
 _NUDGES = np.linspace(-0.25, 0.25, 5)  # Sabour et al.'s range, for a pose of length 1
 _MOST_DIMENSIONS = 16
+_MOST_DRAWINGS = 4  # of one image
 _LEAST_RATIO = 0.01  # of a coupling to the uniform one, for a logarithmic scale
 
 
@@ -28,7 +31,7 @@ def mistakes(study: Study) -> Figure:
         raise NotApplicable("The network makes no mistake on these images.")
     seen, turns = Counter(), []
     for row in study.mistakes:
-        seen[pair := (study.split.labels[row], study.predictions[row])] += 1
+        seen[pair := (study.split.labels[row].tobytes(), study.predictions[row].tobytes())] += 1
         turns.append(seen[pair])
     rows = study.mistakes[np.sort(np.argsort(turns, kind="stable")[:18])]
     lines = -(-len(rows) // 6)
@@ -37,7 +40,7 @@ def mistakes(study: Study) -> Figure:
         axes.flat, rows, study.pixels(study.split.take(rows)), strict=False
     ):
         label, prediction = (
-            escaped(f"{study.class_names[x]} ({study.scores[row, x]:.2f})", 23, 2)
+            escaped(f"{study.describe(x)} ({study.score_of(row, x):.2f})", 23, 2)
             for x in (study.split.labels[row], study.predictions[row])
         )
         show_image(panel, pixels / max(pixels.max(), 1 / 255))  # many mistakes are nearly black
@@ -85,24 +88,33 @@ def _overlaid(study: Study, values: np.ndarray, what: str, ticks: dict[int, str]
     blended = colours.to_rgba(values.reshape(-1))[:, :3].reshape(*values.shape, 3) * (
         0.4 + 0.6 * grey
     )
-    figure = _pairs(study, blended, np.asarray(study.maps.predictions), what)
+    figure = _below_images(study, blended[None], np.asarray(study.maps.predictions)[None], what)
     bar = figure.colorbar(colours, ax=figure.axes, aspect=14, shrink=0.75, pad=0.012)
     bar.set_ticks(list(ticks), labels=list(ticks.values()))
     return figure
 
 
-def _pairs(study: Study, lower: np.ndarray, predictions: np.ndarray, what: str) -> Figure:
-    """The pictured images under their labels, and `lower` over their predictions."""
-    count, labels = len(lower), study.pictured.labels
-    figure, axes = panels(2, count, 3.1, 1.2 + 1.1 * count)
+def _below_images(study: Study, lower: np.ndarray, classes: np.ndarray, what: str) -> Figure:
+    """The pictured images under their labels, and each row of `lower` over its `classes`.
+
+    A class of -1 leaves its place empty.
+    """
+    lines, count = lower.shape[:2]
+    is_label = as_rows(study.pictured.labels, len(study.class_names))
+    figure, axes = panels(1 + lines, count, 1.55 * (1 + lines), 1.2 + 1.1 * count)
     for place, pixels in enumerate(study.pixels(study.pictured)):
-        label, prediction = labels[place], predictions[place]
         show_image(axes[0, place], pixels)
-        show_image(axes[1, place], lower[place], as_curves=what == "reconstruction")
-        axes[0, place].set_title(escaped(study.class_names[label], 16, 2), size=8, pad=3)
-        colour = "black" if prediction == label else WRONG
-        name = escaped(study.class_names[prediction], 16, 2)
-        axes[1, place].set_xlabel(name, size=8, color=colour, labelpad=3)
+        title = escaped(study.describe(study.pictured.labels[place]), 16, 2)
+        axes[0, place].set_title(title, size=8, pad=3)
+        for line, chosen in enumerate(classes[:, place]):
+            panel = axes[1 + line, place]
+            if chosen < 0:
+                panel.set_axis_off()
+                continue
+            show_image(panel, lower[line, place], as_curves=what == "reconstruction")
+            colour = "black" if is_label[place, chosen] else WRONG
+            name = escaped(study.class_names[chosen], 16, 2)
+            panel.set_xlabel(name, size=8, color=colour, labelpad=3)
     axes[0, 0].set_ylabel("image")
     axes[1, 0].set_ylabel(what)
     return figure
@@ -110,9 +122,14 @@ def _pairs(study: Study, lower: np.ndarray, predictions: np.ndarray, what: str) 
 
 @styled
 def reconstructions(study: Study) -> Figure:
-    """What the decoder draws from each image's predicted class capsule."""
-    poses, predictions = _class_poses(study)
-    return _pairs(study, _decoded(study, poses, predictions), predictions, "reconstruction")
+    """What the decoder draws from each predicted class capsule of an image, alone."""
+    poses, scores = _class_poses(study)
+    is_predicted = as_rows(study.classifier.task.decide(scores), len(study.class_names))
+    lines = np.clip(is_predicted.sum(1).max(), 1, _MOST_DRAWINGS)
+    ranked = np.argsort(-scores - 2 * is_predicted, axis=1, kind="stable")[:, :lines]
+    drawn = np.stack([_decoded(study, poses, chosen) for chosen in ranked.T])
+    classes = np.where(np.take_along_axis(is_predicted, ranked, 1), ranked, -1)
+    return _below_images(study, drawn, classes.T, "reconstruction")
 
 
 @styled
@@ -121,9 +138,11 @@ def pose_dimensions(study: Study) -> Figure:
 
     This is Figure 4 of Sabour et al. (2017), with steps in proportion to the pose's length.
     """
-    poses, predictions = _class_poses(study)
+    poses, scores = _class_poses(study)
+    predictions = np.asarray(study.classifier.task.leading_class(jnp.asarray(scores)))
+    is_right = agree(study.classifier.task.decide(scores), study.pictured.labels)
     contrast = study.pixels(study.pictured).std((1, 2, 3))
-    image = np.argmax(contrast + (predictions == study.pictured.labels))  # the clearest right one
+    image = np.argmax(contrast + is_right)  # the clearest right one
     poses, chosen = poses[image], predictions[image]
     directions = np.eye(poses.shape[-1], dtype=np.float32)[:_MOST_DIMENSIONS]
     steps = np.linalg.norm(poses[chosen]) * _NUDGES[:, None, None] * directions
@@ -149,11 +168,15 @@ def pose_dimensions(study: Study) -> Figure:
 
 
 def _class_poses(study: Study) -> tuple[np.ndarray, np.ndarray]:
-    """The pictured images' class poses, and their predicted classes."""
-    if known_network(study.classifier).decoder is None:
+    """The pictured images' class poses, and their scores."""
+    classifier = study.classifier
+    is_published = classifier.config.model.architecture
+    if (
+        classifier.blueprint.abstract if is_published else known_network(classifier)
+    ).decoder is None:
         raise NotApplicable("This network has no decoder. model.decoder=true trains one.")
     predictions = study.classifier.predict(study.pictured.images[:])
-    return np.asarray(predictions.poses), study.classifier.task.decide(predictions.scores)
+    return np.asarray(predictions.poses), predictions.scores
 
 
 def _decoded(study: Study, poses: np.ndarray, chosen: np.ndarray) -> np.ndarray:

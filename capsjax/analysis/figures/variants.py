@@ -1,9 +1,11 @@
 """Several settings in one figure."""
 
+import statistics
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
@@ -21,6 +23,9 @@ _CURVES = {
 }
 _MARKERS = "osD^vPX<>"  # nine, against ten colours, so that a pair is slow to repeat
 _LEGEND_COLUMNS = 3
+_ERRATIC = 0.1  # the least setback, or distance behind the others, that leaves the axis
+
+Curve = dict[float, list[float]]
 
 
 @styled
@@ -35,22 +40,45 @@ def compared_curves(comparison: Comparison) -> Figure:
         rows, len(keys) // rows, 3.1 * rows + _legend_height(comparison), sharex=True
     )
     for panel, key in zip(axes.flat, keys, strict=True):
-        for place, variant in enumerate(comparison.variants):
-            if values := _by_epoch(variant, key):
-                epochs, seeds, style = list(values), list(values.values()), _style(place)
-                every = -(-len(epochs) // 8)
-                panel.plot(
-                    epochs, list(map(np.mean, seeds)), markevery=every, ms=4, lw=1.2, **style
-                )
-                band = list(map(min, seeds)), list(map(max, seeds))
-                panel.fill_between(epochs, *band, color=style["color"], alpha=0.15, lw=0)
+        _draw_curves(panel, [_by_epoch(variant, key) for variant in comparison.variants], key)
         chart(panel, "epoch", _CURVES[key])
     axes[0, 0].set_xlim(left=0)
     _legend(figure, comparison)
     return figure
 
 
-def _by_epoch(variant: Variant, key: str) -> dict[float, list[float]]:
+def _draw_curves(panel: Axes, variants: list[Curve], key: str) -> None:
+    """The axis spans the steady settings, and only the end of an erratic one."""
+    drawn = {place: curve for place, curve in enumerate(variants) if curve}
+    setbacks = {place: _setback(curve, rises="loss" not in key) for place, curve in drawn.items()}
+    limit = max(_ERRATIC, 3 * statistics.median_low(setbacks.values() or [0]))
+    shown = []
+    for place, curve in drawn.items():
+        epochs, seeds, style = list(curve), list(curve.values()), _style(place)
+        means, every = list(map(np.mean, seeds)), -(-len(epochs) // 8)
+        if setbacks[place] > limit:
+            panel.plot(epochs, means, markevery=every, ms=4, lw=0.8, ls=":", zorder=1, **style)
+            shown.append(means[-1])
+        else:
+            panel.plot(epochs, means, markevery=every, ms=4, lw=1.2, **style)
+            band = list(map(min, seeds)), list(map(max, seeds))
+            panel.fill_between(epochs, *band, color=style["color"], alpha=0.15, lw=0)
+            shown += [*band[0], *band[1]]
+    _span(panel, shown)
+
+
+def _setback(curve: Curve, *, rises: bool) -> float:
+    """How far the worst seed falls back from its best so far, as a share of the largest value."""
+    values = np.array(list(curve.values())) * (1 if rises else -1)
+    return float((np.maximum.accumulate(values) - values).max() / (np.abs(values).max() or 1))
+
+
+def _span(panel: Axes, values: list[float]) -> None:
+    if values and (margin := 0.05 * (max(values) - min(values))):
+        panel.set_ylim(min(values) - margin, max(values) + margin)
+
+
+def _by_epoch(variant: Variant, key: str) -> Curve:
     """The seeds' values, at the epochs where all that log `key` have one."""
     values = defaultdict(list)
     for run in variant.runs:
@@ -73,9 +101,15 @@ def accuracy_against_flops(comparison: Comparison) -> Figure:
     if not keys:
         raise NotApplicable("The runs have neither a test nor a validation split.")
     figure, axes = panels(1, len(keys), 3.4 + _legend_height(comparison), sharex=True, sharey=True)
+    points: Any = [(x[k], x[f"{k}_sd"] or 0) for x in rows for k in keys if x[k] is not None]
+    floor = _span_points(axes[0, 0], points)
     for panel, key in zip(axes.flat, keys, strict=True):
         for place, row in enumerate(rows):
-            if row[key] is not None:
+            if row[key] is not None and row[key] < floor:
+                panel.plot(row["flops"], floor, ms=7, clip_on=False, **_style(place))
+                offset: Any = {"xytext": (6, 4), "textcoords": "offset points", "size": 8}
+                panel.annotate(f"↓ {row[key]:.1%}", (row["flops"], floor), **offset)
+            elif row[key] is not None:
                 point = row["flops"], row[key], row[f"{key}_sd"]
                 panel.errorbar(*point, ms=7, capsize=3, alpha=0.85, **_style(place))
         if max(x["flops"] for x in rows) > 10 * min(x["flops"] for x in rows):
@@ -87,6 +121,18 @@ def accuracy_against_flops(comparison: Comparison) -> Figure:
         panel.tick_params(labelleft=True)
     _legend(figure, comparison)
     return figure
+
+
+def _span_points(panel: Axes, points: list[tuple[float, float]]) -> float:
+    """Leaves out a mean far behind the others, and the ends of a long bar. Returns the floor."""
+    means, deviations = zip(*points, strict=True)
+    usual, longest = statistics.median_high(means), 3 * statistics.median_low(deviations)
+    kept = [(mean, min(sd, longest)) for mean, sd in points if mean >= usual - _ERRATIC]
+    ends = [mean + side * deviation for mean, deviation in kept for side in (-1, 1)]
+    if min(ends) == max(ends):
+        return -np.inf
+    _span(panel, ends)
+    return panel.get_ylim()[0]
 
 
 def _style(place: int) -> dict[str, Any]:

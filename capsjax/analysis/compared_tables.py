@@ -1,0 +1,145 @@
+"""The tables of a comparison."""
+
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from capsjax.analysis.comparison import Comparison, Variant
+from capsjax.analysis.display import Format, Table
+from capsjax.analysis.intervals import difference_of, mean_of
+from capsjax.console import in_units
+from capsjax.errors import NotApplicable
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("h", 3600), ("min", 60), ("s", 1)):
+        if seconds >= size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds * 1e3:.1f} ms"
+
+
+COSTS: dict[str, Format] = {
+    "parameters": ",.0f",
+    "flops": lambda count: f"{count / 1e6:,.2f} M",
+    "seconds_per_step": duration,
+    "step_memory_bytes": in_units,
+}
+_ACCURACIES: dict[str, Format] = {"test_accuracy": ".2%", "validation_accuracy": ".2%"}
+_ENDS = ("", "_low", "_high")
+_UNCHANGED = ("clean", "sample")
+
+
+def results(comparison: Comparison) -> Table:
+    """Each setting's mean accuracy and sample standard deviation over seeds, and its cost."""
+    spread = {name + end: form for name, form in _ACCURACIES.items() for end in ("", "_sd")}
+    rows = [
+        [
+            variant.name,
+            len(variant.runs),
+            *(x for name in _ACCURACIES for x in _mean_and_deviation(variant, name)),
+            *(_mean_and_deviation(variant, name)[0] for name in COSTS),
+        ]
+        for variant in comparison.variants
+    ]
+    return Table.of({"setting": None, "seeds": "d", **spread, **COSTS}, rows)
+
+
+def compared_metrics(comparison: Comparison) -> Table:
+    rows = [
+        [variant.name, name, *(x for key in keys for x in _mean_and_deviation(variant, key))]
+        for variant in comparison.variants
+        for name in dict.fromkeys(x for run in variant.runs for x in run.summary.get("metrics", ()))
+        for keys in [(f"test_{name}", f"validation_{name}")]
+    ]
+    spread = dict.fromkeys(("test", "test_sd", "validation", "validation_sd"), ".4f")
+    return Table.of({"setting": None, "metric": None, **spread}, rows)
+
+
+def compared_robustness(comparison: Comparison) -> Table:
+    if not (names := _robustness_names(comparison)):
+        raise NotApplicable("capsjax compare --robustness measures it, or capsjax robustness RUN.")
+    rows = [
+        [variant.name, *(x for name in names for x in _mean_and_deviation(variant, name))]
+        for variant in comparison.variants
+    ]
+    spread = {name + end: ".1%" for name in names for end in ("", "_sd")}
+    return Table.of({"setting": None, **spread}, rows)
+
+
+def intervals(comparison: Comparison) -> Table:
+    """Each accuracy's mean over seeds and its difference from the control, with 95% intervals."""
+    rows = []
+    is_tested = any(_values(variant, "test_accuracy") for variant in comparison.variants)
+    accuracy = "test_accuracy" if is_tested else "validation_accuracy"
+    for name in [accuracy, *(x for x in _robustness_names(comparison) if x not in _UNCHANGED)]:
+        for variant in comparison.variants:
+            values, control = _values(variant, name), comparison.control_of(variant)
+            difference = difference_of(values, _values(control, name) if control else [])
+            row = [name, variant.name, len(values), *mean_of(values), control and control.name]
+            rows.append([*row, *difference])
+    formats: dict[str, Format] = {"figure": None, "setting": None, "seeds": "d"}
+    formats |= {f"mean{end}": ".2%" for end in _ENDS} | {"control": None}
+    return Table.of(formats | {f"difference{end}": _points for end in _ENDS}, rows)
+
+
+def _points(share: float) -> str:
+    return f"{100 * share:+.2f}".replace("-", "−")
+
+
+def _robustness_names(comparison: Comparison) -> list[str]:
+    return list(
+        dict.fromkeys(x for run in comparison.runs for x in run.robustness.get("figures", ()))
+    )
+
+
+def _values(variant: Variant, name: str) -> list[float]:
+    figures = (run.robustness.get("figures", {}) | run.summary for run in variant.runs)
+    return [value for each in figures if (value := each.get(name)) is not None]
+
+
+def _mean_and_deviation(variant: Variant, name: str) -> Sequence[float | None]:
+    values = _values(variant, name)
+    mean = statistics.mean(values) if values else None
+    return mean, statistics.stdev(values) if len(values) > 1 else None
+
+
+def runs(comparison: Comparison) -> Table:
+    """Each run's own figures."""
+    formats = {**_ACCURACIES, "steps": ",", "seconds_per_step": duration, "devices": None}
+    rows = [
+        [variant.name, run.record.config.seed, *map(run.summary.get, formats), str(run.folder)]
+        for variant in comparison.variants
+        for run in variant.runs
+    ]
+    return Table.of({"setting": None, "seed": "d", **formats, "folder": None}, rows)
+
+
+def settings(comparison: Comparison) -> Table:
+    """The config keys in which the settings differ."""
+    keys = dict.fromkeys(["setting", *comparison.variants[0].settings])
+    return Table.of(keys, [[x.name, *x.settings.values()] for x in comparison.variants])
+
+
+def best_classes(comparison: Comparison) -> Table:
+    """The share of classes on which each setting has the best mean test accuracy.
+
+    Settings that tie share the class equally, as in Table 9 of Hollósi et al. (2023).
+    """
+    if len(comparison.variants) == 1:
+        raise NotApplicable("With one setting, there is no other to beat on any class.")
+    results = [run.summary.get("test_per_class") or {} for run in comparison.runs]
+    if not all(results):
+        raise NotApplicable("Accuracy by class is kept for the test split, and a run has none.")
+    counts = [{name: row["examples"] for name, row in result.items()} for result in results]
+    if any(count != counts[0] for count in counts):
+        raise NotApplicable("The runs' test splits differ, so their classes cannot be compared.")
+
+    def mean(variant: Variant, name: str) -> float:
+        return statistics.mean(x.summary["test_per_class"][name]["accuracy"] for x in variant.runs)
+
+    accuracy = np.array([[mean(x, name) for name in counts[0]] for x in comparison.variants])
+    best = accuracy > accuracy.max(0) - 1e-9
+    won = (best / best.sum(0)).sum(1).tolist()
+    rows = [[x.name, n, n / best.shape[1]] for x, n in zip(comparison.variants, won, strict=True)]
+    return Table.of({"setting": None, "classes": ".1f", "share": ".1%"}, rows)

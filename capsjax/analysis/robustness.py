@@ -1,0 +1,69 @@
+"""How a run stands up to affine changes, new viewpoints and attacks."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from numbers import Real
+
+import jax
+import numpy as np
+
+from capsjax.analysis import warps
+from capsjax.analysis.attacks import Attacker
+from capsjax.analysis.comparison import ROBUSTNESS
+from capsjax.analysis.study import Study
+from capsjax.data.images.stacks import Images, chunks
+from capsjax.data.named.derived import NEW_VIEW
+from capsjax.errors import CapsjaxError
+from capsjax.runs.storage import check_ours, json_keys, write_json
+
+logger = logging.getLogger(__name__)
+
+EPSILONS = (0.03, 0.1, 0.2, 0.3)
+
+
+def measure_robustness(study: Study, epsilons: Sequence[float] = EPSILONS) -> dict[str, float]:
+    """Accuracies by name, on the study's split or, for the attacks, on its sample.
+
+    Args:
+        study: the run and its images.
+        epsilons: the attacks' strengths, on the pixels' scale from 0 to 1.
+    """
+    for epsilon in epsilons:
+        if not isinstance(epsilon, Real) or not 0 < float(epsilon) <= 1:
+            raise CapsjaxError(
+                f"An attack's strength lies above 0 and at most at 1, which is black to white, "
+                f"not at {epsilon!r}. For 8 grey levels, give 0.031."
+            )
+    classifier, split = study.classifier, study.split
+    figures = {"clean": float(study.is_right.mean())}
+    if min(split.images.shape[1:3]) > 1:
+        scored = jax.jit(lambda weights, images: classifier.output(weights, images).scores)
+        scores = classifier.map(scored, _distorted(study), len(split))
+        figures["affine"] = float(classifier.task.is_right(scores, split.labels).mean())
+    if NEW_VIEW in split.attributes:
+        is_new = split.attributes[NEW_VIEW]
+        for name, rows in (("familiar_views", ~is_new), ("new_views", is_new)):
+            if rows.any():
+                figures[name] = float(study.is_right[rows].mean())
+    attacker = Attacker(classifier, study.sample)
+    return figures | {"sample": float(attacker.is_right.mean())} | attacker.accuracies(epsilons)
+
+
+def _distorted(study: Study) -> Iterator[Images]:
+    """Each picture under its own random change, which is the same for every run on this data."""
+    random = np.random.RandomState(0)
+    for chunk in chunks(study.split.images):
+        yield np.stack([warps.affine(picture, random) for picture in chunk])
+
+
+def keep_robustness(study: Study, epsilons: Sequence[float] = EPSILONS) -> dict[str, float]:
+    """Measures, and keeps the figures in the run's folder for `compare`."""
+    path = study.classifier.folder / ROBUSTNESS
+    protocol = {"images": study.split_name, "attacked": len(study.sample)}
+    check_ours(path, lambda old: json_keys(old) == {"checkpoint", "protocol", "figures"}, "run")
+    logger.info("Testing the robustness of %s, on %s.", study.classifier.folder, study.split_name)
+    figures = measure_robustness(study, epsilons)
+    write_json(
+        path, {"checkpoint": study.classifier.step, "protocol": protocol, "figures": figures}
+    )
+    return figures
