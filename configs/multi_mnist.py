@@ -11,10 +11,11 @@ def get_config() -> ConfigDict:
     config.data.normalize = "per_channel"
     config.data.augment.pad = 2
     config.model.routing = "dynamic"
+    config.model.primary_dim = 8
     config.model.decoder = True
     config.train.optimizer = "muon"
     config.train.learning_rate = 0.006
     config.train.weight_decay = 0.05
     config.train.batch_size = 128
-    config.train.epochs = 3
+    config.train.epochs = 2
     return config

@@ -1,4 +1,4 @@
-"""A few hundred photographs: capsules on a frozen ImageNet ResNet-18.
+"""A few hundred pictures of your own: capsules on a frozen DINOv2, or a small network from scratch.
 
 It needs only --config.data.source=PATH, and the `pretrained` extra.
 """
@@ -10,17 +10,19 @@ from capsjax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.data.image_size = 160
+    config.data.image_size = 168
     config.data.interpolation = "lanczos"  # the backbone does worse on blurred pictures
-    config.data.augment.crop_scale = 0.8
-    config.data.augment.flip = True  # turn it off for text, digits or signs
-    config.model.backbone = "resnet18"
-    config.model.pretrained = "timm/resnet18.a1_in1k"
+    config.data.augment.flip = True  # only if validation data shows that it helps
+    config.model.backbone = "auto"
+    config.model.pretrained = "facebook/dinov2-small"
     config.model.freeze_backbone = True
-    config.model.capsules = 4
+    config.model.scale_votes = True
     config.model.routing_options.gain = 0.1  # slows the class layer, which overfits first
+    config.train.views = 1
+    config.train.choose = True
     config.train.learning_rate = 4e-3
-    config.train.epochs = 12
+    config.train.epochs = 6
+    config.train.min_epoch_steps = 50
     config.train.batch_size = 32
     config.train.best_by = "loss"  # accuracy on a few dozen pictures is mostly luck
     return config

@@ -5,7 +5,7 @@ from results.papers import HOLLOSI, PROTOCAPS
 _SEEDS = "--vary seed=0,1,2"
 _SMALL_GTSRB = (
     "--config=quickstart --config.data.source=gtsrb --config.train.batch_size=128"
-    " --config.train.epochs=5"
+    " --config.train.epochs=5 --config.train.min_epoch_steps=None --config.model.scale_votes=false"
 )
 _PROTOCAPS_EPOCHS = {
     "mnist": 10,
@@ -61,6 +61,15 @@ EXPERIMENTS = {
     "residuals": _on_imagewoof(f"{_SEEDS} --vary model.routing_options.residual=true,false"),
     "baselines": _on_imagewoof(_EACH_BASELINE),
     "baselines_low_rate": _on_imagewoof(_EACH_BASELINE, rate="3e-4"),
+    "mixtures": f"compare {_SMALL_GTSRB} --config.model.routing_options.init_activation=0.02"
+    " --config.model.routing_options.lambda_final=0.3 --vary model.routing=dynamic,em,vb,pooling",
+    "multi_mnist": "train --config=multi_mnist",
+    "multi_mnist_pooling": "train --config=multi_mnist --config.model.routing=pooling"
+    " --config.model.width=28 --config.model.decoder=false",
+    "robustness": f"compare --config=mnist_affine {_SEEDS} --robustness"
+    " --vary model.routing=dynamic,modified,prototype,em,uniform,pooling",
+    "mnist_sabour": "train --config=mnist_sabour",
+    "mnist_efficient_capsnet": "train --config=mnist_efficient_capsnet",
     "photos": _PHOTOS,
     "photos_pooling": f"{_PHOTOS} --config.model.routing=pooling",
 }

@@ -71,6 +71,12 @@ def _figures(run: Run) -> dict[str, Any]:
         "epochs": run.metrics[-1]["epoch"],
         "train_seconds": round(run.summary["train_seconds"], 1),
         **{name: run.summary[name] for name in kept},
+        **run.robustness.get("figures", {}),
+        **{
+            name: run.summary[name]
+            for name in ("choice", "test_calibration_error")
+            if name in run.summary
+        },
         "test_curve": [line["test_accuracy"] for line in run.metrics if "test_accuracy" in line],
     }
 

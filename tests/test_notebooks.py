@@ -114,12 +114,13 @@ def test_gtsrb(tmp_path, pictures):
 def test_photos(tmp_path, pictures):
     hub = pytest.importorskip("huggingface_hub")
     try:
-        hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+        hub.hf_hub_download("facebook/dinov2-small", "model.safetensors")
     except OSError as error:
         pytest.skip(f"The pretrained weights cannot be fetched: {error}")
     archive = shutil.make_archive(tmp_path / "mine", "zip", pictures, "train")
-    changes = {"data.image_size": 40, "train.epochs": 1}  # the least map, of 2x2
+    changes = {"data.image_size": 70, "train.epochs": 1}  # the least map, of 2x2
     checks = "assert len(predictions.labels) == 4 and summary['test_accuracy'] is None"
     checks += "\nassert 'photos.zip' in flushed[0]"
+    checks += "\nassert np.allclose(probabilities, predictions.probabilities, atol=0.02)"
     assert execute("photos", tmp_path, checks, PHOTOS=archive, CHANGES=changes) >= 1
     assert (tmp_path / "runs" / "photos.zip").exists()

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from tests.bounds import COLAB, EXTRAS, LOWEST, REQUIRED, ROOT
 
 OURS = {"benchmarks", "capsjax", "results", "tests"}
-PRETRAINED = {"huggingface-hub", "safetensors"}
+OPTIONAL = {"huggingface-hub", "safetensors", "onnx", "onnxruntime"}
 
 
 def imported_packages(*folders):
@@ -28,7 +28,7 @@ def imported_packages(*folders):
 
 
 def test_every_imported_package_is_declared():
-    assert imported_packages("capsjax", "configs") - REQUIRED.keys() == PRETRAINED
+    assert imported_packages("capsjax", "configs") - REQUIRED.keys() == OPTIONAL
     assert imported_packages(*OURS) <= REQUIRED.keys() | EXTRAS.keys()
 
 

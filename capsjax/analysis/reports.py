@@ -117,6 +117,13 @@ def _add_results(page: Page) -> None:
         table=tables.classes,
     )
     add(
+        "Reliability",
+        "Calibrated probabilities lie on the diagonal. A point's area grows with its images. On "
+        "the images that they were fitted to, usually the validation split, they look too good.",
+        figure=figures.reliability,
+        table=tables.reliability,
+    )
+    add(
         "Worst mistakes",
         "The label is above each image and the prediction below, each with its score. The widest "
         "margins come first, and each pair of classes appears once while others remain. Dark "

@@ -86,7 +86,9 @@ class Study:
 
     @functools.cached_property
     def evaluation(self) -> Evaluation:
-        return self.classifier.task.evaluate(self.class_names, self.split.labels, self.scores)
+        labels = self.split.labels
+        evaluation = self.classifier.task.evaluate(self.class_names, labels, self.scores)
+        return evaluation.calibrated(self.classifier.calibration, labels, self.scores)
 
     @functools.cached_property
     def is_right(self) -> Bool[np.ndarray, " images"]:

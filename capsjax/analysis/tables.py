@@ -22,6 +22,7 @@ from capsjax.analysis.study import Study
 from capsjax.data.labels import agree, class_counts
 from capsjax.errors import NotApplicable
 from capsjax.runs.metrics import read_metrics
+from capsjax.tasks import calibration
 
 __all__ = [
     "Table",
@@ -36,6 +37,7 @@ __all__ = [
     "layers",
     "metrics",
     "mistakes",
+    "reliability",
     "results",
     "robustness",
     "routing_effect",
@@ -100,6 +102,14 @@ def confusion(study: Study) -> Table:
         return Table.of({"class": None, **dict.fromkeys(outcomes, ",")}, rows)
     rows = [[name, *row] for name, row in zip(names, counts, strict=True)]
     return Table(["label", *names], rows, [None, *[","] * len(names)])
+
+
+def reliability(study: Study) -> Table:
+    """By claimed probability, in 15 bins, the share of the claims that came true."""
+    if (probabilities := study.classifier.probabilities(study.scores)) is None:
+        raise NotApplicable("The run has no probabilities. capsjax calibrate RUN fits them.")
+    rows = map(list, calibration.reliability(probabilities, study.split.labels))
+    return Table.of({"probability": ".1%", "frequency": ".1%", "claims": ","}, [*rows])
 
 
 def mistakes(study: Study) -> Table:

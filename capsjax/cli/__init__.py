@@ -17,6 +17,7 @@ _COMMANDS = (
     training.add_inspect,
     inference.add_predict,
     inference.add_evaluate,
+    inference.add_calibrate,
     analysis.add_report,
     analysis.add_robustness,
     analysis.add_compare,

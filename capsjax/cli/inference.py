@@ -1,4 +1,4 @@
-"""`capsjax predict`, `evaluate` and `export`: the commands that use a trained run."""
+"""`capsjax predict`, `evaluate`, `calibrate` and `export`: the commands that use a trained run."""
 
 import json
 from typing import Any
@@ -40,9 +40,13 @@ def _predict(options: Options) -> None:
     ranked = [_ranked(*pair, options.top or options.json * len(pair[0])) for pair in pairs]
     rows = list(zip(paths, predictions.labels, ranked, strict=True))
     if options.json:
-        for path, label, best in rows:
-            key = "label" if isinstance(label, str) else "labels"
-            show(json.dumps({"path": path, key: label, "scores": dict(best)}))
+        for row, (path, label, best) in enumerate(rows):
+            line = {"path": path, "label" if isinstance(label, str) else "labels": label}
+            line["scores"] = dict(best)
+            if (known := predictions.probabilities) is not None:
+                by_name = dict(zip(classifier.class_names, known[row].tolist(), strict=True))
+                line["probabilities"] = {name: by_name[name] for name, _ in best}
+            show(json.dumps(line))
     elif options.csv:
         from capsjax.tabular import as_csv
 
@@ -79,19 +83,36 @@ def _evaluate(options: Options) -> None:
     classifier = load_run(options)
     evaluation = classifier.evaluate(options.labelled, source=options.source)
     fields = ("accuracy", "interval", "balanced_accuracy", "examples", "per_class")
+    fields += ("calibration_error",)
     figures = {name: getattr(evaluation, name) for name in fields} | dict(evaluation.metrics)
     show(json.dumps(figures) if options.json else evaluation)
 
 
+def add_calibrate(commands: Any) -> None:
+    example = "capsjax calibrate runs/photos\ncapsjax calibrate runs/photos more_labelled_pictures/"
+    parser = add_command(commands, "calibrate", _calibrate, example=example)
+    add_run(parser)
+    add_labelled(parser, "validation (the default)")
+
+
+def _calibrate(options: Options) -> None:
+    """Fit a run's probabilities on held-out pictures, and store them with it."""
+    classifier = load_run(options)
+    classifier.calibrate(options.labelled, source=options.source)
+    show(f"Calibrated checkpoint {classifier.step} of {classifier.folder}.")
+
+
 def add_export(commands: Any) -> None:
-    example = "capsjax export runs/photos --output=photos.jaxexport"
+    example = "capsjax export runs/photos --output=photos.onnx"
     parser = add_command(commands, "export", _export, example=example)
     add_run(parser)
-    parser.add_argument("--output", metavar="FILE", help="by default RUN/model.jaxexport")
+    parser.add_argument(
+        "--output", metavar="FILE", help="NAME.onnx for ONNX; by default RUN/model.jaxexport"
+    )
 
 
 def _export(options: Options) -> None:
-    """Write the model as one file that runs with JAX alone."""
+    """Write the model as one file that runs with JAX alone, or with ONNX Runtime."""
     from capsjax.runs.export import default_path, export
 
     classifier = load_run(options)

@@ -89,13 +89,13 @@ def add_run(parser: Parser) -> None:
     add_allow_import(parser)
 
 
-def add_labelled(parser: Parser) -> None:
+def add_labelled(parser: Parser, splits: str = "train, validation, test (the default)") -> None:
     """Adds the arguments of `Classifier.evaluate`."""
     parser.add_argument(
         "labelled",
         metavar="DATA",
         nargs="?",
-        help="train, validation, test (the default), or another labelled folder, CSV or npz file",
+        help=f"{splits}, or another labelled folder, CSV or npz file",
     )
     parser.add_argument("--source", metavar="PATH", help="where the run's own data has moved to")
 

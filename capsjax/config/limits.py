@@ -28,6 +28,8 @@ LIMITS = {
     "model.window": 32,
     "train.epochs": MOST_STEPS,
     "train.max_steps": MOST_STEPS,
+    "train.min_epoch_steps": 2**20,
+    "train.views": 1000,
     "train.batch_size": 2**20,
     "train.learning_rate": 1000,
     "train.weight_decay": 1000,

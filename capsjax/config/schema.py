@@ -16,6 +16,7 @@ Interpolation = Literal["bilinear", "lanczos"]
 Resize = Literal["crop", "pad", "stretch"]
 Values = Literal["pixels", "raw"]
 
+AUTO = "auto"  # as model.backbone: that of the weights that a run starts from
 LOSSES = ("margin", "spread", "cross_entropy", "binary_cross_entropy")
 DECAY_RATES = {"exponential": 0.97, "steps": 0.1}  # where train.decay_rate is unset
 
@@ -94,6 +95,7 @@ class ModelConfig:
     decoder: bool = False
     convolution: Literal["auto", "lax", "folded", "banded", "spectral"] = "auto"
     architecture: str = ""  # a whole published network, in place of a backbone and a head
+    scale_votes: bool = False
 
     @property
     def layer_options(self) -> dict[str, Any]:
@@ -124,6 +126,9 @@ class TrainConfig:
     log_test: bool = False
     checkpoint_every: Count | None = None  # steps; None is every two minutes
     target_accuracy: Share | None = None  # on validation data, at which the run ends
+    min_epoch_steps: Count | None = None  # a smaller set is gone through several times an epoch
+    views: Count | None = None  # of each picture, whose features a frozen backbone computes once
+    choose: bool = False  # among recipes for a frozen backbone's data, on validation data
 
 
 @dataclass(frozen=True)

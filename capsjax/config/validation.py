@@ -163,6 +163,8 @@ def _check_combinations(config: Config) -> None:
         raise CapsjaxError("train.target_accuracy needs train.best_by=accuracy.")
     if train.schedule == "steps" and not train.decay_epochs:
         raise CapsjaxError("train.schedule=steps needs train.decay_epochs, such as 150,250.")
+    if model.freeze_backbone and train.views and model.decoder:
+        raise CapsjaxError("model.decoder needs the pixels in every step: set train.views=None.")
     if model.freeze_backbone and not (model.pretrained or train.init_from):
         raise CapsjaxError(
             "model.freeze_backbone would keep random weights: "

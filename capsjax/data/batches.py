@@ -13,12 +13,16 @@ class BatchOrder:
 
     Every batch is full: an epoch's last one is filled up from its start. If `balanced`, an epoch
     is as long but holds every class equally often, going round the examples of the small ones.
+    An epoch goes through the examples as many times as it takes to have `min_steps` steps.
     """
 
-    def __init__(self, labels: Labels, batch_size: int, seed: int, balanced: bool = False) -> None:
+    def __init__(
+        self, labels: Labels, batch_size: int, seed: int, balanced: bool = False, min_steps: int = 1
+    ) -> None:
         self._labels = strata(np.asarray(labels))
         self._batch_size, self._seed, self._balanced = batch_size, seed, balanced
-        self.steps_per_epoch = -(-len(labels) // batch_size)
+        self.steps_per_epoch = max(-(-len(labels) // batch_size), min_steps)
+        self._is_lengthened = self.steps_per_epoch > -(-len(labels) // batch_size)
         self._latest = (-1, np.arange(0))
 
     def indices(self, step: int) -> Rows:
@@ -35,6 +39,8 @@ class BatchOrder:
         length = self.steps_per_epoch * self._batch_size
         order = random.permutation(len(self._labels))
         if not self._balanced:
+            passes = -(-length // len(order)) if self._is_lengthened else 1
+            order = np.concatenate([order, *(random.permutation(order) for _ in range(passes - 1))])
             return np.resize(order, length)
         order = order[np.argsort(self._labels[order], kind="stable")]
         _, starts, sizes = np.unique(self._labels[order], return_index=True, return_counts=True)

@@ -14,9 +14,13 @@ from jaxtyping import Array, Bool, Float
 from capsjax.errors import CapsjaxError
 from capsjax.layers.description import Method, build_layer
 from capsjax.layers.methods import find_method
+from capsjax.layers.options import positive
 from capsjax.routing import RoutingOutput, Window
 from capsjax.routing.masks import Mask, check_mask, gather_mask
 from capsjax.routing.numerics import activations_or_ones
+from capsjax.routing.votes import INIT_LENGTH
+
+_INPUTS_A_CLASS = 12.8  # of the network that the recipes were tuned on, whose gain is 1
 
 
 class ConvCapsules(nnx.Module):
@@ -79,6 +83,9 @@ class ClassCapsules(nnx.Module):
     """Routes a whole map of capsules to one capsule a class. Activations are the class scores.
 
     `needs_poses` says that the caller will use the class poses, as a decoder does.
+
+    With few classes or many inputs, one update moves the sums of votes so far that all class
+    capsules saturate. `scale_votes` gives the sums the same pace at every size.
     """
 
     def __init__(
@@ -91,6 +98,7 @@ class ClassCapsules(nnx.Module):
         *,
         options: Mapping[str, Any] | None = None,
         needs_poses: bool = False,
+        scale_votes: bool = False,
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
     ) -> None:
@@ -103,10 +111,17 @@ class ClassCapsules(nnx.Module):
         self.in_shape = (*in_shape, in_dim)
         self.out_shape = (classes, out_dim if method.class_poses else None)
         sizes = (math.prod(in_shape), in_dim, *self.out_shape)
+        self.gain, options = 1.0, dict(options or {})
+        if scale_votes and method.takes("init_length"):
+            self.gain = _INPUTS_A_CLASS * classes / sizes[0]
+            length = options.get(
+                "init_length", method.class_options.get("init_length", INIT_LENGTH)
+            )
+            options["init_length"] = positive("init_length", length) / self.gain
         self.layer = build_layer(
             method,
             sizes,
-            options or {},
+            options,
             defaults=method.class_options,
             fixed=method.class_fixed,
             dtype=dtype,
@@ -123,7 +138,11 @@ class ClassCapsules(nnx.Module):
         """The class capsules. The couplings' inputs are ordered by row, column and type."""
         _check_map(poses, activations, self.in_shape)
         leading = (poses.shape[0], math.prod(self.in_shape[:3]))
-        inputs = (poses, activations, check_mask(poses, mask))
+        inputs = (
+            poses if self.gain == 1 else self.gain * poses,
+            activations,
+            check_mask(poses, mask),
+        )
         flat = jax.tree.map(lambda x: x.reshape(*leading, *x.shape[4:]), inputs)
         return _route(self.layer, self.out_shape, *flat)
 

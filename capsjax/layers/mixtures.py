@@ -9,9 +9,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from capsjax import routing
+from capsjax.errors import CapsjaxError
 from capsjax.layers.description import Method, Sizes, first_iteration
 from capsjax.layers.norm import BatchNorm
-from capsjax.layers.options import cast, check_sizes, choice, flag, positive
+from capsjax.layers.options import cast, check_sizes, choice, positive
 from capsjax.layers.weights import WeightsModule
 from capsjax.routing import RoutingOutput, Window
 from capsjax.routing.contract import RoutingPath, check_iterations, check_path
@@ -22,14 +23,19 @@ from capsjax.routing.vb import vb_map_routing
 
 
 def _weights(
-    rngs: nnx.Rngs, sizes: tuple[int, int, int, int], init_scale: float | None
+    rngs: nnx.Rngs, sizes: tuple[int, int, int, int], init_scale: float | None, bias: float = 0
 ) -> WeightsModule:
     scale = None if init_scale is None else positive("init_scale", init_scale)
-    return WeightsModule(routing.init_mixture_weights(rngs.params(), *sizes, scale=scale))
+    weights = routing.init_mixture_weights(rngs.params(), *sizes, scale=scale)
+    return WeightsModule(weights._replace(activation_bias=weights.activation_bias + bias))
 
 
 class EMRouting(nnx.Module):
-    """`routing.em_routing` with its weights."""
+    """`routing.em_routing` with its weights.
+
+    An output that captures no input has the activation σ(λβ_a), which starts as `init_activation`.
+    λ is so small that training hardly moves it.
+    """
 
     def __init__(
         self,
@@ -45,6 +51,7 @@ class EMRouting(nnx.Module):
         variance_floor: float = 5e-4,
         start: Literal["uniform", "ones"] = "uniform",
         init_scale: float | None = None,
+        init_activation: float = 0.5,
         path: RoutingPath = "auto",
     ) -> None:
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
@@ -54,7 +61,11 @@ class EMRouting(nnx.Module):
         self.lambda_final = positive("lambda_final", lambda_final)
         self.variance_floor = positive("variance_floor", variance_floor)
         self.start = choice("start", start, STARTS)
-        self.weights = _weights(rngs, sizes, init_scale)
+        if positive("init_activation", init_activation) >= 1:
+            raise CapsjaxError(f"init_activation must lie below 1, not at {init_activation}.")
+        odds = init_activation / (1 - init_activation)
+        bias = math.log(odds) / (lambda_final * annealing(iterations))
+        self.weights = _weights(rngs, sizes, init_scale, bias)
 
     def __call__(
         self,
@@ -80,8 +91,7 @@ class VBRouting(nnx.Module):
     """`routing.vb_routing` with its weights and its two batch normalisations.
 
     The poses are BN(μ_j) and the activations σ(BN(z_j)), with one channel for each output.
-    With `affine`, the scores' normalisation has a learned scale and shift. Without, an output that
-    is seldom active can never be far below σ(0) = ½.
+    An output that is seldom active can thus never be far below σ(0) = ½.
     """
 
     def __init__(
@@ -95,7 +105,6 @@ class VBRouting(nnx.Module):
         dtype: DTypeLike | None = None,
         iterations: int = 3,
         init_scale: float = 0.025,  # large votes fall under the evidence floor, and learn slowly
-        affine: bool = False,
         path: RoutingPath = "auto",
     ) -> None:
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
@@ -104,7 +113,7 @@ class VBRouting(nnx.Module):
         self.iterations = check_iterations(iterations)
         self.weights = _weights(rngs, sizes, init_scale)
         self.pose_norm = BatchNorm(out_capsules, affine=False, rngs=rngs)
-        self.score_norm = BatchNorm(out_capsules, affine=flag("affine", affine), rngs=rngs)
+        self.score_norm = BatchNorm(out_capsules, affine=False, rngs=rngs)
 
     def __call__(
         self,

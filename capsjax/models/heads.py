@@ -139,7 +139,14 @@ class CapsuleHead(nnx.Module):
             maps.append((*sides, types, dim))
         grid = (sides[0], sides[1], types)
         self.classes = ClassCapsules(
-            method, grid, dim, classes, out_dim, needs_poses=config.decoder, **common
+            method,
+            grid,
+            dim,
+            classes,
+            out_dim,
+            needs_poses=config.decoder,
+            scale_votes=config.scale_votes,
+            **common,
         )
         self.maps = tuple(maps)  # height, width, types and dim of each routing layer's input
         self.method, self.class_shape = method, (classes, out_dim)

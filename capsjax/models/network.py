@@ -7,13 +7,13 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from capsjax.config.schema import ModelConfig
+from capsjax.config.schema import AUTO, ModelConfig
 from capsjax.errors import CapsjaxError, unknown
 from capsjax.importing import is_import
 from capsjax.layers.methods import METHODS, Method, find_method
 from capsjax.models.architectures import find_architecture
 from capsjax.models.backbones import BACKBONES
-from capsjax.models.backbones.base import LayerFactory
+from capsjax.models.backbones.base import FeatureMap, LayerFactory
 from capsjax.models.backbones.own import OwnBackbone, find_module
 from capsjax.models.decoder import Decoder
 from capsjax.models.heads import CapsuleHead, Output, PoolingHead
@@ -23,8 +23,8 @@ POOLING = "pooling"
 
 def check_names(config: ModelConfig) -> None:
     """Refuses a mistyped backbone or routing. Callers do this before any slow work."""
-    if not is_import(config.backbone) and config.backbone not in BACKBONES:
-        raise unknown("model.backbone", config.backbone, [*BACKBONES, "module:Class"])
+    if not is_import(config.backbone) and config.backbone not in (*BACKBONES, AUTO):
+        raise unknown("model.backbone", config.backbone, [*BACKBONES, AUTO, "module:Class"])
     if not is_import(config.routing) and config.routing not in (*METHODS, POOLING):
         raise unknown("model.routing", config.routing, [*METHODS, POOLING, "module:Class"])
     if config.architecture:
@@ -85,6 +85,8 @@ class Network(nnx.Module):
         check_names(config)
         if config.architecture:
             raise CapsjaxError("A Network is a backbone and a head: unset model.architecture.")
+        if config.backbone == AUTO:
+            raise CapsjaxError("A Network has no weights to follow: name its model.backbone.")
         factory = LayerFactory(jax.numpy.dtype(dtype), config.convolution, rngs, is_signal)
         if kind := BACKBONES.get(config.backbone):
             self.backbone = kind(image_shape, config.width or kind.default_width, factory)
@@ -103,7 +105,10 @@ class Network(nnx.Module):
 
     def __call__(self, images: Float[Array, "batch height width channels"]) -> Output:
         """Classifies standardised images."""
-        return self.head(self.backbone(images), exclusive=self.most_labels == 1)
+        return self.classify(self.backbone(images))
+
+    def classify(self, features: FeatureMap) -> Output:
+        return self.head(features, exclusive=self.most_labels == 1)
 
     def train(self, **attributes: object) -> None:
         """Uses batch statistics from now on, except in a frozen backbone."""

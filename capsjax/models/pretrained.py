@@ -1,30 +1,20 @@
-"""ImageNet weights for the ResNet-18 backbone, from timm's files."""
+"""A backbone's pretrained weights, from the Hugging Face hub or a folder of the same files."""
 
 import json
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from capsjax.config.schema import ModelConfig
 from capsjax.errors import CapsjaxError
+from capsjax.models.backbones import BACKBONES
 
 _WEIGHTS, _SETTINGS = "model.safetensors", "config.json"
-
-# timm's names become ours, rule by rule.
-_RENAMES = (
-    (r"^layer(\d)\.(\d)", lambda match: f"blocks.{2 * (int(match[1]) - 1) + int(match[2])}"),
-    (r"^(conv|bn)1", r"stem.\1"),
-    (r"(conv|bn)1", r"first.\1"),
-    (r"(conv|bn)2", r"second.\1"),
-    (r"downsample\.0", "projection.conv"),
-    (r"downsample\.1", "projection.bn"),
-    (r"conv\.weight", "conv.kernel"),
-    (r"bn\.weight", "bn.scale"),
-    (r"bn\.(running_)?", "norm."),
-    (r"\.", "/"),
-)
+_PUBLISHED = {kind.published_as: name for name, kind in BACKBONES.items() if kind.published_as}
+# DINOv2's config.json does not state the normalisation, which is ImageNet's.
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 class Pretrained(NamedTuple):
@@ -36,11 +26,16 @@ class Pretrained(NamedTuple):
 
 
 def check_pretrained(config: ModelConfig) -> None:
-    if config.pretrained and config.backbone != "resnet18":
+    if config.pretrained and config.backbone not in _PUBLISHED.values():
         raise CapsjaxError(
-            f"model.pretrained needs model.backbone=resnet18, not {config.backbone}. "
-            'Set model.pretrained="" to train that one from scratch.'
+            f"model.pretrained needs model.backbone={' or '.join(_PUBLISHED.values())}, not "
+            f'{config.backbone}. Set model.pretrained="" to train that one from scratch.'
         )
+
+
+def pretrained_backbone(source: str) -> str:
+    """The `model.backbone` that those weights are for."""
+    return _settings(source)[0]
 
 
 def load_pretrained(config: ModelConfig) -> Pretrained:
@@ -51,31 +46,37 @@ def load_pretrained(config: ModelConfig) -> Pretrained:
     except ImportError:
         raise _missing_extra() from None
 
-    settings_path, weights_path = (_file(config.pretrained, name) for name in (_SETTINGS, _WEIGHTS))
+    backbone, mean, std = _settings(config.pretrained)
+    if backbone != config.backbone:
+        raise CapsjaxError(
+            f"{config.pretrained} is a {backbone}, and model.backbone is {config.backbone}. Name "
+            "that backbone's weights in model.pretrained, or set model.backbone=auto."
+        )
+    path = _file(config.pretrained, _WEIGHTS)
     try:
-        settings = json.loads(settings_path.read_bytes())
-        architecture = settings["architecture"]
-        mean, std = (tuple(settings["pretrained_cfg"][key]) for key in ("mean", "std"))
-    except (ValueError, KeyError, TypeError) as error:
-        raise CapsjaxError(f"{settings_path} is not a timm model's config: {error!r}.") from error
-    if architecture != "resnet18":
-        raise CapsjaxError(f"{config.pretrained} is a {architecture}; only resnet18 is supported.")
-    try:
-        tensors = safetensors.numpy.load_file(weights_path)
+        weights = BACKBONES[backbone].from_published(safetensors.numpy.load_file(path))
     except safetensors.SafetensorError as error:
-        raise CapsjaxError(f"{weights_path} is damaged ({error}): download it again.") from error
-    weights = {
-        _our_name(name): tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor
-        for name, tensor in tensors.items()
-        if not name.startswith("fc.") and not name.endswith("num_batches_tracked")
-    }
-    return Pretrained(weights, mean, std)
+        raise CapsjaxError(f"{path} is damaged ({error}): download it again.") from error
+    except (KeyError, ValueError, TypeError) as error:
+        raise CapsjaxError(f"{path} does not hold a {backbone}'s weights: {error!r}.") from error
+    named = {f"backbone/{name}": np.asarray(x, np.float32) for name, x in weights.items()}
+    return Pretrained(named, mean, std)
 
 
-def _our_name(name: str) -> str:
-    for pattern, replacement in _RENAMES:
-        name = re.sub(pattern, replacement, name)
-    return f"backbone/{name}"
+def _settings(source: str) -> tuple[str, tuple[float, ...], tuple[float, ...]]:
+    """The backbone, and its pixels' mean and deviation."""
+    path = _file(source, _SETTINGS)
+    try:
+        settings: Any = json.loads(path.read_bytes())
+        kind = str(settings.get("architecture") or settings["model_type"])  # timm, transformers
+        mean, std = (tuple(settings.get("pretrained_cfg", _IMAGENET)[key]) for key in _IMAGENET)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise CapsjaxError(f"{path} is not a pretrained model's config: {error!r}.") from error
+    if kind not in _PUBLISHED:
+        raise CapsjaxError(
+            f"{source} is a {kind}. capsjax reads timm's resnet18 and resnet50, and DINOv2."
+        )
+    return _PUBLISHED[kind], mean, std
 
 
 def _file(source: str, name: str) -> Path:
@@ -84,7 +85,7 @@ def _file(source: str, name: str) -> Path:
         if not (folder / name).is_file():
             raise CapsjaxError(
                 f"model.pretrained: {folder / name} is missing. "
-                f"The folder must hold a timm model's {_WEIGHTS} and {_SETTINGS}."
+                f"The folder must hold a pretrained model's {_WEIGHTS} and {_SETTINGS}."
             )
         return folder / name
     try:

@@ -24,27 +24,35 @@ from capsjax.errors import CapsjaxError
 from capsjax.models import Network, Output
 from capsjax.models.blueprint import Weights
 from capsjax.recipe.own_parts import OwnParts
+from capsjax.runs.calibration_file import CALIBRATION, KEYS, read_calibration, write_calibration
 from capsjax.runs.checkpoints import Checkpoint, check_same_shapes
 from capsjax.runs.record import Record
+from capsjax.runs.storage import check_ours, json_keys
+from capsjax.tasks.calibration import Calibration, Scores
 from capsjax.tasks.evaluation import Evaluation
 
 logger = logging.getLogger(__name__)
 
 
-class Predictions(NamedTuple):
-    """What `Classifier.predict` says of each image.
+class _Fields(NamedTuple):
+    labels: list[Any]
+    scores: Float[np.ndarray, "images classes"]
+    poses: Float[np.ndarray, "images classes dim"] | None
+    paths: list[Path] | None
+
+
+class Predictions(_Fields):
+    """What `Classifier.predict` says of each image. As a tuple, it is the first four.
 
     Attributes:
         labels: the predicted class's name; for a run with several labels, a list of names.
         scores: in the order of `class_names`. For most routings they are not probabilities.
         poses: of the class capsules; None for self-routing and the pooling head.
         paths: the files that were read, or None for arrays.
+        probabilities: the calibrated scores, or None if the run has not been calibrated.
     """
 
-    labels: list[Any]
-    scores: Float[np.ndarray, "images classes"]
-    poses: Float[np.ndarray, "images classes dim"] | None
-    paths: list[Path] | None
+    probabilities: Float[np.ndarray, "images classes"] | None = None
 
 
 class Classifier:
@@ -71,6 +79,8 @@ class Classifier:
         self.blueprint, self.record = record.blueprint(own), record
         self.task = own.task_for(record.most_labels).with_choices(chosen or {})
         self.has_own_network = own.network is not None or record.is_whole_network
+        self.own = own
+        self.calibration = read_calibration(folder, self.step, exclusive=record.most_labels == 1)
         check_same_shapes(checkpoint.weights, self.blueprint.shapes, str(folder))
         self.weights: Weights = jax.device_put(checkpoint.weights)
         self._scores_and_poses = jax.jit(self._scored)
@@ -104,13 +114,33 @@ class Classifier:
         labels = [
             self.task.label_names(each, self.class_names) for each in self.task.decide(scores)
         ]
-        return Predictions(labels, scores, poses, paths)
+        predictions = Predictions(labels, scores, poses, paths)
+        predictions.probabilities = self.probabilities(scores)
+        return predictions
+
+    def probabilities(self, scores: Scores) -> Scores | None:
+        return None if self.calibration is None else np.asarray(self.calibration(scores))
 
     def evaluate(self, labelled: Any = None, *, source: Any = None) -> Evaluation:
         """Scores one of the run's own splits, or other labelled images. See `split`."""
         split = self.split(labelled, source=source)
         scores, _ = self.map(self._scores_and_poses, [split.images], len(split))
-        return self.task.evaluate(self.class_names, split.labels, scores)
+        evaluation = self.task.evaluate(self.class_names, split.labels, scores)
+        return evaluation.calibrated(self.calibration, split.labels, scores)
+
+    def calibrate(self, labelled: Any = None, *, source: Any = None) -> None:
+        """Fits the probabilities on the validation split or on a path's images, and stores them."""
+        if labelled in ("train", "test"):
+            raise CapsjaxError(
+                f"The {labelled} split cannot calibrate: the network has learned the training "
+                "pictures, and the test's must choose nothing. Use validation, or other pictures."
+            )
+        check_ours(self.folder / CALIBRATION, lambda old: json_keys(old) <= KEYS, "run")
+        split = self.split("validation" if labelled is None else labelled, source=source)
+        scores, _ = self.map(self._scores_and_poses, [split.images], len(split))
+        calibration = Calibration.fit(scores, split.labels)
+        write_calibration(self.folder, calibration, self.step)
+        self.calibration = calibration
 
     def split(self, labelled: Any = None, *, source: Any = None) -> data.Split:
         """Reads labelled images as the run read its own.

@@ -7,7 +7,9 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Int
 
+from capsjax.data.labels import Labels
 from capsjax.tabular import text_table
+from capsjax.tasks.calibration import Calibration, Scores, calibration_error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Evaluation:
     class_names: tuple[str, ...]
     confusion: Int[np.ndarray, "labels predictions"]
     metrics: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    calibration_error: float | None = dataclasses.field(default=None, kw_only=True)
 
     _ACCURACY = "Accuracy"
 
@@ -31,6 +34,11 @@ class Evaluation:
         confusion = np.zeros((len(class_names),) * 2, np.int64)
         np.add.at(confusion, (labels, predictions), 1)
         return cls(tuple(class_names), confusion, metrics or {})
+
+    def calibrated(self, calibration: Calibration | None, labels: Labels, scores: Scores) -> Self:
+        """With the error of that calibration, if there is one."""
+        error = calibration and calibration_error(np.asarray(calibration(scores)), labels)
+        return dataclasses.replace(self, calibration_error=error)
 
     @property
     def examples(self) -> int:
@@ -90,6 +98,8 @@ class Evaluation:
         low, high = self.interval
         further = ", ".join(f"{name} {value:.4f}" for name, value in self.metrics.items())
         further += f" (the positive class is {self.positive!r})" if self.positive else ""
+        if self.calibration_error is not None:
+            further += f"{further and '; '}calibration error {self.calibration_error:.3f}"
         return (
             f"{text_table(['class', 'images', 'accuracy'], rows)}\n"
             f"{self._ACCURACY} {self.accuracy:.2%} on {self.examples:,} images (95% interval "

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from capsjax.data import Split
 from capsjax.models import Spec
+from capsjax.models.blueprint import Weights
 from capsjax.tasks.evaluation import Evaluation
 from capsjax.training.devices import Devices
 from capsjax.training.step import Batch, Learner, Metrics, TrainState
@@ -26,6 +27,7 @@ class SplitResult(NamedTuple):
     evaluation: Evaluation
     loss: float
     chosen: dict[str, Any]
+    scores: Float[np.ndarray, "images classes"]
 
 
 class CompiledLearner:
@@ -34,12 +36,24 @@ class CompiledLearner:
     def __init__(self, learner: Learner, devices: Devices, spec: Spec) -> None:
         self.learner, self.devices, self.spec = learner, devices, spec
         self.state_shapes: TrainState = jax.eval_shape(learner.init, np.uint32(0))
+        self.evaluate = jax.jit(learner.losses_and_scores, out_shardings=devices.replicated)
+
+    def init(self, seed: np.uint32, given: Weights | None = None) -> TrainState:
+        """The first state, with the `given` weights in place of random ones."""
+        given = given or {}
+
+        def the_rest(seed: Array) -> TrainState:
+            state = self.learner.init(seed)
+            return state._replace(
+                weights={n: x for n, x in state.weights.items() if n not in given}
+            )
+
         # It runs once, and optimising its random number generators takes five times as long.
         quickly = {"xla_backend_optimization_level": 1}
-        self.init = jax.jit(
-            learner.init, out_shardings=devices.replicated, compiler_options=quickly
+        state = jax.jit(the_rest, out_shardings=self.devices.replicated, compiler_options=quickly)(
+            seed
         )
-        self.evaluate = jax.jit(learner.losses_and_scores, out_shardings=devices.replicated)
+        return state._replace(weights=state.weights | self.devices.replicate(given))
 
     @property
     def state_bytes(self) -> int:
@@ -93,10 +107,10 @@ class CompiledLearner:
         task = self.learner.recipe.task
         chosen = task.choose_on_validation(split.labels, scores) if chosen is None else chosen
         evaluation = task.with_choices(chosen).evaluate(self.spec.class_names, split.labels, scores)
-        return SplitResult(evaluation, float(losses.mean(dtype=np.float64)), chosen)
+        return SplitResult(evaluation, float(losses.mean(dtype=np.float64)), chosen, scores)
 
     def _shapes(self, examples: int) -> list[jax.ShapeDtypeStruct]:
-        forms = self.learner.preprocessing.picture_format, self.spec.targets
+        forms = self.learner.example_form, self.spec.targets
         return [jax.ShapeDtypeStruct((examples, *form.shape), form.dtype) for form in forms]
 
     def _steps(
@@ -107,7 +121,7 @@ class CompiledLearner:
         count: Int[Array, ""],
     ) -> tuple[TrainState, Metrics]:
         """A step on each of the first `count` batches of `rows`. Any count runs one program."""
-        shape = self.learner.preprocessing.picture_format.shape
+        shape = self.learner.example_form.shape
 
         @jax.jit  # so that it is traced once
         def step(state: TrainState, rows: Array) -> tuple[TrainState, Metrics]:

@@ -21,11 +21,13 @@ from capsjax.training import memory
 from capsjax.training.devices import Devices
 from capsjax.training.flops import multiply_adds
 from capsjax.training.run import prepare
+from capsjax.training.transfer import with_backbone
 
 
 def inspect(config: Config) -> Iterator[str]:
     """Yields lines on the data, the capsules and the cost. No weight is allocated."""
     check_limits(flatten(config))
+    config = with_backbone(config, None, OwnParts())
     check_model(config.model, config.data.network_sides)
     if config.train.loss:
         find_objective(config.train.loss, 1)

@@ -9,11 +9,13 @@ import jax
 import numpy as np
 
 from capsjax.models.blueprint import is_key
+from capsjax.runs.calibration_file import write_calibration
 from capsjax.runs.checkpoints import Checkpoint, Checkpoints, check_same_shapes
 from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import Line, MetricsLog
 from capsjax.runs.record import SUMMARY, Record
 from capsjax.runs.storage import write_json, writing
+from capsjax.tasks.calibration import Calibration
 from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import Devices
 from capsjax.training.step import TrainState
@@ -92,7 +94,9 @@ class Recorder(contextlib.ExitStack):
         self._write(save)
         self.saved_step = step
 
-    def finish(self, summary: dict[str, Any]) -> None:
+    def finish(self, summary: dict[str, Any], calibration: Calibration | None) -> None:
+        if calibration is not None:
+            self._write(lambda: write_calibration(self.folder, calibration, summary["checkpoint"]))
         self._write(lambda: write_json(self.folder / SUMMARY, summary))
 
     def _write(self, action: Any) -> None:
@@ -103,8 +107,7 @@ def state_from(checkpoint: Checkpoint, compiled: CompiledLearner) -> TrainState:
     """The state on the devices. A checkpoint of step 0 holds some first weights, or none."""
     seed, replicate = np.uint32(compiled.learner.config.seed), compiled.devices.replicate
     if checkpoint.step == 0:
-        state = compiled.init(seed)
-        return state._replace(weights=state.weights | replicate(checkpoint.weights))
+        return compiled.init(seed, checkpoint.weights)
     shapes, whose = compiled.state_shapes, f"checkpoint {checkpoint.step}"
     slots = jax.eval_shape(_by_name, shapes.optimizer)
     check_same_shapes(checkpoint.weights, shapes.weights, whose)

@@ -99,7 +99,8 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
     resolved = defaults_of(config, has_own_network=own.network is not None)
     if own.network is None:
         check_model(config.model, config.data.network_sides)
-        check_pretrained(config.model)
+        if not config.train.init_from:
+            check_pretrained(config.model)
     source = config.train.init_from and local_path(config.train.init_from, "train.init_from")
     if source:
         Record.read(source)  # which refuses a wrong folder before the data is read

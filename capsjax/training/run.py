@@ -5,10 +5,11 @@ import functools
 import logging
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import optax
 
 from capsjax.config import Config
@@ -16,6 +17,7 @@ from capsjax.config.limits import check_limits
 from capsjax.config.validation import ConfigLike, flatten, parse
 from capsjax.console import in_units, show_log
 from capsjax.data import BatchOrder, Dataset
+from capsjax.data.dataset import SPLITS
 from capsjax.data.images.finding import absolute, exists
 from capsjax.data.named.names import NAMES
 from capsjax.errors import CapsjaxError
@@ -30,6 +32,7 @@ from capsjax.runs.record import SUMMARY, Record
 from capsjax.runs.storage import read_json
 from capsjax.tasks import Task
 from capsjax.training import memory
+from capsjax.training.choosing import train_the_best
 from capsjax.training.cluster import compile_alike, explaining_lost_process
 from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import (
@@ -37,6 +40,7 @@ from capsjax.training.devices import (
     use_compilation_cache,
     warn_of_emulated_type,
 )
+from capsjax.training.features import FeatureCache, HeadLearner, views_of
 from capsjax.training.feed import Feed, choose_feed
 from capsjax.training.flops import multiply_adds
 from capsjax.training.folds import cross_validate
@@ -46,8 +50,11 @@ from capsjax.training.recorder import Progress, Recorder, state_from
 from capsjax.training.resuming import PATH_KEYS, find_start, stored_record
 from capsjax.training.step import Learner
 from capsjax.training.summary import results
+from capsjax.training.transfer import with_backbone
 
 logger = logging.getLogger(__name__)
+
+_FEW_STEPS = 500
 
 
 def train(
@@ -86,6 +93,23 @@ def train(
         check_limits(flatten(config))
         parts = {"network": network, "task": task, "optimizer": optimizer, "callbacks": callbacks}
         return cross_validate(config, folder, functools.partial(train, data=data, **parts))
+    config = with_backbone(config, folder, own)
+    run = functools.partial(_run, data=data, own=own)
+    if config.train.choose and config.model.freeze_backbone and own.network is None:
+        return train_the_best(config, folder, own, run)
+    return run(config, folder)
+
+
+def _run(
+    config: Config,
+    folder: Path,
+    *,
+    data: Any,
+    own: OwnParts,
+    is_trial: bool = False,
+    notes: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """One run. A trial leaves the test split unscored. `notes` go into the summary."""
     stored = stored_record(folder, config, own)  # a refusal should not wait for the data
     check_limits(flatten(config), stored and flatten(stored.config))
     if config.train.loss:
@@ -111,6 +135,12 @@ def train(
             devices.on_primary(lambda: record.write(folder))
             return read_json(folder / SUMMARY)
 
+        if not (first_step or config.train.max_steps):
+            _warn_of_few_steps(config, last_step)
+        counts = {f"{name}_examples": len(getattr(dataset, name) or ()) for name in SPLITS}
+        dataset = dataclasses.replace(dataset, test=None) if is_trial else dataset
+        if isinstance(compiled.learner, HeadLearner):
+            dataset = FeatureCache(compiled.learner, checkpoint.weights).dataset(dataset)
         feed, costs = _compiled(record, compiled, dataset, order, own)
         progress = Progress.of(checkpoint)
         state = state_from(checkpoint, compiled)
@@ -121,14 +151,17 @@ def train(
             logger.info("Resuming from step %d.", first_step)
         with feed:
             loop.run(last_step)
+        figures, calibration = results(loop, feed, devices, dataset, recorder.checkpoints)
         summary = {
             "steps": loop.step,
             **({"ended_by": loop.ended_by, "planned_steps": last_step} if loop.ended_by else {}),
             "resumed_from": first_step or None,
             **costs,
-            **results(loop, feed, devices, dataset, recorder.checkpoints),
+            **counts,
+            **figures,
+            **(notes or {}),
         }
-        recorder.finish(summary)
+        recorder.finish(summary, calibration)
     return summary
 
 
@@ -138,12 +171,15 @@ def prepare(
     """The data's order and the run's functions, with nothing compiled or allocated yet."""
     config = record.resolved_config
     use_compilation_cache()
+    views = [] if record.is_whole_network else views_of(config)
+    labels, train = np.concatenate([dataset.train.labels] * max(len(views), 1)), config.train
     order = BatchOrder(
-        dataset.train.labels, config.train.batch_size, config.seed, config.data.balanced
+        labels, train.batch_size, config.seed, config.data.balanced, train.min_epoch_steps or 1
     )
     blueprint, steps = record.blueprint(own), order.steps_per_epoch
     recipe = resolve(config, blueprint, steps, own, record.most_labels)
-    learner = Learner(config, record.preprocessing, blueprint, steps, recipe=recipe)
+    kind = HeadLearner if views else Learner
+    learner = kind(config, record.preprocessing, blueprint, steps, recipe=recipe)
     return order, CompiledLearner(learner, devices, record.spec)
 
 
@@ -180,6 +216,16 @@ def _last_step(config: Config, steps_per_epoch: int, first_step: int, folder: Pa
             "Raise train.epochs or train.max_steps, or choose another --workdir."
         )
     return last_step
+
+
+def _warn_of_few_steps(config: Config, steps: int) -> None:
+    if steps < _FEW_STEPS and not (config.model.pretrained or config.train.init_from):
+        logger.info(
+            "This run has only %d steps, and a network from scratch usually needs %d or more. "
+            "Raise train.epochs or train.min_epoch_steps.",
+            steps,
+            _FEW_STEPS,
+        )
 
 
 def _has_finished(folder: Path, step: int, last_step: int, config: Config, own: OwnParts) -> bool:

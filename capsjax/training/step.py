@@ -53,6 +53,12 @@ class Learner:
         most_labels = getattr(blueprint.abstract, "most_labels", 1)
         self.recipe = recipe or resolve(config, blueprint, steps_per_epoch, OwnParts(), most_labels)
 
+    @property
+    def example_form(self) -> jax.ShapeDtypeStruct:
+        """Of one of a batch's images."""
+        form = self.preprocessing.picture_format
+        return jax.ShapeDtypeStruct(form.shape, form.dtype)
+
     def init(self, seed: int | UInt32[Array, ""]) -> TrainState:
         """The state before the first step."""
         weights = self.blueprint.initial_weights(seed)
@@ -75,8 +81,7 @@ class Learner:
         ) -> tuple[Array, tuple[Weights, Metrics]]:
             network = self.blueprint.network(trained | others)
             network.train(axis_name=axis_name)
-            pixels = self.preprocessing.augment(keys, batch.images, self.config.data.augment)
-            output = network(self.preprocessing.standardize(pixels))
+            output, pixels = self._forward(network, batch.images, keys)
             loss = self._losses(network, output, pixels, batch.labels, state.step).mean()
             accuracy = self.recipe.task.is_right(output.scores, batch.labels).mean()
             changed = weights_of(network)
@@ -112,9 +117,16 @@ class Learner:
         self, weights: Weights, batch: Batch
     ) -> tuple[Float[Array, " batch"], Float[Array, "batch classes"]]:
         network = self.blueprint.network(weights)
-        pixels = self.preprocessing.pixels(batch.images)
-        output = network(self.preprocessing.standardize(pixels))
+        output, pixels = self._forward(network, batch.images, None)
         return self._losses(network, output, pixels, batch.labels, None), output.scores
+
+    def _forward(self, network: Any, images: Array, keys: Array | None) -> tuple[Output, Array]:
+        """The output, and the pixels that a decoder should draw. `keys` augment them."""
+        if keys is None:
+            pixels = self.preprocessing.pixels(images)
+        else:
+            pixels = self.preprocessing.augment(keys, images, self.config.data.augment)
+        return network(self.preprocessing.standardize(pixels)), pixels
 
     def _losses(
         self, network: Any, output: Output, pixels: Array, labels: Array, step: Array | None

@@ -9,8 +9,8 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from capsjax.data import Dataset, Split
-from capsjax.data.dataset import SPLITS
 from capsjax.runs.checkpoints import Checkpoints
+from capsjax.tasks.calibration import Calibration
 from capsjax.tasks.evaluation import Evaluation
 from capsjax.training.devices import Devices
 from capsjax.training.feed import Feed
@@ -21,8 +21,8 @@ logger = logging.getLogger(__name__)
 
 def results(
     loop: Loop, feed: Feed, devices: Devices, dataset: Dataset, checkpoints: Checkpoints
-) -> dict[str, Any]:
-    """The part of `summary.json` that says how training went."""
+) -> tuple[dict[str, Any], Calibration | None]:
+    """The part of `summary.json` that says how training went, and the run's calibration."""
     step, weights, scores = loop.step, loop.state.weights, dict(loop.scores)
 
     def score(name: str) -> Evaluation | None:
@@ -39,6 +39,11 @@ def results(
             chosen = checkpoints.restore([best, step], with_optimizer=False)
             step, weights, scores = chosen.step, devices.replicate(chosen.weights), {}
     validation, test = score("validation"), score("test")
+    calibration = None
+    if dataset.validation is not None:
+        calibration = Calibration.fit(scores["validation"].scores, dataset.validation.labels)
+    if test is not None and dataset.test is not None:
+        test = test.calibrated(calibration, dataset.test.labels, scores["test"].scores)
     if (shown := test or validation) is not None:
         why = "the best on validation data" if validation else "the last"
         name = "test" if test else "validation"
@@ -47,18 +52,18 @@ def results(
     else:
         _warn_of_collapse(_on_training_sample(feed, dataset, weights))
     return {
-        **{f"{name}_examples": len(getattr(dataset, name) or ()) for name in SPLITS},
         "checkpoint": step,
         "validation_accuracy": validation and validation.accuracy,
         "validation_balanced_accuracy": validation and validation.balanced_accuracy,
         "test_accuracy": test and test.accuracy,
         "test_balanced_accuracy": test and test.balanced_accuracy,
+        "test_calibration_error": test and test.calibration_error,
         **_metrics(validation=validation, test=test),
         **(scores["validation"].chosen if validation else {}),
         "seconds_per_step": loop.progress.seconds_per_step,
         "train_seconds": loop.progress.seconds,
         "test_per_class": test and test.per_class,
-    }
+    }, calibration
 
 
 def _metrics(**splits: Evaluation | None) -> dict[str, Any]:

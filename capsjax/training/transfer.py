@@ -4,14 +4,42 @@ import dataclasses
 import logging
 from pathlib import Path
 
+from capsjax.config import Config
+from capsjax.config.overrides import override
+from capsjax.config.schema import AUTO, ModelConfig
 from capsjax.errors import CapsjaxError
-from capsjax.models.pretrained import Pretrained
+from capsjax.importing import is_import
+from capsjax.models.pretrained import Pretrained, pretrained_backbone
+from capsjax.paths import local_path
 from capsjax.recipe.own_parts import OwnParts
-from capsjax.runs.checkpoints import Arrays, check_same_shapes
+from capsjax.runs.checkpoints import Arrays, Checkpoints, check_same_shapes
 from capsjax.runs.loading import chosen_checkpoint
-from capsjax.runs.record import Record
+from capsjax.runs.record import RECORD, Record
 
 logger = logging.getLogger(__name__)
+
+
+def with_backbone(config: Config, folder: Path | None, own: OwnParts) -> Config:
+    """In place of `auto`, the backbone of the weights that the run in `folder` starts from."""
+    model, backbone = config.model, ModelConfig.backbone
+    if model.backbone != AUTO:
+        return config
+    if folder and (folder / RECORD).exists() and Checkpoints(folder).steps():
+        stored = Record.read(folder).config.model
+        # A resume needs no hub. If the run has chosen to train from scratch, that name is gone.
+        if stored.pretrained == model.pretrained:
+            return override(config, {"model.backbone": stored.backbone})
+    if config.train.init_from:
+        source = Record.read(local_path(config.train.init_from, "train.init_from")).config.model
+        if is_import(source.backbone):
+            raise CapsjaxError(
+                f"{config.train.init_from} has the backbone {source.backbone!r}, and a run imports "
+                "nothing unasked. If you trust that code, name it in model.backbone."
+            )
+        backbone = source.backbone
+    elif model.pretrained and own.network is None:
+        backbone = pretrained_backbone(model.pretrained)
+    return override(config, {"model.backbone": backbone})
 
 
 def from_pretrained(record: Record, pretrained: Pretrained) -> tuple[Record, Arrays]:

@@ -4,6 +4,7 @@ import shutil
 
 import huggingface_hub.constants
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -11,10 +12,10 @@ from sklearn.datasets import load_sample_images
 
 import capsjax
 from capsjax import CapsjaxError
-from capsjax.config import load_config, validate
+from capsjax.config.overrides import override
 from capsjax.config.schema import ModelConfig
 from capsjax.data import PictureFormat, Preprocessing
-from capsjax.models.pretrained import load_pretrained
+from capsjax.models.pretrained import load_pretrained, pretrained_backbone
 from capsjax.runs.record import Record
 from tests.tiny import shapes, tiny_config
 
@@ -32,6 +33,38 @@ TIMM_FEATURES = {
     (1, 2, 1, 426): 1.79329,
 }
 TIMM_MEANS = (0.322616, 0.326077)
+ORIGINALS = {
+    "timm/resnet18.a1_in1k": (TIMM_FEATURES, TIMM_MEANS),
+    "timm/resnet50.a1_in1k": (
+        {
+            (0, 0, 1, 1273): 2.13089,
+            (0, 1, 0, 1384): 2.55689,
+            (0, 1, 1, 1004): 3.0979,
+            (0, 2, 2, 897): 1.07364,
+            (0, 2, 3, 1290): 9.17338,
+            (1, 1, 1, 586): 1.84074,
+            (1, 1, 4, 521): 2.01261,
+            (1, 2, 3, 1476): 3.70899,
+        },
+        (0.068578, 0.085331),
+    ),
+    # transformers 4.57.1's last_hidden_state, by photograph, token and channel.
+    "facebook/dinov2-small": (
+        {
+            (0, 28, 249): -1.80665,
+            (1, 0, 347): 5.9225,
+            (1, 17, 148): 1.87952,
+            (1, 24, 148): 1.62416,
+            (1, 37, 98): -1.8964,
+            (1, 50, 308): -2.07547,
+            (1, 66, 285): 3.07659,
+            (1, 76, 72): 1.03108,
+            (0, 0, 5): -2.65826,
+            (1, 0, 200): -5.60838,
+        },
+        (0.000886, 0.034854),
+    ),
+}
 MEAN, STD = [0.1, 0.2, 0.3], [0.5, 0.6, 0.7]
 
 
@@ -96,6 +129,8 @@ def test_wrong_weights_are_refused(timm_folder):
     config = ModelConfig("resnet18", pretrained=str(timm_folder))
     with pytest.raises(CapsjaxError, match=r"needs model\.backbone=resnet18"):
         load_pretrained(ModelConfig("convnet", pretrained=str(timm_folder)))
+    with pytest.raises(CapsjaxError, match=r"is a resnet18, and model\.backbone is dinov2"):
+        load_pretrained(ModelConfig("dinov2", pretrained=str(timm_folder)))
     (timm_folder / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(CapsjaxError, match="is damaged"):
         load_pretrained(config)
@@ -105,19 +140,25 @@ def test_wrong_weights_are_refused(timm_folder):
 
 
 @pytest.mark.slow
-def test_features_match_timms_on_real_photographs():
+@pytest.mark.parametrize("source", ORIGINALS)
+def test_features_match_the_originals_on_real_photographs(source):
     photographs = np.stack(load_sample_images().images)[:, 100:340:2, 200:504:2]
-    config = validate(load_config("photos"))
+    config = override(
+        {}, {"model.backbone": pretrained_backbone(source), "model.pretrained": source}
+    )
     weights, mean, std = load_pretrained(config.model)
     preprocessing = Preprocessing(PictureFormat(120, 152, 3), None, "per_channel", mean, std)
     blueprint = Record(config, ("a", "b"), preprocessing, "").blueprint()
 
     @jax.jit
     def features(weights):
-        zeros = {name: np.zeros(x.shape, x.dtype) for name, x in blueprint.shapes.items()}
+        backbone = blueprint.network(blueprint.shapes | weights).backbone
         images = preprocessing.standardize(preprocessing.pixels(photographs))
-        return blueprint.network(zeros | weights).backbone(images)
+        if not hasattr(backbone, "tokens"):
+            return backbone(images)
+        whole, patches = backbone.tokens(images)
+        return jnp.concatenate([whole[:, None], patches.reshape(2, -1, 384)], 1)
 
-    found = np.asarray(features(weights))
-    assert {at: found[at] for at in TIMM_FEATURES} == pytest.approx(TIMM_FEATURES, abs=1e-4)
-    assert found.mean((1, 2, 3)) == pytest.approx(TIMM_MEANS, abs=1e-5)
+    found, (values, means) = np.asarray(features(weights)), ORIGINALS[source]
+    assert {at: found[at] for at in values} == pytest.approx(values, abs=1e-4, rel=1e-4)
+    assert found.reshape(2, -1).mean(1) == pytest.approx(means, abs=1e-5)

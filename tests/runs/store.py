@@ -49,6 +49,21 @@ RUNS = {
     "vb_convnet": {"train.optimizer": "sgd", "train.accumulate": 2},
     "inverted_attention_convnet": {"model.routing": "inverted_attention"},
     "attention_vit": {"model.backbone": "vit_s", "model.width": 6},
+    "dynamic_resnet50": {
+        "model.backbone": "resnet50",
+        "model.width": 1,
+        "data.image_size": 40,
+        "train.optimizer": "sgd",
+        "train.learning_rate": 1e-6,
+        "model.depth": 1,
+    },
+    "modified_dinov2": {
+        "model.backbone": "dinov2",
+        "data.image_size": 70,
+        "model.width": 4,
+        "model.scale_votes": True,
+        "model.depth": 1,
+    },
     "pooling_mobilenet_jpeg": {
         **JPEG,
         "model.backbone": "mobilenetv3",

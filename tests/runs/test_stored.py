@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax.export
 import numpy as np
+import onnxruntime
 import pytest
 
 import capsjax
@@ -70,6 +71,10 @@ def test_each_network_computes_exports_and_trains_on_as_it_did(archive, tmp_path
         np.testing.assert_allclose(predictions.poses, poses, atol=2e-4 * np.abs(poses).max())
     exported = exported_scores(classifier, known["images"], tmp_path)
     np.testing.assert_allclose(exported, known["scores"], rtol=2e-4)
+    capsjax.export(classifier, tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    (scores,) = session.run(["scores"], {"images": known["images"]})
+    np.testing.assert_allclose(scores, known["scores"], atol=1e-4)
 
     changes = [f"--config.data.source={source}", f"--config.train.max_steps={RESUMED_STEPS}"]
     main(["train", f"--workdir={run}", *changes])

@@ -3,7 +3,14 @@
 Each returns a Matplotlib `Figure`, which a notebook shows and `savefig` writes. pyplot is not used.
 """
 
-from capsjax.analysis.figures.charts import activations, confusion, curves, robustness, viewpoints
+from capsjax.analysis.figures.charts import (
+    activations,
+    confusion,
+    curves,
+    reliability,
+    robustness,
+    viewpoints,
+)
 from capsjax.analysis.figures.pictures import (
     couplings,
     evidence,
@@ -24,6 +31,7 @@ __all__ = [
     "mistakes",
     "pose_dimensions",
     "reconstructions",
+    "reliability",
     "robustness",
     "viewpoints",
 ]

@@ -84,6 +84,20 @@ def confusion(study: Study) -> Figure:
 
 
 @styled
+def reliability(study: Study) -> Figure:
+    """How often a claim of each probability came true. A point's area grows with its claims."""
+    bins = [[*row.values()] for row in tables.reliability(study)]
+    probability, frequency, claims = np.transpose(bins)
+    figure, [[axes]] = panels(1, 1, 3.6, 4.2)
+    axes.plot([0, 1], [0, 1], color="0.4", lw=1, ls=":")
+    axes.scatter(probability, frequency, 12 + 200 * claims / claims.max(), clip_on=False)
+    chart(axes, "claimed probability", "share that came true")
+    error = study.evaluation.calibration_error
+    axes.set(xlim=(0, 1), ylim=(0, 1), title=f"Expected calibration error {error:.3f}")
+    return figure
+
+
+@styled
 def activations(study: Study) -> Figure:
     """Each capsule type's mean activation by class (Everett et al. 2023, Figure 5).
 

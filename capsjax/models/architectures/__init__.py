@@ -13,7 +13,15 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
     "inverted_attention": InvertedAttentionCapsules,
 }
 
-_UNUSED = ("backbone", "pretrained", "freeze_backbone", "primary_dim", "depth", "window")
+_UNUSED = (
+    "backbone",
+    "pretrained",
+    "freeze_backbone",
+    "primary_dim",
+    "depth",
+    "window",
+    "scale_votes",
+)
 
 
 def find_architecture(config: ModelConfig) -> type[Architecture]:

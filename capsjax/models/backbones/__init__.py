@@ -2,8 +2,9 @@
 
 from capsjax.models.backbones.capsnet import CapsNetStem
 from capsjax.models.backbones.convnet import ConvNet
+from capsjax.models.backbones.dinov2 import DinoV2
 from capsjax.models.backbones.mobilenet import MobileNetV3
-from capsjax.models.backbones.resnet import ResNet18, ResNet20
+from capsjax.models.backbones.resnet import ResNet18, ResNet20, ResNet50
 from capsjax.models.backbones.vit import VisionTransformer
 
 BACKBONES = {
@@ -11,6 +12,8 @@ BACKBONES = {
     "convnet": ConvNet,
     "resnet20": ResNet20,
     "resnet18": ResNet18,
+    "resnet50": ResNet50,
     "mobilenetv3": MobileNetV3,
     "vit_s": VisionTransformer,
+    "dinov2": DinoV2,
 }

@@ -1,7 +1,10 @@
 """What backbones share."""
 
+import re
+from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
@@ -10,6 +13,7 @@ from capsjax.layers.conv import Conv, SignalConv
 from capsjax.layers.norm import BatchNorm
 
 FeatureMap = Float[Array, "batch height width channels"]
+Tensors = dict[str, np.ndarray]
 
 
 class LayerFactory(NamedTuple):
@@ -73,11 +77,17 @@ class Backbone(nnx.Module):
     primary_dim: ClassVar[int] = 16
     primary_kernel_size: ClassVar[int] = 1
     first_capsule_stride: ClassVar[int] = 1
+    published_as: ClassVar[str | None] = None  # its name in a pretrained model's config.json
 
     out_channels: int
     stride: int  # of the whole backbone
 
     def __call__(self, images: FeatureMap) -> FeatureMap:
+        raise NotImplementedError
+
+    @classmethod
+    def from_published(cls, tensors: Tensors) -> Tensors:
+        """A pretrained model's tensors, with this module's names and axes."""
         raise NotImplementedError
 
     def primary_conv(self, channels: int, factory: LayerFactory) -> Conv | ConvNorm:
@@ -94,3 +104,10 @@ class Backbone(nnx.Module):
     def centres(self, image_sides: tuple[int, int]) -> tuple[Any, Any]:
         """In pixels, the centre of the first primary capsule's receptive field, and the stride."""
         return 0, self.stride
+
+
+def renamed(name: str, rules: Iterable[tuple[str, Any]]) -> str:
+    """A PyTorch name after each pattern's replacement in turn, as a path of our attributes."""
+    for pattern, replacement in rules:
+        name = re.sub(pattern, replacement, name)
+    return name.replace(".", "/")

@@ -1,9 +1,19 @@
-"""Residual networks (He et al. 2016): ResNet-20 for small images, and ResNet-18."""
+"""Residual networks (He et al. 2016): ResNet-20 for small images, ResNet-18 and ResNet-50."""
+
+import re
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from flax import nnx
 
-from capsjax.models.backbones.base import Backbone, ConvNorm, FeatureMap, LayerFactory
+from capsjax.models.backbones.base import (
+    Backbone,
+    ConvNorm,
+    FeatureMap,
+    LayerFactory,
+    Tensors,
+    renamed,
+)
 
 
 class Block(nnx.Module):
@@ -33,6 +43,25 @@ class Block(nnx.Module):
         before = self.added_channels // 2
         padding = [(0, 0)] * 3 + [(before, self.added_channels - before)]
         return jnp.pad(features[:, ::2, ::2], padding)
+
+
+class Bottleneck(nnx.Module):
+    """Convolutions of 1x1, 3x3 and 1x1, whose middle has a quarter of the channels."""
+
+    def __init__(self, in_channels: int, width: int, stride: int, factory: LayerFactory) -> None:
+        self.first = ConvNorm(in_channels, width, 1, factory)
+        self.second = ConvNorm(width, width, 3, factory, stride=stride)
+        self.third = ConvNorm(width, 4 * width, 1, factory)
+        self.projection = (
+            ConvNorm(in_channels, 4 * width, 1, factory, stride=stride)
+            if in_channels != 4 * width
+            else None
+        )
+
+    def __call__(self, features: FeatureMap) -> FeatureMap:
+        shortcut = features if self.projection is None else self.projection(features)
+        narrow = nnx.relu(self.second(nnx.relu(self.first(features))))
+        return nnx.relu(self.third(narrow) + shortcut)
 
 
 def _blocks(
@@ -69,14 +98,44 @@ class ResNet18(Backbone):
     """The ImageNet network. It reads grey images as colour, so that pretrained weights fit."""
 
     default_width = 64
+    published_as = "resnet18"
+    stage_lengths: ClassVar[tuple[int, ...]] = (2, 2, 2, 2)
 
     def __init__(
         self, image_shape: tuple[int, int, int], width: int, factory: LayerFactory
     ) -> None:
         self.in_channels = 3 if image_shape[2] == 1 else image_shape[2]
         self.stem = ConvNorm(self.in_channels, width, 7, factory, stride=2)
-        self.blocks = _blocks(width, 4, 2, factory, projects=True)
-        self.out_channels, self.stride = 8 * width, 32
+        self.blocks, self.out_channels = self._stages(width, factory)
+        self.stride = 32
+
+    def _stages(self, width: int, factory: LayerFactory) -> tuple[list[Any], int]:
+        return _blocks(width, 4, 2, factory, projects=True), 8 * width
+
+    @classmethod
+    def from_published(cls, tensors: Tensors) -> Tensors:
+        """From timm's names."""
+
+        def block(match: re.Match[str]) -> str:
+            return f"blocks.{sum(cls.stage_lengths[: int(match[1]) - 1]) + int(match[2])}"
+
+        rules = (
+            (r"^layer(\d)\.(\d+)", block),
+            (r"^(conv|bn)1", r"stem.\1"),
+            (r"(conv|bn)1", r"first.\1"),
+            (r"(conv|bn)2", r"second.\1"),
+            (r"(conv|bn)3", r"third.\1"),
+            (r"downsample\.0", "projection.conv"),
+            (r"downsample\.1", "projection.bn"),
+            (r"conv\.weight", "conv.kernel"),
+            (r"bn\.weight", "bn.scale"),
+            (r"bn\.(running_)?", "norm."),
+        )
+        return {
+            renamed(name, rules): tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor
+            for name, tensor in tensors.items()
+            if not name.startswith("fc.") and not name.endswith("num_batches_tracked")
+        }
 
     def __call__(self, images: FeatureMap) -> FeatureMap:
         images = jnp.broadcast_to(images, (*images.shape[:-1], self.in_channels))
@@ -85,3 +144,19 @@ class ResNet18(Backbone):
         for block in self.blocks:
             features = block(features)
         return features
+
+
+class ResNet50(ResNet18):
+    """The same with bottleneck blocks, which stride in their 3x3 convolution, as timm's do."""
+
+    published_as = "resnet50"
+    stage_lengths = (3, 4, 6, 3)
+
+    def _stages(self, width: int, factory: LayerFactory) -> tuple[list[Any], int]:
+        blocks, channels = [], width
+        for stage, length in enumerate(self.stage_lengths):
+            for place in range(length):
+                stride = 2 if stage and not place else 1
+                blocks.append(Bottleneck(channels, width * 2**stage, stride, factory))
+                channels = 4 * width * 2**stage
+        return nnx.data(blocks), channels

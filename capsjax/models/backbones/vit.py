@@ -18,7 +18,10 @@ Tokens = Float[Array, "batch tokens width"]
 class EncoderBlock(nnx.Module):
     """Self-attention, then a two-layer perceptron, each on normalised inputs."""
 
-    def __init__(self, width: int, factory: LayerFactory) -> None:
+    def __init__(
+        self, width: int, heads: int, factory: LayerFactory, *, exact_gelu: bool = False
+    ) -> None:
+        self.heads, self.exact_gelu = heads, exact_gelu
         self.attention_norm = nnx.LayerNorm(width, dtype=factory.dtype, rngs=factory.rngs)
         self.queries_keys_values = factory.linear(width, 3 * width)
         self.merge = factory.linear(width, width)
@@ -28,11 +31,12 @@ class EncoderBlock(nnx.Module):
 
     def __call__(self, tokens: Tokens) -> Tokens:
         heads = self.queries_keys_values(self.attention_norm(tokens))
-        heads = heads.reshape(*tokens.shape[:2], 3 * _HEADS, -1)
+        heads = heads.reshape(*tokens.shape[:2], 3 * self.heads, -1)
         queries, keys, values = jnp.split(heads, 3, axis=2)
         attended = jax.nn.dot_product_attention(queries, keys, values)
         tokens += self.merge(attended.reshape(tokens.shape))
-        return tokens + self.narrow(nnx.gelu(self.widen(self.mlp_norm(tokens))))
+        hidden = nnx.gelu(self.widen(self.mlp_norm(tokens)), approximate=not self.exact_gelu)
+        return tokens + self.narrow(hidden)
 
 
 class VisionTransformer(Backbone):
@@ -51,7 +55,7 @@ class VisionTransformer(Backbone):
         self.positions = nnx.Param(
             0.02 * jax.random.normal(factory.rngs.params(), (1, *grid, width), jnp.float32)
         )
-        self.blocks = nnx.data([EncoderBlock(width, factory) for _ in range(_DEPTH)])
+        self.blocks = nnx.data([EncoderBlock(width, _HEADS, factory) for _ in range(_DEPTH)])
         self.norm = nnx.LayerNorm(width, dtype=factory.dtype, rngs=factory.rngs)
 
     def __call__(self, images: FeatureMap) -> FeatureMap:

@@ -1,7 +1,8 @@
-"""A trained model as one file that needs only JAX."""
+"""A trained model as one file, for JAX alone or for ONNX Runtime."""
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.export
@@ -18,10 +19,10 @@ _DESCRIBED = {"class_names", "height", "width", "channels", "resize"}  # by ever
 
 
 def export(classifier: Classifier, path: PathLike) -> Path:
-    """Writes the model through `jax.export`, for CPU and CUDA and any batch size.
+    """Writes the model as ONNX if `path` ends in .onnx, and otherwise through `jax.export`.
 
-    The file maps images [batch, height, width, channels], uint8 or for raw values float32, to
-    scores [batch, classes].
+    The file maps any number of images [batch, height, width, channels], uint8 or for raw values
+    float32, to scores [batch, classes]. As ONNX it also gives a calibrated run's probabilities.
 
     Returns:
         The JSON file beside it, which holds the class names, the pictures' format and, for several
@@ -35,21 +36,40 @@ def export(classifier: Classifier, path: PathLike) -> Path:
         )
     check_ours(description, _is_description)
     picture_format = classifier.preprocessing.picture_format
+    described = {"class_names": classifier.class_names, **dataclasses.asdict(picture_format)}
+    if isinstance(task := classifier.task, MultiLabel):
+        thresholds = np.broadcast_to(task.thresholds, len(classifier.class_names))
+        described["thresholds"] = thresholds.tolist()
+    if path.suffix.lower() == ".onnx":
+        content = _as_onnx(classifier, described)
+    else:
+        content, described["jax_version"] = _as_jax(classifier), jax.__version__
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_durably(path, content)
+    write_json(description, described)
+    return description
+
+
+def _as_jax(classifier: Classifier) -> bytes:
+    """For CPU and CUDA. An older JAX than the one that wrote it may not read it."""
+    picture_format = classifier.preprocessing.picture_format
     (batch,) = jax.export.symbolic_shape("batch")
     scores = jax.jit(lambda pictures: classifier.output(classifier.weights, pictures).scores)
     exported = jax.export.export(scores, platforms=("cpu", "cuda"))(
         jax.ShapeDtypeStruct((batch, *picture_format.shape), picture_format.dtype)
     )
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_durably(path, bytes(exported.serialize()))
-    described = {"class_names": classifier.class_names, **dataclasses.asdict(picture_format)}
-    if isinstance(task := classifier.task, MultiLabel):
-        described["thresholds"] = np.broadcast_to(
-            task.thresholds, len(classifier.class_names)
-        ).tolist()
-    write_json(description, described)
-    return description
+    return bytes(exported.serialize())
+
+
+def _as_onnx(classifier: Classifier, described: dict[str, Any]) -> bytes:
+    try:
+        from capsjax.runs.export.onnx_file import as_onnx
+    except ImportError as error:
+        raise CapsjaxError(
+            f"ONNX needs the `onnx` extra ({error}): pip install onnx onnxruntime."
+        ) from error
+    return as_onnx(classifier, described)
 
 
 def default_path(run: Path) -> Path:
@@ -60,4 +80,6 @@ def default_path(run: Path) -> Path:
 
 
 def _is_description(content: bytes) -> bool:
-    return json_keys(content) - {"interpolation", "values", "thresholds"} == _DESCRIBED
+    return (
+        json_keys(content) - {"interpolation", "values", "thresholds", "jax_version"} == _DESCRIBED
+    )

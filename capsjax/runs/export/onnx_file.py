@@ -1,0 +1,98 @@
+"""A trained model as ONNX, checked against ONNX Runtime."""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.export
+import numpy as np
+import onnx
+import onnxruntime
+from flax import nnx
+from PIL import Image
+
+from capsjax.config.overrides import override
+from capsjax.data import Preprocessing
+from capsjax.errors import CapsjaxError
+from capsjax.layers.conv import Conv
+from capsjax.runs.classifier import Classifier
+from capsjax.runs.export.translating import translate
+
+logger = logging.getLogger(__name__)
+
+_TOLERANCE = 1e-4
+_LARGEST_FILE = 2**31 - 2**26  # protobuf's limit, less room for the graph
+_GRAINS = (2, 3, 4, 6, 8, 12, 24)  # of the pictures that check the file, in spots along a side
+
+
+def as_onnx(classifier: Classifier, described: Mapping[str, Any]) -> bytes:
+    """In float32, whatever the run was trained in. `described` becomes the file's metadata."""
+    if sum(x.nbytes for x in classifier.weights.values()) > _LARGEST_FILE:
+        raise CapsjaxError("An ONNX file holds at most 2 GB. Export to a .jaxexport file instead.")
+    config = override(classifier.config, {"train.dtype": "float32"})
+    blueprint = dataclasses.replace(classifier.record, config=config).blueprint(classifier.own)
+    calibration, form = classifier.calibration, classifier.preprocessing.picture_format
+
+    def outputs(images: Any) -> dict[str, Any]:
+        scores = _plain(blueprint.network(classifier.weights))(classifier.inputs(images)).scores
+        return {"scores": scores} | ({"probabilities": calibration(scores)} if calibration else {})
+
+    (batch,) = jax.export.symbolic_shape("batch")
+    model = translate(outputs, "images", jax.ShapeDtypeStruct((batch, *form.shape), form.dtype))
+    onnx.helper.set_model_props(model, {key: json.dumps(x) for key, x in described.items()})
+    content, pictures = model.SerializeToString(), _pictures(classifier.preprocessing)
+    with jax.default_matmul_precision("highest"):
+        scored = jax.jit(lambda weights, x: blueprint.network(weights)(classifier.inputs(x)).scores)
+        _check(content, pictures, np.asarray(scored(classifier.weights, pictures)), classifier)
+    if calibration is None:
+        logger.warning(
+            "%s is not calibrated, so the file gives scores alone. For probabilities, run "
+            "capsjax calibrate, and export again.",
+            classifier.folder,
+        )
+    return content
+
+
+def _plain(network: Any) -> Any:
+    """With stock convolutions and the papers' equations, which another runtime tunes for itself."""
+    for _, layer in nnx.iter_graph(network):
+        if isinstance(layer, Conv):
+            layer.method = "lax"
+        elif type(layer).__module__.startswith("capsjax.") and hasattr(layer, "path"):
+            layer.path = "plain"
+    return network
+
+
+def _check(
+    content: bytes, pictures: np.ndarray, scores: np.ndarray, classifier: Classifier
+) -> None:
+    """On a batch and on a single picture, against the network as `predict` runs it."""
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    for count in (len(pictures), 1):
+        found: Any = session.run(None, {"images": pictures[:count]})
+        wanted = scores[:count], classifier.probabilities(found[0])
+        for output, ours, theirs in zip(session.get_outputs(), wanted, found, strict=False):
+            if not (gap := np.abs(ours - theirs).max()) <= _TOLERANCE:
+                raise CapsjaxError(
+                    f"ONNX Runtime's {output.name} differ from capsjax's by {gap:.2g}, which is "
+                    f"over {_TOLERANCE:g}, so nothing was written. Export to a .jaxexport file."
+                )
+
+
+def _pictures(preprocessing: Preprocessing) -> np.ndarray:
+    """Spots from coarse to fine, and noise. The run's own data may be out of reach."""
+    form, random = preprocessing.picture_format, np.random.default_rng(0)
+    height, width, channels = form.shape
+
+    def spots(grain: int) -> np.ndarray:
+        coarse = Image.fromarray(random.random((grain, grain), np.float32))
+        return np.asarray(coarse.resize((width, height), Image.Resampling.BILINEAR))
+
+    smooth = [np.stack([spots(grain) for _ in range(channels)], -1) for grain in _GRAINS]
+    unit = np.stack([*smooth, random.random(form.shape)])
+    if form.is_raw:
+        return ((unit - 0.5) * 4 * preprocessing.std + preprocessing.mean).astype(form.dtype)
+    return (255 * unit).astype(form.dtype)

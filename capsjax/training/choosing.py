@@ -1,0 +1,155 @@
+"""`train.choose`: trials of a few recipes, of which validation data picks the run.
+
+A frozen backbone serves photographs. Small, aligned pictures such as signs are unlike those that it
+has learned, and a small network from scratch may do far better on them.
+"""
+
+import contextlib
+import dataclasses
+import logging
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from capsjax.config import Config
+from capsjax.config.overrides import override
+from capsjax.config.schema import AugmentConfig, ModelConfig
+from capsjax.config.validation import flatten
+from capsjax.errors import CapsjaxError
+from capsjax.recipe.own_parts import OwnParts
+from capsjax.runs.checkpoints import CHECKPOINTS, Checkpoints
+from capsjax.runs.lock import RunLock
+from capsjax.runs.metrics import read_metrics
+from capsjax.runs.record import RECORD, SUMMARY
+from capsjax.runs.storage import read_json, writing
+from capsjax.tabular import text_table
+from capsjax.training.devices import Devices
+from capsjax.training.resuming import stored_record
+
+logger = logging.getLogger(__name__)
+
+TRIALS = "trials"
+FROZEN, MIRRORED, FROM_SCRATCH = "frozen", "mirrored", "from_scratch"
+
+_LEAST_VALIDATION_PICTURES = 30
+_GOOD_ACCURACY = 0.9  # from which on a small network has no hope against the backbone
+
+_CHANGES = AugmentConfig(rotation=12.0, zoom=0.15, shift=0.1, shear=0.1, gamma=0.3, erase=0.35)
+_SMALL_NETWORK = {
+    "data.image_size": 32,
+    "data.crop_size": None,
+    "data.normalize": "local",
+    "data.augment": dataclasses.asdict(_CHANGES),
+    "model.backbone": ModelConfig.backbone,
+    "model.width": None,
+    "model.pretrained": "",
+    "model.freeze_backbone": False,
+    "model.capsules": ModelConfig.capsules,
+    "train.init_from": "",
+    "train.views": None,
+    "train.optimizer": "muon",
+    "train.learning_rate": 0.012,
+    "train.weight_decay": 0.1,
+    "train.min_epoch_steps": 400,
+}
+
+
+class Trial(NamedTuple):
+    """A recipe's figures on validation data, at its best checkpoint."""
+
+    accuracy: float
+    loss: float | None
+
+
+def recipes(config: Config) -> dict[str, Config]:
+    """By name. `data.augment.flip` allows mirroring, and does not demand it."""
+    given = override(config, {"train.choose": False})
+    frozen = override(given, {"data.augment.flip": False})
+    options = {name: x for name, x in given.model.routing_options.items() if name != "gain"}
+    small = override(frozen, flatten(_SMALL_NETWORK) | {"model.routing_options": options})
+    return {FROZEN: frozen, FROM_SCRATCH: small} | ({} if given == frozen else {MIRRORED: given})
+
+
+def train_the_best(
+    config: Config, folder: Path, own: OwnParts, run: Callable[..., dict[str, Any]]
+) -> dict[str, Any]:
+    """Each trial is a run in `folder/trials`. The best moves up, and the rest are removed."""
+    named, trials = recipes(config), folder / TRIALS
+    if (folder / SUMMARY).exists() or (_has_checkpoints(folder) and not trials.exists()):
+        former = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {}
+        notes = {key: former[key] for key in ("choice", "trials") if key in former}
+        return run(_stored_recipe(named, folder, own), folder, notes=notes)
+    if not trials.exists():
+        stored_record(folder, config, own)  # which refuses a folder that holds something else
+    elif strays := [
+        x.name for x in trials.iterdir() if x.name not in (FROZEN, MIRRORED, FROM_SCRATCH)
+    ]:
+        raise CapsjaxError(
+            f"{trials} holds {strays[0]}, which is no trial. Choose another --workdir."
+        )
+
+    notes = _choose(named, lambda name: run(named[name], trials / name, is_trial=True), trials)
+    devices = Devices()
+    devices.on_primary(lambda: _move_up(trials / notes["choice"], folder))
+    summary = run(named[notes["choice"]], folder, notes=notes)
+    devices.on_primary(lambda: shutil.rmtree(trials, ignore_errors=True))
+    return summary
+
+
+def _choose(
+    named: dict[str, Config], train: Callable[[str], dict[str, Any]], trials: Path
+) -> dict[str, Any]:
+    """Tries a recipe only where it could win."""
+    tried: dict[str, Trial] = {}
+
+    def trial(name: str) -> dict[str, Any]:
+        logger.info("Trying the recipe %r.", name)
+        summary = train(name)
+        lines = (x for x in read_metrics(trials / name) if x["step"] == summary["checkpoint"])
+        tried[name] = Trial(summary["validation_accuracy"], next(lines, {}).get("validation_loss"))
+        return summary
+
+    choice, count = FROZEN, trial(FROZEN)["validation_examples"]
+    if count < _LEAST_VALIDATION_PICTURES:
+        logger.warning(
+            "%d validation pictures are too few to choose a recipe, which takes %d. The run keeps "
+            "the frozen backbone, without mirroring. Raise data.validation_fraction to choose, or "
+            "set data.folds=5 for a steadier accuracy.",
+            count,
+            _LEAST_VALIDATION_PICTURES,
+        )
+        return {"choice": choice, "trials": {}}
+    frozen = tried[FROZEN]
+    if frozen.accuracy < _GOOD_ACCURACY and trial(FROM_SCRATCH):
+        choice = FROM_SCRATCH if tried[FROM_SCRATCH].accuracy > frozen.accuracy else FROZEN
+    if choice == FROZEN and MIRRORED in named and frozen.accuracy < 1 and trial(MIRRORED):
+        accuracy, loss = tried[MIRRORED]
+        if accuracy >= frozen.accuracy and (loss or 0) < (frozen.loss or 0):
+            choice = MIRRORED
+    rows = [[name, f"{x.accuracy:.2%}"] for name, x in tried.items()]
+    table = text_table(["recipe", "validation accuracy"], rows)
+    logger.info("%s\n%d validation pictures chose the recipe %r.", table, count, choice)
+    return {"choice": choice, "trials": {name: x.accuracy for name, x in tried.items()}}
+
+
+def _has_checkpoints(folder: Path) -> bool:
+    return (folder / RECORD).exists() and bool(Checkpoints(folder).steps())
+
+
+def _stored_recipe(named: dict[str, Config], folder: Path, own: OwnParts) -> Config:
+    """The recipe that the run in `folder` resumes with. If none fits, the first is refused."""
+    for recipe in named.values():
+        with contextlib.suppress(CapsjaxError):
+            stored_record(folder, recipe, own)
+            return recipe
+    return named[FROZEN]
+
+
+def _move_up(trial: Path, folder: Path) -> None:
+    """Copies all but the summary, so that the run has only its test split left to score."""
+    with RunLock(folder), writing(folder):
+        shutil.copyfile(trial / RECORD, folder / RECORD)  # first, as it makes the folder a run's
+        shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+        left_out = shutil.ignore_patterns(SUMMARY, ".*", "*.lock")
+        shutil.copytree(trial, folder, ignore=left_out, dirs_exist_ok=True)

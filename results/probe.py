@@ -1,0 +1,59 @@
+"""A linear probe on the features that `photos` caches: `python -m results.probe SOURCE`."""
+
+import argparse
+import dataclasses
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from capsjax.config import load_config
+from capsjax.config.overrides import override
+from capsjax.data import Dataset, Split
+from capsjax.recipe.own_parts import OwnParts
+from capsjax.training.devices import Devices
+from capsjax.training.features import FeatureCache, HeadLearner
+from capsjax.training.resuming import find_start
+from capsjax.training.run import prepare
+from capsjax.training.transfer import with_backbone
+
+
+def features_of(source: str, every: int) -> Dataset:
+    config = override(load_config("photos"), {"data.source": source, "data.augment.flip": False})
+    own = OwnParts()
+    with tempfile.TemporaryDirectory() as empty:
+        record, data, start = find_start(Path(empty), with_backbone(config, None, own), None, own)
+    learner = prepare(record, data, Devices(), own)[1].learner
+    assert isinstance(learner, HeadLearner)
+    assert data.test is not None
+    data = dataclasses.replace(data, test=data.test.take(np.arange(0, len(data.test), every)))
+    return FeatureCache(learner, start.weights).dataset(data)
+
+
+def pooled(split: Split) -> np.ndarray:
+    """The mean of the patches' tokens, beside the class token."""
+    return split.images[:].mean((1, 2))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m results.probe", description=__doc__)
+    parser.add_argument("source", help="pictures with a test split")
+    parser.add_argument("--every", type=int, default=1, help="score every n-th test picture")
+    options = parser.parse_args()
+    data = features_of(options.source, options.every)
+    assert data.test is not None
+    # Cross-validation chooses the penalty, and whether to standardise.
+    choices = {"standardscaler": [StandardScaler(), "passthrough"]}
+    choices["logisticregression__C"] = np.logspace(-4, 0, 5).tolist()
+    probe = GridSearchCV(make_pipeline(StandardScaler(), LogisticRegression(max_iter=300)), choices)
+    probe.fit(pooled(data.train), data.train.labels)
+    accuracy = probe.score(pooled(data.test), data.test.labels)
+    print(f"{accuracy:.2%} of {len(data.test):,} test pictures, with {probe.best_params_}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""Probabilities: how they are fitted, measured, stored and shown."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from scipy import special
+
+import capsjax
+from capsjax import CapsjaxError
+from capsjax.analysis import NotApplicable, Study, figures, tables
+from capsjax.cli import main
+from capsjax.tasks.calibration import Calibration, calibration_error
+from tests.tiny import shapes
+
+
+@pytest.fixture
+def old(run, tmp_path):
+    return shutil.copytree(run, tmp_path / "old", ignore=shutil.ignore_patterns("calibration.json"))
+
+
+@pytest.mark.parametrize("scored", [special.expit, lambda x: special.softmax(4 * x, -1)])
+def test_fitting_finds_the_true_probabilities(scored):
+    random = np.random.default_rng(0)
+    logits = 2 * random.standard_normal((4000, 5))
+    labels = (logits + random.gumbel(size=logits.shape)).argmax(-1)
+    scores = scored(logits / 3)
+    found = np.asarray(Calibration.fit(scores, labels)(scores))
+    assert np.abs(found - special.softmax(logits, -1)).mean() < 0.01
+    np.testing.assert_array_equal(found.argmax(-1), scores.argmax(-1))
+
+
+def test_several_labels_are_calibrated_each_by_itself():
+    random = np.random.default_rng(0)
+    logits = 2 * random.standard_normal((4000, 3))
+    labels = (random.random(logits.shape) < special.expit(logits - 1)).astype(int)
+    scores = special.expit(logits / 2)
+    found = Calibration.fit(scores, labels)(scores)
+    assert np.abs(found - special.expit(logits - 1)).mean() < 0.01
+
+
+def test_a_few_right_answers_give_no_certainty():
+    scores = np.tile([[0.9, 0.1], [0.1, 0.9]], (5, 1))
+    found = Calibration.fit(scores, scores.argmax(-1))(scores)
+    assert found.max() == pytest.approx(10 / 11, abs=0.01)
+
+
+def test_the_error_weighs_each_bin_by_its_claims():
+    probabilities = np.array([[0.9, 0.1], [0.9, 0.1], [0.1, 0.9], [0.45, 0.55]])
+    error = calibration_error(probabilities, np.array([0, 0, 0, 1]))
+    assert error == pytest.approx(3 / 4 * (0.9 - 2 / 3) + 1 / 4 * 0.45)
+
+
+def test_one_command_gives_an_old_run_what_a_new_one_has(run, old):
+    images = shapes(2)[0]
+    assert capsjax.load(old).predict(images).probabilities is None
+    with pytest.raises(NotApplicable, match="capsjax calibrate"):
+        figures.reliability(Study(old))
+    main(["calibrate", str(old)])
+    ours, new = (capsjax.load(each).predict(images) for each in (old, run))
+    np.testing.assert_allclose(ours.probabilities, new.probabilities, atol=1e-3)
+    np.testing.assert_allclose(ours.probabilities.sum(1), 1, atol=1e-5)
+    assert len(tuple(ours)) == 4
+
+
+def test_commands_and_the_report_agree_with_the_summary(run, pictures, capsys):
+    error = json.loads((run / "summary.json").read_text())["test_calibration_error"]
+    main(["evaluate", str(run), "--json"])
+    assert json.loads(capsys.readouterr().out)["calibration_error"] == pytest.approx(
+        error, abs=1e-4
+    )
+    gaps = [
+        x["claims"] * abs(x["probability"] - x["frequency"]) for x in tables.reliability(Study(run))
+    ]
+    assert sum(gaps) / 21 == pytest.approx(error, abs=1e-4)
+    main(["predict", str(run), str(pictures / "test/down/007.png"), "--json"])
+    line = json.loads(capsys.readouterr().out.splitlines()[-1])
+    assert [*line["probabilities"]] == [*line["scores"]]
+    assert sum(line["probabilities"].values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_only_held_out_pictures_calibrate(old, split):
+    with pytest.raises(CapsjaxError, match=f"The {split} split cannot calibrate"):
+        capsjax.load(old).calibrate(split)
+
+
+@pytest.mark.parametrize(
+    "content", ['{"checkpoint": 999, "coefficients": [1, 1, 1, 1]}', "{", "{}"]
+)
+def test_a_stale_or_damaged_file_leaves_the_scores(old, content):
+    (old / "calibration.json").write_text(content)
+    assert capsjax.load(old).predict(shapes(1)[0]).probabilities is None
+    capsjax.load(old).calibrate()
+    assert capsjax.load(old).predict(shapes(1)[0]).probabilities.shape == (3, 3)
+
+
+def test_a_users_file_of_that_name_is_kept(old):
+    (old / "calibration.json").write_text('{"camera": 3}')
+    with pytest.raises(CapsjaxError, match="would replace"):
+        capsjax.load(old).calibrate()

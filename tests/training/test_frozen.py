@@ -1,0 +1,136 @@
+"""A frozen backbone: its cached features, and the choice among recipes."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+import capsjax
+from capsjax import CapsjaxError
+from capsjax.data import BatchOrder
+from capsjax.runs.metrics import read_metrics
+from capsjax.training import choosing
+from tests.tiny import shapes, tiny_config
+
+DATA = shapes(16)
+
+
+@pytest.fixture
+def frozen(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("CAPSJAX_CACHE_DIR", str(tmp_path / "cache"))
+    base = {"train.init_from": run, "model.freeze_backbone": True, "model.backbone": "auto"}
+    base |= {"train.views": 1, "train.epochs": 1, "data.augment.pad": 0}
+    return lambda changes=None: tiny_config(changes=base | (changes or {}))
+
+
+def computed(caplog):
+    """How many pictures went through the backbone since the last call."""
+    counts = re.findall(r"Running the backbone on (\d+)", caplog.text)
+    caplog.clear()
+    return sum(map(int, counts))
+
+
+def losses(folder):
+    return [line["loss"] for line in read_metrics(folder)]
+
+
+def test_cached_features_train_the_head_as_pictures_do(frozen, tmp_path):
+    summary = capsjax.train(frozen(), tmp_path / "cached", data=DATA)
+    capsjax.train(frozen({"train.views": None}), tmp_path / "direct", data=DATA)
+    np.testing.assert_allclose(losses(tmp_path / "cached"), losses(tmp_path / "direct"), rtol=1e-3)
+    evaluation = capsjax.load(tmp_path / "cached").evaluate(source=DATA)
+    assert evaluation.accuracy == summary["validation_accuracy"]
+
+
+def test_the_backbone_runs_once_for_each_picture_and_view(frozen, tmp_path, caplog):
+    for place, (changes, count) in enumerate(
+        [
+            ({}, 48),
+            ({"seed": 1, "model.routing": "pooling"}, 0),
+            ({"data.augment.flip": True}, 36),
+            ({"train.views": 2, "data.augment.shift": 0.1}, 36),
+            ({"train.views": 2, "data.augment.shift": 0.2}, 36),
+        ]
+    ):
+        capsjax.train(frozen(changes), tmp_path / str(place), data=DATA)
+        assert computed(caplog) == count, changes
+
+
+def test_only_damaged_features_are_computed_again(frozen, tmp_path, caplog):
+    capsjax.train(frozen(), tmp_path / "first", data=DATA)
+    (path,) = (x for x in (tmp_path / "cache/features").iterdir() if not x.suffix)
+    content = bytearray(path.read_bytes()[:-5])
+    content[20] ^= 1
+    path.write_bytes(content)
+    caplog.clear()
+    capsjax.train(frozen(), tmp_path / "second", data=DATA)
+    assert computed(caplog) == 2
+    assert losses(tmp_path / "second") == losses(tmp_path / "first")
+
+
+def test_a_small_set_is_shuffled_afresh_within_a_long_epoch():
+    order = BatchOrder(np.arange(10) % 2, 5, 0, min_steps=6)
+    passes = np.concatenate([order.indices(step) for step in range(6)]).reshape(3, 10)
+    assert order.steps_per_epoch == 6
+    assert (np.sort(passes) == np.arange(10)).all()
+    assert len({tuple(each) for each in passes}) == 3
+
+
+def test_few_steps_are_pointed_out(tmp_path, caplog):
+    capsjax.train(tiny_config(changes={"train.epochs": 1}), tmp_path / "run", data=DATA)
+    assert "only 5 steps" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("results", "choice"),
+    [
+        ({"frozen": (1.0, 0.1)}, "frozen"),
+        ({"frozen": (0.95, 0.2), "mirrored": (0.95, 0.1)}, "mirrored"),
+        ({"frozen": (0.95, 0.2), "mirrored": (0.93, 0.1)}, "frozen"),
+        ({"frozen": (0.6, 0.5), "from_scratch": (0.9, 0.6)}, "from_scratch"),
+        ({"frozen": (0.6, 0.5), "from_scratch": (0.4, 0.1), "mirrored": (0.7, 0.4)}, "mirrored"),
+    ],
+)
+def test_a_recipe_is_tried_where_it_could_win(results, choice, tmp_path):
+    def train(name):
+        (tmp_path / name).mkdir()
+        line = {"step": 1, "validation_loss": results[name][1]}
+        (tmp_path / name / "metrics.jsonl").write_text(json.dumps(line) + "\n")
+        return {"checkpoint": 1, "validation_accuracy": results[name][0], "validation_examples": 50}
+
+    notes = choosing._choose(dict.fromkeys(["frozen", "from_scratch", "mirrored"]), train, tmp_path)
+    assert notes == {"choice": choice, "trials": {name: x for name, (x, _) in results.items()}}
+
+
+def test_too_few_validation_pictures_choose_nothing(frozen, tmp_path, caplog):
+    config = frozen({"train.choose": True, "data.augment.flip": True})
+    summary = capsjax.train(config, tmp_path / "run", data=DATA)
+    assert (summary["choice"], summary["trials"]) == ("frozen", {})
+    assert "12 validation pictures are too few" in caplog.text
+    assert not capsjax.load(tmp_path / "run").config.data.augment.flip
+
+
+@pytest.mark.slow
+def test_the_winner_is_an_ordinary_run_and_alone_scores_the_test(frozen, tmp_path, monkeypatch):
+    short = {"train.min_epoch_steps": 60, "data.image_size": 12, "model.width": 4}
+    monkeypatch.setattr(choosing, "_SMALL_NETWORK", choosing._SMALL_NETWORK | short)
+    images, labels = shapes(44)
+    tinted = images[..., :1] // 4 + (150 * np.eye(3)[order := np.arange(132) % 3])[:, None, None]
+    data = {"train": (tinted.astype(np.uint8), order), "test": (images[:9], labels[:9])}
+    config, folder = frozen({"train.choose": True, "train.batch_size": 32}), tmp_path / "run"
+    summary = capsjax.train(config, folder, data=data)
+    assert summary["choice"] == "from_scratch"
+    assert summary["validation_accuracy"] == max(summary["trials"].values())
+    assert summary["test_examples"] == 9
+    assert not (folder / "trials").exists()
+    assert capsjax.load(folder).evaluate(source=data).accuracy == summary["test_accuracy"]
+    assert capsjax.train(config, folder, data=data) == summary
+
+
+def test_a_users_folder_named_trials_is_kept(frozen, tmp_path):
+    (mine := tmp_path / "run/trials/notes.txt").parent.mkdir(parents=True)
+    mine.write_text("mine")
+    with pytest.raises(CapsjaxError, match=r"notes\.txt, which is no trial"):
+        capsjax.train(frozen({"train.choose": True}), tmp_path / "run", data=DATA)
+    assert mine.read_text() == "mine"
