@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
     config.model.routing_options.gain = 0.1  # slows the class layer, which overfits first
     config.train.views = 1
     config.train.choose = True
-    config.train.learning_rate = 4e-3
+    config.train.learning_rate = 1e-3
     config.train.epochs = 6
     config.train.min_epoch_steps = 50
     config.train.batch_size = 32

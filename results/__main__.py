@@ -12,7 +12,9 @@ from results.recording import measure, save, saved
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m results", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(EXPERIMENTS))
-    parser.add_argument("--data", type=Path, help="a dataset's official files, or six_classes")
+    parser.add_argument(
+        "--data", type=Path, help="a dataset's official files, or one of results.small_sets"
+    )
     parser.add_argument("--runs", type=Path, default="runs/results", help="for the run folders")
     options = parser.parse_args()
     try:

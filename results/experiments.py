@@ -14,7 +14,6 @@ _PROTOCAPS_EPOCHS = {
     "smallnorb": 30,
     "imagewoof": 50,
 }
-_PHOTOS = "train --config=photos --config.data.source=six_classes"
 _BASELINES = ("resnet18", "mobilenetv3", "vit_s")
 _EACH_BASELINE = f"--config.model.routing=pooling --vary model.backbone={','.join(_BASELINES)}"
 
@@ -70,6 +69,8 @@ EXPERIMENTS = {
     " --vary model.routing=dynamic,modified,prototype,em,uniform,pooling",
     "mnist_sabour": "train --config=mnist_sabour",
     "mnist_efficient_capsnet": "train --config=mnist_efficient_capsnet",
-    "photos": _PHOTOS,
-    "photos_pooling": f"{_PHOTOS} --config.model.routing=pooling",
+    **{
+        name.removesuffix(".npz"): f"train --config=photos --config.data.source={name}"
+        for name in ("ten_breeds", "six_classes", "few_signs.npz")
+    },
 }

@@ -18,9 +18,11 @@ from capsjax.config import Config
 from capsjax.config.validation import flatten
 from capsjax.data.named.names import NAMES
 from capsjax.errors import CapsjaxError
-from capsjax.runs.record import SUMMARY
+from capsjax.runs.record import RECORD, SUMMARY
 
 MEASURED = Path(__file__).parent / "measured"
+
+_WHERE_PRESENT = ("choice", "test_calibration_error", "test_ranked_match")
 
 Result = dict[str, Any]
 
@@ -48,15 +50,18 @@ def measure(command: str, workdir: Path, place: Path | None = None) -> Result | 
     if place is not None:
         key = "raw_dir" if config.data.source in NAMES else "source"
         arguments.append(f"--config.data.{key}={place}")
-    is_whole, started = not workdir.exists(), time.perf_counter()
+    is_whole, started = not workdir.exists(), time.time()
     if subprocess.run([sys.executable, "-m", "capsjax", *arguments]).returncode:
         raise CapsjaxError(f"The runs in {workdir} have not all finished, so nothing is recorded.")
-    seconds = time.perf_counter() - started
+    seconds = time.time() - started
+    # The recipe that a run has chosen writes its record just before the test split is scored.
+    chosen = {"seconds_to_choose": round((folders[0] / RECORD).stat().st_mtime - started)}
     variants = compare(folders).variants
     return {
         "command": command,
         "hardware": hardware(),
         "command_seconds": round(seconds) if is_whole else None,
+        **(chosen if is_whole and config.train.choose else {}),
         "variants": {each.name: [_figures(run) for run in each.runs] for each in variants},
         "settings": settings(config),
     }
@@ -72,11 +77,7 @@ def _figures(run: Run) -> dict[str, Any]:
         "train_seconds": round(run.summary["train_seconds"], 1),
         **{name: run.summary[name] for name in kept},
         **run.robustness.get("figures", {}),
-        **{
-            name: run.summary[name]
-            for name in ("choice", "test_calibration_error")
-            if name in run.summary
-        },
+        **{name: run.summary[name] for name in _WHERE_PRESENT if name in run.summary},
         "test_curve": [line["test_accuracy"] for line in run.metrics if "test_accuracy" in line],
     }
 

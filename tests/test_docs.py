@@ -59,7 +59,9 @@ def test_links_and_keys_exist(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists(), target
     for key in re.findall(r"(?:`|--config\.)((?:data|model|train)\.[a-z_.]+)[`=]", text):
-        if not re.search(r"routing_options\.|\.(py|json|safetensors|jaxexport|augment\.?)$", key):
+        if not re.search(
+            r"routing_options\.|\.(py|json|safetensors|jaxexport|onnx|augment\.?)$", key
+        ):
             type_of(key)
 
 

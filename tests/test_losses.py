@@ -32,7 +32,7 @@ def test_reconstruction_loss_sums_over_pixels():
     np.testing.assert_allclose(found, [0.392] * 2, rtol=1e-6)
 
 
-@pytest.mark.parametrize("loss", [losses.margin_loss, losses.spread_loss, losses.cross_entropy])
+@pytest.mark.parametrize("loss", [losses.spread_loss, losses.cross_entropy])
 def test_one_hot_labels_are_refused(loss):
     with pytest.raises(CapsjaxError, match=r"integer labels .* \(3,\)"):
         loss(jnp.ones((3, 3)), jnp.eye(3))

@@ -75,12 +75,16 @@ class Page:
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
         )
-        environment.filters["csv"] = lambda table: _address("text/csv;charset=utf-8", table.csv())
-        content = environment.get_template("page.html").render(page=self)
-        blocks = (block for blocks in self.sections.values() for block in blocks)
         forms = {"csv": Table.csv} | (
             {"md": Table.markdown, "tex": Table.latex} if for_papers else {}
         )
+        environment.filters["address"] = lambda table, ending: _address(
+            f"text/{'csv' if ending == 'csv' else 'plain'};charset=utf-8", forms[ending](table)
+        )
+        names = {"csv": "CSV", "md": "Markdown", "tex": "LaTeX"}
+        downloads = {ending: names[ending] for ending in forms}
+        content = environment.get_template("page.html").render(page=self, downloads=downloads)
+        blocks = (block for blocks in self.sections.values() for block in blocks)
         tables = {
             f"{block.name}.{ending}": form(block.table).encode()
             for block in blocks

@@ -16,6 +16,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.layers.methods import find_method
 from capsjax.models.network import POOLING, check_names, foreign_options
 from capsjax.paths import PathLike, local_path
+from capsjax.training.choosing import without_choice
 from capsjax.training.run import train
 
 logger = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ def sweep(
 def plan(config: ConfigLike, vary: Mapping[str, Iterable[Any]]) -> dict[str, Config]:
     """The distinct runs, by folder name. A bad key or value is refused before any training."""
     choices = {key: _listed(key, values) for key, values in vary.items()}
-    parsed = override(config, {})
+    config = parsed = without_choice(override(config, {}), "The runs are compared")
     if "data.folds" in choices:
         raise CapsjaxError("data.folds cannot be varied: set it, and every fold is trained.")
     if parsed.data.folds and parsed.data.fold is None:

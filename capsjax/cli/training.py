@@ -91,7 +91,8 @@ def _stored_run(folder: Path, options: Options) -> tuple["Config", dict[str, Any
     try:
         record = Record.read(folder / "fold_0" if has_folds else folder)
     except CapsjaxError as error:
-        raise CapsjaxError(f"{error} To start a new run, give --config.") from error
+        action = "resume its trials" if (folder / "trials").is_dir() else "start a new run"
+        raise CapsjaxError(f"{error} To {action}, give --config.") from error
     if objects := [part for part, name in record.own.items() if not is_import(name)]:
         raise CapsjaxError(
             f"{folder} has your own {objects[0]}, which cannot be imported. Resume it in Python, "

@@ -17,6 +17,7 @@ from capsjax.models.backbones.base import FeatureMap, LayerFactory
 from capsjax.models.backbones.own import OwnBackbone, find_module
 from capsjax.models.decoder import Decoder
 from capsjax.models.heads import CapsuleHead, Output, PoolingHead
+from capsjax.models.pretrained import pretrained_backbone
 
 POOLING = "pooling"
 
@@ -86,7 +87,7 @@ class Network(nnx.Module):
         if config.architecture:
             raise CapsjaxError("A Network is a backbone and a head: unset model.architecture.")
         if config.backbone == AUTO:
-            raise CapsjaxError("A Network has no weights to follow: name its model.backbone.")
+            config = dataclasses.replace(config, backbone=pretrained_backbone(config.pretrained))
         factory = LayerFactory(jax.numpy.dtype(dtype), config.convolution, rngs, is_signal)
         if kind := BACKBONES.get(config.backbone):
             self.backbone = kind(image_shape, config.width or kind.default_width, factory)

@@ -13,6 +13,7 @@ from capsjax.models.backbones import BACKBONES
 
 _WEIGHTS, _SETTINGS = "model.safetensors", "config.json"
 _PUBLISHED = {kind.published_as: name for name, kind in BACKBONES.items() if kind.published_as}
+_SHIPPED = {"facebook/dinov2-small": "dinov2"}  # so that a shipped config needs no hub to be built
 # DINOv2's config.json does not state the normalisation, which is ImageNet's.
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
@@ -34,8 +35,10 @@ def check_pretrained(config: ModelConfig) -> None:
 
 
 def pretrained_backbone(source: str) -> str:
-    """The `model.backbone` that those weights are for."""
-    return _settings(source)[0]
+    """The `model.backbone` that those weights are for; with none, the default."""
+    if not source:
+        return ModelConfig.backbone
+    return _SHIPPED[source] if source in _SHIPPED else _settings(source)[0]
 
 
 def load_pretrained(config: ModelConfig) -> Pretrained:

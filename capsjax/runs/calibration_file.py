@@ -5,13 +5,22 @@ import math
 from pathlib import Path
 
 from capsjax.errors import CapsjaxError
-from capsjax.runs.storage import read_json, write_json
+from capsjax.runs.storage import check_ours, read_json, write_json
 from capsjax.tasks.calibration import Calibration
 
 logger = logging.getLogger(__name__)
 
 CALIBRATION = "calibration.json"
-KEYS = {"checkpoint", "coefficients"}
+
+
+def check_room_for_calibration(folder: Path, flag: str) -> None:
+    """A camera's calibration, say, may have that name. One of ours that was cut short may go."""
+    start = b'{"checkpoint"'
+
+    def is_ours(old: bytes) -> bool:
+        return start.startswith(b"".join(old.split())[: len(start)])
+
+    check_ours(folder / CALIBRATION, is_ours, flag)
 
 
 def write_calibration(folder: Path, calibration: Calibration, step: int) -> None:

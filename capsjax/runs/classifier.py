@@ -7,7 +7,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -24,10 +24,13 @@ from capsjax.errors import CapsjaxError
 from capsjax.models import Network, Output
 from capsjax.models.blueprint import Weights
 from capsjax.recipe.own_parts import OwnParts
-from capsjax.runs.calibration_file import CALIBRATION, KEYS, read_calibration, write_calibration
+from capsjax.runs.calibration_file import (
+    check_room_for_calibration,
+    read_calibration,
+    write_calibration,
+)
 from capsjax.runs.checkpoints import Checkpoint, check_same_shapes
 from capsjax.runs.record import Record
-from capsjax.runs.storage import check_ours, json_keys
 from capsjax.tasks.calibration import Calibration, Scores
 from capsjax.tasks.evaluation import Evaluation
 
@@ -53,6 +56,12 @@ class Predictions(_Fields):
     """
 
     probabilities: Float[np.ndarray, "images classes"] | None = None
+
+    def _replace(self, **changes: Any) -> Self:  # pyright: ignore[reportIncompatibleMethodOverride]
+        probabilities = changes.pop("probabilities", self.probabilities)
+        changed = super()._replace(**changes)
+        changed.probabilities = probabilities
+        return changed
 
 
 class Classifier:
@@ -115,8 +124,7 @@ class Classifier:
             self.task.label_names(each, self.class_names) for each in self.task.decide(scores)
         ]
         predictions = Predictions(labels, scores, poses, paths)
-        predictions.probabilities = self.probabilities(scores)
-        return predictions
+        return predictions._replace(probabilities=self.probabilities(scores))
 
     def probabilities(self, scores: Scores) -> Scores | None:
         return None if self.calibration is None else np.asarray(self.calibration(scores))
@@ -135,7 +143,7 @@ class Classifier:
                 f"The {labelled} split cannot calibrate: the network has learned the training "
                 "pictures, and the test's must choose nothing. Use validation, or other pictures."
             )
-        check_ours(self.folder / CALIBRATION, lambda old: json_keys(old) <= KEYS, "run")
+        check_room_for_calibration(self.folder, "run")
         split = self.split("validation" if labelled is None else labelled, source=source)
         scores, _ = self.map(self._scores_and_poses, [split.images], len(split))
         calibration = Calibration.fit(scores, split.labels)

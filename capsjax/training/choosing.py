@@ -62,6 +62,14 @@ class Trial(NamedTuple):
     loss: float | None
 
 
+def without_choice(config: Config, reason: str) -> Config:
+    """The frozen recipe alone, for runs that must all have the same one."""
+    if not (config.train.choose and config.model.freeze_backbone):
+        return config
+    logger.info("%s, so all keep the frozen backbone, without mirroring.", reason)
+    return recipes(config)[FROZEN]
+
+
 def recipes(config: Config) -> dict[str, Config]:
     """By name. `data.augment.flip` allows mirroring, and does not demand it."""
     given = override(config, {"train.choose": False})
@@ -76,20 +84,25 @@ def train_the_best(
 ) -> dict[str, Any]:
     """Each trial is a run in `folder/trials`. The best moves up, and the rest are removed."""
     named, trials = recipes(config), folder / TRIALS
+    stored = _stored_recipe(named, folder, own)
+    stored_record(folder, stored, own)  # which refuses a folder that holds something else
     if (folder / SUMMARY).exists() or (_has_checkpoints(folder) and not trials.exists()):
         former = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {}
         notes = {key: former[key] for key in ("choice", "trials") if key in former}
-        return run(_stored_recipe(named, folder, own), folder, notes=notes)
-    if not trials.exists():
-        stored_record(folder, config, own)  # which refuses a folder that holds something else
-    elif strays := [
-        x.name for x in trials.iterdir() if x.name not in (FROZEN, MIRRORED, FROM_SCRATCH)
-    ]:
-        raise CapsjaxError(
-            f"{trials} holds {strays[0]}, which is no trial. Choose another --workdir."
-        )
+        return run(stored, folder, notes=notes)
+    for path in trials.glob("[!.]*") if not trials.is_file() else [trials]:
+        if path.name not in (FROZEN, MIRRORED, FROM_SCRATCH):
+            raise CapsjaxError(f"{path} is not a trial of capsjax's. Choose another --workdir.")
 
-    notes = _choose(named, lambda name: run(named[name], trials / name, is_trial=True), trials)
+    new = [path for path in (trials, folder) if not path.exists()]
+    try:
+        notes = _choose(named, lambda name: run(named[name], trials / name, is_trial=True), trials)
+    finally:
+        for path in new:
+            with contextlib.suppress(OSError):
+                path.rmdir()  # only if a refused run has left it empty
+    winner = read_json(trials / notes["choice"] / SUMMARY)
+    notes |= {key: winner[key] for key in ("ended_by", "planned_steps") if key in winner}
     devices = Devices()
     devices.on_primary(lambda: _move_up(trials / notes["choice"], folder))
     summary = run(named[notes["choice"]], folder, notes=notes)

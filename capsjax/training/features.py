@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, UInt32
 from tqdm.auto import tqdm
 
 from capsjax.config import Config
+from capsjax.config.schema import AugmentConfig
 from capsjax.data import Dataset, Split
 from capsjax.data.cache import digest, locked
 from capsjax.data.images.stacks import ImageStack, Rows, StreamedImages, image_hashes, open_stack
@@ -76,6 +77,9 @@ class FeatureCache:
     def dataset(self, dataset: Dataset) -> Dataset:
         """`dataset` as features. The test split's are computed only when they are first read."""
         views = views_of(self._learner.config)
+        changes = dataclasses.replace(self._learner.config.data.augment, flip=False)
+        if self._learner.config.train.views == 1 and changes != AugmentConfig():
+            logger.warning("One view is the picture as it is. For data.augment, raise train.views.")
         splits = {"train": self._split(dataset.train, views)}
         for name in ("validation", "test"):
             if (split := getattr(dataset, name)) is not None:

@@ -28,11 +28,12 @@ from capsjax.paths import PathLike, local_path
 from capsjax.recipe.objectives import find_objective
 from capsjax.recipe.own_parts import Callback, OwnParts
 from capsjax.recipe.resolving import resolve
+from capsjax.runs.calibration_file import check_room_for_calibration
 from capsjax.runs.record import SUMMARY, Record
 from capsjax.runs.storage import read_json
 from capsjax.tasks import Task
 from capsjax.training import memory
-from capsjax.training.choosing import train_the_best
+from capsjax.training.choosing import train_the_best, without_choice
 from capsjax.training.cluster import compile_alike, explaining_lost_process
 from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import (
@@ -89,6 +90,8 @@ def train(
     check_names(config.model)
     own = OwnParts(network, task, optimizer, callbacks)
     own.check(config)
+    if config.data.folds:
+        config = without_choice(config, "The folds are averaged")
     if config.data.folds and config.data.fold is None:
         check_limits(flatten(config))
         parts = {"network": network, "task": task, "optimizer": optimizer, "callbacks": callbacks}
@@ -109,8 +112,12 @@ def _run(
     is_trial: bool = False,
     notes: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """One run. A trial leaves the test split unscored. `notes` go into the summary."""
+    """One run. A trial leaves the test split unscored. `notes` go into the summary.
+
+    If they say that a callback has ended the run, it is only scored.
+    """
     stored = stored_record(folder, config, own)  # a refusal should not wait for the data
+    check_room_for_calibration(folder, "--workdir")
     check_limits(flatten(config), stored and flatten(stored.config))
     if config.train.loss:
         find_objective(config.train.loss, 1)
@@ -150,7 +157,7 @@ def _run(
         if first_step:
             logger.info("Resuming from step %d.", first_step)
         with feed:
-            loop.run(last_step)
+            loop.run(first_step if "ended_by" in (notes or {}) else last_step)
         figures, calibration = results(loop, feed, devices, dataset, recorder.checkpoints)
         summary = {
             "steps": loop.step,

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -38,7 +39,7 @@ def attacker(lead, pixels):
     images = np.uint8(np.round(255 * np.array(pixels))).reshape(-1, 1, 2, 1)
     config = tiny_config(changes={"train.loss": "margin"})
     record = Record(config, ("a", "b"), Preprocessing(PictureFormat(1, 2, 1), None, "unit"), "")
-    classifier = Classifier(None, record, Checkpoint(1, {}, {}, {}), OwnParts(Known))
+    classifier = Classifier(Path("no_run"), record, Checkpoint(1, {}, {}, {}), OwnParts(Known))
     return Attacker(classifier, Split(images, np.ones(len(images), np.int32)))
 
 

@@ -86,9 +86,7 @@ def test_only_held_out_pictures_calibrate(old, split):
         capsjax.load(old).calibrate(split)
 
 
-@pytest.mark.parametrize(
-    "content", ['{"checkpoint": 999, "coefficients": [1, 1, 1, 1]}', "{", "{}"]
-)
+@pytest.mark.parametrize("content", ['{"checkpoint": 999, "coefficients": [1, 1, 1, 1]}', "{", ""])
 def test_a_stale_or_damaged_file_leaves_the_scores(old, content):
     (old / "calibration.json").write_text(content)
     assert capsjax.load(old).predict(shapes(1)[0]).probabilities is None
@@ -97,6 +95,8 @@ def test_a_stale_or_damaged_file_leaves_the_scores(old, content):
 
 
 def test_a_users_file_of_that_name_is_kept(old):
-    (old / "calibration.json").write_text('{"camera": 3}')
+    (old / "calibration.json").write_text("[[1, 0], [0, 1]]")
+    with pytest.raises(CapsjaxError, match="would replace"):
+        capsjax.train(capsjax.load(old).config, old)
     with pytest.raises(CapsjaxError, match="would replace"):
         capsjax.load(old).calibrate()

@@ -35,6 +35,7 @@ FUNCTIONS = {
     "product": lambda x: jnp.einsum("bhwc,bkwd->wdbhkc", x, x[:, :3]),
     "slices": lambda x: x[:, 1:4, ::-2, 2],
     "indices": lambda x: x[:, np.array([[4], [-1]]), 1:3, np.array([0, 3, 1])],
+    "reordered": lambda x: lax.reshape(x, (120, x.shape[0]), (3, 1, 2, 0)),
     "pad": lambda x: jnp.pad(x, [(0, 0), (1, 2), (0, 0), (3, 0)], constant_values=2),
     "joined": lambda x: jnp.stack(jnp.split(x, 2, -1)[::-1], 1),
     "loop": lambda x: lax.fori_loop(1, 4, lambda i, y: jnp.tanh(y * i) + x, x),

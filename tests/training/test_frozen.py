@@ -8,6 +8,7 @@ import pytest
 
 import capsjax
 from capsjax import CapsjaxError
+from capsjax.analysis.sweeps import plan
 from capsjax.data import BatchOrder
 from capsjax.runs.metrics import read_metrics
 from capsjax.training import choosing
@@ -131,6 +132,26 @@ def test_the_winner_is_an_ordinary_run_and_alone_scores_the_test(frozen, tmp_pat
 def test_a_users_folder_named_trials_is_kept(frozen, tmp_path):
     (mine := tmp_path / "run/trials/notes.txt").parent.mkdir(parents=True)
     mine.write_text("mine")
-    with pytest.raises(CapsjaxError, match=r"notes\.txt, which is no trial"):
+    with pytest.raises(CapsjaxError, match=r"notes\.txt is not a trial"):
         capsjax.train(frozen({"train.choose": True}), tmp_path / "run", data=DATA)
     assert mine.read_text() == "mine"
+
+
+def test_leftover_trials_do_not_cost_another_run_its_checkpoints(frozen, tmp_path):
+    folder = tmp_path / "run"
+    capsjax.train(frozen({"seed": 5}), folder, data=DATA)
+    (folder / "summary.json").unlink()
+    (folder / "trials").mkdir()
+    with pytest.raises(CapsjaxError, match="differs in seed"):
+        capsjax.train(frozen({"train.choose": True}), folder, data=DATA)
+
+
+def test_a_winner_that_ended_early_is_not_trained_on(frozen, tmp_path):
+    config = frozen({"train.choose": True, "train.target_accuracy": 0.01})
+    summary = capsjax.train(config, tmp_path / "run", data=DATA)
+    assert (summary["steps"], summary["planned_steps"]) == (2, 5)
+
+
+def test_the_runs_of_a_sweep_share_one_recipe(frozen):
+    runs = plan(frozen({"train.choose": True, "data.augment.flip": True}), {"seed": [0, 1]})
+    assert {(x.train.choose, x.data.augment.flip) for x in runs.values()} == {(False, False)}

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from capsjax import losses
-from capsjax.models import Network, Output
+from capsjax.models import Output
+from capsjax.models.decoder import Decoder
 from capsjax.recipe.objectives import find_objective
 from capsjax.tasks import Task
 from tests.tiny import tiny_config
@@ -63,8 +64,8 @@ def test_the_decoder_draws_the_label_in_training_and_the_prediction_otherwise(mo
 
     learner, seen = learner_for(tiny_config(changes={"model.decoder": True})), []
     learner.recipe = dataclasses.replace(learner.recipe, task=Last())
-    reconstruct = Network.reconstruct
-    monkeypatch.setattr(Network, "reconstruct", lambda *x: seen.append(x[2]) or reconstruct(*x))
+    draw = Decoder.draw
+    monkeypatch.setattr(Decoder, "draw", lambda *x: seen.append(x[2]) or draw(*x))
     state = jax.eval_shape(learner.init, 0)
     jax.eval_shape(lambda state: learner.step(state, BATCH), state)
     jax.eval_shape(lambda weights: learner.evaluate(weights, BATCH), state.weights)

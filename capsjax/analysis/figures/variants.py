@@ -102,7 +102,7 @@ def accuracy_against_flops(comparison: Comparison) -> Figure:
         raise NotApplicable("The runs have neither a test nor a validation split.")
     figure, axes = panels(1, len(keys), 3.4 + _legend_height(comparison), sharex=True, sharey=True)
     points: Any = [(x[k], x[f"{k}_sd"] or 0) for x in rows for k in keys if x[k] is not None]
-    floor = _span_points(axes[0, 0], points)
+    floor = _span_points(axes[0, 0], points) if len(rows) > 2 else -np.inf
     for panel, key in zip(axes.flat, keys, strict=True):
         for place, row in enumerate(rows):
             if row[key] is not None and row[key] < floor:

@@ -70,9 +70,15 @@ def _check(
     content: bytes, pictures: np.ndarray, scores: np.ndarray, classifier: Classifier
 ) -> None:
     """On a batch and on a single picture, against the network as `predict` runs it."""
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    for count in (len(pictures), 1):
-        found: Any = session.run(None, {"images": pictures[:count]})
+    try:
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        runs: Any = {n: session.run(None, {"images": pictures[:n]}) for n in (len(pictures), 1)}
+    except Exception as error:  # its errors share no base class
+        raise CapsjaxError(
+            "ONNX Runtime cannot run this network, so nothing was written. Export to a "
+            f".jaxexport file. It says: {' '.join(str(error).split())}"
+        ) from error
+    for count, found in runs.items():
         wanted = scores[:count], classifier.probabilities(found[0])
         for output, ours, theirs in zip(session.get_outputs(), wanted, found, strict=False):
             if not (gap := np.abs(ours - theirs).max()) <= _TOLERANCE:

@@ -60,8 +60,10 @@ def _select(graph: Graph, inputs: Inputs, forms: Forms, _: Any) -> Value:
     return graph("Where", inputs[0], inputs[2], inputs[1])
 
 
-def _reshape(graph: Graph, inputs: Inputs, _: Forms, result: Any, **__: Any) -> Value:
-    return graph.reshape(inputs[0], result.shape)
+def _reshape(
+    graph: Graph, inputs: Inputs, _: Forms, result: Any, dimensions: Any, **__: Any
+) -> Value:
+    return graph.reshape(graph.transpose(inputs[0], dimensions or ()), result.shape)
 
 
 def _broadcast(
@@ -192,7 +194,7 @@ def _pooling(combine: Callable[[Array, Array], Array], neutral: float) -> Callab
     return pool
 
 
-def _digamma(x: Array) -> Array:
+def _digamma(x: Array, **_: Any) -> Array:
     """ψ(x) = ψ(x + 6) − Σ 1/(x + k), with the asymptotic series. For x > 0."""
     far = x + 6
     series = (
@@ -220,7 +222,7 @@ RULES: dict[str, Rule] = {
     "select_n": _select,
     "convert_element_type": lambda graph, inputs, _, out, **__: graph.cast(inputs[0], out.dtype),
     "reshape": _reshape,
-    "squeeze": _reshape,
+    "squeeze": lambda graph, inputs, _, out, **__: graph.reshape(inputs[0], out.shape),
     "transpose": lambda graph, inputs, *_, permutation: graph.transpose(inputs[0], permutation),
     "concatenate": lambda graph, inputs, *_, dimension: graph("Concat", *inputs, axis=dimension),
     "broadcast_in_dim": _broadcast,
@@ -234,14 +236,14 @@ RULES: dict[str, Rule] = {
 }
 
 REWRITES: dict[str, Callable[..., Any]] = {
-    "square": lambda x: x * x,
+    "square": lambda x, **_: x * x,
     "integer_pow": lambda x, y: math.prod([x if y > 0 else 1 / x] * abs(y), start=jnp.ones_like(x)),
     "rsqrt": lambda x, **_: 1 / jnp.sqrt(x),
     # ONNX Runtime's Sigmoid is coarse near 0, where a logarithm may follow.
     "logistic": lambda x, **_: 1 / (1 + jnp.exp(-x)),
     "log1p": lambda x, **_: jnp.log(1 + x),
     "expm1": lambda x, **_: jnp.tanh(x / 2) * (jnp.exp(x) + 1),
-    "erfc": lambda x: 1 - lax.erf(x),
+    "erfc": lambda x, **_: 1 - lax.erf(x),
     "digamma": _digamma,
     "ne": lambda x, y: ~(x == y),
     "is_finite": lambda x: jnp.abs(x) < np.inf,
