@@ -15,6 +15,6 @@ def get_config() -> ConfigDict:
     config.train.schedule = "exponential"
     config.train.decay_rate = 0.4
     config.train.epochs = 3
-    config.train.log_every = 215
-    config.train.target_accuracy = 0.98
+    config.train.log_every = 100
+    config.train.target_accuracy = 0.97
     return config

@@ -17,5 +17,5 @@ def get_config() -> ConfigDict:
     config.train.learning_rate = 0.006
     config.train.weight_decay = 0.05
     config.train.batch_size = 128
-    config.train.epochs = 2
+    config.train.epochs = 8
     return config

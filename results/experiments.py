@@ -14,6 +14,7 @@ _PROTOCAPS_EPOCHS = {
     "smallnorb": 30,
     "imagewoof": 50,
 }
+_TWO_DIGITS = "train --config=multi_mnist --config.train.epochs=2"
 _BASELINES = ("resnet18", "mobilenetv3", "vit_s")
 _EACH_BASELINE = f"--config.model.routing=pooling --vary model.backbone={','.join(_BASELINES)}"
 
@@ -60,10 +61,12 @@ EXPERIMENTS = {
     "residuals": _on_imagewoof(f"{_SEEDS} --vary model.routing_options.residual=true,false"),
     "baselines": _on_imagewoof(_EACH_BASELINE),
     "baselines_low_rate": _on_imagewoof(_EACH_BASELINE, rate="3e-4"),
-    "mixtures": f"compare {_SMALL_GTSRB} --config.model.routing_options.init_activation=0.02"
-    " --config.model.routing_options.lambda_final=0.3 --vary model.routing=dynamic,em,vb,pooling",
-    "multi_mnist": "train --config=multi_mnist",
-    "multi_mnist_pooling": "train --config=multi_mnist --config.model.routing=pooling"
+    "vb": f"train {_SMALL_GTSRB} --config.model.routing=vb",
+    "em": f"train {_SMALL_GTSRB} --config.model.routing=em --config.train.loss=margin"
+    " --config.model.routing_options.init_activation=0.02"
+    " --config.model.routing_options.lambda_final=0.3",
+    "multi_mnist": _TWO_DIGITS,
+    "multi_mnist_pooling": f"{_TWO_DIGITS} --config.model.routing=pooling"
     " --config.model.width=28 --config.model.decoder=false",
     "robustness": f"compare --config=mnist_affine {_SEEDS} --robustness"
     " --vary model.routing=dynamic,modified,prototype,em,uniform,pooling",

@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 
+from capsjax.analysis.intervals import difference_of
 from results.experiments import EXPERIMENTS, paper_name
 from results.papers import DATASET_TITLES, HOLLOSI, PROTOCAPS
 from results.recording import Result
@@ -26,14 +27,39 @@ class Tables:
         self._machines = sorted({result["hardware"] for result in results.values()})
 
     def paper(self, paper: str) -> str:
-        """A row for each cell of paper "a"'s or "b"'s main table."""
+        """A row for each cell of a paper's main table that has been run."""
         rows = []
         for (dataset, method), figure in {"a": HOLLOSI, "b": PROTOCAPS}[paper].items():
-            name = paper_name(paper, dataset, method)
-            published = "" if figure is None else f"{figure:g}%"
-            (cells,) = self._variants(name).values()
-            rows.append([DATASET_TITLES[dataset], method, published, *cells, _command(name)])
+            if (name := paper_name(paper, dataset, method)) in self._results:
+                published = "" if figure is None else f"{figure:g}%"
+                (cells,) = self._variants(name).values()
+                rows.append([DATASET_TITLES[dataset], method, published, *cells, _command(name)])
         return _table(["Dataset", "Method", "Paper", *_COLUMNS, "Command"], rows)
+
+    def against_pooling(self, columns: Mapping[str, tuple[str, str]]) -> str:
+        """Pooling's figures, and each routing's lead. A column is an experiment and its figure."""
+
+        def cell(routing: str, name: str, figure: str) -> str:
+            runs = self._results[name]["variants"]
+            ours, control = ([run[figure] for run in runs[x]] for x in (routing, "pooling"))
+            if routing == "pooling":
+                return f"{statistics.mean(control):.1%}"
+            lead, low, high = (100 * (x or 0) for x in difference_of(ours, control))
+            text = f"{lead:+.1f} ± {high - lead:.1f}".replace("-", "−")
+            return f"**{text}**" if low * high > 0 else text
+
+        shared = [{*self._results[name]["variants"]} for name, _ in columns.values()]
+        routings = sorted(set.intersection(*shared), key=lambda x: (x != "pooling", x))
+        rows = [[x, *(cell(x, *column) for column in columns.values())] for x in routings]
+        return _table(["", *columns], rows)
+
+    def figure(self, name: str, figure: str) -> Any:
+        """Of an experiment's only run, or of the experiment."""
+        ((run,),) = self._results[name]["variants"].values()
+        return (self._results[name] | run)[figure]
+
+    def command(self, name: str) -> str:
+        return f"capsjax {EXPERIMENTS[name]}"
 
     def recipes(self, *names: str) -> str:
         """A row for each experiment of one variant."""
@@ -54,18 +80,6 @@ class Tables:
             for variant, cells in self._variants(name).items()
         ]
         return f"{_table(['Variant', 'Parameters', *_COLUMNS], rows)}\n\n{command}"
-
-    def curve(self, name: str) -> str:
-        """The test accuracy after every epoch of an experiment's only run, ten to a row."""
-        if name not in self._results:
-            return "Not run."
-        ((run,),) = self._results[name]["variants"].values()
-        cells = [f"{100 * accuracy:.2f}" for accuracy in run["test_curve"]]
-        rows = [
-            [f"{start + 1} to {min(start + 10, len(cells))}", ", ".join(cells[start : start + 10])]
-            for start in range(0, len(cells), 10)
-        ]
-        return _table(["Epochs", "Test accuracy, in percent"], rows)
 
     def machines(self) -> str:
         return "\n".join(f"{place}. {each}" for place, each in enumerate(self._machines, 1))

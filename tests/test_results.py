@@ -16,10 +16,10 @@ def test_the_page_is_made_from_the_result_files():
     assert PAGE.read_text(encoding="utf-8") == render(saved()), "Run `python -m results`."
 
 
-def test_every_experiment_is_a_valid_command_and_is_on_the_page():
+def test_every_experiment_is_a_valid_command_and_each_result_is_on_the_page():
     page = PAGE.read_text(encoding="utf-8")
-    for command in EXPERIMENTS.values():
-        assert config_of(command).data.source
+    assert all(config_of(command).data.source for command in EXPERIMENTS.values())
+    for command in (EXPERIMENTS[name] for name in saved()):
         assert f"capsjax {command}`" in page or f"capsjax {command}\n" in page
 
 
@@ -38,7 +38,7 @@ def test_a_row_gives_the_mean_and_every_seed():
         for accuracy, seconds in ((0.9, 60), (0.95, 120))
     ]
     result = {"hardware": "a CPU", "command_seconds": 240, "variants": {"modified": runs}}
-    rows = Tables({"gtsrb_fast": result}).recipes("gtsrb_fast", "photos").splitlines()
+    rows = Tables({"gtsrb_fast": result}).recipes("gtsrb_fast", "mnist_fast").splitlines()
     assert rows[2].endswith("| 92.50% (90.00, 95.00) | 3 | 2 | 1.5 min | 1 | 2.0 min |")
     assert "| not run |" in rows[3]
 
@@ -52,12 +52,15 @@ def test_a_comparison_gives_each_variants_size():
     assert second.startswith("| vb | 56 | 50.00% |")
 
 
-def test_a_curve_gives_every_epoch():
-    run = {"test_curve": [epoch / 100 for epoch in range(1, 13)]}
-    tables = Tables({"run": {"hardware": "a CPU", "variants": {"modified": [run]}}})
-    first, second = tables.curve("run").splitlines()[2:]
-    assert first.startswith("| 1 to 10 | 1.00, 2.00,")
-    assert second == "| 11 to 12 | 11.00, 12.00 |"
+def test_a_lead_over_pooling_is_bold_only_beyond_its_interval():
+    shares = {"em": (0.5, 0.6, 0.7), "dynamic": (0.69, 0.7, 0.71), "pooling": (0.59, 0.6, 0.61)}
+    variants = {name: [{"affine": x} for x in each] for name, each in shares.items()}
+    tables = Tables({"robustness": {"hardware": "a CPU", "variants": variants}})
+    assert tables.against_pooling({"Affine": ("robustness", "affine")}).splitlines()[2:] == [
+        "| pooling | 60.0% |",
+        "| dynamic | **+10.0 ± 2.3** |",
+        "| em | +0.0 ± 24.5 |",
+    ]
 
 
 @pytest.mark.slow

@@ -35,14 +35,16 @@ FROZEN, MIRRORED, FROM_SCRATCH = "frozen", "mirrored", "from_scratch"
 _LEAST_VALIDATION_PICTURES = 30
 _GOOD_ACCURACY = 0.9  # from which on a small network has no hope against the backbone
 
-_CHANGES = AugmentConfig(rotation=12.0, zoom=0.15, shift=0.1, shear=0.1, gamma=0.3, erase=0.35)
+_CHANGES = AugmentConfig(
+    rotation=12.0, zoom=0.15, shift=0.1, shear=0.1, gamma=0.3, saturation=0.3, erase=0.35
+)
 _SMALL_NETWORK = {
-    "data.image_size": 32,
-    "data.crop_size": None,
+    "data.image_size": 40,
+    "data.crop_size": 32,
     "data.normalize": "local",
     "data.augment": dataclasses.asdict(_CHANGES),
     "model.backbone": ModelConfig.backbone,
-    "model.width": None,
+    "model.width": 24,
     "model.pretrained": "",
     "model.freeze_backbone": False,
     "model.capsules": ModelConfig.capsules,
@@ -51,7 +53,9 @@ _SMALL_NETWORK = {
     "train.optimizer": "muon",
     "train.learning_rate": 0.012,
     "train.weight_decay": 0.1,
-    "train.min_epoch_steps": 400,
+    "train.batch_size": 48,
+    "train.accumulate": 1,
+    "train.min_epoch_steps": 170,
 }
 
 

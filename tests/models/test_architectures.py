@@ -98,6 +98,7 @@ def test_each_trains_loads_exports_and_reports_without_an_import(name, tmp_path)
     assert isinstance(model.network, nnx.Module)
     exported = exported_scores(model, images[:3], tmp_path)
     np.testing.assert_allclose(exported, model.predict(images[:3]).scores, atol=1e-5)
+    capsjax.export(model, tmp_path / "model.onnx")  # which checks itself
     page = capsjax.analysis.report(Study(model, source=(images, labels), sample=4)).read_text()
     assert f"{config.model.architecture} with" in page
     assert 'alt="Reconstructions"' in page

@@ -120,7 +120,6 @@ def test_a_jax_export_names_its_version(run, tmp_path):
     [
         {"train.dtype": "bfloat16"},
         {"model.routing": "prototype", "model.depth": 2, "model.window": 3},
-        {"model.architecture": "matrix_capsules", "model.routing": "em", "model.primary_dim": None},
     ],
     ids=lambda changes: next(iter(changes.values())),
 )

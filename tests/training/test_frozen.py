@@ -114,7 +114,12 @@ def test_too_few_validation_pictures_choose_nothing(frozen, tmp_path, caplog):
 
 @pytest.mark.slow
 def test_the_winner_is_an_ordinary_run_and_alone_scores_the_test(frozen, tmp_path, monkeypatch):
-    short = {"train.min_epoch_steps": 60, "data.image_size": 12, "model.width": 4}
+    short = {
+        "train.min_epoch_steps": 60,
+        "data.image_size": 12,
+        "data.crop_size": None,
+        "model.width": 4,
+    }
     monkeypatch.setattr(choosing, "_SMALL_NETWORK", choosing._SMALL_NETWORK | short)
     images, labels = shapes(44)
     tinted = images[..., :1] // 4 + (150 * np.eye(3)[order := np.arange(132) % 3])[:, None, None]

@@ -57,7 +57,7 @@ class MatrixCapsules(Architecture):
         last = self.classes
         weights = last.weights()
         votes = matrix_votes(poses, weights.transforms)
-        votes += coordinates(*poses.shape[1:3], self.shape[1])[None, :, :, None, None]
+        votes += coordinates(poses.shape[1], poses.shape[2], self.shape[1])[None, :, :, None, None]
         votes, activations = (jax.lax.collapse(x, 1, 4) for x in (votes, activations))
         options = (last.iterations, last.lambda_final, last.variance_floor, last.start)
         out = route_votes(votes, activations, weights, *options)

@@ -18,7 +18,8 @@ from jaxtyping import Array
 from capsjax.runs.export.graph import Graph, Tensor, Untranslatable, Value
 
 Rule = Callable[..., Value]
-Inputs, Forms = Sequence[Value], Sequence[Any]
+Inputs = Sequence[Value]
+Forms = Sequence[Any]
 
 _ELEMENTWISE = {
     **{x: x.capitalize() for x in ("add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min")},

@@ -42,8 +42,9 @@ def _program(graph: Graph, program: Any, inputs: Sequence[Value]) -> list[Value]
     values = dict(zip([*body.constvars, *body.invars], given, strict=True))
 
     def read(variable: Any) -> Value:
+        form: Any = variable.aval
         is_literal = isinstance(variable, Literal)
-        return np.asarray(variable.val, variable.aval.dtype) if is_literal else values[variable]
+        return np.asarray(variable.val, form.dtype) if is_literal else values[variable]
 
     for equation in body.eqns:
         try:
