@@ -49,13 +49,12 @@ RUNS = {
     "vb_convnet": {"train.optimizer": "sgd", "train.accumulate": 2},
     "inverted_attention_convnet": {"model.routing": "inverted_attention"},
     "attention_vit": {"model.backbone": "vit_s", "model.width": 6},
-    "dynamic_resnet50": {
+    "pooling_resnet50": {
         "model.backbone": "resnet50",
-        "model.width": 1,
-        "data.image_size": 40,
+        "model.width": 2,
+        "data.image_size": 96,
         "train.optimizer": "sgd",
         "train.learning_rate": 1e-6,
-        "model.depth": 1,
     },
     "modified_dinov2": {
         "model.backbone": "dinov2",
