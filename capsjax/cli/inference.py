@@ -119,3 +119,5 @@ def _export(options: Options) -> None:
     path = options.output or default_path(classifier.folder)
     description = export(classifier, path)
     show(f"Wrote {path}, and its class names in {description}.")
+    if not str(path).lower().endswith((".onnx", ".jaxexport")):
+        show("It is a jax.export file. For ONNX, end the name in .onnx.")

@@ -145,6 +145,11 @@ class Classifier:
             )
         check_room_for_calibration(self.folder, "run")
         split = self.split("validation" if labelled is None else labelled, source=source)
+        if self.calibration is not None and len(np.unique(split.labels, axis=0)) < 2:
+            raise CapsjaxError(
+                "These pictures all have the same label, which is too little to replace the run's "
+                "calibration. Give pictures of every class."
+            )
         scores, _ = self.map(self._scores_and_poses, [split.images], len(split))
         calibration = Calibration.fit(scores, split.labels)
         write_calibration(self.folder, calibration, self.step)

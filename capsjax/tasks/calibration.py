@@ -1,6 +1,7 @@
 """From scores to probabilities, fitted on held-out images."""
 
 import dataclasses
+import logging
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,11 +11,14 @@ from jaxtyping import Array, Float
 
 from capsjax.data.labels import Labels, as_rows
 
+logger = logging.getLogger(__name__)
+
 Scores = Float[np.ndarray, "images classes"]
 
 _FLOOR = 1e-5  # under a logarithm, so that float32's rounding of a score near 0 or 1 is not felt
 _RIDGE = 1e-3
 _BINS = 15
+_FEW_IMAGES = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Calibration:
         from scipy import optimize, special
 
         (count, classes), exclusive = scores.shape, labels.ndim == 1
+        if count < _FEW_IMAGES:
+            logger.info("The probabilities are rough: they are fitted on %d pictures.", count)
         truth, terms = as_rows(labels, classes), np.stack(_terms(scores.astype(float), np), -1)
         targets = (count * truth + (1 - truth) / max(classes - 1, 1)) / (count + 1)
 

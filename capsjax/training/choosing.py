@@ -107,6 +107,7 @@ def train_the_best(
                 path.rmdir()  # only if a refused run has left it empty
     winner = read_json(trials / notes["choice"] / SUMMARY)
     notes |= {key: winner[key] for key in ("ended_by", "planned_steps") if key in winner}
+    logger.info("The recipe %r becomes the run, which is now scored.", notes["choice"])
     devices = Devices()
     devices.on_primary(lambda: _move_up(trials / notes["choice"], folder))
     summary = run(named[notes["choice"]], folder, notes=notes)

@@ -190,3 +190,9 @@ def test_vb_biases_get_no_rounding_error_for_adam_to_follow(windowed):
     assert np.any(weights["transforms"][...])
     layer.eval()
     assert np.all(slopes(layer)["layer"]["weights"]["activation_bias"][...] > 0)
+
+
+def test_an_em_output_without_inputs_starts_at_init_activation():
+    layer = layers.EMRouting(3, 4, 2, 4, init_activation=0.02, lambda_final=0.3, rngs=nnx.Rngs(0))
+    out = layer(np.ones((1, 3, 4), "f"), np.zeros((1, 3), "f"))
+    np.testing.assert_allclose(out.activations, 0.02, rtol=1e-4)

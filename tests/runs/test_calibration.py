@@ -100,3 +100,9 @@ def test_a_users_file_of_that_name_is_kept(old):
         capsjax.train(capsjax.load(old).config, old)
     with pytest.raises(CapsjaxError, match="would replace"):
         capsjax.load(old).calibrate()
+
+
+def test_one_class_does_not_replace_a_calibration(run, pictures, tmp_path):
+    shutil.copytree(pictures / "test/down", tmp_path / "held/down")
+    with pytest.raises(CapsjaxError, match="all have the same label"):
+        capsjax.load(shutil.copytree(run, tmp_path / "run")).calibrate(tmp_path / "held")
