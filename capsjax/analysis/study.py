@@ -86,9 +86,7 @@ class Study:
 
     @functools.cached_property
     def evaluation(self) -> Evaluation:
-        labels = self.split.labels
-        evaluation = self.classifier.task.evaluate(self.class_names, labels, self.scores)
-        return evaluation.calibrated(self.classifier.calibration, labels, self.scores)
+        return self.classifier.evaluation_of(self.split.labels, self.scores)
 
     @functools.cached_property
     def is_right(self) -> Bool[np.ndarray, " images"]:

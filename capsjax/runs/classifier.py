@@ -17,6 +17,7 @@ from tqdm.auto import tqdm
 from capsjax import data
 from capsjax.data.dataset import SPLITS
 from capsjax.data.images.finding import find_inputs
+from capsjax.data.labels import Labels
 from capsjax.data.loading import reload_dataset
 from capsjax.data.named.names import NAMES
 from capsjax.data.transforms.preprocessing import ImageBatch
@@ -133,8 +134,11 @@ class Classifier:
         """Scores one of the run's own splits, or other labelled images. See `split`."""
         split = self.split(labelled, source=source)
         scores, _ = self.map(self._scores_and_poses, [split.images], len(split))
-        evaluation = self.task.evaluate(self.class_names, split.labels, scores)
-        return evaluation.calibrated(self.calibration, split.labels, scores)
+        return self.evaluation_of(split.labels, scores)
+
+    def evaluation_of(self, labels: Labels, scores: Scores) -> Evaluation:
+        evaluation = self.task.evaluate(self.class_names, labels, scores)
+        return evaluation.calibrated(self.calibration, labels, scores)
 
     def calibrate(self, labelled: Any = None, *, source: Any = None) -> None:
         """Fits the probabilities on the validation split or on a path's images, and stores them."""

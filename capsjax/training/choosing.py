@@ -18,7 +18,7 @@ from capsjax.config.schema import AugmentConfig, ModelConfig
 from capsjax.config.validation import flatten
 from capsjax.errors import CapsjaxError
 from capsjax.recipe.own_parts import OwnParts
-from capsjax.runs.checkpoints import CHECKPOINTS, Checkpoints
+from capsjax.runs.checkpoints import CHECKPOINTS
 from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import read_metrics
 from capsjax.runs.record import RECORD, SUMMARY
@@ -26,6 +26,7 @@ from capsjax.runs.storage import read_json, writing
 from capsjax.tabular import text_table
 from capsjax.training.devices import Devices
 from capsjax.training.resuming import stored_record
+from capsjax.training.transfer import has_checkpoints
 
 logger = logging.getLogger(__name__)
 
@@ -66,9 +67,13 @@ class Trial(NamedTuple):
     loss: float | None
 
 
+def is_choosing(config: Config) -> bool:
+    return config.train.choose and config.model.freeze_backbone
+
+
 def without_choice(config: Config, reason: str) -> Config:
     """The frozen recipe alone, for runs that must all have the same one."""
-    if not (config.train.choose and config.model.freeze_backbone):
+    if not is_choosing(config):
         return config
     logger.info("%s, so all keep the frozen backbone, without mirroring.", reason)
     return recipes(config)[FROZEN]
@@ -89,8 +94,7 @@ def train_the_best(
     """Each trial is a run in `folder/trials`. The best moves up, and the rest are removed."""
     named, trials = recipes(config), folder / TRIALS
     stored = _stored_recipe(named, folder, own)
-    stored_record(folder, stored, own)  # which refuses a folder that holds something else
-    if (folder / SUMMARY).exists() or (_has_checkpoints(folder) and not trials.exists()):
+    if (folder / SUMMARY).exists() or (has_checkpoints(folder) and not trials.exists()):
         former = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {}
         notes = {key: former[key] for key in ("choice", "trials") if key in former}
         return run(stored, folder, notes=notes)
@@ -139,9 +143,11 @@ def _choose(
         )
         return {"choice": choice, "trials": {}}
     frozen = tried[FROZEN]
-    if frozen.accuracy < _GOOD_ACCURACY and trial(FROM_SCRATCH):
+    if frozen.accuracy < _GOOD_ACCURACY:
+        trial(FROM_SCRATCH)
         choice = FROM_SCRATCH if tried[FROM_SCRATCH].accuracy > frozen.accuracy else FROZEN
-    if choice == FROZEN and MIRRORED in named and frozen.accuracy < 1 and trial(MIRRORED):
+    if choice == FROZEN and MIRRORED in named and frozen.accuracy < 1:
+        trial(MIRRORED)
         accuracy, loss = tried[MIRRORED]
         if accuracy >= frozen.accuracy and (loss or 0) < (frozen.loss or 0):
             choice = MIRRORED
@@ -151,17 +157,16 @@ def _choose(
     return {"choice": choice, "trials": {name: x.accuracy for name, x in tried.items()}}
 
 
-def _has_checkpoints(folder: Path) -> bool:
-    return (folder / RECORD).exists() and bool(Checkpoints(folder).steps())
-
-
 def _stored_recipe(named: dict[str, Config], folder: Path, own: OwnParts) -> Config:
     """The recipe that the run in `folder` resumes with. If none fits, the first is refused."""
+    refusals = []
     for recipe in named.values():
-        with contextlib.suppress(CapsjaxError):
+        try:
             stored_record(folder, recipe, own)
             return recipe
-    return named[FROZEN]
+        except CapsjaxError as error:
+            refusals.append(error)
+    raise refusals[0]
 
 
 def _move_up(trial: Path, folder: Path) -> None:

@@ -43,12 +43,8 @@ def views_of(config: Config) -> list[tuple[int, bool]]:
 class HeadLearner(Learner):
     """Trains on the backbone's features, which take the place of a batch's images."""
 
-    @property
-    def example_form(self) -> jax.ShapeDtypeStruct:
-        return self._feature_form
-
     @functools.cached_property
-    def _feature_form(self) -> jax.ShapeDtypeStruct:
+    def example_form(self) -> jax.ShapeDtypeStruct:
         image = jax.ShapeDtypeStruct((1, *self.preprocessing.network_shape), jnp.float32)
         features = jax.eval_shape(self.backbone, self.blueprint.shapes, image)
         return jax.ShapeDtypeStruct(features.shape[1:], jnp.float32)

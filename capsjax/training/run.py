@@ -33,7 +33,7 @@ from capsjax.runs.record import SUMMARY, Record
 from capsjax.runs.storage import read_json
 from capsjax.tasks import Task
 from capsjax.training import memory
-from capsjax.training.choosing import train_the_best, without_choice
+from capsjax.training.choosing import is_choosing, train_the_best, without_choice
 from capsjax.training.cluster import compile_alike, explaining_lost_process
 from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import (
@@ -98,7 +98,7 @@ def train(
         return cross_validate(config, folder, functools.partial(train, data=data, **parts))
     config = with_backbone(config, folder, own)
     run = functools.partial(_run, data=data, own=own)
-    if config.train.choose and config.model.freeze_backbone and own.network is None:
+    if is_choosing(config) and own.network is None:
         return train_the_best(config, folder, own, run)
     return run(config, folder)
 

@@ -1,5 +1,6 @@
 """The pure training and evaluation steps."""
 
+import functools
 from typing import Any, NamedTuple
 
 import chex
@@ -53,7 +54,7 @@ class Learner:
         most_labels = getattr(blueprint.abstract, "most_labels", 1)
         self.recipe = recipe or resolve(config, blueprint, steps_per_epoch, OwnParts(), most_labels)
 
-    @property
+    @functools.cached_property
     def example_form(self) -> jax.ShapeDtypeStruct:
         """Of one of a batch's images."""
         form = self.preprocessing.picture_format

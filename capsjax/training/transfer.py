@@ -19,12 +19,16 @@ from capsjax.runs.record import RECORD, Record
 logger = logging.getLogger(__name__)
 
 
+def has_checkpoints(folder: Path) -> bool:
+    return (folder / RECORD).exists() and bool(Checkpoints(folder).steps())
+
+
 def with_backbone(config: Config, folder: Path | None, own: OwnParts) -> Config:
     """In place of `auto`, the backbone of the weights that the run in `folder` starts from."""
     model, backbone = config.model, ModelConfig.backbone
     if model.backbone != AUTO:
         return config
-    if folder and (folder / RECORD).exists() and Checkpoints(folder).steps():
+    if folder and has_checkpoints(folder):
         stored = Record.read(folder).config.model
         # A resume needs no hub. If the run has chosen to train from scratch, that name is gone.
         if stored.pretrained == model.pretrained:
