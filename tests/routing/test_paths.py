@@ -88,7 +88,7 @@ def test_so_has_prototype_routing_cell_by_cell_in_either_mode():
         forward = jax.jit(lambda *x: jax.jvp(route, x, x)[1])(*arguments)
         return forward, values_and_gradients(route, *arguments)
 
-    with (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)():
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64():
         assert "scatter" in jax.jit(routing.prototype_routing).lower(*arguments[::2]).as_text()
         assert_close(*map(derivatives, PATHS), 1e-8)
 
