@@ -14,13 +14,12 @@ _PROTOCAPS_EPOCHS = {
     "smallnorb": 30,
     "imagewoof": 50,
 }
-_TWO_DIGITS = "train --config=multi_mnist --config.train.epochs=2"
 _BASELINES = ("resnet18", "mobilenetv3", "vit_s")
 _EACH_BASELINE = f"--config.model.routing=pooling --vary model.backbone={','.join(_BASELINES)}"
 
 
-def paper_name(paper: str, dataset: str, method: str) -> str:
-    return f"{paper}_{dataset}_{method}"
+def _hollosi(dataset: str, routings: str, flags: str) -> str:
+    return f"compare --config={dataset}_modified {flags} --vary model.routing={routings}"
 
 
 def _shortened(dataset: str, epochs: int, rate: str = "3e-3") -> str:
@@ -42,10 +41,30 @@ def _on_imagewoof(varied: str, rate: str = "3e-3") -> str:
     return f"compare {_shortened('imagewoof', 20, rate)} --config.train.log_test=false {varied}"
 
 
-EXPERIMENTS = {
-    **{paper_name("a", *row): f"train --config={row[0]}_{row[1]}" for row in HOLLOSI},
+_PAPERS = {
     **{
-        paper_name("b", dataset, method): f"train {_shortened(dataset, _PROTOCAPS_EPOCHS[dataset])}"
+        f"hollosi_{dataset}": _hollosi(dataset, "modified,dynamic,heinsen", _SEEDS)
+        for dataset in ("gtsrb", "mnist", "fashion_mnist", "cifar10")
+    },
+    **{
+        f"everett_{dataset}": f"train --config={dataset}_protocaps"
+        for dataset in ("mnist", "fashion_mnist", "cifar10", "imagewoof")
+    },
+}
+_SHORT_HOLLOSI = {
+    f"hollosi_{dataset}_short": _hollosi(dataset, "modified,dynamic", "--config.train.epochs=2")
+    for dataset in ("mnist", "fashion_mnist")
+}
+
+GROUPS = {"papers": [*_PAPERS], "papers_short": [*_SHORT_HOLLOSI, "everett_mnist_protocaps"]}
+"""Names for several experiments: the papers' rows for a GPU, and a few of them for a CPU."""
+
+EXPERIMENTS = {
+    **_PAPERS,
+    **_SHORT_HOLLOSI,
+    **{f"hollosi_{x}_{routing}": f"train --config={x}_{routing}" for x, routing in HOLLOSI},
+    **{
+        f"everett_{dataset}_{method}": f"train {_shortened(dataset, _PROTOCAPS_EPOCHS[dataset])}"
         + _protocaps_flags(method)
         for dataset, method in PROTOCAPS
     },
@@ -65,11 +84,12 @@ EXPERIMENTS = {
     "em": f"train {_SMALL_GTSRB} --config.model.routing=em --config.train.loss=margin"
     " --config.model.routing_options.init_activation=0.02"
     " --config.model.routing_options.lambda_final=0.3",
-    "multi_mnist": _TWO_DIGITS,
-    "multi_mnist_pooling": f"{_TWO_DIGITS} --config.model.routing=pooling"
-    " --config.model.width=28 --config.model.decoder=false",
+    "multi_mnist": "train --config=multi_mnist",
+    "multi_mnist_pooling": "train --config=multi_mnist --config.model.routing=pooling"
+    " --config.model.width=38 --config.model.decoder=false --config.train.epochs=3",
     "robustness": f"compare --config=mnist_affine {_SEEDS} --robustness"
     " --vary model.routing=dynamic,modified,prototype,em,uniform,pooling",
+    "mnist_matrix_em": "train --config=mnist_matrix_em --config.train.max_steps=1000",
     "mnist_sabour": "train --config=mnist_sabour",
     "mnist_efficient_capsnet": "train --config=mnist_efficient_capsnet",
     **{
@@ -77,3 +97,9 @@ EXPERIMENTS = {
         for name in ("ten_breeds", "six_classes", "few_signs.npz")
     },
 }
+
+
+def present_name(name: str) -> str:
+    """The papers' rows are also known by the prefixes a_ and b_."""
+    prefix, _, rest = name.partition("_")
+    return {"a": f"hollosi_{rest}", "b": f"everett_{rest}"}.get(prefix, name)

@@ -1,5 +1,6 @@
 """Fills the template of docs/results.md with tables of what has been measured."""
 
+import re
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,15 +9,16 @@ from typing import Any
 import jinja2
 
 from capsjax.analysis.intervals import difference_of
-from results.experiments import EXPERIMENTS, paper_name
 from results.papers import DATASET_TITLES, HOLLOSI, PROTOCAPS
 from results.recording import Result
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 _TEMPLATE = Path(__file__).parent / "page.md.jinja"
 
-_COLUMNS = ("Ours", "Epochs", "Seeds", "Training a run", "Hardware")
-_NOT_RUN = ("not run", "", "", "", "")
+_PAPERS = {"hollosi": HOLLOSI, "everett": PROTOCAPS}
+_COLUMNS = ("Accuracy", "Epochs", "Training")
+
+Runs = Sequence[Mapping[str, Any]]
 
 
 class Tables:
@@ -24,17 +26,23 @@ class Tables:
 
     def __init__(self, results: Mapping[str, Result]) -> None:
         self._results = results
-        self._machines = sorted({result["hardware"] for result in results.values()})
 
-    def paper(self, paper: str) -> str:
-        """A row for each cell of a paper's main table that has been run."""
+    def papers(self) -> str:
+        """A row for each cell of the papers' main tables that has been run."""
         rows = []
-        for (dataset, method), figure in {"a": HOLLOSI, "b": PROTOCAPS}[paper].items():
-            if (name := paper_name(paper, dataset, method)) in self._results:
-                published = "" if figure is None else f"{figure:g}%"
-                (cells,) = self._variants(name).values()
-                rows.append([DATASET_TITLES[dataset], method, published, *cells, _command(name)])
-        return _table(["Dataset", "Method", "Paper", *_COLUMNS, "Command"], rows)
+        for name, result in sorted(self._results.items(), reverse=True):
+            if (figures := _PAPERS.get(name.partition("_")[0])) is None:
+                continue
+            settings = result["settings"]
+            for variant, runs in result["variants"].items():
+                method = {"prototype": "protocaps", "pooling": settings["model.backbone"]}.get(
+                    variant, variant
+                )
+                published = figures[settings["data.source"], method]
+                paper = "" if published is None else f"{published:g}%"
+                title = DATASET_TITLES[settings["data.source"]]
+                rows.append([title, method, paper, *_cells(runs, result), f"`{name}`"])
+        return _table(["Dataset", "Method", "Paper", *_COLUMNS, "Experiment"], rows)
 
     def against_pooling(self, columns: Mapping[str, tuple[str, str]]) -> str:
         """Pooling's figures, and each routing's lead. A column is an experiment and its figure."""
@@ -45,7 +53,7 @@ class Tables:
             if routing == "pooling":
                 return f"{statistics.mean(control):.1%}"
             lead, low, high = (100 * (x or 0) for x in difference_of(ours, control))
-            text = f"{lead:+.1f} ± {high - lead:.1f}".replace("-", "−")
+            text = f"{lead:+.1f}±{high - lead:.1f}".replace("-", "−")
             return f"**{text}**" if low * high > 0 else text
 
         shared = [{*self._results[name]["variants"]} for name, _ in columns.values()]
@@ -58,63 +66,54 @@ class Tables:
         ((run,),) = self._results[name]["variants"].values()
         return (self._results[name] | run)[figure]
 
-    def command(self, name: str) -> str:
-        return f"capsjax {EXPERIMENTS[name]}"
+    def percent(self, name: str, variants: str = "", figure: str = "test_accuracy") -> str:
+        """The mean over the runs of the variants whose names match that pattern."""
+        found = self._results[name]["variants"].items()
+        runs = [run for each, runs in found if re.search(variants, each) for run in runs]
+        return f"{statistics.mean(run[figure] for run in runs):.1%}"
 
     def recipes(self, *names: str) -> str:
-        """A row for each experiment of one variant."""
+        """A row for each variant of the experiments."""
         rows = []
         for name in names:
-            (cells,) = self._variants(name).values()
-            rows.append([_command(name), *cells, _whole_run(self._results.get(name))])
-        return _table(["Command", *_COLUMNS, "A whole run"], rows)
+            variants = (result := self._results[name])["variants"]
+            for variant, runs in variants.items():
+                label = f"`{name}`, {variant}" if len(variants) > 1 else f"`{name}`"
+                rows.append([label, *_cells(runs, result)])
+        return _table(["Experiment", *_COLUMNS], rows)
 
-    def comparison(self, name: str) -> str:
-        """The command, and a row for each of its variants."""
-        command = f"```sh\ncapsjax {EXPERIMENTS[name]}\n```"
-        if name not in self._results:
-            return f"Not run.\n\n{command}"
-        runs = self._results[name]["variants"]
-        rows = [
-            [variant, f"{runs[variant][0]['parameters']:,}", *cells]
-            for variant, cells in self._variants(name).items()
-        ]
-        return f"{_table(['Variant', 'Parameters', *_COLUMNS], rows)}\n\n{command}"
-
-    def machines(self) -> str:
-        return "\n".join(f"{place}. {each}" for place, each in enumerate(self._machines, 1))
-
-    def _variants(self, name: str) -> dict[str, Sequence[str]]:
-        if (result := self._results.get(name)) is None:
-            return {"": _NOT_RUN}
-        machine = str(self._machines.index(result["hardware"]) + 1)
-        return {variant: (*_cells(runs), machine) for variant, runs in result["variants"].items()}
+    def by_routing(self, name: str, without: Sequence[str] = ()) -> str:
+        """A row for each variant, from the most accurate down."""
+        variants = {
+            x: runs for x, runs in self._results[name]["variants"].items() if x not in without
+        }
+        ranked = sorted(variants.items(), key=lambda each: -statistics.mean(_percents(each[1])))
+        rows = [[x, f"{runs[0]['parameters']:,}", _accuracy(runs)] for x, runs in ranked]
+        return _table(["Routing", "Parameters", "Accuracy"], rows)
 
 
-def _cells(runs: Sequence[Mapping[str, Any]]) -> tuple[str, ...]:
-    percents = [100 * run["test_accuracy"] for run in runs]
-    each = f" ({', '.join(f'{x:.2f}' for x in percents)})" if len(runs) > 1 else ""
-    return (
-        f"{statistics.mean(percents):.2f}%{each}",
-        f"{runs[0]['epochs']:g}",
-        str(len(runs)),
-        _duration(statistics.mean(run["train_seconds"] for run in runs)),
-    )
+def _percents(runs: Runs) -> list[float]:
+    return [100 * run["test_accuracy"] for run in runs]
 
 
-def _whole_run(result: Result | None) -> str:
-    """The command's time, shared among its runs. A command that was resumed has none."""
-    if result is None or result["command_seconds"] is None:
-        return ""
-    return _duration(result["command_seconds"] / sum(map(len, result["variants"].values())))
+def _accuracy(runs: Runs) -> str:
+    percents = _percents(runs)
+    span = f" ({min(percents):.2f}–{max(percents):.2f})" if len(runs) > 1 else ""
+    return f"{statistics.mean(percents):.2f}%{span}"
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds / 60:.1f} min"
+def _cells(runs: Runs, result: Result) -> tuple[str, ...]:
+    minutes = statistics.mean(run["train_seconds"] for run in runs) / 60
+    time = f"{minutes:.{0 if minutes >= 10 else 1}f} min, {_machine(result['hardware'])}"
+    return _accuracy(runs), f"{runs[0]['epochs']:.3g}", time
 
 
-def _command(name: str) -> str:
-    return f"`capsjax {EXPERIMENTS[name]}`"
+def _machine(hardware: str) -> str:
+    """Such as "H100", or "2×EPYC" for two cores: the word after the maker's name."""
+    name = re.split("[:,;]", hardware.replace("(R)", ""))[1]
+    model = name.split()[:2][-1]
+    cores = re.search(r"(\d+) cores", hardware)
+    return f"{cores[1]}×{model}" if cores else model
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

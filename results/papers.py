@@ -21,7 +21,9 @@ def _figures(datasets: tuple[str, ...], rows: dict[str, tuple[float | None, ...]
     }
 
 
-# Table 2, which gives errors.
+# Table 2, which gives errors, of single runs. They are probably each run's best epoch: on a
+# balanced test set its accuracy, per-class mean and recall should be equal, yet for CIFAR-10 they
+# are 71.74, 66.97 and 69.25%.
 HOLLOSI = _figures(
     ("gtsrb", "mnist", "fashion_mnist", "smallnorb", "cifar10", "svhn"),
     {
@@ -32,6 +34,10 @@ HOLLOSI = _figures(
 )
 
 # Table 1, but ProtoCaps' row is Table 3's ConvNet column: Table 1 takes the better backbone.
+# The other capsule rows come from their own authors' networks, where we put them on the ConvNet.
+# Some figures cannot be right. Fashion-MNIST's 98.7 and 99.3% are implausibly high, and dynamic
+# routing's 82.5% there looks swapped with its 91.4% on CIFAR-10. ProtoCaps' 92.5% is reached at no
+# depth of Table 4, whose best is 91.7%. Table 2's 59.0% for the ConvNet is Table 3's ResNet.
 PROTOCAPS = _figures(
     ("mnist", "fashion_mnist", "cifar10", "smallnorb", "imagewoof"),
     {

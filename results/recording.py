@@ -36,22 +36,37 @@ def config_of(command: str) -> Config:
     return config_from(parse(command.split()))
 
 
-def measure(command: str, workdir: Path, place: Path | None = None) -> Result | None:
+class OutOfTime(Exception):
+    """The runs were stopped at the deadline, and have saved their progress."""
+
+
+def measure(
+    command: str, workdir: Path, place: Path | None = None, deadline: float | None = None
+) -> Result | None:
     """Runs `command`, or resumes it. None if its runs had all finished before.
 
-    `place` is where the data lies: a named dataset's official files, or else the source itself.
+    Args:
+        command: the arguments of `capsjax`.
+        workdir: its run folder.
+        place: a named dataset's official files, or a folder that holds them under the dataset's
+            name, or else the source itself.
+        deadline: by `time.time`, when to stop.
     """
     options, config = parse(command.split()), config_of(command)
     is_sweep = command.startswith("compare")
     folders = [workdir / name for name in plan(config, varied(options))] if is_sweep else [workdir]
-    if all((folder / SUMMARY).exists() for folder in folders):
+
+    def have_finished() -> bool:
+        return all((folder / SUMMARY).exists() for folder in folders)
+
+    if have_finished():
         return None
-    arguments = [*command.split(), f"--workdir={workdir}"]
-    if place is not None:
-        key = "raw_dir" if config.data.source in NAMES else "source"
-        arguments.append(f"--config.data.{key}={place}")
+    arguments = [*command.split(), f"--workdir={workdir}", *_data_flags(config, place)]
     is_whole, started = not workdir.exists(), time.time()
-    if subprocess.run([sys.executable, "-m", "capsjax", *arguments]).returncode:
+    status = _run(arguments, deadline)
+    if status is None and not have_finished():
+        raise OutOfTime
+    if status:
         raise CapsjaxError(f"The runs in {workdir} have not all finished, so nothing is recorded.")
     seconds = time.time() - started
     # The recipe that a run has chosen writes its record just before the test split is scored.
@@ -65,6 +80,24 @@ def measure(command: str, workdir: Path, place: Path | None = None) -> Result | 
         "variants": {each.name: [_figures(run) for run in each.runs] for each in variants},
         "settings": settings(config),
     }
+
+
+def _data_flags(config: Config, place: Path | None) -> list[str]:
+    if place is None:
+        return []
+    if (name := config.data.source) not in NAMES:
+        return [f"--config.data.source={place}"]
+    return [f"--config.data.raw_dir={place / name if (place / name).is_dir() else place}"]
+
+
+def _run(arguments: list[str], deadline: float | None) -> int | None:
+    """The exit status of `capsjax`, or None if the deadline stopped it. SIGTERM makes it save."""
+    with subprocess.Popen([sys.executable, "-m", "capsjax", *arguments]) as process:
+        try:
+            return process.wait(None if deadline is None else deadline - time.time())
+        except subprocess.TimeoutExpired:
+            process.terminate()
+            return None
 
 
 def _figures(run: Run) -> dict[str, Any]:

@@ -23,6 +23,11 @@ def blocks(page, language):
     return re.findall(f"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def anchors(page):
+    headings = re.findall("^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings]
+
+
 @pytest.fixture(scope="module")
 def quickstart(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs") / "quickstart"
@@ -56,13 +61,22 @@ def test_commands_parse_and_their_configs_are_valid(page, monkeypatch):
 @each_page
 def test_links_and_keys_exist(page):
     text = page.read_text()
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        assert (target := page.parent / (name or page.name)).exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
     for key in re.findall(r"(?:`|--config\.)((?:data|model|train)\.[a-z_.]+)[`=]", text):
         if not re.search(
             r"routing_options\.|\.(py|json|safetensors|jaxexport|onnx|augment\.?)$", key
         ):
             type_of(key)
+
+
+def test_the_pages_of_figures_are_short_and_the_readme_repeats_only_theirs():
+    pages = [(ROOT / f"docs/{name}.md").read_text() for name in ("results", "performance")]
+    assert max(len(page.split()) for page in pages) <= 1500
+    figures = re.findall(r"\d+\.\d+[x%]", (ROOT / "README.md").read_text())
+    assert figures
+    assert [figure for figure in figures if figure not in "".join(pages)] == []
 
 
 def test_every_key_and_public_name_is_documented():

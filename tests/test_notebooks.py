@@ -9,10 +9,11 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from tests.data.samples import write_mnist
 from tests.tiny import TINY
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
-NAMES = ("gtsrb", "photos", "routing")
+NAMES = ("digits", "gtsrb", "photos", "routing")
 # Stands in for Colab's module, and notes the files that each flush would have sent.
 COLAB = """
 import pathlib, sys, types
@@ -92,7 +93,17 @@ def test_a_gpu_plugin_that_is_there_is_left_alone(name, has_plugin, monkeypatch)
 
 @pytest.mark.slow
 def test_routing(tmp_path):
-    assert execute("routing", tmp_path, "assert min(nnx_accuracy, linen_accuracy) > 0.9") == 2
+    checks = "assert min(nnx_accuracy, linen_accuracy, own_accuracy) > 0.9"
+    assert execute("routing", tmp_path, checks) == 2
+
+
+@pytest.mark.slow
+def test_digits(tmp_path):
+    write_mnist(digits := tmp_path / "mnist")
+    changes = {key: value for key, value in TINY.items() if key.startswith("model.")}
+    changes |= {"data.raw_dir": str(digits), "train.batch_size": 16, "train.max_steps": 2}
+    checks = "assert capsules['parameters'] > pooling['parameters'] and pooling['steps'] == 2"
+    assert execute("digits", tmp_path, checks, CHANGES=changes) == 1
 
 
 @pytest.mark.slow

@@ -1,14 +1,17 @@
 """docs/results.md says what was measured, with today's recipes."""
 
 import json
+import time
 
 import pytest
 
 from capsjax import CapsjaxError
 from capsjax.config import Config
-from results.experiments import EXPERIMENTS
+from results import __main__ as program
+from results.experiments import EXPERIMENTS, GROUPS
 from results.page import PAGE, Tables, render
-from results.recording import config_of, measure, saved, settings
+from results.plot import accuracy_against_time
+from results.recording import OutOfTime, config_of, measure, saved, settings
 from tests.tiny import TINY
 
 
@@ -19,8 +22,7 @@ def test_the_page_is_made_from_the_result_files():
 def test_every_experiment_is_a_valid_command_and_each_result_is_on_the_page():
     page = PAGE.read_text(encoding="utf-8")
     assert all(config_of(command).data.source for command in EXPERIMENTS.values())
-    for command in (EXPERIMENTS[name] for name in saved()):
-        assert f"capsjax {command}`" in page or f"capsjax {command}\n" in page
+    assert [name for name in saved() if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize("name", saved())
@@ -32,24 +34,82 @@ def test_a_result_is_of_its_experiments_present_recipe(name):
     assert {key for key in now | then if then[key] != now[key]} <= {"train.checkpoint_every"}
 
 
-def test_a_row_gives_the_mean_and_every_seed():
-    runs = [
-        {"test_accuracy": accuracy, "epochs": 3.0, "train_seconds": seconds}
-        for accuracy, seconds in ((0.9, 60), (0.95, 120))
+def runs_of(*accuracies, **more):
+    return [
+        {"test_accuracy": x, "epochs": 3.0, "train_seconds": 60 * place, **more}
+        for place, x in enumerate(accuracies, 1)
     ]
-    result = {"hardware": "a CPU", "command_seconds": 240, "variants": {"modified": runs}}
-    rows = Tables({"gtsrb_fast": result}).recipes("gtsrb_fast", "mnist_fast").splitlines()
-    assert rows[2].endswith("| 92.50% (90.00, 95.00) | 3 | 2 | 1.5 min | 1 | 2.0 min |")
-    assert "| not run |" in rows[3]
 
 
-def test_a_comparison_gives_each_variants_size():
-    run = {"test_accuracy": 0.5, "epochs": 5.0, "train_seconds": 30}
-    variants = {"em": [run | {"parameters": 1234}], "vb": [run | {"parameters": 56}]}
-    tables = Tables({"routings": {"hardware": "a CPU", "variants": variants}})
-    first, second = tables.comparison("routings").splitlines()[2:4]
-    assert first.startswith("| em | 1,234 | 50.00% |")
-    assert second.startswith("| vb | 56 | 50.00% |")
+@pytest.mark.parametrize(
+    ("hardware", "machine"),
+    [
+        ("CPU: Intel(R) Xeon(R) Processor @ 2.80GHz (family 6, model 106), 2 cores; jax", "2×Xeon"),
+        ("CPU: arm, 8 cores; jax 0.12.1", "8×arm"),
+        ("GPU: NVIDIA H100 80GB HBM3; jax 0.11.2", "H100"),
+    ],
+)
+def test_a_row_gives_the_mean_the_range_and_the_machine(hardware, machine):
+    result = {"hardware": hardware, "variants": {"modified": runs_of(0.95, 0.9)}}
+    row = Tables({"fast": result}).recipes("fast").splitlines()[2]
+    assert row == f"| `fast` | 92.50% (90.00–95.00) | 3 | 1.5 min, {machine} |"
+
+
+def test_routings_are_ranked_and_averaged_by_a_pattern():
+    variants = {"em": runs_of(0.5, parameters=1234), "vb": runs_of(0.6, 0.7, parameters=56)}
+    tables = Tables({"routings": {"variants": variants}})
+    assert tables.by_routing("routings").splitlines()[2:] == [
+        "| vb | 56 | 65.00% (60.00–70.00) |",
+        "| em | 1,234 | 50.00% |",
+    ]
+    assert (tables.percent("routings", "vb"), tables.percent("routings")) == ("65.0%", "60.0%")
+
+
+def test_each_routing_of_a_papers_experiment_stands_beside_its_published_figure():
+    result = {
+        "hardware": "GPU: NVIDIA H100",
+        "variants": {"modified": runs_of(0.5), "heinsen": runs_of(0.4)},
+        "settings": settings(config_of(EXPERIMENTS["hollosi_cifar10"])),
+    }
+    first, second = Tables({"hollosi_cifar10": result, "other": result}).papers().splitlines()[2:]
+    assert first.startswith("| CIFAR-10 | modified | 71.74% | 50.00% |")
+    assert second.startswith("| CIFAR-10 | heinsen | 58.82% | 40.00% |")
+
+
+def test_the_plot_shows_the_recorded_figures():
+    (runs,) = saved()["mnist_fast"]["variants"].values()
+    point = accuracy_against_time(saved()).axes[2].lines[0].get_xydata()
+    assert point.tolist() == [[runs[0]["train_seconds"] / 60, 100 * runs[0]["test_accuracy"]]]
+
+
+def test_a_group_goes_on_with_what_has_no_result(monkeypatch, tmp_path):
+    (first, second, third), results, started = GROUPS["papers_short"], {}, []
+
+    def measure(command, folder, place, deadline):
+        started.append(folder.name)
+        if len(started) == 2:
+            raise OutOfTime
+        return {"seconds_left": deadline - time.time()}
+
+    for name, value in {
+        "measure": measure,
+        "save": results.__setitem__,
+        "saved": lambda: results,
+        "_publish": lambda: None,
+    }.items():
+        monkeypatch.setattr(program, name, value)
+    with pytest.raises(SystemExit, match="75"):
+        program.main(["papers_short", "--minutes=9"])
+    program.main(["papers_short", "--minutes=9"])
+    assert started == [first, second, second, third]
+    assert all(0 < result["seconds_left"] <= 540 for result in results.values())
+
+
+def test_a_command_is_shown_under_either_name(capsys):
+    program.main(["--show", "a_mnist_dynamic", "hollosi_mnist_dynamic"])
+    assert capsys.readouterr().out.count(": capsjax train --config=mnist_dynamic\n") == 2
+    with pytest.raises(SystemExit, match="Did you mean 'papers'"):
+        program.main(["paprs"])
 
 
 def test_a_lead_over_pooling_is_bold_only_beyond_its_interval():
@@ -58,8 +118,8 @@ def test_a_lead_over_pooling_is_bold_only_beyond_its_interval():
     tables = Tables({"robustness": {"hardware": "a CPU", "variants": variants}})
     assert tables.against_pooling({"Affine": ("robustness", "affine")}).splitlines()[2:] == [
         "| pooling | 60.0% |",
-        "| dynamic | **+10.0 ± 2.3** |",
-        "| em | +0.0 ± 24.5 |",
+        "| dynamic | **+10.0±2.3** |",
+        "| em | +0.0±24.5 |",
     ]
 
 
@@ -68,6 +128,8 @@ def test_a_record_holds_the_runs_own_figures_and_no_local_path(pictures, tmp_pat
     changes = TINY | {"train.epochs": 2, "train.log_test": True}
     flags = " ".join(f"--config.{key}={value}" for key, value in changes.items())
     command = f"compare --config=quickstart --config.data.source=own {flags} --vary seed=3"
+    with pytest.raises(OutOfTime):
+        measure(command, tmp_path / "late", pictures, deadline=time.time())
     result, run = measure(command, tmp_path / "runs", pictures), tmp_path / "runs" / "seed=3"
     ((figures,),) = result["variants"].values()
     summary = json.loads((run / "summary.json").read_text())

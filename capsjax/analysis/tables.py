@@ -67,14 +67,13 @@ def classes(study: Study) -> Table:
 
 
 def averages(study: Study) -> Table:
-    """The accuracy, and the averages of the rows of `classes`."""
+    """The averages of the rows of `classes`, and with one label a picture the accuracy."""
     kinds = {"macro": "over classes (macro)", "weighted": "weighted by images"}
-    shown, found = (int(counts.sum()) for counts in study.evaluation.class_counts)
-    accuracies = (study.evaluation.balanced_accuracy, found / max(shown, 1))
-    rows = [
-        [name, accuracy, *map(float, _precision_and_recall(study, kind)[:3])]
-        for (kind, name), accuracy in zip(kinds.items(), accuracies, strict=True)
-    ]
+    rows = [[name, *map(float, _precision_and_recall(study, x)[:3])] for x, name in kinds.items()]
+    if study.has_several_labels:
+        return Table.of({"average": None, **_METRICS}, rows)
+    accuracies = (study.evaluation.balanced_accuracy, study.evaluation.accuracy)
+    rows = [[name, x, *rest] for (name, *rest), x in zip(rows, accuracies, strict=True)]
     return Table.of({"average": None, "accuracy": ".2%", **_METRICS}, rows)
 
 

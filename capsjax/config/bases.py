@@ -16,7 +16,11 @@ def default_config() -> Any:
 
 
 def hollosi_config(source: str, routing: str) -> Any:
-    """The network and recipe of Hollósi, Ballagi and Pozna (2023), on the dataset `source`."""
+    """The network and recipe of Hollósi, Ballagi and Pozna (2023), on the dataset `source`.
+
+    The paper gives neither its scaling of pixels nor its initial weights. Ours are those that did
+    best on held-out signs of GTSRB.
+    """
     config = _paper_config(source, routing)
     config.model.backbone = "capsnet"
     config.train.epochs = 35
@@ -32,6 +36,7 @@ def protocaps_config(source: str, routing: str = "prototype") -> Any:
     """The network and recipe of Everett, Zhong and Leontidis (2023), on the dataset `source`.
 
     The paper gives no learning rate, weight decay or size of the rate's drops: those are ours.
+    It names Adam, although the recipe that it says it follows, SR-CapsNet's, has SGD.
     """
     config = _paper_config(source, routing)
     config.data.normalize = "per_channel"

@@ -165,6 +165,8 @@ def _check_combinations(config: Config) -> None:
         raise CapsjaxError("train.schedule=steps needs train.decay_epochs, such as 150,250.")
     if model.freeze_backbone and train.views and model.decoder:
         raise CapsjaxError("model.decoder needs the pixels in every step: set train.views=None.")
+    if model.freeze_backbone and train.views and model.test_flip:
+        raise CapsjaxError("model.test_flip needs the pixels in evaluation: set train.views=None.")
     if model.freeze_backbone and not (model.pretrained or train.init_from):
         raise CapsjaxError(
             "model.freeze_backbone would keep random weights: "

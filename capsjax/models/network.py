@@ -94,6 +94,8 @@ class Network(nnx.Module):
         else:
             self.backbone = OwnBackbone(config.backbone, image_shape, factory)
         self.frozen, self.most_labels = config.freeze_backbone, most_labels
+        self.test_flip = config.test_flip
+        self.deterministic = False  # as in Flax's own layers, `eval` sets it
         if config.routing != POOLING:
             method = find_method(routing or config.routing)
             self.head = CapsuleHead(config, method, self.backbone, image_shape, classes, factory)
@@ -105,8 +107,19 @@ class Network(nnx.Module):
         self.decoder = Decoder(*sizes, factory, most_labels) if config.decoder else None
 
     def __call__(self, images: Float[Array, "batch height width channels"]) -> Output:
-        """Classifies standardised images."""
-        return self.classify(self.backbone(images))
+        """Classifies standardised images.
+
+        In evaluation with `test_flip`, the scores and logits are means over each image and its
+        mirror image. The capsules stay those of the image itself.
+        """
+        output = self.classify(self.backbone(images))
+        if not (self.test_flip and self.deterministic):
+            return output
+        mirrored = self.classify(self.backbone(jax.numpy.flip(images, 2)))
+        return output._replace(
+            scores=(output.scores + mirrored.scores) / 2,
+            logits=(output.logits + mirrored.logits) / 2,
+        )
 
     def classify(self, features: FeatureMap) -> Output:
         return self.head(features, exclusive=self.most_labels == 1)

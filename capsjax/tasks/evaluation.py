@@ -21,7 +21,7 @@ class Evaluation:
     metrics: Mapping[str, float] = dataclasses.field(default_factory=dict)
     calibration_error: float | None = dataclasses.field(default=None, kw_only=True)
 
-    _ACCURACY = "Accuracy"
+    _ACCURACY, _OF_A_CLASS, _CLASS_MEAN = "Accuracy", "accuracy", "balanced accuracy"
 
     @classmethod
     def of(
@@ -101,7 +101,7 @@ class Evaluation:
         if self.calibration_error is not None:
             further += f"{further and '; '}calibration error {self.calibration_error:.3f}"
         return (
-            f"{text_table(['class', 'images', 'accuracy'], rows)}\n"
+            f"{text_table(['class', 'images', self._OF_A_CLASS], rows)}\n"
             f"{self._ACCURACY} {self.accuracy:.2%} on {self.examples:,} images (95% interval "
-            f"{low:.2%} to {high:.2%}); balanced accuracy {self.balanced_accuracy:.2%}."
+            f"{low:.2%} to {high:.2%}); {self._CLASS_MEAN} {self.balanced_accuracy:.2%}."
         ) + (further and f"\n{further}.")

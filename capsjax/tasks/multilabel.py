@@ -28,7 +28,7 @@ class MultiLabelEvaluation(Evaluation):
 
     matches: int = 0
 
-    _ACCURACY = "Exact match"
+    _ACCURACY, _OF_A_CLASS, _CLASS_MEAN = "Exact match", "recall", "mean recall"
 
     @property
     def examples(self) -> int:

@@ -14,12 +14,12 @@ from capsjax.runs.record import Record
 
 
 def multiply_adds(record: Record, own: OwnParts | None = None) -> int:
-    """ProtoCaps' "FLOPs": of the equations as written, for one image, without any decoder.
+    """ProtoCaps' "FLOPs": of the equations as written, for one view of an image, with no decoder.
 
     Convolutions and matrix products count, whichever path computes them. For a user's own routing
     or network, they are the products that its code makes.
     """
-    model = dataclasses.replace(record.config.model, convolution="lax")
+    model = dataclasses.replace(record.config.model, convolution="lax", test_flip=False)
     plain = dataclasses.replace(record, config=dataclasses.replace(record.config, model=model))
     blueprint = plain.blueprint(own)
     head = None if record.is_whole_network or (own and own.network) else blueprint.abstract.head

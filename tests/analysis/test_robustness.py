@@ -95,7 +95,9 @@ def test_new_views_are_scored_apart(run):
 def test_the_figures_stay_with_the_weights_and_reach_a_comparison(run, tmp_path, capsys):
     run = shutil.copytree(run, tmp_path / "run")
     main(["robustness", str(run), "--epsilons=0.5,0.01", "--sample=6"])
-    assert "pgd_0.5" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "pgd_0.5" in printed
+    assert "a sample of 6 of 21 pictures" in printed
     main(["compare", str(run), "--robustness", f"--output={tmp_path}"])
     (row,), summary = (
         tables.robustness(compare(run)),

@@ -124,7 +124,9 @@ def test_the_commands_follow(several, tmp_path, capsys):
     header, none, two = printed("predict", several, *files, "--csv").splitlines()
     assert (header, none) == ("path,label,score,label_2,score_2", f"{files[0]},,,,")
     assert set(two.split(",")[1::2]) == {"blue", "red"}
-    assert "Exact match" in printed("evaluate", several, several.parent / "labels.csv")
+    evaluation = printed("evaluate", several, several.parent / "labels.csv")
+    assert "Exact match" in evaluation
+    assert "accuracy" not in evaluation  # a class's share of hits is only its recall
 
     for _ in range(2):
         printed("export", several, f"--output={tmp_path / 'model'}")
@@ -142,6 +144,9 @@ def test_a_report_draws_each_label_from_its_own_capsule(several, tmp_path):
     page = capsjax.analysis.report(study, tmp_path).read_text()
     assert "Exact match" in page
     assert 'alt="Reconstructions"' in page
+    assert all(
+        set(row) == {"average", "precision", "recall", "f1"} for row in tables.averages(study)
+    )
     for row in tables.confusion(study):
         assert row["true_positives"] + row["false_negatives"] == 12
     panels = np.reshape(figures.reconstructions(study).axes, (-1, 8))

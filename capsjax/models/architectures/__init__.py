@@ -21,6 +21,7 @@ _UNUSED = (
     "depth",
     "window",
     "scale_votes",
+    "test_flip",
 )
 
 

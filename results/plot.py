@@ -1,0 +1,54 @@
+"""The README's plot: accuracy against training time on a CPU, beside the papers' figures."""
+
+import statistics
+from collections.abc import Mapping
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from capsjax.analysis.figures.canvas import panels, styled
+from results.papers import DATASET_TITLES, HOLLOSI, PROTOCAPS
+from results.recording import Result
+
+PLOT = Path(__file__).parents[1] / "docs" / "images" / "accuracy.png"
+
+_LABELS = {
+    "gtsrb": {"gtsrb_fast": "gtsrb_fast", "hollosi_gtsrb_modified": "Hollósi et al.'s recipe"},
+    "fashion_mnist": {
+        "fashion_mnist_fast": "fashion_mnist_fast",
+        "everett_fashion_mnist_protocaps": "ProtoCaps, shortened",
+    },
+    "mnist": {"mnist_fast": "mnist_fast", "mnist_efficient_capsnet": "Efficient-CapsNet"},
+}
+_PAPERS = {"Hollósi et al.": (HOLLOSI, "modified"), "ProtoCaps": (PROTOCAPS, "protocaps")}
+
+
+@styled
+def accuracy_against_time(results: Mapping[str, Result]) -> Figure:
+    figure, (axes,) = panels(1, len(_LABELS), 2.7, 8.5)
+    for panel, (dataset, labels) in zip(axes, _LABELS.items(), strict=True):
+        longest = 0.0
+        for name, label in labels.items():
+            (runs,) = results[name]["variants"].values()
+            minutes = statistics.mean(run["train_seconds"] for run in runs) / 60
+            percent = 100 * statistics.mean(run["test_accuracy"] for run in runs)
+            panel.plot(minutes, percent, "o", color="C0")
+            panel.annotate(
+                label, (minutes, percent), (0, 6), textcoords="offset points", ha="center"
+            )
+            longest = max(longest, minutes)
+        for paper, (figures, method) in _PAPERS.items():
+            if (published := figures.get((dataset, method))) is not None:
+                panel.axhline(published, color="grey", linestyle="--", linewidth=1)
+                panel.annotate(
+                    f"{paper}, published",
+                    (0, published),
+                    (4, 3),
+                    textcoords="offset points",
+                    color="grey",
+                )
+        panel.margins(y=0.2)
+        panel.set(title=DATASET_TITLES[dataset], xlim=(0, 1.5 * longest))
+        panel.set_xlabel("minutes of training on one or two cores")
+    axes[0].set_ylabel("test accuracy, %")
+    return figure

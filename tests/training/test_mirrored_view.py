@@ -1,0 +1,65 @@
+"""`model.test_flip`: a second view in evaluation, wherever the model goes."""
+
+import json
+import shutil
+
+import numpy as np
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose
+
+import capsjax
+from tests.tiny import shapes, tiny_config
+
+IMAGES = shapes(2, seed=5)[0]
+
+
+@pytest.fixture(scope="module")
+def mirrored(tmp_path_factory, pictures):
+    folder = tmp_path_factory.mktemp("mirrored") / "run"
+    return folder, capsjax.train(tiny_config(pictures, {"model.test_flip": True}), folder)
+
+
+def logged(folder, name):
+    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [line[name] for line in lines if name in line]
+
+
+def test_training_is_unchanged_but_validation_has_the_view(mirrored, run):
+    assert logged(mirrored[0], "loss") == logged(run, "loss")
+    assert logged(mirrored[0], "validation_loss") != logged(run, "validation_loss")
+
+
+def test_scores_are_the_mean_of_both_views(mirrored, tmp_path):
+    record = shutil.copytree(mirrored[0], tmp_path / "plain") / "config.json"
+    record.write_text(record.read_text().replace('"test_flip": true', '"test_flip": false'))
+    both, plain = capsjax.load(mirrored[0]), capsjax.load(record.parent)
+    straight, flipped = (plain.predict(x) for x in (IMAGES, IMAGES[:, :, ::-1]))
+    assert np.abs(straight.scores - flipped.scores).max() > 1e-3
+    predictions = both.predict(IMAGES)
+    assert_allclose(predictions.scores, (straight.scores + flipped.scores) / 2, atol=1e-6)
+    assert_allclose(predictions.poses, straight.poses, atol=1e-6)
+
+
+@pytest.mark.oldest
+def test_the_summary_and_an_export_have_both_views(mirrored, tmp_path):
+    classifier = capsjax.load(mirrored[0])
+    assert classifier.evaluate().metrics["auc"] == pytest.approx(mirrored[1]["test_auc"])
+    capsjax.export(classifier, tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    for images in IMAGES, IMAGES[:, :, ::-1].copy():
+        (scores,) = session.run(["scores"], {"images": images})
+        assert_allclose(scores, classifier.predict(IMAGES).scores, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        ({"model.freeze_backbone": True, "train.views": 1}, "set train.views=None"),
+        ({"model.architecture": "efficient_capsnet", "model.primary_dim": None}, "no use for"),
+    ],
+)
+def test_what_cannot_have_the_view_refuses_it(changes, advice, pictures, tmp_path):
+    with pytest.raises(capsjax.CapsjaxError, match="test_flip") as error:
+        capsjax.train(tiny_config(pictures, {"model.test_flip": True} | changes), tmp_path / "run")
+    assert advice in str(error.value)
