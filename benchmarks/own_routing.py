@@ -54,7 +54,7 @@ def main() -> None:
         )
         for name, step in steps.items()
     ]
-    print(f"{hardware()}\n\n{markdown_table(('routing', 'time', 'ratio', 'temporaries'), rows)}")
+    print(f"{hardware()}\n\n{markdown_table(('routing', 'time', 'ratio', 'scratch memory'), rows)}")
 
 
 if __name__ == "__main__":

@@ -148,7 +148,7 @@ def main() -> None:
     if arguments.memory:
         print("Batch 64, 8x8 map, 32 types of dimension 16: a 3x3 layer and a class layer.\n")
         sizes = [(method, f"{temporary_bytes(method) / 1e6:,.0f}") for method in methods]
-        print(timing.markdown_table(("method", "temporaries (MB)"), sizes))
+        print(timing.markdown_table(("method", "scratch memory (MB)"), sizes))
         return
     print(f"Batch {BATCH}, {SIDE}x{SIDE} map, {TYPES} types of dimension {DIM}, float32.\n")
     cells = [

@@ -112,7 +112,7 @@ def table(rows: Iterable[Row]) -> str:
         ]
         for row in rows
     ]
-    return markdown_table(["routing", "size", "time", "temporaries", "all memory"], cells)
+    return markdown_table(["routing", "size", "time", "scratch memory", "all memory"], cells)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

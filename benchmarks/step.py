@@ -136,7 +136,7 @@ def _in_new_process(name: str, repeats: int, use_compile: bool) -> list[Row]:
 def table(measured: Iterable[Row], rate: float) -> str:
     """The rows in Markdown. `rate` is the machine's, from `matmul_rate`."""
     words = {"plain": "plain PyTorch", "best": "PyTorch's best form"}
-    header = ["step", "capsjax", "against", "its time", "ratio", "share of rate", "temporaries"]
+    header = ["step", "capsjax", "against", "its time", "ratio", "share of rate", "scratch memory"]
     cells = [
         [
             row.name,

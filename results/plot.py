@@ -18,7 +18,7 @@ _LABELS = {
         "fashion_mnist_fast": "fashion_mnist_fast",
         "everett_fashion_mnist_protocaps": "ProtoCaps, shortened",
     },
-    "mnist": {"mnist_fast": "mnist_fast", "mnist_efficient_capsnet": "Efficient-CapsNet"},
+    "mnist": {"mnist_fast": "mnist_fast"},
 }
 _PAPERS = {"Hollósi et al.": (HOLLOSI, "modified"), "ProtoCaps": (PROTOCAPS, "protocaps")}
 
@@ -41,7 +41,7 @@ def accuracy_against_time(results: Mapping[str, Result]) -> Figure:
             if (published := figures.get((dataset, method))) is not None:
                 panel.axhline(published, color="grey", linestyle="--", linewidth=1)
                 panel.annotate(
-                    f"{paper}, published",
+                    f"{paper}, published: {published:g}%",
                     (0, published),
                     (4, 3),
                     textcoords="offset points",
@@ -49,6 +49,6 @@ def accuracy_against_time(results: Mapping[str, Result]) -> Figure:
                 )
         panel.margins(y=0.2)
         panel.set(title=DATASET_TITLES[dataset], xlim=(0, 1.5 * longest))
-        panel.set_xlabel("minutes of training on one or two cores")
+        panel.set_xlabel("minutes of training on two cores")
     axes[0].set_ylabel("test accuracy, %")
     return figure

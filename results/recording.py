@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.timing import hardware
-from capsjax.analysis.comparison import Run, compare
+from capsjax.analysis.comparison import ROBUSTNESS, Run, compare
 from capsjax.analysis.sweeps import plan
 from capsjax.cli import parse
 from capsjax.cli.analysis import varied
@@ -57,7 +57,8 @@ def measure(
     folders = [workdir / name for name in plan(config, varied(options))] if is_sweep else [workdir]
 
     def have_finished() -> bool:
-        return all((folder / SUMMARY).exists() for folder in folders)
+        last_file = ROBUSTNESS if is_sweep and options.robustness else SUMMARY
+        return all((folder / last_file).exists() for folder in folders)
 
     if have_finished():
         return None

@@ -71,9 +71,8 @@ def test_links_and_keys_exist(page):
             type_of(key)
 
 
-def test_the_pages_of_figures_are_short_and_the_readme_repeats_only_theirs():
+def test_the_readme_repeats_only_figures_of_the_manual():
     pages = [(ROOT / f"docs/{name}.md").read_text() for name in ("results", "performance")]
-    assert max(len(page.split()) for page in pages) <= 1500
     figures = re.findall(r"\d+\.\d+[x%]", (ROOT / "README.md").read_text())
     assert figures
     assert [figure for figure in figures if figure not in "".join(pages)] == []

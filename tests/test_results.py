@@ -105,6 +105,16 @@ def test_a_group_goes_on_with_what_has_no_result(monkeypatch, tmp_path):
     assert all(0 < result["seconds_left"] <= 540 for result in results.values())
 
 
+def test_runs_that_were_stopped_before_their_attacks_are_not_recorded(monkeypatch, tmp_path):
+    (tmp_path / "seed=0").mkdir()
+    (tmp_path / "seed=0" / "summary.json").touch()
+    monkeypatch.setattr("results.recording._run", lambda arguments, deadline: None)
+    command = "compare --config=quickstart --vary seed=0"
+    assert measure(command, tmp_path) is None
+    with pytest.raises(OutOfTime):
+        measure(f"{command} --robustness", tmp_path)
+
+
 def test_a_command_is_shown_under_either_name(capsys):
     program.main(["--show", "a_mnist_dynamic", "hollosi_mnist_dynamic"])
     assert capsys.readouterr().out.count(": capsjax train --config=mnist_dynamic\n") == 2

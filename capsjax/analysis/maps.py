@@ -40,7 +40,9 @@ def measure_maps(classifier: Classifier, images: ImageBatch) -> Maps:
         network = classifier.blueprint.network(weights)
         features = network.backbone(classifier.inputs(images))
         output = network.head(features, exclusive=network.most_labels == 1)
-        chosen, rows = classifier.task.leading_class(output.scores), jnp.arange(len(images))
+        # The maps are of one view, but must explain the class that `predict` gives.
+        scores = network(classifier.inputs(images)).scores if network.test_flip else output.scores
+        chosen, rows = classifier.task.leading_class(scores), jnp.arange(len(images))
         if not isinstance(network.head, CapsuleHead):
             evidence = _gradient_times_input(
                 lambda x: network.head(x).logits[rows, chosen], features

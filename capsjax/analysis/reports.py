@@ -113,7 +113,8 @@ def _add_results(page: Page) -> None:
         add("Confusion matrix", text, figure=figures.confusion, table=tables.confusion)
     add(
         "By class",
-        "A class's accuracy is its recall. One that is never predicted has precision 0.",
+        "Recall is the share of a class's pictures that is found. A class that is never predicted "
+        "has precision 0.",
         table=tables.classes,
     )
     add(

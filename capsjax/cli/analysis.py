@@ -67,7 +67,7 @@ def _robustness(options: Options) -> None:
     study = Study(load_run(options), options.labelled, source=options.source, sample=options.sample)
     rows = [[name, f"{x:.2%}"] for name, x in keep_robustness(study, epsilons).items()]
     show(text_table(["pictures", "accuracy"], rows))
-    show(f"The attacks are on a sample of {len(study.sample):,} of {len(study.split):,} pictures.")
+    logger.info("The attacks are on a sample of %d of %d.", len(study.sample), len(study.split))
 
 
 def add_compare(commands: Any) -> None:

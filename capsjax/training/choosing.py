@@ -82,7 +82,7 @@ def without_choice(config: Config, reason: str) -> Config:
 def recipes(config: Config) -> dict[str, Config]:
     """By name. `data.augment.flip` allows mirroring, and does not demand it."""
     given = override(config, {"train.choose": False})
-    frozen = override(given, {"data.augment.flip": False})
+    frozen = override(given, {"data.augment.flip": False, "model.test_flip": False})
     options = {name: x for name, x in given.model.routing_options.items() if name != "gain"}
     small = override(frozen, flatten(_SMALL_NETWORK) | {"model.routing_options": options})
     return {FROZEN: frozen, FROM_SCRATCH: small} | ({} if given == frozen else {MIRRORED: given})

@@ -92,12 +92,11 @@ def test_new_views_are_scored_apart(run):
     assert (found["familiar_views"], found["new_views"]) == (1, 0.5)
 
 
-def test_the_figures_stay_with_the_weights_and_reach_a_comparison(run, tmp_path, capsys):
+def test_the_figures_stay_with_the_weights_and_reach_a_comparison(run, tmp_path, capsys, caplog):
     run = shutil.copytree(run, tmp_path / "run")
     main(["robustness", str(run), "--epsilons=0.5,0.01", "--sample=6"])
-    printed = capsys.readouterr().out
-    assert "pgd_0.5" in printed
-    assert "a sample of 6 of 21 pictures" in printed
+    assert "pgd_0.5" in capsys.readouterr().out
+    assert "a sample of 6 of 21" in caplog.text
     main(["compare", str(run), "--robustness", f"--output={tmp_path}"])
     (row,), summary = (
         tables.robustness(compare(run)),

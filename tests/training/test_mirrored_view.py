@@ -9,6 +9,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import capsjax
+from capsjax.analysis.maps import measure_maps
+from capsjax.config.overrides import override
+from capsjax.training.choosing import MIRRORED, recipes
+from tests.analysis.fakes import study_of
 from tests.tiny import shapes, tiny_config
 
 IMAGES = shapes(2, seed=5)[0]
@@ -63,3 +67,16 @@ def test_what_cannot_have_the_view_refuses_it(changes, advice, pictures, tmp_pat
     with pytest.raises(capsjax.CapsjaxError, match="test_flip") as error:
         capsjax.train(tiny_config(pictures, {"model.test_flip": True} | changes), tmp_path / "run")
     assert advice in str(error.value)
+
+
+def test_a_map_explains_the_class_that_is_predicted(run):
+    images = np.random.default_rng(0).integers(0, 256, (64, *IMAGES.shape[1:]), np.uint8)
+    both, plain = (study_of(run, {"model.test_flip": x}).classifier for x in (True, False))
+    predicted = both.predict(images).scores.argmax(1)
+    assert (predicted != plain.predict(images).scores.argmax(1)).any()
+    assert measure_maps(both, images).predictions.tolist() == predicted.tolist()
+
+
+def test_of_the_recipes_to_choose_from_only_the_mirrored_has_it():
+    config = override(capsjax.load_config("photos"), {"train.views": None, "model.test_flip": True})
+    assert [name for name, each in recipes(config).items() if each.model.test_flip] == [MIRRORED]
