@@ -33,9 +33,7 @@ def accuracy_against_time(results: Mapping[str, Result]) -> Figure:
             minutes = statistics.mean(run["train_seconds"] for run in runs) / 60
             percent = 100 * statistics.mean(run["test_accuracy"] for run in runs)
             panel.plot(minutes, percent, "o", color="C0")
-            panel.annotate(
-                label, (minutes, percent), (0, 6), textcoords="offset points", ha="center"
-            )
+            panel.annotate(label, (minutes, percent), (6, -3), textcoords="offset points")
             longest = max(longest, minutes)
         for paper, (figures, method) in _PAPERS.items():
             if (published := figures.get((dataset, method))) is not None:
@@ -48,7 +46,7 @@ def accuracy_against_time(results: Mapping[str, Result]) -> Figure:
                     color="grey",
                 )
         panel.margins(y=0.2)
-        panel.set(title=DATASET_TITLES[dataset], xlim=(0, 1.5 * longest))
+        panel.set(title=DATASET_TITLES[dataset], xlim=(0, 2.8 * longest))
         panel.set_xlabel("minutes of training on two cores")
     axes[0].set_ylabel("test accuracy, %")
     return figure

@@ -70,7 +70,8 @@ def test_what_cannot_have_the_view_refuses_it(changes, advice, pictures, tmp_pat
 
 
 def test_a_map_explains_the_class_that_is_predicted(run):
-    images = np.random.default_rng(0).integers(0, 256, (64, *IMAGES.shape[1:]), np.uint8)
+    three_shapes = shapes(100)[0].reshape(3, 100, *IMAGES.shape[1:])
+    images = three_shapes.max(0)  # overlaid, so that the views disagree on some
     both, plain = (study_of(run, {"model.test_flip": x}).classifier for x in (True, False))
     predicted = both.predict(images).scores.argmax(1)
     assert (predicted != plain.predict(images).scores.argmax(1)).any()
