@@ -13,6 +13,7 @@ from capsjax.data.transforms.preprocessing import ImageBatch
 from capsjax.errors import NotApplicable
 from capsjax.models.blueprint import Weights
 from capsjax.models.heads import CapsuleHead, Capsules
+from capsjax.models.spatial_transformer import Transforms
 from capsjax.runs.classifier import Classifier
 
 Cells = Float[Array | np.ndarray, "images height width"]
@@ -25,12 +26,14 @@ class Maps(NamedTuple):
         evidence: positive for the class, negative against it.
         couplings: the mean over capsule types, times n, so that 1 is uniform. None for pooling.
         inputs_differ: whether an image's input capsules have different couplings at all.
+        transforms: those of a spatial transformer, whose result the positions are in.
     """
 
     predictions: Int[Array | np.ndarray, " images"]
     evidence: Cells
     couplings: Cells | None = None
     inputs_differ: Array | np.ndarray | None = None
+    transforms: Transforms | None = None
 
 
 def measure_maps(classifier: Classifier, images: ImageBatch) -> Maps:
@@ -38,33 +41,36 @@ def measure_maps(classifier: Classifier, images: ImageBatch) -> Maps:
 
     def probe(weights: Weights, images: ImageBatch) -> Maps:
         network = classifier.blueprint.network(weights)
-        features = network.backbone(classifier.inputs(images))
+        inputs = classifier.inputs(images)
+        transforms = network.transformer and network.transformer.transforms(inputs)
+        features = network.features(inputs)
         output = network.head(features, exclusive=network.most_labels == 1)
         # The maps are of one view, but must explain the class that `predict` gives.
-        scores = network(classifier.inputs(images)).scores if network.test_flip else output.scores
+        scores = network(inputs).scores if network.test_flip else output.scores
         chosen, rows = classifier.task.leading_class(scores), jnp.arange(len(images))
         if not isinstance(network.head, CapsuleHead):
             evidence = _gradient_times_input(
                 lambda x: network.head(x).logits[rows, chosen], features
             )
-            return Maps(chosen, evidence)
+            return Maps(chosen, evidence, transforms=transforms)
 
         last: Any = (output.primary, *output.routed)[-2]
-        inputs, classes = Capsules(last.poses, last.activations), network.head.classes
+        capsules, classes = Capsules(last.poses, last.activations), network.head.classes
         couplings = output.routed[-1].couplings[rows, :, chosen].astype(jnp.float32)
-        couplings = couplings.reshape(inputs.activations.shape)
+        couplings = couplings.reshape(capsules.activations.shape)
         if has_exact_evidence(classifier):
             # c_ij û_ij·v_j, which adds up over the inputs i to s_j·v_j.
             transforms = classes.layer.weights[...][:, :, chosen]
             pose = jnp.asarray(output.poses, jnp.float32)[rows, chosen]
-            readers = jnp.einsum("idbe,be->bid", transforms, pose).reshape(inputs.poses.shape)
-            evidence = (couplings * (inputs.poses * readers).sum(-1)).sum(-1)
+            readers = jnp.einsum("idbe,be->bid", transforms, pose).reshape(capsules.poses.shape)
+            evidence = (couplings * (capsules.poses * readers).sum(-1)).sum(-1)
         else:
             evidence = _gradient_times_input(
-                lambda x: classes(*x).activations[rows, chosen], inputs
+                lambda x: classes(*x).activations[rows, chosen], capsules
             )
         ratios = couplings * output.scores.shape[-1]
-        return Maps(chosen, evidence, ratios.mean(-1), jnp.ptp(ratios, (1, 2, 3)) > 1e-5)
+        differ = jnp.ptp(ratios, (1, 2, 3)) > 1e-5
+        return Maps(chosen, evidence, ratios.mean(-1), differ, transforms)
 
     return classifier.map(jax.jit(probe), [images], len(images))
 
@@ -82,7 +88,9 @@ def _gradient_times_input(scores_of: Any, inputs: Any) -> Cells:
     return jnp.stack([x.sum(range(3, x.ndim)) for x in jax.tree.leaves(products)]).sum(0)
 
 
-def over_pixels(classifier: Classifier, cells: Cells) -> Float[np.ndarray, "images rows columns"]:
+def over_pixels(
+    classifier: Classifier, cells: Cells, transforms: Transforms | None = None
+) -> Float[np.ndarray, "images rows columns"]:
     """Puts each cell at the centre of its receptive field, and interpolates between them."""
     if cells[0].size == 1:
         raise NotApplicable(
@@ -94,8 +102,23 @@ def over_pixels(classifier: Classifier, cells: Cells) -> Float[np.ndarray, "imag
     for layer in network.head.hidden if isinstance(network.head, CapsuleHead) else []:
         window = layer.routing.window
         first, step = first + step * ((window.size - 1) / 2 - window.padding), step * window.stride
-    places = (np.indices(sides) - first) / step
-    places[0] *= sides[0] > 1  # a signal's one row
-    return np.stack(
-        [ndimage.map_coordinates(one, places, order=1, mode="grid-constant") for one in cells]
-    )
+    grids = [np.indices(sides)] * len(cells) if transforms is None else _moved(sides, transforms)
+    drawn = []
+    for one, grid in zip(cells, grids, strict=True):
+        places = (grid - first) / step
+        places[0] *= sides[0] > 1  # a signal's one row
+        drawn.append(ndimage.map_coordinates(one, places, order=1, mode="grid-constant"))
+    return np.stack(drawn)
+
+
+def _moved(
+    sides: tuple[int, int], transforms: Transforms
+) -> Float[np.ndarray, "images 2 rows columns"]:
+    """Where each pixel of an image lies in the spatial transformer's result."""
+    linear, shift = np.split(np.asarray(transforms), [2], axis=-1)
+    if sides[0] == 1:  # a signal's row is always at -1, and stays there
+        shift = np.stack([shift[:, 0] * 0, shift[:, 1] - linear[:, 1, :1]], 1)
+        linear = np.where([[False, False], [False, True]], linear, np.eye(2))
+    grid = np.stack(np.meshgrid(*(np.linspace(-1, 1, side) for side in sides), indexing="ij"))
+    moved = np.einsum("nij,njrc->nirc", np.linalg.pinv(linear), grid - shift[..., None])
+    return (moved + 1) * (np.array(sides)[:, None, None] - 1) / 2

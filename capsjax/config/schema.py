@@ -96,6 +96,7 @@ class ModelConfig:
     convolution: Literal["auto", "lax", "folded", "banded", "spectral"] = "auto"
     architecture: str = ""  # a whole published network, in place of a backbone and a head
     scale_votes: bool = False
+    spatial_transformer: bool = False
     test_flip: bool = False  # in evaluation, average over each image and its mirror image
 
     @property

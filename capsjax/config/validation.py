@@ -163,8 +163,9 @@ def _check_combinations(config: Config) -> None:
         raise CapsjaxError("train.target_accuracy needs train.best_by=accuracy.")
     if train.schedule == "steps" and not train.decay_epochs:
         raise CapsjaxError("train.schedule=steps needs train.decay_epochs, such as 150,250.")
-    if model.freeze_backbone and train.views and model.decoder:
-        raise CapsjaxError("model.decoder needs the pixels in every step: set train.views=None.")
+    for key in ("decoder", "spatial_transformer") if model.freeze_backbone and train.views else ():
+        if getattr(model, key):
+            raise CapsjaxError(f"model.{key} needs the pixels in every step: set train.views=None.")
     if model.freeze_backbone and train.views and model.test_flip:
         raise CapsjaxError("model.test_flip needs the pixels in evaluation: set train.views=None.")
     if model.freeze_backbone and not (model.pretrained or train.init_from):

@@ -18,6 +18,7 @@ from capsjax.models.backbones.own import OwnBackbone, find_module
 from capsjax.models.decoder import Decoder
 from capsjax.models.heads import CapsuleHead, Output, PoolingHead
 from capsjax.models.pretrained import pretrained_backbone
+from capsjax.models.spatial_transformer import SpatialTransformer
 
 POOLING = "pooling"
 
@@ -58,7 +59,7 @@ def foreign_options(config: ModelConfig) -> list[str]:
 
 
 class Network(nnx.Module):
-    """A backbone, a head and, as an option, a decoder.
+    """A backbone, a head and, as options, a spatial transformer and a decoder.
 
     Args:
         config: the `model` section of a validated config.
@@ -105,6 +106,9 @@ class Network(nnx.Module):
             self.head = PoolingHead(self.backbone.out_channels, classes, factory)
         sizes = (classes, config.capsule_dim, image_shape)
         self.decoder = Decoder(*sizes, factory, most_labels) if config.decoder else None
+        self.transformer = (
+            SpatialTransformer(image_shape, factory) if config.spatial_transformer else None
+        )
 
     def __call__(self, images: Float[Array, "batch height width channels"]) -> Output:
         """Classifies standardised images.
@@ -112,14 +116,17 @@ class Network(nnx.Module):
         In evaluation with `test_flip`, the scores and logits are means over each image and its
         mirror image. The capsules stay those of the image itself.
         """
-        output = self.classify(self.backbone(images))
+        output = self.classify(self.features(images))
         if not (self.test_flip and self.deterministic):
             return output
-        mirrored = self.classify(self.backbone(jax.numpy.flip(images, 2)))
+        mirrored = self.classify(self.features(jax.numpy.flip(images, 2)))
         return output._replace(
             scores=(output.scores + mirrored.scores) / 2,
             logits=(output.logits + mirrored.logits) / 2,
         )
+
+    def features(self, images: FeatureMap) -> FeatureMap:
+        return self.backbone(images if self.transformer is None else self.transformer(images))
 
     def classify(self, features: FeatureMap) -> Output:
         return self.head(features, exclusive=self.most_labels == 1)

@@ -100,7 +100,7 @@ def _normalised(
 
 
 def _layers(weights: Arrays) -> dict[str, Arrays]:
-    """Groups weights into the backbone, the head's layers and the decoder."""
+    """Groups weights into the transformer, the backbone, the head's layers and the decoder."""
     layers: dict[str, Arrays] = {}
     for name, array in weights.items():
         depth = 3 if name.startswith("head/hidden/") else 2 if name.startswith("head/") else 1

@@ -55,7 +55,7 @@ def mistakes(study: Study) -> Figure:
 @styled
 def evidence(study: Study) -> Figure:
     """Where the evidence for each image's predicted class came from, on the image's own scale."""
-    values = over_pixels(study.classifier, study.maps.evidence)
+    values = over_pixels(study.classifier, study.maps.evidence, study.maps.transforms)
     largest = np.abs(values).max((1, 2), keepdims=True)
     ticks = {-1: "against", 0: "none", 1: "for"}
     return _overlaid(study, values / np.where(largest > 0, largest, 1), "evidence", ticks)
@@ -69,7 +69,8 @@ def couplings(study: Study) -> Figure:
         shared = head.method.shared_couplings
         reason = shared(head.classes.layer) if shared else "All inputs have the same couplings."
         raise NotApplicable(f"{reason} The evidence shows which parts decided an image's class.")
-    values = over_pixels(study.classifier, np.log(np.maximum(study.maps.couplings, _LEAST_RATIO)))
+    ratios = np.maximum(study.maps.couplings, _LEAST_RATIO)
+    values = over_pixels(study.classifier, np.log(ratios), study.maps.transforms)
     largest = float(np.abs(values).max()) or 1.0
     ratio = f"{np.exp(largest):.{1 if largest > 0.5 else 4}f}"
     ticks = {-1: f"÷ {ratio}", 0: "uniform", 1: f"× {ratio}"}

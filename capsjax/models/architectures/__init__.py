@@ -21,6 +21,7 @@ _UNUSED = (
     "depth",
     "window",
     "scale_votes",
+    "spatial_transformer",
     "test_flip",
 )
 

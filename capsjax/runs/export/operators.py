@@ -109,10 +109,14 @@ def _gather(
     result: Any,
     dimension_numbers: Any,
     slice_sizes: Any,
+    mode: lax.GatherScatterMode,
     **_: Any,
 ) -> Value:
     """Indexing by known slices and arrays: first the slices, then the arrays."""
     (value, indices), shape, numbers = inputs, forms[0].shape, dimension_numbers
+    rows = lax.GatherDimensionNumbers((result.ndim - 1,), (1,), (1,), (0,), (0,))
+    if numbers == rows and mode == lax.GatherScatterMode.CLIP and slice_sizes[2] == shape[2]:
+        return _rows_of_each(graph, value, indices, shape[1])
     if isinstance(indices, Tensor) or numbers.operand_batching_dims:
         raise Untranslatable
     columns = dict(zip(numbers.start_index_map, np.moveaxis(indices, -1, 0), strict=True))
@@ -131,6 +135,12 @@ def _gather(
     order = [axis for axis in range(result.ndim) if axis not in offsets] + offsets
     value = graph.reshape(value, [result.shape[axis] for axis in order])
     return graph.transpose(value, np.argsort(order).tolist())
+
+
+def _rows_of_each(graph: Graph, value: Value, indices: Value, length: int) -> Value:
+    """Each example's own choice of its rows, as a spatial transformer picks pixels."""
+    inside = graph("Clip", graph.cast(indices, np.int64), np.array(0), np.array(length - 1))
+    return graph("GatherND", value, inside, batch_dims=1)
 
 
 def _pad(graph: Graph, inputs: Inputs, *_: Any, padding_config: Any) -> Value:

@@ -1,0 +1,94 @@
+"""`model.spatial_transformer`, from its sampling to its export."""
+
+import jax
+import numpy as np
+import onnxruntime
+import pytest
+from flax import nnx
+from numpy.testing import assert_allclose
+from scipy import ndimage
+
+import capsjax
+from capsjax.analysis.maps import measure_maps, over_pixels
+from capsjax.config.overrides import override
+from capsjax.models.backbones.base import LayerFactory
+from capsjax.models.spatial_transformer import SpatialTransformer, resampled
+from capsjax.training.flops import multiply_adds
+from tests.analysis.fakes import changed_record, study_of
+from tests.tiny import shapes, tiny_config
+
+ON = {"model.spatial_transformer": True}
+IMAGES = shapes(2, seed=5)[0]
+IDENTITY = np.eye(2, 3, dtype="f")
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, pictures):
+    folder = tmp_path_factory.mktemp("transformer") / "run"
+    capsjax.train(tiny_config(pictures, ON), folder)
+    return capsjax.load(folder)
+
+
+def test_samples_are_scipys():
+    random = np.random.default_rng(0)
+    images = random.normal(size=(3, 7, 10, 2)).astype("f")
+    transforms = IDENTITY + random.normal(0, 0.3, (3, 2, 3)).astype("f")
+    grid = np.stack([*np.mgrid[-1:1:7j, -1:1:10j], np.ones((7, 10))])
+    results = jax.jit(resampled)(images, transforms)
+    for image, transform, result in zip(images, transforms, results, strict=True):
+        places = (np.tensordot(transform, grid, 1) + 1) * np.reshape([3, 4.5], (2, 1, 1))
+        expected = ndimage.map_coordinates(image[..., 1], places, order=1, mode="nearest")
+        assert_allclose(result[..., 1], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(5, 9, 3), (1, 40, 2), (224, 224, 1)])
+def test_it_starts_small_and_changes_nothing(shape):
+    factory = LayerFactory("float32", "lax", nnx.Rngs(0), is_signal=shape[0] == 1)
+    transformer = SpatialTransformer(shape, factory)
+    images = np.random.default_rng(0).random((2, *shape), "f")
+    assert_allclose(nnx.jit(SpatialTransformer.__call__)(transformer, images), images, atol=1e-4)
+    assert transformer.change.in_features <= 512
+
+
+def test_training_gives_each_image_its_own_transform(trained):
+    transforms = measure_maps(trained, IMAGES).transforms
+    assert np.ptp(transforms, axis=0).min() > 1e-4
+
+
+@pytest.mark.oldest
+def test_an_export_has_it(trained, tmp_path):
+    capsjax.export(trained, tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    for images in IMAGES, IMAGES[:1]:
+        (scores,) = session.run(["scores"], {"images": images})
+        assert_allclose(scores, trained.predict(images).scores, atol=1e-4)
+
+
+def test_a_map_is_drawn_where_the_transformer_looked(run):
+    classifier, cells = study_of(run, ON).classifier, np.array([[[0.0, 1.0], [0.0, 0.0]]])
+    transform = np.array([[[0, 0.5, 0.25], [-1, 0, -4 / 11]]])
+    drawn = over_pixels(classifier, cells, transform)[0]
+    row, column = np.unravel_index(drawn.argmax(), drawn.shape)
+    marked = np.zeros((1, 12, 12, 1), "f")
+    marked[0, row, column] = 1
+    seen = resampled(marked, transform)[0, ..., 0]
+    assert np.unravel_index(seen.argmax(), seen.shape) == (0, 8)  # the centre of that cell
+
+
+def test_its_products_are_counted(run):
+    plain, larger = (multiply_adds(changed_record(run, changes)) for changes in ({}, ON))
+    convolutions = 9 * (36 * 3 * 16 + 9 * 16 * 32 + 4 * 32 * 32)
+    assert larger - plain == convolutions + 4 * 32 * 6
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        ({"model.freeze_backbone": True, "train.views": 1}, "set train.views=None"),
+        ({"model.architecture": "efficient_capsnet", "model.primary_dim": None}, "no use for"),
+    ],
+)
+def test_what_cannot_have_it_refuses_it(changes, advice, pictures, tmp_path):
+    with pytest.raises(capsjax.CapsjaxError, match="spatial_transformer") as error:
+        capsjax.train(override(tiny_config(pictures, ON), changes), tmp_path / "run")
+    assert advice in str(error.value)
