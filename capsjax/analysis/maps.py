@@ -42,7 +42,8 @@ def measure_maps(classifier: Classifier, images: ImageBatch) -> Maps:
     def probe(weights: Weights, images: ImageBatch) -> Maps:
         network = classifier.blueprint.network(weights)
         inputs = classifier.inputs(images)
-        transforms = network.transformer and network.transformer.transforms(inputs)
+        transformer = network.spatial_transformer
+        transforms = None if transformer is None else transformer.transforms(inputs)
         features = network.features(inputs)
         output = network.head(features, exclusive=network.most_labels == 1)
         # The maps are of one view, but must explain the class that `predict` gives.
@@ -60,9 +61,9 @@ def measure_maps(classifier: Classifier, images: ImageBatch) -> Maps:
         couplings = couplings.reshape(capsules.activations.shape)
         if has_exact_evidence(classifier):
             # c_ij û_ij·v_j, which adds up over the inputs i to s_j·v_j.
-            transforms = classes.layer.weights[...][:, :, chosen]
+            matrices = classes.layer.weights[...][:, :, chosen]
             pose = jnp.asarray(output.poses, jnp.float32)[rows, chosen]
-            readers = jnp.einsum("idbe,be->bid", transforms, pose).reshape(capsules.poses.shape)
+            readers = jnp.einsum("idbe,be->bid", matrices, pose).reshape(capsules.poses.shape)
             evidence = (couplings * (capsules.poses * readers).sum(-1)).sum(-1)
         else:
             evidence = _gradient_times_input(
@@ -107,7 +108,8 @@ def over_pixels(
     for one, grid in zip(cells, grids, strict=True):
         places = (grid - first) / step
         places[0] *= sides[0] > 1  # a signal's one row
-        drawn.append(ndimage.map_coordinates(one, places, order=1, mode="grid-constant"))
+        is_seen = ((grid > -1) & (grid < np.reshape(sides, (2, 1, 1)))).all(0)
+        drawn.append(is_seen * ndimage.map_coordinates(one, places, order=1, mode="grid-constant"))
     return np.stack(drawn)
 
 

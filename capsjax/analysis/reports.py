@@ -67,6 +67,7 @@ def _run_page(study: Study) -> Page:
     model, (low, high) = classifier.config.model, evaluation.interval
     head = "a pooling head" if model.routing == POOLING else f"{model.routing} routing"
     network = f"{model.architecture or f'a {model.backbone} backbone'} with {head}"
+    network += ", after a spatial transformer" if model.spatial_transformer else ""
     network = "your own" if "network" in classifier.record.own else network
     accuracy = "Exact match" if study.has_several_labels else "Accuracy"
     page = Page(

@@ -106,7 +106,7 @@ class Network(nnx.Module):
             self.head = PoolingHead(self.backbone.out_channels, classes, factory)
         sizes = (classes, config.capsule_dim, image_shape)
         self.decoder = Decoder(*sizes, factory, most_labels) if config.decoder else None
-        self.transformer = (
+        self.spatial_transformer = (
             SpatialTransformer(image_shape, factory) if config.spatial_transformer else None
         )
 
@@ -126,7 +126,9 @@ class Network(nnx.Module):
         )
 
     def features(self, images: FeatureMap) -> FeatureMap:
-        return self.backbone(images if self.transformer is None else self.transformer(images))
+        if self.spatial_transformer is not None:
+            images = self.spatial_transformer(images)
+        return self.backbone(images)
 
     def classify(self, features: FeatureMap) -> Output:
         return self.head(features, exclusive=self.most_labels == 1)

@@ -28,6 +28,7 @@ class SpatialTransformer(nnx.Module):
             width = _WIDTHS[min(len(self.layers), len(_WIDTHS) - 1)]
             self.layers.append(ConvNorm(channels, width, 3, factory, stride=2))
             sides, channels = [-(-side // 2) for side in sides], width
+        # In float32 under any compute type: bfloat16 cannot place a sample between pixels.
         self.change = nnx.Linear(
             math.prod(sides) * channels, 6, kernel_init=nnx.initializers.zeros, rngs=factory.rngs
         )
@@ -44,26 +45,29 @@ class SpatialTransformer(nnx.Module):
 
 
 def resampled(images: FeatureMap, transforms: Transforms) -> FeatureMap:
-    """Bilinear samples (Eq. 5) at the transformed grid (Eq. 1). Outside, the border goes on."""
+    """Bilinear samples (Eq. 5) at the transformed grid (Eq. 1).
+
+    Outside the image the border's pixels repeat, where the paper has zeros.
+    """
     _, height, width, channels = images.shape
     down, across = (np.linspace(-1, 1, side, dtype=np.float32) for side in (height, width))
 
-    def neighbours(weights: Array, side: int) -> tuple[Array, Array, Array]:
-        places = weights[0] * down[:, None] + weights[1] * across + weights[2]
+    def neighbours(coefficients: Array, side: int) -> tuple[Array, Array, Array]:
+        places = coefficients[0] * down[:, None] + coefficients[1] * across + coefficients[2]
         places = jnp.clip((places + 1) * (side - 1) / 2, 0, side - 1)
         before = jnp.floor(places)
         index = before.astype(jnp.int32)
         return index, jnp.minimum(index + 1, side - 1), (places - before)[..., None]
 
     def one(image: Array, transform: Array) -> Array:
-        top, bottom, lower = neighbours(transform[0], height)
-        left, right, further = neighbours(transform[1], width)
+        top, bottom, bottom_share = neighbours(transform[0], height)
+        left, right, right_share = neighbours(transform[1], width)
         pixels = image.reshape(-1, channels)
 
         def along(row: Array) -> Array:
             near, far = (jnp.take(pixels, row * width + x, 0, mode="clip") for x in (left, right))
-            return near + further * (far - near)
+            return near + right_share * (far - near)
 
-        return (1 - lower) * along(top) + lower * along(bottom)
+        return (1 - bottom_share) * along(top) + bottom_share * along(bottom)
 
     return jax.vmap(one)(images, transforms)

@@ -81,3 +81,6 @@ class OwnParts:
                 "model.pretrained and model.freeze_backbone are for the config's own backbone, "
                 "which `network` replaces: unset them."
             )
+        for key in ("spatial_transformer", "test_flip"):
+            if getattr(config.model, key):
+                raise CapsjaxError(f"A `network` of your own has no use for model.{key}: unset it.")

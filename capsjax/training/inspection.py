@@ -42,6 +42,7 @@ def inspect(config: Config) -> Iterator[str]:
     yield ""
     yield _row("Images", " x ".join(map(str, record.preprocessing.network_shape)))
     base = config.model.architecture or f"{config.model.backbone} backbone"
+    base = f"spatial transformer, {base}" if config.model.spatial_transformer else base
     yield _row("Network", f"{base}, {config.model.routing}")
     if isinstance(head := getattr(blueprint.abstract, "head", None), CapsuleHead):
         for index, (*grid, dim) in enumerate(head.maps):

@@ -59,7 +59,7 @@ def from_pretrained(record: Record, pretrained: Pretrained) -> tuple[Record, Arr
 
 
 def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Arrays]:
-    """Takes the other run's backbone, its normalisation, and every later layer that fits."""
+    """Takes the other run's backbone, its normalisation, and every other layer that fits."""
     source = Record.read(folder)
     old, new_format = source.preprocessing, record.preprocessing.picture_format
     if old.picture_format.values != new_format.values:
@@ -84,6 +84,12 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
         raise CapsjaxError(
             f"No layer of {folder} has the names and shapes of one of this network's."
         )
+    if source.config.model.spatial_transformer and not record.config.model.spatial_transformer:
+        logger.warning(
+            "The backbone of %s has learned on aligned images. To keep what aligned them, set "
+            "model.spatial_transformer=true.",
+            folder,
+        )
     new = ", ".join(layer for layer in ours if layer not in kept) or "none"
     logger.info("Starting from the weights of %s. New layers: %s.", folder, new)
     return record, {name: array for layer in kept for name, array in theirs[layer].items()}
@@ -100,7 +106,7 @@ def _normalised(
 
 
 def _layers(weights: Arrays) -> dict[str, Arrays]:
-    """Groups weights into the transformer, the backbone, the head's layers and the decoder."""
+    """Groups weights into the head's layers and the network's other parts."""
     layers: dict[str, Arrays] = {}
     for name, array in weights.items():
         depth = 3 if name.startswith("head/hidden/") else 2 if name.startswith("head/") else 1

@@ -1,5 +1,7 @@
 """`model.spatial_transformer`, from its sampling to its export."""
 
+import types
+
 import jax
 import numpy as np
 import onnxruntime
@@ -9,7 +11,8 @@ from numpy.testing import assert_allclose
 from scipy import ndimage
 
 import capsjax
-from capsjax.analysis.maps import measure_maps, over_pixels
+from capsjax.analysis import Study, figures
+from capsjax.analysis.maps import over_pixels
 from capsjax.config.overrides import override
 from capsjax.models.backbones.base import LayerFactory
 from capsjax.models.spatial_transformer import SpatialTransformer, resampled
@@ -51,8 +54,32 @@ def test_it_starts_small_and_changes_nothing(shape):
 
 
 def test_training_gives_each_image_its_own_transform(trained):
-    transforms = measure_maps(trained, IMAGES).transforms
-    assert np.ptp(transforms, axis=0).min() > 1e-4
+    study = Study(trained)
+    assert study.maps.transforms.shape == (len(study.pictured), 2, 3)
+    assert np.ptp(study.maps.transforms, axis=0).min() > 1e-4
+    assert len(figures.evidence(study).axes) == 2 * len(study.pictured) + 1
+
+
+def test_stored_weights_keep_their_names_and_meaning(run):
+    def edit(weights):
+        weights["spatial_transformer/change/kernel"][:] = 0
+        weights["spatial_transformer/change/bias"][:] = range(6)
+        assert weights["spatial_transformer/layers/2/conv/kernel"].shape == (3, 3, 32, 32)
+
+    transforms = study_of(run, ON, edit).maps.transforms
+    assert_allclose(transforms[0], [[1, 0.04, 0.08], [0.12, 1.16, 0.2]], atol=1e-6)
+
+
+def test_in_bfloat16_the_samples_are_placed_in_float32():
+    transformer = SpatialTransformer((8, 8, 1), LayerFactory("bfloat16", "lax", nnx.Rngs(0)))
+    transformer.eval()
+    assert jax.eval_shape(transformer.transforms, np.ones((2, 8, 8, 1), "f")).dtype == "float32"
+
+
+def test_fine_tuning_without_it_is_warned_of(trained, pictures, tmp_path, caplog):
+    changes = {"train.init_from": str(trained.folder), "train.max_steps": 1}
+    capsjax.train(tiny_config(pictures, changes), tmp_path / "run")
+    assert "model.spatial_transformer=true" in caplog.text
 
 
 @pytest.mark.oldest
@@ -62,6 +89,9 @@ def test_an_export_has_it(trained, tmp_path):
     for images in IMAGES, IMAGES[:1]:
         (scores,) = session.run(["scores"], {"images": images})
         assert_allclose(scores, trained.predict(images).scores, atol=1e-4)
+    capsjax.export(trained, tmp_path / "model.jaxexport")
+    exported = jax.export.deserialize(bytearray((tmp_path / "model.jaxexport").read_bytes()))
+    assert_allclose(exported.call(IMAGES), trained.predict(IMAGES).scores, atol=1e-5)
 
 
 def test_a_map_is_drawn_where_the_transformer_looked(run):
@@ -73,6 +103,18 @@ def test_a_map_is_drawn_where_the_transformer_looked(run):
     marked[0, row, column] = 1
     seen = resampled(marked, transform)[0, ..., 0]
     assert np.unravel_index(seen.argmax(), seen.shape) == (0, 8)  # the centre of that cell
+    everywhere = over_pixels(classifier, np.ones_like(cells), transform)[0]
+    assert everywhere[4:9, :9].all()
+    assert not everywhere[:3].any()  # the window spans rows 4 to 10
+
+
+def test_a_signals_map_moves_along_its_length_alone(run):
+    classifier = study_of(run, ON).classifier
+    classifier.preprocessing = types.SimpleNamespace(network_shape=(1, 33, 3))
+    transform = np.array([[[0.7, 0.2, 0.3], [0.25, 0.5, 0.5]]])
+    drawn = over_pixels(classifier, np.array([[[0.0, 1.0, 0.0, 0.0, 0.0]]]), transform)
+    seen = resampled(drawn[..., None].astype("f"), transform)
+    assert (drawn.argmax(), seen.argmax()) == (16, 8)
 
 
 def test_its_products_are_counted(run):
@@ -92,3 +134,9 @@ def test_what_cannot_have_it_refuses_it(changes, advice, pictures, tmp_path):
     with pytest.raises(capsjax.CapsjaxError, match="spatial_transformer") as error:
         capsjax.train(override(tiny_config(pictures, ON), changes), tmp_path / "run")
     assert advice in str(error.value)
+
+
+@pytest.mark.parametrize("key", ["model.spatial_transformer", "model.test_flip"])
+def test_a_network_of_ones_own_refuses_what_it_would_pass_over(key, pictures, tmp_path):
+    with pytest.raises(capsjax.CapsjaxError, match=f"no use for {key}"):
+        capsjax.train(tiny_config(pictures, {key: True}), tmp_path, network=lambda spec, rngs: None)

@@ -112,7 +112,7 @@ def _gather(
     mode: lax.GatherScatterMode,
     **_: Any,
 ) -> Value:
-    """Indexing by known slices and arrays: first the slices, then the arrays."""
+    """Indexing by known slices and arrays, in that order, or by each example's computed rows."""
     (value, indices), shape, numbers = inputs, forms[0].shape, dimension_numbers
     rows = lax.GatherDimensionNumbers((result.ndim - 1,), (1,), (1,), (0,), (0,))
     if numbers == rows and mode == lax.GatherScatterMode.CLIP and slice_sizes[2] == shape[2]:
