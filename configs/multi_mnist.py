@@ -18,5 +18,5 @@ def get_config() -> ConfigDict:
     config.train.learning_rate = 0.01
     config.train.weight_decay = 0.05
     config.train.batch_size = 128
-    config.train.epochs = 8
+    config.train.epochs = 5
     return config

@@ -86,7 +86,7 @@ EXPERIMENTS = {
     " --config.model.routing_options.lambda_final=0.3",
     "multi_mnist": "train --config=multi_mnist",
     "multi_mnist_pooling": "train --config=multi_mnist --config.model.routing=pooling"
-    " --config.model.width=38 --config.model.decoder=false --config.train.epochs=3",
+    " --config.model.width=38 --config.model.decoder=false --config.train.epochs=2",
     "robustness": f"compare --config=mnist_affine {_SEEDS} --robustness"
     " --vary model.routing=dynamic,modified,prototype,em,uniform,pooling",
     "mnist_matrix_em": "train --config=mnist_matrix_em --config.train.max_steps=1000",

@@ -126,7 +126,7 @@ def test_overlapping_digits_pair_two_classes_of_one_split(digits):
     own = {"validation": range(130, 135), "train": range(135, 150), "test": range(160, 170)}
     for name, values in own.items():
         split = getattr(dataset, name)
-        assert split.images.shape == (4 * len(values), 36, 36, 1)
+        assert split.images.shape == ((10 if name == "train" else 4) * len(values), 36, 36, 1)
         assert set(split.labels.sum(1)) == {2}
         assert split.labels.max() == 1
         for image, row in zip(split.images, split.labels, strict=True):

@@ -13,7 +13,7 @@ Canvases = UInt8[np.ndarray, "count side side 1"]
 
 NEW_VIEW = "is_new_view"  # the attribute of a test picture whose viewpoint no training one has
 
-_PARTNERS = 4  # of each digit
+_PARTNERS = {"train": 10, "validation": 4, "test": 4}  # of each digit
 _VALIDATION_DIGITS = 5000
 
 
@@ -48,7 +48,7 @@ def _overlapping(splits: dict[str, Split]) -> Iterator[tuple[str, Split]]:
     """MultiMNIST (Sabour et al. 2017, section 6.1): the clipped sum of two different digits."""
     for name, split, random in _digits(splits):
         digits, labels = split.images[:], split.labels
-        first = np.tile(np.arange(len(split)), _PARTNERS)
+        first = np.tile(np.arange(len(split)), _PARTNERS[name])
         second = np.empty_like(first)
         for label in np.unique(labels):
             are_these = labels[first] == label
