@@ -9,12 +9,14 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from PIL import Image
 
 import capsjax
 from capsjax.config.overrides import override
+from capsjax.models import Blueprint
 
 STORED_STEPS, RESUMED_STEPS = 2, 4
 
@@ -94,6 +96,13 @@ def write_data(folder, source):
         image.resize(size).save(path, exif=exif, quality=60)
 
 
+def with_small_branches(blueprint, seed, initial_weights=Blueprint.initial_weights):
+    """At full scale, ResNet-50's sixteen random branches enlarge rounding errors a thousandfold."""
+    weights = initial_weights(blueprint, seed)
+    return {name: x / 5 if name.endswith("third/norm/scale") else x for name, x in weights.items()}
+
+
+@mock.patch.object(Blueprint, "initial_weights", with_small_branches)
 def store(name, archive):
     changes = {"data.source": "pictures.npz", "model.routing": name.split("_")[0], **RUNS[name]}
     with tempfile.TemporaryDirectory() as scratch:
