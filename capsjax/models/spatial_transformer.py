@@ -70,4 +70,4 @@ def resampled(images: FeatureMap, transforms: Transforms) -> FeatureMap:
 
         return (1 - bottom_share) * along(top) + bottom_share * along(bottom)
 
-    return jax.vmap(one)(images, transforms)
+    return jax.vmap(one)(images, jnp.asarray(transforms))
