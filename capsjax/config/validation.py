@@ -142,6 +142,13 @@ def _described(kind: Any) -> str:
     return _WORDS.get(kind, "None")
 
 
+_NEEDS_PIXELS = {
+    "decoder": "in every step",
+    "spatial_transformer": "in every step",
+    "test_flip": "in evaluation",
+}
+
+
 def _check_combinations(config: Config) -> None:
     data, model, train = config.data, config.model, config.train
     if data.fold is not None and data.fold >= (data.folds or 0):
@@ -163,11 +170,10 @@ def _check_combinations(config: Config) -> None:
         raise CapsjaxError("train.target_accuracy needs train.best_by=accuracy.")
     if train.schedule == "steps" and not train.decay_epochs:
         raise CapsjaxError("train.schedule=steps needs train.decay_epochs, such as 150,250.")
-    for key in ("decoder", "spatial_transformer") if model.freeze_backbone and train.views else ():
-        if getattr(model, key):
-            raise CapsjaxError(f"model.{key} needs the pixels in every step: set train.views=None.")
-    if model.freeze_backbone and train.views and model.test_flip:
-        raise CapsjaxError("model.test_flip needs the pixels in evaluation: set train.views=None.")
+    if model.freeze_backbone and train.views:
+        for key, when in _NEEDS_PIXELS.items():
+            if getattr(model, key):
+                raise CapsjaxError(f"model.{key} needs the pixels {when}: set train.views=None.")
     if model.freeze_backbone and not (model.pretrained or train.init_from):
         raise CapsjaxError(
             "model.freeze_backbone would keep random weights: "
