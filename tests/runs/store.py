@@ -51,6 +51,7 @@ RUNS = {
     "vb_convnet": {"train.optimizer": "sgd", "train.accumulate": 2},
     "inverted_attention_convnet": {"model.routing": "inverted_attention"},
     "attention_vit": {"model.backbone": "vit_s", "model.width": 6},
+    "modified_airbench": {"model.backbone": "airbench", "model.test_flip": True},
     "pooling_resnet50": {
         "model.backbone": "resnet50",
         "model.width": 2,

@@ -1,5 +1,6 @@
 """The backbones, by their name in `model.backbone`."""
 
+from capsjax.models.backbones.airbench import Airbench
 from capsjax.models.backbones.capsnet import CapsNetStem
 from capsjax.models.backbones.convnet import ConvNet
 from capsjax.models.backbones.dinov2 import DinoV2
@@ -16,4 +17,5 @@ BACKBONES = {
     "mobilenetv3": MobileNetV3,
     "vit_s": VisionTransformer,
     "dinov2": DinoV2,
+    "airbench": Airbench,
 }

@@ -54,7 +54,7 @@ class ConvNorm(nnx.Module):
         out_channels: int,
         kernel_size: int,
         factory: LayerFactory,
-        **options: int,
+        **options: Any,
     ) -> None:
         self.conv = factory.conv(
             in_channels,
