@@ -37,6 +37,10 @@ FUNCTIONS = {
     "indices": lambda x: x[:, np.array([[4], [-1]]), 1:3, np.array([0, 3, 1])],
     "reordered": lambda x: lax.reshape(x, (120, x.shape[0]), (3, 1, 2, 0)),
     "pad": lambda x: jnp.pad(x, [(0, 0), (1, 2), (0, 0), (3, 0)], constant_values=2),
+    **{
+        mode: lambda x, mode=mode: jnp.pad(x, [(0, 0), (0, 2), (0, 0), (1, 1)], mode)
+        for mode in ("edge", "reflect", "wrap")
+    },
     "joined": lambda x: jnp.stack(jnp.split(x, 2, -1)[::-1], 1),
     "loop": lambda x: lax.fori_loop(1, 4, lambda i, y: jnp.tanh(y * i) + x, x),
     "scan": lambda x: lax.scan(

@@ -150,6 +150,12 @@ def _pad(graph: Graph, inputs: Inputs, *_: Any, padding_config: Any) -> Value:
     return graph("Pad", inputs[0], graph.shape([*before, *after]), inputs[1])
 
 
+def _concatenate(graph: Graph, inputs: Inputs, forms: Forms, _: Any, dimension: int) -> Value:
+    """Leaves out empty parts, which `jnp.pad` makes and ONNX Runtime mishandles."""
+    parts = [x for x, form in zip(inputs, forms, strict=True) if form.shape[dimension] != 0]
+    return graph("Concat", *(parts or inputs), axis=dimension)
+
+
 def _reverse(graph: Graph, inputs: Inputs, *_: Any, dimensions: Any) -> Value:
     last, beyond = [-1] * len(dimensions), [np.iinfo(np.int64).min] * len(dimensions)
     return graph("Slice", inputs[0], last, beyond, dimensions, last)
@@ -235,7 +241,7 @@ RULES: dict[str, Rule] = {
     "reshape": _reshape,
     "squeeze": lambda graph, inputs, _, out, **__: graph.reshape(inputs[0], out.shape),
     "transpose": lambda graph, inputs, *_, permutation: graph.transpose(inputs[0], permutation),
-    "concatenate": lambda graph, inputs, *_, dimension: graph("Concat", *inputs, axis=dimension),
+    "concatenate": _concatenate,
     "broadcast_in_dim": _broadcast,
     "slice": _slice,
     "dynamic_slice": _dynamic_slice,
