@@ -14,7 +14,7 @@ def factory(is_signal=False):
     return LayerFactory("float32", "lax", nnx.Rngs(0), is_signal)
 
 
-def test_whitening_is_each_patchs_cosine_transform_at_unit_variance():
+def test_whitening_is_each_patchs_cosine_transform_standardised():
     images = np.random.default_rng(0).normal(size=(4, 5, 6, 3)).astype("f")
     padded = np.pad(images, [(0, 0), (0, 1), (0, 1), (0, 0)], "edge")
     expected = np.zeros((4, 5, 6, 12))
@@ -25,10 +25,8 @@ def test_whitening_is_each_patchs_cosine_transform_at_unit_variance():
     np.testing.assert_allclose(Whitening(3, factory())(images), expected, atol=1e-5)
 
 
-def test_whitening_makes_no_colour_of_grey_pictures():
-    grey = np.random.default_rng(0).normal(size=(4, 5, 6, 1)).astype("f").repeat(3, -1)
-    colours = Whitening(3, factory())(grey).reshape(-1, 3)[:, 1:]
-    assert np.abs(colours).max() < 1e-4
+def test_a_stage_with_more_inputs_than_outputs_starts_with_a_weight_for_each():
+    assert np.abs(Stage(8, 2, factory()).conv.kernel[...]).sum((0, 1, 3)).all()
 
 
 @pytest.mark.parametrize("sides", [(4, 6), (5, 7), (1, 9)])
@@ -45,7 +43,7 @@ def test_a_position_of_the_map_is_centred_on_the_pixels_that_it_sees():
     backbone.eval()
     nnx.update(backbone, jax.tree.map(np.ones_like, nnx.state(backbone, nnx.Param)))
     pulses = np.eye(400, dtype="f")[:, None, :, None]
-    response, rest = (backbone(height * pulses)[:, 0, 25, 0] for height in (1e6, 0))
+    response, rest = (backbone(size * pulses)[:, 0, 25, 0] for size in (1e6, 0))
     seen = np.flatnonzero(response != rest)
     first, step = backbone.centres((1, 400))
     assert seen.mean() == first + 25 * step

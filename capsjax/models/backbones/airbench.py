@@ -14,12 +14,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from capsjax.layers.norm import BatchNorm
 from capsjax.models.backbones.base import Backbone, ConvNorm, FeatureMap, LayerFactory
 
-_WIDTHS = (1, 4, 4)
-_VARIANCE_FLOOR = 5e-4  # keeps whitening from enlarging the pixels' rounding errors
+_WIDTH_MULTIPLES = (1, 4, 4)
+_EPSILON = 5e-4  # added to each variance, which limits the gain of components that are mostly noise
 
 
 class Whitening(nnx.Module):
-    """Each 2x2 patch's cosine transform, over rows, columns and channels, at unit variance.
+    """Each 2x2 patch's cosine transform, over rows, columns and channels, standardised.
 
     Jordan takes the eigenvectors of the training patches. Those of natural images are close to
     cosines, which need no pass over the data.
@@ -31,11 +31,11 @@ class Whitening(nnx.Module):
         self.norm = BatchNorm(
             self.out_channels, affine=False, dtype=factory.dtype, rngs=factory.rngs
         )
-        self.norm.epsilon = _VARIANCE_FLOOR
+        self.norm.epsilon = _EPSILON
 
     def __call__(self, images: FeatureMap) -> FeatureMap:
         _, height, width, _ = images.shape
-        padded = _extended(images, self.patch[0] - 1, self.patch[1] - 1)
+        padded = _edge_padded(images, self.patch[0] - 1, self.patch[1] - 1)
         shifted = [padded[:, y : y + height, x : x + width] for y, x in np.ndindex(self.patch[:2])]
         basis = reduce(np.kron, map(_cosines, self.patch)).astype(np.float32)
         # The finest components are small differences, which a GPU's default precision would blur.
@@ -55,7 +55,7 @@ class Stage(nnx.Module):
         )
 
     def __call__(self, features: FeatureMap) -> FeatureMap:
-        features = nnx.relu(self.norm(_halved(self.conv(features))))
+        features = nnx.relu(self.norm(_max_pooled(self.conv(features))))
         return nnx.relu(self.second(features))
 
 
@@ -68,7 +68,10 @@ class Airbench(Backbone):
         self, image_shape: tuple[int, int, int], width: int, factory: LayerFactory
     ) -> None:
         self.whitening = Whitening(image_shape[2], factory)
-        widths = [2 * self.whitening.out_channels, *(multiple * width for multiple in _WIDTHS)]
+        widths = [
+            2 * self.whitening.out_channels,
+            *(multiple * width for multiple in _WIDTH_MULTIPLES),
+        ]
         self.stages = nnx.data([Stage(*pair, factory) for pair in itertools.pairwise(widths)])
         self.out_channels, self.stride = widths[-1], 8
 
@@ -92,23 +95,23 @@ def _cosines(size: int) -> Float[np.ndarray, "places frequencies"]:
 def _partial_identity(
     key: PRNGKeyArray, shape: tuple[int, int, int, int], dtype: DTypeLike
 ) -> Float[Array, "rows columns in_channels out_channels"]:
-    """The first outputs copy the inputs, and any further ones are random."""
+    """The first outputs copy the inputs, if all of those fit. The others are random."""
     rows, columns, inputs, outputs = shape
-    copies = np.zeros((rows, columns, inputs, min(inputs, outputs)), dtype)
-    copies[rows // 2, columns // 2] = np.eye(*copies.shape[2:])
     bound = 1 / math.sqrt(rows * columns * inputs)
     kernel = jax.random.uniform(key, shape, dtype, -bound, bound)
+    if inputs > outputs:
+        return kernel
+    copies = np.zeros((rows, columns, inputs, inputs), dtype)
+    copies[rows // 2, columns // 2] = np.eye(inputs)
     return kernel.at[..., :inputs].set(copies)
 
 
-def _halved(features: FeatureMap) -> FeatureMap:
-    """The maximum of each 2x2 block. On a CPU, `max_pool` has a far slower gradient."""
+def _max_pooled(features: FeatureMap) -> FeatureMap:
+    """The maximum of each 2x2 block, the last of which may be cut short."""
     batch, height, width, channels = features.shape
-    even = _extended(features, height % 2, width % 2)
+    even = _edge_padded(features, height % 2, width % 2)
     return even.reshape(batch, -(-height // 2), 2, -(-width // 2), 2, channels).max((2, 4))
 
 
-def _extended(features: FeatureMap, rows: int, columns: int) -> FeatureMap:
-    """With its last row and column repeated so many times. `jnp.pad`'s edges do not export."""
-    features = jnp.concatenate([features, *[features[:, -1:]] * rows], 1)
-    return jnp.concatenate([features, *[features[:, :, -1:]] * columns], 2)
+def _edge_padded(features: FeatureMap, rows: int, columns: int) -> FeatureMap:
+    return jnp.pad(features, [(0, 0), (0, rows), (0, columns), (0, 0)], mode="edge")
