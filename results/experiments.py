@@ -8,7 +8,7 @@ _SMALL_GTSRB = (
     " --config.train.epochs=5 --config.train.min_epoch_steps=None --config.model.scale_votes=false"
 )
 _PROTOCAPS_EPOCHS = {
-    "mnist": 10,
+    "mnist": 3,
     "fashion_mnist": 10,
     "cifar10": 40,
     "smallnorb": 30,
@@ -52,7 +52,7 @@ _PAPERS = {
     },
 }
 _SHORT_HOLLOSI = {
-    f"hollosi_{dataset}_short": _hollosi(dataset, "modified,dynamic", "--config.train.epochs=2")
+    f"hollosi_{dataset}_short": _hollosi(dataset, "modified,dynamic", "--config.train.epochs=1")
     for dataset in ("mnist", "fashion_mnist")
 }
 
@@ -69,6 +69,8 @@ EXPERIMENTS = {
         for dataset, method in PROTOCAPS
     },
     "gtsrb_fast": f"compare --config=gtsrb_fast {_SEEDS}",
+    "cifar10_fast": "train --config=cifar10_fast",
+    "cifar10_fast_pooling": "train --config=cifar10_fast --config.model.routing=pooling",
     "mnist_fast": "train --config=mnist_fast",
     "fashion_mnist_fast": "train --config=fashion_mnist_fast",
     "headline": "compare --config=gtsrb_modified --config.train.epochs=5"

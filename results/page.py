@@ -42,6 +42,7 @@ class Tables:
                 paper = "" if published is None else f"{published:g}%"
                 title = DATASET_TITLES[settings["data.source"]]
                 rows.append([title, method, paper, *_cells(runs, result), f"`{name}`"])
+        rows.sort(key=lambda row: row[0])
         return _table(["Dataset", "Method", "Paper", *_COLUMNS, "Experiment"], rows)
 
     def against_pooling(self, columns: Mapping[str, tuple[str, str]]) -> str:

@@ -18,15 +18,16 @@ _LABELS = {
         "fashion_mnist_fast": "fashion_mnist_fast",
         "everett_fashion_mnist_protocaps": "ProtoCaps, shortened",
     },
-    "mnist": {"mnist_fast": "mnist_fast"},
+    "mnist": {"mnist_fast": "mnist_fast", "everett_mnist_protocaps": "ProtoCaps, shortened"},
+    "cifar10": {"cifar10_fast": "cifar10_fast"},
 }
 _PAPERS = {"Hollósi et al.": (HOLLOSI, "modified"), "ProtoCaps": (PROTOCAPS, "protocaps")}
 
 
 @styled
 def accuracy_against_time(results: Mapping[str, Result]) -> Figure:
-    figure, (axes,) = panels(1, len(_LABELS), 2.7, 8.5)
-    for panel, (dataset, labels) in zip(axes, _LABELS.items(), strict=True):
+    figure, axes = panels(2, 2, 4.8, 8.0)
+    for panel, (dataset, labels) in zip(axes.flat, _LABELS.items(), strict=True):
         longest = 0.0
         for name, label in labels.items():
             (runs,) = results[name]["variants"].values()
@@ -46,7 +47,7 @@ def accuracy_against_time(results: Mapping[str, Result]) -> Figure:
                     color="grey",
                 )
         panel.margins(y=0.2)
-        panel.set(title=DATASET_TITLES[dataset], xlim=(0, 2.8 * longest))
-        panel.set_xlabel("minutes of training on two cores")
-    axes[0].set_ylabel("test accuracy, %")
+        panel.set(title=DATASET_TITLES[dataset], xlim=(0, 2 * longest))
+    figure.supxlabel("minutes of training on one or two cores", fontsize="medium")
+    figure.supylabel("test accuracy, %", fontsize="medium")
     return figure
