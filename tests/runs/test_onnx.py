@@ -39,8 +39,10 @@ FUNCTIONS = {
     "pad": lambda x: jnp.pad(x, [(0, 0), (1, 2), (0, 0), (3, 0)], constant_values=2),
     **{
         mode: lambda x, mode=mode: jnp.pad(x, [(0, 0), (0, 2), (0, 0), (1, 1)], mode)
-        for mode in ("edge", "reflect", "wrap")
+        for mode in ("edge", "wrap")
     },
+    # One image at a time: older JAX refuses to reflect an array whose batch axis is symbolic.
+    "reflect": jax.vmap(lambda x: jnp.pad(x, [(0, 2), (0, 0), (1, 1)], "reflect")),
     "joined": lambda x: jnp.stack(jnp.split(x, 2, -1)[::-1], 1),
     "loop": lambda x: lax.fori_loop(1, 4, lambda i, y: jnp.tanh(y * i) + x, x),
     "scan": lambda x: lax.scan(
