@@ -13,6 +13,7 @@ Fraction = Annotated[float, Ge(0), Lt(1), "a number (at least 0 and below 1)"]
 Share = Annotated[float, Gt(0), Le(1), "a number (above 0 and at most 1)"]
 Folds = Annotated[int, Ge(2), "a whole number (at least 2)"]
 Interpolation = Literal["bilinear", "lanczos"]
+Normalization = Literal["unit", "per_image", "per_channel", "local", "local_log"]
 Resize = Literal["crop", "pad", "stretch"]
 Values = Literal["pixels", "raw"]
 
@@ -50,7 +51,7 @@ class DataConfig:
     crop_size: Count | None = None  # a random square in training, the central one otherwise
     validation_fraction: Fraction = 0.1
     balanced: bool = False
-    normalize: Literal["unit", "per_image", "per_channel", "local"] = "per_image"
+    normalize: Normalization = "per_image"
     augment: AugmentConfig = AugmentConfig()
     values: Values | None = None  # None is pixels, unless the data can only be raw
     resize: Resize | None = None  # None is crop, or a named dataset's own rule

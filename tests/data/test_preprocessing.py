@@ -68,7 +68,7 @@ def test_standardising_survives_json_and_export(normalize, axes):
     assert_allclose(exported.call(IMAGES), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("normalize", ["per_image", "per_channel", "local"])
+@pytest.mark.parametrize("normalize", ["per_image", "per_channel", "local", "local_log"])
 def test_a_blank_image_has_finite_values_and_gradients(normalize):
     blank = np.zeros_like(IMAGES)
     fitted = Preprocessing.fit(DataConfig(normalize=normalize), load(arrays=(blank, [0, 1] * 3)))
@@ -78,16 +78,30 @@ def test_a_blank_image_has_finite_values_and_gradients(normalize):
     assert np.isfinite(gradient).all()
 
 
-def test_local_standardising_is_by_a_gaussian_window_and_exports():
+@pytest.mark.parametrize(
+    ("normalize", "values"), [("local", IMAGES / 255), ("local_log", np.log(IMAGES / 255 + 0.01))]
+)
+def test_local_standardising_is_by_a_gaussian_window_and_exports(normalize, values):
     def mean(x):
         blur = partial(gaussian_filter, sigma=(0, 0.8, 1.2, 0), mode="constant", truncate=20)
         return (blur(x) / blur(np.ones_like(x))).mean(-1, keepdims=True)
 
-    centred = IMAGES / 255 - mean(IMAGES / 255)
-    local = Preprocessing(FORMAT, normalize="local")
+    centred = values - mean(values)
+    local = Preprocessing(FORMAT, normalize=normalize)
     shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 8, 12, 3"), np.uint8)
     exported = jax.export.export(jax.jit(lambda x: local.standardize(local.pixels(x))))(shape)
     assert_allclose(exported.call(IMAGES), centred / np.sqrt(mean(centred**2)), atol=1e-5)
+
+
+def test_logarithms_keep_more_of_a_dark_pattern_beside_the_sky():
+    image = np.ones((1, 32, 32, 1), np.float32)
+    image[:, :, 16:] = np.array([0.03, 0.09] * 16)[:, None, None]
+
+    def contrast(normalize):
+        values = Preprocessing(FORMAT, normalize=normalize).standardize(image)
+        return values[0, 17, 19, 0] - values[0, 16, 19, 0]
+
+    assert contrast("local_log") > 3 * contrast("local") > 0
 
 
 def test_the_defaults_change_nothing_and_draw_nothing():

@@ -3,14 +3,14 @@
 import logging
 import math
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, Self
+from typing import Any, Self, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Real
 
-from capsjax.config.schema import AugmentConfig, DataConfig
+from capsjax.config.schema import AugmentConfig, DataConfig, Normalization
 from capsjax.data.dataset import Dataset
 from capsjax.data.images.formats import PictureFormat, check_crop
 from capsjax.data.images.stacks import ImageStack, chunks
@@ -22,10 +22,10 @@ logger = logging.getLogger(__name__)
 ImageBatch = Real[Array | np.ndarray, "batch height width channels"]
 Inputs = Float[Array, "batch rows columns channels"]
 
-_RULES = ("unit", "per_image", "per_channel", "local")
 _LEAST_STD = 1 / 255  # one grey level, so that a blank image is not divided by zero
 _DEVIATIONS = 6  # of raw values, which span 0 to 1 where they are drawn or reconstructed
 _LOCAL_SHARE = 0.1  # the deviation of a neighbourhood's window, as a share of the side
+_NOISE_FLOOR = 0.01  # below which a logarithm would enlarge the sensor's noise
 
 
 @dataclass(frozen=True)
@@ -36,21 +36,22 @@ class Preprocessing:
         picture_format: The shape of the stored images.
         crop_size: The side of the square that the network sees, or None for the whole image.
         normalize: "unit" leaves pixels in 0 to 1. "per_image" gives each image mean 0 and
-            deviation 1, and "local" each neighbourhood. "per_channel" uses `mean` and `std`, of
-            training pixels in 0 to 1 or of raw values, which know no other rule.
+            deviation 1, "local" each neighbourhood, and "local_log" each neighbourhood of the
+            pixels' logarithms. "per_channel" uses `mean` and `std`, of training pixels in 0 to 1
+            or of raw values, which know no other rule.
     """
 
     picture_format: PictureFormat
     crop_size: int | None = None
-    normalize: Literal["unit", "per_image", "per_channel", "local"] = "per_image"
+    normalize: Normalization = "per_image"
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         height, width, channels = self.picture_format.shape
         check_crop(self.crop_size, height, width)
-        if self.normalize not in _RULES:
-            raise unknown("data.normalize", self.normalize, _RULES)
+        if self.normalize not in (rules := get_args(Normalization)):
+            raise unknown("data.normalize", self.normalize, rules)
         # Statistics of three colours make grey pictures coloured, as pretrained weights need.
         fits = len(self.mean) == len(self.std) and len(self.mean) in (channels, 3)
         if (self.normalize == "per_channel" or self.picture_format.is_raw) and not fits:
@@ -107,7 +108,10 @@ class Preprocessing:
         if self.normalize == "per_channel":
             mean, std = (jnp.array(part, ndmin=pixels.ndim) for part in (self.mean, self.std))
             return (pixels - mean) / std
-        mean = _local_mean if self.normalize == "local" else _image_mean
+        if self.normalize == "local_log":
+            # Light multiplies, so a pattern in shade then has the contrast of one in the sun.
+            pixels = jnp.log1p(pixels / _NOISE_FLOOR) / math.log1p(1 / _NOISE_FLOOR)
+        mean = _image_mean if self.normalize == "per_image" else _local_mean
         centred = pixels - mean(pixels)
         variance = mean(jnp.square(centred))
         return centred * jax.lax.rsqrt(jnp.maximum(variance, _LEAST_STD**2))
