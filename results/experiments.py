@@ -69,6 +69,9 @@ EXPERIMENTS = {
         for dataset, method in PROTOCAPS
     },
     "gtsrb_fast": f"compare --config=gtsrb_fast {_SEEDS}",
+    "gtsrb_fast_pooling": f"compare --config=gtsrb_fast --config.model.routing=pooling {_SEEDS}",
+    "gtsrb_best": f"compare --config=gtsrb_best {_SEEDS}",
+    "gtsrb_best_pooling": "train --config=gtsrb_best --config.model.routing=pooling",
     "cifar10_fast": "train --config=cifar10_fast",
     "cifar10_fast_pooling": "train --config=cifar10_fast --config.model.routing=pooling",
     "mnist_fast": "train --config=mnist_fast",
