@@ -1,4 +1,4 @@
-"""`gtsrb_fast` on a stronger backbone, and for longer."""
+"""`gtsrb_fast` on a stronger backbone and for longer, with sizes tried on validation data."""
 
 from ml_collections import ConfigDict
 

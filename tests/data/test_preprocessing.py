@@ -104,6 +104,14 @@ def test_logarithms_keep_more_of_a_dark_pattern_beside_the_sky():
     assert contrast("local_log") > 3 * contrast("local") > 0
 
 
+def test_logarithms_read_values_below_0_as_black():
+    standardize, noisy = (
+        Preprocessing(FORMAT, normalize="local_log").standardize,
+        IMAGES / 255 - 0.2,
+    )
+    assert_allclose(standardize(noisy), standardize(noisy.clip(0)), equal_nan=False)
+
+
 def test_the_defaults_change_nothing_and_draw_nothing():
     keys = jax.random.split(jax.random.key(0), 6)
     augment = jax.jit(lambda k, x: Preprocessing(FORMAT).augment(k, x, AugmentConfig()))

@@ -109,8 +109,7 @@ class Preprocessing:
             mean, std = (jnp.array(part, ndmin=pixels.ndim) for part in (self.mean, self.std))
             return (pixels - mean) / std
         if self.normalize == "local_log":
-            # Light multiplies, so a pattern in shade then has the contrast of one in the sun.
-            pixels = jnp.log1p(pixels / _NOISE_FLOOR) / math.log1p(1 / _NOISE_FLOOR)
+            pixels = _logarithms(pixels)
         mean = _image_mean if self.normalize == "per_image" else _local_mean
         centred = pixels - mean(pixels)
         variance = mean(jnp.square(centred))
@@ -142,6 +141,16 @@ class Preprocessing:
 
     def _unit(self, values: Inputs) -> Inputs:
         return 0.5 + values / _DEVIATIONS if self.picture_format.is_raw else values
+
+
+def _logarithms(pixels: Inputs) -> Inputs:
+    """Light multiplies, so here a pattern in shade has the contrast of one in the sun.
+
+    They run from 0 to 1 as pixels do, which is the scale of the least deviation.
+    """
+    # A caller's noise may go below black. `maximum` would halve the gradient at black itself.
+    pixels = jnp.where(pixels < 0, 0, pixels)
+    return jnp.log1p(pixels / _NOISE_FLOOR) / math.log1p(1 / _NOISE_FLOOR)
 
 
 def _image_mean(values: Inputs) -> Float[Array, "batch 1 1 1"]:
