@@ -13,7 +13,11 @@ from results.recording import Result
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "accuracy.png"
 
 _LABELS = {
-    "gtsrb": {"gtsrb_fast": "gtsrb_fast", "hollosi_gtsrb_modified": "Hollósi et al.'s recipe"},
+    "gtsrb": {
+        "gtsrb_fast": "gtsrb_fast",
+        "gtsrb_best": "gtsrb_best",
+        "hollosi_gtsrb_modified": "Hollósi et al.'s recipe",
+    },
     "fashion_mnist": {
         "fashion_mnist_fast": "fashion_mnist_fast",
         "everett_fashion_mnist_protocaps": "ProtoCaps, shortened",
