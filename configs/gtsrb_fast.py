@@ -2,12 +2,11 @@
 
 from ml_collections import ConfigDict
 
-from capsjax.config import default_config
+from capsjax.config import benchmark_config
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
-    config.data.source = "gtsrb"
+    config = benchmark_config("gtsrb")
     config.data.validation_fraction = 0.0
     config.data.image_size, config.data.crop_size = 40, 32  # the sign, enlarged, without its margin
     config.data.normalize = "local_log"  # many signs stand dark against the sky
@@ -15,7 +14,6 @@ def get_config() -> ConfigDict:
     config.data.augment.update(brightness=0.3, contrast=0.3, saturation=0.5, gamma=0.5, erase=0.35)
     config.model.spatial_transformer = True
     config.model.routing_options.gain = 4.0
-    config.train.optimizer = "muon"
     config.train.learning_rate = 0.012
     config.train.weight_decay = 0.1
     config.train.epochs = 8

@@ -2,15 +2,13 @@
 
 from ml_collections import ConfigDict
 
-from capsjax.config import default_config
+from capsjax.config import benchmark_config
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
-    config.data.source = "shifted_mnist"
+    config = benchmark_config("shifted_mnist")
     config.data.normalize = "per_channel"
     config.model.width = 8
-    config.train.optimizer = "muon"
     config.train.learning_rate = 0.006
     config.train.schedule = "exponential"
     config.train.decay_rate = 0.4

@@ -2,17 +2,15 @@
 
 from ml_collections import ConfigDict
 
-from capsjax.config import default_config
+from capsjax.config import benchmark_config
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
-    config.data.source = "mnist"
+    config = benchmark_config("mnist")
     config.data.validation_fraction = 0.0
     config.data.normalize = "per_channel"
     config.data.augment.update(rotation=12.0, zoom=0.12, shift=0.08, shear=0.15, erase=0.35)
     config.model.routing_options.gain = 4.0
-    config.train.optimizer = "muon"
     config.train.learning_rate = 0.012
     config.train.weight_decay = 0.1
     config.train.batch_size = 128

@@ -2,12 +2,11 @@
 
 from ml_collections import ConfigDict
 
-from capsjax.config import default_config
+from capsjax.config import benchmark_config
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
-    config.data.source = "mnist"
+    config = benchmark_config("mnist")
     config.data.validation_fraction = 0.03
     config.data.normalize = "per_channel"
     config.data.augment.pad = 2

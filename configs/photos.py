@@ -13,13 +13,12 @@ def get_config() -> ConfigDict:
     config.data.image_size = 168
     config.data.interpolation = "lanczos"  # the backbone does worse on blurred pictures
     config.data.augment.flip = True  # only if validation data shows that it helps
-    config.model.backbone = "auto"
     config.model.pretrained = "facebook/dinov2-small"
     config.model.freeze_backbone = True
-    config.model.scale_votes = True
     config.model.routing_options.gain = 0.1  # slows the class layer, which overfits first
     config.train.views = 1
     config.train.choose = True
+    config.train.optimizer = "adamw"
     config.train.learning_rate = 1e-3
     config.train.epochs = 6
     config.train.min_epoch_steps = 50

@@ -9,8 +9,6 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.data.source = "fashion_mnist_sample"
     config.data.augment.shift = 0.08  # safe for any subject, where a flip or a turn is not
-    config.model.scale_votes = True
-    config.train.optimizer = "muon"
     config.train.learning_rate = 0.012
     config.train.weight_decay = 0.1
     config.train.epochs = 8

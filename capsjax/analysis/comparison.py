@@ -7,22 +7,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from capsjax.config import Config
 from capsjax.config.validation import flatten
 from capsjax.errors import CapsjaxError, unknown
 from capsjax.paths import PathLike, local_path
+from capsjax.runs.identity import deciding_settings, identity
 from capsjax.runs.metrics import Line, read_metrics
 from capsjax.runs.record import RECORD, SUMMARY, Record
 from capsjax.runs.storage import read_json
 
-OPTIONS = "model.routing_options"
 ROUTING = "model.routing"
 ROBUSTNESS = "robustness.json"
 
-# These change no setting's expected result. The data's fingerprint stands for its place.
-_INCIDENTAL = {
-    *("seed", "data.source", "data.raw_dir", "data.image_dir"),
-    *("train.log_every", "train.log_test", "train.checkpoint_every"),
-}
+_CONFIG_KEYS = flatten(Config()).keys() - {ROUTING}
 _MOST_KEYS_IN_A_NAME = 4
 _CONTROLS = ("pooling", "uniform")
 
@@ -53,19 +50,16 @@ class Run(NamedTuple):
 
     @property
     def settings(self) -> dict[str, Any]:
-        values = flatten(self.record.config)
-        values |= {f"{OPTIONS}.{name}": value for name, value in values.pop(OPTIONS).items()}
+        """Those that have a say in its numbers, as they were given, and without the seed."""
         own = self.record.own
-        if "network" in own:
-            values = {key: x for key, x in values.items() if not key.startswith("model.")}
-            values["network"] = own["network"]
-        if "optimizer" in own:
-            values["train.optimizer"] = own["optimizer"]
-        if "task" in own:
-            values["task"] = own["task"]
-        if own:
-            values["step_checksum"] = self.summary.get("step_checksum")
-        return {key: value for key, value in values.items() if key not in _INCIDENTAL}
+        values = deciding_settings(self.record.config, own)
+        del values["seed"]
+        return values | {"train.optimizer" if x == "optimizer" else x: own[x] for x in own}
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Format 1 knew a user's network, task or optimiser by a checksum in its summary."""
+        return identity(self.record) | {"step": self.summary.get("step_checksum")}
 
 
 class Variant(NamedTuple):
@@ -161,10 +155,7 @@ def _groups(runs: Sequence[Run]) -> list[list[Run]]:
     groups: list[list[Run]] = []
     for run in runs:
         for group in groups:
-            same = (run.settings, run.record.fingerprint) == (
-                group[0].settings,
-                group[0].record.fingerprint,
-            )
+            same = run.identity == group[0].identity
             if same and all(run.record.config.seed != x.record.config.seed for x in group):
                 group.append(run)
                 break
@@ -180,7 +171,7 @@ def _variants(groups: Sequence[list[Run]]) -> list[Variant]:
         for values, run in zip(settings, firsts, strict=True):
             values["data.source"] = run.record.config.data.source
     keys = dict.fromkeys([ROUTING, *(key for values in settings for key in values)])
-    keys = [key for key in keys if any(x.get(key) != settings[0].get(key) for x in settings)]
+    keys = [key for key in keys if _differs(key, settings)]
     settings = [{key: values.get(key) for key in keys or [ROUTING]} for values in settings]
 
     names = [_name(values) for values in settings]
@@ -189,6 +180,12 @@ def _variants(groups: Sequence[list[Run]]) -> list[Variant]:
     if max(Counter(names).values()) > 1:
         names = [str(run.folder) for run in firsts]
     return [Variant(*parts) for parts in zip(names, settings, groups, strict=True)]
+
+
+def _differs(key: str, settings: Sequence[Mapping[str, Any]]) -> bool:
+    """A config key is absent where it is idle, and such a run is left aside."""
+    values = [x.get(key) for x in settings if key in x or key not in _CONFIG_KEYS]
+    return any(value != values[0] for value in values)
 
 
 def _name(settings: Mapping[str, Any]) -> str:

@@ -1,7 +1,6 @@
 """argparse, with one-line errors and `--config.KEY=VALUE` overrides."""
 
 import argparse
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -11,8 +10,6 @@ from capsjax.errors import CapsjaxError, unknown
 if TYPE_CHECKING:
     from capsjax.config import Config
     from capsjax.runs.classifier import Classifier
-
-logger = logging.getLogger(__name__)
 
 Options = argparse.Namespace
 
@@ -83,9 +80,6 @@ def add_config(parser: Parser, *, required: bool = True) -> None:
 def add_run(parser: Parser) -> None:
     """Adds the arguments of `capsjax.load`."""
     parser.add_argument("run", metavar="RUN", help="the run folder")
-    parser.add_argument(
-        "--routing", metavar="MODULE:CLASS", help="the code of a run with your own routing"
-    )
     add_allow_import(parser)
 
 
@@ -107,31 +101,19 @@ def add_allow_import(parser: Parser) -> None:
 
 
 def load_run(options: Options) -> "Classifier":
-    return capsjax.load(options.run, routing=options.routing, allow_import=options.allow_import)
+    return capsjax.load(options.run, allow_import=options.allow_import)
 
 
 def config_from(options: Options, base: "Config | None" = None) -> "Config":
     """`base`, or else the config that `--config` names, with the command's overrides."""
     from capsjax.config import load_config
+    from capsjax.config.history import recipes_of
     from capsjax.config.overrides import override
+    from capsjax.recipe.relevance import without_superseded
 
-    config = override(base or load_config(options.config), options.overrides)
-    if "model.routing" in options.overrides and "model.routing_options" not in options.overrides:
-        return _without_foreign_options(config, options.overrides)
-    return config
-
-
-def _without_foreign_options(config: "Config", overrides: Mapping[str, str]) -> "Config":
-    """A config file's options were meant for its own routing, which the command has replaced."""
-    from capsjax.config.overrides import override
-    from capsjax.models.network import foreign_options
-
-    routing, kept = config.model.routing, dict(config.model.routing_options)
-    for name in foreign_options(config.model):
-        if (key := f"model.routing_options.{name}") not in overrides:
-            logger.info("%s has no meaning for the routing %r, and is left out.", key, routing)
-            del kept[name]
-    return override(config, {"model.routing_options": kept})
+    recipe = base or load_config(options.config)
+    config = override(recipe, options.overrides)
+    return without_superseded(config, recipes_of(recipe), typed=options.overrides)
 
 
 def _without_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:

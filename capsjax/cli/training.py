@@ -1,13 +1,14 @@
 """`capsjax train` and `capsjax inspect`."""
 
 import logging
+import os
 import shlex
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import capsjax
 from capsjax.cli.parsing import Options, add_allow_import, add_command, add_config, config_from
 from capsjax.cli.streams import show
 from capsjax.console import as_line
@@ -17,6 +18,7 @@ from capsjax.paths import local_path
 
 if TYPE_CHECKING:
     from capsjax.config import Config
+    from capsjax.recipe.own_parts import OwnParts
 
 logger = logging.getLogger(__name__)
 
@@ -57,31 +59,46 @@ def _train(options: Options) -> None:
         )
     workdir = options.workdir or Path("runs", Path(options.config).stem)
     folder = local_path(workdir, "The work folder")
-    stored, own = (None, {}) if options.config else _stored_run(folder, options)
-    train = partial(capsjax.train, config_from(options, stored), folder, **own)
+    config, own = _config_and_parts(folder, options)
+
+    from capsjax.training.run import train_or_resume
+
+    as_stored = not (
+        options.config or {"train.init_from", "model.pretrained"} & {*options.overrides}
+    )
+    train = partial(train_or_resume, config, folder, None, own, as_stored=as_stored)
     place = (options.coordinator, options.processes, options.process_id)
     if options.distributed or any(part is not None for part in place):
-        _train_in_cluster(train, folder, place)
+        _train_in_cluster(train, place)
     else:
         train()
 
 
-def _train_in_cluster(
-    train: Callable[[], object], folder: Path, place: tuple[Any, Any, Any]
-) -> None:
+def _train_in_cluster(train: Callable[[], object], place: tuple[Any, Any, Any]) -> None:
     from capsjax.training.cluster import ProcessLost, join_cluster
-    from capsjax.training.last_words import exit_with_last_words, leave_last_words
 
     if join_cluster(*place) != 0:
         logging.getLogger("capsjax").setLevel(logging.WARNING)
-    leave_last_words(f"Error: {as_line(str(ProcessLost(folder)))}")
     try:
         train()
-    except ProcessLost:
-        exit_with_last_words()
+    except ProcessLost as error:
+        print(f"Error: {as_line(str(error))}", file=sys.stderr, flush=True)
+        os._exit(1)  # on a normal exit, JAX would wait minutes for the lost process
 
 
-def _stored_run(folder: Path, options: Options) -> tuple["Config", dict[str, Any]]:
+def _config_and_parts(folder: Path, options: Options) -> tuple["Config", "OwnParts"]:
+    from capsjax.recipe.own_parts import OwnParts
+    from capsjax.recipe.relevance import check_used
+    from capsjax.training.transfer import has_checkpoints
+
+    stored, own = (None, OwnParts()) if options.config else _stored_run(folder, options)
+    config = config_from(options, stored)
+    if not (stored or has_checkpoints(folder)):  # a stored run may have had an idle setting
+        check_used(config, typed=options.overrides)
+    return config, own
+
+
+def _stored_run(folder: Path, options: Options) -> tuple["Config", "OwnParts"]:
     """The run's config and own parts. Code that it names runs only if the command allows it."""
     from capsjax.config.overrides import override
     from capsjax.recipe.own_parts import OwnParts
@@ -106,7 +123,7 @@ def _stored_run(folder: Path, options: Options) -> tuple["Config", dict[str, Any
             )
     config, own = _with_its_data(record.config, folder, options), OwnParts().importing(record.own)
     config = override(config, {"data.fold": None}) if has_folds else config
-    return config, {"network": own.network, "task": own.task}
+    return config, own
 
 
 def _with_its_data(config: "Config", folder: Path, options: Options) -> "Config":
@@ -132,7 +149,7 @@ def _with_its_data(config: "Config", folder: Path, options: Options) -> "Config"
             )
     if Path(raw_dir).exists() or "data.raw_dir" in options.overrides:
         return config
-    logger.warning("data.raw_dir %s is gone: using a prepared or downloaded copy.", raw_dir)
+    logger.info("data.raw_dir %s is gone: using a prepared or downloaded copy.", raw_dir)
     return override(config, {"data.raw_dir": ""})
 
 
@@ -145,7 +162,9 @@ def _inspect(options: Options) -> None:
     """Show a config's classes, capsules, parameters, FLOPs and memory, without training."""
     config = config_from(options)
 
+    from capsjax.recipe.relevance import check_used
     from capsjax.training.inspection import inspect
 
+    check_used(config, typed=options.overrides)
     for line in inspect(config):
         show(line)

@@ -5,6 +5,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from capsjax.config.history import as_recipe
 from capsjax.config.schema import Config
 
 
@@ -12,6 +13,18 @@ def default_config() -> Any:
     """A locked ConfigDict of every key: a small network, with checkpoints chosen on validation."""
     config: Any = ConfigDict(dataclasses.asdict(Config())).lock()
     config.model.routing_options.unlock()  # its keys depend on the routing
+    return config
+
+
+def benchmark_config(source: str) -> Any:
+    """The base of a recipe for one benchmark, which has none of the help for unknown data."""
+    config = default_config()
+    config.data.source = source
+    config.data.balanced = False
+    config.data.augment.shift = 0.0
+    config.model.scale_votes = False
+    config.train.min_epoch_steps = None
+    config.train.best_by = "accuracy"
     return config
 
 
@@ -29,7 +42,7 @@ def hollosi_config(source: str, routing: str) -> Any:
     config.train.weight_decay = 0.0
     config.train.schedule = "exponential"
     config.train.decay_rate = 0.97
-    return config
+    return as_recipe(config)
 
 
 def protocaps_config(source: str, routing: str = "prototype") -> Any:
@@ -39,6 +52,7 @@ def protocaps_config(source: str, routing: str = "prototype") -> Any:
     It names Adam, although the recipe that it says it follows, SR-CapsNet's, has SGD.
     """
     config = _paper_config(source, routing)
+    config.model.backbone = "convnet"
     config.data.normalize = "per_channel"
     config.data.augment.crop_scale = 0.8
     config.model.depth = 3 if routing == "prototype" else 1
@@ -48,13 +62,12 @@ def protocaps_config(source: str, routing: str = "prototype") -> Any:
     config.train.schedule = "steps"
     config.train.decay_rate = 0.1
     config.train.decay_epochs = (150, 250)
-    return config
+    return as_recipe(config)
 
 
 def _paper_config(source: str, routing: str) -> Any:
     """Both papers train on the whole training split with Adam, and plot the test curve."""
-    config = default_config()
-    config.data.source = source
+    config = benchmark_config(source)
     config.data.validation_fraction = 0.0
     config.model.routing = routing
     config.model.capsules = 32

@@ -6,6 +6,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from capsjax.config.history import as_recipe
 from capsjax.errors import CapsjaxError, unknown
 
 
@@ -31,7 +32,7 @@ def load_config(name: str | os.PathLike[str]) -> Any:
         raise CapsjaxError(f"{place}: {type(error).__name__}: {message}") from error
     if config is None:
         raise CapsjaxError(f"{path} must define get_config(), which returns the config.")
-    return config
+    return as_recipe(config)
 
 
 def _located(name: str) -> Path:

@@ -6,28 +6,25 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from capsjax.config.limits import check_limits
-from capsjax.config.schema import Config
-from capsjax.config.validation import ConfigLike, flatten, parse, type_of
+from capsjax.config.schema import OPTIONS, Config
+from capsjax.config.validation import ConfigLike, check_limits, flatten, parse, type_of
 
-_OPTIONS = "model.routing_options"
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def override(config: ConfigLike, changes: Mapping[str, Any]) -> Config:
     """Returns `config` with `changes`, validated. Text is read as a command line's would be."""
-    before = flatten(Config()) | flatten(config)
-    values = dict(before)
+    values = flatten(Config()) | flatten(config)
     for key, value in changes.items():
-        is_option = key.startswith(f"{_OPTIONS}.")
+        is_option = key.startswith(f"{OPTIONS}.")
         if isinstance(value, str) and (is_option or type_of(key) is not str):
             value = _parsed(value)
         if is_option:
-            values[_OPTIONS] = {**values[_OPTIONS], key.removeprefix(f"{_OPTIONS}."): value}
+            values[OPTIONS] = {**values[OPTIONS], key.removeprefix(f"{OPTIONS}."): value}
         else:
             values[key] = value
     changed = parse(values)
-    check_limits(flatten(changed), stored=before)  # `config` may be a run's
+    check_limits(changed, stored=config if isinstance(config, Config) else None)  # a run's, perhaps
     return changed
 
 

@@ -1,4 +1,8 @@
-"""Every config key with its type, range and default. docs/configuration.md explains them."""
+"""Every config key with its type, range and default. docs/configuration.md explains them.
+
+A default may change freely, since a run stores its own values. A new key needs a migration.
+"""
+# ruff: noqa: RUF009 (`_up_to` makes a field)
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -20,6 +24,14 @@ Values = Literal["pixels", "raw"]
 AUTO = "auto"  # as model.backbone: that of the weights that a run starts from
 LOSSES = ("margin", "spread", "cross_entropy", "binary_cross_entropy")
 DECAY_RATES = {"exponential": 0.97, "steps": 0.1}  # where train.decay_rate is unset
+OPTIONS = "model.routing_options"
+MOST_STEPS = 2**31 - 1  # the step is an int32
+MOST_OPTION = 10**6  # of a built-in routing's gains, scales and floors
+
+
+def _up_to(most: int, default: Any = None) -> Any:
+    """A key with a limit for new runs. Far beyond it, tracing or decoding would never end."""
+    return field(default=default, metadata={"most": most})
 
 
 @dataclass(frozen=True)
@@ -27,16 +39,16 @@ class AugmentConfig:
     """Random changes to training images. The defaults change nothing."""
 
     crop_scale: Share = 1.0  # the least share of the area that a random resized crop keeps
-    pad: Whole = 0  # pixels of black border, before a random crop to the former size
+    pad: Whole = _up_to(1024, 0)  # pixels of black border, before a random crop to the former size
     flip: bool = False
-    rotation: Amount = 0.0  # degrees either way
+    rotation: Amount = _up_to(360, 0.0)  # degrees either way
     zoom: Fraction = 0.0
     shift: Fraction = 0.0  # as a share of the side
     shear: Fraction = 0.0
     brightness: Fraction = 0.0
     contrast: Fraction = 0.0
     saturation: Fraction = 0.0
-    gamma: Amount = 0.0  # pixels are raised to a power within exp(±gamma)
+    gamma: Amount = _up_to(10, 0.0)  # pixels are raised to a power within exp(±gamma)
     erase: Fraction = 0.0  # the largest share of each side that a grey box covers
 
 
@@ -46,16 +58,16 @@ class DataConfig:
 
     source: str = ""
     raw_dir: str = ""
-    image_size: Count | tuple[Count, Count] | None = None  # a side, or (height, width)
+    image_size: Count | tuple[Count, Count] | None = _up_to(4096)  # a side, or (height, width)
     interpolation: Interpolation = "bilinear"
-    crop_size: Count | None = None  # a random square in training, the central one otherwise
+    crop_size: Count | None = _up_to(4096)  # a random square in training, else the central one
     validation_fraction: Fraction = 0.1
-    balanced: bool = False
+    balanced: bool | None = None  # None is true where the classes are very uneven
     normalize: Normalization = "per_image"
     augment: AugmentConfig = AugmentConfig()
     values: Values | None = None  # None is pixels, unless the data can only be raw
     resize: Resize | None = None  # None is crop, or a named dataset's own rule
-    folds: Folds | None = None
+    folds: Folds | None = _up_to(1000)
     fold: Whole | None = None
     # Of a label table.
     path_column: str = ""
@@ -81,22 +93,22 @@ class DataConfig:
 class ModelConfig:
     """The network. `None` leaves a choice to the backbone or the routing method."""
 
-    backbone: str = "convnet"
-    width: Count | None = None
+    backbone: str = AUTO
+    width: Count | None = _up_to(8192)
     pretrained: str = ""
     freeze_backbone: bool = False
     routing: str = "modified"
-    iterations: Count | None = None
+    iterations: Count | None = _up_to(1000)
     routing_options: dict[str, Any] = field(default_factory=dict)
-    capsules: Count = 8
-    primary_dim: Count | None = None
-    capsule_dim: Count = 16
-    depth: Count = 1
-    window: Count | None = None
+    capsules: Count = _up_to(4096, 8)
+    primary_dim: Count | None = _up_to(1024)
+    capsule_dim: Count = _up_to(1024, 16)
+    depth: Count = _up_to(100, 1)
+    window: Count | None = _up_to(32)
     decoder: bool = False
     convolution: Literal["auto", "lax", "folded", "banded", "spectral"] = "auto"
     architecture: str = ""  # a whole published network, in place of a backbone and a head
-    scale_votes: bool = False
+    scale_votes: bool = True
     spatial_transformer: bool = False
     test_flip: bool = False  # in evaluation, average over each image and its mirror image
 
@@ -111,26 +123,26 @@ class ModelConfig:
 class TrainConfig:
     """The recipe, and how often the run reports and saves."""
 
-    epochs: Count = 20
-    max_steps: Count | None = None
-    batch_size: Count = 64
+    epochs: Count = _up_to(MOST_STEPS, 20)
+    max_steps: Count | None = _up_to(MOST_STEPS)
+    batch_size: Count = _up_to(2**20, 64)
     accumulate: Count = 1
     dtype: Literal["float32", "bfloat16"] = "float32"
     loss: str | None = None  # one of LOSSES, or module:function
-    optimizer: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
-    learning_rate: Positive = 3e-3
-    weight_decay: Amount = 0.05
+    optimizer: Literal["adamw", "adam", "sgd", "muon"] = "muon"
+    learning_rate: Positive = _up_to(1000, 3e-3)
+    weight_decay: Amount = _up_to(1000, 0.05)
     schedule: Literal["one_cycle", "exponential", "steps", "constant"] = "one_cycle"
     decay_rate: Share | None = None
-    decay_epochs: tuple[Count, ...] = ()
+    decay_epochs: tuple[Count, ...] = _up_to(MOST_STEPS, ())
     init_from: str = ""
-    best_by: Literal["accuracy", "loss", "auc"] = "accuracy"
-    log_every: Count = 20
+    best_by: Literal["accuracy", "balanced_accuracy", "loss", "auc"] | None = None
+    log_every: Count = _up_to(MOST_STEPS, 20)
     log_test: bool = False
-    checkpoint_every: Count | None = None  # steps; None is every two minutes
+    checkpoint_every: Count | None = _up_to(MOST_STEPS)  # steps; None is every two minutes
     target_accuracy: Share | None = None  # on validation data, at which the run ends
-    min_epoch_steps: Count | None = None  # a smaller set is gone through several times an epoch
-    views: Count | None = None  # of each picture, whose features a frozen backbone computes once
+    min_epoch_steps: Count | None = _up_to(2**20, 32)  # a smaller set is repeated in an epoch
+    views: Count | None = _up_to(1000)  # of each image, whose frozen features are computed once
     choose: bool = False  # among recipes for a frozen backbone's data, on validation data
 
 

@@ -4,16 +4,15 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 from ml_collections import ConfigDict
 from pydantic import TypeAdapter
 
-from capsjax.config.limits import check_limits
-from capsjax.config.schema import LOSSES, Config
+from capsjax.config.schema import LOSSES, MOST_OPTION, OPTIONS, Config
 from capsjax.errors import CapsjaxError, unknown
 from capsjax.importing import is_import
 
@@ -30,18 +29,36 @@ def validate(config: ConfigLike) -> Config:
         CapsjaxError: for the first unknown key or bad value.
     """
     parsed = parse(config)
-    check_limits(flatten(parsed))
+    check_limits(parsed)
     return parsed
 
 
 def parse(config: ConfigLike) -> Config:
     """`validate` without the upper limits, which do not bind a stored run."""
-    values = flatten(config)
-    for key, value in values.items():
-        values[key] = _checked(key, value)
-    result = _assembled(Config, values)
+    values = {key: _checked(key, value) for key, value in flatten(config).items()}
+    result = _assembled(Config, flatten(Config()) | values)
     _check_combinations(result)
     return result
+
+
+def check_limits(config: Config, stored: Config | None = None) -> None:
+    """Refuses a number beyond its limit, unless the `stored` run has it too."""
+    values, kept = settings(config), settings(stored) if stored else {}
+    for key, value in values.items():
+        if value == kept.get(key):
+            continue
+        if key in LIMITS and np.max(value or 0) > LIMITS[key]:
+            raise CapsjaxError(f"{key} must be at most {LIMITS[key]:,}, not {value}.")
+        is_ours = key.startswith(OPTIONS) and not is_import(config.model.routing)
+        if is_ours and type(value) in (int, float) and not 0 < value <= MOST_OPTION:
+            raise CapsjaxError(f"{key} must be above 0 and at most {MOST_OPTION:,}, not {value}.")
+
+
+def settings(config: Config) -> dict[str, Any]:
+    """`flatten`, with a dotted key for each routing option too."""
+    values = flatten(config)
+    options = values.pop(OPTIONS)
+    return values | {f"{OPTIONS}.{name}": value for name, value in options.items()}
 
 
 def flatten(config: ConfigLike, prefix: str = "") -> dict[str, Any]:
@@ -76,26 +93,25 @@ def type_of(key: str) -> Any:
     raise unknown("config key", key, namesakes or _TYPES)
 
 
-def _leaf_types(section: Any, prefix: str = "") -> dict[str, Any]:
-    types = {}
-    for name, kind in get_type_hints(section, include_extras=True).items():
-        if dataclasses.is_dataclass(kind):
-            types |= _leaf_types(kind, f"{prefix}{name}.")
+def _leaves(section: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field[Any]]]:
+    for field in dataclasses.fields(section):
+        if dataclasses.is_dataclass(field.type):
+            yield from _leaves(field.type, f"{prefix}{field.name}.")
         else:
-            types[prefix + name] = kind
-    return types
+            yield prefix + field.name, field
 
 
-_TYPES = _leaf_types(Config)
+_TYPES: dict[str, Any] = {key: field.type for key, field in _leaves(Config)}
+LIMITS: dict[str, int] = {key: x.metadata["most"] for key, x in _leaves(Config) if x.metadata}
 
 
 def _assembled(section: Any, values: dict[str, Any], prefix: str = "") -> Any:
     fields = {}
-    for name, kind in get_type_hints(section).items():
-        if dataclasses.is_dataclass(kind):
-            fields[name] = _assembled(kind, values, f"{prefix}{name}.")
-        elif prefix + name in values:
-            fields[name] = values[prefix + name]
+    for field in dataclasses.fields(section):
+        key = prefix + field.name
+        fields[field.name] = (
+            values[key] if key in _TYPES else _assembled(field.type, values, f"{key}.")
+        )
     return section(**fields)
 
 
@@ -166,7 +182,7 @@ def _check_combinations(config: Config) -> None:
             f"train.accumulate ({train.accumulate}) must divide "
             f"train.batch_size ({train.batch_size})."
         )
-    if train.target_accuracy and train.best_by != "accuracy":
+    if train.target_accuracy and train.best_by not in (None, "accuracy"):
         raise CapsjaxError("train.target_accuracy needs train.best_by=accuracy.")
     if train.schedule == "steps" and not train.decay_epochs:
         raise CapsjaxError("train.schedule=steps needs train.decay_epochs, such as 150,250.")

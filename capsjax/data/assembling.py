@@ -2,15 +2,17 @@
 
 import hashlib
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
 
 import numpy as np
+from jaxtyping import Bool
 
 from capsjax.config.schema import DataConfig
 from capsjax.data.dataset import Dataset, SourceSplits, Split
 from capsjax.data.labels import class_counts, strata
-from capsjax.data.splitting import fold_of, hold_out, warn_of_divided_groups
+from capsjax.data.splitting import fold_of, hold_out, hold_out_unseen, warn_of_divided_groups
 from capsjax.errors import CapsjaxError
 
 logger = logging.getLogger(__name__)
@@ -18,9 +20,28 @@ logger = logging.getLogger(__name__)
 MEMORY_LIMIT = 256 * 2**20  # bytes of pixels; more than this are streamed from the cache
 
 
-def assemble(source: SourceSplits, config: DataConfig, name: str, *, is_arrays: bool) -> Dataset:
-    """Settles the three splits, says what they hold, and takes their fingerprint."""
+def assemble(
+    source: SourceSplits,
+    config: DataConfig,
+    name: str,
+    *,
+    is_arrays: bool,
+    keeps_copies: bool,
+    known: Mapping[str, Bool[np.ndarray, " count"]] | None = None,
+) -> Dataset:
+    """Settles the three splits, says what they hold, and takes their fingerprint.
+
+    Args:
+        source: the splits that the data states.
+        config: the folds, and the share of validation data.
+        name: of the source, for messages.
+        is_arrays: whether the caller has named the splits, so that none takes another's place.
+        keeps_copies: whether held-out splits keep copies of training images, as official ones do.
+        known: in each split, the images that the starting weights were trained on.
+    """
     splits, hashes = dict(source.splits), dict(source.hashes)
+    known_hashes = [hashes[part][rows] for part, rows in (known or {}).items()]
+    inherited = np.concatenate([hashes["train"][:0], *known_hashes])
 
     def move(held: np.ndarray, to: str) -> None:
         train, train_hashes = splits["train"], hashes["train"]
@@ -28,6 +49,23 @@ def assemble(source: SourceSplits, config: DataConfig, name: str, *, is_arrays: 
             warn_of_divided_groups(train, held, source.group_hints)
         for part, chosen in ((to, held), ("train", ~held)):
             splits[part], hashes[part] = train.take(np.flatnonzero(chosen)), train_hashes[chosen]
+
+    def leave_out(part: str, others: np.ndarray, reason: str) -> None:
+        if part not in splits or not (found := np.isin(hashes[part], others)).any():
+            return
+        paths = splits[part].paths
+        example = f", such as {paths[int(found.argmax())]}" if paths else ""
+        logger.warning(
+            "Left out %d of the %d %s images, which %s%s.",
+            found.sum(),
+            len(found),
+            part,
+            reason,
+            example,
+        )
+        splits[part], hashes[part] = splits[part].take(np.flatnonzero(~found)), hashes[part][~found]
+        if found.all():
+            del splits[part], hashes[part]
 
     if not is_arrays and "validation" in splits and "test" not in splits:
         logger.info("%s has no test split, so its validation split is scored as one.", name)
@@ -47,17 +85,31 @@ def assemble(source: SourceSplits, config: DataConfig, name: str, *, is_arrays: 
                 "cross-validation needs two pictures, and two groups, of each class."
             )
     if "validation" not in splits and config.validation_fraction:
-        train = splits["train"]
-        held = hold_out(
-            strata(train.labels), train.groups, hashes["train"], config.validation_fraction
-        )
+        train, fraction = splits["train"], config.validation_fraction
+        held = hold_out(strata(train.labels), train.groups, hashes["train"], fraction)
+        used = np.concatenate([inherited, hashes["train"][~held & (not keeps_copies)]])
+        if np.isin(hashes["train"][held], used).any() or len(inherited):
+            held = hold_out_unseen(train, hashes["train"], inherited, fraction)
         if held.any():
             move(held, "validation")
         else:
-            logger.warning("There are too few pictures or groups to set any aside for validation.")
+            unseen = " that the starting weights have not trained on" * bool(len(inherited))
+            logger.warning("There are too few images or groups%s for validation.", unseen)
 
+    for part in ("validation", "test"):
+        leave_out(part, inherited, "the starting weights were trained on")
+        if not keeps_copies:
+            leave_out(part, hashes["train"], "are also in the training split")
+    if "test" in splits and not keeps_copies:
+        leave_out("validation", hashes["test"], "are also in the test split")
+    if config.folds and "test" not in splits:
+        raise CapsjaxError(
+            f"Every image of fold {config.fold or 0} is one that the network trains on, or that "
+            "train.init_from was trained on, so there is nothing to score."
+        )
     log_counts(name, splits, source)
-    _warn_of_copies(splits, hashes)
+    if keeps_copies:
+        _log_copies(splits, hashes)
     splits = in_memory_if_small(splits)
     return Dataset(
         splits["train"],
@@ -91,7 +143,7 @@ def log_counts(source: object, splits: dict[str, Split], loaded: SourceSplits) -
     )
 
 
-def _warn_of_copies(splits: dict[str, Split], hashes: dict[str, np.ndarray]) -> None:
+def _log_copies(splits: dict[str, Split], hashes: dict[str, np.ndarray]) -> None:
     for name, split in splits.items():
         copies = np.flatnonzero(np.isin(hashes[name], hashes["train"])) if name != "train" else []
         if len(copies):

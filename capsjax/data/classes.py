@@ -191,22 +191,17 @@ def _check_several(labels: Mapping[str, Labels], source: object) -> None:
 
 
 def match_classes(names: Sequence[str], class_names: Sequence[str]) -> Labels:
-    """Where each name is among a run's classes. A number is a position, unless it is a name."""
+    """Where each name is among a run's classes. A number is a name, and never a position."""
     index = {plain_name(name): position for position, name in enumerate(class_names)}
     numbered = {_number(name): position for name, position in index.items()}
     numbered.pop(None, None)
-    is_by_position = not numbered
-    numbered = numbered or {position: position for position in range(len(class_names))}
     matched = [index.get(name, numbered.get(_number(name), -1)) for name in names]
-    if -1 in matched:
-        raise unknown("class", names[matched.index(-1)], class_names)
-    pairs = zip(names, matched, strict=True)
-    if is_by_position and (
-        taken := [f"{x} for {class_names[at]!r}" for x, at in pairs if x not in index]
-    ):
-        logger.warning(
-            "The labels are numbers and the run's classes are names, so the scores hold only if "
-            "both are numbered alike: %s. To be sure, give names, or an .npz file's class_names.",
-            first_few(taken),
-        )
-    return np.array(matched, np.int32)
+    if -1 not in matched:
+        return np.array(matched, np.int32)
+    if _number(stray := names[matched.index(-1)]) is None or numbered:
+        raise unknown("class", stray, class_names)
+    raise CapsjaxError(
+        f"The label {stray} is a number, and nothing says which of the run's classes it means: "
+        f"{first_few([*map(repr, class_names)])}. Give names as the labels, or class_names in an "
+        ".npz file."
+    )

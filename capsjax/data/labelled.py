@@ -29,10 +29,12 @@ def load_labelled(
     picture_format: PictureFormat,
     class_names: Sequence[str],
     config: DataConfig | None = None,
+    *,
+    splits: Sequence[str] = ("test", "validation", "train"),
 ) -> Split:
     """A labelled folder, CSV or .npz file, as a trained run reads pictures and numbers classes.
 
-    Of a source with several splits this is the test split, or failing that the validation split.
+    Of a source with several splits this is the first of `splits` that it has.
     A table is read with the headings and the encoding that `config` names, where it has them.
     """
     path = absolute(path)
@@ -46,7 +48,8 @@ def load_labelled(
     found = _find_labelled(path, picture_format, config or DataConfig())
     known = {}
     loaded = found if isinstance(found, Listing) else from_npz(found, picture_format)
-    name = next(name for name in ("test", "validation", "train") if name in loaded.splits)
+    if (name := next((name for name in splits if name in loaded.splits), None)) is None:
+        raise CapsjaxError(f"{path} has no {' or '.join(splits)} split.")
     if len(loaded.splits) > 1:
         logger.info("Using the %s split of %s.", name, path)
     if isinstance(loaded, Listing):

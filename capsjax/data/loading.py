@@ -1,5 +1,6 @@
 """From a config's source to a dataset."""
 
+import functools
 import logging
 from dataclasses import replace
 from typing import Any
@@ -9,11 +10,12 @@ import numpy as np
 from capsjax.config.schema import DataConfig
 from capsjax.data.assembling import assemble, log_warnings
 from capsjax.data.classes import check_classes, check_meanings
-from capsjax.data.dataset import Dataset, SourceSplits
+from capsjax.data.dataset import Dataset, SourceSplits, Split
 from capsjax.data.images.finding import absolute, exists
-from capsjax.data.images.formats import OTHER_PILLOW, NotPixels, Resizing, check_crop
+from capsjax.data.images.formats import OTHER_PILLOW, NotPixels, PictureFormat, Resizing, check_crop
 from capsjax.data.labels import as_rows
 from capsjax.data.named import names as named
+from capsjax.data.seen import Seen
 from capsjax.data.sources.arrays import from_arrays
 from capsjax.data.sources.kinds import TABLE_ENDINGS, TABLE_KEYS, read_path
 from capsjax.errors import CapsjaxError
@@ -21,18 +23,44 @@ from capsjax.errors import CapsjaxError
 logger = logging.getLogger(__name__)
 
 
-def load_dataset(config: DataConfig, arrays: Any = None) -> Dataset:
+def load_dataset(config: DataConfig, arrays: Any = None, *, seen: Seen | None = None) -> Dataset:
     """Loads `config.source`, a dataset's name or a path, or else the arrays.
 
     Args:
         config: The source, the image size and the share of validation data.
         arrays: `(images, labels)`, or a dict of such pairs under "train", "validation", "test".
+        seen: The images that the starting weights were trained on. None of them is held out.
     """
     source = _read(config, arrays)
     if not _is_named(config, arrays):
         are_folders = bool(source.splits["train"].paths) and absolute(config.source).is_dir()
         check_meanings(source.class_names, _name(config, arrays), are_folders=are_folders)
-    return assemble(source, config, _name(config, arrays), is_arrays=arrays is not None)
+    return _assembled(source, config, arrays, seen, keeps_copies=False)
+
+
+def _assembled(
+    source: SourceSplits, config: DataConfig, arrays: Any, seen: Seen | None, *, keeps_copies: bool
+) -> Dataset:
+    known = {}
+    if seen:
+        read = functools.cache(lambda other: _read(_in_format(config, other), arrays).splits)
+        for part, split in source.splits.items():
+            known[part] = seen.among_any_size(
+                split, source.picture_format, lambda other, part=part: read(other)[part]
+            )
+    return assemble(
+        source,
+        config,
+        _name(config, arrays),
+        is_arrays=arrays is not None,
+        keeps_copies=keeps_copies or _is_named(config, arrays),
+        known=known,
+    )
+
+
+def _in_format(config: DataConfig, to: PictureFormat) -> DataConfig:
+    rules = {"resize": to.resize, "interpolation": to.interpolation, "values": to.values}
+    return replace(config, image_size=(to.height, to.width), crop_size=None, **rules)
 
 
 def _name(config: DataConfig, arrays: Any) -> str:
@@ -86,19 +114,36 @@ def _read_as(wanted: Resizing, config: DataConfig, arrays: Any) -> SourceSplits:
     return source
 
 
-def reload_dataset(config: DataConfig, arrays: Any, fingerprint: str) -> Dataset | None:
+def reload_dataset(
+    config: DataConfig,
+    arrays: Any,
+    fingerprint: str,
+    picture_format: PictureFormat,
+    *,
+    seen: Seen | None = None,
+    is_format_1: bool = False,
+) -> Dataset | None:
     """The dataset of a run, or None if the source no longer gives that fingerprint."""
+    source = _read(config, arrays)
+    if source.picture_format != picture_format:  # what the config leaves open is the run's own
+        config = _in_format(config, picture_format)
+        source = _read(config, arrays)
     for order in ("", OTHER_PILLOW):
         if order:
             logger.info("The pixels are not the run's. Checking whether its Pillow is the cause.")
-        source = _read(replace(config, interpolation=config.interpolation + order), arrays)
-        # Earlier releases took a picture with odd metadata for broken.
-        for left_out in ((), source.odd_metadata) if source.odd_metadata else ((),):
+            source = _read(replace(config, interpolation=config.interpolation + order), arrays)
+        # The first runs took an image with odd metadata for broken.
+        for left_out in ((), source.odd_metadata) if source.odd_metadata and is_format_1 else ((),):
             kept = _without(source, set(left_out))
-            dataset = assemble(kept, config, _name(config, arrays), is_arrays=arrays is not None)
+            dataset = _assembled(kept, config, arrays, seen, keeps_copies=is_format_1)
             if dataset.fingerprint == fingerprint:
                 return dataset
     return None
+
+
+def stated_training_split(config: DataConfig, arrays: Any, picture_format: PictureFormat) -> Split:
+    """All that a run could train on, before any of it is held out."""
+    return _read(_in_format(config, picture_format), arrays).splits["train"]
 
 
 def _without(source: SourceSplits, files: set[str]) -> SourceSplits:

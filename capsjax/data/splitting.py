@@ -36,6 +36,21 @@ def hold_out(
     return rank < targets[labels]
 
 
+def hold_out_unseen(
+    split: Split, hashes: np.ndarray, seen: np.ndarray, fraction: float
+) -> Bool[np.ndarray, "count"]:
+    """`hold_out`, among the groups that have none of the `seen` hashes. Copies are a group too."""
+    labels, groups = strata(split.labels), hashes if split.groups is None else split.groups
+    free = ~np.isin(groups, groups[np.isin(hashes, seen)])
+    held, sizes = np.zeros(len(labels), bool), np.bincount(labels)
+    # At least half of what is new gets trained on, since that is why a user fine-tunes.
+    most = np.bincount(labels[free], minlength=len(sizes)) // 2
+    targets = np.minimum(np.floor(fraction * sizes + 0.5), most).astype(int)
+    if free.any():
+        held[free] = _whole_groups(labels[free], groups[free], targets, np.random.RandomState(0))
+    return held
+
+
 def _whole_groups(
     labels: Labels, groups: np.ndarray, targets: np.ndarray, random: np.random.RandomState
 ) -> Bool[np.ndarray, "count"]:

@@ -27,7 +27,7 @@ METHODS: dict[str, Method] = {
 }
 
 # What a user's class may set as class attributes, with the values that each may take.
-_TRAITS: dict[str, tuple[Any, ...] | None] = {
+TRAITS: dict[str, tuple[Any, ...] | None] = {
     "primary": ("squashed", "activated"),
     "matrix_poses": (True, False),
     "loss": ("margin", "spread", "cross_entropy"),
@@ -67,7 +67,7 @@ def _describe(layer: Any) -> Method:
     traits: dict[str, Any] = {"multiply_adds": None, "sums_votes": False, "shared_couplings": None}
     if "iterations" not in inspect.signature(base.layer.__init__).parameters:
         traits["control"] = first_iteration
-    for trait, choices in _TRAITS.items():
+    for trait, choices in TRAITS.items():
         value = getattr(layer, trait, None)
         if value is None:
             continue

@@ -50,14 +50,6 @@ def check_model(config: ModelConfig, sides: tuple[int, int] | None) -> None:
         )
 
 
-def foreign_options(config: ModelConfig) -> list[str]:
-    """The routing options that the config's routing does not take."""
-    check_names(config)
-    if config.routing == POOLING:
-        return list(config.routing_options)
-    return [name for name in config.routing_options if not find_method(config.routing).takes(name)]
-
-
 class Network(nnx.Module):
     """A backbone, a head and, as options, a spatial transformer and a decoder.
 

@@ -11,6 +11,8 @@ from capsjax.config.schema import ModelConfig
 from capsjax.errors import CapsjaxError
 from capsjax.models.backbones import BACKBONES
 
+FROM_SCRATCH = "convnet"  # the backbone that `auto` means where there are no weights
+
 _WEIGHTS, _SETTINGS = "model.safetensors", "config.json"
 _PUBLISHED = {kind.published_as: name for name, kind in BACKBONES.items() if kind.published_as}
 _SHIPPED = {"facebook/dinov2-small": "dinov2"}  # so that a shipped config needs no hub to be built
@@ -37,7 +39,7 @@ def check_pretrained(config: ModelConfig) -> None:
 def pretrained_backbone(source: str) -> str:
     """The `model.backbone` that those weights are for; with none, the default."""
     if not source:
-        return ModelConfig.backbone
+        return FROM_SCRATCH
     return _SHIPPED[source] if source in _SHIPPED else _settings(source)[0]
 
 

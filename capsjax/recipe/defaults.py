@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from capsjax.config import Config
 from capsjax.config.schema import DECAY_RATES
 from capsjax.config.validation import flatten, parse
@@ -15,7 +17,7 @@ from capsjax.models.backbones.base import Backbone
 from capsjax.models.heads import PoolingHead, primary_dim
 from capsjax.models.network import POOLING
 
-_KEYS = ("model.width", "model.primary_dim", "model.window", "train.loss", "train.decay_rate")
+_UNEVEN = 5  # beyond so many times the smallest class, the largest can hide its loss
 
 
 def defaults_of(config: Config, *, has_own_network: bool = False) -> dict[str, Any]:
@@ -48,14 +50,23 @@ def defaults_of(config: Config, *, has_own_network: bool = False) -> dict[str, A
     )
 
 
+def defaults_for_classes(config: Config, counts: np.ndarray, *, exclusive: bool) -> dict[str, Any]:
+    """A rare class is drawn as often as the others, and counts as much in choosing a checkpoint."""
+    is_uneven, train = bool(counts.max() > _UNEVEN * counts.min()), config.train
+    balanced = is_uneven if config.data.balanced is None else config.data.balanced
+    by_class = is_uneven and balanced and exclusive and not train.target_accuracy
+    best_by = train.best_by or ("balanced_accuracy" if by_class else "accuracy")
+    return {"data.balanced": balanced, "train.best_by": best_by}
+
+
 def resolved_config(config: Config, resolved: Mapping[str, Any]) -> Config:
     values = flatten(config)
-    return parse(values | {key: resolved.get(key) for key in _KEYS if values[key] is None})
+    return parse({key: resolved.get(key) if x is None else x for key, x in values.items()})
 
 
 def resolved_method(method: Method, resolved: Mapping[str, Any]) -> Method:
     return dataclasses.replace(
         method,
-        hidden_options={**method.hidden_options, **resolved.get("hidden_layer", {})},
-        class_options={**method.class_options, **resolved.get("class_layer", {})},
+        hidden_options=resolved.get("hidden_layer", method.hidden_options),
+        class_options=resolved.get("class_layer", method.class_options),
     )

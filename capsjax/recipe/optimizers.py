@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from capsjax.config.limits import MOST_STEPS
-from capsjax.config.schema import DECAY_RATES, TrainConfig
+from capsjax.config.schema import DECAY_RATES, MOST_STEPS, TrainConfig
 from capsjax.errors import CapsjaxError
 
 _WARM_UP_SHARE = 0.25

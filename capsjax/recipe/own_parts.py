@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from flax import nnx
 
-from capsjax.config import Config
 from capsjax.errors import CapsjaxError
 from capsjax.importing import imported, name_of
+from capsjax.layers.description import Method
 from capsjax.models.spec import BuildNetwork
 from capsjax.tasks import MultiLabel, Task
 
@@ -24,7 +24,7 @@ class OwnParts:
     task: Task | None = None
     optimizer: Any = None
     callbacks: Sequence[Callback] = ()
-    routing: str | type | None = None
+    routing: Method | str | type | None = None
 
     def __post_init__(self) -> None:
         if self.task is not None and not isinstance(self.task, Task):
@@ -60,7 +60,7 @@ class OwnParts:
             task = kind() if isinstance(kind, type) and issubclass(kind, Task) else kind
         return dataclasses.replace(self, network=network, task=task)
 
-    def check(self, config: Config) -> None:
+    def check(self) -> None:
         if not isinstance(self.callbacks, Sequence) or not all(map(callable, self.callbacks)):
             raise CapsjaxError("callbacks must be a list of functions, each of one logged line.")
         methods = (getattr(self.optimizer, name, None) for name in ("init", "update"))
@@ -74,13 +74,3 @@ class OwnParts:
             raise CapsjaxError(
                 "network must be a function or class that builds it, as network(spec, rngs)."
             )
-        if config.model.architecture:
-            raise CapsjaxError("Give either `network` or model.architecture, but not both.")
-        if config.model.pretrained or config.model.freeze_backbone:
-            raise CapsjaxError(
-                "model.pretrained and model.freeze_backbone are for the config's own backbone, "
-                "which `network` replaces: unset them."
-            )
-        for key in ("spatial_transformer", "test_flip"):
-            if getattr(config.model, key):
-                raise CapsjaxError(f"A `network` of your own has no use for model.{key}: unset it.")

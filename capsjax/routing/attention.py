@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.routing.contract import (
+    SUMS_PATHS,
     RoutingOutput,
     RoutingPath,
     check_path,
@@ -66,7 +67,9 @@ def attention_routing(
         priors=(weights.priors, "inputs outputs"),
     )
     mask = check_mask(poses, mask)
-    route = {"plain": _equations, "sums": fast.route_by_sums}.get(check_path(path), fast.route)
+    route = {"plain": _equations, "sums": fast.route_by_sums}.get(
+        check_path(path, SUMS_PATHS), fast.route
+    )
     sums, couplings = route(kept(poses, mask), *weights)
     out = exp_squash(sums, eps=1e-20)
     return RoutingOutput(out, length(out), kept(couplings, mask))

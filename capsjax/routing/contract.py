@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -10,7 +10,9 @@ from jaxtyping import Array, Float
 from capsjax.errors import CapsjaxError, unknown
 
 RoutingPath = Literal["auto", "plain", "tiles", "sums"]
-PATHS = get_args(RoutingPath)
+PATHS = ("auto", "plain")
+SUMS_PATHS = (*PATHS, "sums")
+DYNAMIC_PATHS = (*SUMS_PATHS, "tiles")
 
 
 class RoutingOutput(NamedTuple):
@@ -107,8 +109,8 @@ def check_iterations(iterations: int) -> int:
     return int(iterations)
 
 
-def check_path(path: RoutingPath) -> RoutingPath:
-    """Returns `path`. A method that has no such form takes it to mean "auto"."""
-    if path not in PATHS:
-        raise unknown("path", path, PATHS)
+def check_path(path: RoutingPath, paths: tuple[str, ...] = PATHS) -> RoutingPath:
+    """Returns `path`, which must be one of the method's `paths`."""
+    if path not in paths:
+        raise unknown("path", path, paths)
     return path

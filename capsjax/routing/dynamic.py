@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.routing.contract import (
+    DYNAMIC_PATHS,
     RoutingOutput,
     RoutingPath,
     check_iterations,
@@ -53,7 +54,7 @@ def dynamic_routing(
     iterations = check_iterations(iterations)
     mask = check_mask(poses, mask)
     tuned = partial(fast.route, path=path)
-    route = _equations if check_path(path) == "plain" else tuned
+    route = _equations if check_path(path, DYNAMIC_PATHS) == "plain" else tuned
     out, couplings = route(kept(poses, mask), weights, iterations, squash, stop_gradient)
     return RoutingOutput(out, length(out), kept(couplings, mask))
 

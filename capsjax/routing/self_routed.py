@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.routing.contract import (
+    SUMS_PATHS,
     RoutingOutput,
     RoutingPath,
     check_path,
@@ -77,7 +78,9 @@ def self_routing(
     )
     mask = check_mask(poses, mask)
     poses, activations = kept(poses, mask), kept(activations_or_ones(poses, activations), mask)
-    route = {"plain": _equations, "sums": fast.route_by_sums}.get(check_path(path), fast.route)
+    route = {"plain": _equations, "sums": fast.route_by_sums}.get(
+        check_path(path, SUMS_PATHS), fast.route
+    )
     out = route(poses, activations, *weights)
     return out._replace(couplings=kept(out.couplings, mask))
 

@@ -7,7 +7,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,9 +16,7 @@ from tqdm.auto import tqdm
 
 from capsjax import data
 from capsjax.data.dataset import SPLITS
-from capsjax.data.images.finding import find_inputs
 from capsjax.data.labels import Labels
-from capsjax.data.loading import reload_dataset
 from capsjax.data.named.names import NAMES
 from capsjax.data.transforms.preprocessing import ImageBatch
 from capsjax.errors import CapsjaxError
@@ -31,38 +29,33 @@ from capsjax.runs.calibration_file import (
     write_calibration,
 )
 from capsjax.runs.checkpoints import Checkpoint, check_same_shapes
+from capsjax.runs.examples import Examples, examples_of, inherited_by, run_dataset
 from capsjax.runs.record import Record
 from capsjax.tasks.calibration import Calibration, Scores
 from capsjax.tasks.evaluation import Evaluation
 
 logger = logging.getLogger(__name__)
 
-
-class _Fields(NamedTuple):
-    labels: list[Any]
-    scores: Float[np.ndarray, "images classes"]
-    poses: Float[np.ndarray, "images classes dim"] | None
-    paths: list[Path] | None
+_TRAINED = "the network was trained on"
 
 
-class Predictions(_Fields):
-    """What `Classifier.predict` says of each image. As a tuple, it is the first four.
+@dataclasses.dataclass(frozen=True)
+class Predictions:
+    """What `Classifier.predict` says of each image.
 
     Attributes:
         labels: the predicted class's name; for a run with several labels, a list of names.
         scores: in the order of `class_names`. For most routings they are not probabilities.
+        probabilities: the calibrated scores, or None if the run has not been calibrated.
         poses: of the class capsules; None for self-routing and the pooling head.
         paths: the files that were read, or None for arrays.
-        probabilities: the calibrated scores, or None if the run has not been calibrated.
     """
 
-    probabilities: Float[np.ndarray, "images classes"] | None = None
-
-    def _replace(self, **changes: Any) -> Self:  # pyright: ignore[reportIncompatibleMethodOverride]
-        probabilities = changes.pop("probabilities", self.probabilities)
-        changed = super()._replace(**changes)
-        changed.probabilities = probabilities
-        return changed
+    labels: list[Any]
+    scores: Float[np.ndarray, "images classes"]
+    probabilities: Float[np.ndarray, "images classes"] | None
+    poses: Float[np.ndarray, "images classes dim"] | None
+    paths: list[Path] | None
 
 
 class Classifier:
@@ -85,7 +78,7 @@ class Classifier:
     ) -> None:
         self.folder, self.step = folder, checkpoint.step
         self.config, self.class_names = record.config, record.class_names
-        self.preprocessing, self._fingerprint = record.preprocessing, record.fingerprint
+        self.preprocessing = record.preprocessing
         self.blueprint, self.record = record.blueprint(own), record
         self.task = own.task_for(record.most_labels).with_choices(chosen or {})
         self.has_own_network = own.network is not None or record.is_whole_network
@@ -109,7 +102,7 @@ class Classifier:
         images = [images] if _is_path(images) else images
         images = list(images) if isinstance(images, Iterator) else images
         if isinstance(images, list | tuple) and all(map(_is_path, images)):
-            paths = find_inputs(images, raw=picture_format.is_raw)
+            paths = data.find_pictures(images, raw=picture_format.is_raw)
             count, size = len(paths), self._batch_size(len(paths))
             chunks = (
                 data.read_pictures(paths[start : start + size], picture_format)
@@ -124,8 +117,7 @@ class Classifier:
         labels = [
             self.task.label_names(each, self.class_names) for each in self.task.decide(scores)
         ]
-        predictions = Predictions(labels, scores, poses, paths)
-        return predictions._replace(probabilities=self.probabilities(scores))
+        return Predictions(labels, scores, self.probabilities(scores), poses, paths)
 
     def probabilities(self, scores: Scores) -> Scores | None:
         return None if self.calibration is None else np.asarray(self.calibration(scores))
@@ -148,7 +140,10 @@ class Classifier:
                 "pictures, and the test's must choose nothing. Use validation, or other pictures."
             )
         check_room_for_calibration(self.folder, "run")
-        split = self.split("validation" if labelled is None else labelled, source=source)
+        if labelled in (None, "validation"):
+            split = self.split("validation", source=source)
+        else:
+            split = self._other_images(labelled, source, is_fitting=True)
         if self.calibration is not None and len(np.unique(split.labels, axis=0)) < 2:
             raise CapsjaxError(
                 "These pictures all have the same label, which is too little to replace the run's "
@@ -162,33 +157,52 @@ class Classifier:
     def split(self, labelled: Any = None, *, source: Any = None) -> data.Split:
         """Reads labelled images as the run read its own.
 
+        Only the training split has images that the run or its ancestors were trained on.
+
         Args:
             labelled: "train", "validation" or "test"; or the path of a labelled folder, CSV or npz
                 file. By default the test split or, if the run has none, the validation split.
             source: where the run's own data is now, if it has moved or was given as arrays.
         """
-        if labelled is not None and not _is_path(labelled):
-            raise CapsjaxError(
-                "Name a split or a path. For arrays, compare predict(images).labels with yours."
-            )
-        if labelled is not None and labelled not in SPLITS:
-            if source is not None:
-                raise CapsjaxError("--source finds the run's own splits: give it or a path.")
-            picture_format = self.preprocessing.picture_format
-            split = data.load_labelled(labelled, picture_format, self.class_names, self.config.data)
-            self.preprocessing.warn_of_scale(split.images)
-            labels = self.task.conform_labels(split.labels, len(self.class_names))
-            return dataclasses.replace(split, labels=labels)
+        if labelled is not None and not (_is_path(labelled) and labelled in SPLITS):
+            return self._other_images(labelled, source, is_fitting=False)
         dataset = self.dataset(source)
         for name in [labelled] if labelled else ["test", "validation"]:
             if (split := getattr(dataset, name)) is not None:
                 note = ", which chose that checkpoint" if name == "validation" else ""
                 logger.info("Checkpoint %d, on the %s split%s.", self.step, name, note)
-                return split
+                if name == "train" or self.record.first_format > 1:
+                    return split
+                # Format 1 held out copies of training images, and what its ancestors had learned.
+                known = Examples.of(dataset, inherited_by(self.folder, self.record))
+                seen = known.inherited if self.config.data.source in NAMES else known.trained
+                return _without(split, seen.among(split), f"the {name} split", _TRAINED)
         raise CapsjaxError(
             f"{self.folder} has no {labelled or 'test or validation'} split. "
             "Name a labelled folder instead."
         )
+
+    def _other_images(self, path: Any, source: Any, *, is_fitting: bool) -> data.Split:
+        """Those that the run has not trained on and, to fit anything, that test nothing."""
+        if not _is_path(path):
+            raise CapsjaxError(
+                "Name a split or a path. For arrays, compare predict(images).labels with yours."
+            )
+        if source is not None:
+            raise CapsjaxError("--source finds the run's own splits: give it or a path.")
+        splits = ("validation", "train") if is_fitting else ("test", "validation", "train")
+
+        def read(to: data.PictureFormat) -> data.Split:
+            return data.load_labelled(path, to, self.class_names, self.config.data, splits=splits)
+
+        split = read(own := self.preprocessing.picture_format)
+        self.preprocessing.warn_of_scale(split.images)
+        known = examples_of(self.folder, self.record)
+        seen = known.trained | known.test if is_fitting else known.trained
+        reason = f"{_TRAINED} or is tested on" if is_fitting else _TRAINED
+        split = _without(split, seen.among_any_size(split, own, read), path, reason)
+        labels = self.task.conform_labels(split.labels, len(self.class_names))
+        return dataclasses.replace(split, labels=labels)
 
     def output(self, weights: Weights, images: ImageBatch) -> Output:
         """The whole model as a pure function of pictures at the run's size."""
@@ -233,10 +247,10 @@ class Classifier:
             arrays = source
         elif config.source not in NAMES:
             self._check_source(config.source)
-        if (dataset := reload_dataset(config, arrays, self._fingerprint)) is None:
+        if (dataset := run_dataset(self.folder, self.record, config, arrays)) is None:
             raise CapsjaxError(
                 f"{config.source or 'The data'} has changed since {self.folder} was trained, so "
-                "its splits are not the run's. Name a labelled folder to evaluate on it as it is."
+                "its splits are not the run's. Name a labelled folder to score its new images."
             )
         return dataset
 
@@ -252,6 +266,16 @@ class Classifier:
             raise CapsjaxError(
                 f"The run's data is no longer at {source}. Say where it is with --source."
             )
+
+
+def _without(split: data.Split, seen: np.ndarray, name: object, reason: str) -> data.Split:
+    if seen.all():
+        raise CapsjaxError(
+            f"All {len(split):,} images of {name} are ones that {reason}. Give it new images."
+        )
+    if seen.any():
+        logger.warning("Left out %d of the %d images, which %s.", seen.sum(), len(seen), reason)
+    return split.take(np.flatnonzero(~seen)) if seen.any() else split
 
 
 def _is_path(value: object) -> bool:

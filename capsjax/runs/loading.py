@@ -1,6 +1,5 @@
 """`capsjax.load`: from a run folder to its trained model."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -58,11 +57,10 @@ def _check_import(folder: Path, key: str, name: str, allow_import: bool) -> None
             f"Load it in Python: capsjax.load(run, {key}=...)."
         )
     if not allow_import:
-        also = f", or --routing={shlex.quote(name)}" if key == "model.routing" else ""
         raise CapsjaxError(
             f"{folder} uses the {key.removeprefix('model.')} {name!r}, and loading a run imports "
             "nothing. If you trust that code, pass --allow-import (in Python, "
-            f"allow_import=True){also}."
+            "allow_import=True)."
         )
 
 

@@ -8,20 +8,22 @@ import jax
 import jax.numpy as jnp
 
 from capsjax.config import Config
-from capsjax.config.validation import parse
+from capsjax.config.validation import flatten, parse
 from capsjax.data import Dataset, Preprocessing
-from capsjax.data.labels import most_labels
+from capsjax.data.labels import class_counts, most_labels
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
+from capsjax.layers.methods import find_method
 from capsjax.models.blueprint import Blueprint
 from capsjax.models.spec import Spec
-from capsjax.recipe.defaults import resolved_config
+from capsjax.recipe.defaults import defaults_for_classes, resolved_config
 from capsjax.recipe.objectives import loss_name
 from capsjax.recipe.own_parts import OwnParts
+from capsjax.recipe.relevance import replaced_keys
 from capsjax.recipe.resolving import resolve_network
+from capsjax.runs.migrations import FORMAT_VERSION, inherited_defaults, migrated
 from capsjax.runs.storage import read_json, write_json
 
-FORMAT_VERSION = 1
 RECORD = "config.json"
 SUMMARY = "summary.json"
 
@@ -31,9 +33,12 @@ class Record:
     """What a run was trained with, and on.
 
     Attributes:
-        resolved: what the config left open. It is empty where the run did not record it.
+        resolved: what the config left open.
         own: the names of the "network", "task" and "optimizer", if `train` was passed them.
-        most_labels: of one training picture.
+        most_labels: of one training image.
+        starting_weights: a digest of the weights that the run started from, if it did.
+        code: digests of the user's code, if there is any: see `identity.code_of`.
+        first_format: the format that the run began in, whose reading of the data it keeps.
     """
 
     config: Config
@@ -43,13 +48,18 @@ class Record:
     resolved: dict[str, Any] = dataclasses.field(default_factory=dict)
     own: dict[str, str] = dataclasses.field(default_factory=dict)
     most_labels: int = 1
+    starting_weights: str = ""
+    code: dict[str, str] = dataclasses.field(default_factory=dict)
+    first_format: int = FORMAT_VERSION
 
     @classmethod
     def of(cls, config: Config, defaults: dict[str, Any], dataset: Dataset, own: OwnParts) -> Self:
         """The record of a new run. The data decides the task, which has a say in the loss."""
         most = most_labels(dataset.train.labels)
         loss = loss_name(config.train.loss, defaults["train.loss"], own.task_for(most))
-        resolved = defaults | {"train.loss": loss}
+        counts = class_counts(dataset.train.labels, len(dataset.class_names))
+        by_data = defaults_for_classes(config, counts, exclusive=most == 1)
+        resolved = defaults | by_data | {"train.loss": loss}
         data = (dataset.class_names, Preprocessing.fit(config.data, dataset), dataset.fingerprint)
         return cls(config, *data, resolved, own.names, most)
 
@@ -81,20 +91,20 @@ class Record:
         return Spec(inputs, targets, self.class_names, is_signal, self.most_labels)
 
     def blueprint(self, own: OwnParts | None = None) -> Blueprint:
-        return resolve_network(self.config, self.spec, self.resolved, own or OwnParts())
+        own = own or OwnParts()
+        if "model.routing" in self.imports and "class_layer" not in self.resolved:
+            method = find_method(own.routing or self.config.model.routing)
+            method = dataclasses.replace(method, **inherited_defaults(method))
+            own = dataclasses.replace(own, routing=method)
+        return resolve_network(self.config, self.spec, self.resolved, own)
 
     def write(self, folder: Path) -> None:
-        content = {
-            "format_version": FORMAT_VERSION,
-            "config": dataclasses.asdict(self.config),
-            "resolved": self.resolved,
-            **({"own": self.own} if self.own else {}),
-            **({"most_labels": self.most_labels} if self.most_labels > 1 else {}),
-            "class_names": self.class_names,
-            "preprocessing": self.preprocessing.to_json(),
-            "fingerprint": self.fingerprint,
-        }
-        write_json(folder / RECORD, content)
+        config = dataclasses.asdict(self.config)
+        for section, name in (key.split(".") for key in replaced_keys(self.own)):
+            del config[section][name]
+        converted = {"config": config, "preprocessing": self.preprocessing.to_json()}
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        write_json(folder / RECORD, {"format_version": FORMAT_VERSION} | fields | converted)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -111,14 +121,22 @@ class Record:
                 f"{FORMAT_VERSION}. Upgrade capsjax."
             )
         try:
+            content = migrated(content)
+            own = {key: str(name) for key, name in dict(content["own"]).items()}
+            stored = flatten(content["config"]).keys() | replaced_keys(own).keys()
+            if absent := flatten(Config()).keys() - stored:  # today's default must not stand in
+                raise KeyError(min(absent))
             return cls(
                 parse(content["config"]),
                 tuple(content["class_names"]),
                 Preprocessing.from_json(content["preprocessing"]),
                 content["fingerprint"],
-                dict(content.get("resolved", {})),
-                {key: str(name) for key, name in dict(content.get("own", {})).items()},
-                int(content.get("most_labels", 1)),
+                dict(content["resolved"]),
+                own,
+                int(content["most_labels"]),
+                str(content["starting_weights"]),
+                dict(content["code"]),
+                int(content["first_format"]),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise CapsjaxError(

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 
 from capsjax.config import Config
 from capsjax.config.overrides import override
-from capsjax.config.schema import AugmentConfig, ModelConfig
+from capsjax.config.schema import AugmentConfig
 from capsjax.config.validation import flatten
 from capsjax.errors import CapsjaxError
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import CHECKPOINTS
 from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import read_metrics
-from capsjax.runs.record import RECORD, SUMMARY
+from capsjax.runs.record import RECORD, SUMMARY, Record
 from capsjax.runs.storage import read_json, writing
 from capsjax.tabular import text_table
 from capsjax.training.devices import Devices
@@ -44,11 +44,11 @@ _SMALL_NETWORK = {
     "data.crop_size": 32,
     "data.normalize": "local",
     "data.augment": dataclasses.asdict(_CHANGES),
-    "model.backbone": ModelConfig.backbone,
+    "model.backbone": "convnet",
     "model.width": 24,
     "model.pretrained": "",
     "model.freeze_backbone": False,
-    "model.capsules": ModelConfig.capsules,
+    "model.capsules": 8,
     "train.init_from": "",
     "train.views": None,
     "train.optimizer": "muon",
@@ -129,12 +129,14 @@ def _choose(
         logger.info("Trying the recipe %r.", name)
         summary = train(name)
         lines = (x for x in read_metrics(trials / name) if x["step"] == summary["checkpoint"])
-        tried[name] = Trial(summary["validation_accuracy"], next(lines, {}).get("validation_loss"))
+        is_uneven = Record.read(trials / name).resolved_config.data.balanced
+        accuracy = summary["validation_balanced_accuracy" if is_uneven else "validation_accuracy"]
+        tried[name] = Trial(accuracy, next(lines, {}).get("validation_loss"))
         return summary
 
     choice, count = FROZEN, trial(FROZEN)["validation_examples"]
     if count < _LEAST_VALIDATION_PICTURES:
-        logger.warning(
+        logger.info(
             "%d validation pictures are too few to choose a recipe, which takes %d. The run keeps "
             "the frozen backbone, without mirroring. Raise data.validation_fraction to choose, or "
             "set data.folds=5 for a steadier accuracy.",

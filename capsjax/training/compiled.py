@@ -2,8 +2,7 @@
 
 import functools
 import math
-import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -85,9 +84,16 @@ class CompiledLearner:
     def step(self) -> jax.stages.Compiled:
         return self.traced_step().lower().compile()
 
-    def step_checksum(self) -> str:
-        """Differs between steps that compute different things."""
-        return f"{zlib.crc32(self.traced_step().lower().as_text().encode()):08x}"
+    def programs(self) -> Iterator[jax.stages.Traced]:
+        """All that a run computes, in a form that is the same on any number of devices."""
+        learner = self.learner
+        batch = Batch._make(self._shapes(learner.config.train.batch_size))
+        yield jax.jit(learner.init).trace(np.uint32(0))
+        yield jax.jit(learner.step).trace(self.state_shapes, batch)
+        yield jax.jit(learner.losses_and_scores).trace(self.state_shapes.weights, batch)
+        if backbone := getattr(learner, "backbone", None):  # whose features the steps start from
+            pixels = jax.ShapeDtypeStruct((1, *self.spec.inputs.shape), jnp.float32)
+            yield jax.jit(backbone).trace(self.state_shapes.weights, pixels)
 
     def score(
         self, weights: Any, split: Split, batches: Iterable[Batch], chosen: dict[str, Any] | None

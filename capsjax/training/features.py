@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import logging
 import zlib
 from collections.abc import Callable
@@ -16,13 +15,13 @@ from jaxtyping import Array, Float, UInt32
 from tqdm.auto import tqdm
 
 from capsjax.config import Config
-from capsjax.config.schema import AugmentConfig
 from capsjax.data import Dataset, Split
 from capsjax.data.cache import digest, locked
 from capsjax.data.images.stacks import ImageStack, Rows, StreamedImages, image_hashes, open_stack
 from capsjax.models import Output
 from capsjax.models.blueprint import Weights
 from capsjax.paths import cache_dir
+from capsjax.runs.identity import program_digest, weights_digest
 from capsjax.training.step import Learner
 
 logger = logging.getLogger(__name__)
@@ -65,17 +64,12 @@ class FeatureCache:
         self._weights = {n: x for n, x in sorted(weights.items()) if n.startswith("backbone/")}
         features = ("features", "<f4", learner.example_form.shape)
         self._record = np.dtype([("hash", "<u8"), ("check", "<u4"), features])
-        self._checksum = digest(
-            hashlib.sha256(x.tobytes()).digest() for x in self._weights.values()
-        )
+        self._checksum = weights_digest(self._weights)
         self._backbone = jax.jit(learner.backbone)
 
     def dataset(self, dataset: Dataset) -> Dataset:
         """`dataset` as features. The test split's are computed only when they are first read."""
         views = views_of(self._learner.config)
-        changes = dataclasses.replace(self._learner.config.data.augment, flip=False)
-        if self._learner.config.train.views == 1 and changes != AugmentConfig():
-            logger.warning("One view is the picture as it is. For data.augment, raise train.views.")
         splits = {"train": self._split(dataset.train, views)}
         for name in ("validation", "test"):
             if (split := getattr(dataset, name)) is not None:
@@ -108,7 +102,7 @@ class FeatureCache:
         pixels = jax.jit(functools.partial(self._pixels, view=view, is_mirrored=is_mirrored))
         blank = np.zeros((_BATCH, *images.shape[1:]), images.dtype), np.zeros(_BATCH, np.uint32)
         # The programs stand for every setting that changes a feature, and for a user's own code.
-        programs = (pixels.lower(*blank).as_text(), self._program)
+        programs = (program_digest(pixels.trace(*blank)), self._program)
         path = cache_dir("features") / digest([*programs, self._checksum])
         with locked(path, "CAPSJAX_CACHE_DIR"), path.open("ab") as file:
             file.truncate(path.stat().st_size // self._record.itemsize * self._record.itemsize)
@@ -135,7 +129,7 @@ class FeatureCache:
     @functools.cached_property
     def _program(self) -> str:
         pixels = np.zeros((_BATCH, *self._learner.preprocessing.network_shape), np.float32)
-        return self._backbone.lower(self._weights, pixels).as_text()
+        return program_digest(self._backbone.trace(self._weights, pixels))
 
     def _pixels(
         self, images: Array, hashes: UInt32[Array, " batch"], view: int, is_mirrored: bool

@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator
 
 from capsjax.config import Config
-from capsjax.config.limits import check_limits
-from capsjax.config.validation import flatten
+from capsjax.config.validation import check_limits
 from capsjax.console import in_units
 from capsjax.data import Dataset, load_dataset
 from capsjax.data.dataset import SPLITS
@@ -26,7 +25,7 @@ from capsjax.training.transfer import with_backbone
 
 def inspect(config: Config) -> Iterator[str]:
     """Yields lines on the data, the capsules and the cost. No weight is allocated."""
-    check_limits(flatten(config))
+    check_limits(config)
     config = with_backbone(config, None, OwnParts())
     check_model(config.model, config.data.network_sides)
     if config.train.loss:

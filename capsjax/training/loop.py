@@ -94,9 +94,11 @@ class Loop:
         def merit(step: dict[str, Any]) -> tuple[float, ...]:
             return (0 if by == "loss" else step.get(by, 0), -step["loss"])
 
-        by, evaluation = self._config.best_by, score.evaluation
+        by, evaluation = self._config.best_by or "accuracy", score.evaluation
         current = {"step": self.step, "accuracy": evaluation.accuracy, "loss": score.loss}
         current |= score.chosen
+        if by == "balanced_accuracy":
+            current[by] = evaluation.balanced_accuracy
         if by == "auc":
             if by not in evaluation.metrics:
                 raise CapsjaxError(

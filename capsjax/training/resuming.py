@@ -7,31 +7,21 @@ from typing import Any, NamedTuple
 from capsjax.config import Config
 from capsjax.config.validation import flatten
 from capsjax.data import Dataset, load_dataset
-from capsjax.data.loading import reload_dataset
+from capsjax.data.seen import Seen
 from capsjax.errors import CapsjaxError
-from capsjax.layers.methods import METHODS
+from capsjax.importing import is_import
 from capsjax.models.network import check_model
 from capsjax.models.pretrained import check_pretrained, load_pretrained
 from capsjax.paths import local_path
 from capsjax.recipe.defaults import defaults_of
 from capsjax.recipe.own_parts import OwnParts
-from capsjax.runs.checkpoints import CHECKPOINTS, Arrays, Checkpoint, Checkpoints
+from capsjax.runs.checkpoints import CHECKPOINTS, Checkpoint, Checkpoints
+from capsjax.runs.examples import examples_of, inherited_by, run_dataset
+from capsjax.runs.identity import changed_settings, is_same_code
 from capsjax.runs.metrics import METRICS
 from capsjax.runs.record import RECORD, SUMMARY, Record
-from capsjax.training.transfer import from_pretrained, from_run
+from capsjax.training.transfer import from_pretrained, from_run, starting_weights
 
-_DATA_PATHS = {
-    "data.source",
-    "data.raw_dir",
-    "data.image_dir",
-}  # the fingerprint stands for their content
-_FREE_KEYS = {
-    *("train.epochs", "train.max_steps", "train.target_accuracy"),
-    *("train.log_every", "train.log_test", "train.checkpoint_every"),
-    *_DATA_PATHS,
-}
-_STARTING_POINTS = {"model.pretrained", "train.init_from"}  # may move, but not come or go
-PATH_KEYS = _DATA_PATHS | _STARTING_POINTS
 _OWN_CONFIG = "To resume it as it was, give --workdir alone"
 
 
@@ -41,6 +31,7 @@ class Start(NamedTuple):
     record: Record
     dataset: Dataset
     checkpoint: Checkpoint
+    inherited: Seen  # what the starting weights were trained on
 
 
 def stored_record(folder: Path, config: Config, own: OwnParts) -> Record | None:
@@ -67,13 +58,8 @@ def stored_record(folder: Path, config: Config, own: OwnParts) -> Record | None:
     for part, name in own.names.items():
         if name.rpartition(":")[2] != record.own[part].rpartition(":")[2]:  # its module may move
             raise _refusal(folder, f"its {part} is {record.own[part]}, not {name}")
-    before, now = flatten(record.config), flatten(config)
-    changes = [
-        f"{key} ({before[key]!r} then, {now[key]!r} now)"
-        for key in now
-        if before[key] != now[key] and not _may_change(key, record.config, config)
-    ]
-    if changes:
+    changed = changed_settings(record, config).items()
+    if changes := [f"{key} ({before!r} then, {now!r} now)" for key, (before, now) in changed]:
         raise _refusal(folder, f"its config differs in {', '.join(changes)}. {_OWN_CONFIG}")
     spans_the_run = config.train.schedule == "one_cycle" and own.optimizer is None
     if record.config.train.epochs != config.train.epochs and spans_the_run:
@@ -88,41 +74,52 @@ def stored_record(folder: Path, config: Config, own: OwnParts) -> Record | None:
 def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Start:
     """Reads the folder and the data, and changes nothing in the folder."""
     if (stored := stored_record(folder, config, own)) is not None:
-        if (dataset := reload_dataset(config.data, arrays, stored.fingerprint)) is None:
-            raise _refusal(folder, "the data's pictures, labels or splits have changed")
+        if (dataset := run_dataset(folder, stored, config.data, arrays)) is None:
+            raise _refusal(folder, "the data's images, labels or splits have changed")
         checkpoints = Checkpoints(folder)
         checkpoint = checkpoints.restore(checkpoints.steps())
-        resolved = stored.resolved or defaults_of(config)
-        record = dataclasses.replace(stored, config=config, resolved=resolved, own=own.names)
-        return Start(record, dataset, checkpoint)
+        record = dataclasses.replace(stored, config=config, own=own.names)
+        return Start(record, dataset, checkpoint, inherited_by(folder, stored))
 
     resolved = defaults_of(config, has_own_network=own.network is not None)
     if own.network is None:
         check_model(config.model, config.data.network_sides)
-        if not config.train.init_from:
-            check_pretrained(config.model)
+        check_pretrained(config.model)
+    digest, inherited = starting_weights(config), Seen()  # refused, if wrong, before the data
     source = config.train.init_from and local_path(config.train.init_from, "train.init_from")
     if source:
-        Record.read(source)  # which refuses a wrong folder before the data is read
-    pretrained = load_pretrained(config.model) if config.model.pretrained and not source else None
-    dataset = load_dataset(config.data, arrays)
+        inherited = examples_of(source, Record.read(source), config.data.source, arrays).trained
+    dataset = load_dataset(config.data, arrays, seen=inherited)
     record = Record.of(config, resolved, dataset, own)
-    weights: Arrays = {}
+    record, weights = dataclasses.replace(record, starting_weights=digest), {}
     if source:
         record, weights = from_run(record, source, own)
-    elif pretrained:
-        record, weights = from_pretrained(record, pretrained)
-    return Start(record, dataset, Checkpoint(0, weights, {}, {}))
+    elif config.model.pretrained:
+        record, weights = from_pretrained(record, load_pretrained(config.model))
+    return Start(record, dataset, Checkpoint(0, weights, {}, {}), inherited)
 
 
-def _may_change(key: str, before: Config, now: Config) -> bool:
-    if key == "model.routing_options" and now.model.routing in METHODS:
-        # Every path computes the same function.
-        former, latter = ({**each.model.routing_options, "path": None} for each in (before, now))
-        return former == latter
-    return key in _FREE_KEYS or (
-        key in _STARTING_POINTS and all(flatten(config)[key] for config in (before, now))
-    )
+def check_starting_weights(folder: Path, record: Record, config: Config) -> None:
+    """They may have moved or gone, but the config must not name other weights than the run's."""
+    key = "train.init_from" if config.train.init_from else "model.pretrained"
+    before, now = (flatten(each)[key] for each in (record.config, config))
+    place = Path(now).expanduser()
+    if not now or (now == before and not (record.starting_weights and place.is_dir())):
+        return
+    if not record.starting_weights:  # format 1 has only their name
+        raise _refusal(folder, f"its {key} is {before}, not {now}. {_OWN_CONFIG}")
+    if starting_weights(config) != record.starting_weights:
+        reason = f"it started from other weights than those that {key}={now} holds now"
+        raise _refusal(folder, f"{reason}. {_OWN_CONFIG}")
+
+
+def check_code(folder: Path, record: Record, code: dict[str, str]) -> None:
+    if not is_same_code(record.code, code):
+        names = [*record.imports.values(), record.config.train.loss]
+        parts = [name for name in names if is_import(name)]
+        parts += [f"the {part}" for part, name in record.own.items() if name not in parts]
+        reason = f"your code ({', '.join(parts)}), or a constant that it uses, has changed"
+        raise _refusal(folder, reason)
 
 
 def _refusal(folder: Path, reason: str) -> CapsjaxError:

@@ -13,8 +13,9 @@ import numpy as np
 import optax
 
 from capsjax.config import Config
-from capsjax.config.limits import check_limits
-from capsjax.config.validation import ConfigLike, flatten, parse
+from capsjax.config.history import recipes_of
+from capsjax.config.overrides import override
+from capsjax.config.validation import ConfigLike, check_limits, flatten, parse, settings
 from capsjax.console import in_units, show_log
 from capsjax.data import BatchOrder, Dataset
 from capsjax.data.dataset import SPLITS
@@ -27,8 +28,12 @@ from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike, local_path
 from capsjax.recipe.objectives import find_objective
 from capsjax.recipe.own_parts import Callback, OwnParts
+from capsjax.recipe.relevance import check_used, idle_keys, without, without_superseded
 from capsjax.recipe.resolving import resolve
 from capsjax.runs.calibration_file import check_room_for_calibration
+from capsjax.runs.examples import EXAMPLES, Examples
+from capsjax.runs.identity import DATA_PATHS, START_PATHS, code_of
+from capsjax.runs.migrations import FORMAT_1_DEFAULTS
 from capsjax.runs.record import SUMMARY, Record
 from capsjax.runs.storage import read_json
 from capsjax.tasks import Task
@@ -48,14 +53,12 @@ from capsjax.training.folds import cross_validate
 from capsjax.training.heap import reuse_memory_on_cpu
 from capsjax.training.loop import TARGET, Loop
 from capsjax.training.recorder import Progress, Recorder, state_from
-from capsjax.training.resuming import PATH_KEYS, find_start, stored_record
+from capsjax.training.resuming import check_code, check_starting_weights, find_start, stored_record
 from capsjax.training.step import Learner
 from capsjax.training.summary import results
-from capsjax.training.transfer import with_backbone
+from capsjax.training.transfer import has_checkpoints, with_backbone
 
 logger = logging.getLogger(__name__)
-
-_FEW_STEPS = 500
 
 
 def train(
@@ -84,23 +87,37 @@ def train(
         What `summary.json` holds. With `data.folds`, each fold is a run inside `workdir`, and this
         is their means.
     """
+    return train_or_resume(config, workdir, data, OwnParts(network, task, optimizer, callbacks))
+
+
+def train_or_resume(
+    given: ConfigLike, workdir: PathLike, data: Any, own: OwnParts, *, as_stored: bool = False
+) -> dict[str, Any]:
+    """`as_stored` says that the config is the run's own, so its starting weights do not matter."""
     show_log()
-    config = _portable(parse(config), has_arrays=data is not None)
+    own.check()
     folder = local_path(workdir, "The work folder")
+    config = parse(_former_defaults(folder) | flatten(given))
     check_names(config.model)
-    own = OwnParts(network, task, optimizer, callbacks)
-    own.check(config)
-    if config.data.folds:
+    config = without_superseded(config, recipes_of(given), own.names)
+    config = _portable(config, has_arrays=data is not None)
+    if config.data.folds and own.network is None:
         config = without_choice(config, "The folds are averaged")
     if config.data.folds and config.data.fold is None:
-        check_limits(flatten(config))
-        parts = {"network": network, "task": task, "optimizer": optimizer, "callbacks": callbacks}
-        return cross_validate(config, folder, functools.partial(train, data=data, **parts))
+        check_limits(config)
+        fold = functools.partial(train_or_resume, data=data, own=own, as_stored=as_stored)
+        return cross_validate(config, folder, fold)
     config = with_backbone(config, folder, own)
-    run = functools.partial(_run, data=data, own=own)
+    run = functools.partial(_run, data=data, own=own, as_stored=as_stored)
     if is_choosing(config) and own.network is None:
         return train_the_best(config, folder, own, run)
     return run(config, folder)
+
+
+def _former_defaults(folder: Path) -> dict[str, Any]:
+    """For a run of format 1, a key that a dict leaves out means what it meant then."""
+    is_format_1 = has_checkpoints(folder) and Record.read(folder).first_format == 1
+    return FORMAT_1_DEFAULTS if is_format_1 else {}
 
 
 def _run(
@@ -109,6 +126,7 @@ def _run(
     *,
     data: Any,
     own: OwnParts,
+    as_stored: bool,
     is_trial: bool = False,
     notes: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
@@ -118,7 +136,11 @@ def _run(
     """
     stored = stored_record(folder, config, own)  # a refusal should not wait for the data
     check_room_for_calibration(folder, "--workdir")
-    check_limits(flatten(config), stored and flatten(stored.config))
+    check_limits(config, stored and stored.config)
+    check_used(config, own.names, kept=settings(stored.config) if stored else {})
+    config = without(config, idle_keys(config, own.names))  # a record names only what it used
+    if stored and not as_stored:
+        check_starting_weights(folder, stored, config)
     if config.train.loss:
         find_objective(config.train.loss, 1)
     reuse_memory_on_cpu()
@@ -130,20 +152,25 @@ def _run(
 
     recorder = Recorder(folder, devices)
     with explaining_lost_process(folder), recorder, memory.explaining_exhaustion():
-        record, dataset, checkpoint = find_start(folder, config, data, own)
+        record, dataset, checkpoint, inherited = find_start(folder, config, data, own)
         if config.train.target_accuracy and dataset.validation is None:
             raise CapsjaxError(f"{TARGET} needs validation data: raise data.validation_fraction.")
         _check_agreement(devices, record, checkpoint.step)
         order, compiled = prepare(record, dataset, devices, own)
+        code = code_of(config, own, compiled.programs())
+        check_code(folder, record, code)
         first_step = checkpoint.step
         last_step = _last_step(config, order.steps_per_epoch, first_step, folder)
-        if _has_finished(folder, first_step, last_step, config, own):
+        if not (stored and (folder / EXAMPLES).exists()):
+            devices.on_primary(lambda: Examples.of(dataset, inherited).write(folder))
+        if stored and _has_finished(folder, first_step, last_step, config, own):
             logger.info("The run has already finished, at step %d.", first_step)
-            devices.on_primary(lambda: record.write(folder))
+            paths = {key: flatten(config)[key] for key in (*DATA_PATHS, *START_PATHS)}
+            moved = override(stored.config, paths)
+            devices.on_primary(lambda: dataclasses.replace(record, config=moved).write(folder))
             return read_json(folder / SUMMARY)
 
-        if not (first_step or config.train.max_steps):
-            _warn_of_few_steps(config, last_step)
+        record = dataclasses.replace(record, code=code)
         counts = {f"{name}_examples": len(getattr(dataset, name) or ()) for name in SPLITS}
         dataset = dataclasses.replace(dataset, test=None) if is_trial else dataset
         if isinstance(compiled.learner, HeadLearner):
@@ -181,7 +208,11 @@ def prepare(
     views = [] if record.is_whole_network else views_of(config)
     labels, train = np.concatenate([dataset.train.labels] * max(len(views), 1)), config.train
     order = BatchOrder(
-        labels, train.batch_size, config.seed, config.data.balanced, train.min_epoch_steps or 1
+        labels,
+        train.batch_size,
+        config.seed,
+        bool(config.data.balanced),
+        train.min_epoch_steps or 1,
     )
     blueprint, steps = record.blueprint(own), order.steps_per_epoch
     recipe = resolve(config, blueprint, steps, own, record.most_labels)
@@ -205,9 +236,10 @@ def _portable(config: Config, *, has_arrays: bool) -> Config:
 
 
 def _check_agreement(devices: Devices, record: Record, step: int) -> None:
-    settings = {key: x for key, x in flatten(record.config).items() if key not in PATH_KEYS}
-    identity = f"{record.fingerprint} {settings} {step}"
-    if len(set(devices.gather(zlib.crc32(identity.encode())))) > 1:
+    paths = (*DATA_PATHS, *START_PATHS)
+    values = {key: x for key, x in flatten(record.config).items() if key not in paths}
+    state = f"{record.fingerprint} {record.starting_weights} {values} {step}"
+    if len(set(devices.gather(zlib.crc32(state.encode())))) > 1:
         raise CapsjaxError(
             "The processes differ in their data, config or checkpoint. Give each the same command, "
             "and a --workdir on a file system that they share."
@@ -223,16 +255,6 @@ def _last_step(config: Config, steps_per_epoch: int, first_step: int, folder: Pa
             "Raise train.epochs or train.max_steps, or choose another --workdir."
         )
     return last_step
-
-
-def _warn_of_few_steps(config: Config, steps: int) -> None:
-    if steps < _FEW_STEPS and not (config.model.pretrained or config.train.init_from):
-        logger.info(
-            "This run has only %d steps, and a network from scratch usually needs %d or more. "
-            "Raise train.epochs or train.min_epoch_steps.",
-            steps,
-            _FEW_STEPS,
-        )
 
 
 def _has_finished(folder: Path, step: int, last_step: int, config: Config, own: OwnParts) -> bool:
@@ -272,6 +294,4 @@ def _compiled(
         "step_memory_bytes": needed,
         "compile_seconds": seconds,
         "devices": str(compiled.devices),
-        # By this, a comparison knows whether two runs had the same parts of a user's own.
-        **({"step_checksum": compiled.step_checksum()} if record.own else {}),
     }

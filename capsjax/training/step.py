@@ -107,16 +107,10 @@ class Learner:
             metrics["learning_rate"] = jnp.asarray(self.recipe.schedule(state.step))
         return TrainState(state.seed, state.step + 1, updated | others, optimizer), metrics
 
-    def evaluate(
-        self, weights: Weights, batch: Batch
-    ) -> tuple[Float[Array, " batch"], Int[Array, " batch"]]:
-        """Each example's loss and predicted class, in evaluation mode."""
-        values, scores = self.losses_and_scores(weights, batch)
-        return values, self.recipe.task.predict(scores)
-
     def losses_and_scores(
         self, weights: Weights, batch: Batch
     ) -> tuple[Float[Array, " batch"], Float[Array, "batch classes"]]:
+        """Each example's loss and scores, in evaluation mode."""
         network = self.blueprint.network(weights)
         output, pixels = self._forward(network, batch.images, None)
         return self._losses(network, output, pixels, batch.labels, None), output.scores

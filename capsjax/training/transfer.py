@@ -6,13 +6,14 @@ from pathlib import Path
 
 from capsjax.config import Config
 from capsjax.config.overrides import override
-from capsjax.config.schema import AUTO, ModelConfig
+from capsjax.config.schema import AUTO
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
-from capsjax.models.pretrained import Pretrained, pretrained_backbone
+from capsjax.models.pretrained import FROM_SCRATCH, Pretrained, load_pretrained, pretrained_backbone
 from capsjax.paths import local_path
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import Arrays, Checkpoints, check_same_shapes
+from capsjax.runs.identity import weights_digest
 from capsjax.runs.loading import chosen_checkpoint
 from capsjax.runs.record import RECORD, Record
 
@@ -25,13 +26,15 @@ def has_checkpoints(folder: Path) -> bool:
 
 def with_backbone(config: Config, folder: Path | None, own: OwnParts) -> Config:
     """In place of `auto`, the backbone of the weights that the run in `folder` starts from."""
-    model, backbone = config.model, ModelConfig.backbone
-    if model.backbone != AUTO:
+    model, backbone = config.model, FROM_SCRATCH
+    if model.backbone != AUTO or model.architecture or own.network is not None:
         return config
     if folder and has_checkpoints(folder):
         stored = Record.read(folder).config.model
         # A resume needs no hub. If the run has chosen to train from scratch, that name is gone.
-        if stored.pretrained == model.pretrained:
+        if (stored.pretrained == model.pretrained or config.train.init_from) and not is_import(
+            stored.backbone
+        ):
             return override(config, {"model.backbone": stored.backbone})
     if config.train.init_from:
         source = Record.read(local_path(config.train.init_from, "train.init_from")).config.model
@@ -40,10 +43,19 @@ def with_backbone(config: Config, folder: Path | None, own: OwnParts) -> Config:
                 f"{config.train.init_from} has the backbone {source.backbone!r}, and a run imports "
                 "nothing unasked. If you trust that code, name it in model.backbone."
             )
-        backbone = source.backbone
-    elif model.pretrained and own.network is None:
+        backbone = FROM_SCRATCH if source.backbone == AUTO else source.backbone
+    elif model.pretrained:
         backbone = pretrained_backbone(model.pretrained)
     return override(config, {"model.backbone": backbone})
+
+
+def starting_weights(config: Config) -> str:
+    """A digest of the weights that `config` starts from, and of the scale of their inputs."""
+    if config.train.init_from:
+        folder = local_path(config.train.init_from, "train.init_from")
+        old = Record.read(folder).preprocessing
+        return weights_digest(chosen_checkpoint(folder).weights, old.normalize, old.mean, old.std)
+    return weights_digest(*load_pretrained(config.model)) if config.model.pretrained else ""
 
 
 def from_pretrained(record: Record, pretrained: Pretrained) -> tuple[Record, Arrays]:
@@ -85,11 +97,11 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
             f"No layer of {folder} has the names and shapes of one of this network's."
         )
     if source.config.model.spatial_transformer and not record.config.model.spatial_transformer:
-        logger.warning(
-            "The backbone of %s has learned on aligned images. To keep what aligned them, set "
-            "model.spatial_transformer=true.",
-            folder,
-        )
+        aligned = f"The backbone of {folder} has learned on aligned images."
+        advice = "To keep what aligned them, set model.spatial_transformer=true."
+        if record.config.model.freeze_backbone:  # which could not learn to do without
+            raise CapsjaxError(f"{aligned} {advice}")
+        logger.info("%s %s", aligned, advice)
     new = ", ".join(layer for layer in ours if layer not in kept) or "none"
     logger.info("Starting from the weights of %s. New layers: %s.", folder, new)
     return record, {name: array for layer in kept for name, array in theirs[layer].items()}

@@ -160,13 +160,13 @@ def test_a_value_may_be_a_list(run, tmp_path, monkeypatch):
     seen = []
 
     def train(config, folder, data):
-        seen.append((config.seed, config.train.decay_epochs))
-        write_run(run, folder, {"seed": config.seed, "train.decay_epochs": seen[-1][1]})
+        seen.append((config.seed, config.data.image_size))
+        write_run(run, folder, {"seed": config.seed, "data.image_size": seen[-1][1]})
 
     monkeypatch.setattr(sweeps, "train", train)
-    vary = ["--vary", "train.decay_epochs=[1,2],3", "--vary=seed=0,1"]
+    vary = ["--vary", "data.image_size=[1,2],3", "--vary=seed=0,1"]
     main(["compare", "--config=quickstart", *vary, f"--workdir={tmp_path}"])
-    assert seen == [(0, (1, 2)), (0, (3,)), (1, (1, 2)), (1, (3,))]
+    assert seen == [(0, (1, 2)), (0, 3), (1, (1, 2)), (1, 3)]
     assert (tmp_path / "comparison.html").exists()
 
 

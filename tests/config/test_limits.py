@@ -1,5 +1,6 @@
 """Every number has a limit, which binds new work alone."""
 
+import itertools
 import json
 import re
 import shutil
@@ -11,34 +12,33 @@ import capsjax
 from capsjax import CapsjaxError
 from capsjax.cli import main
 from capsjax.config import Config, validate
-from capsjax.config.limits import LIMITS
-from capsjax.config.validation import flatten, type_of
+from capsjax.config.validation import LIMITS, flatten, type_of
 from capsjax.recipe.optimizers import make_schedule
 
 NUMBERS = [key for key in flatten(Config()) if re.search(r"\b(int|float)\b", str(type_of(key)))]
 MANUAL = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("key", NUMBERS)
-def test_an_absurd_number_is_refused_before_the_data_is_looked_for(key, tmp_path):
-    for number in (10**12, -(10**12), 10**400, 1e300):
+def test_an_absurd_number_is_refused_before_the_data_is_looked_for(tmp_path):
+    for key, number in itertools.product(NUMBERS, (10**12, -(10**12), 10**400, 1e300)):
         with pytest.raises(CapsjaxError, match=f"^{key} .*must"):
             capsjax.train({"data.source": "./nowhere", key: number}, tmp_path / "run")
 
 
-@pytest.mark.parametrize(("key", "most"), LIMITS.items())
-def test_each_limit_is_stated_and_exact(key, most):
-    assert re.search(rf"`{key}`.*\| {most:,} \|", MANUAL)
-    validate({key: most})
-    with pytest.raises(CapsjaxError, match=f"at most {most:,}"):
-        validate({key: most + 1})
+def test_each_limit_is_stated_and_exact():
+    assert len(LIMITS) == 24
+    for key, most in LIMITS.items():
+        assert re.search(rf"`{key}`.*\| {most:,} \|", MANUAL), key
+        validate({key: most})
+        with pytest.raises(CapsjaxError, match=f"at most {most:,}"):
+            validate({key: most + 1})
 
 
 @pytest.mark.parametrize(
     "command",
     [
         "train --config.data.image_size=32x100000",
-        "train --config.model.routing_options.iterations=1001",
+        "train --config.model.iterations=1001",
         "train --config.model.routing_options.gain=1e30",
         "train --config.model.routing_options.gain=0",
         "inspect --config.model.depth=10000",

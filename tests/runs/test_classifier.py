@@ -66,7 +66,7 @@ def test_a_users_own_routing_is_only_imported_on_request(pictures, tmp_path):
     capsjax.train(tiny_config(pictures, changes | {"train.epochs": 2}), run)
     record = run / "config.json"
     record.write_text(record.read_text().replace("tests.own_routings", "never_imported"))
-    with pytest.raises(CapsjaxError, match="--routing=never_imported:NoisyRouting"):
+    with pytest.raises(CapsjaxError, match="'never_imported:NoisyRouting'.*--allow-import"):
         capsjax.load(run)
     with pytest.raises(CapsjaxError, match="do not fit this network"):
         capsjax.load(run, routing="tests.own_routings:GatedRouting")
@@ -150,9 +150,10 @@ def test_what_is_not_a_readable_run_is_named(run, tmp_path):
         capsjax.load(run.with_name("typo"))
     record = json.loads((run / "config.json").read_text())
     for content, message in [
-        (json.dumps(record | {"format_version": 2}), "run format 2.*Upgrade"),
+        (json.dumps(record | {"format_version": 3}), "run format 3.*Upgrade"),
         (json.dumps({"format_version": 1}), "damaged"),
         (json.dumps(record | {"config": {"novelty": 1}}), "or comes from a newer capsjax"),
+        (json.dumps(record | {"config": {"seed": 0}}), "damaged.*data.augment.brightness"),
         ("{", "Cannot read"),
         (json.dumps(record), "no checkpoint yet"),
     ]:

@@ -18,7 +18,9 @@ from capsjax.data import PictureFormat, Preprocessing
 from capsjax.layers.methods import METHODS
 from capsjax.models.backbones import BACKBONES
 from capsjax.runs.metrics import read_metrics
-from capsjax.runs.record import FORMAT_VERSION, Record
+from capsjax.runs.migrations import FORMAT_VERSION
+from capsjax.runs.record import Record
+from tests.runs.other_defaults import change_every_default
 from tests.runs.store import RESUMED_STEPS, STORED_STEPS
 
 STORED = Path(__file__).parent / "stored"
@@ -27,11 +29,17 @@ ARCHIVES = sorted(STORED.glob("*.zip"))
 pytestmark = pytest.mark.oldest
 
 
+@pytest.fixture
+def other_defaults(monkeypatch):
+    change_every_default(monkeypatch)
+
+
 def exported_scores(classifier, images, folder):
     capsjax.export(classifier, folder / "model.jaxexport")
     return jax.export.deserialize(bytearray((folder / "model.jaxexport").read_bytes())).call(images)
 
 
+@pytest.mark.usefixtures("other_defaults")
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_stored_run_loads_exports_and_resumes(version, tmp_path):
     run = shutil.copytree(STORED / f"version{version}", tmp_path / "run")
@@ -44,8 +52,9 @@ def test_a_stored_run_loads_exports_and_resumes(version, tmp_path):
     np.testing.assert_allclose(exported, known["scores"], atol=1e-5)
 
     config = json.loads((run / "config.json").read_text())["config"]
-    config["train"]["max_steps"] = 6
-    assert capsjax.train(config, run, data=(images, labels))["resumed_from"] == 4
+    for steps in (5, 6):  # the second time, the record is in the present format
+        config["train"]["max_steps"] = steps
+        assert capsjax.train(config, run, data=(images, labels))["resumed_from"] == steps - 1
     losses = [line["loss"] for line in read_metrics(run)]
     np.testing.assert_allclose(losses, known["losses"], rtol=1e-3)
 
@@ -58,6 +67,7 @@ def test_every_routing_and_backbone_has_a_stored_run():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("other_defaults")
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)
 def test_each_network_computes_exports_and_trains_on_as_it_did(archive, tmp_path):
     shutil.unpack_archive(archive, tmp_path)

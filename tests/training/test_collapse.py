@@ -31,8 +31,10 @@ def test_scaled_votes_start_as_the_others_do(routing):
 
 
 @pytest.mark.slow
-def test_quickstart_learns_two_classes_of_large_pictures(tmp_path):
+@pytest.mark.parametrize("name", ["default", "quickstart"])
+def test_two_classes_of_large_images_are_learned(name, tmp_path):
     changes = {"train.epochs": 6, "train.batch_size": 16, "train.min_epoch_steps": None}
-    config = override(capsjax.load_config("quickstart"), changes | {"model.width": 8})
+    base = capsjax.default_config() if name == "default" else capsjax.load_config(name)
+    config = override(base, changes | {"model.width": 8})
     capsjax.train(config, tmp_path, data=blotches(100, 64))
     assert read_metrics(tmp_path)[-1]["accuracy"] > 0.85

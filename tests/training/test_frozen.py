@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from capsjax.runs.metrics import read_metrics
 from capsjax.training import choosing
 from tests.tiny import shapes, tiny_config
 
-DATA = shapes(16)
+DATA = shapes(16, seed=5)
 
 
 @pytest.fixture
@@ -78,11 +79,6 @@ def test_a_small_set_is_shuffled_afresh_within_a_long_epoch():
     assert len({tuple(each) for each in passes}) == 3
 
 
-def test_few_steps_are_pointed_out(tmp_path, caplog):
-    capsjax.train(tiny_config(changes={"train.epochs": 1}), tmp_path / "run", data=DATA)
-    assert "only 5 steps" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("results", "choice"),
     [
@@ -93,9 +89,10 @@ def test_few_steps_are_pointed_out(tmp_path, caplog):
         ({"frozen": (0.6, 0.5), "from_scratch": (0.4, 0.1), "mirrored": (0.7, 0.4)}, "mirrored"),
     ],
 )
-def test_a_recipe_is_tried_where_it_could_win(results, choice, tmp_path):
+def test_a_recipe_is_tried_where_it_could_win(results, choice, run, tmp_path):
     def train(name):
         (tmp_path / name).mkdir()
+        shutil.copy(run / "config.json", tmp_path / name)
         line = {"step": 1, "validation_loss": results[name][1]}
         (tmp_path / name / "metrics.jsonl").write_text(json.dumps(line) + "\n")
         return {"checkpoint": 1, "validation_accuracy": results[name][0], "validation_examples": 50}

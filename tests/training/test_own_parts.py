@@ -20,7 +20,7 @@ from tests.training import own_parts
 from tests.training.runs import assert_identical, contents
 
 OWN = own_parts.__name__
-NAMED = {"model.backbone": f"{OWN}:Backbone", "train.loss": f"{OWN}:loss"}
+NAMED = {"model.backbone": f"{OWN}:Backbone", "model.width": None, "train.loss": f"{OWN}:loss"}
 # It keeps a random key, an infinite best loss for a while, and reads the loss.
 OPTIMIZER = optax.chain(
     optax.add_noise(1e-6, 0.5, jax.random.key(0)),
@@ -234,14 +234,18 @@ def test_a_callback_that_raises_loses_no_step(pictures, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "objects", "words"),
     [
-        ({"model.backbone": f"{OWN}:Bakbone"}, {}, "Did you mean 'Backbone'"),
-        ({"model.backbone": f"{OWN}:loss"}, {}, "subclass of flax.nnx.Module"),
+        ({"model.backbone": f"{OWN}:Bakbone", "model.width": None}, {}, "Did you mean 'Backbone'"),
+        ({"model.backbone": f"{OWN}:loss", "model.width": None}, {}, "subclass of flax.nnx.Module"),
         ({"train.loss": "no_such_module_here:loss"}, {}, "Cannot import the loss"),
         ({"train.loss": f"{OWN}:Backbone"}, {}, "must be a function"),
         ({"model.routing_options.squash": "sqash"}, {}, "Did you mean 'squash'"),
         ({"model.routing": "em", "model.capsule_dim": 5}, {}, "same square"),
-        ({"model.routing": "self", "model.decoder": True}, {}, "no poses for a decoder"),
-        ({"model.pretrained": "anywhere"}, {}, "needs model.backbone=resnet18"),
+        ({"model.routing": "self", "model.decoder": True}, {}, "decoder=True would do nothing"),
+        (
+            {"model.backbone": "convnet", "model.pretrained": "anywhere"},
+            {},
+            "needs model.backbone=resnet18",
+        ),
         ({"train.init_from": "nowhere"}, {}, "not a run folder"),
         ({}, {"optimizer": optax.adam}, "Optax transformation"),
         ({"model.backbone": "vit_s"}, {}, "6 heads"),
@@ -251,7 +255,11 @@ def test_a_callback_that_raises_loses_no_step(pictures, tmp_path):
         ({}, {"task": own_parts.Shifted}, "an instance of a subclass"),
         ({}, {"callbacks": print}, "list of functions"),
         ({}, {"network": "mine:Network"}, "function or class"),
-        ({"model.pretrained": "anywhere"}, {"network": own_parts.Network}, "unset them"),
+        (
+            {"model.pretrained": "anywhere"},
+            {"network": own_parts.Network},
+            "with your own network: unset it",
+        ),
     ],
 )
 def test_a_mistake_is_found_before_the_data_is_read(changes, objects, words, tmp_path):
@@ -262,8 +270,16 @@ def test_a_mistake_is_found_before_the_data_is_read(changes, objects, words, tmp
 @pytest.mark.parametrize(
     ("changes", "network", "words"),
     [
-        ({"model.backbone": f"{OWN}:Flat"}, None, r"feature map.*returns shape \(1, 6\)"),
-        ({"model.backbone": "flax.nnx:Linear"}, None, r"as Class\(input_shape, \*, rngs\)"),
+        (
+            {"model.backbone": f"{OWN}:Flat", "model.width": None},
+            None,
+            r"feature map.*returns shape \(1, 6\)",
+        ),
+        (
+            {"model.backbone": "flax.nnx:Linear", "model.width": None},
+            None,
+            r"as Class\(input_shape, \*, rngs\)",
+        ),
         ({"train.loss": f"{OWN}:mean_loss"}, None, "a value for each example"),
         ({}, own_parts.Bare, "must return capsjax.models.Output"),
         ({}, own_parts.Transposed, r"scores must have axes \[batch, classes\]"),

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -131,12 +130,14 @@ def test_two_processes_equal_one_and_one_device_resumes_them(on_one_device, pict
 
 @pytest.mark.oldest
 @pytest.mark.parametrize("dies", [0, 1])
-def test_when_one_process_dies_the_other_says_how_to_resume(pictures, tmp_path, dies):
+def test_when_one_process_dies_the_other_ends_and_keeps_the_checkpoint(pictures, tmp_path, dies):
     victims = [("SIGKILL", PAUSE, 7) if index == dies else () for index in range(2)]
     processes = pair(pictures, tmp_path, *BRIEF, victims=victims)
     finish(processes.pop(dies), -signal.SIGKILL)
     output = processes[0].communicate(timeout=300)[0]
     assert processes[0].returncode != 0
-    assert output.splitlines()[-1].endswith(f"resume from the last checkpoint in {tmp_path}.")
-    assert len(re.findall("(?i)error|traceback|fail", output)) == 1, output
+    # XLA ends the process itself if it notices first.
+    ours, xlas = f"resume from the last checkpoint in {tmp_path}.", "coordination"
+    assert ours in output or xlas in output.lower(), output
+    assert "Traceback" not in output
     assert Checkpoints(tmp_path).steps() == [5]

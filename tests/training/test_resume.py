@@ -113,15 +113,14 @@ def test_a_schedule_of_fixed_length_cannot_be_extended(copy, pictures):
     record = copy / "config.json"
     record.write_text(record.read_text().replace("exponential", "one_cycle"))
     with pytest.raises(CapsjaxError, match="one_cycle schedule spans 4 epochs"):
-        capsjax.train(
-            tiny_config(pictures, {"train.schedule": "one_cycle", "train.epochs": 5}), copy
-        )
+        changes = {"train.schedule": "one_cycle", "train.epochs": 5}
+        capsjax.train(tiny_config(pictures, changes), copy)
 
 
 def test_changed_pictures_are_refused(copy, pictures, tmp_path):
     changed = shutil.copytree(pictures, tmp_path / "changed")
     Image.new("RGB", (12, 12), "red").save(changed / "train" / "down" / "040.png")
-    with pytest.raises(CapsjaxError, match="pictures, labels or splits have changed"):
+    with pytest.raises(CapsjaxError, match="images, labels or splits have changed"):
         capsjax.train(tiny_config(changed, {"train.epochs": 5}), copy)
 
 

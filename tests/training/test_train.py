@@ -57,9 +57,9 @@ def test_which_figure_chooses_the_checkpoint(best_by, epoch, pictures, tmp_path)
 
 
 def test_the_best_epoch_on_validation_is_kept_scored_and_loaded(tmp_path):
-    images, labels = shapes(24)
+    images, labels = shapes(8, seed=2)
     # The better the network learns, the worse it does on these.
-    data = {"train": (images, labels), "validation": (images[::3], (labels[::3] + 1) % 3)}
+    data = {"train": shapes(24), "validation": (images, (labels + 1) % 3)}
     summary = capsjax.train(tiny_config(), tmp_path, data=data | {"test": shapes(5, seed=1)})
     epochs = [line for line in read_metrics(tmp_path) if "validation_loss" in line]
     best = max(epochs, key=lambda line: (line["validation_accuracy"], -line["validation_loss"]))
@@ -72,8 +72,8 @@ def test_the_best_epoch_on_validation_is_kept_scored_and_loaded(tmp_path):
 
 
 def test_the_test_split_chooses_nothing(tmp_path):
-    images, labels = shapes(24)
-    data = {"train": (images, labels), "test": (images[::3], (labels[::3] + 1) % 3)}
+    images, labels = shapes(8, seed=2)
+    data = {"train": shapes(24), "test": (images, (labels + 1) % 3)}
     changes = {"data.validation_fraction": 0, "train.log_test": True}
     summary = capsjax.train(tiny_config(changes=changes), tmp_path, data=data)
     curve = [line["test_accuracy"] for line in read_metrics(tmp_path) if "test_loss" in line]

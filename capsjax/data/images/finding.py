@@ -105,13 +105,11 @@ def missing(path: Path, what: str) -> CapsjaxError:
     return CapsjaxError(f"{what} {path} does not exist. Did you mean {guess}?")
 
 
-def find_pictures(paths: str | Path | Iterable[str | Path]) -> list[Path]:
-    """The given files, and the pictures anywhere under the given folders, each folder's sorted."""
-    return find_inputs(paths, raw=False)
+def find_pictures(paths: str | Path | Iterable[str | Path], *, raw: bool = False) -> list[Path]:
+    """The given files, and the images anywhere under the given folders, each folder's sorted.
 
-
-def find_inputs(paths: str | Path | Iterable[str | Path], *, raw: bool) -> list[Path]:
-    """Among raw values, an .npy file is a picture too."""
+    Among `raw` values, an .npy file is an image too.
+    """
     found = []
     for given in [paths] if isinstance(paths, str | Path) else paths:
         path = local_path(given, "The picture or folder")

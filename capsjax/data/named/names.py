@@ -12,7 +12,7 @@ from capsjax.data.dataset import SourceSplits, Split
 from capsjax.data.images.conforming import conform_batch
 from capsjax.data.images.finding import absolute, missing
 from capsjax.data.images.formats import Resizing
-from capsjax.data.named import DATASETS, imagewoof, local_copies, mnist
+from capsjax.data.named import DATASETS, gtsrb, imagewoof, local_copies, mnist
 from capsjax.data.named.derived import DERIVED
 from capsjax.global_state import keeping_global_state
 
@@ -49,7 +49,9 @@ def load(name: str, raw_dir: str, resizing: Resizing) -> SourceSplits:
 
 
 def aliases(class_names: Sequence[str]) -> dict[str, str]:
-    """What the official folders call these classes, where that is neither name nor number."""
+    """What a named dataset's official files call these classes, where that is not their name."""
+    if tuple(class_names) == gtsrb.GTSRB.class_names:
+        return {f"{at:{form}}": name for at, name in enumerate(class_names) for form in ("d", "05")}
     return imagewoof.BREEDS if tuple(class_names) == imagewoof.IMAGEWOOF.class_names else {}
 
 

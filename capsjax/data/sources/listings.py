@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from capsjax.data import cache
 from capsjax.data.classes import Label, positions
 from capsjax.data.dataset import SourceSplits, Split
@@ -20,6 +22,7 @@ from capsjax.data.images.doubts import Doubts
 from capsjax.data.images.formats import FormatRequest, PictureFormat, choose_format
 from capsjax.data.images.stacks import Picture
 from capsjax.data.labels import Labels
+from capsjax.data.seen import FILE_HASH, file_hash
 
 _SHAPES_READ = 200
 
@@ -65,6 +68,7 @@ def from_listing(listing: Listing, wanted: FormatRequest) -> SourceSplits:
                     listing.labels(kept),
                     positions(groups, [*dict.fromkeys(groups)]) if groups else None,
                     tuple(entry.path for entry in kept),
+                    {FILE_HASH: np.array([file_hash(entry.path) for entry in kept], np.uint64)},
                 )
         warnings = [f"Left out a broken picture: {error}." for error in broken] + doubts.warnings()
         if picture_format.shape[2] == 1 and wanted.is_raw:

@@ -13,26 +13,11 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
     "inverted_attention": InvertedAttentionCapsules,
 }
 
-_UNUSED = (
-    "backbone",
-    "pretrained",
-    "freeze_backbone",
-    "primary_dim",
-    "depth",
-    "window",
-    "scale_votes",
-    "spatial_transformer",
-    "test_flip",
-)
-
 
 def find_architecture(config: ModelConfig) -> type[Architecture]:
-    """The network that `config` names, unless it sets a key that the network would pass over."""
+    """The network that `config` names, if it can be built with the config's routing."""
     if (name := config.architecture) not in ARCHITECTURES:
         raise unknown("model.architecture", name, ARCHITECTURES)
-    for key in _UNUSED:
-        if getattr(config, key) != getattr(ModelConfig(), key):
-            raise CapsjaxError(f"model.architecture={name} has no use for model.{key}: unset it.")
     if config.routing not in (routings := ARCHITECTURES[name].routings):
         raise CapsjaxError(
             f"model.architecture={name} takes model.routing={' or '.join(routings)}, not "

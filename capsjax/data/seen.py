@@ -1,0 +1,62 @@
+"""Recognises images that a run has seen, wherever they turn up again."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, UInt64
+
+from capsjax.data.dataset import Split
+from capsjax.data.images.formats import PictureFormat
+from capsjax.data.images.stacks import image_hashes
+
+FILE_HASH = "file_hash"  # among a split's attributes
+
+
+def file_hash(path: str) -> int:
+    """Unlike the hash of a file's pixels, it does not depend on the version of Pillow."""
+    with Path(path).open("rb") as file:
+        return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Seen:
+    """Some images, by the hashes of their files, and of their pixels in one of `formats`."""
+
+    hashes: UInt64[np.ndarray, " hashes"] = dataclasses.field(
+        default_factory=lambda: np.empty(0, np.uint64)
+    )
+    formats: frozenset[PictureFormat] = frozenset()
+
+    @classmethod
+    def of(cls, split: Split | None, picture_format: PictureFormat) -> Self:
+        return (
+            cls() if split is None else cls(np.unique(_hashes(split)), frozenset([picture_format]))
+        )
+
+    def __or__(self, other: "Seen") -> "Seen":
+        return Seen(np.union1d(self.hashes, other.hashes), self.formats | other.formats)
+
+    def __bool__(self) -> bool:
+        return bool(len(self.hashes))
+
+    def among(self, split: Split) -> Bool[np.ndarray, " count"]:
+        if not self:
+            return np.zeros(len(split), bool)
+        return np.isin(_hashes(split), self.hashes).any(0)
+
+    def among_any_size(
+        self, split: Split, own: PictureFormat, read: Callable[[PictureFormat], Split]
+    ) -> Bool[np.ndarray, " count"]:
+        """`split` has the format `own`, and `read` gives the same images in another."""
+        others = [read(each) for each in self.formats - {own}]
+        # A file may be readable in only one of two formats. Its own hash then has to do.
+        return np.any([self.among(x) for x in (split, *others) if len(x) == len(split)], axis=0)
+
+
+def _hashes(split: Split) -> UInt64[np.ndarray, "kinds count"]:
+    pixels = image_hashes(split.images)
+    return np.stack([pixels, split.attributes.get(FILE_HASH, pixels)])

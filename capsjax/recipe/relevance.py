@@ -1,0 +1,141 @@
+"""Which settings would do nothing in a run. They are refused, or dropped from a changed recipe."""
+
+from collections.abc import Collection, Iterable, Mapping
+from types import NoneType
+from typing import Any, get_args
+
+from capsjax.config import Config
+from capsjax.config.schema import AUTO, DECAY_RATES, OPTIONS, AugmentConfig, DataConfig
+from capsjax.config.validation import ConfigLike, flatten, parse, settings, type_of
+from capsjax.errors import CapsjaxError
+from capsjax.importing import is_import
+from capsjax.layers.methods import METHODS, find_method
+from capsjax.models.network import POOLING
+
+
+def _keys(section: str, names: str) -> list[str]:
+    return [f"{section}.{name}" for name in names.split()]
+
+
+_SIZES = _keys("model", "capsules primary_dim capsule_dim")
+_CAPSULES = _SIZES + _keys("model", "depth window iterations scale_votes decoder")
+_AROUND_THE_BACKBONE = _keys("model", "pretrained freeze_backbone spatial_transformer test_flip")
+_OF_A_HEAD = _keys("model", "backbone primary_dim depth window scale_votes")
+_OPTIMIZER = _keys("train", "optimizer learning_rate weight_decay schedule decay_rate decay_epochs")
+
+
+def _off() -> dict[str, Any]:
+    """Each key's value when it is switched off or unset or, if it cannot be, its default."""
+    values = flatten(Config(data=DataConfig(augment=AugmentConfig())))
+    values |= {key: False for key in values if type_of(key) is bool}
+    return values | {key: None for key in values if NoneType in get_args(type_of(key))}
+
+
+def replaced_keys(own: Collection[str]) -> dict[str, str]:
+    """The keys in whose place a run has these arguments of `train`, each with the reason."""
+    model = [key for key in flatten(Config()) if key.startswith("model.")]
+    parts = {"network": model, "optimizer": _OPTIMIZER}
+    return {key: f"with your own {part}" for part in own for key in parts.get(part, ())}
+
+
+def idle_keys(config: Config, own: Collection[str] = (), *, imports: bool = True) -> dict[str, str]:
+    """The keys whose values change nothing, each with the reason.
+
+    Args:
+        config: with a dotted key for each routing option, as in `settings`.
+        own: the arguments of `train` that the run has, such as "network".
+        imports: whether a user's routing may be imported, to see which options it takes.
+    """
+    model, train, idle = config.model, config.train, replaced_keys(own)
+    options = [f"{OPTIONS}.{name}" for name in model.routing_options]
+
+    def add(keys: Iterable[str], reason: str) -> None:
+        idle.update({key: reason for key in keys if key not in idle})
+
+    routing = f"for the routing {model.routing!r}"
+    if "network" in own:
+        add(options, idle[OPTIONS])
+    elif model.routing == POOLING:
+        add(_CAPSULES + options, routing)
+    elif model.routing in METHODS or (imports and is_import(model.routing)):
+        method = find_method(model.routing)
+        needs = {"model.iterations": "iterations", "model.scale_votes": "init_length"}
+        needs |= dict(zip(options, model.routing_options, strict=True))
+        add([key for key, option in needs.items() if not method.takes(option)], routing)
+        add([] if method.class_poses else ["model.decoder"], routing)
+    if model.architecture:
+        add(_OF_A_HEAD + _AROUND_THE_BACKBONE, f"for model.architecture={model.architecture}")
+    if model.depth == 1:
+        add(["model.window"], "without hidden capsule layers (model.depth=1)")
+    if is_import(model.backbone):
+        add(["model.width"], "with your own backbone")
+    may_be_capsnet = model.backbone == "capsnet" or (model.backbone == AUTO and train.init_from)
+    if model.convolution not in ("auto", "lax") and not may_be_capsnet:
+        add(["model.convolution"], "without the large strided kernel of model.backbone=capsnet")
+    if train.init_from:
+        add(["model.pretrained"], "with train.init_from, whose weights take its place")
+    if not model.freeze_backbone or "model.freeze_backbone" in idle:
+        add(_keys("train", "views choose"), "without model.freeze_backbone")
+    elif train.views == 1:
+        changes = [f"data.augment.{name}" for name in vars(config.data.augment) if name != "flip"]
+        add(changes, "with train.views=1, whose one view is the image as it is")
+    if train.schedule not in DECAY_RATES:
+        add(["train.decay_rate"], f"for train.schedule={train.schedule}")
+    if train.schedule != "steps":
+        add(["train.decay_epochs"], f"for train.schedule={train.schedule}")
+    return {key: reason for key, reason in idle.items() if key != OPTIONS}
+
+
+def without(config: Config, keys: Collection[str]) -> Config:
+    """`config` with those keys unset or off."""
+    unset, options = _off(), config.model.routing_options
+    kept = {name: x for name, x in options.items() if f"{OPTIONS}.{name}" not in keys}
+    values = {key: unset[key] if key in keys else x for key, x in flatten(config).items()}
+    return parse(values | {OPTIONS: kept})
+
+
+def without_superseded(
+    config: Config,
+    recipes: Iterable[ConfigLike],
+    own: Collection[str] = (),
+    typed: Collection[str] = (),
+) -> Config:
+    """Drops what one of `recipes` set and used, and what a later change has left idle."""
+    values, dropped = settings(config), set()
+    idle = idle_keys(config, own).keys() - set(typed)
+    for recipe in recipes:
+        try:
+            recipe = parse(recipe)
+        except CapsjaxError:  # a file may leave a key for its user to fill in
+            continue
+        theirs, unused = settings(recipe), idle_keys(recipe, imports=False)
+        dropped |= {key for key in idle - unused.keys() if theirs.get(key) == values[key]}
+    return without(config, dropped)
+
+
+def check_used(
+    config: Config,
+    own: Collection[str] = (),
+    typed: Collection[str] = (),
+    kept: Mapping[str, Any] | None = None,
+) -> None:
+    """Refuses a setting that would do nothing. `typed` are the keys of a command line.
+
+    `kept` are the settings of the stored run that is resumed, which may have had such a one.
+
+    Any script states sizes and a network or an optimiser. Those may stay when it is run with the
+    pooling control, or with an argument in their place.
+    """
+    values, defaults = settings(config), flatten(Config())
+    kept = kept or {}
+    if f"{OPTIONS}.iterations" in values.keys() - kept.keys():
+        raise CapsjaxError(f"Set model.iterations in place of {OPTIONS}.iterations.")
+    may_stay = replaced_keys(own).keys() - {*_AROUND_THE_BACKBONE, "model.architecture"}
+    may_stay |= {*_SIZES} if config.model.routing == POOLING else set()
+    may_stay |= {key for key in values if key.startswith(OPTIONS) and "network" in own}
+    for key, reason in idle_keys(config, own).items():
+        harmless: list[Any] = [_off().get(key, ...), kept.get(key, ...)]
+        if key not in typed:
+            harmless.append(values[key] if key in may_stay else defaults.get(key, ...))
+        if values[key] not in harmless:
+            raise CapsjaxError(f"{key}={values[key]} would do nothing {reason}: unset it.")

@@ -1,0 +1,118 @@
+"""`examples.npz`: which images a run and its ancestors have trained on, and which test it."""
+
+import dataclasses
+import io
+import json
+import logging
+import zipfile
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from capsjax.config.schema import DataConfig
+from capsjax.data import Dataset, PictureFormat
+from capsjax.data.loading import reload_dataset, stated_training_split
+from capsjax.data.seen import Seen
+from capsjax.errors import CapsjaxError
+from capsjax.runs.record import RECORD, Record
+from capsjax.runs.storage import write_durably, writing
+
+logger = logging.getLogger(__name__)
+
+EXAMPLES = "examples.npz"
+
+
+class Examples(NamedTuple):
+    """`inherited` are the images that the runs before this one were trained on."""
+
+    inherited: Seen
+    train: Seen
+    test: Seen
+
+    @classmethod
+    def of(cls, dataset: Dataset, inherited: Seen) -> Self:
+        train, test = (Seen.of(x, dataset.picture_format) for x in (dataset.train, dataset.test))
+        return cls(inherited, train, test)
+
+    @property
+    def trained(self) -> Seen:
+        return self.inherited | self.train
+
+    def write(self, folder: Path) -> None:
+        arrays: dict[str, Any] = {}
+        for name, seen in self._asdict().items():
+            formats = sorted(json.dumps(dataclasses.asdict(each)) for each in seen.formats)
+            arrays |= {name: seen.hashes, f"{name}_formats": np.array(formats, str)}
+        np.savez(content := io.BytesIO(), **arrays)
+        with writing(folder / EXAMPLES):
+            write_durably(folder / EXAMPLES, content.getvalue())
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        if not (path := folder / EXAMPLES).exists():
+            return None
+
+        def seen(file: Any, name: str) -> Seen:
+            formats = (PictureFormat(**json.loads(each)) for each in file[f"{name}_formats"])
+            return Seen(file[name], frozenset(formats))
+
+        try:
+            with np.load(path) as file:
+                return cls(*(seen(file, name) for name in cls._fields))
+        except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+            raise CapsjaxError(
+                f"{path} is damaged ({error!r}). Delete it, and the run's data stands in for it."
+            ) from error
+
+
+def run_dataset(folder: Path, record: Record, config: DataConfig, arrays: Any) -> Dataset | None:
+    """The run's own splits of that data, or None if it is no longer the same."""
+    is_format_1 = record.first_format == 1
+    return reload_dataset(
+        config,
+        arrays,
+        record.fingerprint,
+        record.preprocessing.picture_format,
+        seen=None if is_format_1 else inherited_by(folder, record),
+        is_format_1=is_format_1,
+    )
+
+
+def inherited_by(folder: Path, record: Record) -> Seen:
+    if stored := Examples.read(folder):
+        return stored.inherited
+    parent = Path(record.config.train.init_from).expanduser()
+    if record.config.train.init_from and (parent / RECORD).exists() and not parent.samefile(folder):
+        return examples_of(parent, Record.read(parent)).trained
+    return Seen()
+
+
+def examples_of(folder: Path, record: Record, source: str = "", arrays: Any = None) -> Examples:
+    """What the run has stored. Format 1 stored none, so its data is read again if it is at hand.
+
+    `source` and `arrays` are the data of a run that starts from this one, which may be the same.
+    """
+    if stored := Examples.read(folder):
+        return stored
+    config, inherited = record.config.data, inherited_by(folder, record)
+    arrays, picture_format = None if config.source else arrays, record.preprocessing.picture_format
+    is_path = Path(config.source).is_absolute() and Path(config.source).exists()
+    if is_path or arrays is not None or (source and source == config.source):
+        try:
+            if dataset := run_dataset(folder, record, config, arrays):
+                return Examples.of(dataset, inherited)
+            if is_path:
+                logger.info(
+                    "%s has changed, so all its training images count as seen.", config.source
+                )
+                train = stated_training_split(config, None, picture_format)
+                return Examples(inherited, Seen.of(train, picture_format), Seen())
+        except CapsjaxError as error:
+            logger.info("%s", error)
+    logger.warning(
+        "%s has no list of its training images, and its data is not at hand to make one. Repeat "
+        "its train command once, with its data, and held-out figures will leave them out.",
+        folder,
+    )
+    return Examples(inherited, Seen(), Seen())

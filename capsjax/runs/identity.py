@@ -1,0 +1,144 @@
+"""All that decides a run's numbers: its settings, data, starting weights and the user's code.
+
+Resuming, a finished run's reuse and the rows of a comparison all go by what is here.
+"""
+
+import ast
+import functools
+import hashlib
+import inspect
+import textwrap
+from collections.abc import Iterable, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from capsjax.config import Config
+from capsjax.config.schema import OPTIONS
+from capsjax.config.validation import settings
+from capsjax.data.cache import digest
+from capsjax.importing import imported, is_import
+from capsjax.layers.description import layer_options
+from capsjax.layers.methods import METHODS, TRAITS, find_method
+from capsjax.recipe.own_parts import OwnParts
+from capsjax.recipe.relevance import idle_keys
+from capsjax.runs.record import Record
+
+DATA_PATHS = ("data.source", "data.raw_dir", "data.image_dir")  # the fingerprint stands for them
+START_PATHS = ("model.pretrained", "train.init_from")  # and a digest for these
+LENGTHS = ("train.epochs", "train.max_steps", "train.target_accuracy")
+_LOGGING = ("train.log_every", "train.log_test", "train.checkpoint_every")
+_PATH = f"{OPTIONS}.path"
+_LAYERS = ("hidden_layer", "class_layer")
+
+
+def deciding_settings(config: Config, own: Iterable[str]) -> dict[str, Any]:
+    """The settings that have a say in the numbers, by dotted key. It imports no user's code."""
+    incidental = {*DATA_PATHS, *_LOGGING, *idle_keys(config, [*own], imports=False)}
+    return {key: value for key, value in settings(config).items() if key not in incidental}
+
+
+def changed_settings(record: Record, config: Config) -> dict[str, tuple[Any, Any]]:
+    """What `config` would change in a stored run, each as it was and as it is.
+
+    Lengths and paths may change, and a value may be spelt out that the run had left open.
+    """
+    before, now = (deciding_settings(each, record.own) for each in (record.config, config))
+    resolved = settings(record.resolved_config)
+    free = {*LENGTHS, *(key for key in START_PATHS if before.get(key) and now.get(key))}
+    free |= {_PATH} if config.model.routing in METHODS else set()  # all compute one function
+    # A key that is idle on one side is so because of another, which is the one to name.
+    keys = [
+        key for key in before | now if key.startswith(OPTIONS) or (key in before and key in now)
+    ]
+    return {
+        key: (resolved.get(key), now.get(key))
+        for key in keys
+        if key not in free and now.get(key) not in (before.get(key), resolved.get(key))
+    }
+
+
+def identity(record: Record) -> dict[str, Any]:
+    """Equal for runs that differ in nothing but their seed."""
+    values = deciding_settings(record.resolved_config, record.own)
+    del values["seed"]
+    if record.starting_weights:
+        values |= dict.fromkeys(START_PATHS, record.starting_weights)
+    layers = {name: record.resolved.get(name) for name in _LAYERS}
+    data = (record.fingerprint, record.preprocessing.picture_format, record.preprocessing.normalize)
+    return values | layers | {"data": data, "own": record.own, "code": record.code.get("program")}
+
+
+def weights_digest(weights: Mapping[str, Any], *more: object) -> str:
+    return digest([*((name, _array_digest(x)) for name, x in sorted(weights.items())), *more])
+
+
+def program_digest(traced: jax.stages.Traced) -> str:
+    """Differs between programs that compute different things, also by one constant.
+
+    Comments, the names of variables and the place of the code do not count.
+    """
+    lowered: Any = traced.lower()
+    # `as_text` leaves large constants out.
+    return digest([lowered.compiler_ir().operation.get_asm(enable_debug_info=False)])
+
+
+def code_of(config: Config, own: OwnParts, programs: Iterable[jax.stages.Traced]) -> dict[str, str]:
+    """Digests of the user's code in a run, or none if it has only ours.
+
+    "program" is of the traced `programs`, and so covers all that the code calls or reads. It holds
+    only under the same "packages", which trace them. Under others, "source" is what is left.
+    """
+    names = {"backbone": config.model.backbone, "routing": config.model.routing}
+    names = ({} if own.network else names) | {"loss": config.train.loss or ""}
+    parts = [imported(name, what) for what, name in names.items() if is_import(name)]
+    parts += [part for part in (own.network, own.task) if part is not None]
+    if not parts and own.optimizer is None:
+        return {}
+    # Tracing does not see a task's figures, nor the defaults that the run's record overrules.
+    untraced = [_source(own.task)]
+    if is_import(names.get("routing")):
+        method = find_method(names["routing"])
+        traits = [getattr(method.layer, trait, None) for trait in TRAITS]
+        untraced.append(repr((layer_options(method, {}, {}), traits)))
+    return {
+        "program": digest([*map(program_digest, programs), *untraced]),
+        "source": digest(map(_source, parts)),
+        "packages": digest([_packages(), settings(config).get(_PATH)]),
+    }
+
+
+def is_same_code(before: Mapping[str, str], now: Mapping[str, str]) -> bool:
+    """A run that has stored no digests is taken at its word."""
+    key = "program" if before.get("packages") == now.get("packages") else "source"
+    return not before or before.get(key) == now.get(key)
+
+
+def _array_digest(array: Any) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(array).tobytes()).digest()
+
+
+def _source(part: Any) -> str:
+    """A function's text, or that of a class's or an object's own methods, without comments."""
+    part = part.func if isinstance(part, functools.partial) else part
+    kind = part if isinstance(part, type) else type(part)
+    texts = []
+    for function in [part] if inspect.isfunction(part) else vars(kind).values():
+        if inspect.isfunction(function) and not function.__module__.startswith(
+            ("capsjax.", "flax.")
+        ):
+            try:
+                texts.append(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function)))))
+            except (OSError, SyntaxError):  # typed at a prompt, or a lambda within a statement
+                continue
+    return "\n".join(texts)
+
+
+@functools.cache
+def _packages() -> str:
+    ours = sorted(Path(__file__).parents[1].rglob("*.py"))
+    versions = [metadata.version(name) for name in ("jax", "jaxlib", "flax", "optax")]
+    return digest([*versions, jax.default_backend(), *(path.read_bytes() for path in ours)])
