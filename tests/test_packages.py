@@ -8,7 +8,7 @@ from importlib import metadata
 import pytest
 from packaging.utils import canonicalize_name
 
-from tests.bounds import COLAB, EXTRAS, LOWEST, REQUIRED, ROOT
+from tests.bounds import COLAB, EXTRAS, LOWEST, PROJECT, REQUIRED, ROOT, by_name
 
 OURS = {"benchmarks", "capsjax", "results", "tests"}
 OPTIONAL = {"huggingface-hub", "safetensors", "onnx", "onnxruntime"}
@@ -32,15 +32,49 @@ def test_every_imported_package_is_declared():
     assert imported_packages(*OURS) <= REQUIRED.keys() | EXTRAS.keys()
 
 
-def test_every_dependency_has_a_lower_bound_and_colab_meets_it():
+def on_the_set(name):
+    is_other = os.environ.get("CAPSJAX_TEST_PACKAGES") != name
+    return pytest.mark.skipif(is_other, reason=f"for `make test-{name}`")
+
+
+def test_every_dependency_has_a_lower_bound_which_is_colabs_version():
     assert REQUIRED.keys() <= LOWEST.keys()
-    shared = LOWEST.keys() & COLAB.keys() - {"tensorflow-metadata"}  # see pyproject.toml
-    assert {name: LOWEST[name] for name in shared} == {name: COLAB[name] for name in shared}
+    differing = {name for name in LOWEST.keys() & COLAB.keys() if LOWEST[name] != COLAB[name]}
+    assert differing == {"flax", "jax", "tifffile"}  # each at its last for Python 3.11
+
+
+@pytest.mark.parametrize("python", ["3.12", "3.13", "3.14"])
+def test_of_colabs_packages_only_flax_is_refused(python):
+    asked = by_name(PROJECT["dependencies"], python_version=python)
+    assert [x for x in asked.keys() & COLAB.keys() if COLAB[x] not in asked[x]] == ["flax"]
+    # Python 3.11's Flax does not import on Colab's JAX either.
+    assert LOWEST["flax"] not in asked["flax"]
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "package"),
+    [
+        ("linux", "x86_64", "tensorflow-cpu"),
+        ("linux", "aarch64", "tensorflow"),
+        ("darwin", "arm64", "tensorflow"),
+    ],
+)
+def test_the_tensorflow_extra_names_the_build_that_has_a_wheel(system, machine, package):
+    extra = PROJECT["optional-dependencies"]["tensorflow"]
+    assert list(by_name(extra, sys_platform=system, platform_machine=machine)) == [package]
 
 
 @pytest.mark.oldest
-@pytest.mark.skipif("CAPSJAX_TEST_OLDEST" not in os.environ, reason="for `make test-oldest`")
-def test_the_oldest_set_is_the_lower_bounds_and_colabs_compiled_packages():
+@on_the_set("oldest")
+def test_the_oldest_set_is_the_lower_bounds_on_the_oldest_python():
+    assert PROJECT["requires-python"] == ">={}.{}".format(*sys.version_info)
     assert {name: metadata.version(name) for name in LOWEST} == LOWEST
-    for name in (name for name, version in COLAB.items() if metadata.version(name) != version):
+
+
+@pytest.mark.colab
+@on_the_set("colab")
+def test_installing_on_colab_replaces_flax_and_no_compiled_package():
+    replaced = [name for name, version in COLAB.items() if metadata.version(name) != version]
+    assert "flax" in replaced
+    for name in replaced:
         assert "Root-Is-Purelib: true" in metadata.distribution(name).read_text("WHEEL"), name

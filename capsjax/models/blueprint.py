@@ -23,9 +23,9 @@ class _Stream(nnx.RngStream):
     """The keys of `nnx.RngStream`, whose `count[...] += 1` makes tracing take quadratic time."""
 
     def __call__(self) -> Array:
-        count = _value(self.count)
-        self.count.copy_from(self.count.replace(count + 1))
-        return jax.random.fold_in(_value(self.key), count)
+        count = self.count.get_value()
+        self.count.set_value(count + 1)
+        return jax.random.fold_in(self.key.get_value(), count)
 
 
 def _built(build: Callable[[nnx.Rngs], nnx.Module], seed: int | Array) -> nnx.Module:
@@ -33,7 +33,7 @@ def _built(build: Callable[[nnx.Rngs], nnx.Module], seed: int | Array) -> nnx.Mo
     rngs.default = _Stream(jax.random.key(seed), tag="default")  # pyright: ignore[reportAttributeAccessIssue]
     network = build(rngs)
     # Flax takes a plain array attribute for data, but not the tracer that stands in for one.
-    for _, module in _modules(network):
+    for _, module in nnx.iter_modules(network):
         for name, value in list(vars(module).items()):
             if isinstance(value, jax.Array):
                 setattr(module, name, nnx.data(value))
@@ -52,11 +52,10 @@ class Blueprint:
         # Each running statistic's momentum, in an order that is the same in every process.
         self.momenta = {
             _name((*path, statistic)): module.momentum
-            for path, module in _modules(self.abstract)
+            for path, module in nnx.iter_modules(self.abstract)
             if isinstance(module, nnx.BatchNorm)
             for statistic in ("mean", "var")
         }
-        self.statistic_names = frozenset(self.momenta)
 
     @property
     def parameter_count(self) -> int:
@@ -85,12 +84,7 @@ def _name(path: tuple[Any, ...]) -> str:
 
 
 def _value(leaf: Any) -> Any:
-    """A variable's array. `get_value` is newer than Colab's Flax, and `value` is deprecated."""
-    return jax.tree.leaves(leaf)[0]
-
-
-def _modules(network: nnx.Module) -> list[tuple[Any, nnx.Module]]:
-    return [(path, node) for path, node in nnx.iter_graph(network) if isinstance(node, nnx.Module)]
+    return leaf.get_value() if isinstance(leaf, nnx.Variable) else leaf
 
 
 def is_key(value: Any) -> bool:

@@ -52,8 +52,7 @@ def join_cluster(coordinator: str | None, processes: int | None, process_id: int
     Without arguments, JAX reads the job from the environment of SLURM, MPI and others.
     """
     # That service would swallow a SIGTERM that came before the loop is there to hear it.
-    if "jax_enable_preemption_service" in jax.config.values:  # Colab's JAX cannot turn it off
-        jax.config.update("jax_enable_preemption_service", False)
+    jax.config.update("jax_enable_preemption_service", False)
     if (coordinator, processes, process_id) == (None, None, None):
         method = _detection_method()
         try:
