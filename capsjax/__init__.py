@@ -1,9 +1,11 @@
 """Capsule networks in JAX and Flax."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from capsjax.global_state import keeping_global_state
+from capsjax.versions import ImportCheck
 
 if TYPE_CHECKING:
     from capsjax import (
@@ -54,6 +56,8 @@ _HOMES = {
     "load_config": "config",
     "train": "training.run",
 }
+
+sys.meta_path.insert(0, ImportCheck())
 
 
 def __getattr__(name: str) -> Any:
