@@ -3,12 +3,16 @@
 import importlib.util
 import shutil
 import subprocess
+import sys
+import types
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from tests.bounds import write_metadata
 from tests.data.samples import write_mnist
 from tests.tiny import TINY
 
@@ -26,7 +30,7 @@ sys.modules["google.colab"].drive = types.SimpleNamespace(
 )
 """
 
-pytestmark = pytest.mark.oldest
+pytestmark = pytest.mark.colab
 
 
 def read(name):
@@ -81,14 +85,45 @@ def test_a_missing_package_is_installed_from_the_setting(name, monkeypatch):
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("has_plugin", [False, True])
-def test_a_gpu_plugin_that_is_there_is_left_alone(name, has_plugin, monkeypatch):
-    calls, done = [], subprocess.CompletedProcess([], 0)
-    monkeypatch.setattr(subprocess, "run", lambda command, **_: calls.append(command) or done)
+def test_a_gpu_plugin_that_is_there_is_left_alone(name, has_plugin, pip_calls, monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda tool: tool)
     found = {"jax_plugins": has_plugin or None}
     monkeypatch.setattr(importlib.util, "find_spec", found.get)
     exec(tagged(read(name), "install").source, {"PACKAGE": "file:///copy"})
-    assert ("cuda12" in calls[0][-1]) != has_plugin
+    assert ("cuda12" in pip_calls[0]) != has_plugin
+
+
+@pytest.fixture
+def pip_calls(monkeypatch):
+    calls, done = [], subprocess.CompletedProcess([], 0)
+    monkeypatch.setattr(subprocess, "run", lambda command, **_: calls.append(command[-1]) or done)
+    return calls
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_clone_beside_the_notebook_is_not_taken_for_the_package(name, pip_calls, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: ModuleSpec(name, None))
+    exec(tagged(read(name), "install").source, {"PACKAGE": "file:///copy"})
+    assert pip_calls[0].endswith(" @ git+file:///copy")
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    ("plugin", "calls"), [("7.0", []), ("8.0", ["jax-cuda12-plugin==7.0"])], ids=["same", "newer"]
+)
+def test_the_gpu_plugin_follows_jaxlib(name, plugin, calls, pip_calls, tmp_path, monkeypatch):
+    write_metadata(tmp_path, jaxlib="7.0", jax_cuda12_plugin=plugin)
+    monkeypatch.syspath_prepend(tmp_path)
+    exec(tagged(read(name), "install").source, {"PACKAGE": ""})
+    assert pip_calls == calls
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_package_replaced_after_its_import_asks_for_a_restart(name, pip_calls, monkeypatch):
+    source = tagged(read(name), "install").source
+    monkeypatch.setitem(sys.modules, "flax", types.SimpleNamespace(__version__="0.11.2"))
+    with pytest.raises(RuntimeError, match="replaced flax: restart"):
+        exec(source, {"PACKAGE": ""})
 
 
 @pytest.mark.slow
