@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -98,9 +99,26 @@ def warn_of_emulated_type(dtype: str) -> None:
 
 
 def use_compilation_cache() -> None:
-    """Keeps compiled programs between runs, unless the user has chosen a place for them."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        # Python 3.14 compresses the entries in a way that older ones cannot read.
-        folder = cache_dir("compilation") / str(sys.implementation.cache_tag)
-        compilation_cache.set_cache_dir(str(folder))
-        compilation_cache.reset_cache()  # JAX reads the setting at its first compilation
+    """Keeps compiled programs between runs, unless the user has chosen a place for them.
+
+    Not with several processes: only the first writes entries, and a host that compiles for a GPU
+    waits for the others' share of the autotuning, which one that found the entry never sends.
+    """
+    if jax.config.values["jax_compilation_cache_dir"] is not None or jax.process_count() > 1:
+        return
+    # Python 3.14 compresses the entries in a way that older ones cannot read.
+    folder = cache_dir("compilation") / str(sys.implementation.cache_tag)
+    try:  # on a GPU, a failed write to XLA's part of the cache ends the compilation
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            probe.write(b"0")
+    except OSError as error:
+        logger.info(
+            "Compiled programs are not kept, since %s cannot be written (%s). "
+            "CAPSJAX_CACHE_DIR names another place.",
+            folder,
+            error.strerror,
+        )
+        return
+    compilation_cache.set_cache_dir(str(folder))
+    compilation_cache.reset_cache()  # JAX reads the setting at its first compilation

@@ -1,6 +1,7 @@
 """The memory that a step needs, and that a device has."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,10 @@ _TO_SHRINK = (
     "Try a backbone that downsamples (model.backbone=convnet or resnet18), a routing without votes "
     "(model.routing=modified or prototype), a smaller data.image_size, model.capsules or "
     "train.batch_size, or train.accumulate to split the batch."
+)
+# The status RESOURCE_EXHAUSTED alone also stands for a full disk.
+_OUT_OF_MEMORY = re.compile(
+    r"Out of memory|_OUT_OF_MEMORY|RESOURCE_EXHAUSTED.*(out of memory| (to allocate|allocating) )"
 )
 
 
@@ -63,10 +68,15 @@ def explaining_exhaustion() -> Iterator[None]:
     """`check_fits` cannot know what else will be using a device."""
     try:
         yield
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+    except (jax.errors.JaxRuntimeError, ValueError) as error:  # the second after the first call
+        if isinstance(error, CapsjaxError) or not _OUT_OF_MEMORY.search(str(error)):
             raise
         raise CapsjaxError(
             f"The device has run out of memory. {_TO_SHRINK} On a GPU that other programs use too, "
             "CAPSJAX_DATA_ON_DEVICE=0 keeps the data on the host and scores in smaller batches."
+        ) from error
+    except MemoryError as error:
+        raise CapsjaxError(
+            "The machine has run out of memory. Close other programs, or try a smaller "
+            "data.image_size or train.batch_size."
         ) from error

@@ -1,17 +1,23 @@
 """Hardware and clusters that the tests do not have, through stand-ins."""
 
 import dataclasses
+import os
+import re
+import subprocess
 import sys
 import types
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 from capsjax import CapsjaxError
 from capsjax.training import memory
 from capsjax.training.cluster import join_cluster
-from capsjax.training.devices import Devices, warn_of_emulated_type
+from capsjax.training.devices import Devices, use_compilation_cache, warn_of_emulated_type
 
 pytestmark = pytest.mark.oldest
 
@@ -82,3 +88,75 @@ def test_the_memory_check_sees_a_jobs_limit(tmp_path, monkeypatch, listing, file
         (tmp_path / name).write_text(f"{content}\n")
     monkeypatch.setattr(memory.cgroup_limits, "__defaults__", (tmp_path,))
     assert memory.device_memory() == 4000 // jax.local_device_count()
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    """A function that gives JAX's cache folder, which the user has not chosen."""
+    name = "jax_compilation_cache_dir"
+    former = jax.config.values[name]
+    jax.config.update(name, None)
+    monkeypatch.setenv("CAPSJAX_CACHE_DIR", str(tmp_path / "cache"))
+    yield lambda: jax.config.values[name]
+    jax.config.update(name, former)
+    compilation_cache.reset_cache()
+
+
+def test_only_a_single_process_keeps_compiled_programs(cache_folder, tmp_path, monkeypatch):
+    with monkeypatch.context() as cluster:
+        cluster.setattr(jax, "process_count", lambda: 2)
+        use_compilation_cache()
+    assert cache_folder() is None
+    use_compilation_cache()
+    assert Path(cache_folder()).is_relative_to(tmp_path / "cache")
+    assert not any(Path(cache_folder()).iterdir())
+
+
+def test_a_cache_that_cannot_be_written_is_left_off(cache_folder, tmp_path, caplog):
+    (tmp_path / "cache").touch()  # permissions would not stop root
+    use_compilation_cache()
+    assert cache_folder() is None
+    assert "CAPSJAX_CACHE_DIR" in caplog.text
+
+
+def test_a_cache_of_the_users_choice_is_kept(cache_folder, tmp_path):
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path / "mine"))
+    use_compilation_cache()
+    assert cache_folder() == str(tmp_path / "mine")
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        ValueError("RESOURCE_EXHAUSTED: Out of memory allocating 536870912 bytes."),
+        jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate"),
+        jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Failed to allocate request for 1.00GiB"),
+        jax.errors.JaxRuntimeError("INTERNAL: Failed to load CUBIN: CUDA_ERROR_OUT_OF_MEMORY"),
+    ],
+)
+def test_a_device_out_of_memory_gets_advice(error):
+    with pytest.raises(CapsjaxError, match=r"train\.accumulate"), memory.explaining_exhaustion():
+        raise error
+
+
+def test_so_does_the_host():
+    with pytest.raises(CapsjaxError, match="machine has run out"), memory.explaining_exhaustion():
+        np.empty(2**60, np.uint8)
+
+
+@pytest.mark.parametrize("kind", [ValueError, jax.errors.JaxRuntimeError])
+def test_a_full_disk_is_not_taken_for_memory(kind):
+    error = kind("RESOURCE_EXHAUSTED: Error writing runs/memory/x: No space left on device")
+    with pytest.raises(kind) as raised, memory.explaining_exhaustion():
+        raise error
+    assert raised.value is error
+
+
+@pytest.mark.slow
+def test_jax_knows_the_manuals_xla_flags():
+    """It aborts the process on one that it does not know."""
+    pages = (Path(__file__).parents[2] / "docs").glob("*.md")
+    flags = [x for page in pages for x in re.findall(r"--xla_\w+=\w*", page.read_text())]
+    assert flags
+    environment = os.environ | {"XLA_FLAGS": " ".join(flags)}
+    subprocess.run([sys.executable, "-c", "import jax; jax.devices()"], env=environment, check=True)
