@@ -3,11 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := $(VENV)-oldest/bin/python
+COLAB := $(VENV)-colab/bin/python
+# What a user installs goes through pip. The checks' packages go through uv, which is quicker.
+PIP := -m pip install --quiet --no-compile
+UV := -m uv pip install --quiet
 PYTEST := -m pytest -n 2 --dist worksteal
 # The tests spend their time compiling, so they keep what they compile.
 CACHED := JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/compiled
+# Installing writes no bytecode. With this set, every process would compile JAX's source again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-oldest lint benchmark
+.PHONY: demo test test-slow test-oldest test-colab lint benchmark
 
 demo: $(VENV)/.base
 	$(BIN)/python train.py --config=configs/quickstart.py
@@ -16,15 +22,25 @@ test: $(VENV)/.with-test
 	$(CACHED) $(BIN)/python $(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/.with-test
-	$(CACHED) $(BIN)/python $(PYTEST) -m slow
+	$(CACHED) $(BIN)/python $(PYTEST) -m "slow and not colab"
 
-# As on Colab: its packages, then a user's plain install. What that adds goes down to its lower bound.
+# Every dependency at its lower bound.
+test-oldest: PYTHON = python3.11
 test-oldest:
 	$(PYTHON) -m venv --clear $(VENV)-oldest
-	$(OLDEST) -m pip install --quiet --no-compile --requirement tests/colab-packages.txt
-	$(OLDEST) -m pip install --quiet --no-compile --editable .
-	$(OLDEST) -m pip install --quiet --no-compile --editable ".[test]" $$($(OLDEST) tests/bounds.py)
-	CAPSJAX_TEST_OLDEST=1 $(OLDEST) $(PYTEST) -m oldest
+	$(OLDEST) $(PIP) uv packaging
+	$(OLDEST) $(UV) --editable ".[test]" $$($(OLDEST) tests/bounds.py)
+	CAPSJAX_TEST_PACKAGES=oldest $(OLDEST) $(PYTEST) -m oldest
+
+# Colab's packages, and on top of them what the notebooks install.
+test-colab: PYTHON = python3.13
+test-colab:
+	$(PYTHON) -m venv --clear $(VENV)-colab
+	$(COLAB) $(PIP) uv
+	$(COLAB) $(UV) --requirement tests/colab-packages.txt
+	$(COLAB) $(PIP) ".[onnx,pretrained]"
+	$(COLAB) $(UV) --requirement pyproject.toml --extra test
+	CAPSJAX_TEST_PACKAGES=colab $(COLAB) $(PYTEST) -m colab
 
 lint: $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/ruff check
@@ -32,7 +48,7 @@ lint: $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
 
-benchmark: $(VENV)/.with-benchmark
+benchmark: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks
 
 $(BIN)/python:
@@ -41,9 +57,14 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 $(VENV)/.base: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable .
+	$(BIN)/python $(PIP) --editable .
+	touch $@
+
+$(VENV)/.benchmark: pyproject.toml | $(BIN)/python
+	$(BIN)/python $(PIP) --editable ".[benchmark]"
 	touch $@
 
 $(VENV)/.with-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
+	$(BIN)/python $(PIP) uv
+	$(BIN)/python $(UV) --editable ".[$*]"
 	touch $@
