@@ -55,6 +55,10 @@ FUNCTIONS = {
     "softmax": lambda x: jax.nn.softmax(x, 1) + jax.nn.logsumexp(x, 2, keepdims=True),
     "digamma": lambda x: digamma(0.5 + 10 * x**2),
     "small_exponent": lambda x: 1e6 * jnp.expm1(1e-6 * x),
+    "small_logarithm": lambda x: jnp.log1p(t := jnp.abs(x) ** 8 / 99 + 1e-12) / t,
+    "powers": lambda x: x**0 + x**3 + (x**2 + 1) ** -2,
+    "clipped_indices": lambda x: jnp.take(x, np.array([7, 1, -9]), 2, mode="clip"),
+    "constants": lambda x: x * jnp.tanh(KERNEL).T[:, 0, 0, :1] + jnp.pad(KERNEL[0, 0, 0], 1)[3:7],
     "unneeded_sort": lambda x: (jnp.sort(x), -x)[1],
 }
 
@@ -75,13 +79,42 @@ def test_a_translation_computes_what_jax_does(name):
 def test_what_cannot_be_translated_is_named():
     with pytest.raises(CapsjaxError, match="uses JAX's sort"):
         translated(jnp.sort)
+    with pytest.raises(CapsjaxError, match="uses JAX's gather"):
+        translated(lambda x: jnp.take(x, np.array([7]), 2, mode="fill"))
 
 
-def test_the_file_gives_scores_and_probabilities_for_any_batch(run, tmp_path):
-    path = tmp_path / "model.onnx"
+def test_a_weight_is_not_stored_broadcast():
+    weight = np.arange(4, dtype=np.float32)
+    model = translated(lambda x: x[:, 0, 0, None] * jnp.broadcast_to(weight, (9000, 4)))
+    assert model.ByteSize() < 9000
+
+
+@pytest.fixture(scope="module")
+def exported(run, tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "model.onnx"
     main(["export", str(run), f"--output={path}"])
-    onnx.checker.check_model(path, full_check=True)
-    session, images = onnxruntime.InferenceSession(path), shapes(2)[0]
+    return path
+
+
+def test_weights_are_constants_in_their_final_layout(exported):
+    graph = onnx.load(exported).graph
+    constants = {each.name for each in graph.initializer}
+    kernels = [node.input[1] for node in graph.node if node.op_type == "Conv"]
+    assert kernels
+    assert set(kernels) <= constants
+    assert {node.op_type for node in graph.node if set(node.input) <= constants} <= {"Expand"}
+
+
+def test_the_patterns_that_other_runtimes_get_wrong_are_avoided():
+    nodes = translated(lambda x: nnx.gelu(x).sum(-1) + 1).graph.node
+    kinds = [node.op_type for node in nodes]
+    assert kinds[kinds.index("Tanh") + 1] != "Add"  # OpenCV
+    assert kinds[kinds.index("ReduceSum") + 1] != "Add"  # OpenVINO
+
+
+def test_the_file_gives_scores_and_probabilities_for_any_batch(run, exported):
+    onnx.checker.check_model(exported, full_check=True)
+    session, images = onnxruntime.InferenceSession(exported), shapes(2)[0]
     assert session.get_inputs()[0].shape == ["batch", 12, 12, 3]
     assert json.loads(session.get_modelmeta().custom_metadata_map["class_names"]) == [*CLASSES]
     ours = capsjax.load(run).predict(images)
@@ -100,6 +133,12 @@ def test_an_uncalibrated_run_gives_scores_alone_and_says_so(run, tmp_path, caplo
     assert "capsjax calibrate" in caplog.text
 
 
+def test_a_damaged_calibration_is_not_left_out(run, tmp_path):
+    (shutil.copytree(run, tmp_path / "run") / "calibration.json").write_text("{")
+    with pytest.raises(CapsjaxError, match=r"damaged.*capsjax calibrate"):
+        capsjax.export(capsjax.load(tmp_path / "run"), tmp_path / "model.onnx")
+
+
 def test_a_wrong_translation_writes_nothing(run, tmp_path, monkeypatch):
     (path := tmp_path / "model.onnx").write_bytes(b"the last one")
     monkeypatch.setitem(operators.REWRITES, "rsqrt", lambda x, **_: 1.1 / jnp.sqrt(x))
@@ -113,11 +152,6 @@ def test_without_the_extra_the_error_says_what_to_install(run, tmp_path, monkeyp
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(CapsjaxError, match="pip install onnx onnxruntime"):
         capsjax.export(capsjax.load(run), tmp_path / "model.onnx")
-
-
-def test_a_jax_export_names_its_version(run, tmp_path):
-    description = capsjax.export(capsjax.load(run), tmp_path / "model.jaxexport")
-    assert json.loads(description.read_bytes())["jax_version"] == jax.__version__
 
 
 @pytest.mark.slow

@@ -11,11 +11,13 @@ import numpy as np
 import onnx
 from jax.typing import DTypeLike
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from capsjax.errors import CapsjaxError
 
 _OPSET, _IR_VERSION = 18, 8  # which ONNX Runtime reads from 1.14 on
 _MISSING = "Missing"
+_SMALL = 4096  # numbers, which a constant may hold beyond those that it was computed from
 
 
 class Untranslatable(Exception):
@@ -33,7 +35,11 @@ Value = Tensor | np.ndarray
 
 
 class Graph:
-    """Call it with an operator's name, inputs and attributes to add a node."""
+    """Call it with an operator's name, inputs and attributes to add a node.
+
+    What needs only constants is computed at once. So the file holds each weight in the layout in
+    which it is used, as other runtimes than ONNX Runtime need it.
+    """
 
     def __init__(self, input_name: str, form: jax.ShapeDtypeStruct) -> None:
         self._nodes: list[onnx.NodeProto] = []
@@ -43,17 +49,26 @@ class Graph:
         self.input = Tensor(input_name)
         self._batch_size = self("Shape", self.input, start=0, end=1)
 
-    def __call__(self, operator: str, *inputs: Value | Sequence[int], **attributes: Any) -> Tensor:
+    def __call__(self, operator: str, *inputs: Value | Sequence[int], **attributes: Any) -> Value:
+        values = [x if isinstance(x, Tensor) else _constant(x) for x in inputs]
+        constants = {str(i): x for i, x in enumerate(values) if isinstance(x, np.ndarray)}
+        if values and len(constants) == len(values):
+            node = helper.make_node(operator, list(constants), ["result"], **attributes)
+            with np.errstate(all="ignore"):
+                found: Any = ReferenceEvaluator(node, opsets={"": _OPSET}).run(None, constants)
+            result, given = np.asarray(found[0]), sum(x.size for x in constants.values())
+            if result.size <= given + _SMALL:  # a weight that is broadcast would swell the file
+                return result
         output = Tensor(f"{operator}_{len(self._nodes)}")
-        names = [self._name(each) for each in inputs]
+        names = [self._name(each) for each in values]
         self._nodes.append(helper.make_node(operator, names, [output.name], **attributes))
         return output
 
-    def missing(self, operation: str) -> Tensor:
+    def missing(self, operation: str) -> Value:
         """Stands for what cannot be translated, which is a fault only if an output needs it."""
         return self(_MISSING, doc_string=operation)
 
-    def cast(self, value: Value, dtype: DTypeLike) -> Tensor:
+    def cast(self, value: Value, dtype: DTypeLike) -> Value:
         return self("Cast", value, to=_element_type(dtype))
 
     def shape(self, sizes: Sequence[Any]) -> Value:
@@ -66,7 +81,7 @@ class Graph:
             return np.array(rest, np.int64)
         return self("Add", self("Mul", self._batch_size, multiples), rest)
 
-    def reshape(self, value: Value, sizes: Sequence[Any]) -> Tensor:
+    def reshape(self, value: Value, sizes: Sequence[Any]) -> Value:
         if sum(map(jax.export.is_symbolic_dim, sizes)) > 1:
             return self("Reshape", value, self.shape(sizes), allowzero=1)
         return self("Reshape", value, [-1 if jax.export.is_symbolic_dim(x) else x for x in sizes])
@@ -100,15 +115,19 @@ class Graph:
             graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="capsjax"
         )
 
-    def _name(self, value: Value | Sequence[int]) -> str:
+    def _name(self, value: Value) -> str:
         """A constant is named by its content, so that an unrolled loop holds its weights once."""
         if isinstance(value, Tensor):
             return value.name
-        array = value if isinstance(value, np.ndarray) else np.array(value, np.int64)
-        array = array.astype(_exported_type(array.dtype), copy=False)
+        array = _constant(value)
         content = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes())
         self._constants[name := f"constant_{content.hexdigest()[:16]}"] = array
         return name
+
+
+def _constant(value: np.ndarray | Sequence[int]) -> np.ndarray:
+    array = value if isinstance(value, np.ndarray) else np.array(value, np.int64)
+    return array.astype(_exported_type(array.dtype), copy=False)
 
 
 def _exported_type(dtype: DTypeLike) -> np.dtype:

@@ -4,6 +4,7 @@ A rule takes the graph, the inputs, their shapes and types, the result's, and th
 parameters.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -23,7 +24,7 @@ Forms = Sequence[Any]
 
 _ELEMENTWISE = {
     **{x: x.capitalize() for x in ("add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min")},
-    **{x: x.capitalize() for x in ("exp", "log", "sqrt", "pow", "tanh", "erf", "sin", "cos")},
+    **{x: x.capitalize() for x in ("exp", "log", "sqrt", "pow", "erf", "sin", "cos")},
     **{x: x.capitalize() for x in ("floor", "ceil", "and", "or", "not")},
     "eq": "Equal",
     "lt": "Less",
@@ -46,8 +47,9 @@ def _elementwise(operator: str) -> Rule:
 
 
 def _reduction(operator: str) -> Rule:
-    return lambda graph, inputs, *_, axes, **__: graph(
-        operator, inputs[0], axes, keepdims=0, noop_with_empty_axes=1
+    """Keeps the axes at first: otherwise OpenVINO adds a bias that follows along the wrong one."""
+    return lambda graph, inputs, _, result, axes, **__: graph.reshape(
+        graph(operator, inputs[0], axes, keepdims=1, noop_with_empty_axes=1), result.shape
     )
 
 
@@ -118,6 +120,12 @@ def _gather(
     if numbers == rows and mode == lax.GatherScatterMode.CLIP and slice_sizes[2] == shape[2]:
         return _rows_of_each(graph, value, indices, shape[1])
     if isinstance(indices, Tensor) or numbers.operand_batching_dims:
+        raise Untranslatable
+    latest = [shape[axis] - slice_sizes[axis] for axis in numbers.start_index_map]
+    # Along the batch, the size is not known yet.
+    latest = [np.iinfo(np.int32).max if jax.export.is_symbolic_dim(x) else x for x in latest]
+    given, indices = indices, np.clip(indices, 0, np.array(latest, np.int64))
+    if mode == lax.GatherScatterMode.FILL_OR_DROP and (indices != given).any():
         raise Untranslatable
     columns = dict(zip(numbers.start_index_map, np.moveaxis(indices, -1, 0), strict=True))
     picked = list(numbers.collapsed_slice_dims)
@@ -211,6 +219,17 @@ def _pooling(combine: Callable[[Array, Array], Array], neutral: float) -> Callab
     return pool
 
 
+def _power(x: Array, y: int) -> Array:
+    return functools.reduce(jnp.multiply, [x if y > 0 else 1 / x] * abs(y) or [jnp.ones_like(x)])
+
+
+def _log1p(x: Array, **_: Any) -> Array:
+    """Near 0, where 1 + x would round x away, the series."""
+    near = jnp.clip(x, -0.05, 0.05)
+    series = near * (1 - near * (1 / 2 - near * (1 / 3 - near * (1 / 4 - near / 5))))
+    return jnp.where(jnp.abs(x) < 0.05, series, jnp.log(1 + x))
+
+
 def _digamma(x: Array, **_: Any) -> Array:
     """ψ(x) = ψ(x + 6) − Σ 1/(x + k), with the asymptotic series. For x > 0."""
     far = x + 6
@@ -235,6 +254,8 @@ RULES: dict[str, Rule] = {
     **{name: _elementwise(operator) for name, operator in _ELEMENTWISE.items()},
     **{name: lambda _, inputs, *__, **___: inputs[0] for name in _UNCHANGED},
     **{f"reduce_{x}": _reduction(f"Reduce{x.capitalize()}") for x in ("sum", "max", "min", "prod")},
+    # The signs hide GELU's approximation from OpenCV 5.1, which crashes once it has fused one.
+    "tanh": lambda graph, inputs, *_, **__: graph("Neg", graph("Tanh", graph("Neg", *inputs))),
     "argmax": _argmax,
     "select_n": _select,
     "convert_element_type": lambda graph, inputs, _, out, **__: graph.cast(inputs[0], out.dtype),
@@ -254,11 +275,11 @@ RULES: dict[str, Rule] = {
 
 REWRITES: dict[str, Callable[..., Any]] = {
     "square": lambda x, **_: x * x,
-    "integer_pow": lambda x, y: math.prod([x if y > 0 else 1 / x] * abs(y), start=jnp.ones_like(x)),
+    "integer_pow": _power,
     "rsqrt": lambda x, **_: 1 / jnp.sqrt(x),
     # ONNX Runtime's Sigmoid is coarse near 0, where a logarithm may follow.
     "logistic": lambda x, **_: 1 / (1 + jnp.exp(-x)),
-    "log1p": lambda x, **_: jnp.log(1 + x),
+    "log1p": _log1p,
     "expm1": lambda x, **_: jnp.tanh(x / 2) * (jnp.exp(x) + 1),
     "erfc": lambda x, **_: 1 - lax.erf(x),
     "digamma": _digamma,

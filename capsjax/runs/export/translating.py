@@ -80,7 +80,7 @@ def _equation(graph: Graph, equation: Any, inputs: list[Value]) -> Sequence[Valu
 
 
 def _is_folded(name: str, inputs: Sequence[Value], results: Sequence[Any]) -> bool:
-    """Indices are computed now. Weights are not, or the file would hold them broadcast."""
+    """JAX computes indices now. Weights are left to the graph, which does not broadcast them."""
     sizes = [size for form in results for size in form.shape]
     if any(isinstance(x, Tensor) for x in inputs) or any(map(jax.export.is_symbolic_dim, sizes)):
         return False
