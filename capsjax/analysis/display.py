@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from capsjax.paths import PathLike, local_path
-from capsjax.runs.storage import writing
+from capsjax.runs.storage import replace_files, writing
 from capsjax.tabular import as_csv, as_latex, as_markdown, text_table
 
 Format = str | Callable[[Any], str] | None
@@ -49,8 +49,12 @@ class Table:
 
     def write_csv(self, path: PathLike) -> None:
         """Writes UTF-8. Text that a spreadsheet would run as a formula gets an apostrophe."""
-        with writing(path := local_path(path, "The file")):
-            path.write_bytes(self.csv().encode())
+        path, content = local_path(path, "The file"), self.csv().encode()
+        if path.is_char_device() or path.is_fifo():  # such as /dev/stdout
+            with writing(path):
+                path.write_bytes(content)
+        else:
+            replace_files({path: content})
 
     def markdown(self) -> str:
         return as_markdown(*self._cells())

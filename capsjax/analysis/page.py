@@ -3,10 +3,9 @@
 import base64
 import dataclasses
 import io
-import tempfile
 import warnings
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,12 @@ import jinja2
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
+from capsjax.analysis import tables
 from capsjax.analysis.display import Table
 from capsjax.console import as_text
-from capsjax.errors import CapsjaxError, NotApplicable
+from capsjax.errors import NotApplicable
 from capsjax.paths import PathLike, local_path
-from capsjax.runs.storage import check_ours, writing
+from capsjax.runs.storage import check_ours, check_writable, writing
 
 _LEDGER = ".capsjax-checksums"
 _IN_EVERY_PAGE = b'<nav>\n<a href="#section-1">Results</a>'
@@ -67,8 +67,8 @@ class Page:
             block = Block(title, str(reason), applies=False)
         self.sections.setdefault(section, []).append(block)
 
-    def write(self, path: Path, *, for_papers: bool = False) -> None:
-        """`for_papers` writes each table as Markdown and LaTeX too."""
+    def files(self, path: Path, *, for_papers: bool = False) -> dict[Path, bytes]:
+        """The page at `path` and its tables, which `for_papers` adds as Markdown and LaTeX."""
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("capsjax.analysis"),
             autoescape=True,
@@ -85,41 +85,16 @@ class Page:
         downloads = {ending: names[ending] for ending in forms}
         content = environment.get_template("page.html").render(page=self, downloads=downloads)
         blocks = (block for blocks in self.sections.values() for block in blocks)
-        tables = {
-            f"{block.name}.{ending}": form(block.table).encode()
+        folder = _tables_of(path)
+        new = {
+            folder / f"{block.name}.{ending}": form(block.table).encode()
             for block in blocks
             for ending, form in forms.items()
             if block.table is not None
         }
-        _write_tables(path, tables)
-        with writing(path):
-            path.write_bytes(as_text(content).encode())
-
-
-def _write_tables(page: Path, tables: dict[str, bytes]) -> None:
-    """Writes all, or none if one would replace a table that the user has written or changed."""
-    folder = page.with_name(f"{page.stem}_tables")
-    ledger = folder / _LEDGER
-    with writing(folder):
-        written = set(ledger.read_bytes().split() if ledger.exists() else ())
-        written |= set(map(_checksum, tables.values()))
-        former = page.read_bytes() if page.is_file() else b""
-
-    def is_ours(table: bytes) -> bool:
-        # A folder from before the ledger is known by its page, which holds a copy of each table.
-        return _checksum(table) in written or b',%s"' % base64.b64encode(table) in former
-
-    for name in tables:
-        check_ours(folder / name, is_ours)
-    with writing(folder):
-        folder.mkdir(exist_ok=True)
-        ledger.write_bytes(b"\n".join(sorted(written)))
-        for name, table in tables.items():
-            (folder / name).write_bytes(table)
-
-
-def _checksum(table: bytes) -> bytes:
-    return b"%08x" % zlib.crc32(table)
+        ledger = _check_tables(folder, new) | set(map(_checksum, new.values()))
+        page = as_text(content).encode()
+        return {folder / _LEDGER: b"\n".join(sorted(ledger)), **new, path: page}
 
 
 def page_path(output: PathLike, name: str) -> Path:
@@ -128,15 +103,29 @@ def page_path(output: PathLike, name: str) -> Path:
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         path /= name
         check_ours(path, lambda page: _IN_EVERY_PAGE in page)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        reason = "it is a file" if path.parent.is_file() else error.strerror or error
-        raise CapsjaxError(
-            f"Cannot write in {path.parent}: {reason}. Choose another place with --output."
-        ) from error
+    check_writable(path)
+    check_writable((folder := _tables_of(path)) / _LEDGER)
+    found = (x for x in folder.glob("*") if x.suffix in (".csv", ".md", ".tex"))
+    _check_tables(folder, (x for x in found if x.stem in tables.__all__))
     return path
+
+
+def _tables_of(page: Path) -> Path:
+    return page.with_name(f"{page.stem}_tables")
+
+
+def _check_tables(folder: Path, paths: Iterable[Path]) -> set[bytes]:
+    """Refuses a table that the user has written or changed. Returns the checksums of ours."""
+    with writing(ledger := folder / _LEDGER):
+        ours = set(ledger.read_bytes().split() if ledger.exists() else ())
+    for path in paths:
+        check_ours(path, lambda table: _checksum(table) in ours)
+        check_writable(path)
+    return ours
+
+
+def _checksum(table: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(table)
 
 
 def _svg(figure: Figure) -> str:

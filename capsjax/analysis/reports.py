@@ -3,6 +3,7 @@
 import functools
 import logging
 from pathlib import Path
+from typing import Any
 
 from capsjax.analysis import figures, tables
 from capsjax.analysis.comparison import Comparison
@@ -16,8 +17,9 @@ from capsjax.errors import CapsjaxError
 from capsjax.models.network import POOLING
 from capsjax.paths import PathLike
 from capsjax.runs.classifier import Classifier
+from capsjax.runs.loading import load
 from capsjax.runs.record import RECORD, SUMMARY
-from capsjax.runs.storage import check_ours, json_keys, write_json
+from capsjax.runs.storage import as_json, check_ours, check_writable, json_keys, replace_files
 
 logger = logging.getLogger(__name__)
 
@@ -44,14 +46,19 @@ def report(
     show_log()
     if isinstance(subject, Comparison):
         path = comparison_path(output or ".")
-        _comparison_page(subject).write(path, for_papers=True)
-        _write_results(subject, path.with_suffix(".json"))
+        files = _comparison_page(subject).files(path, for_papers=True)
+        replace_files(files | {path.with_suffix(".json"): as_json(_results(subject))})
     else:
-        study = subject if isinstance(subject, Study) else Study(subject)
-        path = page_path(output or study.classifier.folder, "report.html")
+        run = subject if isinstance(subject, Study | Classifier) else load(subject)
+        path = report_path(run.classifier if isinstance(run, Study) else run, output)
+        study = run if isinstance(run, Study) else Study(run)
         logger.info("Examining %s images of %s.", f"{len(study.split):,}", study.split_name)
-        _run_page(study).write(path)
+        replace_files(_run_page(study).files(path))
     return path
+
+
+def report_path(classifier: Classifier, output: PathLike | None) -> Path:
+    return page_path(output or classifier.folder, "report.html")
 
 
 def comparison_path(output: PathLike) -> Path:
@@ -59,6 +66,7 @@ def comparison_path(output: PathLike) -> Path:
     if (name := path.with_suffix(".json").name) in (RECORD, SUMMARY):
         raise CapsjaxError(f"{path} would get a {name}, as a run has. Choose another --output.")
     check_ours(path.with_suffix(".json"), lambda old: json_keys(old) == {"settings", "failures"})
+    check_writable(path.with_suffix(".json"))
     return path
 
 
@@ -293,7 +301,7 @@ def notices(comparison: Comparison) -> list[str]:
     return found
 
 
-def _write_results(comparison: Comparison, path: Path) -> None:
+def _results(comparison: Comparison) -> dict[str, Any]:
     variants = [
         {
             **row,
@@ -307,4 +315,4 @@ def _write_results(comparison: Comparison, path: Path) -> None:
         for row, variant in zip(tables.results(comparison), comparison.variants, strict=True)
     ]
     failures = {str(folder): why for folder, why in comparison.failures.items()}
-    write_json(path, {"settings": variants, "failures": failures})
+    return {"settings": variants, "failures": failures}

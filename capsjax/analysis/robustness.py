@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from numbers import Real
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -35,6 +36,7 @@ def measure_robustness(study: Study, epsilons: Sequence[float] = EPSILONS) -> di
                 f"not at {epsilon!r}. For 8 grey levels, give 0.031."
             )
     classifier, split = study.classifier, study.split
+    logger.info("Testing the robustness of %s, on %s.", classifier.folder, study.split_name)
     figures = {"clean": float(study.is_right.mean())}
     if min(split.images.shape[1:3]) > 1:
         scored = jax.jit(lambda weights, images: classifier.output(weights, images).scores)
@@ -56,14 +58,14 @@ def _distorted(study: Study) -> Iterator[Images]:
         yield np.stack([warps.affine(picture, random) for picture in chunk])
 
 
-def keep_robustness(study: Study, epsilons: Sequence[float] = EPSILONS) -> dict[str, float]:
-    """Measures, and keeps the figures in the run's folder for `compare`."""
-    path = study.classifier.folder / ROBUSTNESS
-    protocol = {"images": study.split_name, "attacked": len(study.sample)}
+def robustness_path(run: Path) -> Path:
+    path = run / ROBUSTNESS
     check_ours(path, lambda old: json_keys(old) == {"checkpoint", "protocol", "figures"}, "run")
-    logger.info("Testing the robustness of %s, on %s.", study.classifier.folder, study.split_name)
-    figures = measure_robustness(study, epsilons)
-    write_json(
-        path, {"checkpoint": study.classifier.step, "protocol": protocol, "figures": figures}
-    )
-    return figures
+    return path
+
+
+def keep_robustness(study: Study, figures: dict[str, float]) -> None:
+    """Keeps the figures in the run's folder, for `compare`."""
+    protocol = {"images": study.split_name, "attacked": len(study.sample)}
+    kept = {"checkpoint": study.classifier.step, "protocol": protocol, "figures": figures}
+    write_json(robustness_path(study.classifier.folder), kept)

@@ -34,8 +34,11 @@ def add_report(commands: Any) -> None:
 def _report(options: Options) -> None:
     """Write a page of a run's curves, mistakes, capsules and cost."""
     from capsjax.analysis import Study, report
+    from capsjax.analysis.reports import report_path
 
-    study = Study(load_run(options), options.labelled, source=options.source)
+    classifier = load_run(options)
+    report_path(classifier, options.output)  # a refusal should not wait for the data
+    study = Study(classifier, options.labelled, source=options.source)
     show(f"Wrote {report(study, options.output)}")
 
 
@@ -54,8 +57,8 @@ def add_robustness(commands: Any) -> None:
 
 def _robustness(options: Options) -> None:
     """Measure accuracy under affine changes, new viewpoints and attacks."""
-    from capsjax.analysis import Study
-    from capsjax.analysis.robustness import EPSILONS, keep_robustness
+    from capsjax.analysis import Study, measure_robustness
+    from capsjax.analysis.robustness import EPSILONS, keep_robustness, robustness_path
     from capsjax.tabular import text_table
 
     try:
@@ -64,9 +67,15 @@ def _robustness(options: Options) -> None:
         raise CapsjaxError(
             f"Cannot read --epsilons={options.epsilons}: write numbers, such as 0.03,0.1."
         ) from None
-    study = Study(load_run(options), options.labelled, source=options.source, sample=options.sample)
-    rows = [[name, f"{x:.2%}"] for name, x in keep_robustness(study, epsilons).items()]
-    show(text_table(["pictures", "accuracy"], rows))
+    classifier = load_run(options)
+    robustness_path(classifier.folder)
+    study = Study(classifier, options.labelled, source=options.source, sample=options.sample)
+    figures = measure_robustness(study, epsilons)
+    try:
+        keep_robustness(study, figures)
+    except CapsjaxError as error:  # a read-only run is measured like any other
+        logger.info("%s So these figures are only printed.", error)
+    show(text_table(["pictures", "accuracy"], [[name, f"{x:.2%}"] for name, x in figures.items()]))
     logger.info("The attacks are on a sample of %d of %d.", len(study.sample), len(study.split))
 
 
@@ -107,32 +116,36 @@ def _compare(options: Options) -> None:
     vary = varied(options)
     config = config_from(options) if vary else None
 
-    from capsjax.analysis import Study, compare, report, sweep, tables
+    from capsjax.analysis import Study, compare, measure_robustness, report, sweep, tables
     from capsjax.analysis.reports import comparison_path, notices
-    from capsjax.analysis.robustness import keep_robustness
+    from capsjax.analysis.robustness import keep_robustness, robustness_path
+    from capsjax.runs.storage import check_writable
 
-    if config is None:
-        comparison, output = compare(options.runs), options.output
-    else:
+    workdir = "."
+    if config is not None:
         workdir = options.workdir or Path("runs", f"{Path(options.config).stem}_comparison")
-        # A place that cannot be written should be refused before the training, not after it.
-        output = options.output or workdir
-        if options.output or Path(workdir).expanduser().exists():
-            comparison_path(output)
-        comparison = sweep(config, vary, workdir)
+    comparison_path(output := options.output or workdir)  # a refusal should not wait for the work
+    comparison = compare(options.runs) if config is None else sweep(config, vary, workdir)
     comparison = dataclasses.replace(comparison, control=options.control)
-    for run in comparison.runs if options.robustness else ():
-        if not run.robustness:  # the code that this command's own config names is trusted
-            keep_robustness(Study(run.folder, allow_import=options.allow_import or bool(vary)))
-    page = report(comparison, output)
-    show(tables.results(comparison))
-    if any(map(comparison.control_of, comparison.variants)):
-        show(f"\n{tables.intervals(comparison)}")
-    elif any(run.robustness for run in comparison.runs):
-        show(f"\n{tables.robustness(comparison)}")
+    unmeasured = [
+        run.folder for run in comparison.runs if options.robustness and not run.robustness
+    ]
+    for folder in unmeasured:
+        check_writable(robustness_path(folder), "Copy the run, or leave out --robustness.")
+    for folder in unmeasured:  # the code that this command's own config names is trusted
+        study = Study(folder, allow_import=options.allow_import or bool(vary))
+        keep_robustness(study, measure_robustness(study))
+    try:
+        page = report(comparison, output)
+    finally:  # a page that cannot be written must not cost the figures
+        show(tables.results(comparison))
+        if any(map(comparison.control_of, comparison.variants)):
+            show(f"\n{tables.intervals(comparison)}")
+        elif any(run.robustness for run in comparison.runs):
+            show(f"\n{tables.robustness(comparison)}")
+        for notice in notices(comparison):
+            logger.warning("%s", notice)
     show(f"Wrote {page}")
-    for notice in notices(comparison):
-        logger.warning("%s", notice)
     if failed := len(comparison.failures):
         total = failed + len(comparison.runs)
         raise CapsjaxError(f"The comparison lacks {failed} of its {total} runs: see above.")

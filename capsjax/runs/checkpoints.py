@@ -37,6 +37,10 @@ _NOTES = "notes.json"
 _ARRAY_ITEMS = ("weights", "optimizer")
 
 
+class NoCheckpoint(CapsjaxError):
+    """What was asked for is corrupt or gone, and trying again will not help."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     """One step's arrays by name, and what else the training loop needs to go on from there."""
@@ -51,6 +55,7 @@ class Checkpoints:
     """The checkpoints of one run folder. Only one process touches them."""
 
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._root = folder.resolve() / CHECKPOINTS  # Orbax needs absolute paths
 
     def steps(self) -> list[int]:
@@ -98,7 +103,10 @@ class Checkpoints:
         return self._notes(step)["progress"]
 
     def restore(self, steps: Iterable[int], *, with_optimizer: bool = True) -> Checkpoint:
-        """Returns the first of `steps` that is undamaged, and warns of those before it."""
+        """Returns the first of `steps` or, with the optimiser, the first that is undamaged.
+
+        Training on from an earlier step arrives at the same weights. Predicting with it would not.
+        """
         damaged = []
         for step in steps:
             try:
@@ -108,11 +116,17 @@ class Checkpoints:
             except Exception as error:  # damage surfaces as almost any type
                 _check_readable(self._root / str(step))
                 damaged.append(f"Checkpoint {step} is corrupt ({_reason(error)}).")
-                continue
+                if with_optimizer:
+                    continue
+                raise NoCheckpoint(
+                    f"{damaged[0]} It stands for {self.folder}, so restore it from a backup. To "
+                    "choose and score other weights, delete any summary.json there and repeat the "
+                    "train command."
+                ) from error
             if damaged:
                 logger.warning("%s Falling back to checkpoint %d.", " ".join(damaged), step)
             return checkpoint
-        raise CapsjaxError(f"{self._root} has no usable checkpoint. {' '.join(damaged)}".strip())
+        raise NoCheckpoint(f"{self._root} has no usable checkpoint. {' '.join(damaged)}".strip())
 
     def _notes(self, step: int) -> dict[str, Any]:
         return read_json(self._root / str(step) / _NOTES)

@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,12 @@ from capsjax.errors import CapsjaxError
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path, mend: str = "") -> Iterator[None]:
     """Turns a failure to write `path` into one line."""
     try:
         yield
     except OSError as error:
-        raise CapsjaxError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise CapsjaxError(f"Cannot write {path}: {error.strerror or error}.{mend}") from error
 
 
 def write_durably(path: Path, content: bytes) -> None:
@@ -26,18 +28,48 @@ def write_durably(path: Path, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
+def replace_files(files: Mapping[Path, bytes]) -> None:
+    """Replaces all these files whole or, on a failure, leaves them and their folders as before."""
+    files = {path.resolve() if path.is_symlink() else path: x for path, x in files.items()}
+    with contextlib.ExitStack() as undo:
+        for path, content in files.items():
+            with writing(path):
+                _check_place(path)
+                for folder in reversed(path.parents):
+                    if not folder.exists():
+                        folder.mkdir(exist_ok=True)
+                        undo.callback(_quietly, folder.rmdir)
+                undo.callback(_quietly, _spare(path).unlink)
+                write_durably(_spare(path), content)
+                _quietly(shutil.copymode, path, _spare(path))
+        undo = undo.pop_all()  # from here on, a spare may be an interrupted file's only whole copy
+    former: dict[Path, bytes | None] = {}
+    try:
+        for path, content in files.items():
+            with writing(path):
+                former[path] = path.read_bytes() if path.exists() else None
+                try:
+                    _spare(path).replace(path)
+                except OSError:
+                    write_durably(path, content)
+                    _spare(path).unlink()
+    except CapsjaxError:
+        with undo:
+            for path in files:
+                _quietly(_spare(path).unlink)  # first, to make room
+            for path, old in former.items():
+                _quietly(path.unlink) if old is None else _quietly(write_durably, path, old)
+        raise
+
+
+def as_json(value: Any) -> bytes:
+    content = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+    return content.encode(errors="backslashreplace")  # JSON's escape, for a path's stray bytes
+
+
 def write_json(path: Path, value: Any) -> None:
     """Replaces `path`, such that `read_json` always finds the old value or the new one."""
-    content = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
-    content = content.encode(errors="backslashreplace")  # JSON's escape, for a path's stray bytes
-    spare = _spare(path)
-    with writing(path):
-        write_durably(spare, content)
-        try:
-            spare.replace(path)
-        except OSError:
-            write_durably(path, content)
-            spare.unlink()
+    replace_files({path: as_json(value)})
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -49,6 +81,15 @@ def read_json(path: Path) -> dict[str, Any]:
         except (OSError, ValueError) as error:
             problem = problem or error
     raise CapsjaxError(f"Cannot read {path}: {problem or 'it holds no JSON object'}.")
+
+
+def check_writable(path: Path, mend: str = "Choose another --output.") -> None:
+    """Refuses, ahead of the work, a place where `replace_files` would fail. It makes no folder."""
+    with writing(path, f" {mend}"):
+        with tempfile.TemporaryFile(buffering=0, dir=_check_place(path)) as probe:
+            probe.write(b"\0")  # a full disk still takes an empty file
+        if path.exists() and not os.access(path, os.W_OK):
+            raise OSError("it is read-only")
 
 
 def check_ours(path: Path, is_ours: Callable[[bytes], bool], flag: str = "--output") -> None:
@@ -69,5 +110,20 @@ def json_keys(content: bytes) -> set[str]:
         return set()
 
 
+def _check_place(path: Path) -> Path:
+    """Returns the nearest folder that exists. A rename must never replace a device."""
+    for each in (path, _spare(path)):
+        if each.exists() and not each.is_file():
+            raise OSError(f"{each} is {'a folder' if each.is_dir() else 'no plain file'}")
+    if not (folder := next(filter(Path.exists, path.absolute().parents))).is_dir():
+        raise OSError(f"{folder} should be a folder, and it is a file")
+    return folder
+
+
+def _quietly(action: Callable[..., object], *arguments: object) -> None:
+    with contextlib.suppress(OSError):
+        action(*arguments)
+
+
 def _spare(path: Path) -> Path:
-    return path.with_name(f".{path.name}.new")
+    return path.parent / f".{path.name}.new"

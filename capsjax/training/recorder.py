@@ -9,12 +9,12 @@ import jax
 import numpy as np
 
 from capsjax.models.blueprint import is_key
-from capsjax.runs.calibration_file import write_calibration
+from capsjax.runs.calibration_file import CALIBRATION, calibration_files
 from capsjax.runs.checkpoints import Checkpoint, Checkpoints, check_same_shapes
 from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import Line, MetricsLog
 from capsjax.runs.record import SUMMARY, Record
-from capsjax.runs.storage import write_json, writing
+from capsjax.runs.storage import as_json, replace_files, writing
 from capsjax.tasks.calibration import Calibration
 from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import Devices
@@ -65,6 +65,8 @@ class Recorder(contextlib.ExitStack):
             record.write(self.folder)
             with writing(self.folder):
                 (self.folder / SUMMARY).unlink(missing_ok=True)
+                if not step:  # it is a former run's, whose steps had other weights
+                    (self.folder / CALIBRATION).unlink(missing_ok=True)
                 self.checkpoints.keep_only([s for s in self.checkpoints.steps() if s <= step])
             # A run that ended between two logged steps wrote a last line, which is now dropped.
             self._log = MetricsLog(self.folder, step - bool(progress.unlogged))
@@ -95,9 +97,9 @@ class Recorder(contextlib.ExitStack):
         self.saved_step = step
 
     def finish(self, summary: dict[str, Any], calibration: Calibration | None) -> None:
-        if calibration is not None:
-            self._write(lambda: write_calibration(self.folder, calibration, summary["checkpoint"]))
-        self._write(lambda: write_json(self.folder / SUMMARY, summary))
+        step = summary["checkpoint"]
+        files = calibration_files(self.folder, calibration, step) if calibration else {}
+        self._write(lambda: replace_files(files | {self.folder / SUMMARY: as_json(summary)}))
 
     def _write(self, action: Any) -> None:
         self._on_primary(lambda: (self._lock.check(), action()))

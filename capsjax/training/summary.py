@@ -9,7 +9,8 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from capsjax.data import Dataset, Split
-from capsjax.runs.checkpoints import Checkpoints
+from capsjax.runs.calibration_file import read_calibration
+from capsjax.runs.checkpoints import Checkpoints, NoCheckpoint
 from capsjax.tasks.calibration import Calibration
 from capsjax.tasks.evaluation import Evaluation
 from capsjax.training.devices import Devices
@@ -33,19 +34,25 @@ def results(
             scores[name] = feed.score(weights, split, watch, scores.get("validation"))
         return scores[name].evaluation
 
+    why = "the last"
     if score("validation") is not None:
-        best = loop.best_with(scores["validation"])["step"]
-        if best != step:
-            chosen = checkpoints.restore([best, step], with_optimizer=False)
-            step, weights, scores = chosen.step, devices.replicate(chosen.weights), {}
+        best, why = loop.best_with(scores["validation"])["step"], "the best on validation data"
+        try:
+            if best != step:
+                chosen = checkpoints.restore([best], with_optimizer=False)
+                step, weights, scores = best, devices.replicate(chosen.weights), {}
+        except NoCheckpoint:
+            why = f"the last, as checkpoint {best}, the best on validation data, is corrupt"
     validation, test = score("validation"), score("test")
-    calibration = None
-    if dataset.validation is not None:
+    # One that these weights have is either the user's own, or what a new fit would give.
+    calibration = read_calibration(
+        checkpoints.folder, step, exclusive=dataset.train.labels.ndim == 1
+    )
+    if calibration is None and dataset.validation is not None:
         calibration = Calibration.fit(scores["validation"].scores, dataset.validation.labels)
     if test is not None and dataset.test is not None:
         test = test.calibrated(calibration, dataset.test.labels, scores["test"].scores)
     if (shown := test or validation) is not None:
-        why = "the best on validation data" if validation else "the last"
         name = "test" if test else "validation"
         logger.info("The %s split, with the weights of step %d (%s):\n%s", name, step, why, shown)
         _warn_of_collapse(shown)

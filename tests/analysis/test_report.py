@@ -53,6 +53,7 @@ def test_the_command_writes_one_self_contained_page_and_leaves_the_run_alone(run
     assert {"classes.csv", "confusion.csv", "cost.csv", "layers.csv"} <= written.keys()
 
 
+@pytest.mark.slow
 def test_class_names_stay_text_and_a_decoder_is_drawn(run, tmp_path):
     study = study_of(
         run, {"model.routing": "dynamic", "model.decoder": True}, class_names=ODD_NAMES

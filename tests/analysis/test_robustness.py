@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from capsjax import CapsjaxError
+from capsjax import CapsjaxError, analysis
 from capsjax.analysis import Study, compare, measure_robustness, tables, warps
 from capsjax.analysis.attacks import Attacker
 from capsjax.cli import main
@@ -92,6 +92,7 @@ def test_new_views_are_scored_apart(run):
     assert (found["familiar_views"], found["new_views"]) == (1, 0.5)
 
 
+@pytest.mark.slow
 def test_the_figures_stay_with_the_weights_and_reach_a_comparison(run, tmp_path, capsys, caplog):
     run = shutil.copytree(run, tmp_path / "run")
     main(["robustness", str(run), "--epsilons=0.5,0.01", "--sample=6"])
@@ -108,6 +109,17 @@ def test_the_figures_stay_with_the_weights_and_reach_a_comparison(run, tmp_path,
 
     (run / "summary.json").write_text(json.dumps(summary | {"checkpoint": 10**6}))
     assert compare(run).runs[0].robustness == {}
+
+
+def test_figures_that_cannot_be_kept_are_printed(run, tmp_path, capsys, caplog, monkeypatch):
+    run = shutil.copytree(run, tmp_path / "run")
+    monkeypatch.setattr(analysis, "measure_robustness", lambda *_: {"pgd_0.3": 0.25})
+    main(["robustness", str(run)])
+    assert compare(run).runs[0].robustness["figures"] == {"pgd_0.3": 0.25}
+    (run / ".robustness.json.new").mkdir()
+    main(["robustness", str(run)])
+    assert capsys.readouterr().out.count("25.00%") == 2
+    assert "only printed" in caplog.text
 
 
 def test_a_bad_strength_or_a_file_of_the_users_is_refused(run, study, tmp_path):

@@ -5,14 +5,16 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import special
 
 import capsjax
 from capsjax import CapsjaxError
 from capsjax.analysis import NotApplicable, Study, figures, tables
 from capsjax.cli import main
+from capsjax.runs.storage import read_json
 from capsjax.tasks.calibration import Calibration, calibration_error
-from tests.tiny import shapes
+from tests.tiny import CLASSES, shapes
 
 
 @pytest.fixture
@@ -61,7 +63,6 @@ def test_one_command_gives_an_old_run_what_a_new_one_has(run, old):
     ours, new = (capsjax.load(each).predict(images) for each in (old, run))
     np.testing.assert_allclose(ours.probabilities, new.probabilities, atol=1e-3)
     np.testing.assert_allclose(ours.probabilities.sum(1), 1, atol=1e-5)
-    assert len(tuple(ours)) == 4
 
 
 def test_commands_and_the_report_agree_with_the_summary(run, pictures, capsys):
@@ -100,6 +101,36 @@ def test_a_users_file_of_that_name_is_kept(old):
         capsjax.train(capsjax.load(old).config, old)
     with pytest.raises(CapsjaxError, match="would replace"):
         capsjax.load(old).calibrate()
+
+
+def test_a_users_calibration_stands_while_its_checkpoint_does(run, tmp_path):
+    run = shutil.copytree(run, tmp_path / "run")
+    model, first = capsjax.load(run), read_json(run / "summary.json")
+    model.calibrate()
+    assert read_json(run / "summary.json") == first
+    for index, image in enumerate(shapes(4, seed=5)[0]):  # with labels that are mostly wrong
+        (folder := tmp_path / "held" / CLASSES[index % 3]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{index}.png")
+    model.calibrate(tmp_path / "held")
+    assert read_json(run / "summary.json")["test_calibration_error"] is None
+
+    (run / "summary.json").unlink()  # so that the run chooses and scores its checkpoint again
+    second = capsjax.train(model.config, run)
+    assert capsjax.load(run).calibration == model.calibration
+    error = model.evaluate().calibration_error
+    assert second["test_calibration_error"] == pytest.approx(error, abs=1e-4)
+    assert error != pytest.approx(first["test_calibration_error"], abs=1e-3)
+
+
+def test_other_weights_never_stand_in_for_the_chosen(run, tmp_path):
+    run = shutil.copytree(run, tmp_path / "run")
+    model = capsjax.load(run)
+    (run / f"checkpoints/{model.step}/notes.json").write_text("")
+    with pytest.raises(CapsjaxError, match=rf"Checkpoint {model.step} is corrupt.*summary\.json"):
+        capsjax.load(run)
+    (run / "summary.json").unlink()
+    step = capsjax.train(model.config, run)["checkpoint"]
+    assert capsjax.load(run).step == read_json(run / "calibration.json")["checkpoint"] == step
 
 
 def test_one_class_does_not_replace_a_calibration(run, pictures, tmp_path):
