@@ -5,7 +5,9 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import capsjax
 from capsjax.cli import main, parse
@@ -40,6 +42,9 @@ def quickstart(tmp_path_factory):
 def test_python_examples_run(page, quickstart, tmp_path, monkeypatch):
     shutil.copytree(quickstart, tmp_path / "runs" / "quickstart")
     monkeypatch.chdir(tmp_path)
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (60, 90, 3), np.uint8)).save(
+        "cat.jpg"
+    )
     namespace = {"__name__": "__main__"}
     for block in blocks(page, "python"):
         if block.startswith("# mine.py"):

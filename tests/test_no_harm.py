@@ -1,21 +1,27 @@
 """Commands leave the user's files, process and text as they were."""
 
+import contextlib
 import csv
 import io
 import json
 import os
 import random
+import resource
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
+import jax
 import orbax.checkpoint as ocp
 import pytest
 
 import capsjax
 from capsjax import CapsjaxError, analysis
 from capsjax.cli import main
+from capsjax.runs import export, storage
+from capsjax.runs.classifier import Classifier
 from tests.data.samples import write_mnist
 from tests.tiny import TINY, tiny_config
 from tests.training.runs import contents
@@ -37,11 +43,13 @@ def here(run, tmp_path, monkeypatch):
         ("export run --output=package", "package.json"),
         ("export run", "run/model.jaxexport"),
         ("export run", "run/model.jaxexport.json"),
+        ("export run", "run/model.jaxexport.reader.py"),
         ("compare run --output=results.html", "results.json"),
         ("compare run", "comparison.html"),
         ("compare run", "comparison_tables/runs.csv"),
         ("compare --config=quickstart --vary seed=0 --workdir=all", "all/comparison.json"),
         ("report run", "run/report.html"),
+        ("report run", "run/report_tables/classes.csv"),
         ("report run --output=site", "site/report.html"),
     ],
 )
@@ -54,26 +62,112 @@ def test_a_file_that_was_not_named_is_not_replaced(here, command, neighbour):
     assert contents(here) == before
 
 
-def test_a_named_file_and_our_own_are_replaced(here):
-    for name in ("mine.html", "mine.bin"):
-        Path(name).write_text("mine")
-    for command in 2 * ["compare run --output=mine.html", "export run --output=mine.bin"]:
-        main(command.split())
-    assert all(Path(name).read_bytes() != b"mine" for name in ("mine.html", "mine.bin"))
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing is most of a comparison's time, and `test_report.py` has a page with its figures."""
+    for name in ("compared_curves", "accuracy_against_flops"):
+        monkeypatch.setattr(analysis.figures, name, None)
+
+
+@contextlib.contextmanager
+def room_for(size):
+    """Stands in for a disk that fills up."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_an_export_replaces_its_own_files_together_or_not_at_all(here, monkeypatch):
+    Path("mine.bin").write_text("mine")
+    main(["export", "run", "--output=mine.bin"])
+    assert json.loads(Path("mine.bin.json").read_text())["jax_version"] == jax.__version__
+    monkeypatch.setattr(export, "_as_jax", lambda _: 10**5 * b"x")
     for _ in range(2):
         main(["export", "run"])
+    monkeypatch.setattr(jax, "__version__", "another")
+    before = contents(here)
+    with pytest.raises(SystemExit, match=r"Cannot write mine\.bin: File too"), room_for(10**5 - 1):
+        main(["export", "run", "--output=mine.bin"])
+    assert contents(here) == before
+    assert Path("mine.bin").read_bytes() != b"mine"
 
 
-@pytest.mark.parametrize("lost", ["comparison.html", "comparison_tables/.capsjax-checksums"])
-def test_tables_are_replaced_until_the_user_edits_them(here, lost):
+def test_a_page_and_its_tables_are_replaced_together_or_printed(here, no_figures, capsys):
+    Path("mine.html").write_text("mine")
+    main(["compare", "run", "--output=mine.html"])
+    Path("run").rename("renamed")
+    before, _ = contents(here), capsys.readouterr()
+    for output in ("mine.html", "new/folder"):
+        with pytest.raises(SystemExit, match="File too large"), room_for(3000):
+            main(["compare", "renamed", f"--output={output}"])
+        assert "accuracy" in capsys.readouterr().out
+    assert contents(here) == before
+    assert not Path("new").exists()
+    assert Path("mine.html").read_text() != "mine"
+
+
+def test_tables_are_replaced_until_the_user_edits_them(here, no_figures):
     main(["compare", "run"])
-    Path(lost).unlink()
+    Path("comparison_tables/notes.csv").write_text("no table of ours has this name")
     main(["compare", str(Path("run").rename("renamed"))])
     table = Path("comparison_tables/runs.csv")
     assert "renamed" in table.read_text()
     table.write_text(table.read_text() + "my note\n")
     with pytest.raises(SystemExit, match=r"would replace comparison_tables/runs\.csv"):
         main(["compare", "renamed"])
+
+
+@pytest.mark.parametrize(
+    ("command", "blocked"),
+    [
+        ("export run", "run/.model.jaxexport.json.new"),
+        ("export run --output=model.onnx", "model.onnx"),
+        ("calibrate run", "run/.calibration.json.new"),
+        ("report run", "run/.report.html.new"),
+        ("compare run --robustness", "run/.robustness.json.new"),
+        ("compare run --robustness", ".comparison.json.new"),
+    ],
+)
+def test_a_result_that_cannot_be_written_is_not_worked_for(here, command, blocked, monkeypatch):
+    for work in ("dataset", "inputs"):
+        monkeypatch.delattr(Classifier, work)
+    with pytest.raises(SystemExit, match=r"Cannot write.*File too large"), room_for(0):
+        main(command.split())
+    Path(blocked).mkdir()
+    with pytest.raises(SystemExit, match=r"Cannot write.*is a folder"):
+        main(command.split())
+
+
+def test_a_failure_after_the_first_file_puts_it_back(tmp_path, monkeypatch):
+    """On a file system that cannot rename, where files are written in place."""
+    files = {tmp_path / name: b"new" for name in ("a", "b", "c")}
+    for name in "ac":
+        (tmp_path / name).write_bytes(b"old")
+    before, write = contents(tmp_path), storage.write_durably
+
+    def failing(path, content):
+        write(path, content)
+        if (path.name, content) == ("c", b"new"):
+            raise OSError("no room")
+
+    monkeypatch.setattr(Path, "replace", Mock(side_effect=OSError))
+    monkeypatch.setattr(storage, "write_durably", failing)
+    with pytest.raises(CapsjaxError, match="no room"):
+        storage.replace_files(files)
+    assert contents(tmp_path) == before
+
+
+def test_a_table_is_replaced_whole_through_a_link_and_keeps_its_mode(tmp_path):
+    (file := tmp_path / "private.csv").touch(0o600)
+    (link := tmp_path / "link.csv").symlink_to(file)
+    analysis.tables.Table.of({"a": None}, [[1]]).write_csv(link)
+    with pytest.raises(CapsjaxError, match="File too large"), room_for(2):
+        analysis.tables.Table.of({"b": None}, [[2]]).write_csv(link)
+    assert contents(tmp_path) == {file: b"a\n1\n", link: b"a\n1\n"}
+    assert file.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_refused_run_leaves_the_work_folder_as_it_was(tmp_path):

@@ -113,11 +113,11 @@ def add_export(commands: Any) -> None:
 
 def _export(options: Options) -> None:
     """Write the model as one file that runs with JAX alone, or with ONNX Runtime."""
-    from capsjax.runs.export import default_path, export
+    from capsjax.runs.export import default_path, export, reader_path
 
     classifier = load_run(options)
     path = options.output or default_path(classifier.folder)
     description = export(classifier, path)
-    show(f"Wrote {path}, and its class names in {description}.")
+    show(f"Wrote {path}, its class names in {description}, and {reader_path(path)} to read images.")
     if not str(path).lower().endswith((".onnx", ".jaxexport")):
         show("It is a jax.export file. For ONNX, end the name in .onnx.")

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from capsjax.data.images.decoding import upright, values_of
 from capsjax.data.images.doubts import Doubts
 from capsjax.data.images.formats import (
     FormatRequest,
@@ -17,6 +16,7 @@ from capsjax.data.images.formats import (
     Resizing,
     choose_format,
 )
+from capsjax.data.images.portable import conform_array, upright, values_of
 from capsjax.data.images.stacks import Images, chunk_length
 from capsjax.data.images.values import conform, conform_raw, to_bytes, to_floats
 from capsjax.errors import CapsjaxError
@@ -102,8 +102,7 @@ def _conform_chunk(chunk: np.ndarray, picture_format: PictureFormat, what: str) 
     chunk = to_bytes(chunk, what)
     if chunk.shape[1:] == picture_format.shape:
         return chunk
-    planes = chunk[..., 0] if chunk.shape[3] == 1 else chunk
-    return [conform(Image.fromarray(picture), picture_format) for picture in planes]
+    return [conform_array(pixels, picture_format) for pixels in chunk]
 
 
 def as_pictures(images: Any, picture_format: PictureFormat) -> Images:

@@ -1,42 +1,37 @@
 """Reading picture files, several at a time."""
 
-import functools
-import io
-import logging
 import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 from tqdm.auto import tqdm
 
 from capsjax.data.images.doubts import Doubts
 from capsjax.data.images.formats import MODEST_SIDE, NotPixels, PictureFormat
-from capsjax.data.images.raw_files import MAX_PIXELS, is_png, read_stored
+from capsjax.data.images.portable import (
+    MAX_PIXELS,
+    File,
+    along_signal,
+    conform_array,
+    drafted,
+    is_png,
+    opened,
+    orientation,
+    raw_values,
+    read_stored,
+    upright,
+    values_of,
+)
 from capsjax.data.images.stacks import Images, Picture, chunk_length
 from capsjax.data.images.values import conform, conform_raw, to_bytes, to_floats
 from capsjax.errors import CapsjaxError
 
-# Only these are opened, whatever a file is called: some others, such as EPS, run a program.
-_FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "JPEG2000", "AVIF", "HEIF")
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-
 _DEEP = re.compile(r";16|65535")  # in the settings of Pillow's decoder, for 16-bit colour
-
-File = str | Path | bytes
 
 
 class UnreadablePicture(CapsjaxError):
@@ -45,18 +40,6 @@ class UnreadablePicture(CapsjaxError):
 
 class RawPicture(UnreadablePicture):
     """One that can be read as raw values alone."""
-
-
-@functools.cache
-def _formats() -> tuple[str, ...]:
-    import pi_heif
-
-    if "HEIF" not in Image.OPEN:  # the caller may have registered pillow-heif, which also writes
-        pi_heif.register_heif_opener()
-    Image.init()
-    # Pillow logs each TIFF of many bands as an error, which Python would print.
-    logging.getLogger("PIL.TiffImagePlugin").addHandler(logging.NullHandler())
-    return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
 @contextmanager
@@ -79,35 +62,6 @@ def _reading(file: File) -> Iterator[str]:
         raise UnreadablePicture(f"{name} ({reason.rstrip('.')})") from None
 
 
-def _opened(file: File) -> ImageFile.ImageFile:
-    image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=_formats())
-    if image.width * image.height > MAX_PIXELS:
-        image.close()
-        raise Image.DecompressionBombError
-    return image
-
-
-def _orientation(image: Image.Image) -> int | None:
-    """None where the EXIF data cannot be read."""
-    try:
-        return image.getexif().get(ExifTags.Base.Orientation, 1)
-    except Exception:  # Pillow raises many kinds
-        return None
-
-
-def upright(image: Image.Image) -> Image.Image:
-    """As its EXIF orientation says. Unlike `exif_transpose`, it survives a mistyped tag."""
-    image.load()  # TIFF turns itself here
-    turn = _TURNS.get(_orientation(image) or 1)
-    return image if turn is None else image.transpose(turn)
-
-
-def values_of(image: Image.Image) -> np.ndarray:
-    """An image's raw values [height, width, channels]. A palette stands for its colours."""
-    image = upright(image)
-    return np.atleast_3d(np.asarray(image.convert("RGB") if image.mode in ("P", "PA") else image))
-
-
 def shape_of(image: Image.Image) -> tuple[int, int, int]:
     """What `choose_format` needs to know of an image, from its header where that is enough."""
     if image.mode in ("P", "PA"):
@@ -128,7 +82,7 @@ def shapes_of(files: Iterable[File], *, raw: bool = False) -> Iterator[tuple[int
                 if raw:
                     shape = _raw_values(file).shape
                 else:
-                    with _opened(file) as image:
+                    with opened(file) as image:
                         shape = shape_of(image)
         except UnreadablePicture:
             continue
@@ -136,9 +90,9 @@ def shapes_of(files: Iterable[File], *, raw: bool = False) -> Iterator[tuple[int
 
 
 def _raw_values(file: File) -> np.ndarray:
-    if not isinstance(file, bytes) and (values := read_stored(file)) is not None:
-        return values
-    with _opened(file) as image:
+    if not isinstance(file, bytes):
+        return raw_values(file)
+    with opened(file) as image:  # a named dataset's, whose stored runs were read by Pillow
         return values_of(image)
 
 
@@ -151,21 +105,16 @@ def decode(file: File, picture_format: PictureFormat, doubts: Doubts | None = No
             except (OSError, SyntaxError, ValueError) as error:
                 return _pixels_without_pillow(file, error, picture_format, doubts)
         values = to_floats(_raw_values(file), "it")
-    if picture_format.is_signal and values.shape[1:] == (picture_format.channels, 1):
-        values = values[None, :, :, 0]  # [length, channels]
+    values = along_signal(values, picture_format)
     doubts.note_size(*values.shape[:2])
     return conform_raw(values, picture_format, name)
 
 
 def _pixels(file: File, name: str, picture_format: PictureFormat, doubts: Doubts) -> Picture:
-    with _opened(file) as image:
+    with opened(file) as image:
         is_deep = image.mode[0] in "IF" or bool(_DEEP.search(str([x[3] for x in image.tile])))
-        if picture_format.resize == "crop":
-            # A large JPEG decodes much faster at a part of its size. This margin hides the change.
-            side = 4 * max(picture_format.height, picture_format.width)
-            image.draft(None, (side, side))
-        image.load()
-        if _orientation(image) is None:
+        drafted(image, picture_format).load()
+        if orientation(image) is None:
             doubts.odd_metadata.append(name)
         pixels = conform(turned := upright(image), picture_format)
         doubts.note_size(turned.height, turned.width)
@@ -188,8 +137,7 @@ def _pixels_without_pillow(
         raise NotPixels(f"it holds {values.dtype} of shape {values.shape}")
     doubts.odd_metadata.append(str(file))
     doubts.note_size(*values.shape[:2])
-    values = to_bytes(values[..., 0] if values.shape[2] == 1 else values, "it")
-    return conform(Image.fromarray(values), picture_format)
+    return conform_array(to_bytes(values, "it"), picture_format)
 
 
 def in_parallel(

@@ -1,7 +1,7 @@
 """From stored images to a network's input, in JAX."""
 
-import logging
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Self, get_args
 
@@ -13,11 +13,10 @@ from jaxtyping import Array, Float, PRNGKeyArray, Real
 from capsjax.config.schema import AugmentConfig, DataConfig, Normalization
 from capsjax.data.dataset import Dataset
 from capsjax.data.images.formats import PictureFormat, check_crop
-from capsjax.data.images.stacks import ImageStack, chunks
+from capsjax.data.images.stacks import Images, ImageStack, chunks
 from capsjax.data.transforms.augmentation import augment
+from capsjax.data.transforms.scale import Scale
 from capsjax.errors import CapsjaxError, unknown
-
-logger = logging.getLogger(__name__)
 
 ImageBatch = Real[Array | np.ndarray, "batch height width channels"]
 Inputs = Float[Array, "batch rows columns channels"]
@@ -39,6 +38,7 @@ class Preprocessing:
             deviation 1, "local" each neighbourhood, and "local_log" each neighbourhood of the
             pixels' logarithms. "per_channel" uses `mean` and `std`, of training pixels in 0 to 1
             or of raw values, which know no other rule.
+        scale: Of the training values, or None where the run did not record it.
     """
 
     picture_format: PictureFormat
@@ -46,6 +46,7 @@ class Preprocessing:
     normalize: Normalization = "per_image"
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
+    scale: Scale | None = None
 
     def __post_init__(self) -> None:
         height, width, channels = self.picture_format.shape
@@ -60,23 +61,33 @@ class Preprocessing:
     @classmethod
     def fit(cls, config: DataConfig, dataset: Dataset) -> Self:
         """Any statistics come from the training split alone."""
-        if dataset.picture_format.is_raw:
-            moments = _raw_moments(dataset.train.images)
-            return cls(dataset.picture_format, config.crop_size, "per_channel", *moments)
-        moments = _moments(dataset.train.images) if config.normalize == "per_channel" else ()
-        return cls(dataset.picture_format, config.crop_size, config.normalize, *moments)
+        form, images = dataset.picture_format, dataset.train.images
+        scale = Scale.of(images)
+        for name, split in (("validation", dataset.validation), ("test", dataset.test)):
+            try:
+                if split is not None:  # one odd image is part of the data
+                    scale.check(split.images, is_strict=False)
+            except CapsjaxError as error:
+                raise CapsjaxError(f"In the {name} split, {error}") from None
+        if form.is_raw:
+            return cls(form, config.crop_size, "per_channel", *_raw_moments(images), scale)
+        mean, std = _moments(images) if config.normalize == "per_channel" else ((), ())
+        return cls(form, config.crop_size, config.normalize, mean, std, scale)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"mean": list(self.mean), "std": list(self.std)}
+        scale = self.scale and {name: list(x) for name, x in self.scale._asdict().items()}
+        return asdict(self) | {"mean": list(self.mean), "std": list(self.std), "scale": scale}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
+        scale = saved.get("scale")
         return cls(
             PictureFormat(**saved["picture_format"]),
             saved["crop_size"],
             saved["normalize"],
             tuple(saved["mean"]),
             tuple(saved["std"]),
+            Scale(*(tuple(scale[name]) for name in Scale._fields)) if scale else None,
         )
 
     @property
@@ -115,17 +126,21 @@ class Preprocessing:
         variance = mean(jnp.square(centred))
         return centred * jax.lax.rsqrt(jnp.maximum(variance, _LEAST_STD**2))
 
+    @property
+    def known_scale(self) -> Scale | None:
+        """`scale`, or what an earlier run's statistics tell of it."""
+        if self.scale or not self.mean:
+            return self.scale
+        return Scale.from_moments(self.mean, self.std, not self.picture_format.is_raw)
+
     def warn_of_scale(self, images: ImageStack) -> None:
-        """Raw values have no fixed range, so nothing else would notice another unit."""
-        if self.picture_format.is_raw and len(images):
-            sample = (next(chunks(images)) - np.array(self.mean)) / np.array(self.std)
-            if np.median(np.abs(sample)) > 10 or 0 < np.median(sample.std((0, 1, 2))) < 0.01:
-                logger.warning(
-                    "These values are on another scale than the run's, whose first channel has "
-                    "the mean %.4g and the deviation %.4g. Give them in the training data's unit.",
-                    self.mean[0],
-                    self.std[0],
-                )
+        """Refuses images in another unit than the training data's, which nothing else notices."""
+        if scale := self.known_scale:
+            scale.check(images)
+
+    def checking_scale(self, batches: Iterable[Images]) -> Iterable[Images]:
+        """The same for batches that are read as needed. A refusal follows the last."""
+        return scale.checking(batches) if (scale := self.known_scale) else batches
 
     def _floats(self, images: ImageBatch) -> Float[Array, "batch height width channels"]:
         """Pixels in 0 to 1, or raw values standardised."""

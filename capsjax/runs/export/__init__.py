@@ -1,6 +1,7 @@
 """A trained model as one file, for JAX alone or for ONNX Runtime."""
 
 import dataclasses
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,18 @@ import jax
 import jax.export
 import numpy as np
 
+from capsjax.data.images import portable
 from capsjax.errors import CapsjaxError
 from capsjax.paths import PathLike, local_path
+from capsjax.runs.calibration_file import stored_coefficients
 from capsjax.runs.classifier import Classifier
 from capsjax.runs.record import RECORD, SUMMARY
-from capsjax.runs.storage import check_ours, json_keys, write_durably, write_json, writing
+from capsjax.runs.storage import as_json, check_ours, check_writable, json_keys, replace_files
 from capsjax.tasks import MultiLabel
 
 _DESCRIBED = {"class_names", "height", "width", "channels", "resize"}  # by every export
+_SOMETIMES = {"interpolation", "values", "scale", "thresholds", "jax_version"}
+_READER = b"# Written by capsjax export, which replaces it.\n"
 
 
 def export(classifier: Classifier, path: PathLike) -> Path:
@@ -23,32 +28,44 @@ def export(classifier: Classifier, path: PathLike) -> Path:
 
     The file maps any number of images [batch, height, width, channels], uint8 or for raw values
     float32, to scores [batch, classes]. As ONNX it also gives a calibrated run's probabilities.
+    `prepare`, in NAME.reader.py beside it, makes those images from files as `predict` does.
 
     Returns:
         The JSON file beside it, which holds the class names, the pictures' format and, for several
         labels, each class's threshold.
     """
     path = local_path(path, "The output")
-    description = Path(f"{path}.json")
+    description, reader = Path(f"{path}.json"), reader_path(path)
     if path.suffix in (".json", ".jsonl") or description.name in (RECORD, SUMMARY):
         raise CapsjaxError(
             f"Exporting to {path} could overwrite a run's files. Use a name like model.jaxexport."
         )
-    check_ours(description, _is_description)
+    check_ours(description, lambda old: json_keys(old) - _SOMETIMES == _DESCRIBED)
+    check_ours(reader, lambda old: old.startswith(_READER))
+    for each in (path, description, reader):
+        check_writable(each)
     picture_format = classifier.preprocessing.picture_format
     described = {"class_names": classifier.class_names, **dataclasses.asdict(picture_format)}
+    if scale := classifier.preprocessing.known_scale:
+        described["scale"] = scale._asdict()
     if isinstance(task := classifier.task, MultiLabel):
         thresholds = np.broadcast_to(task.thresholds, len(classifier.class_names))
         described["thresholds"] = thresholds.tolist()
     if path.suffix.lower() == ".onnx":
+        if (
+            classifier.calibration is None
+        ):  # refuses a damaged one, or the file would lack an output
+            stored_coefficients(classifier.folder, classifier.step)
         content = _as_onnx(classifier, described)
     else:
         content, described["jax_version"] = _as_jax(classifier), jax.__version__
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_durably(path, content)
-    write_json(description, described)
+    code = _READER + inspect.getsource(portable).encode()
+    replace_files({reader: code, description: as_json(described), path: content})
     return description
+
+
+def reader_path(export: PathLike) -> Path:
+    return Path(f"{export}.reader.py")
 
 
 def _as_jax(classifier: Classifier) -> bytes:
@@ -77,9 +94,3 @@ def default_path(run: Path) -> Path:
     path = run / "model.jaxexport"
     check_ours(path, lambda _: Path(f"{path}.json").exists())
     return path
-
-
-def _is_description(content: bytes) -> bool:
-    return (
-        json_keys(content) - {"interpolation", "values", "thresholds", "jax_version"} == _DESCRIBED
-    )

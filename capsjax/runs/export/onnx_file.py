@@ -48,7 +48,7 @@ def as_onnx(classifier: Classifier, described: Mapping[str, Any]) -> bytes:
         scored = jax.jit(lambda weights, x: blueprint.network(weights)(classifier.inputs(x)).scores)
         _check(content, pictures, np.asarray(scored(classifier.weights, pictures)), classifier)
     if calibration is None:
-        logger.warning(
+        logger.info(
             "%s is not calibrated, so the file gives scores alone. For probabilities, run "
             "capsjax calibrate, and export again.",
             classifier.folder,
