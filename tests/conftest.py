@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -10,6 +11,8 @@ QUICKLY = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_c
 os.environ["XLA_FLAGS"] = f"{QUICKLY} {os.environ.get('XLA_FLAGS', '')}"
 jax.config.update("jax_num_cpu_devices", 2)
 logging.getLogger("capsjax").setLevel(logging.INFO)  # capsjax then leaves its log to `caplog`
+# Tracing makes millions of objects, and each full collection walks all that JAX has cached.
+gc.set_threshold(100_000, 20, 100)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,7 +25,7 @@ def _private_folders(tmp_path_factory):
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     for name, value in {
         "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", f"{shared}/jax"),
-        "jax_persistent_cache_min_compile_time_secs": 0.03,
+        "jax_persistent_cache_min_compile_time_secs": 0,  # reading even one operation is quicker
     }.items():
         os.environ[name.upper()] = str(value)
         jax.config.update(name, value)
