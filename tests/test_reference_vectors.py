@@ -16,6 +16,7 @@ from capsjax.config.schema import ModelConfig
 from capsjax.layers import ConvCapsules
 from capsjax.layers.methods import METHODS
 from capsjax.models import Network
+from tests.interpreter import interpret
 
 FOLDER = Path(os.environ.get("CAPSJAX_VECTORS") or Path(__file__).parent / "reference")
 STEMS = """attention dynamic dynamic_conv em em_conv heinsen heinsen_anylen heinsen_raw net_convnet
@@ -155,7 +156,7 @@ def check(run, data, gradients="grad_", scalar="scalar"):
         return sum(jnp.sum(x * data[f"cot_{key}"]) for key, x in outputs.items()), outputs
 
     with jax.enable_x64():
-        differentiate = jax.jit(jax.value_and_grad(weighted_sum, has_aux=True))
+        differentiate = interpret(jax.value_and_grad(weighted_sum, has_aux=True))
         (total, outputs), found = differentiate({name: data[name] for name in names})
     assert names
     np.testing.assert_allclose(total, data[scalar], rtol=1e-8, atol=1e-8)

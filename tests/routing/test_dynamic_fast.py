@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from capsjax import fusion
 from capsjax.routing import dynamic_routing, exp_squash, squash
+from tests.interpreter import interpret
 
 LARGE = ((32, 512, 2), (512, 2, 43, 4))  # "auto" takes tiles
 
@@ -51,8 +52,8 @@ def assert_same(actual, expected, tolerance=2e-5):
         assert np.abs(got - wanted).max() <= tolerance * np.abs(wanted).max()
 
 
-def assert_paths_agree(make, *arguments, tolerance=2e-5):
-    assert_same(*(jax.jit(make(path))(*arguments) for path in ("tiles", "plain")), tolerance)
+def assert_paths_agree(make, *arguments, run=jax.jit, tolerance=2e-5):
+    assert_same(run(make("tiles"))(*arguments), interpret(make("plain"))(*arguments), tolerance)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +77,7 @@ def test_float64_in_several_chunks():
 def test_bfloat16_is_as_near_to_float32_as_its_rounding_allows():
     poses, weights = arrays(dtype=jnp.bfloat16)
     rounded = [x.astype(jnp.bfloat16).astype(np.float32) for x in (poses, weights)]
-    (poses_bar, weights_bar), out = jax.jit(with_gradients("plain"))(*rounded)
+    (poses_bar, weights_bar), out = interpret(with_gradients("plain"))(*rounded)
     gradients, tiled = jax.jit(with_gradients("tiles"))(poses, weights)
     assert_same(tiled, out)
     assert_same(gradients, (poses_bar.astype(jnp.bfloat16), weights_bar), 2e-2)
@@ -90,7 +91,7 @@ def test_a_squash_with_learned_parameters_under_vmap():
 
         return jax.vmap(jax.grad(loss, (0, 1, 2)), (0, 0, None))
 
-    assert_paths_agree(make, np.float32([[0.5, 2], [3, 1]]), *arrays((2, 3)))
+    assert_paths_agree(make, np.float32([[0.5, 2], [3, 1]]), *arrays((2, 3)), run=interpret)
 
 
 def test_zero_poses_and_huge_logits_stay_finite():
@@ -114,7 +115,7 @@ def test_second_derivatives():
     def make(path):
         return jax.grad(lambda *x: sum((g**2).sum() for g in pose_gradients(path)(*x)), (0, 1))
 
-    assert_paths_agree(make, *arrays(inputs=3), tolerance=2e-4)
+    assert_paths_agree(make, *arrays(inputs=3), run=interpret, tolerance=2e-4)
 
 
 def test_a_sharded_batch_is_never_gathered():
@@ -124,13 +125,13 @@ def test_a_sharded_batch_is_never_gathered():
     compiled = jax.jit(with_gradients("tiles")).lower(sharded, weights).compile()
     for collective in ("all-gather", "all-to-all", "collective-permute"):
         assert collective not in compiled.as_text()
-    assert_same(compiled(sharded, weights), jax.jit(with_gradients("plain"))(poses, weights))
+    assert_same(compiled(sharded, weights), interpret(with_gradients("plain"))(poses, weights))
 
 
 @pytest.mark.slow
 def test_pmap_and_shard_map():
     poses, weights = arrays((2, 3), 2)
-    expected = jax.jit(pose_gradients("plain"))(poses, weights)
+    expected = interpret(pose_gradients("plain"))(poses, weights)
     poses_bar, shares = jax.pmap(pose_gradients("tiles"), in_axes=(0, None))(poses, weights)
     assert_same((poses_bar, np.asarray(shares).sum(0)), expected)
     mesh = jax.make_mesh((2,), ("batch",), axis_types=(AxisType.Auto,))
@@ -153,7 +154,7 @@ def test_export_with_a_symbolic_batch(path):
     free = jax.export.symbolic_shape("batch, 11, 3")
     route = jax.jit(lambda poses: tuple(dynamic_routing(poses, weights, path=path)))
     exported = jax.export.export(route, platforms=("cpu", "cuda"))(*shapes(free))
-    assert_same(exported.call(poses), jax.jit(dynamic_routing)(poses, weights))
+    assert_same(exported.call(poses), interpret(dynamic_routing)(poses, weights))
 
 
 def test_auto_holds_the_votes_only_for_small_layers_and_accelerators():

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from capsjax import routing
 from capsjax.errors import CapsjaxError
+from tests.interpreter import interpret
 from tests.routing.cases import INITIALISERS, assert_close, case, function
 
 SEEDED = settings(max_examples=20, deadline=None, derandomize=True, database=None)
@@ -38,9 +39,9 @@ def test_squash_is_finite_at_and_near_zero(squash, dtype):
 @pytest.mark.parametrize("name", ["dynamic", "modified"])
 def test_each_child_starts_with_equal_couplings_to_its_parents(name):
     u, _, w = case(name, (), (5, 4, 3, 2))
-    first = jax.jit(partial(function(name), iterations=1, squash=routing.squash))(u, w)
+    first = interpret(partial(function(name), iterations=1, squash=routing.squash))(u, w)
     assert_close(first.couplings, np.full((5, 3), 1 / 3))
-    assert_close(first, JITTED["uniform"](u, w))
+    assert_close(first, interpret(routing.uniform_routing)(u, w))
 
 
 def test_stopping_gradients_keeps_the_outputs_and_the_full_gradient_is_right():
@@ -50,9 +51,9 @@ def test_stopping_gradients_keeps_the_outputs_and_the_full_gradient_is_right():
         return jnp.sin(routing.dynamic_routing(u, w, stop_gradient=stop).poses).sum()
 
     with jax.enable_x64():
-        both = jax.jit(lambda w: [jax.value_and_grad(total)(w, stop) for stop in (False, True)])
+        both = interpret(lambda w: [jax.value_and_grad(total)(w, stop) for stop in (False, True)])
         step = 1e-6 * np.random.default_rng(1).normal(size=w.shape)
-        results = jax.device_get([both(x) for x in (w, w + step, w - step)])
+        results = [both(x) for x in (w, w + step, w - step)]
     (value, full), (stopped_value, stopped) = results[0]
     assert stopped_value == pytest.approx(value)
     assert not np.allclose(full, stopped, atol=1e-4)
@@ -107,10 +108,10 @@ def test_modified_rounds_never_change_the_predicted_class(seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", INITIALISERS)
-def test_pmap_and_export_with_a_free_batch_agree_with_jit(name):
+def test_pmap_and_export_with_a_free_batch_change_no_value(name):
     # So large that a CPU splits the work.
     u, a, w = case(name, (256,), (512, 4, 17, 5) if name == "heinsen" else (3, 4, 80, 4))
-    expected = JITTED[name](u, w, activations=a)
+    expected = interpret(function(name))(u, w, activations=a)
 
     def route(u, a):
         return tuple(function(name)(u, w, activations=a))

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
 from capsjax import routing
 from capsjax.errors import CapsjaxError
 from capsjax.layers import ConvCapsules
 from capsjax.routing.prototype import prototype_map_routing
+from tests.interpreter import interpret
 from tests.routing import oracles
-from tests.routing.cases import INITIALISERS, assert_close, case, function
+from tests.routing.cases import INITIALISERS, assert_close, case, function, random_layer
 
 PATHS = ("auto", "plain")
 SMALL = ((2, 3), (6, 4, 3, 5))
@@ -27,12 +27,12 @@ TILES = ((32,), (512, 2, 43, 4))
 MIXTURE_TILES = ((8, 32), (131, 4, 17, 4))  # the last tile is not full
 
 
-def values_and_gradients(route, *arguments):
+def values_and_gradients(run, route, *arguments):
     def total(*arguments):
         out = route(*arguments)
         return sum(jnp.sin(x).sum() for x in jax.tree.leaves(out)), out
 
-    return jax.jit(jax.grad(total, tuple(range(len(arguments))), has_aux=True))(*arguments)
+    return run(jax.grad(total, tuple(range(len(arguments))), has_aux=True))(*arguments)
 
 
 def loops(name, arguments, platform, **options):
@@ -42,55 +42,83 @@ def loops(name, arguments, platform, **options):
     return traced.lower(lowering_platforms=(platform,)).as_text().count("stablehlo.while")
 
 
-@pytest.mark.parametrize(
-    ("name", "shapes", "options"),
-    [
-        ("dynamic", SMALL, {"iterations": 4}),
-        ("dynamic", SMALL, {"stop_gradient": True}),
-        ("dynamic", TILES, {}),
-        *((name, SMALL, {"path": "sums"}) for name in ("dynamic", "self", "attention")),
-        ("modified", SMALL, {"iterations": 4}),
-        ("modified", SMALL, {"reading": "sum"}),
-        ("prototype", SMALL, {}),
-        ("prototype", ((), (3, 5, 3, 5)), {"activation": "softmax"}),
-        ("heinsen", CHUNKS, {"iterations": 3}),
-        ("heinsen", SMALL, {"iterations": 1, "normalize": False}),
-        ("self", GROUPS, {}),
-        ("attention", SINGLY, {}),
-        ("em", SINGLY, {"iterations": 2}),
-        ("em", SMALL, {"iterations": 1, "start": "ones"}),
-        ("em", MIXTURE_TILES, {"start": "ones"}),
-        ("vb", GROUPS, {"iterations": 2}),
-        ("vb", ((), (6, 9, 4, 9)), {}),
-        ("inverted_attention", GROUPS, {"iterations": 3}),
-    ],
-)
-def test_the_fast_path_has_the_plain_ones_values_and_gradients(name, shapes, options):
+def both_paths(run, name, shapes, options):
+    """Values and gradients by `run` on the path in `options`, and in NumPy on the plain one."""
     u, a, w = case(name, *shapes, np.float64)
 
     def route(u, a, w, **path):
         return function(name)(u, w, activations=a, mask=a > 0.2, **options | path)
 
     with jax.enable_x64():
-        fast = values_and_gradients(route, u, a, w)
-        plain = values_and_gradients(partial(route, path="plain"), u, a, w)
-    assert_close(fast, plain, 1e-8)
+        plain = values_and_gradients(interpret, partial(route, path="plain"), u, a, w)
+        return values_and_gradients(run, route, u, a, w), plain
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "options"),
+    [
+        ("dynamic", TILES, {}),
+        ("modified", SMALL, {"iterations": 4}),
+        ("prototype", SMALL, {}),
+        ("heinsen", CHUNKS, {"iterations": 3}),
+        ("self", GROUPS, {}),
+        ("attention", SINGLY, {}),
+        ("em", SINGLY, {"iterations": 2}),
+        ("em", MIXTURE_TILES, {"start": "ones"}),
+        ("vb", GROUPS, {"iterations": 2}),
+        ("inverted_attention", GROUPS, {"iterations": 3}),
+    ],
+)
+def test_the_fast_path_has_the_plain_ones_values_and_gradients(name, shapes, options):
+    assert_close(*both_paths(jax.jit, name, shapes, options), 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "options"),
+    [
+        ("dynamic", SMALL, {"iterations": 4}),
+        ("dynamic", SMALL, {"stop_gradient": True}),
+        *((name, SMALL, {"path": "sums"}) for name in ("dynamic", "self", "attention")),
+        ("modified", SMALL, {"reading": "sum"}),
+        ("prototype", ((), (3, 5, 3, 5)), {"activation": "softmax"}),
+        ("heinsen", SMALL, {"iterations": 1, "normalize": False}),
+        ("em", SMALL, {"iterations": 1, "start": "ones"}),
+        ("vb", ((), (6, 9, 4, 9)), {}),
+    ],
+)
+def test_so_it_has_with_other_options(name, shapes, options):
+    assert_close(*both_paths(interpret, name, shapes, options), 1e-8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", INITIALISERS)
+def test_so_has_the_plain_path_when_it_is_compiled_under_pmap(name):
+    u, a, w = case(name, (2, 3), SMALL[1], np.float64)
+
+    def route(u, a, w):
+        return function(name)(u, w, activations=a, mask=a > 0.2, path="plain")
+
+    with jax.enable_x64():
+        found = values_and_gradients(partial(jax.pmap, in_axes=(0, 0, None)), route, u, a, w)
+        expected = values_and_gradients(interpret, route, u, a, w)
+    (*of_inputs, of_weights), out = jax.device_get(found)
+    assert_close((of_inputs, jax.tree.map(lambda x: x.sum(0), of_weights), out), expected, 1e-8)
 
 
 @pytest.mark.oldest
 def test_so_has_prototype_routing_cell_by_cell_in_either_mode():
     arguments = case("prototype", (2, 12), (90, 4, 32, 32), np.float64)
 
-    def derivatives(path):
+    def derivatives(run, path):
         def route(u, a, w):
             return routing.prototype_routing(u, w, activations=a, path=path)
 
-        forward = jax.jit(lambda *x: jax.jvp(route, x, x)[1])(*arguments)
-        return forward, values_and_gradients(route, *arguments)
+        forward = run(lambda *x: jax.jvp(route, x, x)[1])(*arguments)
+        return forward, values_and_gradients(run, route, *arguments)
 
-    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64():
+    with jax.enable_x64():
         assert "scatter" in jax.jit(routing.prototype_routing).lower(*arguments[::2]).as_text()
-        assert_close(*map(derivatives, PATHS), 1e-8)
+        assert_close(derivatives(jax.jit, "auto"), derivatives(interpret, "plain"), 1e-8)
 
 
 @pytest.mark.parametrize("name", ["dynamic", "self", "attention"])
@@ -116,12 +144,13 @@ def test_so_has_that_of_a_layer_that_routes_a_map_itself(name, shapes):
 
     def route(u, a, path):
         sizes = {"window": 3, "stride": 2, "padding": 1, "options": {"path": path}}
-        graph, state = nnx.split(ConvCapsules(name, 8, 4, 8, 4, **sizes, rngs=nnx.Rngs(0)))
-        layer = nnx.merge(graph, jax.tree.map(jnp.float64, state))
+        layer = random_layer(ConvCapsules, name, 8, 4, 8, 4, **sizes, dtype=np.float64)
         return layer(u, a, mask=a > 0.2)
 
     with jax.enable_x64():
-        assert_close(*(values_and_gradients(partial(route, path=x), u, a) for x in PATHS), 1e-8)
+        fast = values_and_gradients(jax.jit, partial(route, path="auto"), u, a)
+        plain = values_and_gradients(interpret, partial(route, path="plain"), u, a)
+    assert_close(fast, plain, 1e-8)
 
 
 @pytest.mark.parametrize(
@@ -157,8 +186,9 @@ def test_the_plain_path_has_forward_and_second_derivatives_under_vmap_and_pmap(n
 
     step = 1e-6
     with jax.enable_x64():
-        mapped = jax.pmap(jax.vmap(derivatives, (None, 0, 0)), in_axes=(None, 0, 0))
-        before, at, after = (np.array(mapped(np.float64(x), u, a)) for x in (-step, 0, step))
+        mapped = jax.jit(jax.vmap(derivatives, (None, 0, 0)))
+        jax.eval_shape(jax.pmap(mapped, in_axes=(None, 0, 0)), 0.0, u, a)
+        before, at, after = (np.array(interpret(mapped)(x, u[0], a[0])) for x in (-step, 0.0, step))
     assert np.abs(at).min() > 1e-6
     np.testing.assert_allclose((after - before)[:2] / (2 * step), at[1:], rtol=1e-4)
 
@@ -173,14 +203,14 @@ def test_an_unknown_path_is_refused(name):
 @pytest.mark.parametrize("reading", ["norm", "sum"])
 def test_modified_routing_matches_plain_loops(reading):
     u, _, w = case("modified", ())
-    found = jax.jit(partial(routing.modified_routing, reading=reading))(u, w)
+    found = interpret(partial(routing.modified_routing, reading=reading))(u, w)
     assert_close(found, oracles.modified_loops(u, w, reading))
 
 
 @pytest.mark.parametrize(("activation", "residual"), [("mean", True), ("softmax", False)])
 def test_prototype_routing_matches_plain_loops(activation, residual):
     u, a, w = case("prototype", (), (3, 5, 3, 5))
-    route = jax.jit(partial(routing.prototype_routing, activation=activation, residual=residual))
+    route = interpret(partial(routing.prototype_routing, activation=activation, residual=residual))
     expected = oracles.prototype_loops(u, a, w, activation, u if residual else None)
     assert_close(route(u, w, activations=a), expected)
 
@@ -188,15 +218,15 @@ def test_prototype_routing_matches_plain_loops(activation, residual):
 @pytest.mark.parametrize("path", PATHS)
 def test_inverted_attention_matches_plain_loops_and_goes_on_from_its_outputs(path):
     u, _, w = case("inverted_attention", (), (5, 9, 3, 9))
-    route = jax.jit(partial(routing.inverted_attention_routing, path=path))
+    route = interpret(partial(routing.inverted_attention_routing, path=path))
     assert_close(route(u, w), oracles.inverted_attention_loops(u, w, 2))
     assert_close(route(u, w, outputs=route(u, w).poses), oracles.inverted_attention_loops(u, w, 4))
 
 
 def test_prototype_windows_match_plain_loops_with_the_centre_as_residual():
     u, a, w = case("prototype", (1, 4, 6), (2, 5, 2, 5))
-    route = jax.jit(partial(prototype_map_routing, window=routing.Window(3, 2, 1)))
-    out = jax.device_get(route(u, w, activations=a))
+    route = interpret(partial(prototype_map_routing, window=routing.Window(3, 2, 1)))
+    out = route(u, w, activations=a)
     assert out.couplings.shape == (1, 2, 3, 18, 2)
     np.testing.assert_allclose(out.couplings.sum(-1), 1, rtol=1e-5)
     for y, x in np.ndindex(2, 3):

@@ -10,6 +10,7 @@ from jax.sharding import PartitionSpec as P
 from benchmarks.own_routing import manuals_routing
 from capsjax import routing
 from capsjax.errors import CapsjaxError
+from tests.interpreter import interpret
 from tests.routing.cases import assert_close, case
 
 
@@ -39,32 +40,32 @@ def test_values_and_two_orders_of_derivatives_are_those_of_the_votes(leading, in
     x = arguments(leading, inputs, np.float64)
 
     def derivatives(both):
-        return jax.jit(lambda *x: (both(*x), jax.jvp(gradients(both), x, x)))(*x)
+        return lambda *x: (both(*x), jax.jvp(gradients(both), x, x))
 
     with jax.enable_x64():
-        assert_close(derivatives(ours), derivatives(plain), 1e-8)
+        assert_close(jax.jit(derivatives(ours))(*x), interpret(derivatives(plain))(*x), 1e-8)
 
 
 def test_examples_may_share_outputs_and_couplings():
     u, w, v, c = arguments((2, 3), 7)
-    assert_close(ours(u, w, v[0, 0], c[:, :1]), plain(u, w, v[0, 0], c[:, :1]))
+    assert_close(*(interpret(both)(u, w, v[0, 0], c[:, :1]) for both in (ours, plain)))
 
 
 def test_bfloat16_poses_give_float32():
     u, *others = arguments((2,), 7)
-    found = ours(u.astype(jnp.bfloat16), *others)
+    found = jax.jit(ours)(u.astype(jnp.bfloat16), *others)
     assert [x.dtype for x in found] == [np.float32] * 2
-    assert_close(found, plain(u, *others), 0.05)
+    assert_close(found, interpret(plain)(u, *others), 0.05)
 
 
 def test_vmap_shard_map_and_export_with_a_free_batch():
     u, w, v, c = arguments((4,), 7)
-    expected = plain(u, w, v, c)
-    assert_close(jax.vmap(ours, (0, None, 0, 0))(u, w, v, c), expected)
+    expected = interpret(plain)(u, w, v, c)
+    assert_close(interpret(jax.vmap(ours, (0, None, 0, 0)))(u, w, v, c), expected)
     mesh, rows = jax.make_mesh((2,), ("batch",), axis_types=(AxisType.Auto,)), P("batch")
     specs = (rows, P(), rows, rows)
     mapped = jax.shard_map(gradients(ours), mesh=mesh, in_specs=specs, out_specs=specs)
-    assert_close(jax.jit(mapped)(u, w, v, c), gradients(plain)(u, w, v, c))
+    assert_close(jax.jit(mapped)(u, w, v, c), interpret(gradients(plain))(u, w, v, c))
     free = jax.export.symbolic_args_specs((u, v, c), "batch, ...")
     export = jax.export.export(jax.jit(lambda u, *x: ours(u, w, *x)), platforms=("cpu", "cuda"))
     assert_close(export(*free).call(u, v, c), expected)
@@ -73,7 +74,7 @@ def test_vmap_shard_map_and_export_with_a_free_batch():
 @pytest.mark.oldest
 def test_an_explicit_mesh_keeps_the_batch_split():
     u, w, v, c = arguments((4,), 7)
-    expected = gradients(plain)(u, w, v, c)
+    expected = interpret(gradients(plain))(u, w, v, c)
     with jax.set_mesh(jax.make_mesh((2,), ("batch",), axis_types=(AxisType.Explicit,))):
         u, v, c = jax.device_put((u, v, c), P("batch"))
         found = jax.jit(gradients(ours))(u, w, v, c)
@@ -102,7 +103,7 @@ def test_wrong_axes_are_named():
 
 def test_the_manuals_dynamic_routing_is_ours():
     u, _, w = case("dynamic")
-    assert_close(jax.jit(manuals_routing())(u, w), jax.jit(routing.dynamic_routing)(u, w))
+    assert_close(jax.jit(manuals_routing())(u, w), interpret(routing.dynamic_routing)(u, w))
 
 
 def test_its_gradient_never_holds_the_votes():
