@@ -53,9 +53,9 @@ def check_routing(
     activations = random.random(poses.shape[:-1], np.float32)
 
     def build(sizes: Sizes) -> Any:
-        return nnx.jit(lambda: build_layer(method, sizes, options, rngs=nnx.Rngs(0)))()
+        return build_layer(method, sizes, options, rngs=nnx.Rngs(0))
 
-    layer = build(sizes)
+    layer = nnx.jit(lambda: build(sizes))()
     # Weights that start at zero would hide faults.
     _map_parameters(layer, lambda x: x + 0.2 * random.standard_normal(x.shape, np.float32))
     layer.eval()
@@ -65,7 +65,8 @@ def check_routing(
         _require(np.allclose(sums, 1, atol=1e-4), "Couplings must sum to 1 over the outputs.")
     if takes_mask(layer.__call__):
         _check_mask(layer, poses, activations, out)
-        _check_kept_alone(layer, build(sizes._replace(inputs=_KEPT)), poses, activations)
+        smaller = nnx.eval_shape(lambda: build(sizes._replace(inputs=_KEPT)))
+        _check_kept_alone(layer, smaller, poses, activations)
     layer.train()
     for dtype in (jnp.float32, jnp.bfloat16):
         _check_finite(layer, sizes, poses.astype(dtype), activations)
@@ -114,7 +115,7 @@ def _check_mask(layer: Any, poses: Any, activations: Any, unmasked: RoutingOutpu
     mask = np.random.default_rng(1).random(activations.shape) < 0.6
     mask[0, 0], mask[0, 1] = True, False
     _, out = _differentiate(layer, poses, activations, mask=mask)
-    first, expected = jax.tree.map(lambda x: x[0, 0], (out, unmasked))
+    first, expected = jax.tree.map(lambda x: np.asarray(x)[0, 0], (out, unmasked))
     _require(_close(first, expected), "A mask that keeps every input must change nothing.")
     _require(not np.asarray(out.couplings)[~mask].any(), "Masked inputs' couplings must be 0.")
     spoilt = np.where(mask[..., None], poses, np.nan), np.where(mask, activations, np.nan)
@@ -138,7 +139,7 @@ def _check_kept_alone(layer: Any, smaller: Any, poses: Any, activations: Any) ->
     )
     mask = np.broadcast_to(np.arange(inputs) < _KEPT, activations.shape)
     _, out = _differentiate(layer, poses, activations, mask=mask)
-    out = out._replace(couplings=out.couplings[..., :_KEPT, :])
+    out = out._replace(couplings=np.asarray(out.couplings)[..., :_KEPT, :])
     _require(
         _close(out, alone), "Under a mask, the outputs must be those of the kept inputs alone."
     )
