@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import logging
 import struct
 import tarfile
 import zipfile
@@ -30,6 +31,11 @@ def refusal(function, *arguments, **options):
         function(*arguments, **options)
     assert "\n" not in str(caught.value)
     return str(caught.value)
+
+
+def warnings(caplog):
+    """All warnings so far. To assert that some words are absent would pass after any rewording."""
+    return [record.message for record in caplog.records if record.levelno >= logging.WARNING]
 
 
 def noise(*shape, seed=0):

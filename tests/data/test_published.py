@@ -12,7 +12,7 @@ from PIL import Image
 from capsjax.config.schema import DataConfig
 from capsjax.data import PictureFormat, as_pictures, load_labelled, read_pictures
 from capsjax.data.loading import reload_dataset
-from tests.data.samples import class_folders, load, noise, refusal, save
+from tests.data.samples import class_folders, load, noise, refusal, save, warnings
 
 PICTURES = noise(4, 4, 4, 3)
 IDS = ["007", "1.5", "scan a", "x_9"]
@@ -144,9 +144,9 @@ def test_one_missing_file_is_not_looked_for_elsewhere(table, tmp_path):
 
 
 def test_another_encoding_is_shown_and_can_be_named(table, caplog):
-    path = table("image,label", "{id},{kind}", "cp1251", ["кот", "пёс"] * 2)
+    path = table("image,label", "scans/part_{at}/{id}.png,{kind}", "cp1251", ["кот", "пёс"] * 2)
     assert load(path, encoding="cp1251").class_names == ("кот", "пёс")
-    assert "Unicode" not in caplog.text
+    assert not warnings(caplog)
     load(path)
     assert "'êîò'. If that is wrong, set data.encoding" in caplog.text
     assert "is not in utf-8" in refusal(load, path, encoding="utf-8")
@@ -239,7 +239,7 @@ def test_a_missing_label_is_never_a_class(labels):
 
 def test_signs_are_classes_and_what_may_be_missing_is_named(caplog):
     assert load(arrays=(PICTURES, [1, -1] * 2)).class_names == ("-1", "1")
-    assert "missing" not in caplog.text
+    assert not warnings(caplog)
     load(arrays=(PICTURES, ["none", "crack"] * 2))
     assert "'none' is trained as a class" in caplog.text
 
@@ -247,7 +247,7 @@ def test_signs_are_classes_and_what_may_be_missing_is_named(caplog):
 def test_numbers_for_a_runs_named_classes_are_spelt_out(tmp_path, caplog):
     np.savez(tmp_path / "a.npz", images=PICTURES, labels=[1, 2, 1, 2])
     load_labelled(tmp_path / "a.npz", PictureFormat(4, 4, 3), ("1", "2"))
-    assert "numbered alike" not in caplog.text
+    assert not warnings(caplog)
     load_labelled(tmp_path / "a.npz", PictureFormat(4, 4, 3), ("cat", "dog", "eel"))
     assert "1 for 'dog', 2 for 'eel'" in caplog.text
 
@@ -310,6 +310,6 @@ def test_so_are_those_of_a_column_until_it_is_named(tmp_path, caplog):
         {int(Path(x).stem) // 3 for x in y.paths} for y in (dataset.train, dataset.validation)
     ]
     assert not patients[0] & patients[1]
-    assert "groups" not in caplog.text
+    assert not warnings(caplog)
     load(path, validation_fraction=0.25)
     assert "set data.group_column='Patient ID'" in caplog.text
