@@ -148,7 +148,7 @@ def run_network(backbone, data, arrays):
     return {"log_probs": network(image).logits}
 
 
-def check(run, data, gradients="grad_", scalar="scalar"):
+def check(run, data, path, gradients="grad_", scalar="scalar"):
     names = [key.removeprefix(gradients) for key in data if key.startswith(gradients)]
 
     def weighted_sum(arrays):
@@ -167,7 +167,9 @@ def check(run, data, gradients="grad_", scalar="scalar"):
         expected = data[gradients + name]
         np.testing.assert_allclose(found[name], expected, rtol=1e-7, atol=1e-7, err_msg=name)
 
-    for key, value in jax.jit(run)({name: np.float32(data[name]) for name in names}).items():
+    # tests/routing/test_paths.py compiles the plain paths, and the gradients of both.
+    in_float32 = jax.jit(run) if path == "auto" else interpret(run)
+    for key, value in in_float32({name: np.float32(data[name]) for name in names}).items():
         assert value.dtype == np.float32
         np.testing.assert_allclose(value, data[key], rtol=1e-4, atol=1e-4, err_msg=key)
 
@@ -181,9 +183,9 @@ def test_matches_the_released_code(stem, path):
     name, _, variant = stem.partition("_")
     if name == "net":
         backbone = {"convnet": "convnet", "resnet": "resnet20"}[variant]
-        check(lambda arrays: run_network(backbone, data, arrays), data)
+        check(lambda arrays: run_network(backbone, data, arrays), data, path)
         return
     run = partial(run_layer, name, data, path=path)
-    check(run, data)
+    check(run, data, path)
     if "scalarraw" in data:
-        check(partial(run, raw=True), data, "gradraw_", "scalarraw")
+        check(partial(run, raw=True), data, path, "gradraw_", "scalarraw")

@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -49,7 +50,7 @@ def stock(images, kernel, stride=1, padding=0, groups=1):
 def with_gradients(conv, **options):
     def results(images, kernel):
         out, backward = jax.vjp(lambda *both: conv(*both, **options), images, kernel)
-        weights = jnp.cos(jnp.arange(out.size, dtype=out.dtype)).reshape(out.shape)
+        weights = np.cos(np.arange(out.size)).astype(out.dtype).reshape(out.shape)
         return out, *backward(weights)
 
     return jax.jit(results)
@@ -107,27 +108,30 @@ def test_float64_keeps_its_precision():
 @pytest.mark.parametrize("method", OWN)
 def test_bfloat16_is_rounded_only_once(method):
     both = operands((2, 14, 12, 8), (5, 5, 8, 5), dtype=jnp.bfloat16)
-    found = conv2d(*both, method=method)
+    found = jax.jit(partial(conv2d, method=method))(*both)
     assert found.dtype == jnp.bfloat16
     expected = stock(*(x.astype(np.float32) for x in both))
-    np.testing.assert_allclose(found.astype(np.float32), expected, rtol=2**-8, atol=1e-3)
+    np.testing.assert_allclose(np.float32(found), expected, rtol=2**-8, atol=1e-3)
 
 
 def test_integer_images_become_floats():
     images, (kernel,) = np.full((1, 4, 4, 1), 200, np.uint8), operands((3, 3, 1, 2))
-    assert_close(conv2d(images, kernel), stock(images.astype(np.float32), kernel))
+    assert_close(jax.jit(conv2d)(images, kernel), stock(images.astype(np.float32), kernel))
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_an_empty_batch(method):
-    assert conv2d(*operands((0, 6, 5, 2), (3, 3, 2, 4)), method=method).shape == (0, 4, 3, 4)
+    out = jax.jit(partial(conv2d, method=method))(*operands((0, 6, 5, 2), (3, 3, 2, 4)))
+    assert out.shape == (0, 4, 3, 4)
 
 
 @pytest.mark.parametrize("transform", [jax.vmap, jax.pmap])
 def test_gradients_under_a_mapped_axis(transform):
     images, kernels = operands(*((2, *shape) for shape in LARGE))
     found = transform(with_gradients(conv2d))(images, kernels)
-    assert_close([x[1] for x in found], with_gradients(stock)(images[1], kernels[1]))
+    assert_close(
+        [x[1] for x in jax.device_get(found)], with_gradients(stock)(images[1], kernels[1])
+    )
 
 
 @pytest.mark.parametrize("method", OWN)
@@ -195,8 +199,11 @@ def test_an_export_for_cuda_keeps_the_stock_convolution():
 @pytest.mark.parametrize("method", ["lax", "patches"])
 def test_forward_mode(method):
     both = operands((2, 6, 5, 3), (3, 3, 3, 4))
-    found = jax.jvp(lambda *both: conv2d(*both, method=method), both, both)
-    assert_close(found, jax.jvp(stock, both, both))
+
+    def forward(conv):
+        return jax.jit(lambda *both: jax.jvp(conv, both, both))(*both)
+
+    assert_close(forward(partial(conv2d, method=method)), forward(stock))
 
 
 def multiply_adds(side):

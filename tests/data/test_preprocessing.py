@@ -12,6 +12,7 @@ from scipy.ndimage import gaussian_filter
 from capsjax.config.schema import AugmentConfig, DataConfig
 from capsjax.data import PictureFormat, Preprocessing
 from tests.data.samples import load, noise, refusal
+from tests.interpreter import interpret
 
 IMAGES = noise(6, 8, 12, 3)
 FORMAT = PictureFormat(8, 12, 3)
@@ -22,10 +23,8 @@ def augmented(image, count=200, crop_size=None, **changes):
     """Many draws for one image, on the scale of 0 to 255."""
     augment = Preprocessing(PictureFormat(*image.shape), crop_size).augment
     images = np.broadcast_to(image, (count, *image.shape))
-    draw = jax.jit(
-        lambda x: augment(jax.random.split(jax.random.key(0), count), x, AugmentConfig(**changes))
-    )
-    return np.asarray(draw(images)) * 255
+    draw = jax.jit(lambda keys, x: augment(keys, x, AugmentConfig(**changes)))
+    return np.asarray(draw(jax.random.split(jax.random.key(0), count), images)) * 255
 
 
 def maps(**changes):
@@ -98,17 +97,15 @@ def test_logarithms_keep_more_of_a_dark_pattern_beside_the_sky():
     image[:, :, 16:] = np.array([0.03, 0.09] * 16)[:, None, None]
 
     def contrast(normalize):
-        values = Preprocessing(FORMAT, normalize=normalize).standardize(image)
+        values = interpret(Preprocessing(FORMAT, normalize=normalize).standardize)(image)
         return values[0, 17, 19, 0] - values[0, 16, 19, 0]
 
     assert contrast("local_log") > 3 * contrast("local") > 0
 
 
 def test_logarithms_read_values_below_0_as_black():
-    standardize, noisy = (
-        Preprocessing(FORMAT, normalize="local_log").standardize,
-        IMAGES / 255 - 0.2,
-    )
+    standardize = jax.jit(Preprocessing(FORMAT, normalize="local_log").standardize)
+    noisy = IMAGES / 255 - 0.2
     assert_allclose(standardize(noisy), standardize(noisy.clip(0)), equal_nan=False)
 
 

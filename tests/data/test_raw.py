@@ -221,11 +221,9 @@ def test_each_channel_is_standardised_by_the_training_split():
     images, preprocessing = prepared(stack)
     expected = (stack - stack.mean((0, 1, 2))) / np.append(stack.std((0, 1, 2))[:4], 1)
     keys = jax.random.split(jax.random.key(0), 4)
-    for pixels in (
-        preprocessing.pixels(images),
-        preprocessing.augment(keys, images, AugmentConfig()),
-    ):
-        assert_allclose(preprocessing.standardize(pixels), expected, atol=1e-4)
+    augment = jax.jit(lambda images: preprocessing.augment(keys, images, AugmentConfig()))
+    for pixels in (jax.jit(preprocessing.pixels)(images), augment(images)):
+        assert_allclose(jax.jit(preprocessing.standardize)(pixels), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(("factor", "warns"), [(1, False), (1.5, False), (1e-3, True), (99, True)])
@@ -238,10 +236,13 @@ def test_new_values_in_another_unit_are_named(factor, warns, caplog):
 def augmented(stack, **changes):
     images, preprocessing = prepared(stack)
     keys = jax.random.split(jax.random.key(0), 4)
-    changed = preprocessing.standardize(
-        preprocessing.augment(keys, images, AugmentConfig(**changes))
-    )
-    return np.asarray(changed) * preprocessing.std + preprocessing.mean
+
+    @jax.jit
+    def changed(keys, images):
+        pixels = preprocessing.augment(keys, images, AugmentConfig(**changes))
+        return preprocessing.standardize(pixels)
+
+    return np.asarray(changed(keys, images)) * preprocessing.std + preprocessing.mean
 
 
 def test_augmentation_clips_no_raw_value():

@@ -14,6 +14,7 @@ from capsjax.layers import ClassCapsules, ConvCapsules
 from capsjax.layers.description import Sizes
 from capsjax.layers.methods import METHODS, find_method
 from capsjax.routing.vb import vb_map_routing
+from tests.interpreter import interpret
 from tests.own_routings import FixedRouting
 from tests.routing.cases import case
 
@@ -81,7 +82,7 @@ def test_gain_scales_the_votes_and_the_first_lengths_do_not_depend_on_the_sizes(
 def test_in_vb_a_childs_couplings_sum_to_one_over_all_windows_that_hold_it():
     poses, _, _ = case("vb", (1, 3, 2), (2, 4, 3, 4))
     _, _, weights = case("vb", (), (8, 4, 3, 4))
-    out = jax.jit(partial(vb_map_routing, window=routing.Window(2), iterations=2))(poses, weights)
+    out = interpret(partial(vb_map_routing, window=routing.Window(2), iterations=2))(poses, weights)
     upper, lower = np.asarray(out.couplings).sum(-1).reshape(2, 2, 2, 2)
     np.testing.assert_allclose([upper[0], upper[1] + lower[0], lower[1]], 1, rtol=1e-5)
 
@@ -184,15 +185,25 @@ def test_multiply_adds_count_the_equations(name, expected):
 def test_vb_biases_get_no_rounding_error_for_adam_to_follow(windowed):
     layer = hidden("vb") if windowed else final("vb")
     poses = np.random.default_rng(0).normal(size=(8, 3, 4, 3 if windowed else 2, 4)).astype("f")
-    slopes = nnx.jit(nnx.grad(lambda layer: (layer(poses).activations ** 3).sum()))
-    weights = slopes(layer)["layer"]["weights"]
+
+    def slopes():
+        graph, parameters, statistics = nnx.split(layer, nnx.Param, ...)
+
+        def total(parameters):
+            return (
+                nnx.merge(graph, parameters, statistics, copy=True)(poses).activations ** 3
+            ).sum()
+
+        return interpret(jax.grad(total))(parameters)["layer"]["weights"]
+
+    weights = slopes()
     assert not np.any([weights["cost_bias"][...], weights["activation_bias"][...]])
     assert np.any(weights["transforms"][...])
     layer.eval()
-    assert np.all(slopes(layer)["layer"]["weights"]["activation_bias"][...] > 0)
+    assert np.all(slopes()["activation_bias"][...] > 0)
 
 
 def test_an_em_output_without_inputs_starts_at_init_activation():
     layer = layers.EMRouting(3, 4, 2, 4, init_activation=0.02, lambda_final=0.3, rngs=nnx.Rngs(0))
-    out = layer(np.ones((1, 3, 4), "f"), np.zeros((1, 3), "f"))
+    out = interpret(layer)(np.ones((1, 3, 4), "f"), np.zeros((1, 3), "f"))
     np.testing.assert_allclose(out.activations, 0.02, rtol=1e-4)

@@ -8,12 +8,12 @@ from capsjax.layers.methods import METHODS
 from capsjax.testing import check_routing
 from tests.own_routings import FixedRouting
 
-# These compile for long. The reference vectors cover them in the fast suite.
-HEAVY = ("heinsen", "em", "vb")
+# Each compiles three gradients. In the quick suite, tests/routing covers the others.
+QUICK = ("modified", "prototype", "uniform")
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in HEAVY)) for n in METHODS]
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in METHODS]
 )
 def test_built_in_routings_keep_the_contract(name):
     # Attention adds its learned priors after the softmax.

@@ -8,6 +8,7 @@ from flax import nnx
 
 from capsjax.models.backbones.airbench import Airbench, Stage, Whitening
 from capsjax.models.backbones.base import LayerFactory
+from tests.interpreter import interpret
 
 
 def factory(is_signal=False):
@@ -22,7 +23,9 @@ def test_whitening_is_each_patchs_cosine_transform_standardised():
         patch = padded[:, y : y + 2, x : x + 2]
         expected[:, y, x] = scipy.fft.dctn(patch, axes=(1, 2, 3), norm="ortho").reshape(4, 12)
     expected = (expected - expected.mean((0, 1, 2))) / np.sqrt(expected.var((0, 1, 2)) + 5e-4)
-    np.testing.assert_allclose(Whitening(3, factory())(images), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        jax.jit(lambda x: Whitening(3, factory())(x))(images), expected, atol=1e-5
+    )
 
 
 def test_a_stage_with_more_inputs_than_outputs_starts_with_a_weight_for_each():
@@ -35,7 +38,7 @@ def test_a_new_stage_passes_on_the_maxima_of_its_inputs(sides):
     stage = Stage(3, 5, factory(is_signal=sides[0] == 1))
     stage.eval()
     maxima = nnx.max_pool(features, (2, 2), (2, 2), "SAME")
-    np.testing.assert_allclose(stage(features)[..., :3], maxima, rtol=1e-4)
+    np.testing.assert_allclose(interpret(stage)(features)[..., :3], maxima, rtol=1e-4)
 
 
 def test_a_position_of_the_map_is_centred_on_the_pixels_that_it_sees():
@@ -43,7 +46,7 @@ def test_a_position_of_the_map_is_centred_on_the_pixels_that_it_sees():
     backbone.eval()
     nnx.update(backbone, jax.tree.map(np.ones_like, nnx.state(backbone, nnx.Param)))
     pulses = np.eye(400, dtype="f")[:, None, :, None]
-    response, rest = (backbone(size * pulses)[:, 0, 25, 0] for size in (1e6, 0))
+    response, rest = (interpret(backbone)(size * pulses)[:, 0, 25, 0] for size in (1e6, 0))
     seen = np.flatnonzero(response != rest)
     first, step = backbone.centres((1, 400))
     assert seen.mean() == first + 25 * step

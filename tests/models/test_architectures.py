@@ -1,6 +1,5 @@
 """The published networks."""
 
-import jax
 import numpy as np
 import pytest
 from flax import nnx
@@ -11,6 +10,7 @@ from capsjax.analysis import Study
 from capsjax.config import load_config
 from capsjax.config.overrides import override
 from capsjax.models.architectures.matrix_capsules import coordinates
+from tests.interpreter import interpret
 from tests.models.test_networks import record, traced_output
 from tests.runs.test_stored import exported_scores
 from tests.tiny import shapes
@@ -70,14 +70,16 @@ def test_inverted_attention_iterates_in_all_layers_at_once(monkeypatch):
 
     monkeypatch.setattr(routing, "inverted_attention_routing", noted)
     blueprint = record("cifar10_inverted_attention", SMALL, (14, 14, 1)).blueprint()
+    random = np.random.default_rng(0)
+    weights = {name: random.normal(0, 0.5, x.shape) for name, x in blueprint.shapes.items()}
 
-    @jax.jit
-    def run(images):
+    @interpret
+    def run(weights, images):
         calls.clear()  # of those that traced the network's shapes
-        blueprint.network(blueprint.initial_weights(0))(images)
+        blueprint.network(weights)(images)
         return calls
 
-    calls = run(np.random.default_rng(0).normal(size=(2, 14, 14, 1)))
+    calls = run(weights, random.normal(size=(2, 14, 14, 1)))
     assert len(calls) == 6
     for (inputs, start, out), (again, previous, new) in zip(calls[:3], calls[3:], strict=True):
         assert start is None

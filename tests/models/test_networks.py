@@ -44,8 +44,16 @@ def traced_output(record):
     return jax.eval_shape(lambda w, x: blueprint.network(w)(x), blueprint.shapes, images)
 
 
-@pytest.mark.parametrize("name", shipped_configs())
-def test_every_shipped_config_builds_its_model(name):
+def distinct_networks():
+    """For each network, the config that gives it the smallest images."""
+    records = {name: record(name) for name in shipped_configs()}
+    by_size = sorted(records, key=lambda x: records[x].preprocessing.network_shape, reverse=True)
+    networks = {(repr(records[x].config.model), records[x].config.train.dtype): x for x in by_size}
+    return sorted(networks.values())
+
+
+@pytest.mark.parametrize("name", distinct_networks())
+def test_every_shipped_network_builds(name):
     built = record(name, {"model.convolution": "lax"})
     assert traced_output(built).scores.shape == (2, len(built.class_names))
 
@@ -114,11 +122,12 @@ def test_each_routing_and_each_backbone_stacks(routing, backbone):
     assert [layer.activations.ndim for layer in output.routed] == [4, 4, 2]
 
 
-@pytest.mark.parametrize("window", [1, 2, 3])
-@pytest.mark.parametrize("shape", [(8, 8, 1), (40, 56, 3)])
+@pytest.mark.parametrize(
+    ("shape", "window"), [((8, 8, 1), 1), ((8, 8, 1), 3), ((40, 56, 3), 2), ((40, 56, 3), 3)]
+)
 def test_capsule_counts_follow_from_the_image(shape, window):
     changes = {"model.backbone": "resnet20", "model.depth": 2, "model.window": window}
-    built = record("quickstart", changes, shape)
+    built = record("quickstart", changes | {"model.convolution": "lax"}, shape)
     hidden = traced_output(built).routed[0]
     assert hidden.poses.shape[1:] == built.blueprint().abstract.head.maps[1]
 

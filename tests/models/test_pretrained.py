@@ -95,6 +95,7 @@ def timm_folder(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_a_run_on_frozen_weights_and_grey_pictures_stands_alone(timm_folder, tmp_path):
     images, labels = shapes(8)
     data, run = (images[..., :1], labels), tmp_path / "run"

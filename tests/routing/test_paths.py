@@ -135,10 +135,15 @@ def test_the_sums_path_makes_no_votes_on_a_gpu(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "shapes"),
-    [("prototype", (2, 4, 6)), ("heinsen", (16, 23, 23)), ("vb", (2, 3, 5)), ("vb", (8, 23, 21))],
+    ("name", "shapes", "run"),
+    [
+        ("prototype", (2, 4, 6), jax.jit),
+        ("heinsen", (16, 23, 23), jax.jit),
+        ("vb", (2, 3, 5), interpret),
+        pytest.param("vb", (8, 23, 21), jax.jit, marks=pytest.mark.slow),
+    ],
 )
-def test_so_has_that_of_a_layer_that_routes_a_map_itself(name, shapes):
+def test_so_has_that_of_a_layer_that_routes_a_map_itself(name, shapes, run):
     """Heinsen's sizes are also those at which XLA can go wrong: see `layer_norm`."""
     u, a, _ = case(name, shapes, (8, 4, 8, 4), np.float64)
 
@@ -148,7 +153,7 @@ def test_so_has_that_of_a_layer_that_routes_a_map_itself(name, shapes):
         return layer(u, a, mask=a > 0.2)
 
     with jax.enable_x64():
-        fast = values_and_gradients(jax.jit, partial(route, path="auto"), u, a)
+        fast = values_and_gradients(run, partial(route, path="auto"), u, a)
         plain = values_and_gradients(interpret, partial(route, path="plain"), u, a)
     assert_close(fast, plain, 1e-8)
 
