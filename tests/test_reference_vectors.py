@@ -16,6 +16,7 @@ from capsjax.config.schema import ModelConfig
 from capsjax.layers import ConvCapsules
 from capsjax.layers.methods import METHODS
 from capsjax.models import Network
+from tests.interpreter import interpret
 
 FOLDER = Path(os.environ.get("CAPSJAX_VECTORS") or Path(__file__).parent / "reference")
 STEMS = """attention dynamic dynamic_conv em em_conv heinsen heinsen_anylen heinsen_raw net_convnet
@@ -147,7 +148,7 @@ def run_network(backbone, data, arrays):
     return {"log_probs": network(image).logits}
 
 
-def check(run, data, gradients="grad_", scalar="scalar"):
+def check(run, data, path, gradients="grad_", scalar="scalar"):
     names = [key.removeprefix(gradients) for key in data if key.startswith(gradients)]
 
     def weighted_sum(arrays):
@@ -155,7 +156,7 @@ def check(run, data, gradients="grad_", scalar="scalar"):
         return sum(jnp.sum(x * data[f"cot_{key}"]) for key, x in outputs.items()), outputs
 
     with jax.enable_x64():
-        differentiate = jax.jit(jax.value_and_grad(weighted_sum, has_aux=True))
+        differentiate = interpret(jax.value_and_grad(weighted_sum, has_aux=True))
         (total, outputs), found = differentiate({name: data[name] for name in names})
     assert names
     np.testing.assert_allclose(total, data[scalar], rtol=1e-8, atol=1e-8)
@@ -166,7 +167,9 @@ def check(run, data, gradients="grad_", scalar="scalar"):
         expected = data[gradients + name]
         np.testing.assert_allclose(found[name], expected, rtol=1e-7, atol=1e-7, err_msg=name)
 
-    for key, value in jax.jit(run)({name: np.float32(data[name]) for name in names}).items():
+    # tests/routing/test_paths.py compiles the plain paths, and the gradients of both.
+    in_float32 = jax.jit(run) if path == "auto" else interpret(run)
+    for key, value in in_float32({name: np.float32(data[name]) for name in names}).items():
         assert value.dtype == np.float32
         np.testing.assert_allclose(value, data[key], rtol=1e-4, atol=1e-4, err_msg=key)
 
@@ -180,9 +183,9 @@ def test_matches_the_released_code(stem, path):
     name, _, variant = stem.partition("_")
     if name == "net":
         backbone = {"convnet": "convnet", "resnet": "resnet20"}[variant]
-        check(lambda arrays: run_network(backbone, data, arrays), data)
+        check(lambda arrays: run_network(backbone, data, arrays), data, path)
         return
     run = partial(run_layer, name, data, path=path)
-    check(run, data)
+    check(run, data, path)
     if "scalarraw" in data:
-        check(partial(run, raw=True), data, "gradraw_", "scalarraw")
+        check(partial(run, raw=True), data, path, "gradraw_", "scalarraw")
