@@ -12,6 +12,7 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.data.image_size = 168
     config.data.interpolation = "lanczos"  # the backbone does worse on blurred pictures
+    config.data.augment.shift = 0.0
     config.data.augment.flip = True  # only if validation data shows that it helps
     config.model.pretrained = "facebook/dinov2-small"
     config.model.freeze_backbone = True

@@ -8,7 +8,6 @@ from capsjax.config import default_config
 def get_config() -> ConfigDict:
     config = default_config()
     config.data.source = "fashion_mnist_sample"
-    config.data.augment.shift = 0.08  # safe for any subject, where a flip or a turn is not
     config.train.learning_rate = 0.012
     config.train.weight_decay = 0.1
     config.train.epochs = 8

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from capsjax.errors import CapsjaxError, unknown
-from results.experiments import EXPERIMENTS, GROUPS, present_name
+from results.experiments import EXPERIMENTS, GROUPS
 from results.page import PAGE, render
 from results.plot import PLOT, accuracy_against_time
 from results.recording import OutOfTime, measure, save, saved
@@ -18,7 +18,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         names = _experiments(options.names, is_listing=options.show)
         if options.show:
-            print("\n".join(f"{x}: capsjax {EXPERIMENTS[present_name(x)]}" for x in names))
+            print("\n".join(f"{x}: capsjax {EXPERIMENTS[x]}" for x in names))
         else:
             _record(names, options)
     except CapsjaxError as error:
@@ -60,7 +60,7 @@ def _experiments(given: list[str], *, is_listing: bool) -> list[str]:
     for name in given:
         if name in GROUPS:
             names += [member for member in GROUPS[name] if member not in done]
-        elif present_name(name) in EXPERIMENTS:
+        elif name in EXPERIMENTS:
             names.append(name)
         else:
             raise unknown("experiment", name, [*GROUPS, *EXPERIMENTS])
@@ -72,8 +72,8 @@ def _record(names: list[str], options: argparse.Namespace) -> None:
     try:
         for name in names:
             folder = options.runs / name
-            if result := measure(EXPERIMENTS[present_name(name)], folder, options.data, deadline):
-                save(present_name(name), result)
+            if result := measure(EXPERIMENTS[name], folder, options.data, deadline):
+                save(name, result)
             else:
                 print(f"{folder} has already finished: remove it to measure again.")
     finally:

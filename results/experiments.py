@@ -102,9 +102,3 @@ EXPERIMENTS = {
         for name in ("ten_breeds", "six_classes", "few_signs.npz")
     },
 }
-
-
-def present_name(name: str) -> str:
-    """The papers' rows are also known by the prefixes a_ and b_."""
-    prefix, _, rest = name.partition("_")
-    return {"a": f"hollosi_{rest}", "b": f"everett_{rest}"}.get(prefix, name)

@@ -115,9 +115,9 @@ def test_runs_that_were_stopped_before_their_attacks_are_not_recorded(monkeypatc
         measure(f"{command} --robustness", tmp_path)
 
 
-def test_a_command_is_shown_under_either_name(capsys):
-    program.main(["--show", "a_mnist_dynamic", "hollosi_mnist_dynamic"])
-    assert capsys.readouterr().out.count(": capsjax train --config=mnist_dynamic\n") == 2
+def test_a_command_is_shown(capsys):
+    program.main(["--show", "hollosi_mnist_dynamic"])
+    assert capsys.readouterr().out.endswith(": capsjax train --config=mnist_dynamic\n")
     with pytest.raises(SystemExit, match="Did you mean 'papers'"):
         program.main(["paprs"])
 

@@ -3,15 +3,13 @@
 import dataclasses
 from typing import Any
 
-from ml_collections import ConfigDict
-
-from capsjax.config.history import as_recipe
+from capsjax.config.history import TrackedDict, as_recipe
 from capsjax.config.schema import Config
 
 
 def default_config() -> Any:
     """A locked ConfigDict of every key: a small network, with checkpoints chosen on validation."""
-    config: Any = ConfigDict(dataclasses.asdict(Config())).lock()
+    config: Any = TrackedDict(dataclasses.asdict(Config())).lock()
     config.model.routing_options.unlock()  # its keys depend on the routing
     return config
 

@@ -9,8 +9,16 @@ from capsjax.config.validation import flatten
 _ATTRIBUTE = "_recipes"
 
 
+class TrackedDict(ConfigDict):
+    """A ConfigDict whose copies keep its recipes."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        vars(self)[_ATTRIBUTE] = state.get(_ATTRIBUTE, ())
+
+
 def as_recipe(config: Any) -> Any:
-    """Notes the present values of `config` on it. Copies of it keep the note."""
+    """Notes the present values of `config` on it."""
     if isinstance(config, ConfigDict):
         vars(config)[_ATTRIBUTE] = (*recipes_of(config), flatten(config))
     return config

@@ -64,7 +64,9 @@ class DataConfig:
     validation_fraction: Fraction = 0.1
     balanced: bool | None = None  # None is true where the classes are very uneven
     normalize: Normalization = "per_image"
-    augment: AugmentConfig = AugmentConfig()
+    augment: AugmentConfig = AugmentConfig(
+        shift=0.08
+    )  # safe for any subject, as no flip or turn is
     values: Values | None = None  # None is pixels, unless the data can only be raw
     resize: Resize | None = None  # None is crop, or a named dataset's own rule
     folds: Folds | None = _up_to(1000)

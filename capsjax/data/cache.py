@@ -15,7 +15,8 @@ import filelock
 import numpy as np
 
 from capsjax.data.dataset import SourceSplits, Split
-from capsjax.data.images.formats import IS_PILLOW_13, PictureFormat
+from capsjax.data.images.formats import PictureFormat
+from capsjax.data.images.portable import IS_PILLOW_13
 from capsjax.data.images.stacks import StreamedImages, image_hashes, open_stack
 from capsjax.errors import CapsjaxError
 from capsjax.paths import cache_dir

@@ -12,7 +12,8 @@ from capsjax.data.assembling import assemble, log_warnings
 from capsjax.data.classes import check_classes, check_meanings
 from capsjax.data.dataset import Dataset, SourceSplits, Split
 from capsjax.data.images.finding import absolute, exists
-from capsjax.data.images.formats import OTHER_PILLOW, NotPixels, PictureFormat, Resizing, check_crop
+from capsjax.data.images.formats import NotPixels, PictureFormat, Resizing, check_crop
+from capsjax.data.images.portable import OTHER_PILLOW
 from capsjax.data.labels import as_rows
 from capsjax.data.named import names as named
 from capsjax.data.seen import Seen

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -111,9 +110,8 @@ class Classifier:
         else:
             paths, chunks = None, [data.as_pictures(images, picture_format)]
             count = len(chunks[0])
-        chunks = iter(chunks)
-        self.preprocessing.warn_of_scale(first := next(chunks))
-        scores, poses = self.map(self._scores_and_poses, itertools.chain([first], chunks), count)
+        chunks = self.preprocessing.checking_scale(chunks)
+        scores, poses = self.map(self._scores_and_poses, chunks, count)
         labels = [
             self.task.label_names(each, self.class_names) for each in self.task.decide(scores)
         ]
@@ -196,7 +194,7 @@ class Classifier:
             return data.load_labelled(path, to, self.class_names, self.config.data, splits=splits)
 
         split = read(own := self.preprocessing.picture_format)
-        self.preprocessing.warn_of_scale(split.images)
+        self.preprocessing.check_scale(split.images)
         known = examples_of(self.folder, self.record)
         seen = known.trained | known.test if is_fitting else known.trained
         reason = f"{_TRAINED} or is tested on" if is_fitting else _TRAINED

@@ -16,7 +16,7 @@ from capsjax.data.loading import reload_dataset, stated_training_split
 from capsjax.data.seen import Seen
 from capsjax.errors import CapsjaxError
 from capsjax.runs.record import RECORD, Record
-from capsjax.runs.storage import write_durably, writing
+from capsjax.runs.storage import replace_files
 
 logger = logging.getLogger(__name__)
 
@@ -45,8 +45,7 @@ class Examples(NamedTuple):
             formats = sorted(json.dumps(dataclasses.asdict(each)) for each in seen.formats)
             arrays |= {name: seen.hashes, f"{name}_formats": np.array(formats, str)}
         np.savez(content := io.BytesIO(), **arrays)
-        with writing(folder / EXAMPLES):
-            write_durably(folder / EXAMPLES, content.getvalue())
+        replace_files({folder / EXAMPLES: content.getvalue()})
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:

@@ -8,13 +8,14 @@ import functools
 import hashlib
 import inspect
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from jax.extend import core
 
 from capsjax.config import Config
 from capsjax.config.schema import OPTIONS
@@ -23,6 +24,7 @@ from capsjax.data.cache import digest
 from capsjax.importing import imported, is_import
 from capsjax.layers.description import layer_options
 from capsjax.layers.methods import METHODS, TRAITS, find_method
+from capsjax.models.blueprint import is_key
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.relevance import idle_keys
 from capsjax.runs.record import Record
@@ -81,9 +83,8 @@ def program_digest(traced: jax.stages.Traced) -> str:
 
     Comments, the names of variables and the place of the code do not count.
     """
-    lowered: Any = traced.lower()
-    # `as_text` leaves large constants out.
-    return digest([lowered.compiler_ir().operation.get_asm(enable_debug_info=False)])
+    # JAX passes large constants as arguments, so the program's text lacks them.
+    return digest([traced.lower().as_text(), *map(_array_digest, _constants(traced.jaxpr))])
 
 
 def code_of(config: Config, own: OwnParts, programs: Iterable[jax.stages.Traced]) -> dict[str, str]:
@@ -117,7 +118,19 @@ def is_same_code(before: Mapping[str, str], now: Mapping[str, str]) -> bool:
     return not before or before.get(key) == now.get(key)
 
 
+def _constants(closed: Any) -> Iterator[Any]:
+    yield from getattr(closed, "consts", ())
+    jaxpr = getattr(closed, "jaxpr", closed)
+    for equation in jaxpr.eqns:
+        yield from (x.val for x in equation.invars if isinstance(x, core.Literal))
+        for value in jax.tree.leaves(equation.params):
+            if hasattr(value, "eqns"):
+                yield from _constants(value)
+    yield from (x.val for x in jaxpr.outvars if isinstance(x, core.Literal))
+
+
 def _array_digest(array: Any) -> bytes:
+    array = jax.random.key_data(array) if isinstance(array, jax.Array) and is_key(array) else array
     return hashlib.sha256(np.ascontiguousarray(array).tobytes()).digest()
 
 

@@ -69,8 +69,7 @@ def chosen_checkpoint(folder: Path) -> Checkpoint:
     checkpoints, (preferred, _) = Checkpoints(folder), _standing(folder)
     if not (steps := checkpoints.steps()):
         raise CapsjaxError(f"{folder} has no checkpoint yet.")
-    order = dict.fromkeys([preferred, *steps] if preferred else steps)
-    return checkpoints.restore(order, with_optimizer=False)
+    return checkpoints.restore([preferred or steps[0]], with_optimizer=False)
 
 
 def _standing(folder: Path) -> tuple[int | None, dict[str, Any]]:

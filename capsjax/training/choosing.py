@@ -19,10 +19,11 @@ from capsjax.config.validation import flatten
 from capsjax.errors import CapsjaxError
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import CHECKPOINTS
+from capsjax.runs.examples import EXAMPLES
 from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import read_metrics
 from capsjax.runs.record import RECORD, SUMMARY, Record
-from capsjax.runs.storage import read_json, writing
+from capsjax.runs.storage import read_json, replace_files, writing
 from capsjax.tabular import text_table
 from capsjax.training.devices import Devices
 from capsjax.training.resuming import stored_record
@@ -174,7 +175,8 @@ def _stored_recipe(named: dict[str, Config], folder: Path, own: OwnParts) -> Con
 def _move_up(trial: Path, folder: Path) -> None:
     """Copies all but the summary, so that the run has only its test split left to score."""
     with RunLock(folder), writing(folder):
-        shutil.copyfile(trial / RECORD, folder / RECORD)  # first, as it makes the folder a run's
+        # First, as they make the folder a run's.
+        replace_files({folder / name: (trial / name).read_bytes() for name in (RECORD, EXAMPLES)})
         shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
-        left_out = shutil.ignore_patterns(SUMMARY, ".*", "*.lock")
+        left_out = shutil.ignore_patterns(RECORD, EXAMPLES, SUMMARY, ".*", "*.lock")
         shutil.copytree(trial, folder, ignore=left_out, dirs_exist_ok=True)

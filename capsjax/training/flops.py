@@ -49,7 +49,6 @@ def _products(jaxpr: core.Jaxpr) -> int:
             out_channels = shapes[1][parameters["dimension_numbers"].rhs_spec[0]]
             total += math.prod(shapes[-1]) * math.prod(shapes[1]) // out_channels
         else:
-            parts = (getattr(value, "jaxpr", value) for value in jax.tree.leaves(parameters))
-            inner = [_products(part) for part in parts if isinstance(part, core.Jaxpr)]
+            inner = [_products(part) for part in core.jaxprs_in_params(parameters)]
             total += max(inner) if name == "cond" else parameters.get("length", 1) * sum(inner)
     return total

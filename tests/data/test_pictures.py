@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
 from capsjax.data import PictureFormat, as_pictures, find_pictures, read_pictures
-from capsjax.data.images import formats, resizing
+from capsjax.data.images import portable
 from tests.data.samples import noise, refusal, save
 
 COLOUR, GREY = noise(6, 10, 3), noise(6, 10)
@@ -106,9 +106,9 @@ def test_a_phone_held_upright(tmp_path):
 def test_resizing_gives_this_pillows_pixels_and_so_would_the_other(
     interpolation, imitated, monkeypatch
 ):
-    monkeypatch.setattr(resizing, "IS_PILLOW_13", not formats.IS_PILLOW_13)
+    monkeypatch.setattr(portable, "IS_PILLOW_13", not portable.IS_PILLOW_13)
     picture_format = PictureFormat(
-        16, 16, 3, "crop", interpolation + formats.OTHER_PILLOW * imitated
+        16, 16, 3, "crop", interpolation + portable.OTHER_PILLOW * imitated
     )
     for height, width in itertools.product((9, 16, 20, 24, 25, 61), repeat=2):
         image = Image.fromarray(noise(height, width, 3))

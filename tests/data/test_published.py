@@ -244,12 +244,14 @@ def test_signs_are_classes_and_what_may_be_missing_is_named(caplog):
     assert "'none' is trained as a class" in caplog.text
 
 
-def test_numbers_for_a_runs_named_classes_are_spelt_out(tmp_path, caplog):
+def test_numbers_for_a_runs_named_classes_are_refused(tmp_path, caplog):
     np.savez(tmp_path / "a.npz", images=PICTURES, labels=[1, 2, 1, 2])
     load_labelled(tmp_path / "a.npz", PictureFormat(4, 4, 3), ("1", "2"))
     assert not warnings(caplog)
-    load_labelled(tmp_path / "a.npz", PictureFormat(4, 4, 3), ("cat", "dog", "eel"))
-    assert "1 for 'dog', 2 for 'eel'" in caplog.text
+    names = ("cat", "dog", "eel")
+    assert "is a number" in refusal(
+        load_labelled, tmp_path / "a.npz", PictureFormat(4, 4, 3), names
+    )
 
 
 def with_chunk(path, kind, content, damage=0):

@@ -226,13 +226,6 @@ def test_each_channel_is_standardised_by_the_training_split():
         assert_allclose(jax.jit(preprocessing.standardize)(pixels), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("factor", "warns"), [(1, False), (1.5, False), (1e-3, True), (99, True)])
-def test_new_values_in_another_unit_are_named(factor, warns, caplog):
-    images, preprocessing = prepared(BANDS)
-    preprocessing.warn_of_scale(images * factor)
-    assert ("another scale" in caplog.text) == warns
-
-
 def augmented(stack, **changes):
     images, preprocessing = prepared(stack)
     keys = jax.random.split(jax.random.key(0), 4)

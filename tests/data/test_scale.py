@@ -33,7 +33,7 @@ def now_and_earlier(preprocessing):
 
 
 def check(preprocessing, images):
-    preprocessing.warn_of_scale(images.astype(preprocessing.picture_format.dtype))
+    preprocessing.check_scale(images.astype(preprocessing.picture_format.dtype))
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def test_a_users_own_routing_is_only_imported_on_request(pictures, tmp_path):
     capsjax.train(tiny_config(pictures, changes | {"train.epochs": 2}), run)
     record = run / "config.json"
     record.write_text(record.read_text().replace("tests.own_routings", "never_imported"))
-    with pytest.raises(CapsjaxError, match="'never_imported:NoisyRouting'.*--allow-import"):
+    with pytest.raises(CapsjaxError, match=r"'never_imported:NoisyRouting'.*--allow-import"):
         capsjax.load(run)
     with pytest.raises(CapsjaxError, match="do not fit this network"):
         capsjax.load(run, routing="tests.own_routings:GatedRouting")

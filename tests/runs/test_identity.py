@@ -6,6 +6,7 @@ import json
 import shutil
 import sys
 
+import jax
 import numpy as np
 import optax
 import pytest
@@ -143,6 +144,17 @@ def test_cached_features_follow_a_backbones_constants(train, finished, tmp_path,
     )
 
 
+@pytest.mark.oldest
+def test_a_programs_digest_covers_constants_at_any_depth():
+    def digest(constant):
+        inner = jax.jit(lambda x: x @ constant)
+        outer = jax.jit(lambda x: jax.lax.cond(x.sum() > 0, inner, lambda x: x[:8], x))
+        return identity.program_digest(outer.trace(np.ones(432, "f")))
+
+    assert digest(FILTERS) == digest(FILTERS.copy()) != digest(-FILTERS)
+    assert digest(jax.numpy.array(FILTERS)) != digest(jax.numpy.array(-FILTERS))
+
+
 def test_runs_are_pooled_by_what_they_computed_with(run, tmp_path):
     def written(name, changes, **fields):
         folder = write_run(run, tmp_path / name, changes)
@@ -168,7 +180,9 @@ def test_starting_weights_may_move_or_go_but_not_change(run, pictures, tmp_path)
     checkpoints = Checkpoints(tmp_path / "other")
     chosen = checkpoints.restore([capsjax.load(run).step])
     checkpoints.keep_only([])
-    checkpoints.save(chosen._replace(weights={n: -x for n, x in chosen.weights.items()}))
+    checkpoints.save(
+        dataclasses.replace(chosen, weights={n: -x for n, x in chosen.weights.items()})
+    )
 
     summary = train("first")
     with pytest.raises(CapsjaxError, match="started from other weights"):

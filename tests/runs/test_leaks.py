@@ -45,6 +45,7 @@ def model(run):
     return capsjax.load(run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_format_1", [False, True])
 def test_fine_tuning_validates_on_nothing_that_an_ancestor_has_learned(
     is_format_1, model, copy, pictures, tmp_path
@@ -97,9 +98,9 @@ def test_a_group_with_one_learned_image_is_not_held_out(tmp_path):
     images, labels = shapes(24)
     np.savez(tmp_path / "a.npz", images=images, labels=labels, groups=np.arange(72) // 2)
     config = DataConfig(str(tmp_path / "a.npz"), validation_fraction=0.3)
-    held = load_dataset(config, seen=seen_of(images[::4])).validation.groups
+    held = load_dataset(config, seen=seen_of(images[::4])).validation
     assert len(held) >= 12
-    assert all(held % 2)
+    assert not seen_of(images[1::4]).among(held).any()
 
 
 def test_copies_are_held_out_together():

@@ -112,8 +112,8 @@ def test_a_changed_config_is_refused(copy, pictures, changes, message):
 def test_a_schedule_of_fixed_length_cannot_be_extended(copy, pictures):
     record = copy / "config.json"
     record.write_text(record.read_text().replace("exponential", "one_cycle"))
+    changes = {"train.schedule": "one_cycle", "train.epochs": 5}
     with pytest.raises(CapsjaxError, match="one_cycle schedule spans 4 epochs"):
-        changes = {"train.schedule": "one_cycle", "train.epochs": 5}
         capsjax.train(tiny_config(pictures, changes), copy)
 
 

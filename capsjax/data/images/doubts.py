@@ -4,7 +4,6 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from capsjax.data.images.formats import FormatRequest, PictureFormat, Resizing
-from capsjax.data.images.resizing import cropped_share
 from capsjax.data.images.stacks import Picture
 
 _FEW_LEVELS = 65  # grey levels: a 14-bit sensor in a 16-bit file gives no more
@@ -28,7 +27,7 @@ class Doubts:
         self.odd_metadata: list[str] = []
 
     def note_size(self, height: int, width: int, count: int = 1) -> None:
-        self._crops.append((cropped_share(height, width, self._format), count))
+        self._crops.append((_cropped_share(height, width, self._format), count))
 
     def note_file(self, name: str, image: Image.Image, is_deep: bool, pixels: Picture) -> None:
         tags = getattr(image, "tag_v2", {})  # a TIFF's
@@ -77,3 +76,9 @@ def _is_mostly_translucent(image: Image.Image) -> bool:
     if image.mode not in ("RGBA", "LA"):
         return False
     return sum(image.getchannel("A").histogram()[1:255]) > image.width * image.height / 2
+
+
+def _cropped_share(height: int, width: int, to: PictureFormat) -> float:
+    """How much of a picture of that size is cut off."""
+    ratio = (height * to.width) / (width * to.height)
+    return 1 - min(ratio, 1 / ratio) if to.resize == "crop" else 0

@@ -6,17 +6,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, get_args
 
 import numpy as np
-from PIL import Image
 
 from capsjax.config.schema import Interpolation, Resize, Values
+from capsjax.data.images.portable import OTHER_PILLOW
 from capsjax.errors import CapsjaxError, unknown
 
 DEFAULT_SIDE = 64
 MODEST_SIDE = 96
-
-IS_PILLOW_13 = int(Image.__version__.split(".")[0]) >= 13
-# After an interpolation's name, this asks for the pixels of a Pillow on the other side of 13.
-OTHER_PILLOW = ", as the other Pillow"
 
 
 class NotPixels(CapsjaxError):

@@ -133,7 +133,7 @@ class Preprocessing:
             return self.scale
         return Scale.from_moments(self.mean, self.std, not self.picture_format.is_raw)
 
-    def warn_of_scale(self, images: ImageStack) -> None:
+    def check_scale(self, images: ImageStack) -> None:
         """Refuses images in another unit than the training data's, which nothing else notices."""
         if scale := self.known_scale:
             scale.check(images)
