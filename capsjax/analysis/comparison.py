@@ -11,6 +11,7 @@ from capsjax.config import Config
 from capsjax.config.validation import flatten
 from capsjax.errors import CapsjaxError, unknown
 from capsjax.paths import PathLike, local_path
+from capsjax.recipe.defaults import BY_DATA
 from capsjax.runs.identity import deciding_settings, identity
 from capsjax.runs.metrics import Line, read_metrics
 from capsjax.runs.record import RECORD, SUMMARY, Record
@@ -54,6 +55,7 @@ class Run(NamedTuple):
         own = self.record.own
         values = deciding_settings(self.record.config, own)
         del values["seed"]
+        values |= {key: flatten(self.record.resolved_config)[key] for key in BY_DATA}
         return values | {"train.optimizer" if x == "optimizer" else x: own[x] for x in own}
 
     @property

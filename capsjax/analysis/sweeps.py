@@ -74,13 +74,13 @@ def plan(config: ConfigLike, vary: Mapping[str, Iterable[Any]]) -> dict[str, Con
         check_names(one.model)
     unused = [idle_keys(one) for one in wanted]
     never = {key: why for key, why in unused[0].items() if all(key in each for each in unused)}
-    for key in sorted(never.keys() & choices.keys()):
+    if key := min(never.keys() & choices.keys(), default=None):
         raise CapsjaxError(f"{key} has no meaning {never[key]}, nor in any other run here.")
     # What the config uses itself is no mistake, even if no run here does.
     check_used(base, kept={key: x for key, x in settings(base).items() if key not in never})
     defaults, given = settings(Config()), settings(base)
     for key, reason in dict.fromkeys(pair for reasons in unused for pair in reasons.items()):
-        if key in choices or given[key] != defaults.get(key):
+        if key in choices or given.get(key) != defaults.get(key):
             logger.info("%s has no meaning %s, and is left out there.", key, reason)
 
     runs = {}

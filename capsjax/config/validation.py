@@ -182,8 +182,10 @@ def _check_combinations(config: Config) -> None:
             f"train.accumulate ({train.accumulate}) must divide "
             f"train.batch_size ({train.batch_size})."
         )
-    if train.target_accuracy and train.best_by not in (None, "accuracy"):
-        raise CapsjaxError("train.target_accuracy needs train.best_by=accuracy.")
+    if train.target_accuracy and train.best_by in ("loss", "auc"):
+        raise CapsjaxError(
+            "train.target_accuracy needs train.best_by=accuracy or balanced_accuracy."
+        )
     if train.schedule == "steps" and not train.decay_epochs:
         raise CapsjaxError("train.schedule=steps needs train.decay_epochs, such as 150,250.")
     if model.freeze_backbone and train.views:

@@ -87,8 +87,8 @@ def assemble(
     if "validation" not in splits and config.validation_fraction:
         train, fraction = splits["train"], config.validation_fraction
         held = hold_out(strata(train.labels), train.groups, hashes["train"], fraction)
-        used = np.concatenate([inherited, hashes["train"][~held & (not keeps_copies)]])
-        if np.isin(hashes["train"][held], used).any() or len(inherited):
+        divides_copies = np.isin(hashes["train"][held], hashes["train"][~held]).any()
+        if len(inherited) or (divides_copies and not keeps_copies):
             held = hold_out_unseen(train, hashes["train"], inherited, fraction)
         if held.any():
             move(held, "validation")

@@ -52,7 +52,7 @@ class Seen:
         self, split: Split, own: PictureFormat, read: Callable[[PictureFormat], Split]
     ) -> Bool[np.ndarray, " count"]:
         """`split` has the format `own`, and `read` gives the same images in another."""
-        others = [read(each) for each in self.formats - {own}]
+        others = [read(each) for each in self.formats - {own} if each.values == own.values]
         # A file may be readable in only one of two formats. Its own hash then has to do.
         return np.any([self.among(x) for x in (split, *others) if len(x) == len(split)], axis=0)
 

@@ -17,6 +17,7 @@ from capsjax.models.backbones.base import Backbone
 from capsjax.models.heads import PoolingHead, primary_dim
 from capsjax.models.network import POOLING
 
+BY_DATA = ("data.balanced", "train.best_by")  # the keys that, left open, the classes decide
 _UNEVEN = 5  # beyond so many times the smallest class, the largest can hide its loss
 
 
@@ -54,7 +55,7 @@ def defaults_for_classes(config: Config, counts: np.ndarray, *, exclusive: bool)
     """A rare class is drawn as often as the others, and counts as much in choosing a checkpoint."""
     is_uneven, train = bool(counts.max() > _UNEVEN * counts.min()), config.train
     balanced = is_uneven if config.data.balanced is None else config.data.balanced
-    by_class = is_uneven and balanced and exclusive and not train.target_accuracy
+    by_class = is_uneven and balanced and exclusive
     best_by = train.best_by or ("balanced_accuracy" if by_class else "accuracy")
     return {"data.balanced": balanced, "train.best_by": best_by}
 

@@ -121,14 +121,14 @@ def check_used(
 ) -> None:
     """Refuses a setting that would do nothing. `typed` are the keys of a command line.
 
-    `kept` are the settings of the stored run that is resumed, which may have had such a one.
+    `kept` are settings that may stay: a stored run's, or those that a sweep uses elsewhere.
 
     Any script states sizes and a network or an optimiser. Those may stay when it is run with the
     pooling control, or with an argument in their place.
     """
     values, defaults = settings(config), flatten(Config())
     kept = kept or {}
-    if f"{OPTIONS}.iterations" in values.keys() - kept.keys():
+    if f"{OPTIONS}.iterations" in values and f"{OPTIONS}.iterations" not in kept:
         raise CapsjaxError(f"Set model.iterations in place of {OPTIONS}.iterations.")
     may_stay = replaced_keys(own).keys() - {*_AROUND_THE_BACKBONE, "model.architecture"}
     may_stay |= {*_SIZES} if config.model.routing == POOLING else set()

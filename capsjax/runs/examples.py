@@ -1,4 +1,4 @@
-"""`examples.npz`: which images a run and its ancestors have trained on, and which test it."""
+"""`image_hashes.npz`: which images a run and its ancestors have trained on, and which test it."""
 
 import dataclasses
 import io
@@ -16,11 +16,11 @@ from capsjax.data.loading import reload_dataset, stated_training_split
 from capsjax.data.seen import Seen
 from capsjax.errors import CapsjaxError
 from capsjax.runs.record import RECORD, Record
-from capsjax.runs.storage import replace_files
+from capsjax.runs.storage import check_ours, replace_files
 
 logger = logging.getLogger(__name__)
 
-EXAMPLES = "examples.npz"
+EXAMPLES = "image_hashes.npz"
 
 
 class Examples(NamedTuple):
@@ -44,6 +44,7 @@ class Examples(NamedTuple):
         for name, seen in self._asdict().items():
             formats = sorted(json.dumps(dataclasses.asdict(each)) for each in seen.formats)
             arrays |= {name: seen.hashes, f"{name}_formats": np.array(formats, str)}
+        check_ours(folder / EXAMPLES, lambda old: b"inherited_formats" in old, "--workdir")
         np.savez(content := io.BytesIO(), **arrays)
         replace_files({folder / EXAMPLES: content.getvalue()})
 
@@ -81,9 +82,14 @@ def run_dataset(folder: Path, record: Record, config: DataConfig, arrays: Any) -
 def inherited_by(folder: Path, record: Record) -> Seen:
     if stored := Examples.read(folder):
         return stored.inherited
+    if not record.config.train.init_from:
+        return Seen()
     parent = Path(record.config.train.init_from).expanduser()
-    if record.config.train.init_from and (parent / RECORD).exists() and not parent.samefile(folder):
+    if (parent / RECORD).exists() and not parent.samefile(folder):
         return examples_of(parent, Record.read(parent)).trained
+    logger.warning(
+        "%s started from %s, which is gone, so its images are not known.", folder, parent
+    )
     return Seen()
 
 

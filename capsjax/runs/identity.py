@@ -4,9 +4,12 @@ Resuming, a finished run's reuse and the rows of a comparison all go by what is 
 """
 
 import ast
+import contextlib
 import functools
 import hashlib
 import inspect
+import json
+import logging
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import metadata
@@ -25,9 +28,13 @@ from capsjax.importing import imported, is_import
 from capsjax.layers.description import layer_options
 from capsjax.layers.methods import METHODS, TRAITS, find_method
 from capsjax.models.blueprint import is_key
+from capsjax.recipe.defaults import BY_DATA
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.relevance import idle_keys
+from capsjax.runs.migrations import FORMAT_1_DEFAULTS
 from capsjax.runs.record import Record
+
+logger = logging.getLogger(__name__)
 
 DATA_PATHS = ("data.source", "data.raw_dir", "data.image_dir")  # the fingerprint stands for them
 START_PATHS = ("model.pretrained", "train.init_from")  # and a digest for these
@@ -50,7 +57,12 @@ def changed_settings(record: Record, config: Config) -> dict[str, tuple[Any, Any
     """
     before, now = (deciding_settings(each, record.own) for each in (record.config, config))
     resolved = settings(record.resolved_config)
-    free = {*LENGTHS, *(key for key in START_PATHS if before.get(key) and now.get(key))}
+    free = {*LENGTHS, *idle_keys(config, record.own)}
+    free |= {key for key in START_PATHS if before.get(key) and now.get(key)}
+    if record.first_format == 1:  # which could not leave these open, and stored their defaults
+        free |= {
+            key for key in BY_DATA if (before[key], now[key]) == (FORMAT_1_DEFAULTS[key], None)
+        }
     free |= {_PATH} if config.model.routing in METHODS else set()  # all compute one function
     # A key that is idle on one side is so because of another, which is the one to name.
     keys = [
@@ -100,22 +112,36 @@ def code_of(config: Config, own: OwnParts, programs: Iterable[jax.stages.Traced]
     if not parts and own.optimizer is None:
         return {}
     # Tracing does not see a task's figures, nor the defaults that the run's record overrules.
-    untraced = [_source(own.task)]
+    untraced = [_source(own.task), *_attributes(own.task)]
     if is_import(names.get("routing")):
         method = find_method(names["routing"])
         traits = [getattr(method.layer, trait, None) for trait in TRAITS]
         untraced.append(repr((layer_options(method, {}, {}), traits)))
     return {
         "program": digest([*map(program_digest, programs), *untraced]),
-        "source": digest(map(_source, parts)),
+        "source": digest([*map(_source, parts), *untraced]),
         "packages": digest([_packages(), settings(config).get(_PATH)]),
     }
 
 
 def is_same_code(before: Mapping[str, str], now: Mapping[str, str]) -> bool:
     """A run that has stored no digests is taken at its word."""
-    key = "program" if before.get("packages") == now.get("packages") else "source"
-    return not before or before.get(key) == now.get(key)
+    if not before or before.get("program") == now.get("program"):
+        return True
+    if before.get("packages") == now.get("packages") or before.get("source") != now.get("source"):
+        return False
+    logger.info(
+        "This run began under other packages. The text of your classes and functions is the same, "
+        "but their constants and your optimiser cannot be checked."
+    )
+    return True
+
+
+def _attributes(task: Any) -> Iterator[str]:
+    """Those that are data, in a form that is the same in every process."""
+    for name, value in sorted(getattr(task, "__dict__", {}).items()):
+        with contextlib.suppress(TypeError, AttributeError):
+            yield json.dumps([name, value], default=lambda array: array.tolist())
 
 
 def _constants(closed: Any) -> Iterator[Any]:
@@ -135,13 +161,17 @@ def _array_digest(array: Any) -> bytes:
 
 
 def _source(part: Any) -> str:
-    """A function's text, or that of a class's or an object's own methods, without comments."""
+    """A function's text, or that of the methods that a user wrote for a class, without comments."""
     part = part.func if isinstance(part, functools.partial) else part
-    kind = part if isinstance(part, type) else type(part)
+    kinds = (part if isinstance(part, type) else type(part)).__mro__
+    members = [part, *(member for kind in kinds for member in vars(kind).values())]
     texts = []
-    for function in [part] if inspect.isfunction(part) else vars(kind).values():
-        if inspect.isfunction(function) and not function.__module__.startswith(
-            ("capsjax.", "flax.")
+    for function in filter(inspect.isfunction, members):
+        if (function.__module__ or "").partition(".")[0] not in (
+            "capsjax",
+            "flax",
+            "typing",
+            "abc",
         ):
             try:
                 texts.append(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function)))))

@@ -107,10 +107,6 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     for each in (options, resolved.get("hidden_layer", {}), resolved.get("class_layer", {})):
         if each.get("path") in ("tiles", "sums") and each["path"] not in has:
             each["path"] = "auto"  # which is what it meant to that routing
-    # These could not be left open, so their former defaults now stand for an open one's value.
-    for key in ("data.balanced", "train.best_by"):
-        resolved[key] = values[key]
-        values[key] = None if values[key] == FORMAT_1_DEFAULTS[key] else values[key]
 
     config = values | {"model.routing_options": options}
     added = {"own": {}, "most_labels": 1, "first_format": 1, "starting_weights": "", "code": {}}
@@ -140,7 +136,7 @@ def _of_routing(name: str) -> dict[str, Any]:
 
 
 def inherited_defaults(method: Method) -> dict[str, Any]:
-    """For such a run with a user's routing: what it had from the built-in layer that it extends."""
+    """What a user's routing had from the layer that it extends, in a run without `resolved`."""
     for name, (loss, _, hidden, last) in _ROUTINGS.items():
         if issubclass(method.layer, METHODS[name].layer):
             loss = getattr(method.layer, "loss", None) or loss

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from capsjax.config import Config
 from capsjax.config.overrides import override
 from capsjax.config.schema import AugmentConfig
@@ -19,7 +21,7 @@ from capsjax.config.validation import flatten
 from capsjax.errors import CapsjaxError
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import CHECKPOINTS
-from capsjax.runs.examples import EXAMPLES
+from capsjax.runs.examples import EXAMPLES, Examples
 from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import read_metrics
 from capsjax.runs.record import RECORD, SUMMARY, Record
@@ -146,7 +148,7 @@ def _choose(
         )
         return {"choice": choice, "trials": {}}
     frozen = tried[FROZEN]
-    if frozen.accuracy < _GOOD_ACCURACY:
+    if frozen.accuracy < _GOOD_ACCURACY and not _has_own_splits(trials / FROZEN):
         trial(FROM_SCRATCH)
         choice = FROM_SCRATCH if tried[FROM_SCRATCH].accuracy > frozen.accuracy else FROZEN
     if choice == FROZEN and MIRRORED in named and frozen.accuracy < 1:
@@ -158,6 +160,12 @@ def _choose(
     table = text_table(["recipe", "validation accuracy"], rows)
     logger.info("%s\n%d validation pictures chose the recipe %r.", table, count, choice)
     return {"choice": choice, "trials": {name: x.accuracy for name, x in tried.items()}}
+
+
+def _has_own_splits(trial: Path) -> bool:
+    """A run that started from these very images holds out others than one from scratch would."""
+    known = Examples.read(trial)
+    return known is not None and np.isin(known.train.hashes, known.inherited.hashes).any().item()
 
 
 def _stored_recipe(named: dict[str, Config], folder: Path, own: OwnParts) -> Config:

@@ -11,8 +11,11 @@ from typing import Any
 import jax
 
 from capsjax.config import Config
+from capsjax.config.overrides import override
+from capsjax.config.validation import flatten
 from capsjax.errors import CapsjaxError
-from capsjax.runs.record import RECORD, SUMMARY
+from capsjax.recipe.defaults import BY_DATA
+from capsjax.runs.record import RECORD, SUMMARY, Record
 from capsjax.runs.storage import check_ours, json_keys, write_json
 from capsjax.tabular import text_table
 
@@ -35,6 +38,9 @@ def cross_validate(
         logger.info("Run %d of %d: fold_%d", fold + 1, folds, fold)
         data = dataclasses.replace(config.data, fold=fold)
         runs.append(train(dataclasses.replace(config, data=data), folder / f"fold_{fold}"))
+        if fold == 0:  # whose reading of the classes holds for all, since they are averaged
+            first = flatten(Record.read(folder / "fold_0").resolved_config)
+            config = override(config, {key: first[key] for key in BY_DATA})
 
     summary: Summary = {"folds": folds, "test_examples": sum(x["test_examples"] for x in runs)}
     rows = []

@@ -109,8 +109,10 @@ def check_starting_weights(folder: Path, record: Record, config: Config) -> None
     if not now or (now == before and not (record.starting_weights and place.is_dir())):
         return
     if not record.starting_weights:  # format 1 has only their name
-        raise _refusal(folder, f"its {key} is {before}, not {now}. {_OWN_CONFIG}")
-    if starting_weights(config) != record.starting_weights:
+        former = Path(before).expanduser()
+        if not (place.is_dir() and (not former.exists() or former.samefile(place))):
+            raise _refusal(folder, f"its {key} is {before}, not {now}. {_OWN_CONFIG}")
+    elif starting_weights(config) != record.starting_weights:
         reason = f"it started from other weights than those that {key}={now} holds now"
         raise _refusal(folder, f"{reason}. {_OWN_CONFIG}")
 

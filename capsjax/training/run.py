@@ -21,6 +21,7 @@ from capsjax.data import BatchOrder, Dataset
 from capsjax.data.dataset import SPLITS
 from capsjax.data.images.finding import absolute, exists
 from capsjax.data.named.names import NAMES
+from capsjax.data.seen import Seen
 from capsjax.errors import CapsjaxError
 from capsjax.importing import name_of
 from capsjax.models.network import check_names
@@ -38,7 +39,7 @@ from capsjax.runs.record import SUMMARY, Record
 from capsjax.runs.storage import read_json
 from capsjax.tasks import Task
 from capsjax.training import memory
-from capsjax.training.choosing import is_choosing, train_the_best, without_choice
+from capsjax.training.choosing import FROZEN, TRIALS, is_choosing, train_the_best, without_choice
 from capsjax.training.cluster import compile_alike, explaining_lost_process
 from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import (
@@ -116,8 +117,8 @@ def train_or_resume(
 
 def _former_defaults(folder: Path) -> dict[str, Any]:
     """For a run of format 1, a key that a dict leaves out means what it meant then."""
-    is_format_1 = has_checkpoints(folder) and Record.read(folder).first_format == 1
-    return FORMAT_1_DEFAULTS if is_format_1 else {}
+    runs = filter(has_checkpoints, (folder, folder / "fold_0", folder / TRIALS / FROZEN))
+    return FORMAT_1_DEFAULTS if any(Record.read(run).first_format == 1 for run in runs) else {}
 
 
 def _run(
@@ -161,8 +162,7 @@ def _run(
         check_code(folder, record, code)
         first_step = checkpoint.step
         last_step = _last_step(config, order.steps_per_epoch, first_step, folder)
-        if not (stored and (folder / EXAMPLES).exists()):
-            devices.on_primary(lambda: Examples.of(dataset, inherited).write(folder))
+        devices.on_primary(lambda: _list_examples(folder, dataset, inherited, is_new=not stored))
         if stored and _has_finished(folder, first_step, last_step, config, own):
             logger.info("The run has already finished, at step %d.", first_step)
             paths = {key: flatten(config)[key] for key in (*DATA_PATHS, *START_PATHS)}
@@ -255,6 +255,11 @@ def _last_step(config: Config, steps_per_epoch: int, first_step: int, folder: Pa
             "Raise train.epochs or train.max_steps, or choose another --workdir."
         )
     return last_step
+
+
+def _list_examples(folder: Path, dataset: Dataset, inherited: Seen, *, is_new: bool) -> None:
+    if is_new or not (folder / EXAMPLES).exists():
+        Examples.of(dataset, inherited).write(folder)
 
 
 def _has_finished(folder: Path, step: int, last_step: int, config: Config, own: OwnParts) -> bool:

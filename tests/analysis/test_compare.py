@@ -123,6 +123,12 @@ def test_an_option_of_the_configs_own_routing_need_suit_no_varied_one():
     assert [x.model.routing_options for x in planned.values()] == [{}, {}]
 
 
+def test_whole_sets_of_options_may_be_varied():
+    vary = {"model.routing": ["modified", "dynamic"], "model.routing_options": [{"gain": 2}]}
+    options = [x.model.routing_options for x in sweeps.plan(tiny_config(), vary).values()]
+    assert options == [{"gain": 2}, {}]
+
+
 def test_folder_names_are_safe_distinct_and_kept_as_a_sweep_grows():
     names = list(sweeps.plan(tiny_config(), {"data.source": ["../a/b", "../a_b"]}))
     assert len(names) == 2

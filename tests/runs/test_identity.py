@@ -53,7 +53,7 @@ def loss(output, labels):
     return 3 * output.scores.sum(-1)
 """
 OWN = {"model.backbone": "edited:Backbone", "model.routing": "edited:Routing", "model.width": None}
-OWN |= {"train.loss": "edited:loss", "train.max_steps": 1}
+OWN |= {"model.scale_votes": True, "train.loss": "edited:loss", "train.max_steps": 1}
 DATA, FILTERS = shapes(4), np.random.default_rng(0).standard_normal((432, 8), np.float32) / 20
 
 

@@ -27,7 +27,7 @@ def names(split):
 
 
 def as_format_1(run):
-    (run / "examples.npz").unlink()
+    (run / "image_hashes.npz").unlink()
     content = json.loads((run / "config.json").read_text())
     for key in ("first_format", "starting_weights", "code"):
         del content[key]

@@ -9,6 +9,7 @@ import pytest
 
 import capsjax
 from capsjax.config import Config, load_config, validate
+from capsjax.config.overrides import override
 from capsjax.config.validation import flatten
 from capsjax.layers import EMRouting
 from capsjax.runs.identity import changed_settings
@@ -63,6 +64,13 @@ def test_em_keeps_its_former_defaults(routing, tmp_path):
     head = record.blueprint().abstract.head
     assert head.classes.layer.lambda_final == 0.01
     assert (record.resolved_config.train.loss or head.method.loss) == "spread"
+
+
+def test_former_defaults_stay_stated_and_stand_for_open_ones(tmp_path):
+    record = format_1(tmp_path)
+    assert (record.config.data.balanced, record.config.train.best_by) == (False, "accuracy")
+    left_open = override(record.config, {"data.balanced": None, "train.best_by": None})
+    assert changed_settings(record, left_open) == {}
 
 
 def test_the_papers_config_is_what_it_was_and_resumes_its_runs(tmp_path):

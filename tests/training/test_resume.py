@@ -124,10 +124,10 @@ def test_changed_pictures_are_refused(copy, pictures, tmp_path):
         capsjax.train(tiny_config(changed, {"train.epochs": 5}), copy)
 
 
-@pytest.mark.parametrize("name", ["config.json", "metrics.jsonl"])
+@pytest.mark.parametrize("name", ["config.json", "metrics.jsonl", "image_hashes.npz"])
 def test_another_programs_folder_is_refused(tmp_path, pictures, name):
     (tmp_path / name).write_text("{}")
-    with pytest.raises(CapsjaxError, match=r"not a (capsjax )?run"):
+    with pytest.raises(CapsjaxError, match=r"not a (capsjax )?run|not as capsjax wrote it"):
         capsjax.train(tiny_config(pictures), tmp_path)
     assert contents(tmp_path) == {tmp_path / name: b"{}"}
 
