@@ -16,6 +16,8 @@ def get_config() -> ConfigDict:
     # With a third iteration the couplings are nearly 0 or 1, and learning is slow to start.
     config.model.iterations = 2
     config.model.routing_options.update(init_scale=1.0, lambda_final=0.1, variance_floor=0.01)
+    config.model.routing_options.init_activation = 0.5
+    config.train.loss = "spread"
     config.train.optimizer = "adam"
     config.train.learning_rate = 0.02
     config.train.weight_decay = 2e-7

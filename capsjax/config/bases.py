@@ -69,6 +69,9 @@ def _paper_config(source: str, routing: str) -> Any:
     config.data.validation_fraction = 0.0
     config.model.routing = routing
     config.model.capsules = 32
+    if routing == "em":  # as Hinton, Sabour and Frosst (2018) have it
+        config.model.routing_options.update(init_activation=0.5, lambda_final=0.01)
+        config.train.loss = "spread"
     config.train.optimizer = "adam"
     config.train.log_test = True
     return config

@@ -185,8 +185,10 @@ EM = Method(
     EMRouting,
     primary="activated",
     matrix_poses=True,
-    loss="spread",
+    loss="margin",
     hidden_norm=True,
+    # At the published values, every class that captures nothing keeps an activation of one half.
+    class_options={"init_activation": 0.02, "lambda_final": 0.3},
     multiply_adds=_cost,
     control=_em_control,
 )

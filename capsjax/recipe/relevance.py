@@ -127,14 +127,13 @@ def check_used(
     pooling control, or with an argument in their place.
     """
     values, defaults = settings(config), flatten(Config())
-    kept = kept or {}
-    if f"{OPTIONS}.iterations" in values and f"{OPTIONS}.iterations" not in kept:
+    if f"{OPTIONS}.iterations" in values:
         raise CapsjaxError(f"Set model.iterations in place of {OPTIONS}.iterations.")
     may_stay = replaced_keys(own).keys() - {*_AROUND_THE_BACKBONE, "model.architecture"}
     may_stay |= {*_SIZES} if config.model.routing == POOLING else set()
     may_stay |= {key for key in values if key.startswith(OPTIONS) and "network" in own}
     for key, reason in idle_keys(config, own).items():
-        harmless: list[Any] = [_off().get(key, ...), kept.get(key, ...)]
+        harmless: list[Any] = [_off().get(key, ...), (kept or {}).get(key, ...)]
         if key not in typed:
             harmless.append(values[key] if key in may_stay else defaults.get(key, ...))
         if values[key] not in harmless:

@@ -138,7 +138,8 @@ def _run(
     stored = stored_record(folder, config, own)  # a refusal should not wait for the data
     check_room_for_calibration(folder, "--workdir")
     check_limits(config, stored and stored.config)
-    check_used(config, own.names, kept=settings(stored.config) if stored else {})
+    if not (stored and stored.first_format == 1):  # whose config was never checked so
+        check_used(config, own.names, kept=settings(stored.config) if stored else {})
     config = without(config, idle_keys(config, own.names))  # a record names only what it used
     if stored and not as_stored:
         check_starting_weights(folder, stored, config)

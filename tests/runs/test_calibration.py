@@ -133,7 +133,7 @@ def test_other_weights_never_stand_in_for_the_chosen(run, tmp_path):
     assert capsjax.load(run).step == read_json(run / "calibration.json")["checkpoint"] == step
 
 
-def test_one_class_does_not_replace_a_calibration(run, pictures, tmp_path):
-    shutil.copytree(pictures / "test/down", tmp_path / "held/down")
+def test_one_class_does_not_replace_a_calibration(run, tmp_path):
+    np.savez(tmp_path / "held.npz", images=shapes(2, seed=7)[0], labels=["down"] * 6)
     with pytest.raises(CapsjaxError, match="all have the same label"):
-        capsjax.load(shutil.copytree(run, tmp_path / "run")).calibrate(tmp_path / "held")
+        capsjax.load(shutil.copytree(run, tmp_path / "run")).calibrate(tmp_path / "held.npz")

@@ -60,7 +60,10 @@ def test_the_summary_and_an_export_have_both_views(mirrored, tmp_path):
     ("changes", "advice"),
     [
         ({"model.freeze_backbone": True, "train.views": 1}, "set train.views=None"),
-        ({"model.architecture": "efficient_capsnet", "model.primary_dim": None}, "no use for"),
+        (
+            {"model.architecture": "efficient_capsnet", "model.primary_dim": None},
+            "would do nothing",
+        ),
     ],
 )
 def test_what_cannot_have_the_view_refuses_it(changes, advice, pictures, tmp_path):

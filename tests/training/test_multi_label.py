@@ -20,7 +20,7 @@ from capsjax.layers.methods import METHODS
 from capsjax.models import Blueprint, Network
 from capsjax.tasks import MultiLabel, Task
 from capsjax.training import Batch, Learner
-from tests.tiny import shapes, tiny_config
+from tests.tiny import CLASSES, shapes, tiny_config
 
 COLOURS = ("blue", "green", "red")
 CHANGES = {"data.normalize": "unit", "data.label_separator": "|", "model.decoder": True}
@@ -168,10 +168,10 @@ def test_mistakes_name_every_class(several):
 
 
 def test_one_label_and_several_meet_only_where_that_is_clear(several, run, pictures, tmp_path):
-    images, rows = colours(8)
+    images, rows = colours(8, seed=1)
     np.savez(tmp_path / "one.npz", images=images[:3], labels=["red", "blue", "red"])
     assert capsjax.load(several).split(tmp_path / "one.npz").labels[0].tolist() == [0, 0, 1]
-    np.savez(tmp_path / "several.npz", images=images, labels=rows)
+    np.savez(tmp_path / "several.npz", images=images, labels=rows, class_names=CLASSES)
     with pytest.raises(CapsjaxError, match=r"names one class for each picture, but picture 0"):
         capsjax.load(run).evaluate(tmp_path / "several.npz")
     for data, changes, task, words in [

@@ -46,7 +46,9 @@ def test_the_config_or_else_the_routing_chooses_it(routing, chosen, expected):
     def both(weights):
         preprocessing = learner.preprocessing
         images = preprocessing.standardize(preprocessing.pixels(BATCH.images))
-        return learner.evaluate(weights, BATCH)[0], learner.blueprint.network(weights)(images)
+        return learner.losses_and_scores(weights, BATCH)[0], learner.blueprint.network(weights)(
+            images
+        )
 
     found, output = jax.jit(both)(weights)
     known = {
@@ -68,5 +70,5 @@ def test_the_decoder_draws_the_label_in_training_and_the_prediction_otherwise(mo
     monkeypatch.setattr(Decoder, "draw", lambda *x: seen.append(x[2]) or draw(*x))
     state = jax.eval_shape(learner.init, 0)
     jax.eval_shape(lambda state: learner.step(state, BATCH), state)
-    jax.eval_shape(lambda weights: learner.evaluate(weights, BATCH), state.weights)
+    jax.eval_shape(lambda weights: learner.losses_and_scores(weights, BATCH), state.weights)
     np.testing.assert_equal(seen, [BATCH.labels, np.full(8, 2)])

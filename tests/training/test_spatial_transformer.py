@@ -127,7 +127,10 @@ def test_its_products_are_counted(run):
     ("changes", "advice"),
     [
         ({"model.freeze_backbone": True, "train.views": 1}, "set train.views=None"),
-        ({"model.architecture": "efficient_capsnet", "model.primary_dim": None}, "no use for"),
+        (
+            {"model.architecture": "efficient_capsnet", "model.primary_dim": None},
+            "would do nothing",
+        ),
     ],
 )
 def test_what_cannot_have_it_refuses_it(changes, advice, pictures, tmp_path):
@@ -138,5 +141,5 @@ def test_what_cannot_have_it_refuses_it(changes, advice, pictures, tmp_path):
 
 @pytest.mark.parametrize("key", ["model.spatial_transformer", "model.test_flip"])
 def test_a_network_of_ones_own_refuses_what_it_would_pass_over(key, pictures, tmp_path):
-    with pytest.raises(capsjax.CapsjaxError, match=f"no use for {key}"):
+    with pytest.raises(capsjax.CapsjaxError, match=f"{key}=True would do nothing"):
         capsjax.train(tiny_config(pictures, {key: True}), tmp_path, network=lambda spec, rngs: None)
