@@ -6,6 +6,7 @@ _SEEDS = "--vary seed=0,1,2"
 _SMALL_GTSRB = (
     "--config=quickstart --config.data.source=gtsrb --config.train.batch_size=128"
     " --config.train.epochs=5 --config.train.min_epoch_steps=None --config.model.scale_votes=false"
+    " --config.data.balanced=false --config.train.best_by=accuracy"
 )
 _PROTOCAPS_EPOCHS = {
     "mnist": 3,
@@ -14,6 +15,10 @@ _PROTOCAPS_EPOCHS = {
     "smallnorb": 30,
     "imagewoof": 50,
 }
+_PUBLISHED_EM = (
+    " --config.train.loss=spread --config.model.routing_options.init_activation=0.5"
+    " --config.model.routing_options.lambda_final=0.01"
+)
 _BASELINES = ("resnet18", "mobilenetv3", "vit_s")
 _EACH_BASELINE = f"--config.model.routing=pooling --vary model.backbone={','.join(_BASELINES)}"
 
@@ -34,7 +39,8 @@ def _protocaps_flags(method: str) -> str:
         return f" --config.model.routing=pooling --config.model.backbone={method}"
     if method == "protocaps":
         return ""
-    return f" --config.model.routing={method} --config.model.depth=1"
+    published = _PUBLISHED_EM if method == "em" else ""
+    return f" --config.model.routing={method} --config.model.depth=1{published}"
 
 
 def _on_imagewoof(varied: str, rate: str = "3e-3") -> str:
@@ -99,6 +105,7 @@ EXPERIMENTS = {
     "mnist_efficient_capsnet": "train --config=mnist_efficient_capsnet",
     **{
         name.removesuffix(".npz"): f"train --config=photos --config.data.source={name}"
+        " --config.data.balanced=false"
         for name in ("ten_breeds", "six_classes", "few_signs.npz")
     },
 }

@@ -6,7 +6,12 @@ import time
 import pytest
 
 from capsjax import CapsjaxError
-from capsjax.config import Config
+from capsjax.config import validate
+from capsjax.recipe.own_parts import OwnParts
+from capsjax.runs.identity import LENGTHS, changed_settings
+from capsjax.runs.migrations import migrated
+from capsjax.runs.record import Record
+from capsjax.training.transfer import with_backbone
 from results import __main__ as program
 from results.experiments import EXPERIMENTS, GROUPS
 from results.page import PAGE, Tables, render
@@ -27,11 +32,14 @@ def test_every_experiment_is_a_valid_command_and_each_result_is_on_the_page():
 
 @pytest.mark.parametrize("name", saved())
 def test_a_result_is_of_its_experiments_present_recipe(name):
-    """A key that came later must be at its default, which keeps the former behaviour."""
     result = saved()[name]
     assert result["command"] == EXPERIMENTS[name]
-    then, now = settings(Config()) | result["settings"], settings(config_of(EXPERIMENTS[name]))
-    assert {key for key in now | then if then[key] != now[key]} <= {"train.checkpoint_every"}
+    # A result that lacks a key had the first release's default.
+    stored = migrated({"format_version": 1, "config": result["settings"]})
+    configs = (validate(stored["config"]), config_of(EXPERIMENTS[name]))
+    then, now = (with_backbone(config, None, OwnParts()) for config in configs)
+    assert changed_settings(Record(then, (), None, "", stored["resolved"]), now) == {}
+    assert [key for key in LENGTHS if settings(then)[key] != settings(now)[key]] == []
 
 
 def runs_of(*accuracies, **more):

@@ -56,7 +56,9 @@ def changed_settings(record: Record, config: Config) -> dict[str, tuple[Any, Any
     Lengths and paths may change, and a value may be spelt out that the run had left open.
     """
     before, now = (deciding_settings(each, record.own) for each in (record.config, config))
-    resolved = settings(record.resolved_config)
+    hidden, last = (record.resolved.get(name, {}) for name in _LAYERS)
+    shared = {f"{OPTIONS}.{name}": x for name, x in last.items() if hidden.get(name) == x}
+    resolved = shared | settings(record.resolved_config)
     free = {*LENGTHS, *idle_keys(config, record.own)}
     free |= {key for key in START_PATHS if before.get(key) and now.get(key)}
     if record.first_format == 1:  # which could not leave these open, and stored their defaults
