@@ -98,6 +98,6 @@ def _warn_of_collapse(evaluation: Evaluation) -> None:
     if evaluation.only_prediction is not None:
         logger.warning(
             "The network predicts one class, %r, for every image. Train for longer or lower "
-            "train.learning_rate; if that class is far the largest, set data.balanced=true.",
+            "train.learning_rate; if that class is far the largest, leave data.balanced unset.",
             evaluation.only_prediction,
         )

@@ -101,6 +101,7 @@ def test_every_shipped_config_uses_what_it_sets():
         check_used(validate(capsjax.load_config(name)))
 
 
+@pytest.mark.slow
 def test_a_record_names_nothing_that_an_argument_replaced(tmp_path):
     config = tiny_config("gtsrb", {"model.backbone": "resnet18", "train.max_steps": 1})
     capsjax.train(config, tmp_path, data=shapes(4), network=Network, optimizer=optax.sgd(0.1))

@@ -104,7 +104,7 @@ def test_a_folder_of_shards_with_tracks(tmp_path):
     dataset = load(tmp_path)
     assert_array_equal(dataset.train.images, images[:8])
     assert dataset.train.groups.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
-    split = load_labelled(tmp_path, PictureFormat(4, 4, 3), ("no", "yes"))
+    split = load_labelled(tmp_path, PictureFormat(4, 4, 3), ("0", "1"))
     assert_array_equal(split.images, images[8:])
     assert split.labels.tolist() == [1, 0]
     np.savez(tmp_path / "more.npz", image=images, label=[0] * 10)
@@ -112,7 +112,7 @@ def test_a_folder_of_shards_with_tracks(tmp_path):
 
 
 def test_one_file_may_hold_splits_and_class_names(tmp_path):
-    arrays = {"x_train": IMAGES, "y_train": LABELS, "test_images": IMAGES[:1], "test_labels": [2]}
+    arrays = {"x_train": IMAGES, "y_train": LABELS, "test_images": ~IMAGES[:1], "test_labels": [2]}
     np.savez(tmp_path / "a.npz", **arrays, class_names=["yak", "emu", "ant"])
     dataset = load(tmp_path / "a.npz")
     assert dataset.class_names == ("yak", "emu", "ant")

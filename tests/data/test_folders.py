@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from capsjax.data import PictureFormat, assembling, load_labelled, padded_batches
+from capsjax.data.named.gtsrb import GTSRB
 from capsjax.data.sources import listings
 from tests.data.samples import class_folders, load, noise, refusal, save
 
@@ -116,11 +117,12 @@ def test_which_folder_is_which_split(tmp_path, folders, fraction, sizes):
     assert tuple(split and len(split) for split in splits) == sizes
 
 
-def test_a_test_picture_that_is_also_in_training_is_named(tmp_path, caplog):
+def test_a_test_picture_that_is_also_in_training_is_named_and_left_out(tmp_path, caplog):
     pictures = class_folders(tmp_path / "train", PETS)
     save(tmp_path / "test/cat/copy.bmp", pictures[7])
-    load(tmp_path)
-    assert "1 of the test pictures also occur in the training split" in caplog.text
+    save(tmp_path / "test/cat/new.bmp", ~pictures[7])
+    assert len(load(tmp_path).test) == 1
+    assert "Left out 1 of the 2 test images, which are also in the training split" in caplog.text
     assert "copy.bmp" in caplog.text
 
 
@@ -274,9 +276,10 @@ def test_labelled_pictures_take_the_runs_classes_and_format(tmp_path):
     assert "mean 'dog'?" in refusal(load_labelled, tmp_path / "typo", picture_format, classes)
 
 
-def test_a_numbered_label_is_a_position_unless_the_classes_are_numbers(tmp_path):
+def test_a_numbered_label_is_a_name_or_a_datasets_official_number(tmp_path):
     class_folders(tmp_path, {"00001": 1, "00002": 1})
     picture_format = PictureFormat(8, 8, 3)
-    assert load_labelled(tmp_path, picture_format, ("a", "b", "c")).labels.tolist() == [1, 2]
+    assert "is a number" in refusal(load_labelled, tmp_path, picture_format, ("a", "b", "c"))
+    assert load_labelled(tmp_path, picture_format, GTSRB.class_names).labels.tolist() == [1, 2]
     assert load_labelled(tmp_path, picture_format, ("1", "2", "3")).labels.tolist() == [0, 1]
     assert "'00002'" in refusal(load_labelled, tmp_path, picture_format, ("1", "5", "9"))

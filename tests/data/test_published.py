@@ -278,7 +278,8 @@ def test_odd_metadata_leaves_a_picture_readable_and_an_older_run_resumable(chunk
     assert_array_equal(read_pictures([path], PictureFormat(4, 4, 3))[0], PICTURES[0])
     assert len(load(tmp_path).train) == 5
     config = DataConfig(str(tmp_path), validation_fraction=0)
-    assert len(reload_dataset(config, None, without).train) == 4
+    stored = reload_dataset(config, None, without, PictureFormat(4, 4, 3), is_format_1=True)
+    assert len(stored.train) == 4
     if chunk[0] == b"eXIf":
         assert_array_equal(as_pictures(Image.open(path), PictureFormat(4, 4, 3))[0], PICTURES[0])
 

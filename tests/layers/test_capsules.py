@@ -160,7 +160,7 @@ def test_a_subclass_inherits_the_traits_of_its_method():
         iterations = 2
 
     assert find_method(layers.EMRouting) is METHODS["em"]
-    assert (find_method(Mine).matrix_poses, find_method(Mine).loss) == (True, "spread")
+    assert (find_method(Mine).matrix_poses, find_method(Mine).primary) == (True, "activated")
     assert abstract(hidden, Mine).iterations == 2
 
 

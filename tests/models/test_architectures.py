@@ -43,14 +43,15 @@ def test_the_smallest_image_is_named_and_works(name, least):
     ("changes", "words"),
     [
         ({"model.architecture": "matrix_capsule"}, "Did you mean 'matrix_capsules'"),
-        ({"model.depth": 2}, "no use for model.depth"),
+        ({"model.depth": 2}, "model.depth=2 would do nothing"),
         ({"model.routing": "pooling"}, "takes model.routing=attention or dynamic"),
         ({"model.capsules": 7}, "must divide"),
     ],
 )
-def test_a_key_is_never_passed_over(changes, words):
+def test_a_key_is_never_passed_over(changes, words, tmp_path):
+    config = override(load_config("mnist_efficient_capsnet"), changes | {"model.decoder": False})
     with pytest.raises(CapsjaxError, match=words):
-        record("mnist_efficient_capsnet", changes).blueprint()
+        capsjax.train(config, tmp_path, data=shapes(2, side=28))
 
 
 def test_coordinates_go_into_the_last_column_of_a_vote():

@@ -60,6 +60,7 @@ def test_predict_evaluate_and_export_give_the_runs_accuracy(run, pictures, tmp_p
     assert contents(moved) == before
 
 
+@pytest.mark.slow
 def test_a_users_own_routing_is_only_imported_on_request(pictures, tmp_path):
     run = tmp_path / "run"
     changes = {"model.routing": "tests.own_routings:NoisyRouting", "model.decoder": True}

@@ -109,6 +109,7 @@ def test_comments_and_names_are_no_change(train, finished):
     assert train(finished, ("filters = np", "# A remark.\n        _ = filters = np")) == summary
 
 
+@pytest.mark.slow
 def test_under_other_packages_the_source_decides(train, finished, tmp_path, monkeypatch):
     monkeypatch.setattr(identity, "_packages", lambda: "newer")
     monkeypatch.setattr(identity, "program_digest", lambda traced: "traced otherwise")
@@ -170,6 +171,7 @@ def test_runs_are_pooled_by_what_they_computed_with(run, tmp_path):
     assert [len(x.runs) for x in analysis.compare(tmp_path).variants] == [2, 1, 2, 1]
 
 
+@pytest.mark.slow
 def test_starting_weights_may_move_or_go_but_not_change(run, pictures, tmp_path):
     def train(start):
         config = tiny_config(pictures, {"train.init_from": tmp_path / start, "train.max_steps": 1})

@@ -13,6 +13,8 @@ from capsjax.training import Learner, feed, loop, memory
 from tests.tiny import tiny_config
 from tests.training.runs import assert_identical, latest
 
+pytestmark = pytest.mark.slow
+
 # Adam would blow rounding errors up to whole steps.
 SETTINGS = {"train.optimizer": "sgd", "train.epochs": 2, "train.log_every": 4}
 

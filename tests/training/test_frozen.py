@@ -37,6 +37,7 @@ def losses(folder):
     return [line["loss"] for line in read_metrics(folder)]
 
 
+@pytest.mark.slow
 def test_cached_features_train_the_head_as_pictures_do(frozen, tmp_path):
     summary = capsjax.train(frozen(), tmp_path / "cached", data=DATA)
     capsjax.train(frozen({"train.views": None}), tmp_path / "direct", data=DATA)
@@ -45,6 +46,7 @@ def test_cached_features_train_the_head_as_pictures_do(frozen, tmp_path):
     assert evaluation.accuracy == summary["validation_accuracy"]
 
 
+@pytest.mark.slow
 def test_the_backbone_runs_once_for_each_picture_and_view(frozen, tmp_path, caplog):
     for place, (changes, count) in enumerate(
         [
@@ -59,6 +61,7 @@ def test_the_backbone_runs_once_for_each_picture_and_view(frozen, tmp_path, capl
         assert computed(caplog) == count, changes
 
 
+@pytest.mark.slow
 def test_only_damaged_features_are_computed_again(frozen, tmp_path, caplog):
     capsjax.train(frozen(), tmp_path / "first", data=DATA)
     (path,) = (x for x in (tmp_path / "cache/features").iterdir() if not x.suffix)
@@ -101,6 +104,7 @@ def test_a_recipe_is_tried_where_it_could_win(results, choice, run, tmp_path):
     assert notes == {"choice": choice, "trials": {name: x for name, (x, _) in results.items()}}
 
 
+@pytest.mark.slow
 def test_too_few_validation_pictures_choose_nothing(frozen, tmp_path, caplog):
     config = frozen({"train.choose": True, "data.augment.flip": True})
     summary = capsjax.train(config, tmp_path / "run", data=DATA)
@@ -139,6 +143,7 @@ def test_a_users_folder_named_trials_is_kept(frozen, tmp_path):
     assert mine.read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_leftover_trials_do_not_cost_another_run_its_checkpoints(frozen, tmp_path):
     folder = tmp_path / "run"
     capsjax.train(frozen({"seed": 5}), folder, data=DATA)
@@ -148,6 +153,7 @@ def test_leftover_trials_do_not_cost_another_run_its_checkpoints(frozen, tmp_pat
         capsjax.train(frozen({"train.choose": True}), folder, data=DATA)
 
 
+@pytest.mark.slow
 def test_a_winner_that_ended_early_is_not_trained_on(frozen, tmp_path):
     config = frozen({"train.choose": True, "train.target_accuracy": 0.01})
     summary = capsjax.train(config, tmp_path / "run", data=DATA)

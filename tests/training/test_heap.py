@@ -20,6 +20,7 @@ print(libc.malloc(2**27) < libc.sbrk(0), jax.config.values["jax_cpu_enable_async
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "in_heap"),
     [

@@ -89,6 +89,7 @@ def test_both_losses_take_rows():
         losses.binary_cross_entropy(scores, np.array([1]))
 
 
+@pytest.mark.slow
 def test_validation_data_chooses_the_thresholds_that_the_test_is_scored_with(several):
     summary, model = json.loads((several / "summary.json").read_text()), capsjax.load(several)
     validation = model.split("validation")
@@ -100,6 +101,7 @@ def test_validation_data_chooses_the_thresholds_that_the_test_is_scored_with(sev
     assert summary["test_mean_average_precision"] > 0.9
 
 
+@pytest.mark.slow
 def test_a_run_predicts_by_its_own_thresholds_finished_or_not(several, tmp_path):
     run = shutil.copytree(several, tmp_path / "run")
     summary = json.loads((run / "summary.json").read_text())
@@ -109,6 +111,7 @@ def test_a_run_predicts_by_its_own_thresholds_finished_or_not(several, tmp_path)
     assert capsjax.load(run).task.thresholds == summary["thresholds"]
 
 
+@pytest.mark.slow
 @pytest.mark.oldest
 def test_the_commands_follow(several, tmp_path, capsys):
     def printed(*arguments):
@@ -139,6 +142,7 @@ def test_the_commands_follow(several, tmp_path, capsys):
     assert "mean_average_precision" in (tmp_path / "comparison_tables/metrics.csv").read_text()
 
 
+@pytest.mark.slow
 def test_a_report_draws_each_label_from_its_own_capsule(several, tmp_path):
     study = Study(several, sample=8)
     page = capsjax.analysis.report(study, tmp_path).read_text()
@@ -157,6 +161,7 @@ def test_a_report_draws_each_label_from_its_own_capsule(several, tmp_path):
     assert found["pgd_1"] == 0
 
 
+@pytest.mark.slow
 def test_mistakes_name_every_class(several):
     study = Study(several, sample=8)
     study.classifier.task = study.classifier.task.with_choices({"thresholds": [2, 2, 2]})
@@ -167,6 +172,7 @@ def test_mistakes_name_every_class(several):
     assert figures.mistakes(study).axes[0].get_xlabel().startswith("(no class)")
 
 
+@pytest.mark.slow
 def test_one_label_and_several_meet_only_where_that_is_clear(several, run, pictures, tmp_path):
     images, rows = colours(8, seed=1)
     np.savez(tmp_path / "one.npz", images=images[:3], labels=["red", "blue", "red"])

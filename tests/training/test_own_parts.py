@@ -180,6 +180,7 @@ def test_a_resume_needs_the_same_kinds_of_part(own_run, run, pictures):
     assert contents(own_run) == before
 
 
+@pytest.mark.slow
 def test_a_network_fine_tunes_from_its_own_kind_only(own_run, run, pictures, tmp_path):
     def start(source):
         config = tiny_config(pictures, {"train.max_steps": 1, "train.init_from": source, "seed": 5})
@@ -194,6 +195,7 @@ def test_a_network_fine_tunes_from_its_own_kind_only(own_run, run, pictures, tmp
     np.testing.assert_array_equal(first["head/kernel"], second["head/kernel"])
 
 
+@pytest.mark.slow
 def test_only_runs_of_the_same_objects_are_seeds_of_one_setting(pictures, tmp_path):
     def network(spec, rngs):
         return own_parts.Network(spec, rngs)
@@ -209,6 +211,7 @@ def test_only_runs_of_the_same_objects_are_seeds_of_one_setting(pictures, tmp_pa
         capsjax.load(tmp_path / "0", allow_import=True)
 
 
+@pytest.mark.slow
 def test_a_callback_sees_every_line_and_ends_the_run(run, pictures, tmp_path):
     def after_an_epoch(line):
         return line.pop("step") > STEPS_PER_EPOCH

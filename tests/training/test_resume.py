@@ -70,6 +70,7 @@ def test_muon_resumes_exactly(pictures, tmp_path):
     assert_identical(tmp_path / "staged", tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_an_evaluation_saves_first(run, pictures, tmp_path, monkeypatch):
     score, handler = CompiledLearner.score, signal.getsignal(signal.SIGINT)
     with monkeypatch.context() as patch:
@@ -162,6 +163,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(run, copy, pictures, monkeypatch)
     np.testing.assert_equal(latest(copy).weights, latest(run).weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("poisoned", "message"),
     [(37, "loss is nan at step 38"), (40, "weights are not finite after step 40")],

@@ -53,6 +53,7 @@ def test_it_starts_small_and_changes_nothing(shape):
     assert transformer.change.in_features <= 512
 
 
+@pytest.mark.slow
 def test_training_gives_each_image_its_own_transform(trained):
     study = Study(trained)
     assert study.maps.transforms.shape == (len(study.pictured), 2, 3)
@@ -76,12 +77,14 @@ def test_in_bfloat16_the_samples_are_placed_in_float32():
     assert jax.eval_shape(transformer.transforms, np.ones((2, 8, 8, 1), "f")).dtype == "float32"
 
 
+@pytest.mark.slow
 def test_fine_tuning_without_it_is_warned_of(trained, pictures, tmp_path, caplog):
     changes = {"train.init_from": str(trained.folder), "train.max_steps": 1}
     capsjax.train(tiny_config(pictures, changes), tmp_path / "run")
     assert "model.spatial_transformer=true" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.oldest
 def test_an_export_has_it(trained, tmp_path):
     capsjax.export(trained, tmp_path / "model.onnx")

@@ -54,6 +54,7 @@ def assert_close(found, expected):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), found, expected)
 
 
+@pytest.mark.slow
 def test_the_step_under_pmap_equals_the_step_under_jit(first_step):
     learner, start, expected, metrics = first_step
     both = jax.tree.map(lambda x: np.stack([x, x]), start)
@@ -75,6 +76,7 @@ def test_running_statistics_forget_their_start_at_once_and_later_keep_nine_tenth
     assert_close(high - low, 0.9)
 
 
+@pytest.mark.slow
 def test_accumulating_gives_the_whole_batchs_update():
     changes = SGD | {"model.backbone": "capsnet"}  # which has no batch statistics
     batch = Batch(*(array[:8] for array in shapes(3, side=19)))
@@ -83,6 +85,7 @@ def test_accumulating_gives_the_whole_batchs_update():
     assert_close(parts, whole)
 
 
+@pytest.mark.slow
 def test_bfloat16_keeps_weights_and_scores_in_float32(first_step):
     learner, start, state, metrics = stepped(
         SGD | {"train.dtype": "bfloat16", "model.convolution": "auto"}

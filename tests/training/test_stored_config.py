@@ -15,6 +15,7 @@ from tests.tiny import TINY, shapes, tiny_config
 from tests.training.runs import assert_identical, contents
 
 
+@pytest.mark.slow
 @pytest.mark.oldest
 def test_the_work_folder_alone_resumes_reports_and_exports(run, pictures, tmp_path):
     source = shutil.copytree(pictures, tmp_path / "zdjęcia")
@@ -54,6 +55,7 @@ def test_what_the_folder_alone_cannot_give_is_asked_for(
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_a_run_records_its_defaults_and_keeps_them(tmp_path, monkeypatch):
     unset = {"model.primary_dim": None, "train.decay_rate": None}
     config = tiny_config(changes=unset | {"model.depth": 2, "train.max_steps": 1})
@@ -75,6 +77,7 @@ def test_a_run_records_its_defaults_and_keeps_them(tmp_path, monkeypatch):
     np.testing.assert_array_equal(capsjax.load(tmp_path).predict(images).scores, expected)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_another_path_but_with_no_other_option(run, tmp_path):
     command = ["train", f"--workdir={shutil.copytree(run, tmp_path / 'run')}"]
     with pytest.raises(SystemExit, match="routing_options"):

@@ -40,6 +40,7 @@ def test_the_log_has_every_logged_step_and_each_epochs_validation(run):
     assert events.read_bytes().count(b"validation_accuracy") == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("best_by", "epoch"), [("accuracy", 2), ("loss", 4)])
 def test_which_figure_chooses_the_checkpoint(best_by, epoch, pictures, tmp_path):
     lines = []
@@ -71,6 +72,7 @@ def test_the_best_epoch_on_validation_is_kept_scored_and_loaded(tmp_path):
     assert capsjax.load(tmp_path).step == best["step"]
 
 
+@pytest.mark.slow
 def test_the_test_split_chooses_nothing(tmp_path):
     images, labels = shapes(8, seed=2)
     data = {"train": shapes(24), "test": (images, (labels + 1) % 3)}
@@ -114,6 +116,7 @@ def test_a_steps_temporaries_count_towards_its_memory(tmp_path, run, pictures, m
         capsjax.train(tiny_config(pictures), tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [CLASSES, ("x", "y", "z")])
 def test_fine_tuning_renews_the_class_layer_only_for_other_classes(tmp_path, run, classes, caplog):
     source = shutil.copytree(run, tmp_path / "source")
@@ -150,6 +153,7 @@ def test_by_default_the_clock_says_when_to_save(tmp_path, pictures, monkeypatch,
     assert saved == expected
 
 
+@pytest.mark.slow
 def test_a_run_ends_at_its_target_accuracy_and_goes_on_to_a_higher_one(pictures, tmp_path):
     def trained(target, **changes):
         return capsjax.train(
