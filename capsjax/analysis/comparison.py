@@ -56,6 +56,8 @@ class Run(NamedTuple):
         values = deciding_settings(self.record.config, own)
         del values["seed"]
         values |= {key: flatten(self.record.resolved_config)[key] for key in BY_DATA}
+        if code := self.record.code.get("program"):
+            values["code"] = code[:6]
         return values | {"train.optimizer" if x == "optimizer" else x: own[x] for x in own}
 
     @property
@@ -174,6 +176,11 @@ def _variants(groups: Sequence[list[Run]]) -> list[Variant]:
             values["data.source"] = run.record.config.data.source
     keys = dict.fromkeys([ROUTING, *(key for values in settings for key in values)])
     keys = [key for key in keys if _differs(key, settings)]
+    told = [[x.get(key) for key in keys if key != "code"] for x in settings]
+    if all(
+        told.count(each) == 1 for each in told
+    ):  # the digest is shown only where nothing else is
+        keys = [key for key in keys if key != "code"]
     settings = [{key: values.get(key) for key in keys or [ROUTING]} for values in settings]
 
     names = [_name(values) for values in settings]

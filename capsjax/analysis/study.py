@@ -196,4 +196,4 @@ def _named_split(
         return name, classifier.split(labelled, source=source)
     dataset = classifier.dataset(source)
     name = next(name for name in reversed(SPLITS) if getattr(dataset, name) is not None)
-    return f"the {name} split", getattr(dataset, name)
+    return f"the {name} split", classifier.split_of(dataset, name)

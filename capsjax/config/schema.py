@@ -132,7 +132,7 @@ class TrainConfig:
     dtype: Literal["float32", "bfloat16"] = "float32"
     loss: str | None = None  # one of LOSSES, or module:function
     optimizer: Literal["adamw", "adam", "sgd", "muon"] = "muon"
-    learning_rate: Positive = _up_to(1000, 3e-3)
+    learning_rate: Positive | None = _up_to(1000)  # None is the optimiser's own
     weight_decay: Amount = _up_to(1000, 0.05)
     schedule: Literal["one_cycle", "exponential", "steps", "constant"] = "one_cycle"
     decay_rate: Share | None = None

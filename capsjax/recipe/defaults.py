@@ -16,6 +16,7 @@ from capsjax.models.backbones import BACKBONES
 from capsjax.models.backbones.base import Backbone
 from capsjax.models.heads import PoolingHead, primary_dim
 from capsjax.models.network import POOLING
+from capsjax.recipe.optimizers import learning_rate
 
 BY_DATA = ("data.balanced", "train.best_by")  # the keys that, left open, the classes decide
 _UNEVEN = 5  # beyond so many times the smallest class, the largest can hide its loss
@@ -28,6 +29,7 @@ def defaults_of(config: Config, *, has_own_network: bool = False) -> dict[str, A
     sized = architecture or backbone
     resolved: dict[str, Any] = {
         "model.width": model.width or (sized and sized.default_width),
+        "train.learning_rate": learning_rate(train, is_pretrained=bool(model.pretrained)),
         "train.decay_rate": train.decay_rate or DECAY_RATES.get(train.schedule),
     }
     if has_own_network or model.routing == POOLING:

@@ -13,9 +13,15 @@ from capsjax.errors import CapsjaxError
 _WARM_UP_SHARE = 0.25
 
 
+def learning_rate(config: TrainConfig, *, is_pretrained: bool = False) -> float:
+    """The config's, or else the optimiser's. Muon needs a rate that trained weights cannot bear."""
+    is_high = config.optimizer == "muon" and not (is_pretrained or config.init_from)
+    return config.learning_rate or (0.012 if is_high else 0.003)
+
+
 def make_schedule(config: TrainConfig, steps_per_epoch: int) -> optax.Schedule:
     """The learning rate by step. Only `one_cycle` depends on the run's length."""
-    rate, factor = config.learning_rate, config.decay_rate or DECAY_RATES.get(config.schedule, 1)
+    rate, factor = learning_rate(config), config.decay_rate or DECAY_RATES.get(config.schedule, 1)
     match config.schedule:
         case "constant":
             return lambda step: jnp.asarray(rate)

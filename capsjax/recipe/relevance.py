@@ -1,6 +1,7 @@
 """Which settings would do nothing in a run. They are refused, or dropped from a changed recipe."""
 
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from types import NoneType
 from typing import Any, get_args
 
@@ -79,6 +80,8 @@ def idle_keys(config: Config, own: Collection[str] = (), *, imports: bool = True
     elif train.views == 1:
         changes = [f"data.augment.{name}" for name in vars(config.data.augment) if name != "flip"]
         add(changes, "with train.views=1, whose one view is the image as it is")
+    if Path(config.data.source).is_absolute():
+        add(["data.raw_dir"], "for a source that is a path")
     if train.schedule not in DECAY_RATES:
         add(["train.decay_rate"], f"for train.schedule={train.schedule}")
     if train.schedule != "steps":

@@ -35,7 +35,7 @@ from capsjax.tasks.evaluation import Evaluation
 
 logger = logging.getLogger(__name__)
 
-_TRAINED = "the network was trained on"
+_TRAINED = "count as trained on"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -166,19 +166,23 @@ class Classifier:
             return self._other_images(labelled, source, is_fitting=False)
         dataset = self.dataset(source)
         for name in [labelled] if labelled else ["test", "validation"]:
-            if (split := getattr(dataset, name)) is not None:
+            if getattr(dataset, name) is not None:
                 note = ", which chose that checkpoint" if name == "validation" else ""
                 logger.info("Checkpoint %d, on the %s split%s.", self.step, name, note)
-                if name == "train" or self.record.first_format > 1:
-                    return split
-                # Format 1 held out copies of training images, and what its ancestors had learned.
-                known = Examples.of(dataset, inherited_by(self.folder, self.record))
-                seen = known.inherited if self.config.data.source in NAMES else known.trained
-                return _without(split, seen.among(split), f"the {name} split", _TRAINED)
+                return self.split_of(dataset, name)
         raise CapsjaxError(
             f"{self.folder} has no {labelled or 'test or validation'} split. "
             "Name a labelled folder instead."
         )
+
+    def split_of(self, dataset: data.Dataset, name: str) -> data.Split:
+        """Format 1 held out copies of training images, and what its ancestors had learned."""
+        split = getattr(dataset, name)
+        if name == "train" or self.record.first_format > 1:
+            return split
+        known = Examples.of(dataset, inherited_by(self.folder, self.record))
+        seen = known.inherited if self.config.data.source in NAMES else known.trained
+        return _without(split, seen.among(split), f"the {name} split", _TRAINED)
 
     def _other_images(self, path: Any, source: Any, *, is_fitting: bool) -> data.Split:
         """Those that the run has not trained on and, to fit anything, that test nothing."""
@@ -197,7 +201,7 @@ class Classifier:
         self.preprocessing.check_scale(split.images)
         known = examples_of(self.folder, self.record)
         seen = known.trained | known.test if is_fitting else known.trained
-        reason = f"{_TRAINED} or is tested on" if is_fitting else _TRAINED
+        reason = f"{_TRAINED} or are in the test split" if is_fitting else _TRAINED
         split = _without(split, seen.among_any_size(split, own, read), path, reason)
         labels = self.task.conform_labels(split.labels, len(self.class_names))
         return dataclasses.replace(split, labels=labels)

@@ -108,8 +108,11 @@ def examples_of(folder: Path, record: Record, source: str = "", arrays: Any = No
             if dataset := run_dataset(folder, record, config, arrays):
                 return Examples.of(dataset, inherited)
             if is_path:
-                logger.info(
-                    "%s has changed, so all its training images count as seen.", config.source
+                logger.warning(
+                    "%s has changed, and %s has no list of its training images, so all of its "
+                    "training split counts as trained on. Put new images in another folder.",
+                    config.source,
+                    folder,
                 )
                 train = stated_training_split(config, None, picture_format)
                 return Examples(inherited, Seen.of(train, picture_format), Seen())

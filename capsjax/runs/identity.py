@@ -28,11 +28,13 @@ from capsjax.importing import imported, is_import
 from capsjax.layers.description import layer_options
 from capsjax.layers.methods import METHODS, TRAITS, find_method
 from capsjax.models.blueprint import is_key
+from capsjax.models.spec import Spec
 from capsjax.recipe.defaults import BY_DATA
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.relevance import idle_keys
 from capsjax.runs.migrations import FORMAT_1_DEFAULTS
 from capsjax.runs.record import Record
+from capsjax.tasks import Task
 
 logger = logging.getLogger(__name__)
 
@@ -101,12 +103,13 @@ def program_digest(traced: jax.stages.Traced) -> str:
     return digest([traced.lower().as_text(), *map(_array_digest, _constants(traced.jaxpr))])
 
 
-def code_of(config: Config, own: OwnParts, programs: Iterable[jax.stages.Traced]) -> dict[str, str]:
+def code_of(record: Record, own: OwnParts, programs: Iterable[jax.stages.Traced]) -> dict[str, str]:
     """Digests of the user's code in a run, or none if it has only ours.
 
     "program" is of the traced `programs`, and so covers all that the code calls or reads. It holds
     only under the same "packages", which trace them. Under others, "source" is what is left.
     """
+    config = record.config
     names = {"backbone": config.model.backbone, "routing": config.model.routing}
     names = ({} if own.network else names) | {"loss": config.train.loss or ""}
     parts = [imported(name, what) for what, name in names.items() if is_import(name)]
@@ -120,7 +123,9 @@ def code_of(config: Config, own: OwnParts, programs: Iterable[jax.stages.Traced]
         traits = [getattr(method.layer, trait, None) for trait in TRAITS]
         untraced.append(repr((layer_options(method, {}, {}), traits)))
     return {
-        "program": digest([*map(program_digest, programs), *untraced]),
+        "program": digest(
+            [*map(program_digest, programs), *untraced, _figures(own.task, record.spec)]
+        ),
         "source": digest([*map(_source, parts), *untraced]),
         "packages": digest([_packages(), settings(config).get(_PATH)]),
     }
@@ -137,6 +142,21 @@ def is_same_code(before: Mapping[str, str], now: Mapping[str, str]) -> bool:
         "but their constants and your optimiser cannot be checked."
     )
     return True
+
+
+def _figures(task: Task | None, spec: Spec) -> str:
+    """A task's figures on made-up scores, which show the constants that its NumPy code reads."""
+    if task is None:
+        return ""
+    random, classes = np.random.RandomState(0), len(spec.class_names)
+    shape = (4 * classes, *spec.targets.shape)
+    labels, predictions = random.randint(0, 2 if spec.targets.shape else classes, (2, *shape))
+    scores = random.rand(len(labels), classes).astype(np.float32)
+    try:
+        first, second = (repr(task.metrics(labels, predictions, scores)) for _ in range(2))
+    except Exception:  # they may need the real splits, on which a fault will show
+        return ""
+    return first if first == second else ""  # they may be random
 
 
 def _attributes(task: Any) -> Iterator[str]:

@@ -159,11 +159,11 @@ def _run(
             raise CapsjaxError(f"{TARGET} needs validation data: raise data.validation_fraction.")
         _check_agreement(devices, record, checkpoint.step)
         order, compiled = prepare(record, dataset, devices, own)
-        code = code_of(config, own, compiled.programs())
+        code = code_of(record, own, compiled.programs())
         check_code(folder, record, code)
         first_step = checkpoint.step
         last_step = _last_step(config, order.steps_per_epoch, first_step, folder)
-        devices.on_primary(lambda: _list_examples(folder, dataset, inherited, is_new=not stored))
+        devices.on_primary(lambda: _list_examples(folder, stored, dataset, inherited))
         if stored and _has_finished(folder, first_step, last_step, config, own):
             logger.info("The run has already finished, at step %d.", first_step)
             paths = {key: flatten(config)[key] for key in (*DATA_PATHS, *START_PATHS)}
@@ -258,8 +258,10 @@ def _last_step(config: Config, steps_per_epoch: int, first_step: int, folder: Pa
     return last_step
 
 
-def _list_examples(folder: Path, dataset: Dataset, inherited: Seen, *, is_new: bool) -> None:
-    if is_new or not (folder / EXAMPLES).exists():
+def _list_examples(folder: Path, stored: Record | None, dataset: Dataset, inherited: Seen) -> None:
+    """A run of format 1 gets its list too, once its ancestors' images can be found."""
+    is_complete = stored and (inherited or not stored.config.train.init_from)
+    if not stored or (is_complete and not (folder / EXAMPLES).exists()):
         Examples.of(dataset, inherited).write(folder)
 
 

@@ -111,6 +111,8 @@ def _normalised(
     record: Record, normalize: str, mean: tuple[float, ...], std: tuple[float, ...]
 ) -> Record:
     """Weights must see pixels on the scale that they were trained on."""
+    if normalize != record.preprocessing.normalize:
+        logger.info("The starting weights bring their own data.normalize, %s.", normalize)
     preprocessing = dataclasses.replace(
         record.preprocessing, normalize=normalize, mean=mean, std=std
     )

@@ -59,7 +59,7 @@ def test_more_steps_than_can_be_counted():
     with pytest.raises(CapsjaxError, match="makes 6,000,000,000 steps"):
         make_schedule(validate({"train.epochs": 10**9}).train, 6)
     late = validate({"train.schedule": "steps", "train.decay_epochs": (1, 10**9)}).train
-    assert make_schedule(late, 6)(7) == pytest.approx(0.1 * late.learning_rate)
+    assert make_schedule(late, 6)(7) == pytest.approx(0.1 * make_schedule(late, 6)(0))
 
 
 def test_a_stored_run_keeps_a_value_beyond_the_limit(run, tmp_path):

@@ -47,7 +47,9 @@ class Routing(nnx.Module):
 
 class Task(tasks.Task):
     def metrics(self, labels, predictions, scores):
-        return {"figure": 7}
+        return {"figure": COST}
+
+COST = 7
 
 def loss(output, labels):
     return 3 * output.scores.sum(-1)
@@ -90,7 +92,7 @@ def finished(train, tmp_path_factory):
         {"edit": ("0.1 * rngs", "0.2 * rngs")},
         {"edit": ("heat=1.0", "heat=2.0")},
         {"edit": ("3 * output", "4 * output")},
-        {"edit": ('"figure": 7', '"figure": 8')},
+        {"edit": ("COST = 7", "COST = 8")},
         {"filters": np.where(np.arange(432)[:, None] == 200, 0, FILTERS)},
         {"rate": 0.2},
     ],
@@ -125,6 +127,7 @@ def test_only_the_same_code_is_pooled_as_seeds(train, finished, tmp_path):
     train(tmp_path / "mended", ("c) * 2", "c) * 4"), changes={"seed": 2})
     variants = analysis.compare([finished, tmp_path]).variants
     assert [[run.folder.name for run in x.runs] for x in variants] == [["run", "same"], ["mended"]]
+    assert all(x.name.startswith("code=") for x in variants)
 
 
 @pytest.mark.slow

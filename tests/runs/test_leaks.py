@@ -143,7 +143,7 @@ def test_a_run_of_format_1_whose_data_has_changed_trusts_none_of_it(copy, pictur
 def test_calibrate_never_fits_on_the_test_split(copy, pictures, tmp_path):
     model = capsjax.load(copy)
     on_validation = model.calibration.coefficients
-    with pytest.raises(CapsjaxError, match="is tested on"):
+    with pytest.raises(CapsjaxError, match="in the test split"):
         model.calibrate(shutil.copytree(pictures / "test", tmp_path / "held"))
     model.calibrate(pictures)  # of which only the validation images are left
     assert model.calibration.coefficients == pytest.approx(on_validation, rel=1e-2, abs=1e-2)

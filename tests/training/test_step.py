@@ -14,6 +14,7 @@ from capsjax.config.schema import DataConfig, TrainConfig
 from capsjax.data import PictureFormat, Preprocessing, load_dataset
 from capsjax.layers.methods import METHODS
 from capsjax.models import Spec
+from capsjax.recipe.defaults import defaults_of
 from capsjax.recipe.optimizers import make_optimizer, make_schedule
 from capsjax.runs.record import Record
 from capsjax.training.compiled import CompiledLearner
@@ -148,6 +149,17 @@ def test_muon_evens_out_a_kernels_step_and_leaves_the_rest_to_adamw():
     assert_close(step("muon"), step("adamw"))
 
 
+def test_the_default_learning_rate_follows_the_optimizer_and_the_start():
+    changes = [
+        {},
+        {"train.optimizer": "adamw"},
+        {"train.init_from": "a"},
+        {"model.pretrained": "a"},
+    ]
+    rates = [defaults_of(override({}, each))["train.learning_rate"] for each in changes]
+    assert rates == [0.012, 0.003, 0.003, 0.003]
+
+
 def test_one_cycle_of_one_step_is_finite():
     assert 0 < make_schedule(TrainConfig(epochs=1), steps_per_epoch=1)(0) < 1
 
@@ -159,6 +171,7 @@ def test_every_routing_overfits_32_real_images_through_a_hidden_layer(routing):
     rows = np.linspace(0, len(train) - 1, 32).astype(int)
     batch = Batch(train.images[rows], train.labels[rows])
     changes = {"model.routing": routing, "model.depth": 2, "model.width": 4, "model.capsules": 4}
+    changes |= {"train.optimizer": "adamw", "data.augment.shift": 0.0}
     # At the default rate EM can stall on one class, and rounding decides whether it does.
     changes |= {"train.learning_rate": 1e-3} if routing == "em" else {}
     config = override({}, changes | {"train.schedule": "constant", "model.convolution": "lax"})

@@ -64,7 +64,7 @@ def test_a_run_records_its_defaults_and_keeps_them(tmp_path, monkeypatch):
     layer = {"iterations": 3, "reading": "norm", "gain": 1.0, "init_scale": None}
     assert json.loads((tmp_path / "config.json").read_text())["resolved"] == {
         **{"model.width": 2, "model.primary_dim": 16, "model.window": 3},
-        **{"train.loss": "margin", "train.decay_rate": 0.97},
+        **{"train.loss": "margin", "train.decay_rate": 0.97, "train.learning_rate": 0.01},
         **{"data.balanced": False, "train.best_by": "accuracy"},
         "hidden_layer": layer | {"squash": "squash", "init_length": 2.0},
         "class_layer": layer | {"squash": "exp_squash", "init_length": 0.1},

@@ -4,6 +4,7 @@ from flax import nnx
 
 from capsjax.models.backbones.base import Backbone, ConvNorm, FeatureMap, LayerFactory
 
+_PUBLISHED_WIDTH = 16
 # Kernel size, expanded channels, output channels, squeeze-and-excite, hard swish, stride.
 _BLOCKS = (
     (3, 16, 16, False, False, 1),
@@ -75,7 +76,7 @@ class Bottleneck(nnx.Module):
 class MobileNetV3(Backbone):
     """The network up to its pooling. `width` is the stem's, and scales every layer."""
 
-    default_width = 16
+    default_width = _PUBLISHED_WIDTH
 
     def __init__(
         self, image_shape: tuple[int, int, int], width: int, factory: LayerFactory
@@ -84,7 +85,7 @@ class MobileNetV3(Backbone):
         self.stem = ConvNorm(image_shape[2], channels, 3, factory, stride=2)
         self.blocks = nnx.data([])
         for row in _BLOCKS:
-            self.blocks.append(Bottleneck(channels, row, width / self.default_width, factory))
+            self.blocks.append(Bottleneck(channels, row, width / _PUBLISHED_WIDTH, factory))
             channels = self.blocks[-1].out_channels
         self.out_channels, self.stride = 6 * channels, 32
         self.last = ConvNorm(channels, self.out_channels, 1, factory)
