@@ -117,7 +117,7 @@ def test_four_devices_equal_one(on_one_device, pictures, tmp_path):
 
 def test_two_processes_equal_one_and_one_device_resumes_them(on_one_device, pictures, tmp_path):
     # Only the second hears the signal, and both must stop.
-    first, second = pair(pictures, tmp_path, *BRIEF, victims=((), ("SIGTERM", PAUSE, 4)))
+    first, second = pair(pictures, tmp_path, *BRIEF, victims=((), ("SIGTERM", PAUSE, 5)))
     assert "4 x cpu in 2 processes" in finish(first, 128 + signal.SIGTERM)
     finish(second, 128 + signal.SIGTERM)
     first, second = pair(pictures, tmp_path, *BRIEF)
@@ -131,7 +131,7 @@ def test_two_processes_equal_one_and_one_device_resumes_them(on_one_device, pict
 @pytest.mark.oldest
 @pytest.mark.parametrize("dies", [0, 1])
 def test_when_one_process_dies_the_other_ends_and_keeps_the_checkpoint(pictures, tmp_path, dies):
-    victims = [("SIGKILL", PAUSE, 7) if index == dies else () for index in range(2)]
+    victims = [("SIGKILL", PAUSE, 8) if index == dies else () for index in range(2)]
     processes = pair(pictures, tmp_path, *BRIEF, victims=victims)
     finish(processes.pop(dies), -signal.SIGKILL)
     output = processes[0].communicate(timeout=300)[0]
