@@ -27,7 +27,7 @@ _OPTIMIZER = _keys("train", "optimizer learning_rate weight_decay schedule decay
 
 def _off() -> dict[str, Any]:
     """Each key's value when it is switched off or unset or, if it cannot be, its default."""
-    values = flatten(Config(data=DataConfig(augment=AugmentConfig())))
+    values = flatten(Config(data=DataConfig(augment=AugmentConfig()))) | {"train.decay_epochs": ()}
     values |= {key: False for key in values if type_of(key) is bool}
     return values | {key: None for key in values if NoneType in get_args(type_of(key))}
 

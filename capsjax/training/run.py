@@ -163,9 +163,10 @@ def _run(
         check_code(folder, record, code)
         first_step = checkpoint.step
         last_step = _last_step(config, order.steps_per_epoch, first_step, folder)
-        devices.on_primary(lambda: _list_examples(folder, stored, dataset, inherited))
+        list_examples = functools.partial(_list_examples, folder, stored, dataset, inherited)
         if stored and _has_finished(folder, first_step, last_step, config, own):
             logger.info("The run has already finished, at step %d.", first_step)
+            devices.on_primary(list_examples)
             paths = {key: flatten(config)[key] for key in (*DATA_PATHS, *START_PATHS)}
             moved = override(stored.config, paths)
             devices.on_primary(lambda: dataclasses.replace(record, config=moved).write(folder))
@@ -181,6 +182,7 @@ def _run(
         state = state_from(checkpoint, compiled)
         loop = Loop(compiled, dataset, order, feed, recorder, state, progress)
         del checkpoint, state  # the host's copy of the weights
+        devices.on_primary(list_examples)
         recorder.begin(record, first_step, progress)
         if first_step:
             logger.info("Resuming from step %d.", first_step)

@@ -81,6 +81,7 @@ def test_a_photograph_stays_centred():
     assert (warps.affine(picture, np.random.RandomState(0))[10, 15] == 255).all()
 
 
+@pytest.mark.slow
 def test_new_views_are_scored_apart(run):
     study = Study(run, sample=2)
     is_new = np.arange(len(study.split)) < 6

@@ -54,6 +54,7 @@ def test_the_error_weighs_each_bin_by_its_claims():
     assert error == pytest.approx(3 / 4 * (0.9 - 2 / 3) + 1 / 4 * 0.45)
 
 
+@pytest.mark.slow
 def test_one_command_gives_an_old_run_what_a_new_one_has(run, old):
     images = shapes(2)[0]
     assert capsjax.load(old).predict(images).probabilities is None
@@ -103,6 +104,7 @@ def test_a_users_file_of_that_name_is_kept(old):
         capsjax.load(old).calibrate()
 
 
+@pytest.mark.slow
 def test_a_users_calibration_stands_while_its_checkpoint_does(run, tmp_path):
     run = shutil.copytree(run, tmp_path / "run")
     model, first = capsjax.load(run), read_json(run / "summary.json")

@@ -29,6 +29,7 @@ def logged(folder, name):
     return [line[name] for line in lines if name in line]
 
 
+@pytest.mark.slow
 def test_training_is_unchanged_but_validation_has_the_view(mirrored, run):
     assert logged(mirrored[0], "loss") == logged(run, "loss")
     assert logged(mirrored[0], "validation_loss") != logged(run, "validation_loss")
@@ -45,6 +46,7 @@ def test_scores_are_the_mean_of_both_views(mirrored, tmp_path):
     assert_allclose(predictions.poses, straight.poses, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.oldest
 def test_the_summary_and_an_export_have_both_views(mirrored, tmp_path):
     classifier = capsjax.load(mirrored[0])

@@ -66,6 +66,7 @@ def test_the_step_under_pmap_equals_the_step_under_jit(first_step):
     assert all((expected.weights[name] != start.weights[name]).any() for name in start.weights)
 
 
+@pytest.mark.slow
 def test_running_statistics_forget_their_start_at_once_and_later_keep_nine_tenths(first_step):
     learner, start, first, _ = first_step
     name, step = "backbone/layers/0/norm/var", jax.jit(learner.step)
@@ -98,6 +99,7 @@ def test_bfloat16_keeps_weights_and_scores_in_float32(first_step):
     assert 0 < abs(metrics["loss"] - exact) < 0.05 * exact
 
 
+@pytest.mark.slow
 def test_each_step_and_seed_augments_anew(first_step):
     learner, start, _, metrics = first_step
     step = jax.jit(learner.step)

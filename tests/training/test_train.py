@@ -57,6 +57,7 @@ def test_which_figure_chooses_the_checkpoint(best_by, epoch, pictures, tmp_path)
     assert summary["checkpoint"] == epoch * STEPS_PER_EPOCH
 
 
+@pytest.mark.slow
 def test_the_best_epoch_on_validation_is_kept_scored_and_loaded(tmp_path):
     images, labels = shapes(8, seed=2)
     # The better the network learns, the worse it does on these.
@@ -83,6 +84,7 @@ def test_the_test_split_chooses_nothing(tmp_path):
     assert summary["test_accuracy"] == curve[-1] < max(curve)
 
 
+@pytest.mark.slow
 def test_fewer_pictures_than_a_batch_and_a_class_of_one(tmp_path):
     images, labels = (array[[0, 1, 2, 3, 6]] for array in shapes(3))
     changes = {"data.balanced": True, "data.validation_fraction": 0}
