@@ -35,6 +35,7 @@ def test_training_is_unchanged_but_validation_has_the_view(mirrored, run):
     assert logged(mirrored[0], "validation_loss") != logged(run, "validation_loss")
 
 
+@pytest.mark.slow
 def test_scores_are_the_mean_of_both_views(mirrored, tmp_path):
     record = shutil.copytree(mirrored[0], tmp_path / "plain") / "config.json"
     record.write_text(record.read_text().replace('"test_flip": true', '"test_flip": false'))
