@@ -123,11 +123,11 @@ def test_an_unfinished_run_of_a_users_routing_without_a_test_split(pictures, tmp
     capsjax.train(tiny_config(source, {"model.routing": OWN, "train.epochs": 1}), folder)
     (folder / "summary.json").unlink()
     moved = source.rename(tmp_path / "there")
-    with pytest.raises(SystemExit, match="--routing"):
+    with pytest.raises(SystemExit, match="--allow-import"):
         main(["report", str(folder)])
     with pytest.raises(SystemExit, match="--source"):
-        main(["report", str(folder), f"--routing={OWN}"])
-    main(["report", str(folder), f"--routing={OWN}", f"--source={moved}"])
+        main(["report", str(folder), "--allow-import"])
+    main(["report", str(folder), "--allow-import", f"--source={moved}"])
     page = (folder / "report.html").read_text()
     assert "24 images of the validation split" in page
     assert "has not finished" in page
