@@ -167,6 +167,6 @@ def test_photos(tmp_path, pictures):
     changes = {"data.image_size": 70, "train.epochs": 1}  # the least map, of 2x2
     checks = "assert len(predictions.labels) == 4 and summary['test_accuracy'] is None"
     checks += "\nassert 'photos.zip' in flushed[0]"
-    checks += "\nassert np.allclose(probabilities, predictions.probabilities, atol=0.02)"
+    checks += "\nassert abs(probabilities - predictions.probabilities).max() < 0.02"
     assert execute("photos", tmp_path, checks, PHOTOS=archive, CHANGES=changes) >= 1
     assert (tmp_path / "runs" / "photos.zip").exists()
