@@ -174,8 +174,8 @@ def test_every_routing_overfits_32_real_images_through_a_hidden_layer(routing):
     batch = Batch(train.images[rows], train.labels[rows])
     changes = {"model.routing": routing, "model.depth": 2, "model.width": 4, "model.capsules": 4}
     changes |= {"train.optimizer": "adamw", "data.augment.shift": 0.0}
-    # At the default rate EM can stall on one class, and rounding decides whether it does.
-    changes |= {"train.learning_rate": 1e-3} if routing == "em" else {}
+    # Under AdamW, EM needs about as many steps as the limit, and rounding decides.
+    changes |= {"train.optimizer": "muon"} if routing == "em" else {}
     config = override({}, changes | {"train.schedule": "constant", "model.convolution": "lax"})
     learner = learner_for(config, (16, 16, 1), 10)
     state, step = first_state(learner), jax.jit(learner.step)
