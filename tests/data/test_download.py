@@ -20,6 +20,7 @@ from tests.data.samples import load, refusal, write_mnist
 LAST = "t10k-labels-idx1-ubyte.gz"
 PAGE = b"\n<!doctype html><title>Log in</title>"
 PAGES = {"page": PAGE, "text": b"Access denied", "gzipped page": gzip.compress(PAGE)}
+COMPRESSED = ("gzip", "gzip unseen", "gzip cut unseen")  # unseen: without a stated length
 
 pytestmark = pytest.mark.oldest
 
@@ -39,12 +40,14 @@ class Handler(BaseHTTPRequestHandler):
         status = (206 if content else 416) if start else 200
         if fault in PAGES:
             status, content = 200, PAGES[fault]
+        if fault in COMPRESSED:
+            content = gzip.compress(content)[: -9 if "cut" in fault else None]
         self.send_response(fault if isinstance(fault, int) else status)
         if fault == "gzipped page":
             self.send_header("Content-Type", "text/html")
-        if fault != "cut unseen":
+        if "unseen" not in str(fault):
             self.send_header("Content-Length", str(len(content)))
-        self.send_header("Content-Encoding", "gzip")
+        self.send_header("Content-Encoding", "br" if fault == "br" else "gzip")
         self.send_header("Retry-After", server.retry_after)
         self.end_headers()
         sent = dict.fromkeys(("cut", "cut unseen", "stall"), content[:3])
@@ -137,10 +140,30 @@ def test_a_server_without_ranges_starts_again_but_not_for_ever(server):
 
 def test_the_waits_double_unless_the_server_asks_for_more(server, monkeypatch):
     monkeypatch.setattr(download, "FIRST_WAIT", 1)
-    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=(waits := []).append))
+    clock = SimpleNamespace(sleep=(waits := []).append, monotonic=lambda: sum(waits))
+    monkeypatch.setattr(download, "time", clock)
     server.faults, server.retry_after = [503] * 4, "3"
     load("mnist")
     assert waits == [3, 3, 4, 8]
+
+
+def test_a_download_gives_up_after_two_minutes_that_bring_nothing(server, monkeypatch):
+    clock = SimpleNamespace(sleep=(waits := []).append, monotonic=lambda: sum(waits))
+    monkeypatch.setattr(download, "time", clock)
+    server.faults, server.retry_after = [503] * 4, "70"
+    assert "503" in refusal(load, "mnist")
+    assert waits == [70, 70]
+
+
+@pytest.mark.parametrize("checksums", [True, False])
+@pytest.mark.parametrize("faults", [["gzip"], ["gzip unseen"], ["gzip cut unseen", "gzip"]])
+def test_a_server_that_compresses_unasked_gives_the_right_file(server, point_at, faults, checksums):
+    point_at(server.server_port, checksums)
+    server.faults = list(faults)
+    assert_array_equal(load("mnist").test.labels, server.expected["test"][1])
+    (kept,) = Path(os.environ["TFDS_DATA_DIR"]).rglob(LAST)
+    assert kept.read_bytes() == (server.folder / LAST).read_bytes()
+    assert server.starts == [0] * len(faults)
 
 
 @pytest.mark.parametrize("fault", [503, *PAGES])
@@ -166,6 +189,7 @@ def test_an_old_part_that_is_wrong_or_whole_does_no_harm(server, part):
         ("corrupt", True, "checksum"),
         ("corrupt", False, "does not unpack"),
         *((page, False, "login page") for page in PAGES),
+        ("br", True, "compresses it with br"),
         (404, True, "404"),
     ],
 )

@@ -4,12 +4,13 @@ import gzip
 import hashlib
 import logging
 import os
+import time
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import requests
-import tenacity
 import urllib3
 from tqdm.auto import tqdm
 
@@ -26,6 +27,7 @@ TRIES, PATIENCE = 5, 120.0
 
 _BUSY = (408, 429, 500, 502, 503, 504)
 _SIGNATURES = (b"\x1f\x8b", b"PK", b"MATLAB")  # how gzip, zip and .mat files begin
+_BAD_GZIP = (gzip.BadGzipFile, zlib.error, EOFError)
 
 
 class _Failed(Exception):
@@ -75,41 +77,28 @@ def _fetch(file: RemoteFile, path: Path) -> None:
 
 def _complete(file: RemoteFile, part: Path) -> None:
     """Tries for as long as the part keeps growing."""
-    longest = _size(part)
-
-    def is_whole() -> bool:
+    longest, tries, since = _size(part), 0, time.monotonic()
+    while True:
         try:
-            _receive(file, part)
-        except _Interrupted:
-            if _size(part) <= longest:
+            return _receive(file, part)
+        except _Interrupted as failure:
+            if _size(part) > longest:
+                longest, tries, since = _size(part), 0, time.monotonic()
+                continue
+            tries += 1
+            if tries == TRIES or time.monotonic() - since >= PATIENCE:
                 raise
-            return False
-        return True
-
-    def wait(state: Any) -> float:
-        failure = state.outcome.exception()
-        return min(max(FIRST_WAIT * 2 ** (state.attempt_number - 1), failure.wait), PATIENCE)
-
-    def report(state: Any) -> None:
-        reason, seconds = state.outcome.exception(), state.next_action.sleep
-        logger.info("%s: %s. Trying again in %.0f s.", file.name, reason, seconds)
-
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(_Interrupted),
-        stop=tenacity.stop_after_attempt(TRIES) | tenacity.stop_after_delay(PATIENCE),
-        wait=wait,
-        before_sleep=report,
-        reraise=True,
-    )
-    while not retrying(is_whole):
-        longest = _size(part)
+            wait = min(max(FIRST_WAIT * 2 ** (tries - 1), failure.wait), PATIENCE)
+            logger.info("%s: %s. Trying again in %.0f s.", file.name, failure, wait)
+            time.sleep(wait)
 
 
 def _receive(file: RemoteFile, part: Path) -> None:
     """One request, for the bytes that `part` lacks."""
     # Some servers label a .gz file as an encoding, so the bytes are taken as they come.
     headers = {"Accept-Encoding": "identity"}
-    if start := _size(part):
+    start = 0 if _is_wrapped(part) else _size(part)  # the rest might not come wrapped
+    if start:
         headers["Range"] = f"bytes={start}-"
     try:
         with requests.get(file.url, headers=headers, stream=True, timeout=TIMEOUT) as response:
@@ -129,25 +118,34 @@ def _receive(file: RemoteFile, part: Path) -> None:
         raise _Interrupted("the secure connection failed") from None
     except requests.RequestException:
         raise _Interrupted("the server cannot be reached") from None
-    except urllib3.exceptions.HTTPError:
+    except (urllib3.exceptions.HTTPError, *_BAD_GZIP):
         raise _Interrupted("the transfer was cut short") from None
 
 
 def _write(response: Any, part: Path, start: int, name: str) -> None:
-    body = response.raw
+    body, headers = response.raw, response.headers
+    if (encoding := headers.get("Content-Encoding")) in ("br", "compress", "deflate", "zstd"):
+        raise _Failed(f"the server compresses it with {encoding}, though asked not to")
     total = body.length_remaining and start + body.length_remaining
     block = body.read1(2**16, decode_content=False)  # unlike `read`, it loses nothing to a stall
     is_archive = start or any(each.startswith(block[: len(each)]) for each in _SIGNATURES)
-    headers = response.headers  # a compressed page begins as a gzip file does
-    if not is_archive or (
-        "Content-Encoding" in headers and "html" in headers.get("Content-Type", "")
-    ):
+    # A compressed page begins as a gzip file does.
+    if not is_archive or (encoding and "html" in headers.get("Content-Type", "")):
         raise _Failed("a web page came in its place, perhaps a network's login page")
     bar = tqdm(desc=name, initial=start, total=total, unit="B", unit_scale=True, disable=None)
     with bar, part.open("ab" if start else "wb") as output:
         while block:
             bar.update(output.write(block))
             block = body.read1(2**16, decode_content=False)
+    if _is_wrapped(part):
+        part.write_bytes(gzip.decompress(part.read_bytes()))
+
+
+def _is_wrapped(part: Path) -> bool:
+    """Whether the server has gzipped it, though asked not to: then an archive lies inside."""
+    with suppress(FileNotFoundError, *_BAD_GZIP), gzip.open(part) as content:
+        return content.read(8).startswith(_SIGNATURES)
+    return False
 
 
 def _size(part: Path) -> int:
@@ -161,8 +159,6 @@ def _is_sound(file: RemoteFile, part: Path) -> bool:
         with part.open("rb") as content:
             digest = hashlib.new(algorithm, usedforsecurity=False)
             return hashlib.file_digest(content, lambda: digest).hexdigest() == expected
-    try:
-        with gzip.open(part) as content:
-            return content.seek(0, os.SEEK_END) > 0
-    except (gzip.BadGzipFile, zlib.error, EOFError):
-        return False
+    with suppress(*_BAD_GZIP), gzip.open(part) as content:
+        return content.seek(0, os.SEEK_END) > 0
+    return False
