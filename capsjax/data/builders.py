@@ -20,14 +20,12 @@ from tqdm.auto import tqdm
 from capsjax.data import cache
 from capsjax.data.dataset import SourceSplits
 from capsjax.data.images.formats import PictureFormat
-from capsjax.data.named import DATASETS, download, local_copies
+from capsjax.data.named import DATASETS, download, prepared
 from capsjax.data.named.description import Examples, NamedDataset
-from capsjax.data.named.prepared import data_dir, quietly, read_split
+from capsjax.data.named.local_copies import LocalCopy, unpack_all
 from capsjax.errors import CapsjaxError
 
 logger = logging.getLogger(__name__)
-
-_DOWNLOADED = "download"
 
 
 class NamedBuilder(ShardBasedBuilder, skip_registration=True):
@@ -39,15 +37,12 @@ class NamedBuilder(ShardBasedBuilder, skip_registration=True):
     VERSION = tfds.core.Version("1.0.0")
     dataset: ClassVar[NamedDataset]
 
-    def __init__(self, *, copy: local_copies.LocalCopy | None = None, **options: Any) -> None:
-        self._copy, self._scratch = copy, Path()
-        name = options.pop("config", None) or (copy.name if copy else _DOWNLOADED)
+    def __init__(self, *, copy: LocalCopy | None = None, **options: Any) -> None:
+        self._copy = copy
+        name = options.pop("config", None) or (f"{copy.place}_{copy.state}" if copy else "download")
         config = tfds.core.BuilderConfig(name=name) if isinstance(name, str) else name
-        options |= {
-            "data_dir": options.get("data_dir") or data_dir(),
-            "file_format": "array_record",
-        }
-        super().__init__(config=config, **options)
+        options["data_dir"] = options.get("data_dir") or prepared.data_dir()
+        super().__init__(config=config, **options | {"file_format": "array_record"})
 
     def _info(self) -> tfds.core.DatasetInfo:
         shape = self.dataset.stored_shape
@@ -56,12 +51,11 @@ class NamedBuilder(ShardBasedBuilder, skip_registration=True):
             if shape
             else tfds.features.Image(encoding_format="jpeg"),
             "label": tfds.features.ClassLabel(names=self.dataset.class_names),
+            **dict.fromkeys(self.dataset.columns, np.int64),
         }
         return tfds.core.DatasetInfo(
             builder=self,
-            features=tfds.features.FeaturesDict(
-                features | dict.fromkeys(self.dataset.columns, np.int64)
-            ),
+            features=tfds.features.FeaturesDict(features),
             supervised_keys=("image", "label"),
             homepage=self.dataset.homepage,
             disable_shuffling=True,
@@ -76,30 +70,23 @@ class NamedBuilder(ShardBasedBuilder, skip_registration=True):
             if self.is_prepared():  # by the job that held the lock
                 self.info.read_from_directory(self.data_dir)
                 return
-            stale = [*home.glob("unpacked*"), *home.glob("*/incomplete*")]  # of a killed job
+            stale = [*home.glob("*/incomplete*")]  # of a killed job
             if self._copy:
                 stale += home.glob(f"{self._copy.place}_*")
             for folder in stale:
                 shutil.rmtree(folder, ignore_errors=True)
-            home.mkdir(exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix="unpacked", dir=home) as scratch:
-                self._scratch = Path(scratch)
-                super().download_and_prepare(**options)
+            super().download_and_prepare(**options)
 
     def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Any]]:
         dataset = self.dataset
-        downloads = Path(self.data_dir_root) / "downloads" / "capsjax" / dataset.family
+        family = dataset.name.removesuffix("_final").removesuffix("_extra")  # editions share files
+        downloads = Path(self.data_dir_root) / "downloads" / "capsjax" / family
         files = self._copy.files if self._copy else download.fetch_all(dataset, downloads)
         logger.info("Preparing %s in %s. This is done once.", dataset.name, self.data_dir_root)
-        splits = dataset.read(local_copies.unpack_all(dataset, files, self._scratch))
-        for name, examples in splits.items():
-            labels = examples.columns["label"]
-            if not len(labels) or labels.min() < 0 or labels.max() >= len(dataset.class_names):
-                raise CapsjaxError(
-                    f"The {name} files of {dataset.name} hold no labels, or labels beyond its "
-                    f"{len(dataset.class_names)} classes. Are they another dataset's?"
-                )
-        counts = {name: len(examples.images) for name, examples in splits.items()}
+        with tempfile.TemporaryDirectory(prefix="unpacked", dir=self.data_dir) as scratch:
+            paths = unpack_all(dataset, files, Path(scratch))
+            splits = {name: _checked(dataset, paths, name) for name in dataset.counts}
+        counts = {name: len(examples["label"]) for name, examples in splits.items()}
         if not self._copy and counts != dataset.counts:
             raise CapsjaxError(
                 f"{_mismatch(dataset, counts)} Delete {downloads} to download them again, or set "
@@ -111,11 +98,22 @@ class NamedBuilder(ShardBasedBuilder, skip_registration=True):
         return {str(name): split.num_examples for name, split in self.info.splits.items()}
 
 
+def _checked(dataset: NamedDataset, files: dict[str, Path], split: str) -> Examples:
+    examples, classes = dataset.read(files, split), len(dataset.class_names)
+    labels, count = examples["label"], len(examples["image"])
+    if len(labels) != count:
+        fault = f"{len(labels):,} rows for {count:,} pictures. Use the files of one download."
+    elif not count or labels.min() < 0 or labels.max() >= classes:
+        fault = f"no labels, or labels beyond its {classes} classes. Are they another dataset's?"
+    else:
+        return examples
+    raise CapsjaxError(f"The {split} files of {dataset.name} hold {fault}")
+
+
 def _records(split: str, examples: Examples) -> Iterator[tuple[int, dict[str, Any]]]:
-    columns = {name: values.tolist() for name, values in examples.columns.items()}
-    images = tqdm(examples.images, f"Preparing {split}", disable=None, leave=False, delay=1)
-    for index, image in enumerate(images):
-        yield index, {"image": image} | {name: values[index] for name, values in columns.items()}
+    rows = range(len(examples["label"]))
+    for row in tqdm(rows, f"Preparing {split}", disable=None, leave=False, delay=1):
+        yield row, {name: column[row] for name, column in examples.items()}
 
 
 def _mismatch(dataset: NamedDataset, counts: dict[str, int]) -> str:
@@ -127,16 +125,12 @@ def _mismatch(dataset: NamedDataset, counts: dict[str, int]) -> str:
 
 
 BUILDERS: dict[str, type[NamedBuilder]] = {
-    name: type(
-        "Capsjax" + name.title().replace("_", ""),
-        (NamedBuilder,),
-        {"name": f"capsjax_{name}", "dataset": dataset, "__module__": __name__},
-    )
+    name: type(f"capsjax_{name}", (NamedBuilder,), {"dataset": dataset, "__module__": __name__})
     for name, dataset in DATASETS.items()
 }
 
 
-def _builder(dataset: NamedDataset, copy: local_copies.LocalCopy | None) -> NamedBuilder:
+def _builder(dataset: NamedDataset, copy: LocalCopy | None) -> NamedBuilder:
     """Without a copy to read, any whole one that was prepared before spares the download."""
     builder = BUILDERS[dataset.name](copy=copy)
     if copy is None and not builder.is_prepared():
@@ -148,22 +142,13 @@ def _builder(dataset: NamedDataset, copy: local_copies.LocalCopy | None) -> Name
     return builder
 
 
-def load(
-    dataset: NamedDataset,
-    copy: local_copies.LocalCopy | None,
-    picture_format: PictureFormat,
-    folder: Path,
-) -> SourceSplits:
+def load(name: str, copy: LocalCopy | None, to: PictureFormat, folder: Path) -> SourceSplits:
     """Prepares the dataset if need be, and stores it in `folder` in the format."""
-    with quietly():
+    dataset = DATASETS[name]
+    with prepared.quietly():
         builder = _builder(dataset, copy)
         builder.download_and_prepare()
-    splits = {
-        name: read_split(
-            builder, name, ("image", "label"), dataset.columns, picture_format, folder / name
-        )
-        for name in dataset.counts
-    }
-    whole = builder.counts() == dataset.counts
-    warnings = [] if whole else [_mismatch(dataset, builder.counts())]
-    return SourceSplits(splits, dataset.class_names, picture_format, warnings)
+    loaded = prepared.read(builder, to, folder, dataset.columns)
+    if builder.counts() != dataset.counts:
+        loaded.warnings.append(_mismatch(dataset, builder.counts()))
+    return loaded

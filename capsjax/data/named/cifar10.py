@@ -18,13 +18,11 @@ def _records(path: Path) -> np.ndarray:
         return np.frombuffer(stored, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
 
 
-def _read(files: dict[str, Path]) -> dict[str, Examples]:
-    splits = {}
-    for split, names in (("train", _TRAINING), ("test", ["test_batch.bin"])):
-        records = np.concatenate([_records(files["batches"].with_name(name)) for name in names])
-        images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-        splits[split] = Examples(images, {"label": records[:, 0]})
-    return splits
+def _read(files: dict[str, Path], split: str) -> Examples:
+    names = _TRAINING if split == "train" else ["test_batch.bin"]
+    records = np.concatenate([_records(files["batches"].with_name(name)) for name in names])
+    images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    return {"image": images, "label": records[:, 0]}
 
 
 CIFAR10 = NamedDataset(

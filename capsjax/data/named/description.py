@@ -1,16 +1,17 @@
 """What must be said of a dataset to download, check and read it."""
 
 import gzip
-import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from capsjax.data.images.formats import PictureFormat
 from capsjax.errors import CapsjaxError
+
+# A split's columns: "image" has pixels or JPEG bytes; "label" and any others, arrays of integers.
+Examples = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -37,20 +38,12 @@ class RemoteFile:
 
 
 @dataclass(frozen=True)
-class Examples:
-    """A split: pixels or JPEG bytes, and integer columns, of which one is "label"."""
-
-    images: Sequence[np.ndarray] | Sequence[bytes] | np.ndarray
-    columns: dict[str, np.ndarray]
-
-
-@dataclass(frozen=True)
 class NamedDataset:
     """A published dataset.
 
     Attributes:
         files: The downloads, by a key that `read` knows them by.
-        read: From the local paths of the files, with archives unpacked, to the splits.
+        read: From the local paths of the files, with archives unpacked, to the split so named.
         counts: The published size of each split.
         stored_shape: Of the arrays that `read` gives, or None for JPEG bytes.
         picture_format: What a run reads unless it sets `data.image_size`.
@@ -60,46 +53,30 @@ class NamedDataset:
     name: str
     homepage: str
     files: dict[str, RemoteFile]
-    read: Callable[[dict[str, Path]], dict[str, Examples]]
+    read: Callable[[dict[str, Path], str], Examples]
     class_names: tuple[str, ...]
     counts: dict[str, int]
     stored_shape: tuple[int | None, ...] | None
     picture_format: PictureFormat
     columns: tuple[str, ...] = ()
 
-    @property
-    def family(self) -> str:
-        """The name under which editions share their downloads."""
-        return self.name.removesuffix("_final").removesuffix("_extra")
-
-
-def corrupt(path: Path, reason: object) -> CapsjaxError:
-    return CapsjaxError(f"{path} is cut short or corrupt ({reason}). Delete it and fetch it again.")
-
 
 @contextmanager
-def reading(path: Path, *kinds: type[Exception]) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     """Blames the file for whatever goes wrong in parsing it."""
     try:
         yield
-    except CapsjaxError:
-        raise
     except (FileNotFoundError, PermissionError) as error:
         raise CapsjaxError(f"Cannot use {error.filename}: {error.strerror}.") from None
-    except (OSError, EOFError, zlib.error, ValueError, LookupError, *kinds) as error:
-        if getattr(error, "errno", None):  # the disk's fault, not the content's
-            raise
-        raise corrupt(path, error) from None
+    except Exception as error:  # each parser has its own kinds
+        if isinstance(error, CapsjaxError | MemoryError) or getattr(error, "errno", 0):
+            raise  # the machine's fault, or already explained
+        raise CapsjaxError(
+            f"{path} is cut short or corrupt ({error}). Delete it and fetch it again."
+        ) from None
 
 
 def content(path: Path) -> bytes:
     """A file's bytes, unzipped if need be, whatever a browser has done to its name."""
     stored = path.read_bytes()
     return gzip.decompress(stored) if stored.startswith(b"\x1f\x8b") else stored
-
-
-def check_lengths(path: Path, images: int, labels: int) -> None:
-    if images != labels:
-        raise CapsjaxError(
-            f"{path} has {labels:,} rows for {images:,} pictures. Use the files of one download."
-        )

@@ -13,6 +13,7 @@ from capsjax.data.images.formats import PictureFormat
 from capsjax.data.named.description import Examples, NamedDataset, RemoteFile, reading
 
 _ADDRESS = "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370"
+_FRAME = re.compile(r"/(\d+)/(\d+)_\d+\.ppm$")
 _SIGNS = (
     *(f"speed limit {speed}" for speed in (20, 30, 50, 60, 70, 80)),
     *("end of speed limit 80", "speed limit 100", "speed limit 120"),
@@ -32,27 +33,19 @@ def _pixels(path: Path) -> np.ndarray:
         return np.asarray(image.convert("RGB"))
 
 
-def _training(folder: Path) -> Examples:
-    """Files are CLASS/TRACK_FRAME.ppm. A track shows one sign, and its number is per class."""
-    matches = [m for file in walk(folder) if (m := re.search(r"/(\d+)/(\d+)_\d+\.ppm$", file))]
-    tracks = np.array([match.groups() for match in matches], int).reshape(-1, 2)
-    groups = np.unique(tracks, axis=0, return_inverse=True)[1].ravel()
-    images = [_pixels(Path(match.string)) for match in matches]
-    return Examples(images, {"label": tracks[:, 0], "group": groups})
-
-
-def _test(folder: Path, table: Path) -> Examples:
-    with reading(table, TypeError), table.open(encoding="utf-8-sig", newline="") as file:
-        rows = [
-            (row["Filename"], int(row["ClassId"])) for row in csv.DictReader(file, delimiter=";")
-        ]
-    images = [_pixels(folder / Path(name).name) for name, _ in rows]
-    labels = np.array([label for _, label in rows])
-    return Examples(images, {"label": labels, "group": np.arange(len(rows))})
-
-
-def _read(files: dict[str, Path]) -> dict[str, Examples]:
-    return {"train": _training(files["train"]), "test": _test(files["test"], files["labels"])}
+def _read(files: dict[str, Path], split: str) -> Examples:
+    if split == "train":
+        # Files are CLASS/TRACK_FRAME.ppm. A track shows one sign, and its number is per class.
+        found = [match for file in walk(files[split]) if (match := _FRAME.search(file))]
+        tracks = np.array([match.groups() for match in found], int).reshape(-1, 2)
+        paths, labels = [Path(match.string) for match in found], tracks[:, 0]
+        groups = np.unique(tracks, axis=0, return_inverse=True)[1].ravel()
+    else:
+        with reading(table := files["labels"]):
+            rows = list(csv.DictReader(table.read_text("utf-8-sig").splitlines(), delimiter=";"))
+            paths = [files[split] / Path(row["Filename"]).name for row in rows]
+            labels, groups = np.array([int(row["ClassId"]) for row in rows]), np.arange(len(rows))
+    return {"image": [_pixels(path) for path in paths], "label": labels, "group": groups}
 
 
 GTSRB = NamedDataset(

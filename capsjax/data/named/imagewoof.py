@@ -1,6 +1,5 @@
 """Imagewoof: ten dog breeds from ImageNet. Its `val` folder is the test split."""
 
-import io
 from pathlib import Path
 
 import numpy as np
@@ -25,29 +24,23 @@ BREEDS = {
 
 
 def _jpeg(path: Path) -> bytes:
-    with reading(path):
-        stored = path.read_bytes()
-        # A quick decoding now names a broken file; in the prepared data it has no name.
-        with Image.open(io.BytesIO(stored), formats=["JPEG", "PNG"]) as image:
-            image.draft("L", (1, 1))
-            image.load()
-    return stored
+    """A quick decoding now names a broken file; in the prepared data it has no name."""
+    with reading(path), Image.open(path, formats=["JPEG", "PNG"]) as image:
+        image.draft("L", (1, 1))
+        image.load()
+    return path.read_bytes()
 
 
-def _examples(folder: Path) -> Examples:
-    files = [
-        (Path(file), label)
+def _read(files: dict[str, Path], split: str) -> Examples:
+    folder = files["all"] if split == "train" else files["all"].with_name("val")
+    labels = {
+        Path(file): label
         for label, synset in enumerate(BREEDS)
         if (folder / synset).is_dir()
         for file in walk(folder / synset)
         if file.lower().endswith((".jpeg", ".jpg"))
-    ]
-    labels = np.array([label for _, label in files])
-    return Examples([_jpeg(path) for path, _ in files], {"label": labels})
-
-
-def _read(files: dict[str, Path]) -> dict[str, Examples]:
-    return {"train": _examples(files["all"]), "test": _examples(files["all"].with_name("val"))}
+    }
+    return {"image": [_jpeg(path) for path in labels], "label": np.array([*labels.values()])}
 
 
 IMAGEWOOF = NamedDataset(

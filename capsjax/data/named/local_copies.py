@@ -5,28 +5,23 @@ import os
 import tarfile
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 from capsjax.data import cache
 from capsjax.data.images.finding import entries, exists, is_folder, missing, walk
-from capsjax.data.named.description import NamedDataset, RemoteFile, corrupt, reading
+from capsjax.data.named.description import NamedDataset, reading
 from capsjax.errors import CapsjaxError
 
 _DEPTH = 3  # of folders searched below data.raw_dir
 
 
-@dataclass(frozen=True)
-class LocalCopy:
+class LocalCopy(NamedTuple):
     """A dataset's files on this machine, with digests of where they are and of their state."""
 
     files: dict[str, Path]
     place: str
     state: str
-
-    @property
-    def name(self) -> str:
-        return f"{self.place}_{self.state}"
 
 
 def _search(root: Path, names: Sequence[str]) -> Path | None:
@@ -53,15 +48,14 @@ def find_copy(dataset: NamedDataset, raw_dir: Path) -> LocalCopy:
     if not exists(raw_dir):
         raise missing(raw_dir, "data.raw_dir")
     root = raw_dir if raw_dir.is_dir() else raw_dir.parent
-    files, absent = {}, []
+    files, absent, read = {}, [], []
     for key, file in dataset.files.items():
         path = _search(root, (*file.unpacked, file.name, *file.other_names))
         if path is None and root.name == "GTSRB":  # whose labels unpack beside that folder
-            path = next(
-                (root.parent / n for n in file.unpacked if (root.parent / n).exists()), None
-            )
+            path = next(filter(exists, map(root.parent.joinpath, file.unpacked)), None)
         if path:
             files[key] = path
+            read += [path, *map(path.with_name, file.beside)]
         else:
             absent.append(file.url)
     if absent:
@@ -69,32 +63,25 @@ def find_copy(dataset: NamedDataset, raw_dir: Path) -> LocalCopy:
             f"data.raw_dir {raw_dir} lacks files of {dataset.name}. Put these there, packed or "
             f"unpacked, or leave data.raw_dir empty to download them: {' '.join(absent)}"
         )
-    read = [part for key, path in files.items() for part in _parts(dataset.files[key], path)]
     every = (file for path in read for file in (walk(path) if path.is_dir() else [path]))
-    return LocalCopy(
-        files, f"local_{cache.digest([str(root)])[:8]}", cache.digest(map(cache.stamp, every))
-    )
-
-
-def _parts(file: RemoteFile, path: Path) -> list[Path]:
-    """What is read on account of `path`: itself, and the neighbours that come with it."""
-    return [path, *(path.with_name(name) for name in file.beside)]
+    place = f"local_{cache.digest([str(root)])[:8]}"
+    return LocalCopy(files, place, cache.digest(map(cache.stamp, every)))
 
 
 def unpack_all(dataset: NamedDataset, files: dict[str, Path], scratch: Path) -> dict[str, Path]:
     """The files, with each archive replaced by its content, which is unpacked in `scratch`."""
     paths = dict(files)
     for key, path in files.items():
-        if path.is_file() and path.name.endswith((".zip", ".tgz", ".tar.gz", ".tar")):
-            unpack(path, scratch / key)
-            wanted = dataset.files[key].unpacked
-            if not (inside := _search(scratch / key, wanted)):
-                raise corrupt(path, f"it does not hold {wanted[0]}")
+        if path.is_file() and path.name.endswith((".zip", ".tgz", ".tar.gz")):
+            with reading(path):
+                _unpack(path, scratch / key)
+                if not (inside := _search(scratch / key, dataset.files[key].unpacked)):
+                    raise ValueError(f"it does not hold {dataset.files[key].unpacked[0]}")
             paths[key] = inside
     return paths
 
 
-def unpack(archive: Path, folder: Path) -> None:
+def _unpack(archive: Path, folder: Path) -> None:
     """Unpacks plain files and folders only. Debian 12's Python lacks `tarfile`'s filters."""
 
     def check(name: str, plain: bool) -> None:
@@ -106,18 +93,16 @@ def unpack(archive: Path, folder: Path) -> None:
             )
 
     folder.mkdir()
-    with reading(archive, zipfile.BadZipFile, tarfile.TarError):
-        if archive.suffix == ".zip":
-            with zipfile.ZipFile(archive) as zipped:
-                for name in zipped.namelist():
-                    check(name, plain=True)  # zipfile makes no links
-                zipped.extractall(folder)
-            return
-        opener = open if archive.suffix == ".tar" else gzip.open
-        with opener(archive, "rb") as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
-            for member in tar:
-                check(member.name, member.isfile() or member.isdir())
-                if file := tar.extractfile(member):
-                    (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
-                    (folder / member.name).write_bytes(file.read())
-            stream.read()  # gzip checks its sum only at the very end
+    if archive.suffix == ".zip":
+        with zipfile.ZipFile(archive) as zipped:
+            for name in zipped.namelist():
+                check(name, plain=True)  # zipfile makes no links
+            zipped.extractall(folder)
+        return
+    with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+        for member in tar:
+            check(member.name, member.isfile() or member.isdir())
+            if file := tar.extractfile(member):
+                (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / member.name).write_bytes(file.read())
+        stream.read()  # gzip checks its sum only at the very end

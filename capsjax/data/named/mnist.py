@@ -6,22 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from capsjax.data.images.formats import PictureFormat
-from capsjax.data.named.description import (
-    Examples,
-    NamedDataset,
-    RemoteFile,
-    check_lengths,
-    content,
-    reading,
-)
+from capsjax.data.named.description import Examples, NamedDataset, RemoteFile, content, reading
 from capsjax.errors import CapsjaxError
 
-_FILES = (
-    "train-images-idx3-ubyte",
-    "train-labels-idx1-ubyte",
-    "t10k-images-idx3-ubyte",
-    "t10k-labels-idx1-ubyte",
-)
+_FILES = {
+    "train": ("train-images-idx3-ubyte", "train-labels-idx1-ubyte"),
+    "test": ("t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte"),
+}
 # The two datasets' files have the same names and sizes, so they are easily mixed up.
 _FIRST_LABELS = {
     (5, 0, 4, 1, 9, 2, 1, 3, 1, 4): "mnist",
@@ -39,19 +30,14 @@ def _idx(path: Path, shape: tuple[int, ...]) -> np.ndarray:
         return np.frombuffer(stored, np.uint8, offset=4 + 4 * axes).reshape(count, *shape)
 
 
-def _read(name: str, files: dict[str, Path]) -> dict[str, Examples]:
-    splits = {}
-    for split, (image_key, label_key) in (("train", _FILES[:2]), ("test", _FILES[2:])):
-        images, labels = _idx(files[image_key], (28, 28)), _idx(files[label_key], ())
-        check_lengths(files[label_key], len(images), len(labels))
-        actual = _FIRST_LABELS.get(tuple(labels[:10]), name) if len(labels) == 60_000 else name
-        if actual != name:
-            raise CapsjaxError(
-                f"{files[label_key].parent} holds {actual}, not {name}. "
-                "Change data.source or data.raw_dir."
-            )
-        splits[split] = Examples(images[..., None], {"label": labels})
-    return splits
+def _read(name: str, files: dict[str, Path], split: str) -> Examples:
+    image_file, label_file = (files[key] for key in _FILES[split])
+    images, labels = _idx(image_file, (28, 28)), _idx(label_file, ())
+    if len(labels) == 60_000 and (actual := _FIRST_LABELS.get(tuple(labels[:10]), name)) != name:
+        raise CapsjaxError(
+            f"{label_file.parent} holds {actual}, not {name}. Change data.source or data.raw_dir."
+        )
+    return {"image": images[..., None], "label": labels}
 
 
 def _dataset(
@@ -64,7 +50,7 @@ def _dataset(
             file: RemoteFile(
                 f"{address}/{file}.gz", f"sha256:{checksum}", (file, file.replace("-idx", ".idx"))
             )
-            for file, checksum in zip(_FILES, sums, strict=True)
+            for file, checksum in zip(_FILES["train"] + _FILES["test"], sums, strict=True)
         },
         read=functools.partial(_read, name),
         class_names=class_names,

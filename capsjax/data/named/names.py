@@ -34,15 +34,14 @@ def load(name: str, raw_dir: str, resizing: Resizing) -> SourceSplits:
 
         return catalogue.load(name, NAMES, raw_dir, resizing)
 
-    dataset = DATASETS[name]
-    picture_format = resizing.applied_to(dataset.picture_format)
-    copy = local_copies.find_copy(dataset, absolute(raw_dir)) if raw_dir else None
+    picture_format = resizing.applied_to(DATASETS[name].picture_format)
+    copy = local_copies.find_copy(DATASETS[name], absolute(raw_dir)) if raw_dir else None
 
     def build(folder: Path) -> SourceSplits:
         with keeping_global_state():  # TFDS takes seconds to import, which a cached load saves
             from capsjax.data import builders
 
-        return builders.load(dataset, copy, picture_format, folder)
+        return builders.load(name, copy, picture_format, folder)
 
     request = (name, copy and copy.place, os.environ.get("TFDS_DATA_DIR"), picture_format)
     return cache.cached(request, copy.state if copy else "", build)
@@ -68,13 +67,9 @@ def _derived(name: str, raw_dir: str, resizing: Resizing) -> SourceSplits:
 
 
 def _sample(resizing: Resizing) -> SourceSplits:
-    picture_format = resizing.applied_to(mnist.FASHION_MNIST.picture_format)
+    to, splits = resizing.applied_to(mnist.FASHION_MNIST.picture_format), {}
     with np.load(Path(__file__).parent / "sample" / "fashion_mnist.npz") as file:
-        splits = {
-            name: Split(
-                conform_batch(file[f"{name}_images"], picture_format, SAMPLE),
-                file[f"{name}_labels"].astype(np.int32),
-            )
-            for name in ("train", "test")
-        }
-    return SourceSplits(splits, mnist.FASHION_MNIST.class_names, picture_format)
+        for name in ("train", "test"):
+            images = conform_batch(file[f"{name}_images"], to, SAMPLE)
+            splits[name] = Split(images, file[f"{name}_labels"].astype(np.int32))
+    return SourceSplits(splits, mnist.FASHION_MNIST.class_names, to)

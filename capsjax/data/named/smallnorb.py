@@ -5,14 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from capsjax.data.images.formats import PictureFormat
-from capsjax.data.named.description import (
-    Examples,
-    NamedDataset,
-    RemoteFile,
-    check_lengths,
-    content,
-    reading,
-)
+from capsjax.data.named.description import Examples, NamedDataset, RemoteFile, content, reading
+from capsjax.errors import CapsjaxError
 
 _HOME = "https://cs.nyu.edu/~ylclab/data/norb-v1.0-small/"
 _STEMS = {
@@ -40,14 +34,15 @@ def _matrix(path: Path, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
         return np.frombuffer(stored, dtype, offset=8 + 4 * max(3, axes)).reshape(count, *shape)
 
 
-def _examples(files: dict[str, Path], split: str) -> Examples:
-    pairs = _matrix(files[f"{split}_dat"], "u1", (2, 96, 96))
-    labels = _matrix(files[f"{split}_cat"], "<i4", ())
-    poses = _matrix(files[f"{split}_info"], "<i4", (4,))
-    check_lengths(files[f"{split}_cat"], len(pairs), len(labels))
-    check_lengths(files[f"{split}_info"], len(pairs), len(poses))
+def _read(files: dict[str, Path], split: str) -> Examples:
+    images = _matrix(files[f"{split}_dat"], "u1", (2, 96, 96)).reshape(-1, 96, 96, 1)
+    labels = _matrix(files[f"{split}_cat"], "<i4", ()).repeat(2)
+    poses = _matrix(files[f"{split}_info"], "<i4", (4,)).repeat(2, axis=0)
+    if len(poses) != len(labels):
+        raise CapsjaxError(f"The {split} labels and poses of smallnorb are not of one download.")
     instance, elevation, azimuth, lighting = poses.T
-    columns = {
+    return {
+        "image": images,
         "label": labels,
         # The test split shows other toys, so validation must hold out whole toys too.
         "group": 10 * labels + instance,
@@ -55,9 +50,8 @@ def _examples(files: dict[str, Path], split: str) -> Examples:
         "elevation": 30 + 5 * elevation,  # degrees
         "azimuth": 10 * azimuth,
         "lighting": lighting,
+        "camera": np.arange(len(images)) % 2,
     }
-    columns = {name: np.repeat(values, 2) for name, values in columns.items()}
-    return Examples(pairs.reshape(-1, 96, 96, 1), columns | {"camera": np.tile([0, 1], len(pairs))})
 
 
 SMALLNORB = NamedDataset(
@@ -71,7 +65,7 @@ SMALLNORB = NamedDataset(
         )
         for (split, part), checksum in _SUMS.items()
     },
-    read=lambda files: {split: _examples(files, split) for split in _STEMS},
+    read=_read,
     class_names=("animal", "human", "airplane", "truck", "car"),
     counts={"train": 48_600, "test": 48_600},
     stored_shape=(96, 96, 1),

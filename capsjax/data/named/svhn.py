@@ -6,38 +6,26 @@ from pathlib import Path
 import numpy as np
 
 from capsjax.data.images.formats import PictureFormat
-from capsjax.data.named.description import (
-    Examples,
-    NamedDataset,
-    RemoteFile,
-    check_lengths,
-    reading,
-)
+from capsjax.data.named.description import Examples, NamedDataset, RemoteFile, reading
 
 _HOME = "http://ufldl.stanford.edu/housenumbers/"
 
 
-def _examples(*paths: Path) -> Examples:
+def _read(files: dict[str, Path], split: str) -> Examples:
     """X is [row, column, channel, example], and y holds 10 for the digit 0."""
     import scipy.io
 
     images, labels = [], []
-    for path in paths:
-        with reading(path, scipy.io.matlab.MatReadError, TypeError), path.open("rb") as file:
+    keys = ["train", "extra"] if split == "train" and "extra" in files else [split]
+    for path in (files[key] for key in keys):
+        with reading(path), path.open("rb") as file:
             arrays = scipy.io.loadmat(file, variable_names=("X", "y"))
             pixels, digits = arrays["X"], arrays["y"].ravel().astype(int)
             if pixels.shape[:3] != (32, 32, 3) or pixels.dtype != np.uint8:
                 raise ValueError(f"X is {pixels.dtype} of shape {pixels.shape}")
-        pixels = np.moveaxis(pixels if pixels.ndim == 4 else pixels[..., None], 3, 0)
-        check_lengths(path, len(pixels), len(digits))
-        images += list(pixels)
+            images += list(np.moveaxis(pixels.reshape(32, 32, 3, len(digits)), 3, 0))
         labels.append(np.where(digits == 10, 0, digits))
-    return Examples(images, {"label": np.concatenate(labels)})
-
-
-def _read(files: dict[str, Path]) -> dict[str, Examples]:
-    training = [files[key] for key in ("train", "extra") if key in files]
-    return {"train": _examples(*training), "test": _examples(files["test"])}
+    return {"image": images, "label": np.concatenate(labels)}
 
 
 def _file(split: str, checksum: str) -> dict[str, RemoteFile]:
