@@ -22,3 +22,10 @@ def unknown(what: str, given: object, choices: Iterable[str]) -> CapsjaxError:
     # A long list buries a good guess.
     listed = f" Choose from: {', '.join(choices)}." if len(choices) <= 12 or not nearest else ""
     return CapsjaxError(f"Unknown {what} {given!r}.{hint}{listed if choices else ''}")
+
+
+def first_few(names: Iterable[object], limit: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    names = list(names)
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(str, names[:limit])) + more

@@ -41,8 +41,9 @@ class Parser(argparse.ArgumentParser):
         command = commands[arguments[0]]
         rest, overrides = _without_overrides(arguments[1:])
         given = [word.partition("=")[0] for word in rest if word.startswith("--")]
-        if overrides and "--config" not in command.flags:
-            given.append(_OVERRIDE + next(iter(overrides)))
+        if "--config" not in command.flags:  # but other labelled data may need its own data keys
+            is_free = [key.startswith("data.") and "--source" in command.flags for key in overrides]
+            given += [_OVERRIDE + x for x, free in zip(overrides, is_free, strict=True) if not free]
         for flag in given:
             if flag not in (*command.flags, "--"):
                 data = ["--config.data.source"] if "--config" in command.flags else []
@@ -89,7 +90,7 @@ def add_labelled(parser: Parser, splits: str = "train, validation, test (the def
         "labelled",
         metavar="DATA",
         nargs="?",
-        help=f"{splits}, or another labelled folder, CSV or npz file",
+        help=f"{splits}, or another labelled folder, table or file of arrays",
     )
     parser.add_argument("--source", metavar="PATH", help="where the run's own data has moved to")
 
@@ -101,7 +102,17 @@ def add_allow_import(parser: Parser) -> None:
 
 
 def load_run(options: Options) -> "Classifier":
-    return capsjax.load(options.run, allow_import=options.allow_import)
+    """Data keys answer a question about the labelled data."""
+    from capsjax.config.overrides import override
+    from capsjax.config.schema import READING_KEYS
+
+    classifier = capsjax.load(options.run, allow_import=options.allow_import)
+    if keys := dict(options.overrides):
+        if unread := sorted(keys.keys() - {f"data.{key}" for key in READING_KEYS}):
+            raise CapsjaxError(f"{unread[0]} is the run's own, and cannot change after training.")
+        options.labelled = keys.pop("data.source", options.labelled)
+        classifier.config = override(classifier.config, keys)
+    return classifier
 
 
 def config_from(options: Options, base: "Config | None" = None) -> "Config":

@@ -16,12 +16,17 @@ Amount = Annotated[float, Ge(0), "a number (at least 0)"]
 Fraction = Annotated[float, Ge(0), Lt(1), "a number (at least 0 and below 1)"]
 Share = Annotated[float, Gt(0), Le(1), "a number (above 0 and at most 1)"]
 Folds = Annotated[int, Ge(2), "a whole number (at least 2)"]
-Interpolation = Literal["bilinear", "lanczos"]
+Interpolation = Literal["bilinear", "lanczos", "opencv"]
 Normalization = Literal["unit", "per_image", "per_channel", "local", "local_log"]
 Resize = Literal["crop", "pad", "stretch"]
 Values = Literal["pixels", "raw"]
 
 AUTO = "auto"  # as model.backbone: that of the weights that a run starts from
+NONE = "none"  # as a data key that names a column or a separator: the data has none
+READING_KEYS = (  # of `data`, which say where a source's examples and labels are
+    *("source", "pattern", "image_dir", "encoding", "label_separator", "unknown_labels"),
+    *("path_column", "label_column", "split_column", "group_column"),
+)
 LOSSES = ("margin", "spread", "cross_entropy", "binary_cross_entropy")
 DECAY_RATES = {"exponential": 0.97, "steps": 0.1}  # where train.decay_rate is unset
 OPTIONS = "model.routing_options"
@@ -67,14 +72,18 @@ class DataConfig:
     augment: AugmentConfig = AugmentConfig(
         shift=0.08
     )  # safe for any subject, as no flip or turn is
-    values: Values | None = None  # None is pixels, unless the data can only be raw
-    resize: Resize | None = None  # None is crop, or a named dataset's own rule
+    values: Values | None = None  # None is pixels, unless that would lose anything
+    resize: Resize | None = None  # None keeps the whole image, or is a named dataset's own rule
     folds: Folds | None = _up_to(1000)
     fold: Whole | None = None
-    # Of a label table.
+    # What the data leaves unclear. A load stops, and prints these keys, where it needs one.
+    pattern: str = ""
+    axes: str = ""
+    unknown_labels: Literal["drop", "class", "negative", "positive"] | None = None
     path_column: str = ""
     label_column: str = ""
     group_column: str = ""
+    split_column: str = ""
     image_dir: str = ""
     encoding: str = ""
     label_separator: str = ""

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -175,6 +176,13 @@ def _check_combinations(config: Config) -> None:
         raise CapsjaxError(
             f"Unknown data.encoding {data.encoding!r}. Use a name such as cp1251, gbk or shift_jis."
         ) from None
+    axes = re.sub(r"=[1-9]\d*", "", data.axes).split(",")
+    space = sorted(name for name in axes if name not in ("channels", "depth"))
+    if data.axes and (space not in (["length"], ["height", "width"]) or len({*axes}) < len(axes)):
+        raise CapsjaxError(
+            f"data.axes is {data.axes!r}. List an example's axes in their order, as in "
+            "length,channels or channels,height,width, or for a flat row height=28,width=28."
+        )
     if train.loss not in (None, *LOSSES) and not is_import(train.loss):
         raise unknown("train.loss", train.loss, [*LOSSES, "module:function"])
     if train.batch_size % train.accumulate:

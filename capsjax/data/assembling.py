@@ -9,15 +9,18 @@ from math import prod
 import numpy as np
 from jaxtyping import Bool
 
-from capsjax.config.schema import DataConfig
+from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.dataset import Dataset, SourceSplits, Split
+from capsjax.data.groups import with_copies
 from capsjax.data.labels import class_counts, strata
-from capsjax.data.splitting import fold_of, hold_out, hold_out_unseen, warn_of_divided_groups
+from capsjax.data.questions import Unclear
+from capsjax.data.splitting import fold_of, hold_out, hold_out_unseen
 from capsjax.errors import CapsjaxError
 
 logger = logging.getLogger(__name__)
 
 MEMORY_LIMIT = 256 * 2**20  # bytes of pixels; more than this are streamed from the cache
+_NO_HASHES = np.empty(0, np.uint64)
 
 
 def assemble(
@@ -26,8 +29,8 @@ def assemble(
     name: str,
     *,
     is_arrays: bool,
-    keeps_copies: bool,
-    known: Mapping[str, Bool[np.ndarray, " count"]] | None = None,
+    as_stated: bool,
+    known: Mapping[str, Bool[np.ndarray, " count"]],
 ) -> Dataset:
     """Settles the three splits, says what they hold, and takes their fingerprint.
 
@@ -36,94 +39,120 @@ def assemble(
         config: the folds, and the share of validation data.
         name: of the source, for messages.
         is_arrays: whether the caller has named the splits, so that none takes another's place.
-        keeps_copies: whether held-out splits keep copies of training images, as official ones do.
+        as_stated: whether splits keep what they share, as official ones do.
         known: in each split, the images that the starting weights were trained on.
     """
-    splits, hashes = dict(source.splits), dict(source.hashes)
-    known_hashes = [hashes[part][rows] for part, rows in (known or {}).items()]
-    inherited = np.concatenate([hashes["train"][:0], *known_hashes])
-
-    def move(held: np.ndarray, to: str) -> None:
-        train, train_hashes = splits["train"], hashes["train"]
-        if to == "test" or not config.folds:
-            warn_of_divided_groups(train, held, source.group_hints)
-        for part, chosen in ((to, held), ("train", ~held)):
-            splits[part], hashes[part] = train.take(np.flatnonzero(chosen)), train_hashes[chosen]
-
-    def leave_out(part: str, others: np.ndarray, reason: str) -> None:
-        if part not in splits or not (found := np.isin(hashes[part], others)).any():
-            return
-        paths = splits[part].paths
-        example = f", such as {paths[int(found.argmax())]}" if paths else ""
-        logger.warning(
-            "Left out %d of the %d %s images, which %s%s.",
-            found.sum(),
-            len(found),
-            part,
-            reason,
-            example,
-        )
-        splits[part], hashes[part] = splits[part].take(np.flatnonzero(~found)), hashes[part][~found]
-        if found.all():
-            del splits[part], hashes[part]
-
+    splits = {part: split.hashed() for part, split in source.splits.items()}
+    inherited = np.concatenate([_NO_HASHES, *(splits[x].hashes[known[x]] for x in known)])
     if not is_arrays and "validation" in splits and "test" not in splits:
         logger.info("%s has no test split, so its validation split is scored as one.", name)
-        splits["test"], hashes["test"] = splits.pop("validation"), hashes.pop("validation")
+        splits["test"] = splits.pop("validation")
+    if config.folds and splits.pop("test", None):
+        logger.info("A fold of the training split is scored in place of the test split.")
+    if not as_stated:
+        _check_groups(splits, name)
+        _leave_out(splits, "train", _hashes(splits, "test"), "are also in the test split")
+        _check_trained(splits, source, "is also in the test split. Give each its own images.")
+        train = splits["train"]
+        splits["train"] = replace(train, groups=with_copies(train.groups, train.hashes))
     if config.folds:
-        if "test" in splits:
-            logger.info("A fold of the training split is scored in place of the test split.")
         train, fold = splits["train"], config.fold or 0
-        kinds = strata(train.labels)
-        move(fold_of(kinds, train.groups, hashes["train"], config.folds, fold), "test")
-        counts = {
-            part: class_counts(x.labels, len(source.class_names)) for part, x in splits.items()
-        }
-        if len(absent := np.flatnonzero((counts["test"] > 0) & (counts["train"] == 0))):
-            raise CapsjaxError(
-                f"All of the class {source.class_names[absent[0]]!r} falls in fold {fold}: "
-                "cross-validation needs two pictures, and two groups, of each class."
-            )
+        _move(
+            splits, fold_of(_strata(train), train.groups, train.hashes, config.folds, fold), "test"
+        )
+        needs = "cross-validation needs two pictures, and two groups, of each class"
+        _check_trained(splits, source, f"falls in fold {fold}: {needs}.")
     if "validation" not in splits and config.validation_fraction:
-        train, fraction = splits["train"], config.validation_fraction
-        held = hold_out(strata(train.labels), train.groups, hashes["train"], fraction)
-        divides_copies = np.isin(hashes["train"][held], hashes["train"][~held]).any()
-        if len(inherited) or (divides_copies and not keeps_copies):
-            held = hold_out_unseen(train, hashes["train"], inherited, fraction)
-        if held.any():
-            move(held, "validation")
-        else:
-            unseen = " that the starting weights have not trained on" * bool(len(inherited))
-            logger.warning("There are too few images or groups%s for validation.", unseen)
+        _draw_validation(splits, config.validation_fraction, inherited, as_stated)
 
     for part in ("validation", "test"):
-        leave_out(part, inherited, "the starting weights were trained on")
-        if not keeps_copies:
-            leave_out(part, hashes["train"], "are also in the training split")
-    if "test" in splits and not keeps_copies:
-        leave_out("validation", hashes["test"], "are also in the test split")
+        _leave_out(splits, part, inherited, "the starting weights were trained on")
+    for part in () if as_stated else ("train", "test"):
+        _leave_out(splits, "validation", _hashes(splits, part), f"are also in the {part} split")
     if config.folds and "test" not in splits:
         raise CapsjaxError(
-            f"Every image of fold {config.fold or 0} is one that the network trains on, or that "
-            "train.init_from was trained on, so there is nothing to score."
+            f"Every image of fold {config.fold or 0} is one that train.init_from was trained on, "
+            "so there is nothing to score."
         )
     log_counts(name, splits, source)
-    if keeps_copies:
-        _log_copies(splits, hashes)
+    for part in ("validation", "test") if as_stated else ():
+        if copies := np.isin(_hashes(splits, part), splits["train"].hashes).sum():
+            logger.info("As published, %d %s images are also in the training split.", copies, part)
     splits = in_memory_if_small(splits)
-    return Dataset(
-        splits["train"],
-        splits.get("validation"),
-        splits.get("test"),
-        source.class_names,
-        _fingerprint(splits, hashes, source.class_names),
-        source.picture_format,
+    fingerprint = _fingerprint(splits, source.class_names)
+    train, validation, test = splits["train"], splits.get("validation"), splits.get("test")
+    return Dataset(train, validation, test, source.class_names, fingerprint, source.picture_format)
+
+
+def _hashes(splits: dict[str, Split], part: str) -> np.ndarray:
+    return splits[part].hashes if part in splits else _NO_HASHES
+
+
+def _move(splits: dict[str, Split], held: np.ndarray, to: str) -> None:
+    splits[to], splits["train"] = (splits["train"].take(np.flatnonzero(x)) for x in (held, ~held))
+
+
+def _leave_out(splits: dict[str, Split], part: str, others: np.ndarray, reason: str) -> None:
+    if (found := np.isin(_hashes(splits, part), others)).any():
+        split = splits.pop(part)
+        which = f"{found.sum()} of the {len(found)} {part} images"
+        logger.warning("Left out %s, which %s%s.", which, reason, _such_as(split, found))
+        if not found.all():
+            splits[part] = split.take(np.flatnonzero(~found))
+
+
+def _such_as(split: Split, chosen: np.ndarray) -> str:
+    return f", such as {split.paths[int(chosen.argmax())]}" if split.paths else ""
+
+
+def _draw_validation(
+    splits: dict[str, Split], fraction: float, inherited: np.ndarray, as_stated: bool
+) -> None:
+    labels, groups, hashes = (
+        _strata(splits["train"]),
+        splits["train"].groups,
+        splits["train"].hashes,
     )
+    held = hold_out(labels, groups, hashes, fraction)
+    if len(inherited) or (not as_stated and np.isin(hashes[held], hashes[~held]).any()):
+        groups = hashes if groups is None else groups
+        held = hold_out_unseen(labels, groups, np.isin(hashes, inherited), fraction)
+    if held.any():
+        _move(splits, held, "validation")
+    else:
+        unseen = " that the starting weights have not trained on" * bool(len(inherited))
+        logger.warning("There are too few images or groups%s for validation.", unseen)
 
 
-def log_warnings(loaded: SourceSplits) -> None:
-    for warning in loaded.warnings:
-        logger.warning("%s", warning)
+def _check_trained(splits: dict[str, Split], source: SourceSplits, cause: str) -> None:
+    """Refuses a training split that has lost a class."""
+    if not (stated := source.splits["train"]).is_lazy:
+        kept = splits["train"].labels if "train" in splits else stated.labels[:0]
+        before, now = (class_counts(x, len(source.class_names)) for x in (stated.labels, kept))
+        if len(lost := np.flatnonzero((before > 0) & (now == 0))):
+            raise CapsjaxError(f"All of the class {source.class_names[lost[0]]!r} {cause}")
+
+
+def _strata(split: Split) -> np.ndarray:
+    """Labels that are read as needed cannot stratify a draw."""
+    are_known = isinstance(split.labels, np.ndarray)
+    return strata(split.labels) if are_known else np.zeros(len(split), int)
+
+
+def _check_groups(splits: dict[str, Split], name: str) -> None:
+    trained = splits["train"].groups
+    for part, split in splits.items():
+        if part == "train" or trained is None or split.groups is None:
+            continue
+        if (shared := np.isin(split.groups, trained)).any():
+            raise Unclear(
+                f"{shared.sum():,} {part} images of {name}{_such_as(split, shared)} are of a "
+                "patient or group that is also trained on, which flatters the scores.",
+                {
+                    "new splits of whole groups": {"split_column": NONE},
+                    "these splits regardless": {"group_column": NONE},
+                },
+            )
 
 
 def log_counts(source: object, splits: dict[str, Split], loaded: SourceSplits) -> None:
@@ -131,6 +160,7 @@ def log_counts(source: object, splits: dict[str, Split], loaded: SourceSplits) -
     counts = {name: len(splits[name]) for name in order if name in splits}
     if loaded.left_out:
         counts["left out"] = loaded.left_out
+    groups = splits["train"].groups if "train" in splits else None
     logger.info(
         "%s pictures in %s: %s; %d classes, %dx%dx%d%s.",
         f"{sum(counts.values()):,}",
@@ -139,33 +169,21 @@ def log_counts(source: object, splits: dict[str, Split], loaded: SourceSplits) -
         len(loaded.class_names),
         *loaded.picture_format.shape,
         " raw values" * loaded.picture_format.is_raw
-        + ", several labels a picture" * any(x.labels.ndim == 2 for x in splits.values()),
+        + ", several labels a picture" * any(x.labels.ndim == 2 for x in splits.values())
+        + ("" if groups is None else f"; training has {len(np.unique(groups)):,} whole groups"),
     )
-
-
-def _log_copies(splits: dict[str, Split], hashes: dict[str, np.ndarray]) -> None:
-    for name, split in splits.items():
-        copies = np.flatnonzero(np.isin(hashes[name], hashes["train"])) if name != "train" else []
-        if len(copies):
-            logger.warning(
-                "%d of the %s pictures also occur in the training split%s.",
-                len(copies),
-                name,
-                f", such as {split.paths[copies[0]]}" if split.paths else "",
-            )
 
 
 def in_memory_if_small(splits: dict[str, Split]) -> dict[str, Split]:
     if sum(prod(x.images.shape) * x.images.dtype.itemsize for x in splits.values()) > MEMORY_LIMIT:
         return splits
-    return {name: replace(split, images=split.images[:]) for name, split in splits.items()}
+    return {name: x if x.is_lazy else replace(x, images=x.images[:]) for name, x in splits.items()}
 
 
-def _fingerprint(
-    splits: dict[str, Split], hashes: dict[str, np.ndarray], class_names: tuple[str, ...]
-) -> str:
+def _fingerprint(splits: dict[str, Split], class_names: tuple[str, ...]) -> str:
     total = hashlib.sha256(ascii(class_names).encode())
     for name, split in sorted(splits.items()):
         total.update(f"{name}{split.images.shape}".encode())
-        total.update(hashes[name].tobytes() + split.labels.astype("<i4").tobytes())
+        labels = b"" if split.is_lazy else split.labels.astype("<i4").tobytes()
+        total.update(split.hashes.tobytes() + labels)
     return total.hexdigest()[:32]

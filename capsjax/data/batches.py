@@ -19,7 +19,7 @@ class BatchOrder:
     def __init__(
         self, labels: Labels, batch_size: int, seed: int, balanced: bool = False, min_steps: int = 1
     ) -> None:
-        self._labels = strata(np.asarray(labels))
+        self._labels = strata(np.asarray(labels)) if balanced else labels  # which may be lazy
         self._batch_size, self._seed, self._balanced = batch_size, seed, balanced
         self.steps_per_epoch = max(-(-len(labels) // batch_size), min_steps)
         self._is_lengthened = self.steps_per_epoch > -(-len(labels) // batch_size)

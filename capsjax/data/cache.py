@@ -17,13 +17,13 @@ import numpy as np
 from capsjax.data.dataset import SourceSplits, Split
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.images.portable import IS_PILLOW_13
-from capsjax.data.images.stacks import StreamedImages, image_hashes, open_stack
+from capsjax.data.images.stacks import StreamedImages, open_stack
 from capsjax.errors import CapsjaxError
 from capsjax.paths import cache_dir
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 3  # raise it when the same files would give other pixels or labels
+_VERSION = 4  # raise it when the same files would give other pixels or labels
 
 
 def digest(parts: Iterable[object]) -> str:
@@ -86,6 +86,7 @@ def cached(request: object, state: str, build: Callable[[Path], SourceSplits]) -
         folder.mkdir()
         try:
             loaded = build(folder)
+            loaded.splits = {name: split.hashed() for name, split in loaded.splits.items()}
             _write(folder, state, loaded)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
@@ -95,8 +96,10 @@ def cached(request: object, state: str, build: Callable[[Path], SourceSplits]) -
 
 def _write(folder: Path, state: str, loaded: SourceSplits) -> None:
     for name, split in loaded.splits.items():
-        columns: dict[str, Any] = {f"attribute_{key}": x for key, x in split.attributes.items()}
-        columns |= {"labels": split.labels, "hashes": loaded.hashes[name]}
+        columns: dict[str, Any] = split.attributes | {
+            "labels": split.labels,
+            "hashes": split.hashes,
+        }
         if split.groups is not None:
             columns["groups"] = split.groups
         np.savez(folder / f"{name}.npz", **columns)
@@ -107,8 +110,6 @@ def _write(folder: Path, state: str, loaded: SourceSplits) -> None:
         "picture_format": asdict(loaded.picture_format),
         "warnings": loaded.warnings,
         "left_out": loaded.left_out,
-        "not_pixels": loaded.not_pixels,
-        "odd_metadata": loaded.odd_metadata,
     }
     index["checksum"] = digest([json.dumps(index)])
     # Written last: a job that is killed leaves no index, and the next one starts afresh.
@@ -122,32 +123,18 @@ def _read(folder: Path, state: str) -> SourceSplits | None:
         if index.pop("checksum") != digest([json.dumps(index)]) or index["state"] != state:
             return None
         picture_format = PictureFormat(**index["picture_format"])
-        splits, hashes = {}, {}
+        splits = {}
         for name, paths in index["paths"].items():
             with np.load(folder / f"{name}.npz") as file:
                 columns = dict(file)
-            labels, hashes[name] = columns.pop("labels"), columns.pop("hashes")
+            labels, groups = columns.pop("labels"), columns.pop("groups", None)
             images = open_stack(folder / name, picture_format.shape, picture_format.dtype)
-            if not np.array_equal(image_hashes(images), hashes[name]):
+            hashes = columns.pop("hashes")
+            splits[name] = Split(images, labels, groups, paths and tuple(paths), columns).hashed()
+            if not np.array_equal(splits[name].hashes, hashes):
                 logger.warning("The cached pictures in %s are damaged: reading them again.", folder)
                 return None
-            splits[name] = Split(
-                images,
-                labels,
-                columns.pop("groups", None),
-                paths and tuple(paths),
-                {key.removeprefix("attribute_"): values for key, values in columns.items()},
-            )
-        loaded = SourceSplits(
-            splits,
-            tuple(index["class_names"]),
-            picture_format,
-            index["warnings"],
-            index["left_out"],
-            index["not_pixels"],
-            index["odd_metadata"],
-        )
+        notes = index["warnings"], index["left_out"]
+        return SourceSplits(splits, tuple(index["class_names"]), picture_format, *notes)
     except Exception:  # damage surfaces as almost any type
         return None
-    loaded.hashes = hashes
-    return loaded

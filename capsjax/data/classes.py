@@ -1,34 +1,35 @@
 """From the labels that people write to class names and positions."""
 
 import difflib
-import logging
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from capsjax.data.images.decoding import first_few
+from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.images.finding import plain_name
 from capsjax.data.labels import Labels, class_counts
-from capsjax.errors import CapsjaxError, unknown
+from capsjax.data.questions import Unclear
+from capsjax.data.source import Label, Listing
+from capsjax.errors import CapsjaxError, first_few, unknown
 
-logger = logging.getLogger(__name__)
+ROWS = "rows"  # as data.label_separator: a table has a row for each label
 
-Label = str | tuple[str, ...]
-"""A picture's class, or any number of them."""
-
-_NO_LABEL = re.compile(r"|\?|NA|NULL|(?i:#?n/a|<na>|nan)")
-_ROWS = "Give one label an image or, for several, a row with a 0 or 1 for each class."
-_PERHAPS_NO_LABEL = {"none", "null", "na", "unknown", "missing", "-", "-99", "-999", "-9999"}
+NO_VALUE = re.compile(r"|\?|-|NA|(?i:#?n/a|<na>|nan|null|-?inf)|#[A-Z/0]+[!?]")  # the last: #REF!
+_NO_CLASS = re.compile("(?i)unlabell?ed|unknown")
+_NO_LABEL = re.compile(f"{NO_VALUE.pattern}|(?i:na|none|missing|unlabell?ed|unknown)|-9{{2,}}")
+_FORMATTED = re.compile(r"-?\d+([.,](0|00|0000+))?|-?\d([.,]\d+)?[eE][+-]\d\d")
+_LIST = re.compile(r"\[[^][]*\]|\([^()]*\)|\{[^{}]*\}")  # as pandas writes one
 
 
 def _number(name: str) -> int | None:
     return int(name) if re.fullmatch(r"-?[0-9]{1,18}", name) else None
 
 
-def ordered(labels: Iterable[Label]) -> tuple[str, ...]:
+def ordered(labels: Iterable[Label | None]) -> tuple[str, ...]:
     """The distinct names, sorted: by value if all are whole numbers."""
     names = sorted({name for label in set(labels) for name in names_in(label)})
     if all(_number(name) is not None for name in names):
@@ -36,109 +37,143 @@ def ordered(labels: Iterable[Label]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def names_in(label: Label) -> tuple[str, ...]:
-    return (label,) if isinstance(label, str) else label
+def names_in(label: Label | None) -> tuple[str, ...]:
+    return (label,) if isinstance(label, str) else label or ()
 
 
-def positions(labels: Iterable[Label], class_names: Sequence[str]) -> Labels:
-    """Rows of 0 and 1 if any label is a tuple."""
-    index, labels = {name: position for position, name in enumerate(class_names)}, list(labels)
-    if all(isinstance(label, str) for label in labels):
-        return np.array([index[str(label)] for label in labels], np.int32)
-    rows = np.zeros((len(labels), len(class_names)), np.int32)
-    for row, label in zip(rows, labels, strict=True):
-        row[[index[name] for name in names_in(label)]] = 1
+def plain_label(cell: str) -> str:
+    """The cell, with a whole number spelt plainly: 2.00 and 2e+00 are 2, but 007 stays."""
+    if _FORMATTED.fullmatch(cell) and not (cell.isascii() and cell.isdigit()):
+        number = float(cell.replace(",", "."))
+        if number.is_integer():
+            return str(int(number))
+    return " ".join(cell.split())
+
+
+def positions(labels: Sequence[Label | None], class_names: Sequence[str]) -> Labels:
+    """Of the labels that are not left out. Rows of 0 and 1, unless each has one name."""
+    index = {name: position for position, name in enumerate(class_names)}
+    names = [names_in(label) for label in labels if label is not None]
+    flat = np.array([index[name] for each in names for name in each], np.int32)
+    if set(lengths := list(map(len, names))) <= {1}:
+        return flat
+    rows = np.zeros((len(names), len(class_names)), np.int32)
+    rows[np.repeat(np.arange(len(names)), lengths), flat] = 1
     return rows
 
 
-def array_labels(labels: Any, count: int, what: str) -> tuple[Sequence[Label], tuple[str, ...]]:
-    """`label_names`, or each row's names if rows of 0 and 1 are not one-hot; and all the names.
-
-    Every column of such rows is a class, whether or not it has a 1.
-    """
-    if isinstance(labels, list | tuple) and len({np.shape(x) for x in labels}) > 1:
-        raise CapsjaxError(f"{what} has lists of labels that differ in length. {_ROWS}")
-    rows: np.ndarray = np.asarray(labels)
-    are_rows = rows.ndim == 2 and rows.shape[-1] > 1 and not np.ma.is_masked(labels)
-    if not (are_rows and np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) != 1).any()):
-        return (names := label_names(labels, count, what)), ordered(names)
-    if len(rows) != count:
-        raise CapsjaxError(f"{what} has {count:,} images but {len(rows):,} labels.")
-    columns = tuple(map(str, range(rows.shape[-1])))
-    return [tuple(columns[at] for at in np.flatnonzero(row)) for row in rows], columns
-
-
-def label_names(labels: Any, count: int, what: str) -> list[str]:
-    """An array of integers, strings or one-hot rows, as one name for each of `count` images."""
-    is_masked, labels = np.ma.is_masked(labels), np.asarray(labels)
-    if is_masked or labels.dtype == object:  # as pandas keeps strings
-        if is_masked or any(label is None or label != label for label in labels.ravel().tolist()):
-            raise CapsjaxError(f"{what} has missing labels. Give every image one.")
-        labels = np.array(labels.tolist())
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
-        labels = labels.argmax(axis=1)
-    if labels.ndim != 1:
-        raise CapsjaxError(f"{what} has labels of shape {labels.shape}. {_ROWS}")
-    if len(labels) != count:
-        raise CapsjaxError(f"{what} has {count:,} images but {len(labels):,} labels.")
-    if labels.dtype.kind == "f":
-        whole = np.isfinite(labels) & (labels == np.round(labels))
-        if not whole.all():
-            raise CapsjaxError(
-                f"{what} has the label {labels[~whole][0]}. Labels are whole numbers or names."
-            )
-        labels = labels.astype(np.int64)
-    if labels.dtype.kind == "S":
-        labels = np.char.decode(labels, "utf-8", "backslashreplace")
-    return [plain_name(str(label)) for label in labels.tolist()]
+def marked_labels(
+    marks: np.ndarray, names: Sequence[str], config: DataConfig, what: object
+) -> list[Label | None]:
+    """From a column for each class, in which 1 is yes, 0 is no, and anything else is uncertain."""
+    is_unsure, rule = (marks != 0) & (marks != 1), config.unknown_labels
+    if is_unsure.any() and rule in (None, "class"):
+        example = names[int(is_unsure.any(0).argmax())]
+        raise Unclear(
+            f"{what} has marks that are neither yes nor no, as for {example!r}.",
+            {
+                "counting them as no": {"unknown_labels": "negative"},
+                "counting them as yes": {"unknown_labels": "positive"},
+                "leaving those examples out": {"unknown_labels": "drop"},
+            },
+        )
+    is_set = ((marks == 1) | (is_unsure & (rule == "positive"))).tolist()
+    is_dropped = is_unsure.any(1) & (rule == "drop")
+    return [
+        None if dropped else tuple(itertools.compress(names, row))
+        for row, dropped in zip(is_set, is_dropped, strict=True)
+    ]
 
 
-def check_meanings(class_names: Sequence[str], source: object, *, are_folders: bool) -> None:
-    """Refuses what programs write for a missing label, and warns of what may be none or several.
+def with_meanings(listing: Listing, config: DataConfig) -> Listing:
+    """Parts the labels that list several, and settles those that may mark a missing one.
 
     A folder's name was chosen by a person, for whom NA may be North America.
     """
-    numbers = {_number(name) for name in class_names}
-    # -1 is a class where labels are signs or go further down, and otherwise a gap.
-    is_gap = {x for x in numbers if x is not None and x < 0} == {-1} and not numbers <= {-1, 0, 1}
-    for name in class_names:
-        is_marker = _NO_LABEL.fullmatch(name.strip()) or (name == "-1" and is_gap)
-        if (is_marker and not are_folders) or name.lower() in ("unlabeled", "unlabelled"):
-            raise CapsjaxError(
-                f"{source} has the label {name!r}, which marks a missing one. Leave those pictures "
-                "out or, if it is a class, give it another name."
-            )
-        if (
-            is_marker
-            or name.lower() in _PERHAPS_NO_LABEL
-            or (name == "-1" and numbers == {-1, 0, 1})
-        ):
-            logger.warning(
-                "%r is trained as a class of %s. If it marks a missing label, leave those out.",
-                name,
-                source,
-            )
-    if not are_folders and (combined := _combined_labels(class_names)):
-        logger.warning(
-            "Several labels may be meant, but each of these is one class of %s: %s. To split a "
-            "table's cells, set data.label_separator.",
-            source,
-            first_few([*map(repr, combined)]),
+    counts = Counter(label for source in listing.sources for label in source.labels)
+    separator, rule = config.label_separator, config.unknown_labels
+    if not separator and not listing.are_folders:
+        _check_single(ordered(counts), listing.sources[0].name)
+    meant: dict[Label | None, Label | None] = {x: parts_of(x, separator) for x in counts}
+    markers = _markers(ordered(meant.values()), _NO_CLASS if listing.are_folders else _NO_LABEL)
+    if listing.sources[0].lines:
+        _check_spellings(set(ordered(meant.values())) - markers, listing.sources[0].name)
+    marked = [x for x in counts if markers & {*names_in(meant[x])}]
+    if marked and rule not in ("drop", "class"):
+        source = next(source for source in listing.sources if marked[0] in source.labels)
+        has = (
+            f"the label {marked[0]!r}, which may mark a missing one"
+            if marked[0]
+            else "no label: it is missing"
         )
+        leave_out = f"leaving out those ({sum(counts[x] for x in marked):,})"
+        readings = {leave_out: {"unknown_labels": "drop"}}
+        readings |= {"a class of that name": {"unknown_labels": "class"}} if marked[0] else {}
+        raise Unclear(f"{source.place(source.labels.index(marked[0]))} has {has}.", readings)
+    meant |= {x: None for x in marked if rule == "drop" or not x}
+    dropped = sum(counts[x] for x in counts if meant[x] is None)
+    notes = [f"Left out {dropped:,} examples of unknown label."] * bool(dropped)
+    if bare := sum(counts[x] for x in counts if meant[x] == ()):
+        notes.append(f"{bare:,} examples have no label, and count as showing no class.")
+    return listing._replace(
+        sources=[replace(x, labels=[meant[label] for label in x.labels]) for x in listing.sources],
+        class_names=tuple(x for x in listing.class_names if rule != "drop" or x not in markers)
+        or ordered(meant.values()),
+        notes=(*listing.notes, *notes),
+        left_out=listing.left_out + dropped,
+    )
 
 
-def _combined_labels(class_names: Sequence[str]) -> list[str]:
-    """The names that look like lists of several labels, such as "rot spots" beside "rot"."""
-    parts = {x: frozenset(re.split(r"\s*[,+/]\s*|\s+", x.strip("()"))) for x in class_names}
-    uses, known = Counter(word for words in parts.values() for word in words), set(parts.values())
-    return [
-        name
-        for name, words in parts.items()
-        if re.search(r"[|;]|^\[.*,", name)
-        or any(words - {word} in known and uses[word] > 1 for word in words)
-    ]
+def parts_of(label: Label | None, separator: str) -> Label | None:
+    if label is None or separator in ("", NONE, ROWS):
+        return label
+    names = set()
+    for cell in names_in(label):
+        quotes, cell = (" '\"", cell[1:-1]) if _LIST.fullmatch(cell) else (None, cell)
+        parts = cell.split(None if separator.isspace() else separator.strip())
+        names |= {plain_label(name) for part in parts if (name := part.strip().strip(quotes))}
+    return tuple(sorted(names))
+
+
+def _check_single(names: Sequence[str], source: str) -> None:
+    """Asks of names that look like lists, such as "rot|spots", or "rot spots" beside "rot"."""
+    for separator in "|;,+/& ":
+        parts = {x: frozenset(names_in(parts_of(x, separator))) for x in names}
+        known = set(parts.values())
+        uses = Counter(word for words in parts.values() for word in words)
+        for name, words in parts.items():
+            is_plain_list = separator in "|;" or bool(_LIST.fullmatch(name))
+            is_reordered = len(known) < len(parts)
+            is_shared = any(uses[word] > 1 and words - {word} in known for word in words)
+            if len(words) > 1 and (is_plain_list or is_reordered or is_shared):
+                raise Unclear(
+                    f"{source} has labels such as {name!r}, which may list several.",
+                    {
+                        "several labels": {"label_separator": separator},
+                        "one class of that name": {"label_separator": NONE},
+                    },
+                )
+
+
+def _check_spellings(names: set[str], table: str) -> None:
+    seen = {}
+    for name in sorted(names):
+        # Single letters may well be classes in both cases.
+        key = name.lstrip("0") if name.isdigit() else name.casefold() if len(name) > 1 else name
+        if seen.setdefault(key, name) != name:
+            raise CapsjaxError(
+                f"{table} has the labels {seen[key]!r} and {name!r}. Spell them alike if they are "
+                "one class, or more differently if they are two."
+            )
+
+
+def _markers(names: Sequence[str], usual: re.Pattern[str]) -> set[str]:
+    """-1 is a class where labels are signs or go further down. 99 is one among many classes."""
+    numbers = {number for name in names if (number := _number(name)) is not None}
+    is_gap = min(numbers, default=0) == -1 and len(numbers) > 2
+    far = {x for x in (99, 255, 999, 9999) if 0 < 4 * max(numbers - {x}, default=0) < x}
+    odd = {*map(str, far), *["-1"] * is_gap}
+    return {name for name in names if usual.fullmatch(name) or name in odd}
 
 
 def check_classes(class_names: Sequence[str], labels: Mapping[str, Labels], source: object) -> None:
@@ -146,48 +181,28 @@ def check_classes(class_names: Sequence[str], labels: Mapping[str, Labels], sour
     counts = {name: class_counts(part, len(class_names)) for name, part in labels.items()}
     if "train" not in counts or not counts["train"].any():
         raise CapsjaxError(f"There are no training pictures in {source}.")
-    _check_several(labels, source)
-    trained = [name for name, count in zip(class_names, counts["train"], strict=True) if count]
-    absent = [name for name, count in zip(class_names, counts["train"], strict=True) if not count]
-    for name in absent:
-        holders = [split for split in counts if counts[split][class_names.index(name)]]
-        if holders:
-            nearest = difflib.get_close_matches(name, trained, n=1)
-            mend = (
-                f"Is it {nearest[0]!r}?"
-                if nearest
-                else "Add training pictures or, if those lack labels, move them away."
-            )
+    has_several = labels["train"].ndim == 2 and labels["train"].sum(1).max() > 1
+    for name, rows in labels.items():
+        if rows.ndim == 2 and not has_several:  # more likely a slip than a task
+            row = int(np.argmax(rows.sum(1) != 1))
             raise CapsjaxError(
-                f"The class {name!r} is only in the {holders[0]} split of {source}. {mend}"
+                f"The {name} split of {source} has {rows[row].sum()} labels for its picture {row} "
+                "(counted from 0), but no training picture has several. Give it one."
             )
-    if absent:
+    trained = list(itertools.compress(class_names, counts["train"]))
+    for at in np.flatnonzero(counts["train"] == 0).tolist():
+        name, holders = class_names[at], [split for split in counts if counts[split][at]]
+        if not holders:
+            raise CapsjaxError(f"Empty class in {source}: {name!r}. Add images, or remove it.")
+        nearest = difflib.get_close_matches(name, trained, n=1)
+        mend = f"Is it {nearest[0]!r}?" if nearest else "Add training images, or move those away."
         raise CapsjaxError(
-            f"Empty class in {source}: {first_few([repr(name) for name in absent])}. "
-            "Add pictures that can be read, or remove the class."
+            f"The class {name!r} is only in the {holders[0]} split of {source}. {mend}"
         )
     if len(trained) < 2:
         raise CapsjaxError(
             f"There is only one class in {source}, {trained[0]!r}. Training needs at least two."
         )
-
-
-def _check_several(labels: Mapping[str, Labels], source: object) -> None:
-    """Without a training picture of several labels, rows are more likely a slip than a task."""
-    sums = {name: part.sum(1) for name, part in labels.items() if part.ndim == 2}
-    if not sums or ("train" in sums and sums["train"].max() > 1):
-        return
-    for name, counts in sums.items():
-        if (counts != 1).any():
-            row = int(np.argmax(counts != 1))
-            raise CapsjaxError(
-                f"The {name} split of {source} has {counts[row]} labels for its picture {row} "
-                "(counted from 0), but no training picture has several. Give it one."
-            )
-    raise CapsjaxError(
-        f"No picture of {source} has several labels. Set data.label_separator to the text between "
-        "a cell's labels, or unset it."
-    )
 
 
 def match_classes(names: Sequence[str], class_names: Sequence[str]) -> Labels:

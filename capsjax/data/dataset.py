@@ -1,7 +1,8 @@
 """What a source gives: labelled splits of equally sized images."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from jaxtyping import Int
@@ -16,6 +17,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+FILE_HASH = "file_hash"  # among a split's attributes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +32,9 @@ class Split:
         groups: Equal for examples that must stay on one side of a split.
         paths: The file that each image came from.
         attributes: Further facts of each example, such as smallNORB's azimuth.
+        is_lazy: Whether it is a user's own source, which is never read whole. Its labels may be
+            read as needed too.
+        known_hashes: See `hashes`.
     """
 
     images: ImageStack
@@ -37,6 +42,8 @@ class Split:
     groups: Int[np.ndarray, "count"] | None = None
     paths: tuple[str, ...] | None = None
     attributes: dict[str, np.ndarray] = field(default_factory=dict)
+    is_lazy: bool = False
+    known_hashes: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -48,11 +55,36 @@ class Split:
         """The examples at `rows`."""
         return Split(
             take(self.images, rows),
-            self.labels[rows],
+            cast(Labels, take(self.labels, rows)),
             None if self.groups is None else self.groups[rows],
             None if self.paths is None else tuple(self.paths[row] for row in rows),
             {name: values[rows] for name, values in self.attributes.items()},
+            self.is_lazy,
+            None if self.known_hashes is None else self.known_hashes[rows],
         )
+
+    @cached_property
+    def sample(self) -> "Split":
+        """The examples that statistics come from: all of them, unless the split is lazy."""
+        if not self.is_lazy:
+            return self
+        rows = sample_rows(len(self), 256)
+        return Split(self.images[rows], self.labels[rows])
+
+    @property
+    def hashes(self) -> np.ndarray:
+        """Equal for exact copies. In a lazy split they stand for places, and are all different."""
+        return image_hashes(self.images) if self.known_hashes is None else self.known_hashes
+
+    def hashed(self) -> "Split":
+        """With its hashes kept, for all that is taken from it."""
+        return replace(self, known_hashes=self.hashes)
+
+
+def sample_rows(count: int, most: int) -> Rows:
+    """The same in every run. Both ends are among them, since data is often sorted by class."""
+    drawn = np.random.RandomState(0).permutation(count)[:most]
+    return np.unique([*drawn, 0, count - 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +107,4 @@ class SourceSplits:
     class_names: tuple[str, ...]
     picture_format: PictureFormat
     warnings: list[str] = field(default_factory=list)
-    left_out: int = 0  # pictures that the warnings name
-    not_pixels: str = ""  # why one of those can be read only as raw values
-    odd_metadata: list[str] = field(default_factory=list)  # files that are read in spite of it
-    group_hints: dict[str, dict[str, str]] = field(default_factory=dict)  # from a table
-
-    @cached_property
-    def hashes(self) -> dict[str, np.ndarray]:
-        return {name: image_hashes(split.images) for name, split in self.splits.items()}
+    left_out: int = 0  # images that the warnings name

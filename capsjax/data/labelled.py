@@ -1,24 +1,22 @@
 """Labelled data that a trained run has not seen."""
 
+import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from capsjax.config.schema import DataConfig
-from capsjax.data.assembling import in_memory_if_small, log_counts, log_warnings
-from capsjax.data.classes import match_classes, names_in
+from capsjax.config.schema import NONE, DataConfig
+from capsjax.data.assembling import in_memory_if_small, log_counts
+from capsjax.data.classes import match_classes, names_in, ordered
 from capsjax.data.dataset import Split
 from capsjax.data.images.finding import absolute, exists, missing
 from capsjax.data.images.formats import PictureFormat
-from capsjax.data.labels import Labels, class_counts
+from capsjax.data.loading import listing_of, stored
 from capsjax.data.named import names as named
-from capsjax.data.sources.csv_columns import MissingColumn
-from capsjax.data.sources.kinds import find_source
-from capsjax.data.sources.listings import Listing, from_listing
-from capsjax.data.sources.npz import from_npz
+from capsjax.data.questions import asking, every_reading
+from capsjax.data.readers.sheets import MissingColumn
+from capsjax.data.source import Listing
 from capsjax.errors import CapsjaxError
 
 logger = logging.getLogger(__name__)
@@ -32,59 +30,55 @@ def load_labelled(
     *,
     splits: Sequence[str] = ("test", "validation", "train"),
 ) -> Split:
-    """A labelled folder, CSV or .npz file, as a trained run reads pictures and numbers classes.
+    """A labelled folder, table or file of arrays, as a trained run reads images and classes.
 
-    Of a source with several splits this is the first of `splits` that it has.
-    A table is read with the headings and the encoding that `config` names, where it has them.
+    Of a source with several splits this is the first of `splits` that it has. It is read with the
+    keys of `config` where those fit it. Of several readings, the one with the run's classes holds.
     """
-    path = absolute(path)
-    if not exists(path):
+    if not exists(path := absolute(path)):
         raise missing(path, "The labelled data")
     aliases = named.aliases(class_names)
 
-    def match(names: Sequence[str]) -> Labels:
-        return match_classes([aliases.get(name, name) for name in names], class_names)
+    def read(config: DataConfig) -> Listing:
+        listing = listing_of(config)
+        has = {source.split for source in listing.sources if source.rows}
+        if (split := next((name for name in splits if name in has), None)) is None:
+            raise CapsjaxError(f"{path} has no {' or '.join(splits)} split.")
+        sources = [source for source in listing.sources if source.split == split]
+        used = ordered(label for source in sources for label in source.labels)
+        matched = match_classes([aliases.get(name, name) for name in used], class_names)
+        ours = {name: class_names[at] for name, at in zip(used, matched, strict=True)}
+        renamed = ([x and tuple(map(ours.get, names_in(x))) for x in y.labels] for y in sources)
+        notes = listing.notes + (f"Using the {split} split of {path}.",) * (len(has) > 1)
+        sources = [replace(x, labels=y) for x, y in zip(sources, renamed, strict=True)]
+        return listing._replace(sources=sources, class_names=tuple(class_names), notes=notes)
 
-    found = _find_labelled(path, picture_format, config or DataConfig())
-    known = {}
-    loaded = found if isinstance(found, Listing) else from_npz(found, picture_format)
-    if (name := next((name for name in splits if name in loaded.splits), None)) is None:
-        raise CapsjaxError(f"{path} has no {' or '.join(splits)} split.")
-    if len(loaded.splits) > 1:
-        logger.info("Using the %s split of %s.", name, path)
-    if isinstance(loaded, Listing):
-        used = sorted({x for entry in loaded.splits[name] for x in names_in(entry.label)})
-        known = dict(zip(used, match(used), strict=True))  # before the long part
-        only = replace(loaded, splits={name: loaded.splits[name]})
-        loaded = from_listing(only, picture_format)
-    log_warnings(loaded)
-    if name not in loaded.splits:
-        raise CapsjaxError(f"None of the pictures in {path} can be read.")
-    split = loaded.splits[name]
-    used = np.flatnonzero(class_counts(split.labels, len(loaded.class_names)))
-    names = [loaded.class_names[label] for label in used]
-    matched = np.array([known[x] for x in names], np.int32) if known else match(names)
-    if split.labels.ndim == 1:
-        labels = matched[np.searchsorted(used, split.labels)]
-    else:
-        labels = np.zeros((len(split), len(class_names)), np.int32)
-        np.maximum.at(labels.T, matched, split.labels.T[used])
-    split = replace(split, labels=labels)
-    log_counts(path, {"labelled": split}, loaded)
-    return in_memory_if_small({name: split})[name]
+    config = replace(config or DataConfig(), source=str(path), group_column=NONE)
+    source = stored(_one_reading(read, config), picture_format, config)
+    for warning in source.warnings:
+        logger.warning("%s", warning)
+    (split,) = source.splits.values()
+    log_counts(path, {"labelled": split}, source)
+    return in_memory_if_small({"labelled": split})["labelled"]
 
 
-def _find_labelled(path: Path, to: PictureFormat, config: DataConfig) -> Listing | list[Path]:
-    """With a run's own headings, where the table has them. Its pictures lie beside or below it."""
-    own = replace(config, group_column="", image_dir="")
-    if own.encoding and path.is_file() and _is_utf_8(path):
-        own = replace(own, encoding="")
-    try:
-        return find_source(path, own, raw=to.is_raw)
-    except MissingColumn as error:
-        logger.warning("%s Looking for the usual headings.", error)
-        return find_source(path, replace(own, path_column="", label_column=""), raw=to.is_raw)
+def _one_reading(read: Callable[[DataConfig], Listing], config: DataConfig) -> Listing:
+    """The run's keys describe its own data, so those that do not fit this data are dropped."""
+    texts = [replace(config, image_dir="", encoding=x) for x in ("", config.encoding)]
+    own = [*texts, config, *(replace(x, pattern="", split_column="") for x in texts)]
+    others = [replace(x, path_column="", label_column="") for x in own[3:]]
+    errors = []
+    for candidate in dict.fromkeys([*own, *others, replace(own[3], pattern="{class}/**")]):
+        # Another column never stands in for the run's, where that is there.
+        if candidate not in own and config.label_column and MissingColumn not in map(type, errors):
+            break
+        found = [x for *_, x in itertools.islice(every_reading(read, candidate), 50)]
+        fitting = [x for x in found if isinstance(x, Listing)]
+        if fitting and all(_content(x) == _content(fitting[0]) for x in fitting):
+            return fitting[0]
+        errors += found
+    return asking(read, replace(config, image_dir=""))
 
 
-def _is_utf_8(path: Path) -> bool:
-    return "\ufffd" not in path.read_bytes().decode(errors="replace")
+def _content(listing: Listing) -> object:
+    return [(x.labels, x.are_files and x.inputs) for x in listing.sources]

@@ -5,153 +5,141 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from capsjax.config.schema import DataConfig
-from capsjax.data.assembling import assemble, log_warnings
-from capsjax.data.classes import check_classes, check_meanings
-from capsjax.data.dataset import Dataset, SourceSplits, Split
+from capsjax.config.schema import NONE, DataConfig
+from capsjax.data.assembling import assemble
+from capsjax.data.classes import check_classes, positions, with_meanings
+from capsjax.data.dataset import Dataset, SourceSplits
 from capsjax.data.images.finding import absolute, exists
-from capsjax.data.images.formats import NotPixels, PictureFormat, Resizing, check_crop
-from capsjax.data.images.portable import OTHER_PILLOW
+from capsjax.data.images.formats import FormatRequest, PictureFormat, Resizing, check_crop
 from capsjax.data.labels import as_rows
+from capsjax.data.lazy import as_lazy, is_lazy
 from capsjax.data.named import names as named
+from capsjax.data.questions import asking
+from capsjax.data.readers.arrays import Pairs, read_arrays
+from capsjax.data.readers.axes import find_axes
+from capsjax.data.readers.paths import read_path, table_keys
 from capsjax.data.seen import Seen
-from capsjax.data.sources.arrays import from_arrays
-from capsjax.data.sources.kinds import TABLE_ENDINGS, TABLE_KEYS, read_path
+from capsjax.data.source import Listing
+from capsjax.data.storing import store
 from capsjax.errors import CapsjaxError
 
 logger = logging.getLogger(__name__)
 
 
 def load_dataset(config: DataConfig, arrays: Any = None, *, seen: Seen | None = None) -> Dataset:
-    """Loads `config.source`, a dataset's name or a path, or else the arrays.
+    """Loads `config.source`, a dataset's name or a path, or else what is passed.
 
     Args:
         config: The source, the image size and the share of validation data.
-        arrays: `(images, labels)`, or a dict of such pairs under "train", "validation", "test".
+        arrays: `(images, labels)`, or any object with a length and `(input, target)` by index, or
+            a dict of such under "train", "validation" and "test".
         seen: The images that the starting weights were trained on. None of them is held out.
     """
-    source = _read(config, arrays)
-    if not _is_named(config, arrays):
-        are_folders = bool(source.splits["train"].paths) and absolute(config.source).is_dir()
-        check_meanings(source.class_names, _name(config, arrays), are_folders=are_folders)
-    return _assembled(source, config, arrays, seen, keeps_copies=False)
+    wanted = Resizing(config.stored_sides, config.interpolation, config.resize, config.values)
+    if wanted.size:
+        check_crop(config.crop_size, *wanted.size)
+    return dataset_of(read_splits(config, arrays, wanted), config, arrays, seen)
 
 
-def _assembled(
-    source: SourceSplits, config: DataConfig, arrays: Any, seen: Seen | None, *, keeps_copies: bool
+def dataset_of(
+    source: SourceSplits,
+    config: DataConfig,
+    arrays: Any,
+    seen: Seen | None,
+    *,
+    as_stated: bool = False,
 ) -> Dataset:
-    known = {}
-    if seen:
-        read = functools.cache(lambda other: _read(_in_format(config, other), arrays).splits)
-        for part, split in source.splits.items():
-            known[part] = seen.among_any_size(
-                split, source.picture_format, lambda other, part=part: read(other)[part]
-            )
+    """With `as_stated`, as for a named dataset, no split loses what it shares with another."""
+    read, known = functools.cache(lambda to: read_splits(config, arrays, to).splits), {}
+    for part, split in source.splits.items():
+        if seen:
+            other = functools.partial(lambda part, to: read(to)[part], part)
+            known[part] = seen.among_any_size(split, source.picture_format, other)
     return assemble(
         source,
         config,
-        _name(config, arrays),
+        "the arrays" if arrays is not None else config.source,
         is_arrays=arrays is not None,
-        keeps_copies=keeps_copies or _is_named(config, arrays),
+        as_stated=as_stated or is_named(config, arrays),
         known=known,
     )
 
 
-def _in_format(config: DataConfig, to: PictureFormat) -> DataConfig:
-    rules = {"resize": to.resize, "interpolation": to.interpolation, "values": to.values}
-    return replace(config, image_size=(to.height, to.width), crop_size=None, **rules)
-
-
-def _name(config: DataConfig, arrays: Any) -> str:
-    return "the arrays" if arrays is not None else config.source
-
-
-def _is_named(config: DataConfig, arrays: Any) -> bool:
+def is_named(config: DataConfig, arrays: Any) -> bool:
     return arrays is None and (config.source in named.NAMES or not exists(absolute(config.source)))
 
 
-def _read(config: DataConfig, arrays: Any) -> SourceSplits:
-    if not _name(config, arrays):
+def read_splits(config: DataConfig, arrays: Any, wanted: FormatRequest) -> SourceSplits:
+    """The splits that the data states, before any is drawn."""
+    if arrays is None and not config.source:
         raise CapsjaxError(f"Set data.source to a path, or to one of {', '.join(named.NAMES)}.")
-    keys = [key for key in TABLE_KEYS if getattr(config, key)]
-    if keys and not (name := _name(config, arrays)).lower().endswith(TABLE_ENDINGS):
-        raise CapsjaxError(f"data.{keys[0]} is for a CSV file, and {name} is none.")
-    wanted = Resizing(config.stored_sides, config.interpolation, config.resize, config.values)
-    if wanted.size:
-        check_crop(config.crop_size, *wanted.size)
-    try:
-        return _read_as(wanted, config, arrays)
-    except NotPixels as error:
-        if config.values:
-            raise
-        logger.info("%s. So the data is read as raw values, standardised by channel.", error.reason)
-        return _read_as(wanted._replace(values="raw", is_guess=True), config, arrays)
-
-
-def _read_as(wanted: Resizing, config: DataConfig, arrays: Any) -> SourceSplits:
-    name = _name(config, arrays)
-    if is_named := _is_named(config, arrays):
-        source = named.load(name, config.raw_dir, wanted)
-    elif arrays is not None:
-        source = from_arrays(arrays, wanted)
+    idle = table_keys(config) + [key for key in ("pattern", "split_column") if getattr(config, key)]
+    if config.source in named.NAMES and arrays is None:
+        idle += [x for x in ("axes", "label_separator", "unknown_labels") if getattr(config, x)]
+    if idle and (arrays is not None or config.source in named.NAMES):
+        raise CapsjaxError(f"data.{idle[0]} would do nothing for this source: unset it.")
+    if is_named(config, arrays):
+        source = named.load(config.source, config.raw_dir, wanted)
     else:
-        source = read_path(absolute(name), wanted, config)
-    try:
-        if not is_named:
-            check_classes(source.class_names, {x: y.labels for x, y in source.splits.items()}, name)
-    except CapsjaxError:
-        if source.not_pixels:
-            raise NotPixels(f"Too few pictures are pixels, such as {source.not_pixels}") from None
-        log_warnings(source)  # as broken pictures may be why a class is empty
-        raise
-    if source.splits["train"].labels.ndim == 2:  # a small split may have one label a picture
-        for part, split in source.splits.items():
-            rows = as_rows(split.labels, len(source.class_names))
-            source.splits[part] = replace(split, labels=rows)
-    log_warnings(source)
-    source.hashes = dict(source.hashes)  # now, since a streamed array's values may yet prove raw
+        listing = asking(lambda config: _training_listing(config, arrays, wanted), config)
+        wanted = wanted._replace(axes=listing.axes) if isinstance(wanted, Resizing) else wanted
+        source = stored(listing, wanted, config)
+    for warning in source.warnings:
+        logger.warning("%s", warning)
     return source
 
 
-def reload_dataset(
-    config: DataConfig,
-    arrays: Any,
-    fingerprint: str,
-    picture_format: PictureFormat,
-    *,
-    seen: Seen | None = None,
-    is_format_1: bool = False,
-) -> Dataset | None:
-    """The dataset of a run, or None if the source no longer gives that fingerprint."""
-    source = _read(config, arrays)
-    if source.picture_format != picture_format:  # what the config leaves open is the run's own
-        config = _in_format(config, picture_format)
-        source = _read(config, arrays)
-    for order in ("", OTHER_PILLOW):
-        if order:
-            logger.info("The pixels are not the run's. Checking whether its Pillow is the cause.")
-            source = _read(replace(config, interpolation=config.interpolation + order), arrays)
-        # The first runs took an image with odd metadata for broken.
-        for left_out in ((), source.odd_metadata) if source.odd_metadata and is_format_1 else ((),):
-            kept = _without(source, set(left_out))
-            dataset = _assembled(kept, config, arrays, seen, keeps_copies=is_format_1)
-            if dataset.fingerprint == fingerprint:
-                return dataset
-    return None
+def listing_of(config: DataConfig, arrays: Any = None) -> Listing:
+    """What the data holds, as far as that is known without decoding it."""
+    if arrays is None:
+        listing = read_path(absolute(config.source), config)
+    else:
+        listing = read_arrays(arrays, config)
+    sources = [
+        replace(
+            source,
+            split="train" if config.split_column == NONE else source.split,
+            groups=None if config.group_column == NONE else source.groups,
+        )
+        for source in listing.sources
+    ]
+    if config.unknown_labels == "drop" and any(isinstance(x.inputs, Pairs) for x in sources):
+        raise CapsjaxError("Your source is not read whole, so leave those examples out of it.")
+    return with_meanings(listing._replace(sources=sources), config)
 
 
-def stated_training_split(config: DataConfig, arrays: Any, picture_format: PictureFormat) -> Split:
-    """All that a run could train on, before any of it is held out."""
-    return _read(_in_format(config, picture_format), arrays).splits["train"]
+def _training_listing(config: DataConfig, arrays: Any, wanted: FormatRequest) -> Listing:
+    listing = listing_of(config, arrays)
+    labels: dict[str, list[Any]] = {}
+    for source in listing.sources:
+        labels.setdefault(source.split, []).extend(source.labels)
+    if any(isinstance(x.inputs, Pairs) for x in listing.sources):  # whose sample may miss a class
+        labels["train"] += listing.class_names
+    found = {split: positions(own, listing.class_names) for split, own in labels.items()}
+    check_classes(listing.class_names, found, "the arrays" if arrays is not None else config.source)
+    if config.label_separator not in ("", NONE) and found["train"].ndim == 1:
+        raise CapsjaxError(
+            "No picture of the training split has several labels. Set data.label_separator to the "
+            "text between a cell's labels, or unset it."
+        )
+    if isinstance(wanted, PictureFormat):
+        return listing
+    return listing._replace(
+        axes=find_axes(next(x for x in listing.sources if x.split == "train"), config)
+    )
 
 
-def _without(source: SourceSplits, files: set[str]) -> SourceSplits:
-    if not files:
-        return source
-    splits = {
-        name: split.take(np.flatnonzero([path not in files for path in split.paths or ()]))
-        for name, split in source.splits.items()
-    }
-    return replace(source, splits=splits)
+def stored(listing: Listing, wanted: FormatRequest, config: DataConfig) -> SourceSplits:
+    for note in listing.notes:
+        logger.info("%s", note)
+    source = store(listing, wanted, finds_groups=config.group_column != NONE)
+    source.left_out += listing.left_out
+    if any(split.labels.ndim == 2 for split in source.splits.values()):
+        for part, split in source.splits.items():  # a small one may have one label an image
+            source.splits[part] = replace(
+                split, labels=as_rows(split.labels, len(source.class_names))
+            )
+    for each in listing.sources:
+        if not listing.files and is_lazy(each):
+            source.splits[each.split] = as_lazy(each, source, config)
+    return source

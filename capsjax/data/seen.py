@@ -9,11 +9,8 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, UInt64
 
-from capsjax.data.dataset import Split
+from capsjax.data.dataset import FILE_HASH, Split
 from capsjax.data.images.formats import PictureFormat
-from capsjax.data.images.stacks import image_hashes
-
-FILE_HASH = "file_hash"  # among a split's attributes
 
 
 def file_hash(path: str) -> int:
@@ -58,5 +55,5 @@ class Seen:
 
 
 def _hashes(split: Split) -> UInt64[np.ndarray, "kinds count"]:
-    pixels = image_hashes(split.images)
+    pixels = split.hashes
     return np.stack([pixels, split.attributes.get(FILE_HASH, pixels)])

@@ -1,19 +1,14 @@
 """Drawing validation data, or a fold, from the training split."""
 
 import itertools
-import logging
-import re
 import warnings
 from collections import Counter
 
 import numpy as np
 from jaxtyping import Bool
 
-from capsjax.data.dataset import Split
-from capsjax.data.labels import Labels, strata
+from capsjax.data.labels import Labels
 from capsjax.errors import CapsjaxError
-
-logger = logging.getLogger(__name__)
 
 
 def hold_out(
@@ -37,11 +32,10 @@ def hold_out(
 
 
 def hold_out_unseen(
-    split: Split, hashes: np.ndarray, seen: np.ndarray, fraction: float
+    labels: Labels, groups: np.ndarray, is_seen: np.ndarray, fraction: float
 ) -> Bool[np.ndarray, "count"]:
-    """`hold_out`, among the groups that have none of the `seen` hashes. Copies are a group too."""
-    labels, groups = strata(split.labels), hashes if split.groups is None else split.groups
-    free = ~np.isin(groups, groups[np.isin(hashes, seen)])
+    """`hold_out`, among the groups that have no image of which `is_seen` holds."""
+    free = ~np.isin(groups, groups[is_seen])
     held, sizes = np.zeros(len(labels), bool), np.bincount(labels)
     # At least half of what is new gets trained on, since that is why a user fine-tunes.
     most = np.bincount(labels[free], minlength=len(sizes)) // 2
@@ -89,7 +83,8 @@ def fold_of(
         raise CapsjaxError(
             f"data.folds is {folds}, but there are only {len(names):,} distinct "
             f"{'pictures' if groups is None else 'groups'}, and the largest class has "
-            f"{np.bincount(labels).max():,} pictures."
+            f"{np.bincount(labels).max():,} pictures. Lower it or, if the images are unrelated, "
+            "set data.group_column=none."
         )
     # Shuffled here, since scikit-learn's own shuffle differs between its versions.
     units = np.random.RandomState(0).permutation(len(names))[units]
@@ -103,40 +98,3 @@ def fold_of(
     if not held.any():
         raise CapsjaxError(f"Fold {fold} is empty, as there are few groups. Lower data.folds.")
     return held
-
-
-def warn_of_divided_groups(
-    split: Split, held: Bool[np.ndarray, "count"], hints: dict[str, dict[str, str]]
-) -> None:
-    """`hints` has possible groupings: a piece of advice on each, and every file's group."""
-    if split.groups is not None or split.paths is None:
-        return
-    labels = strata(split.labels)
-    named = zip(split.paths, labels.tolist(), strict=True)
-    by_name = {path: _name_group(path, label) for path, label in named}
-    advice = "by their names. To keep them whole, list them in a CSV file, with data.group_column"
-    for words, group_of in (hints | {advice: by_name}).items():
-        groups = np.array([group_of[path] for path in split.paths])
-        names, sizes = np.unique(groups, return_counts=True)
-        divided = np.intersect1d(groups[held], groups[~held])
-        # A few large groups are a class or a site, and a few pairs are chance.
-        is_grouped = len(names) > 2 * labels.max() + 2 and sizes[sizes > 1].sum() > len(split) / 5
-        if is_grouped and len(divided):
-            example = split.paths[int(np.argmax(groups == divided[0]))]
-            logger.warning(
-                "Pictures such as %s seem to come in groups, %d of which are divided between "
-                "training and held-out data. That flatters the scores. The groups are known %s.",
-                example,
-                len(divided),
-                words,
-            )
-            return
-
-
-def _name_group(path: str, label: int) -> str:
-    """What person12_left.png shares with person12_right.png, or else the whole path."""
-    folder, _, name = path.rpartition("/")
-    match = re.match(r"(.+?)\.rf\.|(\D*\d+)[-_ .]+\w", name.rpartition(".")[0])
-    if not match and re.search(r"(?i)(patient|subject|person|case)\W?_?\d+$", folder):
-        return folder
-    return f"{label}/{match[1] or match[2]}" if match else path

@@ -101,7 +101,7 @@ class Classifier:
         images = [images] if _is_path(images) else images
         images = list(images) if isinstance(images, Iterator) else images
         if isinstance(images, list | tuple) and all(map(_is_path, images)):
-            paths = data.find_pictures(images, raw=picture_format.is_raw)
+            paths = data.find_pictures(images)
             count, size = len(paths), self._batch_size(len(paths))
             chunks = (
                 data.read_pictures(paths[start : start + size], picture_format)
@@ -123,8 +123,10 @@ class Classifier:
     def evaluate(self, labelled: Any = None, *, source: Any = None) -> Evaluation:
         """Scores one of the run's own splits, or other labelled images. See `split`."""
         split = self.split(labelled, source=source)
-        scores, _ = self.map(self._scores_and_poses, [split.images], len(split))
-        return self.evaluation_of(split.labels, scores)
+        return self.evaluation_of(split.labels, self.scores_and_poses(split)[0])
+
+    def scores_and_poses(self, split: data.Split) -> tuple[Scores, Any]:
+        return self.map(self._scores_and_poses, [split.images], len(split))
 
     def evaluation_of(self, labels: Labels, scores: Scores) -> Evaluation:
         evaluation = self.task.evaluate(self.class_names, labels, scores)
@@ -147,7 +149,7 @@ class Classifier:
                 "These pictures all have the same label, which is too little to replace the run's "
                 "calibration. Give pictures of every class."
             )
-        scores, _ = self.map(self._scores_and_poses, [split.images], len(split))
+        scores, _ = self.scores_and_poses(split)
         calibration = Calibration.fit(scores, split.labels)
         write_calibration(self.folder, calibration, self.step)
         self.calibration = calibration
@@ -178,6 +180,7 @@ class Classifier:
     def split_of(self, dataset: data.Dataset, name: str) -> data.Split:
         """Format 1 held out copies of training images, and what its ancestors had learned."""
         split = getattr(dataset, name)
+        split = dataclasses.replace(split, labels=split.labels[:])
         if name == "train" or self.record.first_format > 1:
             return split
         known = Examples.of(dataset, inherited_by(self.folder, self.record))

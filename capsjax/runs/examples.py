@@ -12,10 +12,11 @@ import numpy as np
 
 from capsjax.config.schema import DataConfig
 from capsjax.data import Dataset, PictureFormat
-from capsjax.data.loading import reload_dataset, stated_training_split
+from capsjax.data.loading import read_splits
 from capsjax.data.seen import Seen
 from capsjax.errors import CapsjaxError
 from capsjax.runs.record import RECORD, Record
+from capsjax.runs.rereading import reread, reread_format_1
 from capsjax.runs.storage import check_ours, replace_files
 
 logger = logging.getLogger(__name__)
@@ -68,15 +69,10 @@ class Examples(NamedTuple):
 
 def run_dataset(folder: Path, record: Record, config: DataConfig, arrays: Any) -> Dataset | None:
     """The run's own splits of that data, or None if it is no longer the same."""
-    is_format_1 = record.first_format == 1
-    return reload_dataset(
-        config,
-        arrays,
-        record.fingerprint,
-        record.preprocessing.picture_format,
-        seen=None if is_format_1 else inherited_by(folder, record),
-        is_format_1=is_format_1,
-    )
+    to = record.preprocessing.picture_format
+    if record.first_format == 1:
+        return reread_format_1(config, arrays, record.fingerprint, to)
+    return reread(config, arrays, record.fingerprint, to, inherited_by(folder, record))
 
 
 def inherited_by(folder: Path, record: Record) -> Seen:
@@ -114,7 +110,7 @@ def examples_of(folder: Path, record: Record, source: str = "", arrays: Any = No
                     config.source,
                     folder,
                 )
-                train = stated_training_split(config, None, picture_format)
+                train = read_splits(config, None, picture_format).splits["train"]
                 return Examples(inherited, Seen.of(train, picture_format), Seen())
         except CapsjaxError as error:
             logger.info("%s", error)

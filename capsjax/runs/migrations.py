@@ -17,7 +17,8 @@ FORMAT_1_DEFAULTS: dict[str, Any] = flatten(
         "seed": 0,
         "data": {
             **dict.fromkeys(("source", "raw_dir", "image_dir", "encoding", "label_separator"), ""),
-            **dict.fromkeys(("path_column", "label_column", "group_column"), ""),
+            **dict.fromkeys(("path_column", "label_column", "group_column", "split_column"), ""),
+            **{"pattern": "", "axes": "", "unknown_labels": None},
             **dict.fromkeys(("image_size", "crop_size", "values", "resize", "folds", "fold")),
             **{"interpolation": "bilinear", "normalize": "per_image"},
             **{"validation_fraction": 0.1, "balanced": False},
@@ -107,6 +108,11 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     for each in (options, resolved.get("hidden_layer", {}), resolved.get("class_layer", {})):
         if each.get("path") in ("tiles", "sums") and each["path"] not in has:
             each["path"] = "auto"  # which is what it meant to that routing
+
+    if form := content.get("preprocessing", {}).get("picture_format"):
+        form["drafts"] = form["resize"] == "crop"
+        if (form["resize"], form.get("interpolation", "bilinear")) == ("stretch", "bilinear"):
+            form["interpolation"] = "bilinear" if form.get("values") == "raw" else "opencv"
 
     config = values | {"model.routing_options": options}
     added = {"own": {}, "most_labels": 1, "first_format": 1, "starting_weights": "", "code": {}}

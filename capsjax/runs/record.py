@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from capsjax.config import Config
 from capsjax.config.validation import flatten, parse
@@ -55,9 +56,11 @@ class Record:
     @classmethod
     def of(cls, config: Config, defaults: dict[str, Any], dataset: Dataset, own: OwnParts) -> Self:
         """The record of a new run. The data decides the task, which has a say in the loss."""
-        most = most_labels(dataset.train.labels)
+        labels = dataset.train.labels
+        is_known = isinstance(labels, np.ndarray) or config.data.balanced  # or else, left unread
+        most = most_labels(labels[:] if is_known else dataset.train.sample.labels)
         loss = loss_name(config.train.loss, defaults["train.loss"], own.task_for(most))
-        counts = class_counts(dataset.train.labels, len(dataset.class_names))
+        counts = class_counts(labels[:], len(dataset.class_names)) if is_known else np.ones(1)
         by_data = defaults_for_classes(config, counts, exclusive=most == 1)
         resolved = defaults | by_data | {"train.loss": loss}
         data = (dataset.class_names, Preprocessing.fit(config.data, dataset), dataset.fingerprint)

@@ -110,9 +110,9 @@ class CompiledLearner:
             np.concatenate(parts)[: len(split)]
             for parts in zip(*jax.device_get(results), strict=True)
         )
-        task = self.learner.recipe.task
-        chosen = task.choose_on_validation(split.labels, scores) if chosen is None else chosen
-        evaluation = task.with_choices(chosen).evaluate(self.spec.class_names, split.labels, scores)
+        task, labels = self.learner.recipe.task, split.labels[:]
+        chosen = task.choose_on_validation(labels, scores) if chosen is None else chosen
+        evaluation = task.with_choices(chosen).evaluate(self.spec.class_names, labels, scores)
         return SplitResult(evaluation, float(losses.mean(dtype=np.float64)), chosen, scores)
 
     def _shapes(self, examples: int) -> list[jax.ShapeDtypeStruct]:

@@ -137,6 +137,7 @@ def choose_feed(compiled: CompiledLearner, dataset: Dataset, order: BatchOrder) 
         return all(compiled.devices.gather(holds))
 
     is_wanted = switch("CAPSJAX_DATA_ON_DEVICE", default=jax.default_backend() != "cpu")
+    is_wanted &= not any(split.is_lazy for split in _splits(dataset))
     size, available = sum(map(_bytes, _splits(dataset))), memory.device_memory()
     # Each process copies the data through its host's memory, which they may all share.
     on_host = memory.host_memory() / compiled.devices.processes
@@ -152,4 +153,4 @@ def _splits(dataset: Dataset) -> list[Split]:
 
 
 def _bytes(split: Split) -> int:
-    return math.prod(split.images.shape) * split.images.dtype.itemsize + split.labels.nbytes
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in (split.images, split.labels))

@@ -95,7 +95,7 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
     if source:
         record, weights = from_run(record, source, own)
         if record.preprocessing.picture_format.is_raw:  # which the other run's statistics scale
-            Record.read(source).preprocessing.check_scale(dataset.train.images)
+            Record.read(source).preprocessing.check_scale(dataset.train.sample.images)
     elif config.model.pretrained:
         record, weights = from_pretrained(record, load_pretrained(config.model))
     return Start(record, dataset, Checkpoint(0, weights, {}, {}), inherited)

@@ -209,9 +209,9 @@ def prepare(
     config = record.resolved_config
     use_compilation_cache()
     views = [] if record.is_whole_network else views_of(config)
-    labels, train = np.concatenate([dataset.train.labels] * max(len(views), 1)), config.train
+    labels, train = dataset.train.labels, config.train
     order = BatchOrder(
-        labels,
+        np.concatenate([labels] * len(views)) if views else labels,
         train.batch_size,
         config.seed,
         bool(config.data.balanced),

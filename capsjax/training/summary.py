@@ -49,9 +49,9 @@ def results(
         checkpoints.folder, step, exclusive=dataset.train.labels.ndim == 1
     )
     if calibration is None and dataset.validation is not None:
-        calibration = Calibration.fit(scores["validation"].scores, dataset.validation.labels)
+        calibration = Calibration.fit(scores["validation"].scores, dataset.validation.labels[:])
     if test is not None and dataset.test is not None:
-        test = test.calibrated(calibration, dataset.test.labels, scores["test"].scores)
+        test = test.calibrated(calibration, dataset.test.labels[:], scores["test"].scores)
     if (shown := test or validation) is not None:
         name = "test" if test else "validation"
         logger.info("The %s split, with the weights of step %d (%s):\n%s", name, step, why, shown)

@@ -61,8 +61,9 @@ def starting_weights(config: Config) -> str:
 def from_pretrained(record: Record, pretrained: Pretrained) -> tuple[Record, Arrays]:
     if record.preprocessing.picture_format.is_raw:
         raise CapsjaxError(
-            "model.pretrained has weights for 8-bit pixels, and the data is raw values. Set "
-            'model.pretrained="" and model.freeze_backbone=false, or use the quickstart config.'
+            "model.pretrained has weights for 8-bit pixels, and the data is raw values. For 8 bits "
+            "of grey or colour, add --config.data.values=pixels. To keep every value, use the "
+            "quickstart config."
         )
     record = _normalised(record, "per_channel", pretrained.mean, pretrained.std)
     backbone = _layers(record.blueprint().shapes)["backbone"]
@@ -77,7 +78,7 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
     if old.picture_format.values != new_format.values:
         raise CapsjaxError(
             f"{folder} was trained with data.values={old.picture_format.values}, and this data is "
-            f"{new_format.values}. Fine-tuning needs the same."
+            f"{new_format.values}. Add --config.data.values={old.picture_format.values}."
         )
     theirs = _layers(chosen_checkpoint(folder).weights)
     ours = _layers(record.blueprint(own).shapes)

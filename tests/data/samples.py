@@ -3,6 +3,8 @@
 import gzip
 import io
 import logging
+import re
+import shlex
 import struct
 import tarfile
 import zipfile
@@ -13,6 +15,8 @@ import pytest
 import scipy.io
 from PIL import Image
 
+from capsjax.cli.parsing import _without_overrides
+from capsjax.config.overrides import override
 from capsjax.config.schema import DataConfig
 from capsjax.data import load_dataset
 from capsjax.errors import CapsjaxError
@@ -31,6 +35,33 @@ def refusal(function, *arguments, **options):
         function(*arguments, **options)
     assert "\n" not in str(caught.value)
     return str(caught.value)
+
+
+def answers(source="", arrays=None, **options):
+    """Pastes each reading's flags as a shell would, and gives the datasets by their meanings."""
+    keys = {"source": str(source), "validation_fraction": 0.0} | options
+    config = override({}, {f"data.{key}": value for key, value in keys.items()})
+    message = refusal(load_dataset, config.data, arrays)
+    found = {}
+    for meaning, flags in re.findall(r"\[\d\] For (.*?), add (.*?)(?= \[\d\] For |$)", message):
+        rest, overrides = _without_overrides(shlex.split(flags))
+        assert not rest
+        found[meaning] = load_dataset(override(config, overrides).data, arrays)
+    assert found, message
+    return found
+
+
+def answer(words, *arguments, **options):
+    """The dataset of the first reading whose meaning has those words."""
+    found = answers(*arguments, **options)
+    assert any(words in meaning for meaning in found), list(found)
+    return next(dataset for meaning, dataset in found.items() if words in meaning)
+
+
+def named_labels(dataset, split="train"):
+    names = np.array(dataset.class_names)
+    labels = getattr(dataset, split).labels[:]
+    return names[labels].tolist() if labels.ndim == 1 else [{*names[x == 1]} for x in labels]
 
 
 def warnings(caplog):

@@ -74,7 +74,7 @@ def test_the_fingerprint_covers_pixels_labels_names_and_splits():
         ((IMAGES, LABELS[:5]), "6 images but 5 labels"),
         ((IMAGES, LABELS / 2), "the label 0.5"),
         ((IMAGES, np.full((6, 3), 2)), "one label an image"),
-        ((IMAGES, ["a", None] * 3), "missing labels"),
+        ((IMAGES, ["a", None] * 3), "example 1 has no label"),
         ((IMAGES, LABELS * 0), "only one class"),
         ((IMAGES[:0], LABELS[:0]), "no training pictures"),
         (IMAGES, "as a pair"),
@@ -103,7 +103,7 @@ def test_a_folder_of_shards_with_tracks(tmp_path):
     (tmp_path / "notes").mkdir()
     dataset = load(tmp_path)
     assert_array_equal(dataset.train.images, images[:8])
-    assert dataset.train.groups.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert np.diff(dataset.train.groups).tolist() == [0, 1, 0, 1, 0, 1, 0]
     split = load_labelled(tmp_path, PictureFormat(4, 4, 3), ("0", "1"))
     assert_array_equal(split.images, images[8:])
     assert split.labels.tolist() == [1, 0]
@@ -123,7 +123,7 @@ def test_one_file_may_hold_splits_and_class_names(tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"pics": IMAGES, "labels": LABELS}, "holds pics, labels"),
+        ({"pics": LABELS, "labels": LABELS}, "holds pics, labels"),
         ({"images": IMAGES, "labels": LABELS[1:]}, "6 images but 5 labels"),
         ({"images": IMAGES, "labels": LABELS, "groups": [1]}, "6 images but 1 groups"),
         ({"images": IMAGES, "labels": LABELS, "class_names": ["a", "b"]}, "2 class_names"),

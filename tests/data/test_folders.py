@@ -13,9 +13,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from capsjax.data import PictureFormat, assembling, load_labelled, padded_batches
+from capsjax.data import PictureFormat, assembling, load_labelled, padded_batches, storing
 from capsjax.data.named.gtsrb import GTSRB
-from capsjax.data.sources import listings
 from tests.data.samples import class_folders, load, noise, refusal, save
 
 PETS = {"cat": 4, "dog": 6}
@@ -27,14 +26,14 @@ def test_mixed_pictures_load_and_the_broken_one_is_named_every_time(tmp_path, ca
     save(tmp_path / "c/deeper/alpha.png", noise(40, 40, 4))
     save(tmp_path / "preview.png", noise(4, 4))
     (tmp_path / "b/broken.png").write_bytes(b"\x89PNG")
-    (tmp_path / "b/scan.dcm").write_bytes(b"DICM")
+    (tmp_path / "b/notes.md").write_bytes(b"none")
     for _ in range(2):
         caplog.clear()
         dataset = load(tmp_path)
         assert dataset.train.images.shape == (3, 64, 64, 3)
         assert dataset.train.labels.tolist() == [0, 1, 2]
         assert [Path(p).name for p in dataset.train.paths] == ["big.JPG", "grey.png", "alpha.png"]
-        assert all(name in caplog.text for name in ("broken.png", "scan.dcm", "preview.png"))
+        assert all(name in caplog.text for name in ("broken.png", "notes.md", "preview.png"))
         assert f"5 pictures in {tmp_path}: 3 train, 2 left out; 3 classes, 64x64x3." in caplog.text
 
 
@@ -117,13 +116,17 @@ def test_which_folder_is_which_split(tmp_path, folders, fraction, sizes):
     assert tuple(split and len(split) for split in splits) == sizes
 
 
-def test_a_test_picture_that_is_also_in_training_is_named_and_left_out(tmp_path, caplog):
+def test_a_test_picture_that_is_also_in_training_is_named_and_not_trained_on(tmp_path, caplog):
     pictures = class_folders(tmp_path / "train", PETS)
     save(tmp_path / "test/cat/copy.bmp", pictures[7])
     save(tmp_path / "test/cat/new.bmp", ~pictures[7])
-    assert len(load(tmp_path).test) == 1
-    assert "Left out 1 of the 2 test images, which are also in the training split" in caplog.text
-    assert "copy.bmp" in caplog.text
+    dataset = load(tmp_path)
+    assert len(dataset.test) == 2
+    assert_array_equal(dataset.train.images, np.delete(pictures, 7, 0))
+    assert "Left out 1 of the 10 train images, which are also in the test split" in caplog.text
+    assert "dog/003.png" in caplog.text
+    shutil.copytree(tmp_path / "train/cat", tmp_path / "test/cat", dirs_exist_ok=True)
+    assert "All of the class 'cat' is also in the test split" in refusal(load, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -136,25 +139,24 @@ def test_a_test_picture_that_is_also_in_training_is_named_and_left_out(tmp_path,
         ({"train/cat": 1, "train/dog": 1, "test/emu": 1}, "'emu' is only in the test split"),
         ({"train/cat": 1, "train/dog": 1, "val/Cat": 1}, "Is it 'cat'?"),
         ({"val/cat": 1, "test/dog": 1}, "no training pictures"),
-        ({"train/a": 1, "val/a": 1, "valid/a": 1}, "two validation folders"),
-        ({"pets/cat": 1, "pets/dog": 1}, "set data.source to"),
         ({"train": 1, "test": 1}, "have no labels"),
     ],
 )
 def test_refusals_come_before_any_decoding(tmp_path, monkeypatch, counts, cause):
     class_folders(tmp_path, counts)
-    monkeypatch.delattr(listings, "decode")
+    monkeypatch.delattr(storing, "Survey")
     assert cause in refusal(load, tmp_path)
 
 
-def test_a_class_of_broken_pictures_is_empty(tmp_path, caplog):
+def test_a_class_of_broken_pictures_is_refused(tmp_path):
     class_folders(tmp_path, {**PETS, "emu": 0})
     (tmp_path / "emu/cut.jpg").touch()
-    assert "'emu'" in refusal(load, tmp_path)
-    assert "cut.jpg" in caplog.text
+    message = refusal(load, tmp_path)
+    assert "'emu'" in message
+    assert "cut.jpg" in message
 
 
-@pytest.mark.parametrize(("name", "mend"), [("a.zip", "Unpack it"), ("a.xlsx", "CSV UTF-8")])
+@pytest.mark.parametrize(("name", "mend"), [("a.zip", "Unpack it"), ("a.xls", "CSV UTF-8")])
 def test_other_files_get_advice(tmp_path, name, mend):
     (tmp_path / name).touch()
     assert mend in refusal(load, tmp_path / name)
@@ -163,7 +165,7 @@ def test_other_files_get_advice(tmp_path, name, mend):
 def test_a_second_load_decodes_nothing(tmp_path, monkeypatch):
     class_folders(tmp_path, PETS)
     first = load(tmp_path)
-    monkeypatch.delattr(listings, "decode")
+    monkeypatch.delattr(storing, "Survey")
     second = load(tmp_path)
     assert (second.fingerprint, second.train.paths) == (first.fingerprint, first.train.paths)
     assert_array_equal(second.train.images, first.train.images)
@@ -252,11 +254,12 @@ def test_streamed_images_equal_those_in_memory(tmp_path, monkeypatch):
 
 def test_streaming_never_holds_the_whole_set(tmp_path, monkeypatch):
     images = np.lib.stride_tricks.as_strided(noise(20_000), (4000, 64, 64, 3), (1, 192, 3, 1))
-    np.savez(tmp_path / "big.npz", images=images, labels=np.arange(4000) % 2)
+    np.save(tmp_path / "images.npy", images)
+    np.save(tmp_path / "labels.npy", np.arange(4000) % 2)
     monkeypatch.setattr(assembling, "MEMORY_LIMIT", 100)
     tracemalloc.start()
     try:
-        dataset = load(tmp_path / "big.npz", validation_fraction=0.1)
+        dataset = load(tmp_path, validation_fraction=0.1)
         assert sum(count for _, count in padded_batches(dataset.train.images, 64)) == 3600
         assert tracemalloc.get_traced_memory()[1] < images.size / 2
     finally:

@@ -133,11 +133,14 @@ def test_other_proportions_keep_the_centre():
     assert (as_pictures(wide, PictureFormat(10, 10, 3, "stretch"))[0, :, 0] == 0).all()
 
 
-def test_only_the_crop_rule_antialiases():
+def test_every_interpolation_but_opencvs_antialiases():
     stripes = np.tile(np.array([0, 255, 0], np.uint8), (30, 10))
     assert_allclose(as_pictures(stripes, PictureFormat(10, 10, 1)), 85, atol=12)
-    assert (as_pictures(stripes, PictureFormat(10, 10, 1, "stretch")) == 255).all()
-    doubled = as_pictures(np.array([[0, 100]], np.uint8), PictureFormat(1, 4, 1, "stretch"))
+    assert_allclose(as_pictures(stripes, PictureFormat(10, 10, 1, "stretch")), 85, atol=12)
+    assert (as_pictures(stripes, PictureFormat(10, 10, 1, "stretch", "opencv")) == 255).all()
+    doubled = as_pictures(
+        np.array([[0, 100]], np.uint8), PictureFormat(1, 4, 1, "stretch", "opencv")
+    )
     assert doubled.ravel().tolist() == [0, 25, 75, 100]
 
 

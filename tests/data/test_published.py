@@ -1,8 +1,8 @@
 """Label tables and layouts as datasets are published with them."""
 
+import re
 import struct
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,8 +11,18 @@ from PIL import Image
 
 from capsjax.config.schema import DataConfig
 from capsjax.data import PictureFormat, as_pictures, load_labelled, read_pictures
-from capsjax.data.loading import reload_dataset
-from tests.data.samples import class_folders, load, noise, refusal, save, warnings
+from capsjax.runs.rereading import reread_format_1
+from tests.data.samples import (
+    answer,
+    answers,
+    class_folders,
+    load,
+    named_labels,
+    noise,
+    refusal,
+    save,
+    warnings,
+)
 
 PICTURES = noise(4, 4, 4, 3)
 IDS = ["007", "1.5", "scan a", "x_9"]
@@ -74,19 +84,19 @@ def test_each_form_gives_the_right_pictures_and_labels(table, heading, row, keys
 @pytest.mark.parametrize(
     ("heading", "row", "keys", "words"),
     [
-        ("img,dx,site", "{id},{kind},a", {}, "(it has img, dx, site). Name yours with --config."),
-        ("key,dx", "no{id},{kind}", {}, "--config.data.path_column=HEADING"),
+        ("img,dx,site", "{id},{kind},a", {}, "(mel, nv), add --config.data.label_column=dx"),
+        ("key,dx", "no{id},{kind}", {}, "--config.data.path_column"),
         ("image,dx", "{id},{kind}", {"label_column": "xd"}, "'xd', which"),
         ("image,dx", "{id},{kind}", {"group_column": "who"}, "(it has image, dx)"),
         ("image,dx", "{id},{kind}", {"image_dir": "/nowhere"}, "data.image_dir"),
         ("image,dx", "{id}0,{kind}", {}, "line 2: the picture"),
-        ("image,rot,spots", "{id},{mel},0", {}, "line 3 has no label"),
+        ("image,rot,spots", "{id},{mel},0", {}, "0 labels for its picture 1"),
         ("image,dx,male,female", "{id},{kind},{mel},{nv}", {}, "data.label_column"),
-        ("image,a,b", "{id},{mel},-{nv}", {"label_column": "a,b"}, "'-0' in a class's column"),
+        ("image,a,b", "{id},{mel},{nv}7", {"label_column": "a,b"}, "'07' in a class's column"),
         ("id,dx\ngone,nv", "{id},{kind}", {}, "line 2: the picture"),
         ("gone,nv", "{id},{kind}", {}, "line 1: the picture"),
-        ("", "{id}.png {kind} train", {}, "needs a column"),
-        ("image,label", "{id},?", {}, "only one class"),
+        ("", "{id}.png {kind} train", {}, "--config.data.label_column=2"),
+        ("image,label", "{id},?", {}, "may mark a missing one"),
     ],
 )
 def test_what_is_unclear_names_the_key(table, heading, row, keys, words):
@@ -98,7 +108,7 @@ def test_an_id_of_two_pictures_needs_their_folder(table, tmp_path):
     path = table("image,label", "{id},{kind}")
     assert "data.image_dir" in refusal(load, path)
     assert_array_equal(load(path, image_dir=str(tmp_path / "scans")).train.images, PICTURES)
-    assert "for a CSV file" in refusal(load, tmp_path / "scans", label_column="dx")
+    assert "is for a table" in refusal(load, tmp_path / "scans", label_column="dx")
 
 
 def test_a_runs_label_column_is_never_swapped_for_another(table):
@@ -108,9 +118,10 @@ def test_a_runs_label_column_is_never_swapped_for_another(table):
     assert len(load_labelled(table("image,target", "{id},{kind}"), *arguments)) == 4
 
 
-def test_an_unused_column_of_splits_is_named(table, caplog):
-    load(table("image,label,data set", "{id},{at},{kind}", kinds=["train", "test"] * 2))
-    assert "its column 'data set' names splits" in caplog.text
+def test_a_column_of_splits_is_known_by_its_cells(table):
+    kinds = ["train", "Training", "test", "TEST"]
+    dataset = load(table("image,label,data set", "{id},{at},{kind}", kinds=kinds))
+    assert_array_equal(dataset.test.images, PICTURES[2:])
 
 
 def test_an_index_is_no_label(tmp_path):
@@ -119,7 +130,9 @@ def test_an_index_is_no_label(tmp_path):
     (tmp_path / "images.txt").write_text(
         "".join(f"{i} cat/{x.name}\n" for i, x in enumerate(files))
     )
-    assert "needs a column" in refusal(load, tmp_path / "images.txt")
+    assert "line 1: the picture" in refusal(load, tmp_path / "images.txt")
+    (tmp_path / "t.csv").write_text("".join(f"{i},cat/{x.name}\n" for i, x in enumerate(files)))
+    assert "needs a column" in refusal(load, tmp_path / "t.csv")
 
 
 @pytest.mark.parametrize(
@@ -143,13 +156,12 @@ def test_one_missing_file_is_not_looked_for_elsewhere(table, tmp_path):
     assert "line 2: the picture" in refusal(load, table("image,label", "{id}.png,{kind}"))
 
 
-def test_another_encoding_is_shown_and_can_be_named(table, caplog):
+def test_another_encoding_must_be_named(table, caplog):
     path = table("image,label", "scans/part_{at}/{id}.png,{kind}", "cp1251", ["кот", "пёс"] * 2)
     assert load(path, encoding="cp1251").class_names == ("кот", "пёс")
     assert not warnings(caplog)
-    load(path)
-    assert "'êîò'. If that is wrong, set data.encoding" in caplog.text
-    assert "is not in utf-8" in refusal(load, path, encoding="utf-8")
+    assert answer("Cyrillic", path).class_names == ("кот", "пёс")
+    assert "is not in the encoding utf-8" in refusal(load, path, encoding="utf-8")
 
 
 def test_no_row_is_dropped_without_a_word(tmp_path, caplog):
@@ -163,7 +175,7 @@ def test_no_row_is_dropped_without_a_word(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    ("kinds", "warns"),
+    ("kinds", "asks"),
     [
         (["rot", "spots", "rot spots", "rot"], True),
         (["Mass|Edema", "Clear", "Clear", "Hernia"], True),
@@ -171,9 +183,11 @@ def test_no_row_is_dropped_without_a_word(tmp_path, caplog):
         (["golden retriever", "flat retriever", "golden eagle", "pug"], False),
     ],
 )
-def test_several_labels_in_a_cell_are_named(table, kinds, warns, caplog):
-    load(table("image,label", "{id},{kind}", kinds=kinds))
-    assert ("Several labels" in caplog.text) == warns
+def test_cells_that_may_list_several_labels_are_asked_about(table, kinds, asks):
+    path = table("image,label", "{id},{kind}", kinds=kinds)
+    if asks:
+        assert named_labels(answer("several", path)) == [{*re.split("[ |]", x)} for x in kinds]
+    assert named_labels(answer("one class", path) if asks else load(path)) == kinds
 
 
 @pytest.mark.parametrize(
@@ -192,33 +206,25 @@ def test_split_folders_under_other_names(names, tmp_path):
     save(tmp_path / "seg_pred/1.png", PICTURES[0])
     dataset = load(tmp_path)
     assert (dataset.class_names, len(dataset.train)) == (("cats", "dogs"), 6)
-    assert len(dataset.test or ()) == 2 * (names[0] != "Train")  # which has always left it out
+    assert len(dataset.test or ()) == 2
 
 
-def test_classes_may_speak_of_trains_and_folders_that_may_be_splits_are_named(tmp_path, caplog):
-    class_folders(tmp_path / "a", {"train station": 1, "test tube": 1, "bus": 1})
-    assert len(load(tmp_path / "a").class_names) == 3
-    for name in ("entrenamiento", "prueba"):
-        class_folders(tmp_path / "b" / name, {"gatos": 1, "perros": 1})
-    load(tmp_path / "b")
-    assert "each holds the folders gatos, perros. If either are splits" in caplog.text
+def test_classes_may_speak_of_trains(tmp_path):
+    class_folders(tmp_path, {"train station": 1, "test tube": 1, "bus": 1})
+    assert len(load(tmp_path).class_names) == 3
 
 
-def test_splits_without_class_folders_are_explained(tmp_path, caplog):
-    class_folders(tmp_path / "a", {"train_images": 2, "test_images": 2})
-    class_folders(tmp_path / "b/Train", {"0": 1, "1": 1})
-    class_folders(tmp_path / "b", {"Test": 2})
-    for name in ("a/test.csv", "a/train.csv", "b/Meta.csv", "b/Test.csv"):
-        (tmp_path / name).touch()
-    assert "a/train.csv instead" in refusal(load, tmp_path / "a")
-    assert load(tmp_path / "b").test is None
-    assert f"capsjax evaluate takes {tmp_path}/b/Test.csv" in caplog.text
+def test_images_without_a_class_are_counted(tmp_path, caplog):
+    class_folders(tmp_path / "Train", {"0": 1, "1": 1})
+    class_folders(tmp_path, {"Test": 2, "Meta": 1})
+    assert load(tmp_path).test is None
+    assert "2 train, 3 left out" in caplog.text
 
 
 def test_unused_arrays_are_named(tmp_path, caplog):
-    np.savez(tmp_path / "a.npz", PICTURES, KINDS, PICTURES, KINDS, split=KINDS)
-    load(tmp_path / "a.npz")
-    assert "are not used: split, arr_2, arr_3" in caplog.text
+    np.savez(tmp_path / "a.npz", x=PICTURES, y=KINDS, masks=PICTURES, age=[3, 4, 5, 6])
+    assert named_labels(load(tmp_path / "a.npz")) == KINDS
+    assert "are not used: masks, age" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -240,8 +246,8 @@ def test_a_missing_label_is_never_a_class(labels):
 def test_signs_are_classes_and_what_may_be_missing_is_named(caplog):
     assert load(arrays=(PICTURES, [1, -1] * 2)).class_names == ("-1", "1")
     assert not warnings(caplog)
-    load(arrays=(PICTURES, ["none", "crack"] * 2))
-    assert "'none' is trained as a class" in caplog.text
+    found = answers(arrays=(PICTURES, ["none", "crack", "dent", "none"]))
+    assert [x.class_names for x in found.values()] == [("crack", "dent"), ("crack", "dent", "none")]
 
 
 def test_numbers_for_a_runs_named_classes_are_refused(tmp_path, caplog):
@@ -278,41 +284,7 @@ def test_odd_metadata_leaves_a_picture_readable_and_an_older_run_resumable(chunk
     assert_array_equal(read_pictures([path], PictureFormat(4, 4, 3))[0], PICTURES[0])
     assert len(load(tmp_path).train) == 5
     config = DataConfig(str(tmp_path), validation_fraction=0)
-    stored = reload_dataset(config, None, without, PictureFormat(4, 4, 3), is_format_1=True)
+    stored = reread_format_1(config, None, without, PictureFormat(4, 4, 3))
     assert len(stored.train) == 4
     if chunk[0] == b"eXIf":
         assert_array_equal(as_pictures(Image.open(path), PictureFormat(4, 4, 3))[0], PICTURES[0])
-
-
-@pytest.mark.parametrize(
-    ("name", "warns"),
-    [
-        ("person{group}_view_{view}", True),
-        ("{group:05}_{view:05}", True),
-        ("patient {group}/{view}", True),
-        ("photo{group}x_jpg.rf.{view}abc", True),
-        ("dog.{group}{view}", False),
-        ("n0208_{group}{view}", False),
-    ],
-)
-def test_groups_that_names_show_and_validation_divides_are_named(name, warns, tmp_path, caplog):
-    for group, view in np.ndindex(12, 3):
-        path = tmp_path / "ab"[group % 2] / f"{name.format(group=group, view=view)}.png"
-        save(path, noise(4, 4, seed=3 * group + view))
-    load(tmp_path, validation_fraction=0.25)
-    assert ("data.group_column" in caplog.text) == warns
-
-
-def test_so_are_those_of_a_column_until_it_is_named(tmp_path, caplog):
-    rows = [f"{i}.png,{i // 3 % 2},P{i // 3}" for i in range(36)]
-    for index in range(36):
-        save(tmp_path / f"{index}.png", noise(4, 4, seed=index))
-    (path := tmp_path / "t.csv").write_text("\n".join(["path,label,Patient ID", *rows]))
-    dataset = load(path, validation_fraction=0.25, group_column="patient id")
-    patients = [
-        {int(Path(x).stem) // 3 for x in y.paths} for y in (dataset.train, dataset.validation)
-    ]
-    assert not patients[0] & patients[1]
-    assert not warnings(caplog)
-    load(path, validation_fraction=0.25)
-    assert "set data.group_column='Patient ID'" in caplog.text

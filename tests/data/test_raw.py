@@ -1,7 +1,5 @@
 """Raw values and signals reach the network as they are stored."""
 
-import logging
-
 import imagecodecs
 import jax
 import numpy as np
@@ -11,8 +9,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from capsjax.config.schema import AugmentConfig, DataConfig
-from capsjax.data import PictureFormat, Preprocessing, as_pictures, assembling, load_labelled
-from tests.data.samples import load, noise, refusal, save
+from capsjax.data import (
+    PictureFormat,
+    Preprocessing,
+    as_pictures,
+    assembling,
+    load_labelled,
+    read_pictures,
+)
+from tests.data.samples import answer, answers, load, noise, refusal, save
 
 pytestmark = pytest.mark.oldest
 
@@ -64,13 +69,9 @@ def test_every_band_of_a_file_is_kept(form, dtype, tmp_path):
 
 @pytest.mark.parametrize("form", BAND_FILES)
 @pytest.mark.parametrize("dtype", ["u2", "f4"])
-def test_unasked_they_are_kept_or_their_loss_is_named(form, dtype, tmp_path, caplog):
+def test_unasked_they_are_kept_too(form, dtype, tmp_path):
     dataset = load(folder_of(tmp_path, BANDS.astype(dtype), *BAND_FILES[form]))
-    if dataset.picture_format.values == "raw":
-        assert_array_equal(dataset.train.images, BANDS)
-    else:
-        assert dtype == "u2"
-        assert "data.values=raw" in caplog.text
+    assert_array_equal(dataset.train.images, BANDS)
 
 
 def png(path, values):
@@ -78,48 +79,108 @@ def png(path, values):
 
 
 @pytest.mark.parametrize(
-    ("stack", "ending", "write", "words"),
+    ("stack", "ending", "write"),
     [
-        (BANDS[..., :1], "png", png, "more than 8 bits"),
-        (BANDS[..., :3], "png", png, "more than 8 bits"),
-        (BANDS[..., :3], "tif", tiff(photometric="rgb"), "more than 8 bits"),
-        (BANDS[..., :1] % 2, "png", png, "more than 8 bits"),
-        (noise(4, 9, 8, 4), "png", png, "opacity"),
-        (noise(4, 9, 8, 4), "tif", tiff(photometric="rgb", extrasamples=[0]), "opacity"),
+        (BANDS[..., :1], "png", png),
+        (BANDS[..., :3], "png", png),
+        (BANDS[..., :3], "tif", tiff(photometric="rgb")),
+        (BANDS[..., :1] % 2, "png", png),
+        (noise(4, 9, 8, 4), "png", png),
+        (noise(4, 9, 8, 4) // 128 * 255, "tif", tiff(photometric="rgb", extrasamples=[0])),
+        (noise(4, 9, 8, 3), "tif", tiff((2, 0, 1), photometric="minisblack", metadata=None)),
     ],
 )
-def test_what_could_be_either_stays_pixels_with_a_warning(
-    stack, ending, write, words, tmp_path, caplog
-):
+def test_files_are_pixels_only_if_that_loses_nothing(stack, ending, write, tmp_path):
     root = folder_of(tmp_path, stack, ending, write)
-    told = load(root, values="pixels")
-    assert "data.values" not in caplog.text
+    assert load(root, values="pixels").train.images.dtype == np.uint8
     for _ in ("decoded", "cached"):
-        caplog.clear()
-        assert load(root).fingerprint == told.fingerprint
-        assert words in caplog.text
-        assert "data.values=raw" in caplog.text
-    assert_array_equal(load(root, values="raw").train.images, stack)
+        assert_array_equal(load(root).train.images, stack)
 
 
 @pytest.mark.parametrize(
-    ("stack", "warns"),
+    ("stack", "is_raw"),
     [
         (noise(4, 9, 8, 4), True),
         (BANDS[..., :3], True),
         (BANDS[..., :3] / 40_000, True),
-        (BANDS[..., :3] * 16, False),
+        (BANDS[..., :3] * 16, True),
+        (BANDS[..., :3] * 1e-9, True),
+        (noise(4, 9, 8, 3) * np.uint16(257), False),
         (np.insert(noise(4, 9, 8, 3), 3, 255, axis=3), False),
         (noise(4, 9, 8, 3) / 255, False),
     ],
 )
-def test_so_do_arrays(stack, warns, tmp_path, caplog):
+def test_so_are_arrays(stack, is_raw, tmp_path):
     np.savez(tmp_path / "a.npz", images=stack, labels=LABELS)
     for source in ({"arrays": (stack, LABELS)}, {"source": tmp_path / "a.npz"}):
-        caplog.clear()
-        assert load(**source).train.images.dtype == np.uint8
-        assert ("data.values=raw" in caplog.text) == warns
+        assert load(**source).picture_format.is_raw == is_raw
         assert_allclose(load(**source, values="raw").train.images, stack, rtol=1e-7)
+
+
+def test_the_last_of_many_images_may_decide(tmp_path):
+    stack = np.repeat(noise(4, 9, 8, 1), 10, 0) * np.uint16(257)
+    stack[17, 0, 0] += 1
+    assert_array_equal(load(arrays=(list(stack), LABELS * 10)).train.images, stack)
+
+
+def test_files_of_two_depths_are_asked_about(tmp_path):
+    root = folder_of(tmp_path, grey := noise(4, 9, 8), "png", save)
+    png(root / "b/3.png", deep := grey[3] * np.uint16(257) ^ 1)
+    assert_array_equal(answer("8-bit", root).train.images[..., 0], grey)
+    assert_array_equal(answer("as it is stored", root).train.images[3, ..., 0], deep)
+
+
+GREY, COLOUR = noise(9, 8), noise(9, 8, 3)
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "seen"),
+    [
+        (
+            COLOUR.transpose(2, 0, 1) * np.uint16(257),
+            {"photometric": "rgb", "planarconfig": 2},
+            COLOUR,
+        ),
+        (np.rot90(GREY), {"extratags": [(274, "H", 1, 6, True)]}, GREY),
+        (np.rot90(GREY, -1) * np.uint16(257), {"extratags": [(274, "H", 1, 8, True)]}, GREY),
+        (~GREY, {"photometric": "miniswhite"}, GREY),
+        (~GREY * np.uint16(257), {"photometric": "miniswhite"}, GREY),
+        (1 - GREY / np.float32(255), {"photometric": "miniswhite"}, GREY),
+        (
+            ~GREY,
+            {"colormap": np.tile(np.arange(256, dtype="u2")[::-1] * 257, (3, 1))},
+            np.dstack([GREY] * 3),
+        ),
+    ],
+)
+def test_a_tiff_shows_the_same_as_pixels_and_as_raw_values(stored, options, seen, tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", stored, **options)
+    seen = np.atleast_3d(seen)
+    assert_array_equal(read_pictures([path], PictureFormat(*seen.shape))[0], seen)
+    (raw,) = read_pictures([path], PictureFormat(*seen.shape, values="raw"))
+    assert_allclose(raw * seen.max() / raw.max(), seen, atol=1e-3)
+
+
+def test_a_tiffs_mask_is_no_band(tmp_path):
+    with tifffile.TiffWriter(path := tmp_path / "a.tif") as file:
+        file.write(GREY, metadata=None)
+        file.write(GREY > 9, subfiletype=4, photometric=4, metadata=None)
+    assert_array_equal(read_pictures([path], PictureFormat(9, 8, 1, values="raw"))[0, ..., 0], GREY)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "gap"), [("f4", -3.4028234663852886e38), ("i2", -9999), ("f8", np.nan)]
+)
+def test_a_gap_becomes_its_channels_mean(dtype, gap, tmp_path):
+    stack, expected = BANDS.astype(dtype), BANDS.astype(float)
+    stack[1, :2], expected[1, :2] = gap, BANDS[1, 2:].mean((0, 1))
+    tags = [(42113, "s", 0, str(gap), True)]
+    write = tiff(photometric="minisblack", planarconfig="contig", extratags=tags)
+    assert_allclose(
+        load(folder_of(tmp_path, stack, "tif", write)).train.images, expected, rtol=1e-5
+    )
+    masked = np.ma.masked_where(stack != BANDS, stack)
+    assert_allclose(load(arrays=(masked, LABELS)).train.images, expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +188,7 @@ def test_so_do_arrays(stack, warns, tmp_path, caplog):
     [
         (BANDS, (9, 8, 5)),
         (BANDS[..., :2] > 900, (9, 8, 2)),
-        (BANDS[..., 0] - np.int32(2000), (9, 8, 1)),
+        (BANDS[:, :8, :, 0] - np.int32(2000), (8, 8, 1)),
         (BANDS[..., :3] / 7, (9, 8, 3)),
         (BANDS.reshape(4, -1) / 4000, (1, 360, 1)),
         (BANDS.reshape(4, 1, 72, 5), (1, 72, 5)),
@@ -144,26 +205,50 @@ def test_what_can_only_be_raw_is_raw_in_every_source(stack, shape, tmp_path, mon
     for dataset in [*found, load(tmp_path / "a.npz"), load(folder)]:
         assert_allclose(dataset.train.images[:], stack.reshape(4, *shape), rtol=1e-7)
         assert dataset.fingerprint == found[0].fingerprint
-    assert "data.values=raw" in refusal(load, arrays=(stack, LABELS), values="pixels")
+    if shape[0] > 1:
+        assert "data.values=raw" in refusal(load, arrays=(stack, LABELS), values="pixels")
 
 
-@pytest.mark.parametrize("shape", [(3, 8, 8), (1, 28, 28), (13, 16, 20), (3, 16, 24), (200, 9, 9)])
-def test_channels_that_may_be_first_are_never_guessed(shape):
-    arrays = (RANDOM.normal(size=(4, *shape)), LABELS)
-    assert "channels first" in refusal(load, arrays=arrays)
-    assert load(arrays=arrays, values="raw").picture_format.shape == shape
+@pytest.mark.parametrize("shape", [(1, 48, 32), (13, 16, 20), (3, 16, 24), (200, 9, 9)])
+def test_channels_that_may_be_first_are_asked_about(shape):
+    stack = RANDOM.normal(size=(4, *shape)).astype("f")
+    first, last = answers(arrays=(stack, LABELS)).values()
+    assert_array_equal(first.train.images, stack.transpose(0, 2, 3, 1))
+    assert_array_equal(last.train.images, stack)
+    for given in (stack, stack[0], list(stack), first.train.images):
+        assert_array_equal(as_pictures(given, first.picture_format)[0], first.train.images[0])
 
 
-def test_axes_that_are_likely_meant_otherwise_are_named(caplog, tmp_path):
-    load(folder_of(tmp_path, RANDOM.normal(size=(4, 187, 1)), "npy", np.save))
-    assert "0.npy is read as grey pictures of 187x1" in caplog.text
-    caplog.clear()
-    load(arrays=(RANDOM.normal(size=(4, 200, 6)), LABELS))
-    assert "[1, length, channels]" in caplog.text
-    load(arrays=(noise(4, 1, 48, 32), LABELS))
-    assert "signals of 32 channels" in caplog.text
-    load(arrays=(noise(4, 784), LABELS))
-    assert "flattened pictures" in caplog.text
+@pytest.mark.parametrize("channels", [1, 3])
+def test_square_tensors_have_their_channels_first(channels):
+    images = noise(4, 8, 8, channels)
+    dataset = load(arrays=(images.transpose(0, 3, 1, 2) / np.float32(255), LABELS))
+    assert_array_equal(dataset.train.images, images, strict=True)
+
+
+@pytest.mark.parametrize("are_files", [False, True])
+def test_two_axes_may_be_a_signal_or_an_image(are_files, tmp_path):
+    stack = RANDOM.normal(size=(4, 20, 6)).astype("f")
+    source = {"source": folder_of(tmp_path, stack, "npy", np.save)}
+    long, wide, grey = answers(**(source if are_files else {"arrays": (stack, LABELS)})).values()
+    assert_array_equal(long.train.images[:, 0], stack)
+    assert_array_equal(wide.train.images[:, 0], stack.swapaxes(1, 2))
+    assert_array_equal(grey.train.images[..., 0], stack)
+    for dataset in (long, wide, grey):
+        assert_array_equal(as_pictures(stack, dataset.picture_format), dataset.train.images)
+
+
+def test_flat_rows_of_pixels_are_asked_about():
+    grey, colour = noise(4, 6, 6, 1), noise(4, 4, 4, 3)
+    for images, rows, words in [
+        (grey, grey / 255, "grey"),
+        (colour, colour, "by pixel"),
+        (colour, colour.transpose(0, 3, 1, 2), "by plane"),
+    ]:
+        dataset = answer(words, arrays=(rows.reshape(4, -1), LABELS))
+        assert_array_equal(dataset.train.images, images)
+    assert "does not fit" in refusal(load, arrays=(noise(4, 35), LABELS), axes="height=6,width=6")
+    assert "shape (6, 6, 1)" in refusal(load, arrays=(grey, LABELS), axes="length,channels")
 
 
 def test_what_raw_values_cannot_be_is_named(tmp_path):
@@ -171,7 +256,7 @@ def test_what_raw_values_cannot_be_is_named(tmp_path):
         assert words in refusal(load, arrays=(BANDS * value, LABELS))
     root = folder_of(tmp_path, BANDS, "npy", np.save)
     np.save(root / "b/odd.npy", BANDS[0, ..., :2])
-    assert "odd.npy has 2 channels, where the data has 5" in refusal(load, root)
+    assert "odd.npy has integer values in 2 channels" in refusal(load, root)
 
 
 @pytest.mark.parametrize("resize", ["crop", "stretch", "pad"])
@@ -185,18 +270,15 @@ def test_each_resize_rule(resize, values):
     assert (image[:2] == border).all() == (resize == "pad")
 
 
-def test_a_crop_that_discards_much_is_named_unless_it_was_chosen(tmp_path, caplog):
-    for shape, resize, warns in [
-        ((30, 120), None, 1),
-        ((30, 120), "crop", 0),
-        ((99, 132), None, 0),
-    ]:
-        root = folder_of(tmp_path / str(shape), noise(4, *shape), "png", save)
-        caplog.clear()
-        load(root, resize=resize)
-        load(arrays=(noise(4, *shape), LABELS), resize=resize, image_size=16)
-        assert caplog.text.count("cuts off 75% of 4 pictures") == 2 * warns
-        assert len([x for x in caplog.records if x.levelno >= logging.WARNING]) == 2 * warns
+def test_by_default_every_part_of_a_wide_image_counts(tmp_path):
+    stack = np.zeros((4, 30, 600), np.uint8)
+    stack[[1, 2, 3], :, [0, 301, 599]] = 255  # thin lines, which sampling would miss
+    for source in (
+        {"source": folder_of(tmp_path, stack, "png", save)},
+        {"arrays": (stack, LABELS)},
+    ):
+        images = load(**source, image_size=16).train.images
+        assert images.any((1, 2, 3)).tolist() == [False, True, True, True]
 
 
 def test_signals_of_several_lengths_and_in_every_form_of_one():

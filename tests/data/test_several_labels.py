@@ -42,7 +42,7 @@ def test_a_cell_lists_its_labels(table, cells, separator, delimiter, caplog):
     dataset = load(path, label_separator=separator)
     assert dataset.class_names == ("cat", "dog", "owl")
     assert_array_equal(dataset.train.labels, ROWS)
-    assert "1 pictures of" in caplog.text
+    assert "1 examples have no label" in caplog.text
     config = DataConfig(label_separator=separator)
     again = load_labelled(path, dataset.picture_format, ("owl", "elk", "cat", "dog"), config)
     assert again.labels.tolist() == [[0, 0, 1, 1], [1, 0, 0, 0], [0, 0, 0, 0], [1, 0, 1, 0]]
@@ -57,14 +57,14 @@ def test_numbers_in_a_cell_are_not_a_decimal(table):
 def test_columns_of_ones_may_have_several_in_a_row(table, caplog):
     dataset = load(table("cat,dog,owl", [",".join(map(str, row)) for row in ROWS]))
     assert_array_equal(dataset.train.labels, ROWS)
-    assert "have several labels, among the columns cat, dog, owl" in caplog.text
+    assert "are cat,dog,owl" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("cells", "separator", "words"),
     [
         (["cat|dog", "owl", "cat", "dog"], ";", "No picture of"),
-        (["cat|dog", "owl", "NA", "dog"], "|", "line 4 has no label, only 'NA'"),
+        (["cat|dog", "owl", "NA", "dog"], "|", "line 4 has the label 'NA'"),
         (["cat|dog", "owl", "Cat", "dog"], "|", "'Cat' and 'cat'"),
         (["cat,dog", "owl", "cat", "dog"], ",", "more cells than headings"),
         (["cat", "", "cat", "dog"], "|", "0 labels for its picture 1"),

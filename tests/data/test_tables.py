@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.data.samples import load, noise, refusal, save
+from tests.data.samples import answer, load, noise, refusal, save
 
 PICTURES = noise(3, 4, 4, 3)
 CLEAN = "path,label\nimg/a.png,chat\nimg/é b.png,élan\nimg/c.png,chat\n"
@@ -34,9 +34,14 @@ def assert_clean(path):
     assert_array_equal(dataset.train.images, PICTURES)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_encodings(table, encoding):
     assert_clean(table(CLEAN, encoding))
+
+
+@pytest.mark.parametrize(("encoding", "words"), [("utf-16-be", "UTF-16"), ("cp1252", "Western")])
+def test_other_encodings_are_asked_about(table, encoding, words):
+    assert answer(words, table(CLEAN, encoding)).class_names == ("chat", "élan")
 
 
 def test_big_endian_text_with_its_mark_is_read_and_a_cut_one_refused(table):
@@ -83,11 +88,13 @@ def test_formatted_numbers(table, ten):
 
 def test_a_guessed_label_column_is_named(table, caplog):
     load(table(VARIANTS["foreign headings"]))
-    assert "'Tier' is taken as the label" in caplog.text
+    assert "The column 'Tier' of" in caplog.text
 
 
 def test_splits_and_groups(table):
-    text = "path,label,split,group\nimg/a.png,x,Train,7\nimg/é b.png,y,train,7\nimg/c.png,x,test,\n"
+    text = (
+        "path,label,split,group\nimg/a.png,x,Train,7\nimg/é b.png,y,train,7\nimg/c.png,x,test,8\n"
+    )
     dataset = load(table(text))
     assert dataset.train.groups.tolist() == [0, 0]
     assert_array_equal(dataset.test.images, PICTURES[2:])
@@ -104,15 +111,15 @@ def test_splits_and_groups(table):
         (CLEAN.replace("c.png", "cc.png"), "line 4: the picture"),
         (CLEAN.replace("c.png", "C.PNG"), "img/c.png?"),
         (CLEAN.replace("élan", ""), "line 3 has no label"),
-        (CLEAN.replace("élan", "#N/A"), "line 3 has no label"),
-        (CLEAN.replace("élan", "#DIV/0!"), "line 3 has no label"),
+        (CLEAN.replace("élan", "#N/A"), "line 3 has the label '#N/A'"),
+        (CLEAN.replace("élan", "#DIV/0!"), "may mark a missing one"),
         (CLEAN.replace("élan", "Chat"), "'Chat' and 'chat'"),
         (CLEAN.replace("élan", "élan, grand"), "line 3 has more cells"),
         (CLEAN.replace("élan", '"élan'), "stray quote"),
-        (CLEAN + "img/a.png,élan", "another label or split than line 2"),
-        ("path,breed,colour\nimg/a.png,x,y", "heading 'label' (it has path, breed, colour)"),
+        (CLEAN + "img/a.png,élan", "another label than line 2"),
+        ("path,breed,colour\nimg/a.png,pug,tan", "heading 'label' (it has path, breed, colour)"),
         ("path,label,label\nimg/a.png,x,y", "two columns"),
-        ("path,label,split\nimg/a.png,x,tran", "Did you mean 'train'?"),
+        ("path,label,split\nimg/a.png,x,tran\nimg/c.png,y,train", "'tran' is not train"),
         ("PK\x03\x04", "workbook"),
     ],
 )

@@ -84,14 +84,14 @@ def seen_of(images):
     return Seen.of(Split(images, np.zeros(len(images), int)), PictureFormat(12, 12, 3))
 
 
-def test_stated_splits_lose_what_was_trained_on():
+def test_stated_splits_share_no_image_with_each_other_or_an_ancestor():
     (old, labels), (new, _), (fresh, _) = (shapes(2, seed) for seed in range(3))
     mixed = np.stack([old[0], new[1], fresh[2], fresh[3]]), labels[:4]
     data = {"train": (new, labels), "validation": (fresh[3:], labels[3:]), "test": mixed}
     dataset = load_dataset(DataConfig(), data, seen=seen_of(old))
-    np.testing.assert_array_equal(dataset.test.images, fresh[2:4])
+    np.testing.assert_array_equal(dataset.test.images, mixed[0][1:])
     np.testing.assert_array_equal(dataset.validation.images, fresh[4:])
-    assert len(dataset.train) == 6
+    np.testing.assert_array_equal(dataset.train.images, np.delete(new, 1, 0))
 
 
 def test_a_group_with_one_learned_image_is_not_held_out(tmp_path):

@@ -24,6 +24,7 @@ from capsjax.models import Output
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import Checkpoint
 from capsjax.runs.classifier import Classifier
+from capsjax.runs.export import serving
 from capsjax.runs.record import Record
 from capsjax.tasks.calibration import Calibration
 from tests.tiny import tiny_config
@@ -140,7 +141,7 @@ def test_the_manuals_example_gives_predicts_probabilities(files, tmp_path):
 
 
 def test_pillow_alone_reads_every_raw_value_or_says_what_to_install(files, tmp_path, monkeypatch):
-    stored = {name: portable.raw_values(path) for name, path in files.items()}
+    stored = {name: portable.stored_values(path, RUNS["raw"][0]) for name, path in files.items()}
     for name, values, options in [
         ("bands", noise(9, 8, 5), {"photometric": "minisblack", "planarconfig": "contig"}),
         ("pages", noise(5, 9, 8), {}),
@@ -150,10 +151,11 @@ def test_pillow_alone_reads_every_raw_value_or_says_what_to_install(files, tmp_p
     for name in ("imagecodecs", "tifffile"):
         monkeypatch.setitem(sys.modules, name, None)
     for name, path in files.items():
-        assert_array_equal(portable.raw_values(path), stored[name], name)
+        if path.suffix in (".png", ".tif"):  # the others need Pillow alone
+            assert_array_equal(serving.stored_by_pillow(path), stored[name], name)
     for path in tmp_path.iterdir():
         with pytest.raises(ValueError, match="pip install tifffile"):
-            portable.raw_values(path)
+            serving.prepare(path, vars(RUNS["raw"][0]))
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -161,10 +163,10 @@ def test_the_reader_takes_bytes_images_and_arrays_as_predict_does(name, files):
     form = RUNS[name][0]
     arrays = [noise(33, 2), noise(1, 9, 2)] if form.is_signal else [noise(9, 14, 3) / 255]
     arrays += [] if form.is_raw else [noise(9, 14), noise(9, 14, 4, dtype=np.uint16)]
-    assert_array_equal(portable.prepare(arrays, vars(form)), as_pictures(arrays, form))
+    assert_array_equal(serving.prepare(arrays, vars(form)), as_pictures(arrays, form))
     if not form.is_signal:
         turned, deep = files["turned.jpg"], files["deep3.png"]
         with Image.open(turned) as image:
-            assert_array_equal(portable.prepare(image, vars(form)), as_pictures(image, form))
-        found = portable.prepare([deep.read_bytes()], vars(form))
+            assert_array_equal(serving.prepare(image, vars(form)), as_pictures(image, form))
+        found = serving.prepare([deep.read_bytes()], vars(form))
         assert_array_equal(found, read_pictures([deep], form))

@@ -176,8 +176,8 @@ def _class_poses(study: Study) -> tuple[np.ndarray, np.ndarray]:
         classifier.blueprint.abstract if is_published else known_network(classifier)
     ).decoder is None:
         raise NotApplicable("This network has no decoder. model.decoder=true trains one.")
-    predictions = study.classifier.predict(study.pictured.images[:])
-    return np.asarray(predictions.poses), predictions.scores
+    scores, poses = classifier.scores_and_poses(study.pictured)
+    return np.asarray(poses), scores
 
 
 def _decoded(study: Study, poses: np.ndarray, chosen: np.ndarray) -> np.ndarray:

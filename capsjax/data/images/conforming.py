@@ -1,160 +1,99 @@
 """Arrays and Pillow images of any shape and type, brought to a format."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from capsjax.data.images.doubts import Doubts
-from capsjax.data.images.formats import (
-    FormatRequest,
-    NotPixels,
-    PictureFormat,
-    Resizing,
-    choose_format,
-)
-from capsjax.data.images.portable import conform_array, upright, values_of
-from capsjax.data.images.stacks import Images, chunk_length
-from capsjax.data.images.values import conform, conform_raw, to_bytes, to_floats
+from capsjax.data.images.formats import Form, PictureFormat
+from capsjax.data.images.portable import arranged, conform, decoded, to_bytes, to_floats
+from capsjax.data.images.stacks import Images, chunks
 from capsjax.errors import CapsjaxError
 
-_DEPTHS = (1, 3, 4)
-_SHAPES = "(height, width) or (height, width, channels)"
+
+@contextmanager
+def naming(what: object) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise CapsjaxError(f"{what}: {error}") from None
 
 
-def picture_shape(shape: tuple[int, ...], what: str, wanted: FormatRequest) -> tuple[int, int, int]:
-    """The (height, width, channels) of one picture of this shape. One axis is a signal."""
-    if not 1 <= len(shape) <= 3 or 0 in shape:
-        raise CapsjaxError(f"{what} has pictures of shape {tuple(shape)}, not {_SHAPES}.")
-    height, width, depth = (1, shape[0], 1) if len(shape) == 1 else (*shape, 1)[:3]
-    is_pixels = len(shape) > 1 and depth in _DEPTHS
-    is_guess = isinstance(wanted, Resizing) and wanted.is_guess
-    if is_pixels or (wanted.is_raw and not is_guess):
-        return (height, width, depth)
-    reason = f"{what} has pictures of shape {tuple(shape)}"
-    is_signal = height == 1 and width > depth
-    may_lead = height in (1, 3, 4) or height < min(width, depth) or height != width == depth
-    if len(shape) == 3 and may_lead and not is_signal:
-        raise CapsjaxError(
-            f"{reason}, which may have their channels first. Move the channels to the last axis "
-            "or, if they are there, set data.values=raw."
-        )
-    if not wanted.is_raw:
-        raise NotPixels(
-            f"{what} holds examples of shape {tuple(shape)}, which are not grey or colour pictures"
-        )
-    return (height, width, depth)
-
-
-def array_format(wanted: FormatRequest, shapes: list[tuple[int, int, int]]) -> PictureFormat:
-    """As `choose_format`, but arrays of one size keep it, however large: somebody chose it."""
-    if isinstance(wanted, Resizing) and len({shape[:2] for shape in shapes}) == 1:
-        wanted = wanted._replace(size=wanted.size or shapes[0][:2])
-    return choose_format(wanted, shapes)
-
-
-def shape_warnings(shape: tuple[int, ...], dtype: np.dtype, what: str) -> list[str]:
-    """Of arrays whose axes are more likely meant in another way than they are read."""
-    if len(shape) == 1 and dtype == np.uint8 and math.isqrt(shape[0]) ** 2 == shape[0]:
-        return [f"{what} is read as signals. If its rows are flattened pictures, reshape them."]
-    if len(shape) == 3 and shape[0] == 1 and max(_DEPTHS) < shape[2] < shape[1] < 2 * shape[2]:
-        return [
-            f"{what} is read as signals of {shape[2]} channels. If it holds grey pictures, drop "
-            "their axis of length 1."
-        ]
-    if len(shape) == 2 and shape[0] > 1 and min(shape) <= min(16, max(shape) / 8):
-        return [
-            f"{what} is read as grey pictures of {shape[0]}x{shape[1]}. If it holds signals, give "
-            "each the axes [1, length, channels], and set data.values=raw."
-        ]
-    return []
-
-
-def conform_batch(
-    images: np.ndarray, picture_format: PictureFormat, what: str, doubts: Doubts | None = None
-) -> Images:
-    """A stack of pictures of any size and type, in the format."""
-    shape = picture_shape(images.shape[1:], what, picture_format)
-    images = images.reshape(len(images), *shape)
-    if shape == picture_format.shape and picture_format.is_raw:
-        result = to_floats(images, what)
-    elif shape == picture_format.shape and images.dtype == np.uint8:
-        result = images
-    else:
-        result = np.empty((len(images), *picture_format.shape), picture_format.dtype)
-        step = chunk_length(shape)
-        for start in range(0, len(images), step):
-            chunk = images[start : start + step]
-            result[start : start + step] = _conform_chunk(chunk, picture_format, what)
-    if doubts and len(images):
-        doubts.note_size(*shape[:2], len(images))
-        if not picture_format.is_raw:
-            doubts.note_arrays(what, images[:: -(-len(images) // chunk_length(shape))])
-    return result
-
-
-def _conform_chunk(chunk: np.ndarray, picture_format: PictureFormat, what: str) -> Any:
-    if picture_format.is_raw:
-        return [conform_raw(values, picture_format, what) for values in chunk]
-    chunk = to_bytes(chunk, what)
-    if chunk.shape[1:] == picture_format.shape:
-        return chunk
-    return [conform_array(pixels, picture_format) for pixels in chunk]
+def conform_batch(images: np.ndarray, to: PictureFormat, what: str) -> Images:
+    """A stack of images of any size and type, in the format."""
+    with naming(what):
+        images = arranged(images, to)
+        if images.shape[1:] == to.shape and images.dtype == to.dtype == np.uint8:
+            return images
+        result, start = np.empty((len(images), *to.shape), to.dtype), 0
+        for chunk in chunks(images):
+            if to.is_raw or chunk.shape[3] in (1, 3, 4):  # otherwise, `conform` names the fault
+                chunk = to_floats(chunk) if to.is_raw else to_bytes(chunk)
+            fits = chunk.shape[1:] == to.shape
+            result[start : start + len(chunk)] = chunk if fits else [conform(x, to) for x in chunk]
+            start += len(chunk)
+        return result
 
 
 def as_pictures(images: Any, picture_format: PictureFormat) -> Images:
     """Arrays or Pillow images as one array in the format.
 
-    Takes a stack, a list whose sizes may differ, or one picture, with channels last. Pixels are
-    uint8 or floats in 0 to 1. An array with three axes is one picture if the last has 1, 3 or 4,
-    or for raw values the format's channels.
+    Takes a stack, a list whose sizes may differ, or one image. Pixels are uint8 or floats in 0 to
+    1. An array with three axes is one image if the last has 1, 3 or 4, or for raw values the
+    format's channels.
     """
-    if isinstance(images, Image.Image | str | Path):
-        images = [images]
-    if isinstance(images, list | tuple):
-        return conform_list(images, picture_format, "The array")
-    return conform_batch(_stack(np.asarray(images), picture_format), picture_format, "The array")
+    to = picture_format
+    if not isinstance(images, list | tuple | Image.Image | str | Path):
+        images = np.asanyarray(images)
+        return conform_batch(images[None] if _is_one(images.shape, to) else images, to, "The array")
+    images = images if isinstance(images, list | tuple) else [images]
+    if paths := [x for x in images if isinstance(x, str | Path)]:
+        raise CapsjaxError(f"Expected an array or a Pillow image, not the path {paths[0]}.")
+    with naming("The array"):
+        pictures = [conform(decoded(x, to), to) for x in images]
+    return np.array(pictures, to.dtype).reshape(-1, *to.shape)
 
 
-def _stack(array: np.ndarray, picture_format: PictureFormat) -> np.ndarray:
-    channels = picture_format.channels
-    if picture_format.is_signal:  # whose axis of length 1 may be left out
-        if array.ndim >= 2 and array.shape[-1] == channels:
-            return array if array.ndim > 3 else array.reshape(-1, 1, *array.shape[-2:])
-        return np.atleast_2d(array)
-    depths = (channels,) if picture_format.is_raw else _DEPTHS
-    return (
-        array[None] if array.ndim < 3 or (array.ndim == 3 and array.shape[2] in depths) else array
-    )
+def _is_one(shape: tuple[int, ...], to: PictureFormat) -> bool:
+    if len(shape) < 2 or shape == to.shape:
+        return True
+    if to.axes:
+        return "=" not in to.axes and len(shape) == len(to.axes.split(","))
+    if to.is_signal:
+        return len(shape) == 2 and shape[1] == to.channels
+    depths = (to.channels,) if to.is_raw else (1, 3, 4)
+    return len(shape) == 2 or (len(shape) == 3 and shape[2] in depths)
 
 
-def conform_list(
-    images: Sequence[Any], picture_format: PictureFormat, what: str, doubts: Doubts | None = None
-) -> Images:
-    result = np.empty((len(images), *picture_format.shape), picture_format.dtype)
-    for index, image in enumerate(images):
-        if isinstance(image, Image.Image) and not picture_format.is_raw:
-            is_deep, image = image.mode[0] in "IF", upright(image)
-            result[index] = conform(image, picture_format)
-            if doubts:
-                doubts.note_size(image.height, image.width)
-                doubts.note_file(what, image, is_deep, result[index])
-            continue
-        array = as_array(image)
-        if (
-            picture_format.is_signal
-            and array.ndim == 2
-            and array.shape[1] == picture_format.channels
-        ):
-            array = array[None]
-        result[index] = conform_batch(array[None], picture_format, what, doubts)[0]
-    return result
+def form_of(image: Image.Image | np.ndarray) -> Form:
+    """Of what `decoded` gives, or of a stack of arrays."""
+    if isinstance(image, np.ndarray):
+        height, width, channels = image.shape[-3:]
+        is_opaque = channels != 4 or bool((image[..., 3] == _white(image)).all())
+        is_pixels = height > 1 and channels in (1, 3, 4) and is_opaque and has_8_bits(image)
+        wider = "float" if image.dtype.kind == "f" else "integer"
+        return Form(height, width, channels, "8-bit" if image.itemsize == 1 else wider, is_pixels)
+    channels, is_band = len(image.getbands()), False
+    if palette := image.mode[0] == "P" and image.getpalette():
+        channels = 1 if palette[0::3] == palette[1::3] == palette[2::3] else 3
+    elif image.mode in ("RGBA", "LA"):  # opacity is 0 or full nearly everywhere, and a band is not
+        is_band = sum(image.getchannel("A").histogram()[1:255]) > image.width * image.height / 2
+    return Form(image.height, image.width, channels, "8-bit", not is_band, is_band)
 
 
-def as_array(image: Any) -> np.ndarray:
-    if isinstance(image, str | Path):
-        raise CapsjaxError(f"Expected an array or a Pillow image, not the path {image}.")
-    return values_of(image) if isinstance(image, Image.Image) else np.asarray(image)
+def has_8_bits(values: np.ndarray) -> bool:
+    """Whether `to_bytes` loses nothing, as for pixels that were divided by 255."""
+    if values.dtype == np.uint8:
+        return True
+    try:
+        again = to_bytes(values) * np.float32(_white(values) / 255)
+    except (ValueError, TypeError):
+        return False
+    return np.allclose(again, values, 1e-3 if values.dtype == np.float16 else 1e-6, 0)
+
+
+def _white(values: np.ndarray) -> int:
+    return 1 if values.dtype.kind in "fb" else 65535 if values.dtype.str[1:] == "u2" else 255

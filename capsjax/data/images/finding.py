@@ -5,22 +5,24 @@ import logging
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from capsjax.console import as_text
-from capsjax.data.images.decoding import first_few, shapes_of
-from capsjax.errors import CapsjaxError
+from capsjax.data.images.portable import kind_of, opened
+from capsjax.errors import CapsjaxError, first_few
 from capsjax.paths import local_path
 
 logger = logging.getLogger(__name__)
 
 PICTURE_ENDINGS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".npy", ".dcm"),
+    # These cannot be read, and must not be passed over as if they were notes.
+    *(".tga", ".exr", ".jxl", ".psd", ".cr2", ".nef", ".dng", ".nii", ".nii.gz", ".mha", ".nrrd"),
 )
-RAW_ENDINGS = (*PICTURE_ENDINGS, ".npy")
 _LITTER = {
-    *("__macosx", "icon\r", "__pycache__", "@eadir", "lost+found"),
+    *("__macosx", "icon\r", "__pycache__", "@eadir", "lost+found", "dicomdir"),
     *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
 }
 
@@ -78,14 +80,22 @@ def walk(folder: str | Path, above: frozenset[Path] = frozenset()) -> Iterator[s
             yield entry.path
 
 
-def separate_pictures(files: Iterable[str], *, raw: bool = False) -> tuple[list[str], list[str]]:
+def separate_pictures(files: Iterable[str]) -> tuple[list[str], list[str]]:
     """The pictures, known by their ending or else by their content, and the other files."""
     pictures, others = [], []
     for file in files:
-        named = file.lower().endswith(RAW_ENDINGS if raw else PICTURE_ENDINGS)
-        is_picture = named or (Path(file).is_file() and any(shapes_of([file])))
+        is_picture = file.lower().endswith(PICTURE_ENDINGS) or _holds_image(file)
         (pictures if is_picture else others).append(file)
     return pictures, others
+
+
+def _holds_image(file: str) -> bool:
+    with suppress(Exception):  # Pillow raises many kinds
+        if Path(file).is_file() and not kind_of(file):
+            with opened(file):
+                pass
+        return Path(file).is_file()
+    return False
 
 
 def missing(path: Path, what: str) -> CapsjaxError:
@@ -105,11 +115,8 @@ def missing(path: Path, what: str) -> CapsjaxError:
     return CapsjaxError(f"{what} {path} does not exist. Did you mean {guess}?")
 
 
-def find_pictures(paths: str | Path | Iterable[str | Path], *, raw: bool = False) -> list[Path]:
-    """The given files, and the images anywhere under the given folders, each folder's sorted.
-
-    Among `raw` values, an .npy file is an image too.
-    """
+def find_pictures(paths: str | Path | Iterable[str | Path]) -> list[Path]:
+    """The given files, and the images anywhere under the given folders, each folder's sorted."""
     found = []
     for given in [paths] if isinstance(paths, str | Path) else paths:
         path = local_path(given, "The picture or folder")
@@ -120,7 +127,7 @@ def find_pictures(paths: str | Path | Iterable[str | Path], *, raw: bool = False
                 f"{path} holds a whole set. Score it with capsjax evaluate, or pass its array to "
                 "`predict` in Python."
             )
-        pictures, others = separate_pictures(walk(path), raw=raw) if path.is_dir() else ([path], [])
+        pictures, others = separate_pictures(walk(path)) if path.is_dir() else ([path], [])
         if not pictures:
             raise no_pictures(path, others)
         if others:
@@ -135,5 +142,5 @@ def no_pictures(folder: Path, others: list[str]) -> CapsjaxError:
     holds = f", only {first_few([Path(file).name for file in others], 3)}" if others else ""
     return CapsjaxError(
         f"There are no pictures in {folder}{holds}. "
-        "JPEG, PNG, HEIC, WebP, AVIF, TIFF, BMP, GIF and PPM files are read."
+        "JPEG, PNG, HEIC, WebP, AVIF, TIFF, BMP, GIF, PPM, DICOM and .npy files are read."
     )

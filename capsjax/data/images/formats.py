@@ -1,7 +1,8 @@
 """The size, channels and values that a network reads, and how a source's are chosen."""
 
+import math
 import statistics
-from collections.abc import Iterable
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NamedTuple, get_args
 
@@ -12,25 +13,17 @@ from capsjax.data.images.portable import OTHER_PILLOW
 from capsjax.errors import CapsjaxError, unknown
 
 DEFAULT_SIDE = 64
-MODEST_SIDE = 96
-
-
-class NotPixels(CapsjaxError):
-    """Data that can be read only as raw values."""
-
-    def __init__(self, reason: str, mend: str = "") -> None:
-        super().__init__(f"{reason}. {f'{mend}, or set' if mend else 'Set'} data.values=raw.")
-        self.reason = reason
+_MODEST_SIDE = 96  # files of one size keep it up to here
 
 
 @dataclass(frozen=True)
 class PictureFormat:
     """The shape of a dataset's images, and the rules that bring others to it.
 
-    "crop" keeps the proportions: it scales, with antialiasing, until the picture covers the
-    shape, and keeps the centre. "pad" scales until it fits, and adds borders. "stretch" scales
-    each axis by itself; on pixels its bilinear form has no antialiasing, as in OpenCV.
-    "pixels" are 8-bit grey or colour. "raw" values have any channels, and are kept as float32.
+    "crop" scales an image until it covers the shape, and keeps the centre. "pad" scales until it
+    fits, and adds borders. "stretch" scales each axis by itself. "pixels" are 8-bit grey or colour.
+    "raw" values have any channels, and are kept as float32. `axes` are as in `data.axes`.
+    With `drafts`, a large JPEG is decoded at a part of its size, which is much faster.
     """
 
     height: int
@@ -39,6 +32,8 @@ class PictureFormat:
     resize: Resize = "crop"
     interpolation: Interpolation = "bilinear"
     values: Values = "pixels"
+    axes: str = ""
+    drafts: bool = True
 
     def __post_init__(self) -> None:
         for what, given, kind in (
@@ -49,7 +44,7 @@ class PictureFormat:
             if given not in get_args(kind):
                 raise unknown(what, given, get_args(kind))
         if min(self.shape) < 1 or not (self.is_raw or self.channels in (1, 3)):
-            raise CapsjaxError(f"Pictures need pixels and 1 or 3 channels, not shape {self.shape}.")
+            raise CapsjaxError(f"Images need pixels and 1 or 3 channels, not shape {self.shape}.")
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -67,6 +62,10 @@ class PictureFormat:
     def dtype(self) -> np.dtype:
         return np.dtype(np.float32 if self.is_raw else np.uint8)
 
+    def applied_to(self, own: "PictureFormat") -> "PictureFormat":
+        """A run's format leaves nothing for a source to settle."""
+        return self
+
 
 class Resizing(NamedTuple):
     """What a config says of the format. The source settles the rest."""
@@ -74,12 +73,8 @@ class Resizing(NamedTuple):
     size: tuple[int, int] | None = None
     interpolation: Interpolation = "bilinear"
     resize: Resize | None = None
-    values: Values | None = None  # pixels, with a warning where that loses much
-    is_guess: bool = False  # that the values are raw
-
-    @property
-    def is_raw(self) -> bool:
-        return self.values == "raw"
+    values: Values | None = None
+    axes: str = ""
 
     def applied_to(self, own: PictureFormat) -> PictureFormat:
         height, width = self.size or (own.height, own.width)
@@ -87,13 +82,47 @@ class Resizing(NamedTuple):
             own,
             height=1 if own.is_signal and height == width else height,  # one number is a length
             width=width,
-            interpolation=self.interpolation,
+            interpolation=own.interpolation
+            if self.interpolation == "bilinear"
+            else self.interpolation,
             resize=self.resize or own.resize,
             values=self.values or own.values,
+            axes=self.axes,
         )
 
 
 FormatRequest = PictureFormat | Resizing
+
+
+class Form(NamedTuple):
+    """What an example is like before it is brought to a format."""
+
+    height: int
+    width: int
+    channels: int
+    numbers: str  # "8-bit", "integer" or "float"
+    is_pixels: bool  # whether 8-bit grey or colour holds all of it
+    is_translucent: bool = False  # whether it would, if a last channel that varies were opacity
+
+
+def choose_format(wanted: FormatRequest, forms: Counter[Form], *, are_files: bool) -> PictureFormat:
+    """The format for such examples. Arrays of one size keep it, however large: it was chosen."""
+    is_raw = wanted.values == "raw"
+    sizes, (height, width) = {form[:2] for form in forms}, (DEFAULT_SIDE, DEFAULT_SIDE)
+    if is_raw and {form.height for form in forms} == {1}:
+        height, width = 1, statistics.median_high(form.width for form in forms.elements())
+    elif len(sizes) == 1 and not (are_files and max(min(sizes)) > _MODEST_SIDE):
+        height, width = sizes.pop()
+    if is_raw:
+        channels = statistics.mode([form.channels for form in forms.elements()] or [1])
+    else:
+        channels = 1 if {form.channels for form in forms} <= {1, 2} and forms else 3
+    own = PictureFormat(height, width, channels, "pad", values="raw" if is_raw else "pixels")
+    to = wanted.applied_to(own)
+    misfits = [abs(math.log(x.width / x.height * to.height / to.width)) for x in forms.elements()]
+    if to.is_signal or statistics.median(misfits or [0]) > math.log(2):  # mostly border, if padded
+        return wanted.applied_to(replace(own, resize="stretch"))
+    return to
 
 
 def check_crop(side: int | None, height: int, width: int) -> None:
@@ -102,31 +131,3 @@ def check_crop(side: int | None, height: int, width: int) -> None:
             f"data.crop_size is {side}, but the images are {height}x{width}. "
             "Lower it, or raise data.image_size."
         )
-
-
-def choose_format(wanted: FormatRequest, shapes: Iterable[tuple[int, ...]]) -> PictureFormat:
-    """The format for pictures of these shapes, of which it reads as few as settle the matter."""
-    if isinstance(wanted, PictureFormat):
-        return wanted
-    if wanted.is_raw:
-        return wanted.applied_to(_raw_format(list(shapes)))
-    sizes, channels = set(), 1
-    for height, width, depth in shapes:
-        sizes.add((height, width) if max(height, width) <= MODEST_SIDE else None)
-        channels = 3 if depth >= 3 else channels
-        if channels == 3 and (wanted.size or len(sizes) > 1 or None in sizes):
-            break
-    common = sizes.pop() if len(sizes) == 1 else None
-    height, width = common or (DEFAULT_SIDE, DEFAULT_SIDE)
-    return wanted.applied_to(PictureFormat(height, width, channels))
-
-
-def _raw_format(shapes: list[tuple[int, ...]]) -> PictureFormat:
-    heights, widths, depths = zip(*shapes or [(1, 1, 1)], strict=True)
-    if set(heights) == {1}:
-        sides = (1, statistics.median_high(widths))
-    elif len({*zip(heights, widths, strict=True)}) == 1 and max(shapes[0][:2]) <= MODEST_SIDE:
-        sides = (heights[0], widths[0])
-    else:
-        sides = (DEFAULT_SIDE, DEFAULT_SIDE)
-    return PictureFormat(*sides, statistics.mode(depths), values="raw")

@@ -1,24 +1,24 @@
-"""Brings images to a capsjax network's input, with NumPy and Pillow alone.
+"""Brings one image to a network's input, with NumPy and Pillow alone for ordinary files.
 
-capsjax reads its own data with this file, and each export writes a copy of it beside the model.
-So it must import nothing of capsjax's. To serve a model, call `prepare`.
+Each export carries a copy of this file, so it imports nothing of capsjax's but the error.
 """
 
 import functools
 import io
 import logging
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageSequence
+
+from capsjax.errors import CapsjaxError
 
 File = str | Path | bytes
-Format = Any  # with a height, width, channels, resize, interpolation and values
+Format = Any  # with the fields of a PictureFormat
 
 MAX_PIXELS = 150_000_000
 IS_PILLOW_13 = int(Image.__version__.split(".")[0]) >= 13
@@ -27,63 +27,87 @@ OTHER_PILLOW = ", as the other Pillow"
 
 # Only these are opened, whatever a file is called: some others, such as EPS, run a program.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "JPEG2000", "AVIF", "HEIF")
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_FILTERS = {"bilinear": Image.Resampling.BILINEAR, "lanczos": Image.Resampling.LANCZOS}
+_TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE"}
+_TURNS |= {6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
 _NPY, _PNG, _TIFF = b"\x93NUMPY", b"\x89PNG", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_BITS, _PHOTOMETRIC, _ORIENTATION, _PLANAR, _EXTRA, _NO_DATA = 258, 262, 274, 284, 338, 42113
 
 
-class BadValues(ValueError):
-    """Values that the network cannot take."""
+def decoded(item: Any, to: Format, *, exact: bool = False) -> Image.Image | np.ndarray:
+    """A file, Pillow image or array as an upright image, or as values [height, width, channels].
 
-
-class OnlyRaw(BadValues):
-    """Values that are no pixels. The arguments are the reason and its mend."""
-
-    def __str__(self) -> str:
-        return "{}. {}.".format(*self.args)
-
-
-def prepare(images: Iterable[Any], about: Mapping[str, Any]) -> np.ndarray:
-    """The model's input [batch, height, width, channels]. Bad input raises a ValueError or OSError.
-
-    Args:
-        images: each a path, a file's bytes, a Pillow image, or an array with its channels last.
-        about: the content of the export's JSON file.
+    With `exact`, what may hold more than 8-bit pixels comes as values, whatever the format is.
     """
-    to = SimpleNamespace(**about)
-    images = [images] if isinstance(images, File | Image.Image) else images
-    read = _as_raw if to.values == "raw" else _as_pixels
-    batch = np.stack([read(os.fspath(x) if isinstance(x, os.PathLike) else x, to) for x in images])
-    if scale := about.get("scale"):
-        check_scale(scale_faults(batch, **scale), scale["low"], scale["high"])
-    return batch
+    if isinstance(item, Image.Image):
+        is_raw = to.values == "raw" or (exact and item.mode[0] in "IF")
+        return values_of(item) if is_raw else upright(item)
+    if not isinstance(item, File):
+        return arranged(np.asanyarray(item)[None], to)[0]
+    if to.values != "raw":
+        try:
+            with opened(item) as image:
+                if not (_is_misread(image) or (exact and _may_hold_more(image))):
+                    return upright(_drafted(image, to))
+        except (OSError, SyntaxError, ValueError):  # also for many bands, or a long comment
+            if not kind_of(item):
+                raise
+    return stored_values(item, to)
 
 
-def _as_pixels(image: Any, to: Format) -> np.ndarray:
-    if isinstance(image, File):
-        with opened(image) as file:
-            return conform(upright(drafted(file, to)), to)
-    if isinstance(image, Image.Image):
-        return conform(upright(image), to)
-    values = np.atleast_3d(image)
-    if np.ndim(image) not in (2, 3) or values.shape[2] not in (1, 3, 4):
-        raise BadValues(f"An image has the shape {np.shape(image)}, not (height, width, channels).")
-    return conform_array(to_bytes(values, "The array"), to)
+def conform(image: Image.Image | np.ndarray, to: Format) -> np.ndarray:
+    """What `decoded` gives, in the format. Among pixels, what is transparent becomes white."""
+    if to.values == "raw":
+        values, shape = to_floats(np.asanyarray(image)), (to.height, to.width, to.channels)
+        if values.shape[2] != to.channels:
+            raise CapsjaxError(f"It has {values.shape[2]} channels, where the data is {shape}.")
+        if values.shape == shape:
+            return values
+        planes = np.ascontiguousarray(np.moveaxis(values, 2, 0))
+        # 0 may lie far outside a sensor's range, so a border gets its channel's mean.
+        return np.stack([_resized(Image.fromarray(x), to, float(x.mean())) for x in planes], -1)
+    if isinstance(image, Image.Image) and image.mode[0] in "IF":  # Pillow would clip these
+        image = values_of(image)
+    if isinstance(image, np.ndarray):
+        if image.shape[2] not in (1, 3, 4) or (len(image) == 1 < to.height and image.shape[2] == 1):
+            raise CapsjaxError(
+                f"Its shape {image.shape} is no grey or colour image's. Move the channels to the "
+                "last axis, or set data.values=raw."
+            )
+        image = Image.fromarray(to_bytes(image[..., 0] if image.shape[2] == 1 else image))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode not in ("L", "RGB"):
+        image = image.convert("RGB")
+    if image.mode != (mode := "L" if to.channels == 1 else "RGB"):
+        image = image.convert(mode)
+    return np.atleast_3d(_resized(image, to))
 
 
-def _as_raw(image: Any, to: Format) -> np.ndarray:
-    if isinstance(image, File):
-        return conform_raw(along_signal(raw_values(image), to), to, "The file")
-    values = values_of(image) if isinstance(image, Image.Image) else np.asarray(image)
-    return conform_raw(along_signal(np.atleast_3d(values), to), to, "The array")
+def arranged(stack: np.ndarray, to: Format) -> np.ndarray:
+    """From the format's `axes`, or the usual ones, to [count, height, width, channels]."""
+    count, *shape = stack.shape
+    sizes = {
+        name: int(size or -1) for name, _, size in (x.partition("=") for x in to.axes.split(","))
+    }
+    if len(shape) == 1 and max(sizes.values()) > 0:
+        try:
+            stack = stack.reshape(count, *sizes.values())
+        except ValueError:
+            raise CapsjaxError(f"A row of {shape[0]:,} values does not fit {to.axes}.") from None
+    # A run that was trained channels first still takes what its own splits hold.
+    is_usual = len(shape) == 3 and shape[2] == to.channels != shape[0] and "channels," in to.axes
+    if to.axes and stack.ndim == 1 + len(sizes) and not is_usual:
+        order = [x for x in ("height", "width", "length", "depth", "channels") if x in sizes]
+        stack = stack.transpose(0, *(1 + [*sizes].index(name) for name in order))
+        sides = (1, stack.shape[1]) if "length" in sizes else stack.shape[1:3]
+        return stack.reshape(count, *sides, -1)
+    if not 1 <= len(shape) <= 3 or 0 in shape:
+        raise CapsjaxError(f"The shape {tuple(shape)} is not (height, width, channels).")
+    if len(shape) == 1:
+        return stack[:, None, :, None]
+    if len(shape) == 2:
+        return stack[:, None] if to.height == 1 and shape[1] == to.channels else stack[..., None]
+    return stack
 
 
 # Files
@@ -94,9 +118,7 @@ def _formats() -> tuple[str, ...]:
     with suppress(ImportError):  # only HEIC files need it
         import pi_heif
 
-        if (
-            "HEIF" not in Image.OPEN
-        ):  # the caller may have registered pillow-heif, which also writes
+        if "HEIF" not in Image.OPEN:  # the caller may have registered pillow-heif
             pi_heif.register_heif_opener()
     Image.init()
     # Pillow logs each TIFF of many bands as an error, which Python would print.
@@ -104,162 +126,162 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
-def opened(file: File) -> ImageFile.ImageFile:
-    image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=_formats())
-    if image.width * image.height > MAX_PIXELS:
-        image.close()
-        raise Image.DecompressionBombError
+def _stream(file: File) -> BinaryIO:
+    return io.BytesIO(file) if isinstance(file, bytes) else Path(file).open("rb")
+
+
+@contextmanager
+def opened(file: File) -> Iterator[ImageFile.ImageFile]:
+    # Given a path, Pillow scrambles an uncompressed TIFF that is stored on its side.
+    with _stream(file) as content, Image.open(content, formats=_formats()) as image:
+        _check_size(image.width * image.height)
+        yield image
+
+
+def kind_of(file: File) -> str:
+    """By its content, the kind of a file whose values Pillow may not reach. Otherwise empty."""
+    with _stream(file) as content:
+        start = content.read(132)
+    kinds = {"dicom": start[128:] == b"DICM", "npy": start.startswith(_NPY)}
+    kinds |= {"png": start.startswith(_PNG), "tiff": start.startswith(_TIFF)}
+    return next((kind for kind, fits in kinds.items() if fits), "")
+
+
+def _is_misread(image: ImageFile.ImageFile) -> bool:
+    """Of a TIFF with over 8 bits, Pillow scrambles planes and does not invert a negative."""
+    tags = getattr(image, "tag_v2", {})
+    return max(tags.get(_BITS, [8])) > 8 and (tags.get(_PLANAR) == 2 or tags.get(_PHOTOMETRIC) == 0)
+
+
+def _may_hold_more(image: ImageFile.ImageFile) -> bool:
+    coding = str([tile.args for tile in image.tile])
+    is_deep = image.mode[0] in "IF" or (image.format != "BMP" and ";16" in coding)
+    return is_deep or _has_pages(image) or 0 in getattr(image, "tag_v2", {}).get(_EXTRA, ())
+
+
+def _has_pages(image: Image.Image) -> bool:
+    """A camera's further frames are previews."""
+    return image.format not in ("MPO", "HEIF") and getattr(image, "is_animated", False)
+
+
+def _drafted(image: ImageFile.ImageFile, to: Format) -> ImageFile.ImageFile:
+    if to.drafts:
+        side = 4 * max(to.height, to.width)  # the margin hides the change
+        image.draft(None, (side, side))
     return image
-
-
-def orientation(image: Image.Image) -> int | None:
-    """None where the EXIF data cannot be read."""
-    try:
-        return image.getexif().get(ExifTags.Base.Orientation, 1)
-    except Exception:  # Pillow raises many kinds
-        return None
 
 
 def upright(image: Image.Image) -> Image.Image:
     """As its EXIF orientation says. Unlike `exif_transpose`, it survives a mistyped tag."""
     image.load()  # TIFF turns itself here
-    turn = _TURNS.get(orientation(image) or 1)
-    return image if turn is None else image.transpose(turn)
-
-
-def values_of(image: Image.Image) -> np.ndarray:
-    """An image's raw values [height, width, channels]. A palette stands for its colours."""
-    image = upright(image)
-    return np.atleast_3d(np.asarray(image.convert("RGB") if image.mode in ("P", "PA") else image))
-
-
-def drafted(image: ImageFile.ImageFile, to: Format) -> ImageFile.ImageFile:
-    """A large JPEG decodes much faster at a part of its size. The margin hides the change."""
-    if to.resize == "crop":
-        side = 4 * max(to.height, to.width)
-        image.draft(None, (side, side))
+    with suppress(Exception):  # Pillow raises many kinds, and most images need no turn
+        return image.transpose(Image.Transpose[_TURNS[image.getexif()[_ORIENTATION]]])
     return image
 
 
-def raw_values(file: File) -> np.ndarray:
-    if (values := read_stored(file)) is not None:
-        return values
+def turned(values: np.ndarray, orientation: int) -> np.ndarray:
+    """`upright`, for values."""
+    values = values.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else values
+    values = values[::-1] if orientation in (3, 4, 7, 8) else values
+    return values[:, ::-1] if orientation in (2, 3, 6, 7) else values
+
+
+def values_of(image: Image.Image) -> np.ndarray:
+    """An image's values [height, width, channels]. A palette stands for its colours."""
+    image = upright(image)
+    values = np.atleast_3d(np.asarray(image.convert("RGB") if image.mode[0] == "P" else image))
+    is_16_bit = image.mode == "I" and values.min() >= 0 and 255 < values.max() < 2**16
+    return values.astype(np.uint16) if is_16_bit else values  # such PGM files open as 32-bit
+
+
+def stored_values(file: File, to: Format) -> np.ndarray:
+    """Every value of a file, as [height, width, channels]. Pages and frames are channels."""
+    kind = kind_of(file)
+    with _stream(file) as content:
+        if kind == "npy":
+            values = np.load(content, allow_pickle=False)
+            return arranged((values if to.axes else _channels_last(values))[None], to)[0]
+        if kind in ("tiff", "dicom"):
+            return _tiff(content) if kind == "tiff" else _dicom(content)
+        if kind == "png" and b"acTL" not in (stored := content.read())[:200]:  # not animated
+            return _png(stored)
     with opened(file) as image:
+        if _has_pages(image):
+            return np.dstack([np.asarray(x.convert("RGB")) for x in ImageSequence.Iterator(image)])
         return values_of(image)
-
-
-def signature(file: File) -> bytes:
-    with _stream(file) as content:
-        return content.read(8)
-
-
-def is_png(file: File) -> bool:
-    return signature(file).startswith(_PNG)
-
-
-def _stream(file: File) -> BinaryIO:
-    return io.BytesIO(file) if isinstance(file, bytes) else Path(file).open("rb")
-
-
-def read_stored(file: File) -> np.ndarray | None:
-    """[height, width, channels] of an .npy, TIFF or PNG file as stored, and None for others."""
-    start = signature(file)
-    with _stream(file) as content:
-        if start.startswith(_NPY):
-            return _channels_last(np.load(content, allow_pickle=False))
-        try:
-            if start.startswith(_TIFF):
-                return _tiff(content)
-            return _png(content.read()) if start.startswith(_PNG) else None
-        except ImportError:  # where a model is served
-            return _stored_by_pillow(file)
 
 
 def _png(content: bytes) -> np.ndarray:
     import imagecodecs
 
     _check_size(int.from_bytes(content[16:20], "big") * int.from_bytes(content[20:24], "big"))
-    return np.atleast_3d(imagecodecs.png_decode(content))
+    values = np.atleast_3d(imagecodecs.png_decode(content))
+    if b"eXIf" in content:
+        with suppress(Exception), opened(content) as image:
+            return turned(values, image.getexif()[_ORIENTATION])
+    return values
 
 
-def _tiff(file: Any) -> np.ndarray:
+def _tiff(file: BinaryIO) -> np.ndarray:
     import tifffile
 
     with tifffile.TiffFile(file) as tiff:
-        first = tiff.series[0]
+        first: Any = tiff.series[0]
+        page = first.keyframe
         _check_size(first.size // 4)
         # Bands that were written one by one are a series each. A thumbnail has another shape.
-        same = [each.asarray() for each in tiff.series if each.shape == first.shape]
-        if first.axes == "QYX" and first.kind == "shaped":  # an array, with its axes as they came
-            return np.concatenate([_channels_last(each) for each in same], -1)
-        sides = [first.axes.index(axis) + 1 for axis in "YX"]
-    bands = np.moveaxis(np.stack(same), sides, (0, 1))
-    return bands.reshape(*bands.shape[:2], -1)
+        same = [
+            x.asarray() for x in tiff.series if x.shape == first.shape and not x.keyframe.is_mask
+        ]
+        tags = {code: page.tags.valueof(code) for code in (_ORIENTATION, _NO_DATA)}
+        colours = page.colormap if page.photometric == 3 else None
+    if first.axes == "QYX" and first.kind == "shaped":  # an array, with its axes as they came
+        values = np.dstack([_channels_last(each) for each in same])
+    else:
+        values = np.moveaxis(np.stack(same), [first.axes.index(x) + 1 for x in "YX"], (0, 1))
+    if tags[_NO_DATA] and values.itemsize > 1:  # no 8-bit value lies far from the others
+        values = np.where(values == float(tags[_NO_DATA]), np.nan, values).astype(np.float32)
+    if colours is not None:
+        values = (colours.T >> 8).astype(np.uint8)[values]
+    elif page.photometric == 0:  # white is zero
+        values = 1 - values if values.dtype.kind == "f" else np.invert(values)
+    return turned(values.reshape(*values.shape[:2], -1), tags[_ORIENTATION])
 
 
-def _stored_by_pillow(file: File) -> np.ndarray:
-    """What `_png` and `_tiff` give, for the files whose every value Pillow can reach."""
-    with suppress(UnidentifiedImageError), opened(file) as image:
-        if image.format == "PNG":
-            return _png_by_pillow(image, file)
-        tags: Any = image.tag_v2  # pyright: ignore[reportAttributeAccessIssue]
-        bits, kind = tags.get(258, (1,)), tags.get(339, (1,))[0]
-        is_plain = (
-            getattr(image, "n_frames", 1) == 1
-            and len(bits) in (1, len(image.getbands()))
-            and tags.get(262) in (1, 2, 3, 5)  # which Pillow neither inverts nor converts
-            and tags.get(338, (2,)) == (2,)  # nor divides by an opacity
-            and (kind, bits[0]) in ((1, 8), (1, 16), (2, 16), (2, 32), (3, 32))
-            and (tags.get(284, 1) == 1 or bits[0] == 8)
-        )
-        if is_plain:
-            turn = {6: 8, 8: 6}.get(turn := tags.get(274, 1), turn)  # Pillow turns it as it loads
-            turned = (lambda x: x.transpose(_TURNS[turn])) if turn in _TURNS else (lambda x: x)
-            return _every_bit(image, file, lambda x: np.atleast_3d(turned(x)))
-    raise BadValues(
-        "Pillow cannot read every value of this file: pip install tifffile imagecodecs."
+def read_dicom(file: BinaryIO | str, **options: Any) -> Any:
+    try:
+        import pydicom
+    except ImportError:
+        raise CapsjaxError("DICOM needs the `medical` extra: pip install pydicom.") from None
+    return pydicom.dcmread(file, **options)
+
+
+def _dicom(file: BinaryIO) -> np.ndarray:
+    """In the modality's units, such as Hounsfield's, and with white as the highest value."""
+    scan = read_dicom(file)
+    from pydicom.pixels import processing
+
+    _check_size(scan.Rows * scan.Columns)
+    values = stored = scan.pixel_array
+    if scan.PhotometricInterpretation == "MONOCHROME1":
+        values = (-1 if scan.PixelRepresentation else 2**scan.BitsStored - 1) - values
+    if scan.PhotometricInterpretation == "PALETTE COLOR":
+        values = processing.apply_color_lut(values, scan)
+    elif not (is_padding := stored == scan.get("PixelPaddingValue")).all():
+        values = np.where(is_padding, values[~is_padding].min(), values)
+    scaled = processing.apply_modality_lut(values, scan)
+    is_8_bit = values.dtype == np.uint8 and np.array_equal(scaled, values)
+    frames = (values if is_8_bit else scaled.astype(np.float32)).reshape(
+        int(scan.get("NumberOfFrames") or 1), scan.Rows, scan.Columns, -1
     )
-
-
-def _png_by_pillow(image: ImageFile.ImageFile, file: File) -> np.ndarray:
-    clear, coding = image.info.get("transparency"), str(image.tile[0].args)
-    if image.mode == "P":
-        return np.asarray(image.convert("RGB" if clear is None else "RGBA"))
-    if coding == "LA;16B":  # whose four bytes Pillow can take for colours
-        image.tile = [x._replace(args="RGBA") for x in image.tile]
-        return np.asarray(image).view(">u2")
-    values = _every_bit(image.convert("L") if image.mode == "1" else image, file, np.atleast_3d)
-    if clear is None:
-        return values
-    clear = np.multiply(clear, {"L;2": 85, "L;4": 17}.get(coding, 1))
-    opacity = (values != clear).any(-1, keepdims=True) * np.iinfo(values.dtype).max
-    return np.concatenate([values, opacity], -1)
-
-
-def _every_bit(image: Any, file: File, as_array: Callable[[Any], np.ndarray]) -> np.ndarray:
-    """Of 16-bit colour Pillow keeps the high bytes. Told the other byte order, it keeps the low."""
-    if len(image.getbands()) == 1 or ";16" not in str(image.tile):
-        return as_array(image)
-
-    def swapped(coding: Any) -> Any:
-        if isinstance(coding, tuple):
-            return (swapped(coding[0]), *coding[1:])
-        is_big = coding.endswith("B") or (coding.endswith("N") and not np.little_endian)
-        return coding[:-1] + ("L" if is_big else "B")
-
-    with opened(file) as low:
-        low.tile = [x._replace(args=swapped(x.args)) for x in low.tile]
-        return as_array(image).astype(np.uint16) << 8 | as_array(low)
+    return np.dstack([*frames])
 
 
 def _channels_last(values: np.ndarray) -> np.ndarray:
-    if not 1 <= values.ndim <= 3 or not values.size:
-        raise BadValues(f"its shape is {values.shape}, and one picture has one to three axes")
-    if values.ndim < 3:
-        return np.atleast_2d(values)[..., None]
+    """Equal axes are a square image's sides. Failing that, bands lead only if clearly fewest."""
+    if values.ndim != 3:
+        return values
     first, second, third = values.shape
-    # Equal axes are a square picture's sides. Failing that, a few bands lead only if clearly
-    # fewest.
     leads = first != second and (second == third or 1 < first <= min(16, second / 1.5, third / 1.5))
     return np.moveaxis(values, 0, 2) if leads else values
 
@@ -272,103 +294,56 @@ def _check_size(pixels: int) -> None:
 # Values
 
 
-def to_bytes(values: np.ndarray, what: str) -> np.ndarray:
+def to_bytes(values: np.ndarray) -> np.ndarray:
     """Pixel values of any type as uint8. Raises where their scale is unclear."""
-    if values.dtype == np.uint8 or values.size == 0:
-        return values.astype(np.uint8, copy=False)
-    if values.dtype.kind in "OSUMmc":
-        raise BadValues(f"{what} must hold pixel values, not {values.dtype}.")
-    if values.dtype.kind in "iu":
-        low, high = int(values.min()), int(values.max())
-        if values.dtype.kind == "u" and values.dtype.itemsize == 2:
-            if 1 < high <= 255:
-                raise OnlyRaw(
-                    f"{what} has 16-bit values no higher than {high}, which is black",
-                    "Use 8 bits or the range 0 to 65535",
-                )
+    if values.dtype == np.uint8:
+        return values
+    if values.dtype.kind not in "iu":
+        values = to_floats(values)
+    low, high = values.min(), values.max()
+    if values.dtype.str[1:] == "u2":
+        if not 1 < high <= 255:
             return np.rint(values / np.float32(257)).astype(np.uint8)
-        if low < 0 or high > 255:
-            raise OnlyRaw(f"{what} has integers from {low} to {high}", "Scale them to 0 to 255")
-        return values.astype(np.uint8)
-    values = values.astype(np.float32, copy=False)
-    low, high = float(values.min()), float(values.max())
-    if not np.isfinite([low, high]).all():
-        raise BadValues(f"{what} has NaN or infinite pixels. Mend or remove them.")
-    if low < -1e-3 or high > 1 + 1e-3:
+        fault = f"16-bit values no higher than {high}, which is black. Use 8 bits"
+    elif values.dtype.kind in "iu":
+        if low >= 0 and high <= 255:
+            return values.astype(np.uint8)
+        fault = f"integers from {low} to {high}. Scale them to 0 to 255"
+    elif low >= -1e-3 and high <= 1 + 1e-3:
+        return np.rint(values * 255).astype(np.uint8)
+    else:
         mend = "Divide by 255" if low >= 0 else "Undo any standardising"
-        raise OnlyRaw(f"{what} has floats from {low:.4g} to {high:.4g}, outside 0 to 1", mend)
-    return np.rint(values * 255).astype(np.uint8)
+        fault = f"floats from {low:.4g} to {high:.4g}, outside 0 to 1. {mend}"
+    raise CapsjaxError(f"It has {fault}, or train with data.values=raw.")
 
 
-def conform(image: Image.Image, to: Format) -> np.ndarray:
-    """An upright Pillow image of any mode, in the format. What is transparent becomes white."""
-    if image.mode[0] in "IF":  # Pillow would clip these instead of scaling them
-        values = np.asarray(image)
-        if image.mode == "I" and values.min() >= 0 and 255 < values.max() < 2**16:
-            values = values.astype(np.uint16)  # 16-bit PGM files open as 32-bit
-        image = Image.fromarray(to_bytes(values, "The picture"))
-    elif image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode not in ("L", "RGB"):
-        image = image.convert("RGB")
-
-    mode = "L" if to.channels == 1 else "RGB"
-    if image.mode != mode:
-        image = image.convert(mode)
-    return np.asarray(resized(image, to)).reshape(_shape(to))
-
-
-def conform_array(pixels: np.ndarray, to: Format) -> np.ndarray:
-    """uint8 [height, width, channels] in the format."""
-    return conform(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), to)
-
-
-def to_floats(values: np.ndarray, what: str) -> np.ndarray:
-    """Raw values of any real type as float32."""
+def to_floats(values: np.ndarray) -> np.ndarray:
+    """[..., height, width, channels] as float32. A NaN becomes its image's mean in that channel."""
     if values.dtype.kind not in "biuf":
         mend = " Give the real and imaginary parts as two channels." * (values.dtype.kind == "c")
-        raise BadValues(f"{what} must hold real numbers, not {values.dtype}.{mend}")
+        raise CapsjaxError(f"It must hold real numbers, not {values.dtype}.{mend}")
     with np.errstate(over="ignore"):
-        values = values.astype(np.float32, copy=False)
-    if not np.isfinite(values).all():
-        raise BadValues(f"{what} has NaN or infinite values. Mend or remove them.")
-    return values
-
-
-def conform_raw(values: np.ndarray, to: Format, what: str) -> np.ndarray:
-    """Raw values [height, width, channels] in the format. Each channel is resized by itself."""
-    if values.shape[2] != to.channels:
-        raise BadValues(
-            f"{what} has {values.shape[2]} channels, where the data has {to.channels}, "
-            f"in examples of shape {_shape(to)}."
-        )
-    values = to_floats(values, what)
-    if values.shape == _shape(to):
+        values = np.ma.filled(values.astype(np.float32, copy=False), np.nan)
+    if np.isfinite(values).all():
         return values
-    planes = np.ascontiguousarray(np.moveaxis(values, 2, 0))
-    # 0 may lie far outside a sensor's range, so a border gets its channel's mean.
-    bands = (resized(Image.fromarray(x), to, float(x.mean())) for x in planes)
-    return np.stack([np.asarray(band, np.float32) for band in bands], -1)
-
-
-def along_signal(values: np.ndarray, to: Format) -> np.ndarray:
-    """For a format of signals, [length, channels, 1] becomes [1, length, channels]."""
-    is_signal = to.height == 1 and values.shape[1:] == (to.channels, 1)
-    return values[None, :, :, 0] if is_signal else values
-
-
-def _shape(to: Format) -> tuple[int, int, int]:
-    return (to.height, to.width, to.channels)
+    if np.isinf(values).any():
+        raise CapsjaxError("It has infinite values. Mend or remove them.")
+    if (is_gap := np.isnan(values)).all((-3, -2)).any():
+        raise ValueError("a whole channel is NaN or marked as no data")
+    return np.where(is_gap, np.nanmean(values, (-3, -2), keepdims=True), values)
 
 
 # Sizes
 
 
-def resized(image: Image.Image, to: Format, border: float = 0) -> Image.Image:
+def _resized(image: Image.Image, to: Format, border: float = 0) -> np.ndarray:
     if image.size == (to.width, to.height):
-        return image
+        return np.asarray(image)
     if to.resize == "crop":
-        return _scaled(image, _central_box(image, to.height, to.width), to)
+        scale = min(image.width / to.width, image.height / to.height)
+        left = max(0.0, (image.width - scale * to.width) / 2)
+        top = max(0.0, (image.height - scale * to.height) / 2)
+        return np.asarray(_scaled(image, (left, top, image.width - left, image.height - top), to))
     if to.resize == "pad":
         scale = min(to.width / image.width, to.height / image.height)
         width, height = (max(1, round(scale * side)) for side in image.size)
@@ -376,11 +351,10 @@ def resized(image: Image.Image, to: Format, border: float = 0) -> Image.Image:
         fitted = _scaled(image, (0, 0, *image.size), size)
         padded = Image.new(image.mode, (to.width, to.height), border)
         padded.paste(fitted, ((to.width - width) // 2, (to.height - height) // 2))
-        return padded
-    if to.interpolation.startswith("bilinear") and to.values != "raw":
-        stretched = _stretch(np.atleast_3d(np.asarray(image)), to.height, to.width)
-        return Image.fromarray(stretched[..., 0] if to.channels == 1 else stretched)
-    return _scaled(image, (0, 0, *image.size), to)
+        return np.asarray(padded)
+    if to.interpolation.startswith("opencv") and to.values != "raw":
+        return _as_opencv(np.atleast_3d(np.asarray(image)), to.height, to.width)
+    return np.asarray(_scaled(image, (0, 0, *image.size), to))
 
 
 def _scaled(image: Image.Image, box: tuple[float, ...], to: Format) -> Image.Image:
@@ -391,7 +365,7 @@ def _scaled(image: Image.Image, box: tuple[float, ...], to: Format) -> Image.Ima
     """
     left, top, right, bottom = box
     name, as_other, _ = to.interpolation.partition(OTHER_PILLOW)
-    resample = _FILTERS[name]
+    resample = Image.Resampling.LANCZOS if name == "lanczos" else Image.Resampling.BILINEAR
     if not as_other or image.height - to.height <= max(0, 2 * (image.width - to.width)):
         return image.resize((to.width, to.height), resample, (left, top, right, bottom))
     if IS_PILLOW_13:
@@ -401,15 +375,8 @@ def _scaled(image: Image.Image, box: tuple[float, ...], to: Format) -> Image.Ima
     return image.resize((to.width, to.height), resample, (left, 0, right, to.height))
 
 
-def _central_box(image: Image.Image, height: int, width: int) -> tuple[float, float, float, float]:
-    """The largest box of these proportions."""
-    scale = min(image.width / width, image.height / height)
-    left = max(0.0, (image.width - scale * width) / 2)
-    top = max(0.0, (image.height - scale * height) / 2)
-    return (left, top, image.width - left, image.height - top)
-
-
-def _stretch(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+def _as_opencv(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Bilinear, without antialiasing."""
     for size in (height, width):
         last = len(pixels) - 1
         centres = np.clip((np.arange(size) + 0.5) * len(pixels) / size - 0.5, 0, last)
@@ -459,7 +426,7 @@ def check_scale(
     if is_off.any():
         first = int(is_off.argmax())
         how = "are far smaller than" if faults[first] == _FAINT else "lie far outside"
-        raise BadValues(
+        raise CapsjaxError(
             f"{is_off.sum():,} of {len(faults):,} images, from number {first + 1:,} on, are on "
             f"another scale than the training data: their values {how} its range of "
             f"{min(low):.4g} to {max(high):.4g}. Scale them as the training data was scaled."

@@ -21,14 +21,16 @@ _CHUNK_BYTES = 4 * 2**20
 
 @dataclass(frozen=True, eq=False)
 class StreamedImages:
-    """Images that stay where they are until indexed, which gives an ndarray."""
+    """Images, or labels, that stay where they are until indexed, which gives an ndarray."""
 
     read: Callable[[Rows], Images]
     rows: Rows
     picture_shape: tuple[int, ...]
     dtype: np.dtype
 
-    ndim = 4
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -12,12 +12,12 @@ import tensorflow_datasets as tfds
 from capsjax.data import cache
 from capsjax.data.dataset import SourceSplits
 from capsjax.data.images.finding import missing
-from capsjax.data.images.formats import DEFAULT_SIDE, PictureFormat, Resizing
+from capsjax.data.images.formats import DEFAULT_SIDE, FormatRequest, PictureFormat
 from capsjax.data.named.prepared import data_dir, feature_keys, one_line, quietly, read
 from capsjax.errors import CapsjaxError, unknown
 
 
-def load(name: str, own: Sequence[str], raw_dir: str, resizing: Resizing) -> SourceSplits:
+def load(name: str, own: Sequence[str], raw_dir: str, resizing: FormatRequest) -> SourceSplits:
     """The set called `name`, as in "emnist/letters". A wrong name may be one of `own`, mistyped."""
     with quietly():
         builder = _builder(name, own)
@@ -26,7 +26,7 @@ def load(name: str, own: Sequence[str], raw_dir: str, resizing: Resizing) -> Sou
             _prepare(builder, raw_dir)
     height, width, channels = (*builder.info.features[image_key].shape, 1)[:3]
     height, width = (height, width) if height and width else (DEFAULT_SIDE, DEFAULT_SIDE)
-    to = resizing.applied_to(PictureFormat(height, width, 1 if channels == 1 else 3))
+    to = resizing.applied_to(PictureFormat(height, width, 1 if channels == 1 else 3, "pad"))
     request = (str(builder.data_dir), to)
     state = cache.digest(cache.stamp(Path(builder.data_dir) / "dataset_info.json"))
     return cache.cached(request, state, lambda folder: read(builder, to, folder, columns=()))

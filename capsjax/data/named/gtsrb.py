@@ -72,7 +72,7 @@ GTSRB = NamedDataset(
     class_names=_SIGNS,
     counts={"train": 26_640, "test": 12_630},
     stored_shape=(None, None, 3),
-    picture_format=PictureFormat(32, 32, 3, "stretch"),
+    picture_format=PictureFormat(32, 32, 3, "stretch", "opencv", drafts=False),
     columns=("group",),
 )
 _FINAL_TRAINING = RemoteFile(

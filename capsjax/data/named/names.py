@@ -11,7 +11,7 @@ from capsjax.data import cache
 from capsjax.data.dataset import SourceSplits, Split
 from capsjax.data.images.conforming import conform_batch
 from capsjax.data.images.finding import absolute, missing
-from capsjax.data.images.formats import Resizing
+from capsjax.data.images.formats import FormatRequest, Resizing
 from capsjax.data.named import DATASETS, gtsrb, imagewoof, local_copies, mnist
 from capsjax.data.named.derived import DERIVED
 from capsjax.global_state import keeping_global_state
@@ -20,7 +20,7 @@ SAMPLE = "fashion_mnist_sample"
 NAMES = (*DATASETS, *DERIVED, SAMPLE)
 
 
-def load(name: str, raw_dir: str, resizing: Resizing) -> SourceSplits:
+def load(name: str, raw_dir: str, resizing: FormatRequest) -> SourceSplits:
     """One of the project's datasets, or any other in the TFDS catalogue."""
     if name == SAMPLE:
         return _sample(resizing)
@@ -54,7 +54,7 @@ def aliases(class_names: Sequence[str]) -> dict[str, str]:
     return imagewoof.BREEDS if tuple(class_names) == imagewoof.IMAGEWOOF.class_names else {}
 
 
-def _derived(name: str, raw_dir: str, resizing: Resizing) -> SourceSplits:
+def _derived(name: str, raw_dir: str, resizing: FormatRequest) -> SourceSplits:
     base, derive, side = DERIVED[name]
     source = load(base, raw_dir, Resizing() if side else resizing)
     splits, picture_format = dict(derive(source.splits)), source.picture_format
@@ -66,7 +66,7 @@ def _derived(name: str, raw_dir: str, resizing: Resizing) -> SourceSplits:
     return SourceSplits(splits, source.class_names, picture_format, source.warnings)
 
 
-def _sample(resizing: Resizing) -> SourceSplits:
+def _sample(resizing: FormatRequest) -> SourceSplits:
     to, splits = resizing.applied_to(mnist.FASHION_MNIST.picture_format), {}
     with np.load(Path(__file__).parent / "sample" / "fashion_mnist.npz") as file:
         for name in ("train", "test"):

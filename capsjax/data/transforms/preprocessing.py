@@ -61,12 +61,12 @@ class Preprocessing:
     @classmethod
     def fit(cls, config: DataConfig, dataset: Dataset) -> Self:
         """Any statistics come from the training split alone."""
-        form, images = dataset.picture_format, dataset.train.images
+        form, images = dataset.picture_format, dataset.train.sample.images
         scale = Scale.of(images)
         for name, split in (("validation", dataset.validation), ("test", dataset.test)):
             try:
                 if split is not None:  # one odd image is part of the data
-                    scale.check(split.images, is_strict=False)
+                    scale.check(split.sample.images, is_strict=False)
             except CapsjaxError as error:
                 raise CapsjaxError(f"In the {name} split, {error}") from None
         if form.is_raw:

@@ -5,9 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from capsjax.data.images.portable import scale_faults
+from capsjax.data.images.portable import check_scale, scale_faults
 from capsjax.data.images.stacks import Images, ImageStack, chunks
-from capsjax.data.images.values import check_scale
 
 _FAINTEST = 1 / 90  # of the usual peak: a few levels of 255 are dark, and 0 to 1 is another unit
 _DIM = 8  # grey levels. If training has images so dark, those of 0 and 1 are no surprise

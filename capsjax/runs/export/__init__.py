@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,13 @@ from capsjax.errors import CapsjaxError
 from capsjax.paths import PathLike, local_path
 from capsjax.runs.calibration_file import stored_coefficients
 from capsjax.runs.classifier import Classifier
+from capsjax.runs.export import serving
 from capsjax.runs.record import RECORD, SUMMARY
 from capsjax.runs.storage import as_json, check_ours, check_writable, json_keys, replace_files
 from capsjax.tasks import MultiLabel
 
 _DESCRIBED = {"class_names", "height", "width", "channels", "resize"}  # by every export
-_SOMETIMES = {"interpolation", "values", "scale", "thresholds", "jax_version"}
+_SOMETIMES = {"interpolation", "values", "axes", "scale", "thresholds", "jax_version"}
 _READER = b"# Written by capsjax export, which replaces it.\n"
 
 
@@ -59,9 +61,14 @@ def export(classifier: Classifier, path: PathLike) -> Path:
         content = _as_onnx(classifier, described)
     else:
         content, described["jax_version"] = _as_jax(classifier), jax.__version__
-    code = _READER + inspect.getsource(portable).encode()
-    replace_files({reader: code, description: as_json(described), path: content})
+    replace_files({reader: _reader_code(), description: as_json(described), path: content})
     return description
+
+
+def _reader_code() -> bytes:
+    code = "\n\n".join(inspect.getsource(module) for module in (portable, serving))
+    code = code.replace("from capsjax.errors import CapsjaxError", "CapsjaxError = ValueError")
+    return _READER + re.sub(r"from capsjax\S+ import \([^)]*\)\n", "", code).encode()
 
 
 def reader_path(export: PathLike) -> Path:

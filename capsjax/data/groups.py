@@ -1,0 +1,104 @@
+"""Which examples belong together, so that no split divides them."""
+
+import itertools
+import os
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from jaxtyping import Int
+
+from capsjax.data.images.portable import kind_of, read_dicom
+from capsjax.data.source import Label
+
+Groups = Int[np.ndarray, " count"]
+Words = tuple[str, ...]
+
+LEAST_GROUPS = 5  # of each class. Fewer are more likely kinds or sites than patients
+is_group_heading = re.compile(
+    r"(group|patient|subject|person|participant|speaker|case|lesion|study|series|session|slide"
+    r"|track|video|k?fold)(id|no|nr|num|number|code|name|uid|instanceuid)?"
+).fullmatch
+_WORDS = re.compile(r"[^\W\d_]+|\d+")
+_HASH = re.compile(r"(?:[a-z]+\d+){2}|\d{1,2}[a-z]+\d")  # whose first letters mean nothing
+
+
+def group_column(columns: dict[str, list[str]], labels: Sequence[Hashable]) -> str | None:
+    """Of the columns, by their plain headings, the coarsest one that shows groups."""
+    found = []
+    for heading, cells in columns.items():
+        by_class = Counter(label for label, _ in set(zip(labels, cells, strict=True)))
+        is_id = heading.endswith("id") and min(by_class.values()) >= LEAST_GROUPS
+        is_named, distinct = is_group_heading(heading), len({*cells} - {""})
+        if (is_named and distinct > 1) or (is_id and distinct < len(cells)):
+            found.append((not is_named, distinct + cells.count(""), heading))
+    return min(found)[2] if found else None
+
+
+def dicom_patients(paths: Sequence[str]) -> list[str | None]:
+    """Empty unless there are several: an anonymiser may give everyone the same name."""
+    patients = [
+        str(read_dicom(path, stop_before_pixels=True).get("PatientID", "")) or None
+        if not path.lower().endswith((".jpg", ".jpeg", ".png")) and kind_of(path) == "dicom"
+        else None
+        for path in paths
+    ]
+    return patients if len({*patients} - {None}) > 1 else []
+
+
+def groups_in_paths(paths: Sequence[str], classes: Sequence[Label | None]) -> Groups | None:
+    """By the folders inside a class or, failing that, by the first words of the files' names."""
+    labels = [label if isinstance(label, str) else "" for label in classes]
+    root = len(os.path.commonpath(paths))
+    folders, names = [], []
+    for path, label in zip(paths, labels, strict=True):
+        *above, name = path[root:].lower().split("/")
+        folders.append(tuple(part for part in above if part != label.lower()))
+        name = name.rpartition(".")[0].removeprefix(label.lower() if label.isalpha() else "")
+        is_hash = _HASH.search(name) and name.isalnum()
+        names.append((name,) if is_hash else tuple(_WORDS.findall(name)))
+    for words, are_names in ((folders, False), (names, True)):
+        by_class: dict[str, list[Words]] = {}
+        for each, label in zip(words, labels, strict=True):
+            by_class.setdefault(label, []).append(each)
+        depths = {label: _depth(each, are_names) for label, each in by_class.items()}
+        keys = [
+            each[: depths[label]] if depths[label] else (path,)
+            for each, label, path in zip(words, labels, paths, strict=True)
+        ]
+        if len(set(zip(keys, labels, strict=True))) < len(paths):
+            return numbered(keys, by_name=False)
+    return None
+
+
+def _depth(words: list[Words], are_names: bool) -> int:
+    """How many leading words part a class into enough groups, or 0 if none do."""
+    for depth in range(1, max(map(len, words)) + 1):
+        sizes = Counter(each[:depth] for each in words).values()
+        # "img" beside a few odd names is no group, however many those are.
+        is_family = 3 * max(sizes) > len(words) and sum(x > 1 for x in sizes) < LEAST_GROUPS
+        if len(sizes) >= LEAST_GROUPS and not (are_names and is_family):
+            return depth
+    return 0
+
+
+def numbered(groups: Sequence[Hashable], *, by_name: bool) -> Groups:
+    """In the order of their names or of their appearance, on which a stored run's draw depends."""
+    keys = [object() if group is None else group for group in groups]
+    names = sorted(set(keys), key=str) if by_name and None not in groups else dict.fromkeys(keys)
+    numbers = dict(zip(names, itertools.count()))
+    return np.array([numbers[key] for key in keys], np.int64)
+
+
+def with_copies(groups: Groups | None, hashes: np.ndarray) -> Groups | None:
+    """Joins the groups that share an image."""
+    from scipy.sparse import coo_array, csgraph
+
+    _, first, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
+    if groups is None or len(first) == len(hashes):
+        return groups
+    links = coo_array(
+        (np.ones(len(groups)), (groups, groups[first][copy_of])), (groups.max() + 1,) * 2
+    )
+    return csgraph.connected_components(links, directed=False)[1][groups]

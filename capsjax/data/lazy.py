@@ -1,0 +1,73 @@
+"""A user's own source as a split. It is known by its length and a sample, and read as needed."""
+
+import hashlib
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from capsjax.config.schema import DataConfig
+from capsjax.data.classes import names_in, parts_of, positions
+from capsjax.data.dataset import SourceSplits, Split
+from capsjax.data.images.stacks import StreamedImages, image_hashes
+from capsjax.data.labels import as_rows, class_counts
+from capsjax.data.readers.arrays import Pairs
+from capsjax.data.source import Source
+from capsjax.data.storing import streamed
+from capsjax.errors import CapsjaxError
+
+logger = logging.getLogger(__name__)
+
+
+def is_lazy(source: Source) -> bool:
+    return not isinstance(source.inputs, list | np.ndarray | StreamedImages)
+
+
+def as_lazy(source: Source, stored: SourceSplits, config: DataConfig) -> Split:
+    """`stored` has the source's sample or, for an array on disk, all its rows."""
+    split = replace(stored.splits[source.split], is_lazy=True)
+    sample = split.sample
+    # Inputs that change at random cannot say whether the data is the same.
+    is_steady = np.array_equal(split.images[:4], split.images[:4])
+    known = image_hashes(sample.images) if is_steady else np.zeros(0)
+    digest = hashlib.sha256(source.split.encode() + known.tobytes() + split.labels.tobytes())
+    if isinstance(source.inputs, Pairs):
+        counts = class_counts(split.labels, len(stored.class_names))
+        if config.balanced is None and source.split == "train" and counts.max() > 5 * counts.min():
+            logger.info(
+                "The classes of your source seem uneven. data.balanced=true draws them equally "
+                "often, for which it reads every example once."
+            )
+        split = _whole(source.inputs, split, stored, config)
+    places = np.arange(len(split), dtype=np.uint64) + np.frombuffer(digest.digest(), np.uint64)[0]
+    return replace(split, known_hashes=places)
+
+
+def _whole(pairs: Pairs, sample: Split, stored: SourceSplits, config: DataConfig) -> Split:
+    targets: list[Any] = [None] * pairs.count  # kept as inputs are read, so none is read twice
+    names, shape = stored.class_names, sample.labels.shape[1:]
+
+    def read_input(row: int) -> Any:
+        item, targets[row] = pairs.pair(row)
+        return item
+
+    def read_labels(rows: np.ndarray) -> np.ndarray:
+        for row in (row for row in rows.tolist() if targets[row] is None):
+            read_input(row)
+        labels = pairs.labels([targets[row] for row in rows.tolist()], config)[0]
+        labels = [parts_of(label, config.label_separator) for label in labels]
+        for row, label in zip(rows, labels, strict=True):
+            if not {*names_in(label)} <= {*names} or not (shape or len(names_in(label)) == 1):
+                raise CapsjaxError(
+                    f"{pairs.name} has the label {targets[row]!r} at {row}, which is unlike those "
+                    "of its sample. Give the source all the classes' names as its `classes`."
+                )
+        found = positions(labels, names)
+        return as_rows(found, len(names)) if shape else found
+
+    rows = np.arange(pairs.count)
+    labels: Any = StreamedImages(read_labels, rows, shape, np.dtype(np.int32))
+    return Split(
+        streamed(read_input, rows, stored.picture_format, pairs.name), labels, is_lazy=True
+    )

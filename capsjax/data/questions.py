@@ -1,0 +1,61 @@
+"""Where data fits several readings, the load stops and prints the flags for each."""
+
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from capsjax.config.schema import DataConfig
+from capsjax.errors import CapsjaxError
+
+Result = TypeVar("Result")
+Readings = Mapping[str, Mapping[str, str]]
+"""By what each reading means, the data keys that state it."""
+
+_MOST_READINGS = 8
+
+
+class Unclear(CapsjaxError):
+    """A question that only the user can answer."""
+
+    def __init__(self, cause: str, readings: Readings) -> None:
+        self.cause, self.readings = cause, dict(list(readings.items())[:_MOST_READINGS])
+        answers = (
+            f"[{number}] For {meaning}, add "
+            + " ".join(f"--config.data.{key}={shlex.quote(x)}" for key, x in keys.items())
+            for number, (meaning, keys) in enumerate(self.readings.items(), 1)
+        )
+        super().__init__(" ".join([cause, *answers]))
+
+
+def every_reading(
+    read: Callable[[DataConfig], Result], config: DataConfig
+) -> Iterator[tuple[list[str], dict[str, str], Result | CapsjaxError]]:
+    """For each way through the questions of `read`: its meanings, its keys and what it gives."""
+    try:
+        yield [], {}, read(config)
+    except Unclear as question:
+        for meaning, keys in question.readings.items():
+            if (answered := replace(config, **keys)) != config:
+                for meanings, more, result in every_reading(read, answered):
+                    yield [meaning, *meanings], {**keys, **more}, result
+    except CapsjaxError as error:
+        yield [], {}, error
+
+
+def asking(read: Callable[[DataConfig], Result], config: DataConfig) -> Result:
+    """`read(config)`. Its question keeps the readings that work, each with all that it needs."""
+    try:
+        return read(config)
+    except Unclear as question:
+        working, faults = {}, []
+        for meaning, keys in question.readings.items():
+            for meanings, more, result in every_reading(read, replace(config, **keys)):
+                if not isinstance(result, CapsjaxError):
+                    working[" and ".join([meaning, *meanings])] = {**keys, **more}
+                    break
+                faults.append(f" For {meaning}: {result}")
+        if not working:
+            fault = faults[0] if len(faults) > 1 else ""  # a lone reading was only a suggestion
+            raise CapsjaxError(question.cause + fault) from None
+        raise Unclear(question.cause, working) from None

@@ -1,0 +1,167 @@
+"""Inputs and labels that the caller passes: arrays, or any object with a length and an index."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from capsjax.config.schema import DataConfig
+from capsjax.data.classes import marked_labels, ordered
+from capsjax.data.dataset import SPLIT_NAMES, sample_rows
+from capsjax.data.images.finding import plain_name
+from capsjax.data.source import Label, Listing, Source
+from capsjax.errors import CapsjaxError, unknown
+
+_ROWS = "Give one label an image or, for several, a row with a 0 or 1 for each class."
+
+
+def array_labels(
+    labels: Any, count: int, config: DataConfig, what: str
+) -> tuple[list[Label | None], tuple[str, ...]]:
+    """Integers, strings or rows of marks as labels, of which a missing one is empty.
+
+    Also the classes, if they are columns: each is one, whether or not it has a 1.
+    """
+    if isinstance(labels, list | tuple) and len({np.shape(x) for x in labels}) > 1:
+        raise CapsjaxError(f"{what} has lists of labels that differ in length. {_ROWS}")
+    labels = np.ma.atleast_1d(labels if np.ma.is_masked(labels) else np.asarray(labels))
+    labels = labels.ravel() if labels.size == count and labels.ndim == 2 else labels
+    if len(labels) != count:
+        raise CapsjaxError(f"{what} has {count:,} images but {len(labels):,} labels.")
+    if labels.ndim == 2 and (np.isin(labels, (0, 1, -1)) | (labels != labels)).all():
+        names = tuple(map(str, range(labels.shape[1])))
+        return marked_labels(
+            np.ma.filled(labels.astype(float), -1), names, config, what
+        ), names if (labels.sum(1) > 1).any() else ()
+    if labels.ndim != 1:
+        raise CapsjaxError(f"{what} has labels of shape {labels.shape}. {_ROWS}")
+    values = labels.tolist()  # with None for what is masked
+    names = {value: _name(value, what) for value in set(values)}
+    return [names[value] for value in values], ()
+
+
+def _name(label: Any, what: str) -> str:
+    if label is None or str(label) in ("nan", "<NA>"):
+        return ""
+    if isinstance(label, float) and not label.is_integer():
+        raise CapsjaxError(f"{what} has the label {label}. Labels are whole numbers or names.")
+    if isinstance(label, bytes):
+        label = label.decode(errors="backslashreplace")
+    return plain_name(str(int(label) if isinstance(label, float) else label))
+
+
+def with_class_names(
+    labels: list[Label | None], names: tuple[str, ...], what: object
+) -> list[Label | None]:
+    """Labels that count the names from 0, as those names. Others must be the names already."""
+    numbered = {str(at): name for at, name in enumerate(names)} | {"": "", "-1": ""}
+    used = ordered(labels)
+    if len(set(names)) < len(names) or not (
+        set(used) <= numbered.keys() or set(used) <= {*names, ""}
+    ):
+        raise CapsjaxError(
+            f"{what} has {len(names)} class_names, but labels from {used[0]} to {used[-1]}. "
+            "Labels must be those names, which all differ, or count them from 0."
+        )
+    if not set(used) <= numbered.keys():
+        return labels
+    renamed = {
+        x: numbered[x] if isinstance(x, str) else x and tuple(map(numbered.__getitem__, x))
+        for x in set(labels)
+    }
+    return [renamed[label] for label in labels]
+
+
+class Pairs:
+    """A user's source, of which only a sample is read before training."""
+
+    def __init__(self, source: Any, name: str) -> None:
+        self._source, self.name, self.count = source, name, len(source)
+        self.sample = sample_rows(self.count, min(4096, max(256, self.count // 8)))
+        # As torchvision and Hugging Face give them.
+        features = getattr(source, "features", None)
+        label = (
+            features.get("label", features.get("labels")) if isinstance(features, Mapping) else None
+        )
+        self.class_names = tuple(map(str, getattr(source, "classes", getattr(label, "names", ()))))
+
+    def __getitem__(self, index: int) -> Any:
+        """An input of the sample."""
+        return self.pair(self.sample[index])[0]
+
+    def pair(self, row: int) -> tuple[Any, Any]:
+        pair = self._source[int(row)]
+        if isinstance(pair, Mapping):
+            inputs = [
+                x for x in ("pixel_values", "input", "inputs", "x", "image", "img") if x in pair
+            ]
+            targets = [x for x in ("label", "labels", "target", "y") if x in pair]
+            pair = (pair[inputs[0]], pair[targets[0]]) if inputs and targets else [*pair]
+            pair = pair if isinstance(pair, tuple) else None
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise CapsjaxError(
+                f"Give {self.name.lower()} as a pair, (images, labels), or as a source whose "
+                "items are (input, target), or dicts with 'image' and 'label'."
+            )
+        return os.fspath(pair[0]) if isinstance(pair[0], os.PathLike) else pair[0], np.asarray(
+            pair[1]
+        ).tolist()
+
+    def labels(
+        self, targets: list[Any], config: DataConfig
+    ) -> tuple[list[Label | None], tuple[str, ...]]:
+        labels, names = array_labels(targets, len(targets), config, self.name)
+        if self.class_names:
+            return with_class_names(labels, self.class_names, self.name), self.class_names
+        return labels, names
+
+
+def read_arrays(arrays: Any, config: DataConfig) -> Listing:
+    """`(images, labels)` or a source, or a dict of those by split."""
+    sources, class_names = [], []
+    for key, given in (arrays if isinstance(arrays, Mapping) else {"train": arrays}).items():
+        if key not in SPLIT_NAMES:
+            raise unknown("split", key, ("train", "validation", "test"))
+        split, name = SPLIT_NAMES[key], f"The {SPLIT_NAMES[key]} data"
+        if given is None:
+            continue
+        if any(source.split == split for source in sources):
+            raise CapsjaxError(f"The arrays name the {split} split twice.")
+        if isinstance(given, tuple | list) and len(given) == 2:
+            inputs = _inputs(given[0])
+            labels, names = array_labels(given[1], len(inputs), config, name)
+        elif not (hasattr(given, "__len__") and hasattr(given, "__getitem__") and len(given)):
+            raise CapsjaxError(
+                f"{name} needs examples, a length and an index. A stream cannot resume."
+            )
+        else:
+            inputs = Pairs(given, name)
+            labels, names = inputs.labels([inputs.pair(row)[1] for row in inputs.sample], config)
+            names = names or _range_of(ordered(labels))
+        class_names += names
+        sources += [Source(name, split, inputs, labels)] if labels else []
+    if not any(source.split == "train" for source in sources):
+        raise CapsjaxError("There are no training pictures in the arrays.")
+    stated = next((x.inputs.class_names for x in sources if isinstance(x.inputs, Pairs)), ())
+    used = (
+        ordered([*class_names, *(y for x in sources for y in set(x.labels))]) if class_names else ()
+    )
+    return Listing(sources, stated or used)
+
+
+def _inputs(images: Any) -> Any:
+    """Arrays on disk stay there. A tensor or a data frame is in memory already."""
+    is_in_memory = any(hasattr(images, name) for name in ("__dlpack__", "to_numpy"))
+    if is_in_memory or not hasattr(images, "__getitem__"):
+        images = np.atleast_1d(np.asanyarray(images))
+    if isinstance(images, list | tuple) or getattr(images, "dtype", None) == np.dtype(object):
+        return [os.fspath(x) if isinstance(x, os.PathLike) else x for x in images]
+    return images
+
+
+def _range_of(names: tuple[str, ...]) -> tuple[str, ...]:
+    """A sample may miss a class, but numbered ones rarely have gaps."""
+    if not all(map(str.isdecimal, names)) or int(names[-1]) > 2 * len(names):
+        return ()
+    return tuple(map(str, range(int(names[0]), int(names[-1]) + 1)))

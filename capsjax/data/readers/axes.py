@@ -1,0 +1,74 @@
+"""`data.axes`: whether an array is an image or a signal, and where its channels are."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+from PIL import Image
+
+from capsjax.config.schema import DataConfig
+from capsjax.data.dataset import sample_rows
+from capsjax.data.images.conforming import has_8_bits
+from capsjax.data.questions import Unclear
+from capsjax.data.source import Source
+from capsjax.errors import CapsjaxError
+
+_FIRST, _LAST = "channels,height,width", "height,width,channels"
+
+
+def find_axes(source: Source, config: DataConfig) -> str:
+    """Empty for the usual ones. Asks where the shape and the values fit several."""
+    arrays = []
+    for row in sample_rows(len(source), 8).tolist():
+        item = source[row][0]
+        if isinstance(item, str) and item.lower().endswith(".npy"):
+            with suppress(Exception):  # a broken file is named later
+                array = np.load(item)
+                arrays += [array] if array.ndim < 3 or config.axes else []
+        elif not isinstance(item, str | bytes | Image.Image):
+            arrays.append(np.asarray(item))
+    if config.axes:
+        count = len(config.axes.split(","))
+        if not arrays or arrays[0].ndim not in (count, int("=" in config.axes)):
+            has = f"examples of shape {arrays[0].shape}" if arrays else "images, which need none"
+            raise CapsjaxError(f"data.axes is {config.axes}, but {source.name} has {has}.")
+        return config.axes
+    are_pixels = config.values == "pixels" or all(map(has_8_bits, arrays))
+    for shape in (array.shape for array in arrays):
+        if len(shape) == 3 and shape[0] in (1, 3) and shape[1] == shape[2] > 4:
+            return _FIRST  # as PyTorch has them
+        if readings := _readings(shape, are_pixels):
+            keys = {meaning: {"axes": axes} for meaning, axes in readings.items()}
+            raise Unclear(
+                f"{source.name} has examples of shape {shape}, whose axes are unclear.", keys
+            )
+    return ""
+
+
+def _readings(shape: tuple[int, ...], are_pixels: bool) -> dict[str, str]:
+    """None where only the usual one is likely."""
+    if len(shape) == 1 and are_pixels:
+        grey, colour = (
+            f"height={x},width={x}" for x in (math.isqrt(shape[0] // n) for n in (1, 3))
+        )
+        if math.isqrt(shape[0]) ** 2 == shape[0]:
+            return {"grey images": grey, "signals": "length"}
+        if 3 * math.isqrt(shape[0] // 3) ** 2 == shape[0]:
+            colours = {
+                "colours by pixel": f"{colour},channels=3",
+                "by plane": f"channels=3,{colour}",
+            }
+            return colours | {"signals": "length"}
+    if len(shape) == 2 and shape[0] != shape[1] and not (are_pixels and min(shape) > 1):
+        return {
+            f"signals of length {shape[0]}": "length,channels",
+            f"signals of length {shape[1]}": "channels,length",
+            "grey images": "height,width",
+        }
+    if len(shape) == 3 and shape[2] not in (1, 3, 4):
+        first, second, third = shape
+        is_signal = first == 1 and (third < 4 or (second >= 2 * third and not are_pixels))
+        may_lead = first in (1, 3, 4) or first < min(second, third) or first != second == third
+        if may_lead and not is_signal:
+            return {"channels first": _FIRST, "signals" if first == 1 else "channels last": _LAST}
+    return {}

@@ -1,0 +1,127 @@
+"""The cells of a table, as spreadsheets save it and people type it."""
+
+import codecs
+import csv
+import io
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import webencodings
+
+from capsjax.data.dataset import SPLIT_NAMES
+from capsjax.data.images.finding import PICTURE_ENDINGS, plain_name
+from capsjax.data.questions import Unclear
+from capsjax.data.source import split_of
+from capsjax.errors import CapsjaxError
+
+TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".jsonl", ".xlsx", ".parquet")
+_ENCODINGS = {
+    **{"cp1252": "Western European", "cp1250": "Central European", "cp1251": "Cyrillic"},
+    **{"gbk": "Chinese", "shift_jis": "Japanese", "cp949": "Korean"},
+}
+_ENDINGS = "|".join(map(re.escape, PICTURE_ENDINGS))
+_LISTED = re.compile(rf"(.*(?:{_ENDINGS})\"?|\S+)(?:\s+(.+))?", re.IGNORECASE)
+
+
+def is_picture(cell: str) -> bool:
+    return cell.lower().endswith(PICTURE_ENDINGS)
+
+
+def clean(cell: Any) -> str:
+    if not isinstance(cell, str):
+        cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
+        return "" if cell is None or cell != cell else str(cell)
+    cell = cell.replace("\u200b", "").strip()
+    is_formula = cell.startswith('="') and cell.endswith('"')  # which keeps a spreadsheet off
+    return plain_name(cell[2:-1] if is_formula else cell)
+
+
+def read_cells(path: Path, encoding: str) -> np.ndarray:
+    """[lines, columns] of objects, for `clean` to read. Headings are a row like any other."""
+    import pandas as pd
+
+    ending = path.suffix.lower()
+    try:
+        if ending == ".xlsx":
+            sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False)
+            if len(sheets) > 1 and any(map(split_of, sheets)):
+                raise CapsjaxError(f"{path} has a sheet for each split. Save each as a CSV file.")
+            return next(iter(sheets.values())).to_numpy(object)
+        if ending == ".parquet":
+            table = pd.read_parquet(path)
+        elif ending == ".jsonl":
+            text = io.StringIO(_text(path, encoding))
+            table = pd.DataFrame([json.loads(line) for line in text if line.strip()], dtype=object)
+        else:
+            return _delimited(_text(path, encoding), pd)
+        return np.vstack([table.columns.to_numpy(object), table.to_numpy(object, na_value=None)])
+    except CapsjaxError:
+        raise
+    except Exception as error:  # each format has its own kinds
+        reason = " ".join(str(error).split()).rstrip(".")
+        hint = " Look for a stray quote." * isinstance(error, pd.errors.ParserError | csv.Error)
+        raise CapsjaxError(f"Cannot read {path}: {reason}.{hint}") from None
+
+
+def _text(path: Path, encoding: str) -> str:
+    content, codec = path.read_bytes(), codecs.lookup(encoding or "utf-8")
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise CapsjaxError(f"{path} is a workbook or an archive. Name it .xlsx, or save it as CSV.")
+    is_wide = content.count(0) > len(content) / 4  # UTF-16, which may lack its byte order mark
+    try:
+        text = webencodings.decode(content, webencodings.Encoding(codec.name, codec), "strict")[0]
+        if text.count("\0") <= len(text) / 4:
+            return re.sub("[\ufeff\x1a\0]", "", text)
+    except UnicodeError:
+        pass
+    if encoding:
+        raise CapsjaxError(f"{path} is not in the encoding {encoding}. Correct data.encoding.")
+    names = {"utf-16-le": "UTF-16", "utf-16-be": "big-endian UTF-16"} if is_wide else _ENCODINGS
+    readings = {f"{kind} text": {"encoding": name} for name, kind in names.items()}
+    raise Unclear(f"{path} is not UTF-8. Save it as that, or name its encoding.", readings)
+
+
+def _delimited(text: str, pd: Any) -> np.ndarray:
+    """Under the delimiter that most often sets an image's name apart.
+
+    `csv.Sniffer` fails on titles and empty rows, and splits `a.png;cat, big` at the comma.
+    """
+    lines = re.split(r"\r\n|[\r\n]", text)
+
+    def merit(delimiter: str) -> tuple[int, int]:
+        rows = csv.reader(
+            (x[:10_000] for x in lines[:500]), delimiter=delimiter, skipinitialspace=True
+        )
+        rows = [[*map(clean, row[:50])] for row in rows if len(row) > 1]
+        return sum(any(map(is_picture, row)) for row in rows), len(rows)
+
+    delimiter = max("\t;,|", key=merit)
+    if 2 * merit(delimiter)[1] < sum(map(bool, lines[:500])) and not merit(delimiter)[0]:
+        return pd.DataFrame([_at_spaces(line.strip()) for line in lines]).to_numpy(object)
+    width = 1 + max(line.count(delimiter) for line in lines)
+    options = {"skipinitialspace": True, "skip_blank_lines": False, "na_filter": False}
+    table = pd.read_csv(
+        io.StringIO(text), sep=delimiter, names=range(width), dtype=object, **options
+    )
+    cells = table.to_numpy()
+    if '"' in text and any(
+        re.search(rf"(?i)[\r\n].*(?:{_ENDINGS})", x) for x in cells.flat if "\n" in x
+    ):
+        raise csv.Error("a cell runs on through later rows")
+    return cells
+
+
+def _at_spaces(line: str) -> list[str]:
+    """A line of a plain list: a path, which may hold spaces if it has its ending, and a label."""
+    if not (match := _LISTED.fullmatch(line)):
+        return []
+    path, label = ((cell or "").strip('"') for cell in match.groups())
+    words = label.split()
+    # A label may have several words, but further numbers or a split's name are further columns.
+    numbers = sum(bool(re.fullmatch(r"[-+.\deE]+|NaN", word)) for word in words)
+    are_numbers = numbers >= min(len(words), 7)
+    is_more = words and (words[-1].lower() in (*SPLIT_NAMES, "split") or are_numbers)
+    return [path, *words] if is_more else [path, label]

@@ -1,0 +1,193 @@
+"""What a table's columns say of each row: its label, its split and its group."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from capsjax.config.schema import NONE, DataConfig
+from capsjax.data.classes import NO_VALUE, marked_labels, plain_label
+from capsjax.data.groups import group_column, is_group_heading
+from capsjax.data.questions import Unclear
+from capsjax.data.readers.sheets import HEADINGS, Sheet, key_of
+from capsjax.data.source import Label, name_splits, split_of
+from capsjax.errors import CapsjaxError, first_few
+
+_MARKS = {
+    **dict.fromkeys(("1", "true", "yes", "y", "x"), 1),
+    **dict.fromkeys(("0", "false", "no", "n", ""), 0),
+    **dict.fromkeys(
+        ("-1", "?", "u", "uncertain", "unsure", "unknown", "maybe", "na", "n/a", "nan"), -1
+    ),
+}
+
+
+class Columns:
+    """Gives each column its role. `spare` has the cells of those that have none yet."""
+
+    def __init__(self, sheet: Sheet, config: DataConfig) -> None:
+        self._sheet, self._config = sheet, config
+        # Of many columns of values, only the outer ones and those with names may be anything else.
+        values = [at for at in sheet.inputs[2:-1] if re.search(r"\d$", sheet.headings[at])]
+        taken = set(values if len(sheet.inputs) > 1 else sheet.inputs)
+        columns = {at: sheet.column(at) for at in range(len(sheet.headings)) if at not in taken}
+        self.spare = {at: x for at, x in columns.items() if any(x) and not _is_index(x)}
+        self.values = [at for at in sheet.inputs if at in taken or at in self.spare]
+        self.label_heading, self.notes = config.label_column, []
+        named = [x for x in (config.split_column, config.group_column) if x not in ("", NONE)]
+        self._reserved = {sheet.find(heading) for heading in named}
+
+    def _take(self, at: int) -> list[str]:
+        self.spare.pop(at, None)
+        self.values = [x for x in self.values if x != at]
+        return self._sheet.column(at)
+
+    def splits(self) -> list[str | None] | None:
+        """None for a row that is left out, and in place of all if no column has them."""
+        sheet, given = self._sheet, self._config.split_column
+        label = sheet.find(self._config.label_column) or sheet.find(*HEADINGS["label"])
+        found = [at for at in self.spare if at != label and self._states_splits(at)]
+        if given == NONE or not (given or found):
+            for at in found:
+                self._take(at)
+            return None
+        at = sheet.require(given, "split_column") if given else found[0]
+        cells, heading = self._take(at), sheet.headings[at]
+        if (marks := _marks(cells)) is not None and (split := _flagged(heading)):
+            other = "test" if split == "train" else "train"
+            cells = [split if mark == 1 else other for mark in marks]
+            is_clear = key_of(heading).startswith("is")
+        else:
+            is_clear = all(map(split_of, set(cells)))
+        if not given and not is_clear:
+            odd = next((x for x in cells if not split_of(x)), heading)
+            readings = {"its splits": {"split_column": heading}, "none": {"split_column": NONE}}
+            raise Unclear(
+                f"The column {heading!r} of {sheet.path} may state splits, but {odd!r} is not "
+                "train, val or test. Other names fill the lacking splits by size, or are left out.",
+                readings,
+            )
+        names, notes = name_splits(Counter(cells))
+        self.notes += notes
+        return [names.get(cell) for cell in cells]
+
+    def _states_splits(self, at: int) -> bool:
+        heading, names = self._sheet.headings[at], set(self.spare[at])
+        if key_of(heading) in HEADINGS["split"] or (
+            _flagged(heading) and _marks(names) is not None
+        ):
+            return len(names) > 1 or all(map(split_of, names))
+        spoken = len(names) <= 6 and {split_of(name) for name in names} - {None}
+        return bool(spoken) and len(spoken) > 1
+
+    def labels(self) -> list[Label | None] | None:
+        """None if no column could hold any."""
+        sheet, given = self._sheet, self._config.label_column
+        at = sheet.find(given) if given else sheet.find(*HEADINGS["label"])
+        if given and at is None:
+            return self._marked(
+                [sheet.require(x.strip(), "label_column") for x in given.split(",")]
+            )
+        if at is None:
+            spare = self._candidates()
+            marked = [x for x in spare if _marks(self.spare[x]) is not None]
+            if len(spare) > 1 and spare == marked and not self._one_hot(marked):
+                self.label_heading = ",".join(sheet.headings[x] for x in marked)
+                self.notes.append(f"The classes of {sheet.path} are {self.label_heading}.")
+                return self._marked(marked)
+            if len(spare) > 1:
+                raise self._which_label(spare, marked)
+            if not spare:
+                return None
+            at = spare[0]
+            self.notes.append(f"The column {sheet.headings[at]!r} of {sheet.path} is the label.")
+        self.label_heading, cells = sheet.headings[at], self._take(at)
+        is_listed = self._config.label_separator == ","  # so that 1,0 is no decimal
+        plain = {x: x if is_listed else plain_label(x) for x in set(cells)}
+        return [plain[cell] for cell in cells]
+
+    def _candidates(self) -> list[int]:
+        """Columns whose cells recur, as labels do, and that are not known to be something else."""
+        found = []
+        for at, cells in self.spare.items():
+            names = {*map(plain_label, set(cells))}
+            is_other = at in self._reserved or is_group_heading(key_of(self._sheet.headings[at]))
+            is_value = at in self.values and len(self.values) > 1
+            if is_value and (len(names) < 2 or not all(re.fullmatch(r"-?\d+", x) for x in names)):
+                continue
+            if not is_other and len(names) <= max(9, len(cells) * (0.5 if is_value else 0.9)):
+                found.append(at)
+        if len(self.values) > 1:  # a name or a text sets a label apart from the values
+            shapes = Counter(re.sub(r"\d+", "", x) for x in self._sheet.headings)
+            apart = [
+                x
+                for x in found
+                if x not in self.values or shapes[re.sub(r"\d+", "", self._sheet.headings[x])] == 1
+            ]
+            return apart or [x for x in found if x in (self.values[0], self.values[-1])]
+        return found
+
+    def _one_hot(self, marked: list[int]) -> list[int]:
+        """All but one of the columns, if they give each row one class, as beside one for sex."""
+        ones = np.array([_marks(self.spare[at]) for at in marked]) == 1
+        odd = [
+            at
+            for at, x in zip(marked, ones, strict=True)
+            if x.any() and (ones.sum(0) - x == 1).all()
+        ]
+        return [at for at in marked if at != odd[0]] if odd and len(marked) > 2 else []
+
+    def _which_label(self, spare: list[int], marked: list[int]) -> Unclear:
+        headings, readings = self._sheet.headings, {}
+        if listed := ",".join(headings[at] for at in self._one_hot(marked)):
+            readings[f"{listed} alone"] = {"label_column": listed}
+        if len(marked) > 1:
+            listed = ",".join(headings[at] for at in marked)
+            readings["a class in each column of marks"] = {"label_column": listed}
+        spare = [at for at in spare if at not in marked or len(marked) < 4]
+        # Measurements come last.
+        for at in sorted(spare, key=lambda at: bool(re.fullmatch(r"[-\d.]*", self.spare[at][0]))):
+            examples = first_few(dict.fromkeys(self.spare[at]), 2)
+            readings[f"{headings[at]} ({examples})"] = {"label_column": headings[at]}
+        cause = (
+            f"{self._sheet.path} has no heading 'label'{self._sheet.listed}. Which is the label?"
+        )
+        return Unclear(cause, readings)
+
+    def _marked(self, columns: list[int]) -> list[Label | None]:
+        sheet, marks = self._sheet, []
+        for at in columns:
+            if (found := _marks(cells := self._take(at))) is None:
+                row = next(row for row, cell in enumerate(cells) if _marks([cell]) is None)
+                raise CapsjaxError(
+                    f"{sheet.path}, line {sheet.lines[row]} has {cells[row]!r} in a class's "
+                    "column, which takes 1 or 0, or yes or no."
+                )
+            marks.append(found)
+        names = [plain_label(sheet.headings[at]) for at in columns]
+        return marked_labels(np.array(marks).T, names, self._config, sheet.path)
+
+    def groups(self, labels: list[Label | None] | None) -> list[str | None]:
+        sheet, given = self._sheet, self._config.group_column
+        if given in ("", NONE):
+            columns = {key_of(sheet.headings[at]): cells for at, cells in self.spare.items()}
+            given = group_column(columns, labels or [None] * len(sheet.lines))
+        if given is None:
+            return []
+        cells = self._take(sheet.require(given, "group_column"))
+        return [None if NO_VALUE.fullmatch(cell) else plain_label(cell) for cell in cells]
+
+
+def _marks(cells: list[str] | set[str]) -> list[int] | None:
+    known = {cell: _MARKS.get(plain_label(cell).lower()) for cell in set(cells)}
+    return None if None in known.values() else [known[cell] or 0 for cell in cells]
+
+
+def _flagged(heading: str) -> str | None:
+    """The split of a heading such as is_valid."""
+    return split_of(heading) if re.match("(?i)is|[a-z]+$", heading) else None
+
+
+def _is_index(cells: list[str]) -> bool:
+    first = int(cells[0] == "1")
+    return len(cells) > 4 and all(cell == str(at) for at, cell in enumerate(cells, first))

@@ -1,0 +1,68 @@
+"""Finds the images that a table's cell names."""
+
+import filecmp
+import functools
+import os
+import posixpath
+from pathlib import Path
+
+from capsjax.data.images.finding import PICTURE_ENDINGS, missing, plain_name, walk
+from capsjax.data.questions import Unclear
+from capsjax.data.source import split_of
+from capsjax.errors import CapsjaxError
+
+
+class Finder:
+    """Looks under `root`, with either kind of slash and in either Unicode form."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def at_path(self, cell: str, folder: Path) -> list[str]:
+        """The file at that path from `folder` or from the root, if there is one."""
+        written = os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111 (Path's may raise)
+        for start in dict.fromkeys((folder, self.root)):
+            path = posixpath.normpath(posixpath.join(start, written))
+            if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on an overlong name)
+                return [path]
+            if not path.isascii() and (found := self._index[0].get(plain_name(path))):
+                return found
+        return []
+
+    def anywhere(self, cell: str, *, folders: bool = False) -> list[str]:
+        """The images whose paths end in the cell, which needs no ending; or those of its folder."""
+        return self._index[folders].get(posixpath.normpath(cell.replace("\\", "/")), [])
+
+    def search(self, cell: str, split: str, where: str) -> list[str]:
+        """One image, or a folder's. Of namesakes, the one whose folder has the row's split."""
+        found = self.anywhere(cell)
+        if len(found) > 1:
+            start = len(str(self.root))
+            found = [x for x in found if split in map(split_of, x[start:].split("/"))] or found
+        if any(not filecmp.cmp(found[0], other, shallow=False) for other in found[1:]):
+            common = Path(os.path.commonpath(found))
+            homes = [common / Path(file).relative_to(common).parts[0] for file in found]
+            readings = {f"those in {x.name}": {"image_dir": str(x)} for x in homes if x.is_dir()}
+            raise Unclear(f"{where}: {cell} may be {found[0]} or {found[1]}.", readings)
+        if found := found[:1] or self.anywhere(cell, folders=True):
+            return found
+        raise self.missing(cell, where)
+
+    def missing(self, cell: str, where: str) -> CapsjaxError:
+        return CapsjaxError(
+            f"{missing(self.root / cell[:255], f'{where}: the picture')} Paths start from the "
+            "table's folder. data.image_dir can name another, which is searched at any depth."
+        )
+
+    @functools.cached_property
+    def _index(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+        files: dict[str, list[str]] = {}
+        folders: dict[str, list[str]] = {}
+        for file in (x for x in walk(self.root) if x.lower().endswith(PICTURE_ENDINGS)):
+            parts = plain_name(file.removeprefix(str(self.root.parent))).strip("/").split("/")
+            endings = ["/".join(parts[start:]) for start in range(len(parts))]
+            for key in (plain_name(file), *endings, *(x.rpartition(".")[0] for x in endings)):
+                files.setdefault(key, []).append(file)
+            for key in {*parts[1:-1], *(x.rpartition("/")[0] for x in endings[1:-1])}:
+                folders.setdefault(key, []).append(file)
+        return files, folders

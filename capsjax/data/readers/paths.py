@@ -1,0 +1,161 @@
+"""Which reader a path needs. A folder may hold class folders, tables or arrays."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from capsjax.config.schema import NONE, DataConfig
+from capsjax.data.images.finding import absolute, missing, no_pictures, separate_pictures, walk
+from capsjax.data.questions import Unclear
+from capsjax.data.readers.array_files import ARRAY_ENDINGS, is_labels, read_array_files
+from capsjax.data.readers.cells import TABLE_ENDINGS
+from capsjax.data.readers.finder import Finder
+from capsjax.data.readers.folders import read_folders, read_layout, relative
+from capsjax.data.readers.layouts import folders_of, pattern_of, suggested_roles
+from capsjax.data.readers.patterns import parts_of
+from capsjax.data.readers.sheets import MissingColumn, open_sheet
+from capsjax.data.readers.tables import read_tables
+from capsjax.data.source import UNLABELLED, Listing, split_of
+from capsjax.errors import CapsjaxError, first_few
+
+_COLUMN_KEYS = ("path_column", "label_column", "split_column", "group_column")
+_ADVICE = {
+    (".zip", ".tar", ".tgz", ".gz", ".7z", ".rar"): "Unpack it, and give the folder.",
+    (".npy",): "Give the folder that holds it and its labels, as x_train.npy and y_train.npy.",
+    (".xls", ".ods", ".numbers"): "Save the sheet as .xlsx or as CSV UTF-8.",
+}
+
+
+def table_keys(config: DataConfig) -> list[str]:
+    keys = (*_COLUMN_KEYS, "image_dir", "encoding")
+    return [key for key in keys if getattr(config, key) not in ("", NONE)]
+
+
+def read_path(path: Path, config: DataConfig) -> Listing:
+    finder = Finder(absolute(config.image_dir or (path if path.is_dir() else path.parent)))
+    if not finder.root.is_dir():
+        raise missing(finder.root, "The folder data.image_dir")
+    if path.is_dir():
+        return _read_folder(path, config, finder)
+    if config.pattern:
+        raise CapsjaxError(f"data.pattern is for a folder, and {path} is none.")
+    if (ending := path.suffix.lower()) in ARRAY_ENDINGS:
+        return read_array_files([path], path.parent, config)
+    if ending in TABLE_ENDINGS:
+        return read_tables({path: "train"}, config, finder)
+    mend = next((advice for endings, advice in _ADVICE.items() if ending in endings), "")
+    raise CapsjaxError(f"{path} is not a folder, a table or a file of arrays. {mend}".strip())
+
+
+def _read_folder(root: Path, config: DataConfig, finder: Finder) -> Listing:
+    layout, is_banned = parts_of(config.pattern)
+    files = list(walk(root))
+    paths = dict(zip(files, relative(root, files), strict=True))
+    images, others = separate_pictures(x for x in files if not is_banned(paths[x]))
+    if layout and images:
+        return read_layout(root, images, layout)
+    roles = suggested_roles(folders_of(paths[x] for x in images))
+    has_classes = "{class}" in roles
+    outer = [] if has_classes else [x for x in (*images, *others) if _is_outer(paths[x])]
+    arrays = [Path(x) for x in outer if x.lower().endswith(ARRAY_ENDINGS)]
+    npy = [Path(x) for x in outer if x.lower().endswith(".npy")]
+    arrays = arrays or (npy if any(is_labels(x.stem) for x in npy) else [])
+    if arrays:
+        return read_array_files(arrays, root, config)
+
+    stems = {file.rpartition(".")[0] for file in images}  # a file beside each image is no table
+    tables = [
+        Path(file)
+        for file in others
+        if file.lower().endswith(TABLE_ENDINGS)
+        and file.rpartition(".")[0] not in stems
+        and paths[file].count("/") <= 3
+        and _lists_examples(Path(file), config, finder, bool(images))
+    ]
+    if tables and (table_keys(config) or not has_classes):
+        return _read_tables(root, tables, config, finder)
+    if not images:
+        raise no_pictures(root, others)
+    if keys := table_keys(config):
+        raise MissingColumn(f"data.{keys[0]} is for a table, and none in {root} lists its images.")
+    banned = f" {config.pattern}" if config.pattern else ""
+    by_folders = _outcome(read_folders, root, images, banned)
+    by_tables = _outcome(_read_tables, root, tables, config, finder) if tables else None
+    if by_tables is not None and not _repeats(by_tables, by_folders):
+        names = first_few(relative(root, list(map(str, tables))), 3)
+        cause = f"The images of {root} lie in folders, and are also listed in {names}."
+        cause += f" {by_tables}" * (
+            isinstance(by_tables, Exception) and not isinstance(by_tables, Unclear)
+        )
+        theirs = by_tables.readings if isinstance(by_tables, Unclear) else {"labels": {}}
+        # Any key of a table's makes the tables the source.
+        readings = {
+            f"the table's {meaning}": {**keys}
+            if "label_column" in keys
+            else {"image_dir": str(root), **keys}
+            for meaning, keys in list(theirs.items())[:6]
+        }
+        own = {"the folders as classes": {"pattern": pattern_of(roles) + banned}}
+        raise Unclear(cause, readings | dict(getattr(by_folders, "readings", own)))
+    if isinstance(by_folders, CapsjaxError):
+        raise by_folders
+    passed = [f"Passed over files that are not images: {first_few(others, 3)}."] * bool(others)
+    return by_folders._replace(notes=(*by_folders.notes, *passed))
+
+
+def _is_outer(path: str) -> bool:
+    return all(map(split_of, path.split("/")[:-1]))
+
+
+def _outcome(read: Callable[..., Listing], *arguments: Any) -> Listing | CapsjaxError:
+    try:
+        return read(*arguments)
+    except CapsjaxError as error:
+        return error
+
+
+def _lists_examples(table: Path, config: DataConfig, finder: Finder, as_files: bool) -> bool:
+    """Latin-1 reads any bytes, which is enough to see whether a table names images."""
+    for encoding in (config.encoding, "latin-1"):
+        with suppress(CapsjaxError):
+            sheet = open_sheet(table, DataConfig(encoding=encoding), finder)
+            cells = sheet.column(sheet.inputs[0])[:50] if sheet.names_files else []
+            found = (
+                finder.anywhere(Path(x).name) or finder.anywhere(x, folders=True) for x in cells
+            )
+            return any(found) if as_files else not sheet.names_files
+    return False
+
+
+def _read_tables(root: Path, tables: list[Path], config: DataConfig, finder: Finder) -> Listing:
+    """Those of each split, or of each folder. Among any others the user must choose."""
+    splits = {x: split_of(x.stem) or split_of(str(x.parent.relative_to(root))) for x in tables}
+    chosen = {x: split for x, split in splits.items() if split not in (None, UNLABELLED)}
+    if "train" not in chosen.values():
+        chosen = {table: chosen.get(table, "train") for table in tables}
+    homes = [(table.parent, split) for table, split in chosen.items()]
+    if len(set(homes)) < len(homes):
+        keys = {"image_dir": str(finder.root)}
+        readings = {x.name: {"source": str(x), **keys} for x in chosen}
+        raise Unclear(f"Several tables in {root} list its examples.", readings)
+    return read_tables(chosen, config, finder)
+
+
+def _repeats(table: Listing | CapsjaxError, folders: Listing | CapsjaxError) -> bool:
+    """Whether a table says no more than the folders do: their splits, and their classes renamed."""
+    if isinstance(table, CapsjaxError) or isinstance(folders, CapsjaxError):
+        return False
+    known = {
+        file: (x.split, label)
+        for x in folders.sources
+        for file, label in zip(x.inputs, x.labels, strict=True)
+    }
+    pairs = set()
+    for source in table.sources:
+        for file, label in zip(source.inputs, source.labels, strict=True):
+            if file not in known or source.split not in ("train", known[file][0]):
+                return False
+            pairs.add((label, known[file][1]))
+    is_renaming = all(len(set(names)) == len(pairs) for names in zip(*pairs, strict=True))
+    return is_renaming and not any(any(x.groups or ()) for x in table.sources)

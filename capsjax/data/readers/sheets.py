@@ -1,0 +1,216 @@
+"""Where a table's headings and rows begin, and which of its columns hold the inputs."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from capsjax.config.schema import DataConfig
+from capsjax.data.classes import NO_VALUE
+from capsjax.data.readers.cells import clean, is_picture, read_cells
+from capsjax.data.readers.finder import Finder
+from capsjax.errors import CapsjaxError, first_few
+
+# The headings that name each column, the most telling first.
+HEADINGS = {
+    "path": ("path", "filepath", "imagepath", "filename", "file", "image", "picture"),
+    "label": ("label", "labels", "class", "classname", "classid", "category", "target"),
+    "split": ("split", "subset", "set", "partition", "usage"),
+}
+_TOP = 50  # rows, among which the headings are
+_LEAST_VALUES = 8  # of a row that is itself a signal or an image
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBERS = re.compile(rf"\[?\s*({_NUMBER.pattern}[\s,]+){{{_LEAST_VALUES - 1}}}")
+
+
+def key_of(heading: str) -> str:
+    return re.sub(r"[\W_]", "", clean(heading).lower())
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """`inputs` is the column that names the images or holds them, or the columns of their values.
+
+    A column without a heading has its number as one, counted from 1.
+    """
+
+    path: Path
+    headings: list[str]
+    cells: np.ndarray
+    lines: list[int]
+    inputs: list[int]
+    names_files: bool
+
+    def column(self, at: int) -> list[str]:
+        return list(map(clean, self.cells[:, at]))
+
+    def find(self, *headings: str) -> int | None:
+        keys = list(map(key_of, self.headings))
+        for key in map(key_of, headings):
+            if keys.count(key) > 1:
+                raise CapsjaxError(f"{self.path} has two columns named {key!r}. Keep one.")
+            if key in keys:
+                return keys.index(key)
+        return None
+
+    def has(self, headings: str) -> bool:
+        """A heading, or each of a list with commas."""
+        return any(
+            all(self.find(x) is not None for x in y) for y in ([headings], headings.split(","))
+        )
+
+    def require(self, heading: str, key: str) -> int:
+        if (at := self.find(heading)) is None:
+            raise MissingColumn(f"data.{key} is {heading!r}, which {self.path} lacks{self.listed}.")
+        return at
+
+    @property
+    def listed(self) -> str:
+        return f" (it has {first_few(self.headings, 30)})"
+
+
+class MissingColumn(CapsjaxError):
+    """A table lacks a column that it needs."""
+
+
+def open_sheet(path: Path, config: DataConfig, finder: Finder) -> Sheet:
+    cells = read_cells(path, config.encoding)
+    lines = [at for at, row in enumerate(cells) if any(map(clean, row))]
+    top = [list(map(clean, cells[at])) for at in lines[:_TOP]]
+    first, inputs, names_files = _first_example(top, finder)
+    given = (config.path_column, config.label_column, config.split_column, config.group_column)
+    usual = {*itertools.chain(*HEADINGS.values()), *map(key_of, given)} - {""}
+    start = _first_row(top, first, usual)
+    header = top[start - 1] if start else [""] * cells.shape[1]
+    # Joined files repeat their headings.
+    lines = [x for x in lines[start:] if not all(map(_equals, cells[x], header))]
+    if not lines:
+        raise CapsjaxError(f"There are no pictures in {path}. Give a path and a label on each row.")
+    width = max((at + 1 for at, heading in enumerate(header) if heading), default=0)
+    if start and len({*map(key_of, header)} & usual) and sum(map(bool, header)) > 1:
+        for line in (x for x in lines if any(map(clean, cells[x, width:]))):
+            raise CapsjaxError(
+                f"{path}, line {line + 1} has more cells than headings. Quote a cell with a comma."
+            )
+    headings = [heading or str(at + 1) for at, heading in enumerate(header)]
+    sheet = Sheet(path, headings, cells[lines], [x + 1 for x in lines], inputs, names_files)
+    if config.path_column:
+        inputs = [sheet.require(config.path_column, "path_column")]
+    elif names_files and (at := sheet.find(*HEADINGS["path"])) is not None:
+        inputs = [at] if at in inputs or not is_picture(top[first][inputs[0]]) else inputs
+    elif not inputs and (at := sheet.find(*HEADINGS["path"])) is not None:
+        inputs, names_files = [at], not isinstance(sheet.cells[0, at], dict)
+    if not inputs:
+        raise MissingColumn(
+            f"No column of {path} names an image{sheet.listed}. Name it with "
+            "--config.data.path_column, and the images' folder with --config.data.image_dir."
+        )
+    names_files = names_files or (
+        bool(config.path_column) and not _NUMBERS.match(sheet.column(inputs[0])[0])
+    )
+    return Sheet(
+        path, headings, sheet.cells, sheet.lines, inputs[:1] if names_files else inputs, names_files
+    )
+
+
+def _equals(cell: Any, heading: str) -> bool:
+    return clean(cell) == heading
+
+
+def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int], bool]:
+    """The first row that is an example, the columns that show it, and whether they name files."""
+
+    def first(test: Callable[[str], object], least: int = 1) -> tuple[int, list[int]] | None:
+        rows = ([at for at, cell in enumerate(row) if cell and test(cell)] for row in top)
+        return next(((at, x) for at, x in enumerate(rows) if len(x) >= least), None)
+
+    if found := first(lambda x: is_picture(x) and x[-4:] != ".npy") or first(is_picture):
+        return *found, True
+    if found := first(_NUMBERS.match):
+        return found[0], found[1][:1], False
+    # Searching the folder is slow, and a wide table of numbers has no need of it.
+    if not first(_NUMBER.fullmatch, 64):
+        for folders in (False, True):
+            if found := first(lambda cell, x=folders: finder.anywhere(cell, folders=x)):
+                hits = {
+                    x: len({r[x] for r in top if finder.anywhere(r[x], folders=folders)})
+                    for x in found[1]
+                }
+                if max(hits.values()) > 1 or len(top) < 3:
+                    return found[0], sorted(hits, key=lambda x: -hits[x]), True
+    if found := first(_NUMBER.fullmatch, _LEAST_VALUES):
+        at = found[0] + (
+            _is_ramp(top[found[0]]) and not all(map(_is_ramp, top[found[0] : found[0] + 2]))
+        )
+        rows = top[at + 1 :] or top[at:]
+        is_value = [
+            all(_NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x) for x in c) and any(c)
+            for c in zip(*rows, strict=True)
+        ]
+        return at, np.flatnonzero(is_value).tolist(), False
+    return len(top), [], False
+
+
+def _is_ramp(row: list[str]) -> bool:
+    """Headings may be numbers, such as positions or wavelengths."""
+    steps = np.diff([float(x.replace(",", ".")) for x in row if _NUMBER.fullmatch(x)][1:])
+    return bool((steps > 0).all() or (steps < 0).all())
+
+
+def _first_row(top: list[list[str]], first: int, usual: set[str]) -> int:
+    """Of the examples. The row above it, if there is one, holds the headings."""
+    counts = [len({*map(key_of, row)} & usual) for row in top[:first]]
+    if any(counts):
+        return counts.index(max(counts)) + 1
+    if first == len(top):  # no example is known, so the fullest row is shown as the headings
+        return 1 + int(np.argmax([sum(map(bool, row)) for row in top] or 0)) if top else 0
+    # A row whose image is missing is known by a label that later rows have too.
+    later = {pair for row in top[first:] for pair in enumerate(row) if pair[1]}
+    is_title = [
+        later.isdisjoint(enumerate(row)) or (_is_ramp(row) and len(row) >= _LEAST_VALUES)
+        for row in top[:first]
+    ]
+    return [*is_title, False].index(False)
+
+
+def values_of(sheet: Sheet, columns: list[int], axes: str) -> Any:
+    """The rows' own signals or images. Columns x1, x2, ..., y1, y2, ... are two channels."""
+    if isinstance(sheet.cells[0, columns[0]], dict):  # as Hugging Face stores images in Parquet
+        return [cell["bytes"] for cell in sheet.cells[:, columns[0]]]
+    families: dict[str, list[int]] = {}
+    for at in columns:
+        families.setdefault(re.sub(r"\d+", "", sheet.headings[at]), []).append(at)
+    chosen = [x for x in families.values() if len(x) >= _LEAST_VALUES / 2] or [columns]
+    columns = [at for family in chosen for at in family]
+    if len(columns) == 1:
+        rows = [_numbers(re.findall(r"[^][\s,]+", x), sheet) for x in sheet.column(columns[0])]
+        if len(set(map(len, rows))) > 1:
+            return rows
+        values = np.stack(rows)
+    else:
+        values = _numbers(sheet.cells[:, sorted(columns) if axes else columns], sheet)
+    if np.array_equal(values, small := np.nan_to_num(values).clip(0, 255).astype(np.uint8)):
+        values = small
+    count, side = len(values), math.isqrt(values.shape[1])
+    if not axes and len(chosen) > 1 and len(set(map(len, chosen))) == 1:
+        return values.reshape(count, len(chosen), 1, -1).transpose(0, 2, 3, 1)
+    is_image = "pixel" in key_of(sheet.headings[columns[0]]) and side**2 == values.shape[1]
+    return values.reshape(count, side, side) if is_image and not axes else values
+
+
+def _numbers(cells: Any, sheet: Sheet) -> np.ndarray:
+    try:
+        return np.array(cells, np.float32)
+    except (ValueError, TypeError):
+        texts = np.vectorize(clean, [object])(cells)
+    if wrong := [x for x in texts.flat if not (_NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x))]:
+        raise CapsjaxError(f"{sheet.path} has {wrong[0]!r} among its values, which is no number.")
+    plain = np.vectorize(
+        lambda x: "nan" if NO_VALUE.fullmatch(x) else x.replace(",", "."), [object]
+    )
+    return plain(texts).astype(np.float32)

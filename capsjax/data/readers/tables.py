@@ -1,0 +1,147 @@
+"""Tables of examples: with the images' paths, or with the values themselves."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from capsjax.config.schema import NONE, DataConfig
+from capsjax.data.classes import ROWS, names_in
+from capsjax.data.questions import Unclear
+from capsjax.data.readers.cells import is_picture
+from capsjax.data.readers.columns import Columns
+from capsjax.data.readers.finder import Finder
+from capsjax.data.readers.folders import relative
+from capsjax.data.readers.layouts import folder_of, split_level, suggested_roles
+from capsjax.data.readers.sheets import MissingColumn, Sheet, open_sheet, values_of
+from capsjax.data.source import UNLABELLED, Label, Listing, Source, split_of
+from capsjax.errors import CapsjaxError, first_few
+
+
+class _Row(NamedTuple):
+    input: Any  # a file, or a row of the table's values
+    label: Label | None
+    split: str | None
+    group: str | None
+    line: int
+
+
+def read_tables(tables: dict[Path, str], config: DataConfig, finder: Finder) -> Listing:
+    """`tables` has the split of each. A held-out one without the others' label is passed over."""
+    sources, notes, files = [], [], []
+    for path in sorted(tables, key=lambda path: tables[path] != "train"):
+        sheet = open_sheet(path, config, finder)
+        if sources and config.label_column and not sheet.has(config.label_column):
+            notes.append(f"{path} has no labels, so there is no {tables[path]} split from it.")
+            continue
+        columns = Columns(sheet, config)
+        rows = _rows(sheet, columns, tables[path], config, finder)
+        config = replace(config, label_column=columns.label_heading)
+        values = None if sheet.names_files else values_of(sheet, columns.values, config.axes)
+        files += [] if sheet.names_files else [str(path)]
+        for split in dict.fromkeys(row.split for row in rows if row.split):
+            own = [row for row in rows if row.split == split]
+            inputs, labels, _, groups, lines = map(list, zip(*own, strict=True))
+            if isinstance(values, np.ndarray):
+                inputs = values[inputs]
+            elif values is not None:
+                inputs = [values[at] for at in inputs]
+            sources.append(Source(str(path), split, inputs, labels, groups, lines))
+        notes += columns.notes
+        if lines := [row.line for row in rows if not row.split]:
+            notes.append(f"Left out rows of {path} that are in no split: line {first_few(lines)}.")
+    return Listing(sources, notes=tuple(notes), files=tuple(files))
+
+
+def _rows(
+    sheet: Sheet, columns: Columns, split: str, config: DataConfig, finder: Finder
+) -> list[_Row]:
+    stated, folders = columns.splits(), []
+    places = enumerate(zip(stated or [split] * len(sheet.lines), sheet.lines, strict=True))
+    rows = [_Row(at, None, part, None, line) for at, (part, line) in places]
+    if sheet.names_files:
+        rows = _with_files(rows, sheet, finder, bool(config.image_dir), columns.notes)
+        top = Path(os.path.commonpath([row.input for row in rows]))
+        folders = list(map(folder_of, relative(top, [row.input for row in rows])))
+
+    def names_at(level: int) -> list[str]:
+        return ["".join(folder[level : level + 1]) for folder in folders]
+
+    # What no column says, the images' folders may.
+    if not stated and (level := split_level(set(folders))) is not None:
+        spoken = (split if x in (None, UNLABELLED) else x for x in map(split_of, names_at(level)))
+        rows = [row._replace(split=part) for row, part in zip(rows, spoken, strict=True)]
+    labels, roles = columns.labels(), suggested_roles(set(folders))
+    if labels is None and "{class}" not in roles:
+        raise MissingColumn(
+            f"{sheet.path} needs a column with the heading 'label'{sheet.listed}. Name yours with "
+            "--config.data.label_column."
+        )
+    by_line = dict(zip(sheet.lines, labels or (), strict=False))
+    own = [by_line[row.line] for row in rows] if labels else names_at(roles.index("{class}"))
+    groups = dict(zip(sheet.lines, columns.groups(labels), strict=False))
+    rows = [
+        _Row(row.input, label, row.split, groups.get(row.line) or row.group, row.line)
+        for row, label in zip(rows, own, strict=True)
+    ]
+    return _joined(rows, sheet, config, columns.notes) if sheet.names_files else rows
+
+
+def _with_files(
+    rows: list[_Row], sheet: Sheet, finder: Finder, searches: bool, notes: list[str]
+) -> list[_Row]:
+    """A row that names a folder stands for its images, which are a group."""
+    cells, home = sheet.column(sheet.inputs[0]), finder.root if searches else sheet.path.parent
+    at_paths = [finder.at_path(cell, home) for cell in cells]
+    # If any path is right as written, a wrong one is a missing file, and no namesake may stand in.
+    searches = searches or not any(at_paths)
+    found, comments = [], []
+    for row, cell, files, first in zip(rows, cells, at_paths, sheet.column(0), strict=True):
+        where = f"{sheet.path}, line {row.line}"
+        # A label such as #1 begins no comment.
+        if first.startswith("#") and not files and (cell == first or not is_picture(cell)):
+            comments.append(row.line)
+            continue
+        if not cell:
+            raise CapsjaxError(f"{where} has no path. Fill it in, or remove the row.")
+        if not files and not searches:
+            raise finder.missing(cell, where)
+        files = files or finder.search(cell, row.split or "", where)
+        group = cell if len(files) > 1 else None
+        found += [_Row(file, None, row.split, group, row.line) for file in files]
+    if comments:
+        notes.append(
+            f"Left out rows of {sheet.path} that begin with #: line {first_few(comments)}."
+        )
+    if not found:
+        raise CapsjaxError(f"There are no pictures in {sheet.path}, only comments.")
+    return found
+
+
+def _joined(rows: Sequence[_Row], sheet: Sheet, config: DataConfig, notes: list[str]) -> list[_Row]:
+    """One row for each image."""
+    kept: dict[str, _Row] = {}
+    for row in rows:
+        if (first := kept.setdefault(row.input, row)) is row:
+            continue
+        where = f"{sheet.path}, line {row.line} gives {Path(row.input).name}"
+        if first.split != row.split:
+            raise CapsjaxError(f"{where} another split than line {first.line}. Keep one.")
+        if first.label != row.label:
+            if config.label_separator in ("", NONE):
+                cause = (
+                    f"{where} another label than line {first.line}. If that is a slip, keep one."
+                )
+                raise Unclear(
+                    cause, {"all the labels of an image's rows": {"label_separator": ROWS}}
+                )
+            names = {*itertools.chain(names_in(first.label), names_in(row.label))}
+            is_dropped = None in (first.label, row.label)
+            kept[row.input] = first._replace(label=None if is_dropped else tuple(sorted(names)))
+    if repeats := len(rows) - len(kept):
+        notes.append(f"{repeats:,} rows of {sheet.path} name an image again, which counts once.")
+    return list(kept.values())

@@ -1,0 +1,117 @@
+"""What every reader gives: sources of examples, before any image is decoded."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from capsjax.data.dataset import SPLIT_NAMES
+
+Label = str | tuple[str, ...]
+"""An example's class, or any number of them."""
+
+UNLABELLED = "unlabelled"
+_SPLIT_WORDS = {
+    **SPLIT_NAMES,
+    **{"eval": "validation", "evaluation": "validation", "holdout": "test"},
+    **dict.fromkeys(("pred", "predict", "prediction", "unlabeled", UNLABELLED), UNLABELLED),
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """Examples of one split, as `(input, label)` by index.
+
+    Attributes:
+        inputs: paths, Pillow images or arrays; in a list, or in one array that may lie on disk.
+        labels: None for an example that is left out.
+        groups: equal for examples that belong together, and None for one that stands alone.
+        lines: of the table that lists the examples.
+    """
+
+    name: str
+    split: str
+    inputs: Any
+    labels: Sequence[Label | None]
+    groups: Sequence[str | None] | None = None
+    lines: Sequence[int] | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Any, Label | None]:
+        return self.inputs[index], self.labels[index]
+
+    @property
+    def are_files(self) -> bool:
+        return isinstance(self.inputs, list) and isinstance(self.inputs[0], str)
+
+    @property
+    def is_on_disk(self) -> bool:
+        return isinstance(self.inputs, np.memmap) or not isinstance(self.inputs, list | np.ndarray)
+
+    @functools.cached_property
+    def rows(self) -> list[int]:
+        """Those that are not left out."""
+        return [row for row, label in enumerate(self.labels) if label is not None]
+
+    def file_or_place(self, index: int) -> str:
+        return self.inputs[index] if self.are_files else self.place(index)
+
+    def place(self, index: int) -> str:
+        if self.lines:
+            return f"{self.name}, line {self.lines[index]}"
+        return self.inputs[index] if self.are_files else f"{self.name}, example {index}"
+
+
+class Listing(NamedTuple):
+    """All of a dataset's sources.
+
+    Attributes:
+        class_names: where the data states more than its labels do.
+        notes: what to tell the user if this reading is taken.
+        left_out: the images that the notes name.
+        files: that hold the inputs, unless those are paths themselves.
+        axes: of the inputs, if they are arrays whose axes are not the usual ones.
+        are_folders: whether the labels are folders' names, which a person has chosen.
+    """
+
+    sources: list[Source]
+    class_names: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    left_out: int = 0
+    files: tuple[str, ...] = ()
+    axes: str = ""
+    are_folders: bool = False
+
+
+@functools.lru_cache(4096)
+def split_and_rest(name: str) -> tuple[str | None, tuple[str, ...]]:
+    """The split that a name such as training_set, seg_test or TestData speaks of, and its rest."""
+    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    stems = [re.sub("(set|data|images?)$", "", word) for word in words]
+    split = next((_SPLIT_WORDS[stem] for stem in stems if stem in _SPLIT_WORDS), None)
+    split = "validation" if split == "test" and "public" in stems else split  # a contest's
+    return split, tuple(stem for stem in stems if stem and stem not in _SPLIT_WORDS)
+
+
+def split_of(name: str) -> str | None:
+    return split_and_rest(name)[0]
+
+
+def name_splits(counts: Counter[str]) -> tuple[dict[str, str], list[str]]:
+    """The split of each name that a user says is one, and notes on those that do not speak.
+
+    By size, such names fill the training and then the held-out splits, where those are lacking.
+    """
+    splits = {name: split for name in counts if (split := split_of(name))}
+    named = set(splits.values())
+    lacking = ["train"] * ("train" not in named) + ["test", "validation"] * (named <= {"train"})
+    mute = [name for name, _ in counts.most_common() if name and name not in splits]
+    filled = dict(zip(mute, lacking, strict=False))
+    notes = [f"{name!r} is taken as the {split} split." for name, split in filled.items()]
+    return {name: x for name, x in (splits | filled).items() if x != UNLABELLED}, notes

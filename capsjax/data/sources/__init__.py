@@ -1,1 +1,0 @@
-"""A user's own data: arrays, .npz files, class folders and CSV files."""

@@ -1,0 +1,164 @@
+"""From a listing's inputs to splits in one format: in the cache, in memory, or read as needed."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from capsjax.data import cache
+from capsjax.data.classes import positions
+from capsjax.data.dataset import FILE_HASH, SourceSplits, Split, sample_rows
+from capsjax.data.groups import dicom_patients, groups_in_paths, numbered
+from capsjax.data.images.conforming import conform_batch, form_of, naming
+from capsjax.data.images.decoding import Broken, in_parallel
+from capsjax.data.images.formats import FormatRequest, PictureFormat
+from capsjax.data.images.portable import arranged, conform, decoded
+from capsjax.data.images.stacks import Images, ImageStack, Rows, StreamedImages, chunk_length
+from capsjax.data.seen import file_hash
+from capsjax.data.source import Listing, Source
+from capsjax.data.surveying import Survey
+from capsjax.errors import CapsjaxError, first_few
+
+_FEW_BROKEN, _BROKEN_SHARE = 2, 0.05  # of a class. Beyond both, what is left is no fair sample
+
+
+def store(listing: Listing, wanted: FormatRequest, *, finds_groups: bool) -> SourceSplits:
+    """The listing's splits. What comes from files is decoded once, and kept in the cache."""
+    sources = listing.sources
+    files = [*listing.files, *(path for x in sources if x.are_files for path in x.inputs)]
+    if not files:
+        return _convert(listing, wanted, None, finds_groups)
+    request = ([(x.name, x.split) for x in sources], wanted, finds_groups)
+    content = [(x.labels, x.groups, x.lines) for x in sources]
+    state = cache.digest([listing.class_names, content, *map(cache.stamp, files)])
+    return cache.cached(request, state, lambda at: _convert(listing, wanted, at, finds_groups))
+
+
+def streamed(read: Callable[[int], Any], rows: Rows, to: PictureFormat, name: str) -> ImageStack:
+    """The inputs that `read` gives for each of the rows, converted when they are asked for."""
+
+    def converted(rows: Rows) -> Images:
+        images = np.empty((len(rows), *to.shape), to.dtype)
+        for image, row in zip(images, rows.tolist(), strict=True):
+            item = read(row)
+            with naming(f"{name}, example {row}"):
+                image[:] = conform(decoded(item, to), to)
+        return images
+
+    return StreamedImages(converted, rows, to.shape, to.dtype)
+
+
+def _convert(
+    listing: Listing, wanted: FormatRequest, folder: Path | None, finds_groups: bool
+) -> SourceSplits:
+    survey = Survey(wanted, are_files=listing.sources[0].are_files)
+    is_streamed = folder is None and any(source.is_on_disk for source in listing.sources)
+    for source in listing.sources:
+        for row in sample_rows(len(source), 256 if is_streamed else 8).tolist():
+            item, label = source[row]
+            if label is not None:
+                place = source.place(row)
+                survey.note(survey.read(item, place)[0], source.split, item, place)
+    survey.has_settled()
+    # A sample's format is nearly always everyone's. Where it is not, all is converted again.
+    while True:
+        done = _Conversion(survey)
+        splits = dict.fromkeys(source.split for source in listing.sources)
+        stacks = {name: done.stack(name, listing.sources, folder) for name in splits}
+        if is_streamed or survey.has_settled():
+            break
+    _check_errors(done, listing)
+    warnings = [f"Left out a broken image: {error}." for error in done.errors]
+    splits = _splits(done.kept, stacks, listing.class_names, finds_groups)
+    return SourceSplits(splits, listing.class_names, survey.format, warnings, len(warnings))
+
+
+@dataclass
+class _Conversion:
+    """One pass over the sources. `kept` has the examples that it has converted, in order."""
+
+    survey: Survey
+    kept: list[tuple[Source, int]] = field(default_factory=list)
+    errors: list[CapsjaxError] = field(default_factory=list)
+
+    def stack(self, split: str, sources: list[Source], folder: Path | None) -> ImageStack:
+        own, to = [source for source in sources if source.split == split], self.survey.format
+        if folder is None and (source := own[0]).is_on_disk:
+            self.kept += [(source, row) for row in source.rows]
+            return streamed(source.inputs.__getitem__, np.array(source.rows), to, source.name)
+        parts = (self._singly(x) if isinstance(x.inputs, list) else self._in_chunks(x) for x in own)
+        batches = (batch for part in parts for batch in part)
+        if folder is None:
+            return np.concatenate([np.empty((0, *to.shape), to.dtype), *batches])
+        return cache.store(folder / split, batches, to)
+
+    def _singly(self, source: Source) -> Iterator[Images]:
+        items = [(source.inputs[row], source.file_or_place(row)) for row in source.rows]
+        results = in_parallel(lambda item: self.survey.read(*item), items, self.survey.format)
+        for row, item, (form, result) in zip(source.rows, items, results, strict=True):
+            self.survey.note(form, source.split, *item)
+            if isinstance(result, CapsjaxError):
+                is_left_out = isinstance(result, Broken) and source.are_files
+                self.errors.append(result if is_left_out else CapsjaxError(str(result)))
+            else:
+                self.kept.append((source, row))
+                yield result[None]
+
+    def _in_chunks(self, source: Source) -> Iterator[Images]:
+        to = self.survey.format
+        step = chunk_length(max(source.inputs.shape[1:], to.shape, key=np.prod))
+        for start in range(0, len(source.rows), step):
+            rows = source.rows[start : start + step]
+            chunk = source.inputs[rows[0] : rows[-1] + 1]
+            chunk = chunk if len(chunk) == len(rows) else chunk[np.subtract(rows, rows[0])]
+            with naming(source.name):
+                form = form_of(arranged(chunk, to))
+            self.survey.note(form, source.split, chunk[0], source.name, len(chunk))
+            self.kept += [(source, row) for row in rows]
+            try:
+                yield conform_batch(chunk, to, source.name)
+            except CapsjaxError as error:
+                self.errors.append(error)
+
+
+def _check_errors(done: _Conversion, listing: Listing) -> None:
+    if faults := [error for error in done.errors if not isinstance(error, Broken)]:
+        raise CapsjaxError(f"{first_few(dict.fromkeys(map(str, faults)), 3).rstrip('.')}.")
+    listed = Counter(source.labels[row] for source in listing.sources for row in source.rows)
+    for label, count in (listed - Counter(x.labels[row] for x, row in done.kept)).items():
+        if count == listed[label] or count > max(_FEW_BROKEN, _BROKEN_SHARE * listed[label]):
+            raise CapsjaxError(
+                f"{count:,} of the {listed[label]:,} images of {label!r} are broken, which is too "
+                f"many to leave out. Mend or remove {first_few(done.errors)}."
+            )
+
+
+def _splits(
+    kept: list[tuple[Source, int]],
+    stacks: dict[str, ImageStack],
+    class_names: tuple[str, ...],
+    finds_groups: bool,
+) -> dict[str, Split]:
+    paths = [source.inputs[row] for source, row in kept] if kept[0][0].are_files else []
+    groups = [source.groups[row] if source.groups else None for source, row in kept]
+    groups = dicom_patients(paths) if finds_groups and not any(groups) else groups
+    numbers = numbered(groups, by_name=not paths) if any(groups) else None
+    splits = {}
+    for name, images in stacks.items():
+        if not (rows := [at for at, (source, _) in enumerate(kept) if source.split == name]):
+            continue
+        labels = [source.labels[row] for source, row in map(kept.__getitem__, rows)]
+        split = Split(images, positions(labels, class_names))
+        if paths:
+            files = tuple(paths[row] for row in rows)
+            hashes = np.array([*map(file_hash, files)], np.uint64)
+            split = replace(split, paths=files, attributes={FILE_HASH: hashes})
+        if numbers is not None:
+            split = replace(split, groups=numbers[rows])
+        elif split.paths and name == "train" and finds_groups:
+            split = replace(split, groups=groups_in_paths(split.paths, labels))
+        splits[name] = split
+    return splits

@@ -1,0 +1,65 @@
+"""Chooses the format that holds all of a source's examples, by looking at them."""
+
+from collections import Counter
+from typing import Any
+
+from capsjax.data.images.conforming import form_of
+from capsjax.data.images.decoding import attempt
+from capsjax.data.images.formats import Form, FormatRequest, PictureFormat, Resizing, choose_format
+from capsjax.data.images.portable import conform, decoded
+from capsjax.data.images.stacks import Picture
+from capsjax.data.questions import Unclear
+from capsjax.errors import CapsjaxError
+
+
+class Survey:
+    """Converts inputs to the format that those before them suggest, and learns from each."""
+
+    def __init__(self, wanted: FormatRequest, *, are_files: bool) -> None:
+        self.format = wanted.applied_to(PictureFormat(64, 64, 3, "pad"))
+        self._wanted, self._are_files = wanted, are_files
+        self._trained, self._examples = Counter[Form](), dict[Form, tuple[Any, str]]()
+
+    def read(self, item: Any, place: str) -> tuple[Form | None, Picture | CapsjaxError]:
+        """An input may not fit the present format, and still say what the right one is."""
+        to, exact = self.format, self._wanted.values is None
+        if isinstance(image := attempt(lambda: decoded(item, to, exact=exact), place), Exception):
+            return None, image
+        return form_of(image), attempt(lambda: conform(image, to), place)
+
+    def note(self, form: Form | None, split: str, item: Any, place: str, count: int = 1) -> None:
+        if form is not None:
+            self._trained[form] += count * (split == "train")
+            self._examples.setdefault(form, (item, place))
+
+    def has_settled(self) -> bool:
+        """Chooses the format anew. The training split sets the size, and all set the values."""
+        wanted, forms, before = self._wanted, self._examples, self.format
+        if isinstance(wanted, Resizing) and wanted.values is None:
+            # Beside images without a fourth channel, one that has it is merely translucent.
+            is_mixed = len({(form.channels, form.numbers) for form in forms}) > 1
+            raw = [x for x in forms if not (x.is_pixels or (is_mixed and x.is_translucent))]
+            if raw and is_mixed:
+                raise self._question(raw[0], next(x for x in forms if x[2:4] != raw[0][2:4]))
+            wanted = wanted._replace(values="raw" if raw else "pixels")
+        self.format = choose_format(wanted, +self._trained, are_files=self._are_files)
+        self._trained.clear()
+        return self.format == before
+
+    def _question(self, *forms: Form) -> Unclear:
+        examples, as_pixels = (
+            [self._examples[x] for x in forms],
+            Survey(Resizing(values="pixels"), are_files=True),
+        )
+        readings = {}
+        if not any(isinstance(as_pixels.read(*x)[1], CapsjaxError) for x in examples):
+            readings["8-bit pixels of the first page, each scaled by its type"] = {
+                "values": "pixels"
+            }
+        if forms[0].channels == forms[1].channels:
+            readings["every value as it is stored, all on one scale"] = {"values": "raw"}
+        one, other = (
+            f"{place} has {form.numbers} values in {form.channels} channels"
+            for form, (_, place) in zip(forms, examples, strict=True)
+        )
+        return Unclear(f"{one}, but {other}.", readings)

@@ -1,0 +1,87 @@
+"""Reads a run's data again. Its fingerprint tells which reading the run had."""
+
+import itertools
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from capsjax.config.schema import NONE, DataConfig
+from capsjax.data import Dataset, PictureFormat, Split
+from capsjax.data.dataset import SourceSplits
+from capsjax.data.images.portable import OTHER_PILLOW, opened
+from capsjax.data.loading import dataset_of, is_named, read_splits
+from capsjax.data.questions import every_reading
+from capsjax.data.seen import Seen
+from capsjax.errors import CapsjaxError
+
+logger = logging.getLogger(__name__)
+
+_MOST_READINGS = 20
+
+
+def reread(
+    config: DataConfig, arrays: Any, fingerprint: str, to: PictureFormat, seen: Seen | None = None
+) -> Dataset | None:
+    """The dataset of a run, or None if the source no longer gives that fingerprint."""
+    for form in _formats(to):
+        dataset = dataset_of(read_splits(config, arrays, form), config, arrays, seen)
+        if dataset.fingerprint == fingerprint:
+            return dataset
+    return None
+
+
+def reread_format_1(
+    config: DataConfig, arrays: Any, fingerprint: str, to: PictureFormat
+) -> Dataset | None:
+    """Format 1 asked no questions, found fewer groups, splits and files, and left copies alone."""
+    results = []
+    for form, former in itertools.product(_formats(to), _former_configs(config, arrays)):
+        readings = every_reading(lambda x, form=form: read_splits(x, arrays, form), former)
+        for *_, source in itertools.islice(readings, _MOST_READINGS):
+            results.append(source)
+            for kept in () if isinstance(source, CapsjaxError) else _former_splits(source):
+                with suppress(CapsjaxError):
+                    dataset = dataset_of(kept, former, arrays, None, as_stated=True)
+                    if dataset.fingerprint == fingerprint:
+                        return dataset
+    if results and all(isinstance(x, CapsjaxError) for x in results):
+        raise results[0]
+    return None
+
+
+def _formats(to: PictureFormat) -> Iterator[PictureFormat]:
+    yield to
+    yield replace(to, interpolation=to.interpolation + OTHER_PILLOW)
+
+
+def _former_configs(config: DataConfig, arrays: Any) -> list[DataConfig]:
+    changes: list[dict[str, str]] = [{}]
+    if arrays is None and not is_named(config, arrays):
+        ungrouped = {"group_column": config.group_column or NONE}
+        changes += [ungrouped, {"split_column": NONE}, ungrouped | {"split_column": NONE}]
+        changes += [ungrouped | {"pattern": "!.npy !.dcm"}]
+    return [replace(config, **each) for each in changes]
+
+
+def _former_splits(source: SourceSplits) -> Iterator[SourceSplits]:
+    """Format 1 read every array whole, and its first runs took odd metadata for damage."""
+    for name, split in source.splits.items():
+        if split.is_lazy:
+            source.splits[name] = Split(split.images, split.labels)
+    yield source
+    if source.splits["train"].paths:
+        sound = {
+            x: np.flatnonzero([*map(_is_plain, y.paths or ())]) for x, y in source.splits.items()
+        }
+        yield replace(source, splits={x: y.take(sound[x]) for x, y in source.splits.items()})
+
+
+def _is_plain(path: str) -> bool:
+    with suppress(Exception), opened(path) as image:  # Pillow raises many kinds
+        image.getexif()
+        return True
+    return False

@@ -1,0 +1,165 @@
+"""What a table's columns may hold: findings, splits, and the inputs themselves."""
+
+import io
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+from tests.data.samples import answer, answers, load, named_labels, noise, save
+
+pytestmark = pytest.mark.oldest
+
+IMAGES, KINDS = noise(12, 4, 4), ["cat", "dog", "owl"] * 4
+NAMES = [f"im{chr(97 + at)}.png" for at in range(12)]
+SIGNALS = np.random.default_rng(0).normal(size=(12, 20)).round(4)
+
+
+@pytest.fixture
+def table(tmp_path):
+    for name, image in zip(NAMES, IMAGES, strict=True):
+        save(tmp_path / name, image)
+
+    def write(name="t.csv", **columns):
+        frame, path = pd.DataFrame({"file": NAMES} | columns), tmp_path / name
+        writers = {".csv": frame.to_csv, ".xlsx": frame.to_excel, ".parquet": frame.to_parquet}
+        writers[path.suffix](path)  # with pandas' own index
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx", "t.parquet"])
+def test_every_format_gives_the_same(name, table):
+    dataset = load(table(name, grade=[0.0, 2.0, 10.0] * 4, is_valid=[False] * 9 + [True] * 3))
+    assert (named_labels(dataset), len(dataset.test)) == (["0", "2", "10"] * 3, 3)
+    assert_array_equal(dataset.train.images[..., 0], IMAGES[:9])
+    lists = answer("several", table(name, tags=[["a", "b"], ["b"], []] * 4))
+    assert named_labels(lists) == [{"a", "b"}, {"b"}, set()] * 4
+
+
+@pytest.mark.parametrize(("yes", "no"), [("YES", "NO"), (1.0, None), (True, False), ("x", "")])
+def test_columns_of_findings(yes, no, table):
+    dataset = load(table(fluid=[yes, yes, no] * 4, scar=[yes, no, no] * 4))
+    assert named_labels(dataset) == [{"fluid", "scar"}, {"fluid"}, set()] * 4
+
+
+@pytest.mark.parametrize("unsure", [-1.0, "uncertain"])
+def test_an_uncertain_finding_is_asked_about(unsure, table):
+    path = table(age=range(30, 42), fluid=[1, 1, unsure] * 4, scar=[1, None, 0] * 4)
+    no, yes, dropped = map(named_labels, answers(path, label_column="fluid,scar").values())
+    assert dropped == [{"fluid", "scar"}, {"fluid"}] * 4
+    assert (no[2], yes[2]) == (set(), {"fluid"})
+
+
+def test_a_column_that_is_no_finding_is_asked_about(table):
+    path = table(mel=[1, 0] * 6, nv=[0, 1] * 6, male=[1, 1, 0] * 4)
+    assert named_labels(answer("mel,nv alone", path)) == ["mel", "nv"] * 6
+
+
+def test_a_row_for_each_label(table):
+    path = table(label=KINDS, reader=["A", "B"] * 6)
+    path.write_text(path.read_text() + f"12,{NAMES[0]},owl,B\n13,{NAMES[0]},cat,C\n")
+    assert named_labels(answer("all the labels", path))[:2] == [{"cat", "owl"}, {"dog"}]
+
+
+@pytest.mark.parametrize("marker", ["", "?", "N/A", "Unknown", "-1", "999"])
+def test_a_marker_of_a_missing_label_is_asked_about(marker, table):
+    dataset = answer("leaving out", table(label=["0", "1", marker, "2"] * 3))
+    assert named_labels(dataset) == ["0", "1", "2"] * 3
+
+
+@pytest.mark.parametrize(
+    ("heading", "names", "asks"),
+    [
+        ("Usage", ["Training", "PublicTest", "PrivateTest"], False),
+        ("phase", ["TRAIN", "dev", "test set"], False),
+        ("partition", [0, 2, 1], True),
+    ],
+)
+def test_a_column_of_splits(heading, names, asks, table):
+    path = table(label=KINDS, **{heading: np.repeat(names, [7, 2, 3])})
+    dataset = answer("its splits", path) if asks else load(path)
+    assert_array_equal(dataset.validation.images[..., 0], IMAGES[7:9])
+    assert_array_equal(dataset.test.images[..., 0], IMAGES[9:])
+
+
+def rows(values, labels, last=False):
+    frame = pd.DataFrame(values)
+    frame.insert(frame.shape[1] if last else 0, "kind", labels)
+    return frame
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("labels", [KINDS, [1, 2, 3] * 4])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"header": False, "index": False, "sep": "\t"},
+        {"header": False, "index": False, "sep": " ", "float_format": "%12.7e", "quotechar": "\0"},
+        {"index": False, "sep": ";", "decimal": ","},
+        {},
+    ],
+)
+def test_signals_in_a_table(last, labels, options, tmp_path):
+    path = tmp_path / "t.txt"
+    path.write_text(rows(SIGNALS, labels, last).to_csv(**options).replace("\0", ""))
+    dataset = load(path)
+    assert named_labels(dataset) == list(map(str, labels))
+    assert_allclose(dataset.train.images[:, 0, :, 0], SIGNALS, rtol=1e-6)
+
+
+def test_a_folder_with_a_table_of_signals_for_each_split(tmp_path):
+    for name, part in (("Pump_TRAIN.tsv", slice(9)), ("Pump_TEST.tsv", slice(9, 12))):
+        frame = rows(SIGNALS, [1, 2, 3] * 4)[part]
+        frame.to_csv(tmp_path / name, sep="\t", header=False, index=False)
+    assert_allclose(load(tmp_path).test.images[:, 0, :, 0], SIGNALS[9:], rtol=1e-6)
+
+
+def test_named_columns_of_values_are_channels_and_others_are_not_inputs(tmp_path):
+    frame = pd.DataFrame(SIGNALS, columns=[f"{x}{at}" for at in range(10) for x in "xy"])
+    frame.assign(subject=np.arange(12) // 2, label=KINDS).to_csv(tmp_path / "t.csv")
+    train = load(tmp_path / "t.csv").train
+    assert_allclose(train.images[:, 0], SIGNALS.reshape(12, 10, 2), rtol=1e-6)
+    assert len(set(train.groups)) == 6
+
+
+def test_pixels_in_a_table(tmp_path):
+    flat, path = IMAGES.reshape(12, -1), tmp_path / "t.csv"
+    rows(pd.DataFrame(flat).add_prefix("pixel"), KINDS).to_csv(path, index=False)
+    found = [load(path)]
+    rows(flat, [0, 1, 2] * 4).to_csv(path, header=False, index=False)
+    found.append(answer("grey", path))
+    rows({"pixels": [" ".join(map(str, x)) for x in flat]}, KINDS).to_csv(path, index=False)
+    found.append(load(path))
+    for dataset in found:
+        assert_array_equal(dataset.train.images[..., 0], IMAGES, strict=True)
+        assert dataset.train.labels.tolist() == [0, 1, 2] * 4
+
+
+def test_images_inside_parquet(tmp_path):
+    cells = []
+    for image in IMAGES:
+        Image.fromarray(image).save(content := io.BytesIO(), "PNG")
+        cells.append({"bytes": content.getvalue(), "path": "gone.png"})
+    pd.DataFrame({"image": cells, "label": KINDS}).to_parquet(tmp_path / "train-00000.parquet")
+    assert_array_equal(load(tmp_path).train.images[..., 0], IMAGES)
+
+
+def test_arrays_in_hdf5_and_matlab_files(tmp_path):
+    labels = np.arange(12) % 3
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for split, part in (("train", slice(9)), ("test", slice(9, 12))):
+            file[f"{split}/data"], file[f"{split}/ans"] = IMAGES[part], labels[part]
+    splits = np.repeat(["train", "test"], [9, 3])
+    scipy.io.savemat(
+        tmp_path / "a.mat", {"X": IMAGES.transpose(1, 2, 0), "y": labels, "split": splits}
+    )
+    for name in ("a.h5", "a.mat"):
+        dataset = load(tmp_path / name)
+        assert_array_equal(dataset.train.images[..., 0], IMAGES[:9])
+        assert_array_equal(dataset.test.labels, labels[9:])

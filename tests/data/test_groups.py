@@ -1,0 +1,125 @@
+"""Whatever shows a group keeps it whole, in validation data and in folds."""
+
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+from numpy.testing import assert_array_equal
+
+from tests.data.samples import answers, load, noise, save
+
+PEOPLE = ["ann", "bo", "cy", "dee", "eli", "flo", "gus", "hal", "ivy", "jo", "kit", "lu"]
+
+
+def write(root, template):
+    """Twelve groups of three, by file."""
+    groups = {}
+    for group, view in np.ndindex(12, 3):
+        suffix = ["", "_flip", "_rot90"][view]
+        name = template.format(g=group, v=view, who=PEOPLE[group], suffix=suffix, c="ab"[group % 2])
+        groups[
+            str(save(root / "ab"[group % 2] / f"{name}.png", noise(4, 4, seed=3 * group + view)))
+        ] = group
+    return groups
+
+
+def assert_whole(source, groups):
+    for keys in ({}, {"folds": 3, "fold": 1}):
+        dataset = load(source, validation_fraction=0.3, **keys)
+        splits = (x for x in (dataset.train, dataset.validation, dataset.test) if x)
+        found = [{groups[path] for path in split.paths} for split in splits]
+        assert len(found) == 2 + bool(keys)
+        assert sum(map(len, found)) == 12
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "person{g}_view_{v}",
+        "{g:05}_{v:05}",
+        "{who}{v}",
+        "{c}_{who} ({v})",
+        "img_{g:03}{suffix}",
+        "photo{g}_jpg.rf.{v}a7c{g}f",
+        "{who}/{v}",
+        "kind/{who}/40X/slice_{v}",
+    ],
+)
+def test_groups_in_names_and_folders(template, tmp_path):
+    assert_whole(tmp_path, write(tmp_path, template))
+
+
+@pytest.mark.parametrize(
+    "template", ["img_{g}{v}", "dog.{g}{v}", "n0208_{g}{v}", "site{c}{v}/{c}{g}{v}", "{v}{g}"]
+)
+def test_plain_names_are_drawn_image_by_image(template, tmp_path):
+    write(tmp_path, template)
+    for index, name in enumerate(PEOPLE[:5]):
+        save(tmp_path / f"a/{name}.png", noise(4, 4, seed=100 + index))
+    dataset = load(tmp_path, validation_fraction=0.25)
+    assert dataset.train.groups is None
+    assert np.bincount(dataset.validation.labels).tolist() == [6, 5]
+
+
+def test_a_patient_in_two_classes_and_a_copy_join_their_groups(tmp_path):
+    groups = write(tmp_path, "p{g}_{v}")
+    save(tmp_path / "b/p0_7.png", noise(4, 4, seed=99))
+    save(tmp_path / "a/p2_7.png", noise(4, 4, seed=12))  # p4's first image
+    train = load(tmp_path).train
+    by_name = {
+        Path(path).stem: group for path, group in zip(train.paths, train.groups, strict=True)
+    }
+    assert (by_name["p0_7"], by_name["p2_0"]) == (by_name["p0_0"], by_name["p4_2"])
+    assert len(set(train.groups)) == len(set(groups.values())) - 1
+
+
+@pytest.mark.parametrize("heading", ["Patient ID", "subject", "lesion_id", "case no.", "eye_id"])
+def test_groups_in_a_column(heading, tmp_path):
+    groups = write(tmp_path, "{v}{g:02}")
+    rows = [f"{path},{x % 2},{x % 2},{PEOPLE[x]},{30 + x % 5}" for path, x in groups.items()]
+    (tmp_path / "t.csv").write_text("\n".join([f"path,label,kind_id,{heading},Patient Age", *rows]))
+    assert_whole(tmp_path / "t.csv", groups)
+
+
+def test_a_patient_on_both_sides_of_a_stated_split_is_asked_about(tmp_path):
+    groups = write(tmp_path, "{v}{g:02}")
+    rows = [
+        f"{x},{y % 2},{y},{'test' if at % 3 else 'train'}"
+        for at, (x, y) in enumerate(groups.items())
+    ]
+    (tmp_path / "t.csv").write_text("\n".join(["path,label,patient,split", *rows]))
+    anew, stated = answers(tmp_path / "t.csv", validation_fraction=0.3).values()
+    assert (len(anew.train), len(anew.validation), anew.test) == (24, 12, None)
+    assert len({groups[path] for path in anew.validation.paths}) == 4
+    assert len(stated.test) == 24
+
+
+def dicom(path, values, patient, photometric="MONOCHROME2", **tags):
+    scan = pydicom.Dataset()
+    scan.SOPClassUID, scan.PatientID = pydicom.uid.SecondaryCaptureImageStorage, patient
+    scan.set_pixel_data(values, photometric, 12)
+    scan.update(tags)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scan.save_as(path, enforce_file_format=True)
+    return str(path)
+
+
+@pytest.mark.oldest
+def test_dicom_is_rescaled_upright_in_tone_and_grouped_by_patient(tmp_path):
+    stack, groups = np.random.default_rng(0).integers(1, 4095, (36, 6, 6), np.uint16), {}
+    for at, values in enumerate(stack):
+        path = tmp_path / "ab"[at // 18] / f"IM{at:04}{'.dcm' * (at % 2)}"
+        forms = [
+            (values, "MONOCHROME2", {}),
+            (4095 - values, "MONOCHROME1", {}),
+            (
+                values.astype("i2") - 2048,
+                "MONOCHROME2",
+                {"RescaleSlope": 1, "RescaleIntercept": 2048},
+            ),
+        ]
+        stored, photometric, tags = forms[at % 3]
+        groups[dicom(path, stored, f"P{at // 3}", photometric, **tags)] = at // 3
+    assert_array_equal(load(tmp_path).train.images[..., 0], stack)
+    assert_whole(tmp_path, groups)

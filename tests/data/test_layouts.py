@@ -1,0 +1,237 @@
+"""Folders as datasets are published: read rightly, or asked about with flags that work."""
+
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from capsjax.config.schema import DataConfig
+from capsjax.data import PictureFormat, load_labelled
+from capsjax.runs.rereading import reread_format_1
+from tests.data.samples import answer, answers, load, named_labels, noise, refusal, save
+
+PETS = ("cat", "dog")
+
+
+def write(root, template, **values):
+    """An image of its own for every combination of the values."""
+    for index in np.ndindex(*map(len, values.values())):
+        name = template.format(**{x: values[x][at] for x, at in zip(values, index, strict=True)})
+        save(root / name, noise(8, 8, seed=zlib.crc32(name.encode())))
+    return root
+
+
+def assert_true_to_paths(dataset, sizes, test="test"):
+    assert dataset.class_names == PETS
+    assert tuple(len(x or ()) for x in (dataset.train, dataset.validation, dataset.test)) == sizes
+    for name in ("train", "test") if dataset.test else ("train",):
+        for path, label in zip(
+            getattr(dataset, name).paths, named_labels(dataset, name), strict=True
+        ):
+            own = path.partition("/root/")[2].lower()
+            assert label in own
+            assert (test in own) == (name == "test")
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{s}/{c}/{i}.png",
+        "{c}/{s}/{i}.png",
+        "archive/pets/{s}/{c}/{i}.png",
+        "{s}/images/{c}/{i}.png",
+        "{s}/{s}/{c}/{i}.png",
+        "{c}/40X/{s}_set/{i}.png",
+        "{s}/{c}/images/{i}.png",
+    ],
+)
+def test_a_split_folder_is_honoured_at_any_level(template, tmp_path):
+    root = write(tmp_path / "root", template, s=("Train", "test"), c=PETS, i=range(3))
+    assert_true_to_paths(load(root), (6, 0, 6))
+    rows = (f"{x.relative_to(root)},{PETS['dog' in x.parts]}" for x in root.rglob("*.png"))
+    (root / "t.csv").write_text("\n".join(["path,label", *rows]))
+    assert_true_to_paths(load(root / "t.csv"), (6, 0, 6))
+    assert_true_to_paths(load(root), (6, 0, 6))  # the table says no more than the folders
+
+
+def test_splits_in_another_language(tmp_path):
+    root = write(tmp_path / "root", "entrenamiento/{c}/{i}.png", c=PETS, i=range(3))
+    write(root, "prueba/{c}/{i}.png", c=PETS, i=range(2))
+    assert_true_to_paths(answer("cat, dog in splits", root), (6, 0, 4), "prueba")
+
+
+@pytest.mark.parametrize("odd", ["extra/{c}", "pets/train/{c}"])
+def test_labelled_images_beside_the_splits_are_not_dropped_unasked(odd, tmp_path):
+    root = write(tmp_path / "root", "{s}/{c}/{i}.png", s=("train", "test"), c=PETS, i=range(2))
+    write(root, odd + "/9.png", c=PETS)
+    assert_true_to_paths(answer("leaving out", root), (4, 0, 4))
+
+
+@pytest.mark.parametrize("odd", ["test/{c}", "{c}/test"])
+def test_a_lone_test_folder_is_not_trained_on_unasked(odd, tmp_path):
+    root = write(tmp_path / "root", "{c}/{i}.png", c=PETS, i=range(2))
+    write(root, odd + "/9.png", c=PETS)
+    assert_true_to_paths(answer("leaving it out", root), (4, 0, 0))
+
+
+def test_people_above_the_classes_become_groups(tmp_path):
+    root = write(tmp_path / "root", "{p}/{c}/{i}.png", p=range(100, 108), c=PETS, i=range(2))
+    dataset = answer("cat, dog in groups", root, validation_fraction=0.25)
+    assert_true_to_paths(dataset, (24, 8, 0))
+    assert len({Path(path).parts[-3] for path in dataset.validation.paths}) == 2
+    again = load_labelled(root, dataset.picture_format, PETS)  # whose classes settle the question
+    assert np.bincount(again.labels).tolist() == [16, 16]
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("{c}/{c} ({i}).png", "{c}/{c} ({i})_mask.png"),
+        ("{c}/scan{i}.png", "{c}/outline_scan{i}.png"),
+        ("{c}/{i}.bmp", "{c}/{i}.png"),
+        ("{c}/images/{i}.png", "{c}/masks/{i}.png"),
+    ],
+)
+def test_masks_are_not_trained_on_unasked(image, mask, tmp_path):
+    root = write(tmp_path / "root", image, c=PETS, i=range(6))
+    for pet in PETS:
+        for index in range(6):
+            outline = np.tri(8, k=index - 6 * (pet == "cat"), dtype=np.uint8) * 255
+            save(root / mask.format(c=pet, i=index), outline)
+    dataset = answer("only the images in images" if "/masks" in mask else "leaving", root)
+    assert_true_to_paths(dataset, (12, 0, 0))
+    assert all(len(np.unique(x)) > 2 for x in dataset.train.images)
+
+
+def test_people_who_wear_masks_are_images(tmp_path):
+    write(tmp_path, "{c}/{c}_{i}.png", c=("mask", "plain"), i=range(6))
+    assert len(load(tmp_path).train) == 12
+
+
+def test_classes_in_the_names_of_files(tmp_path):
+    root = write(tmp_path / "root", "train/{c}.{i}.jpg", c=PETS, i=range(3))
+    assert_true_to_paths(answer("names", root), (6, 0, 0))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "count"),
+    [
+        ("{split}/{class}/{group}-*.PNG", 8),
+        ("train/{class}", 12),
+        ("**/{class}/a-[01].*", 6),
+        ("*\\{class}\\* !.jpg !b-", 4),
+        ("!.jpg", 8),
+    ],
+)
+def test_a_pattern_leaves_out_what_does_not_match(pattern, count, tmp_path):
+    write(tmp_path, "train/{c}/{g}-{i}.png", c=PETS, g="ab", i=range(2))
+    write(tmp_path, "train/{c}/{g}-0.jpg", c=PETS, g="ab")
+    dataset = load(tmp_path, pattern=pattern)
+    assert (dataset.class_names, len(dataset.train)) == (PETS, count)
+    assert (dataset.train.groups is not None) == ("{group}" in pattern)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"),
+    [("{label}/*", "{class}"), ("*/*", "needs {class}"), ("{class}/*.tif", "One is cat/0.png")],
+)
+def test_a_bad_pattern_is_named(pattern, cause, tmp_path):
+    assert cause in refusal(load, write(tmp_path, "{c}/0.png", c=PETS), pattern=pattern)
+
+
+@pytest.fixture
+def parts(tmp_path):
+    """Images in storage folders, and a table with several columns that could be the label."""
+    root = write(tmp_path / "it's here", "part_{p}/im{p}{i}.png", p=(1, 2), i=range(10))
+    rows = [
+        f"P{at // 2},{x.stem},{PETS[at // 2 % 2]},{['male', 'unknown', 'female'][at % 3]}"
+        for at, x in enumerate(sorted(root.rglob("*.png")))
+    ]
+    (root / "meta.csv").write_text("\n".join(["Patient ID,image_id,dx,sex", *rows]))
+    return root
+
+
+def test_storage_folders_beside_a_table(parts):
+    found = answers(parts, validation_fraction=0.2)
+    assert [x.class_names for x in found.values()] == [
+        PETS,
+        ("female", "male"),
+        ("part_1", "part_2"),
+    ]
+    dataset = next(iter(found.values()))
+    assert len({int(Path(x).stem[2:]) // 2 for x in dataset.validation.paths}) == 2
+    assert len(dataset.validation) == 4
+
+
+def test_a_table_that_cannot_be_read_is_still_a_second_reading(parts):
+    (parts / "part_1/im13.png").unlink()
+    message = refusal(load, parts)
+    assert "meta.csv, line 5: the picture" in message
+
+
+def test_a_table_of_patients_labels_their_folders(tmp_path):
+    root = write(tmp_path, "scans/P{p}/{i}.png", p=range(6), i=range(3))
+    (root / "t.csv").write_text("who,label\n" + "".join(f"P{p},{PETS[p % 2]}\n" for p in range(6)))
+    dataset = answer("table", root, validation_fraction=0.3)
+    assert sorted(named_labels(dataset, "validation")) == ["cat"] * 3 + ["dog"] * 3
+    assert len({Path(x).parent for x in dataset.validation.paths}) == 2
+    assert named_labels(dataset) == [
+        PETS[int(Path(x).parent.name[1]) % 2] for x in dataset.train.paths
+    ]
+
+
+def test_lists_of_each_splits_files(tmp_path):
+    root = write(tmp_path / "root", "images/{c}/{s}{i}.png", c=PETS, s=("a", "test"), i=range(2))
+    (root / "meta").mkdir()
+    for name, start in (("train", "a"), ("test", "test")):
+        lines = (f"{pet}/{start}{index}\n" for pet in PETS for index in range(2))
+        (root / f"meta/{name}.txt").write_text("".join(lines))
+    assert_true_to_paths(answer("table", root), (4, 0, 4))
+
+
+@pytest.mark.parametrize("name", ["metadata.csv", "metadata.jsonl"])
+def test_a_table_in_each_split_folder(name, tmp_path):
+    root = write(tmp_path / "root", "{s}/{c}{i}.png", s=("train", "test"), c=PETS, i=range(2))
+    row = (
+        "{0}{1}.png,{0}" if name.endswith("csv") else '{{"file_name": "{0}{1}.png", "kind": "{0}"}}'
+    )
+    rows = ["file_name,kind"] * name.endswith("csv") + [
+        row.format(x, y) for x in PETS for y in (0, 1)
+    ]
+    for split in ("train", "test"):
+        (root / split / name).write_text("\n".join(rows))
+    assert_true_to_paths(load(root), (4, 0, 4))
+
+
+def test_a_contests_folder_has_no_test_labels(tmp_path):
+    root = write(tmp_path / "root", "{s}_images/{i}.png", s=("train", "test"), i=range(10, 14))
+    for name, heading, cell in (
+        ("train", "kind", PETS),
+        ("test", "site", PETS),
+        ("sample_submission", "kind", PETS),
+    ):
+        rows = (f"{at},{cell[at % 2]}" for at in range(10, 14))
+        (root / f"{name}.csv").write_text("\n".join([f"id,{heading}", *rows]))
+    dataset = load(root)
+    assert (named_labels(dataset), dataset.test) == ([*PETS] * 2, None)
+    assert all("train_images" in path for path in dataset.train.paths)
+
+
+def test_many_broken_files_stop_the_load(tmp_path):
+    write(tmp_path, "{c}/{i}.png", c=PETS, i=range(20))
+    for index in range(3):
+        assert len(load(tmp_path).train) == 40
+        (tmp_path / f"cat/scan{index}.nii").write_bytes(b"volume")
+    assert "3 of the 23 images of 'cat' are broken" in refusal(load, tmp_path)
+
+
+def test_a_run_of_format_1_keeps_its_reading_and_its_draw(tmp_path):
+    write(tmp_path, "{c}/{t}/p{p}_{t}.png", c=PETS, t=("day", "night"), p=range(6))
+    stated = load(tmp_path, pattern="{class}/**", group_column="none", validation_fraction=0.25)
+    assert stated.fingerprint not in {
+        x.fingerprint for x in answers(tmp_path, validation_fraction=0.25).values()
+    }
+    config = DataConfig(str(tmp_path), validation_fraction=0.25)
+    again = reread_format_1(config, None, stated.fingerprint, PictureFormat(8, 8, 1))
+    assert again.validation.paths == stated.validation.paths
