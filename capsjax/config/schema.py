@@ -15,6 +15,7 @@ Positive = Annotated[float, Gt(0), "a number (above 0)"]
 Amount = Annotated[float, Ge(0), "a number (at least 0)"]
 Fraction = Annotated[float, Ge(0), Lt(1), "a number (at least 0 and below 1)"]
 Share = Annotated[float, Gt(0), Le(1), "a number (above 0 and at most 1)"]
+Decay = Annotated[float, Gt(0), Lt(1), "a number (above 0 and below 1)"]
 Folds = Annotated[int, Ge(2), "a whole number (at least 2)"]
 Interpolation = Literal["bilinear", "lanczos", "opencv"]
 Normalization = Literal["unit", "per_image", "per_channel", "local", "local_log"]
@@ -155,6 +156,8 @@ class TrainConfig:
     min_epoch_steps: Count | None = _up_to(2**20, 32)  # a smaller set is repeated in an epoch
     views: Count | None = _up_to(1000)  # of each image, whose frozen features are computed once
     choose: bool = False  # among recipes for a frozen backbone's data, on validation data
+    clip_norm: Positive | None = None  # of all the gradients together
+    ema: Decay | None = None  # what the average of the weights keeps of itself at each step
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from capsjax.models.architectures import find_architecture
 from capsjax.models.heads import CapsuleHead
 from capsjax.models.network import POOLING
 from capsjax.models.spec import own_blueprint
+from capsjax.recipe.averaging import Averaging
 from capsjax.recipe.defaults import resolved_config, resolved_method
 from capsjax.recipe.objectives import Objective, find_objective, loss_name, with_task
 from capsjax.recipe.optimizers import make_optimizer, make_schedule
@@ -36,6 +37,7 @@ class Recipe:
     trained: Sequence[str]
     optimizer: optax.GradientTransformationExtraArgs
     schedule: optax.Schedule | None
+    averaging: Averaging
     callbacks: Sequence[Callback]
 
 
@@ -67,16 +69,20 @@ def resolve(
     if optimizer is None:
         schedule = make_schedule(config.train, steps_per_epoch)
         optimizer = make_optimizer(config.train, schedule)
+    if config.train.clip_norm:
+        optimizer = optax.chain(optax.clip_by_global_norm(config.train.clip_norm), optimizer)
     head, task = getattr(blueprint.abstract, "head", None), own.task_for(most_labels)
     default_loss = head.method.loss if isinstance(head, CapsuleHead) else "cross_entropy"
     objective = find_objective(loss_name(config.train.loss, default_loss, task), steps_per_epoch)
     frozen = ("backbone/",) if config.model.freeze_backbone else ()
+    trained = [name for name in blueprint.parameter_names if not name.startswith(frozen)]
     return Recipe(
         blueprint,
         task,
         with_task(objective, task),
-        [name for name in blueprint.parameter_names if not name.startswith(frozen)],
+        trained,
         optax.with_extra_args_support(optimizer),
         schedule,
+        Averaging.of(blueprint, trained, config.train.ema) if config.train.ema else Averaging(),
         own.callbacks,
     )

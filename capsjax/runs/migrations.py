@@ -38,7 +38,7 @@ FORMAT_1_DEFAULTS: dict[str, Any] = flatten(
         },
         "train": {
             **dict.fromkeys(("max_steps", "loss", "decay_rate", "checkpoint_every")),
-            **dict.fromkeys(("target_accuracy", "min_epoch_steps", "views")),
+            **dict.fromkeys(("target_accuracy", "min_epoch_steps", "views", "clip_norm", "ema")),
             **{"epochs": 20, "batch_size": 64, "accumulate": 1, "dtype": "float32"},
             **{"optimizer": "adamw", "learning_rate": 3e-3, "weight_decay": 0.05},
             **{"schedule": "one_cycle", "decay_epochs": (), "init_from": "", "choose": False},

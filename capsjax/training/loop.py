@@ -215,11 +215,11 @@ class Loop:
             logger.info("The callback %s has ended the run, at step %d.", self.ended_by, self.step)
 
     def _evaluated(self) -> Line:
-        line = {}
+        line, weights = {}, self.state.scored_weights
         for name in ["validation", "test"] if self._config.log_test else ["validation"]:
             if (split := getattr(self._dataset, name)) is not None:
                 self.scores[name] = score = self._feed.score(
-                    self.state.weights, split, self._until_stopped, self.scores.get("validation")
+                    weights, split, self._until_stopped, self.scores.get("validation")
                 )
                 if not math.isfinite(score.loss):
                     self._diverge(f"The {name} loss is {score.loss} at step {self.step}")

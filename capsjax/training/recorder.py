@@ -20,6 +20,8 @@ from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import Devices
 from capsjax.training.step import TrainState
 
+_UNAVERAGED = "unaveraged/"
+
 
 @dataclasses.dataclass
 class Progress:
@@ -87,7 +89,7 @@ class Recorder(contextlib.ExitStack):
             if step == self.saved_step:  # evaluated after a resume
                 self.checkpoints.update_progress(step, notes)
             else:
-                weights, optimizer = jax.device_get((state.weights, _by_name(state.optimizer)))
+                weights, optimizer = jax.device_get((state.scored_weights, _to_resume(state)))
                 self.checkpoints.save(Checkpoint(step, weights, optimizer, notes))
             with writing(self.folder):
                 best = [progress.best["step"]] if progress.best else []
@@ -111,7 +113,7 @@ def state_from(checkpoint: Checkpoint, compiled: CompiledLearner) -> TrainState:
     if checkpoint.step == 0:
         return compiled.init(seed, checkpoint.weights)
     shapes, whose = compiled.state_shapes, f"checkpoint {checkpoint.step}"
-    slots = jax.eval_shape(_by_name, shapes.optimizer)
+    slots = jax.eval_shape(_to_resume, shapes)
     check_same_shapes(checkpoint.weights, shapes.weights, whose)
     check_same_shapes(checkpoint.optimizer, slots, whose)
     names = jax.tree.map_with_path(lambda path, _: _name(path), shapes.optimizer)
@@ -119,8 +121,16 @@ def state_from(checkpoint: Checkpoint, compiled: CompiledLearner) -> TrainState:
     optimizer = jax.tree.map(
         lambda x, like: jax.random.wrap_key_data(x) if is_key(like) else x, stored, shapes.optimizer
     )
-    seed, step, weights = replicate((seed, np.int32(checkpoint.step), checkpoint.weights))
-    return TrainState(seed, step, weights, optimizer)
+    average = {name: checkpoint.weights[name] for name in shapes.average}
+    weights = checkpoint.weights | {x: checkpoint.optimizer[_UNAVERAGED + x] for x in average}
+    seed, step, weights, average = replicate((seed, np.int32(checkpoint.step), weights, average))
+    return TrainState(seed, step, weights, optimizer, average)
+
+
+def _to_resume(state: TrainState) -> dict[str, Any]:
+    """What only training needs. Whatever reads a checkpoint's weights then gets the scored ones."""
+    unaveraged = {_UNAVERAGED + name: state.weights[name] for name in state.average}
+    return _by_name(state.optimizer) | unaveraged
 
 
 def _by_name(tree: Any) -> dict[str, Any]:

@@ -35,6 +35,12 @@ class TrainState(NamedTuple):
     step: Int[Array, ""]
     weights: Weights
     optimizer: Any
+    average: Weights = {}  # noqa: RUF012 (of the weights that are averaged, and never changed in place)
+
+    @property
+    def scored_weights(self) -> Weights:
+        """Those that stand for the run: with `train.ema` the averages, and else `weights`."""
+        return self.weights | self.average
 
 
 class Learner:
@@ -66,7 +72,8 @@ class Learner:
         optimizer = self.recipe.optimizer.init(
             {name: weights[name] for name in self.recipe.trained}
         )
-        return TrainState(jnp.uint32(seed), jnp.int32(0), weights, optimizer)
+        average = self.recipe.averaging.init(weights)
+        return TrainState(jnp.uint32(seed), jnp.int32(0), weights, optimizer, average)
 
     def step(
         self, state: TrainState, batch: Batch, axis_name: str | None = None
@@ -105,7 +112,9 @@ class Learner:
         updated: Any = optax.apply_updates(trained, updates)
         if self.recipe.schedule is not None:
             metrics["learning_rate"] = jnp.asarray(self.recipe.schedule(state.step))
-        return TrainState(state.seed, state.step + 1, updated | others, optimizer), metrics
+        weights = updated | others
+        average = self.recipe.averaging.update(state.average, weights, state.step)
+        return TrainState(state.seed, state.step + 1, weights, optimizer, average), metrics
 
     def losses_and_scores(
         self, weights: Weights, batch: Batch

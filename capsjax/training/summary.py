@@ -24,7 +24,7 @@ def results(
     loop: Loop, feed: Feed, devices: Devices, dataset: Dataset, checkpoints: Checkpoints
 ) -> tuple[dict[str, Any], Calibration | None]:
     """The part of `summary.json` that says how training went, and the run's calibration."""
-    step, weights, scores = loop.step, loop.state.weights, dict(loop.scores)
+    step, weights, scores = loop.step, loop.state.scored_weights, dict(loop.scores)
 
     def score(name: str) -> Evaluation | None:
         if (split := getattr(dataset, name)) is None:
