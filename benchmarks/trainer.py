@@ -15,9 +15,9 @@ from capsjax.data.images.formats import PictureFormat
 from capsjax.models import Network
 from capsjax.models.blueprint import Blueprint
 from capsjax.runs.record import Record
+from capsjax.training import Batch, Learner
 from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import Devices
-from capsjax.training.step import Batch, Learner
 
 Changes = tuple[tuple[str, Any], ...]
 

@@ -1,8 +1,11 @@
-"""Losses for capsule networks. Each returns one value per example."""
+"""Losses for capsule networks. Each returns one value per example.
+
+Labels may be soft: floats T of the scores' shape. A loss is then its expected value under them.
+"""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Real
 
 from capsjax.errors import CapsjaxError
 
@@ -14,41 +17,46 @@ __all__ = [
     "spread_loss",
 ]
 
+Soft = Float[Array, "*batch classes"]
+
 
 def margin_loss(
     scores: Float[Array, "*batch classes"],
-    labels: Int[Array, "*batch"] | Int[Array, "*batch classes"],
+    labels: Int[Array, "*batch"] | Int[Array, "*batch classes"] | Soft,
 ) -> Float[Array, "*batch"]:
     """Σ_j T_j max(0, 0.9 − a_j)² + ½ (1 − T_j) max(0, a_j − 0.1)² (Sabour et al. 2017, Eq. 4).
 
     `labels` are classes or, for several labels, the rows T of 0 and 1.
     """
-    is_label = labels != 0 if jnp.shape(labels) == scores.shape else _is_label(scores, labels)
+    shares = _rows(labels) if jnp.shape(labels) == scores.shape else _shares(scores, labels)
     too_short = jax.nn.relu(0.9 - scores) ** 2
     too_long = 0.5 * jax.nn.relu(scores - 0.1) ** 2
-    return jnp.where(is_label, too_short, too_long).sum(-1)
+    return _mixed(shares, too_short, too_long).sum(-1)
 
 
 def spread_loss(
     scores: Float[Array, "*batch classes"],
-    labels: Int[Array, "*batch"],
+    labels: Int[Array, "*batch"] | Soft,
     margin: float | Float[Array, ""] = 0.9,
 ) -> Float[Array, "*batch"]:
     """Σ_{j≠y} max(0, margin − (a_y − a_j))² (Hinton et al. 2018, Eq. 3)."""
-    is_label = _is_label(scores, labels)
+    if is_soft(is_label := _shares(scores, labels)):
+        leads = scores[..., :, None] - scores[..., None, :]
+        is_own = jnp.broadcast_to(jnp.eye(scores.shape[-1], dtype=bool), leads.shape)
+        return (labels * jnp.where(is_own, 0, jax.nn.relu(margin - leads) ** 2).sum(-1)).sum(-1)
     lead = jnp.where(is_label, scores, 0).sum(-1, keepdims=True) - scores
     return jnp.where(is_label, 0, jax.nn.relu(margin - lead) ** 2).sum(-1)
 
 
 def cross_entropy(
-    logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]
+    logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"] | Soft
 ) -> Float[Array, "*batch"]:
     """−ln softmax(logits)_y. Capsule networks pass ln a_j, which makes it −ln(a_y / Σ_j a_j)."""
-    return -jnp.where(_is_label(logits, labels), jax.nn.log_softmax(logits), 0).sum(-1)
+    return -_mixed(_shares(logits, labels), jax.nn.log_softmax(logits), 0).sum(-1)
 
 
 def binary_cross_entropy(
-    logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch classes"]
+    logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch classes"] | Soft
 ) -> Float[Array, "*batch"]:
     """−Σ_j T_j ln σ(z_j) + (1 − T_j) ln σ(−z_j), for log-odds z and rows T of 0 and 1."""
     if jnp.shape(labels) != logits.shape:
@@ -56,6 +64,8 @@ def binary_cross_entropy(
             f"Logits of shape {logits.shape} need a label of 0 or 1 for each, not labels of shape "
             f"{jnp.shape(labels)}."
         )
+    if is_soft(labels):
+        return _mixed(labels, jax.nn.softplus(-logits), jax.nn.softplus(logits)).sum(-1)
     return jax.nn.softplus(jnp.where(labels != 0, -logits, logits)).sum(-1)
 
 
@@ -72,10 +82,29 @@ def reconstruction_loss(
     return 0.0005 * jnp.square(reconstructions - pixels).sum((-3, -2, -1))
 
 
-def _is_label(scores: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]) -> Array:
+def is_soft(labels: Real[Array, "..."]) -> bool:
+    return jnp.issubdtype(jnp.result_type(labels), jnp.floating)
+
+
+def _rows(labels: Real[Array, "*batch classes"]) -> Array:
+    return labels if is_soft(labels) else labels != 0
+
+
+def _mixed(shares: Array, own: Array, other: Array | float) -> Array:
+    """`own` by each class's share, and `other` by the rest. A share of 0 cancels an infinity."""
+    if not is_soft(shares):
+        return jnp.where(shares, own, other)
+    return shares * jnp.where(shares == 0, 0, own) + (1 - shares) * jnp.where(shares == 1, 0, other)
+
+
+def _shares(scores: Float[Array, "*batch classes"], labels: Int[Array, "*batch"] | Soft) -> Array:
+    """Soft labels as they are, and classes as rows of booleans."""
+    if is_soft(labels) and jnp.shape(labels) == scores.shape:
+        return labels
     if jnp.shape(labels) != scores.shape[:-1]:
         raise CapsjaxError(
             f"Scores [..., classes] of shape {scores.shape} need integer labels [...] of shape "
-            f"{scores.shape[:-1]}, not {jnp.shape(labels)}."
+            f"{scores.shape[:-1]}, or soft labels as floats of their own shape, not "
+            f"{jnp.result_type(labels)} of shape {jnp.shape(labels)}."
         )
     return jax.nn.one_hot(labels, scores.shape[-1], dtype=bool)

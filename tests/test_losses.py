@@ -33,6 +33,31 @@ def test_reconstruction_loss_sums_over_pixels():
 
 
 @pytest.mark.parametrize("loss", [losses.spread_loss, losses.cross_entropy])
-def test_one_hot_labels_are_refused(loss):
+def test_rows_of_several_labels_are_refused(loss):
     with pytest.raises(CapsjaxError, match=r"integer labels .* \(3,\)"):
-        loss(jnp.ones((3, 3)), jnp.eye(3))
+        loss(jnp.ones((3, 3)), jnp.eye(3, dtype=int))
+
+
+@pytest.mark.parametrize(
+    ("loss", "first", "second"),
+    [
+        (losses.margin_loss, [3, 0], [1, 0]),
+        (losses.spread_loss, [3, 0], [1, 0]),
+        (losses.cross_entropy, [3, 0], [1, 0]),
+        (losses.margin_loss, [[1, 0, 1, 0], [0, 0, 0, 0]], [[1, 1, 0, 0], [0, 1, 1, 1]]),
+        (losses.binary_cross_entropy, [[1, 0, 1, 0], [0, 0, 0, 0]], [[1, 1, 0, 0], [0, 1, 1, 1]]),
+    ],
+)
+def test_the_loss_of_mixed_labels_is_the_mixture_of_their_losses(loss, first, second):
+    scores, labels = (
+        jnp.array([[0.2, 0.7, 0.4, 0.5], [0.6, 0.3, 0.95, 0]]),
+        np.array([first, second]),
+    )
+    rows = np.eye(4)[labels] if labels.ndim == 2 else labels
+    expected = 0.7 * loss(scores, labels[0]) + 0.3 * loss(scores, labels[1])
+    np.testing.assert_allclose(loss(scores, 0.7 * rows[0] + 0.3 * rows[1]), expected, rtol=1e-6)
+
+
+def test_a_class_without_a_share_may_have_a_score_of_zero():
+    found = losses.cross_entropy(jnp.log(jnp.array([0.5, 0.5, 0.0])), jnp.array([0.2, 0.8, 0.0]))
+    np.testing.assert_allclose(found, np.log(2), rtol=1e-6)

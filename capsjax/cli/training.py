@@ -115,7 +115,8 @@ def _stored_run(folder: Path, options: Options) -> tuple["Config", "OwnParts"]:
             f"{folder} has your own {objects[0]}, which cannot be imported. Resume it in Python, "
             f"with capsjax.train(..., {objects[0]}=...)."
         )
-    for key, name in (record.imports | {"train.loss": record.config.train.loss}).items():
+    code = record.imports | record.own | {"train.loss": record.config.train.loss}
+    for key, name in code.items():
         if is_import(name) and not options.allow_import and key not in options.overrides:
             raise CapsjaxError(
                 f"{folder} uses the {key.rpartition('.')[2]} {name!r}, and a run imports nothing "

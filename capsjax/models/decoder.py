@@ -5,8 +5,9 @@ import math
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Real
 
+from capsjax.losses import is_soft
 from capsjax.models.backbones.base import LayerFactory
 from capsjax.models.heads import Output
 
@@ -28,23 +29,32 @@ class Decoder(nnx.Module):
         self.image_shape, self.most_labels = image_shape, most_labels
 
     def __call__(
-        self, poses: Float[Array, "batch classes dim"], chosen: Int[Array, " batch"]
+        self, poses: Float[Array, "batch classes dim"], chosen: Real[Array, "batch *soft"]
     ) -> Float[Array, "batch height width channels"]:
-        """Returns pixels from 0 to 1. Every pose but the `chosen` class's is masked."""
-        kept = poses * jax.nn.one_hot(chosen, poses.shape[1], dtype=poses.dtype)[..., None]
+        """Returns pixels from 0 to 1. Every pose but the `chosen` class's is masked.
+
+        Soft labels keep their share of each pose.
+        """
+        shares = (
+            chosen
+            if chosen.ndim == 2
+            else jax.nn.one_hot(chosen, poses.shape[1], dtype=poses.dtype)
+        )
+        kept = poses * shares.astype(poses.dtype)[..., None]
         hidden = nnx.relu(self.first(kept.reshape(poses.shape[0], -1)))
         logits = self.pixels(nnx.relu(self.second(hidden))).astype(jnp.float32)
         return nnx.sigmoid(logits).reshape(poses.shape[0], *self.image_shape)
 
     def draw(
-        self, output: Output, labels: Int[Array, " batch"] | Int[Array, "batch classes"]
+        self, output: Output, labels: Real[Array, "batch *classes"]
     ) -> Float[Array, "batch height width channels"]:
         """The whole image. Each of several labels is drawn alone, and the drawings are overlaid."""
         assert output.poses is not None
-        if labels.ndim == 1:
+        if labels.ndim == 1 or (is_soft(labels) and self.most_labels == 1):
             return self(output.poses, labels)
-        _, chosen = jax.lax.top_k(2 * labels + output.scores, self.most_labels)
-        parts = self(jnp.repeat(output.poses, self.most_labels, axis=0), chosen.ravel())
+        count = labels.shape[1] if is_soft(labels) else self.most_labels  # a mixture has more
+        _, chosen = jax.lax.top_k(2 * labels + output.scores, count)
+        parts = self(jnp.repeat(output.poses, count, axis=0), chosen.ravel())
         is_shown = jnp.take_along_axis(labels, chosen, axis=1)[:, :, None, None, None]
         # A soft form of the clipped sum, which keeps a gradient where drawings overlap.
         return 1 - jnp.prod(1 - is_shown * parts.reshape(*chosen.shape, *self.image_shape), axis=1)

@@ -11,6 +11,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.importing import imported, name_of
 from capsjax.layers.description import Method
 from capsjax.models.spec import BuildNetwork
+from capsjax.recipe.augmenting import Augment
 from capsjax.tasks import MultiLabel, Task
 
 Callback = Callable[[dict[str, Any]], object]
@@ -25,6 +26,7 @@ class OwnParts:
     optimizer: Any = None
     callbacks: Sequence[Callback] = ()
     routing: Method | str | type | None = None
+    augment: Augment | None = None
 
     def __post_init__(self) -> None:
         if self.task is not None and not isinstance(self.task, Task):
@@ -33,7 +35,8 @@ class OwnParts:
     @property
     def names(self) -> dict[str, str]:
         """What a run records of the parts that it cannot be resumed without."""
-        names = {} if self.network is None else {"network": name_of(self.network)}
+        functions = {"network": self.network, "augment": self.augment}
+        names = {part: name_of(x) for part, x in functions.items() if x is not None}
         if self.task is not None:
             # Only a task without settings can be built again from its class's name.
             has_settings = vars(self.task) or inspect.signature(type(self.task)).parameters
@@ -51,14 +54,16 @@ class OwnParts:
         return task
 
     def importing(self, names: Mapping[str, str]) -> Self:
-        """These parts, and the network and the task among `names` where they lack them."""
-        network, task = self.network, self.task
+        """These parts, and those among `names` that they lack."""
+        network, task, augment = self.network, self.task, self.augment
+        if augment is None and "augment" in names:
+            augment = imported(names["augment"], "augment", "function")
         if network is None and "network" in names:
             network = imported(names["network"], "network", "function")
         if task is None and "task" in names:
             kind = imported(names["task"], "task")
             task = kind() if isinstance(kind, type) and issubclass(kind, Task) else kind
-        return dataclasses.replace(self, network=network, task=task)
+        return dataclasses.replace(self, network=network, task=task, augment=augment)
 
     def check(self) -> None:
         if not isinstance(self.callbacks, Sequence) or not all(map(callable, self.callbacks)):
@@ -68,6 +73,10 @@ class OwnParts:
             raise CapsjaxError(
                 "optimizer must be an Optax transformation, such as optax.lion(1e-4)."
             )
+        if self.augment is not None and (
+            isinstance(self.augment, type) or not callable(self.augment)
+        ):
+            raise CapsjaxError("augment must be a function of (key, batch) that returns a Batch.")
         if self.network is None:
             return
         if isinstance(self.network, nnx.Module) or not callable(self.network):

@@ -141,3 +141,5 @@ def check_used(
             harmless.append(values[key] if key in may_stay else defaults.get(key, ...))
         if values[key] not in harmless:
             raise CapsjaxError(f"{key}={values[key]} would do nothing {reason}: unset it.")
+    if "augment" in own and config.model.freeze_backbone and config.train.views:
+        raise CapsjaxError("augment needs the pixels in every step: set train.views=None.")

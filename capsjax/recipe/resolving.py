@@ -14,6 +14,7 @@ from capsjax.models.architectures import find_architecture
 from capsjax.models.heads import CapsuleHead
 from capsjax.models.network import POOLING
 from capsjax.models.spec import own_blueprint
+from capsjax.recipe.augmenting import Augment
 from capsjax.recipe.averaging import Averaging
 from capsjax.recipe.defaults import resolved_config, resolved_method
 from capsjax.recipe.objectives import Objective, find_objective, loss_name, with_task
@@ -29,6 +30,7 @@ class Recipe:
     Attributes:
         trained: the names of the weights that the optimiser changes.
         schedule: the learning rate by step; None for a user's own optimiser.
+        augment: changes a whole batch of pixels, after the config's augmentation.
     """
 
     blueprint: Blueprint
@@ -39,6 +41,7 @@ class Recipe:
     schedule: optax.Schedule | None
     averaging: Averaging
     callbacks: Sequence[Callback]
+    augment: Augment | None
 
 
 def resolve_network(
@@ -85,4 +88,5 @@ def resolve(
         schedule,
         Averaging.of(blueprint, trained, config.train.ema) if config.train.ema else Averaging(),
         own.callbacks,
+        own.augment,
     )

@@ -113,7 +113,7 @@ def code_of(record: Record, own: OwnParts, programs: Iterable[jax.stages.Traced]
     names = {"backbone": config.model.backbone, "routing": config.model.routing}
     names = ({} if own.network else names) | {"loss": config.train.loss or ""}
     parts = [imported(name, what) for what, name in names.items() if is_import(name)]
-    parts += [part for part in (own.network, own.task) if part is not None]
+    parts += [part for part in (own.network, own.task, own.augment) if part is not None]
     if not parts and own.optimizer is None:
         return {}
     # Tracing does not see a task's figures, nor the defaults that the run's record overrules.

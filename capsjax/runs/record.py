@@ -35,7 +35,7 @@ class Record:
 
     Attributes:
         resolved: what the config left open.
-        own: the names of the "network", "task" and "optimizer", if `train` was passed them.
+        own: the names of the "network", "task", "augment" and "optimizer", if `train` had them.
         most_labels: of one training image.
         starting_weights: a digest of the weights that the run started from, if it did.
         code: digests of the user's code, if there is any: see `identity.code_of`.

@@ -12,10 +12,11 @@ from jaxtyping import Array, Bool, Float, Int
 from capsjax.data.labels import Labels
 from capsjax.errors import CapsjaxError
 from capsjax.models import Output
+from capsjax.tasks.batch import Targets
 from capsjax.tasks.evaluation import Evaluation
 from capsjax.tasks.metrics import usual_metrics
 
-Loss = Callable[[Output, Int[Array, " batch"]], Float[Array, " batch"]]
+Loss = Callable[[Output, Targets], Float[Array, " batch"]]
 
 _TAKEN = {"accuracy", "balanced_accuracy", "examples", "interval", "loss", "per_class"}
 
@@ -26,9 +27,7 @@ class Task:
     # The last stands in where a routing's own loss does not suit the task.
     suitable_losses: Sequence[str] = ("margin", "spread", "cross_entropy")
 
-    def loss(
-        self, output: Output, labels: Int[Array, " batch"], default: Loss
-    ) -> Float[Array, " batch"]:
+    def loss(self, output: Output, labels: Targets, default: Loss) -> Float[Array, " batch"]:
         """Each example's loss. `default(output, labels)` is the one that the config names."""
         return default(output, labels)
 
@@ -65,6 +64,10 @@ class Task:
                 f"0) has {labels[strays[0]].sum()} labels."
             )
         return labels.argmax(1).astype(np.int32)
+
+    def hard_labels(self, labels: Targets) -> Int[Array, " batch"]:
+        """What a prediction is held against, where the labels may be soft."""
+        return labels if labels.ndim == 1 else labels.argmax(-1)
 
     def label_names(self, prediction: Any, class_names: Sequence[str]) -> str | list[str]:
         """One image's label or prediction, by name."""

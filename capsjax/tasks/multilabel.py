@@ -10,6 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from capsjax.data.labels import Labels, as_rows
+from capsjax.losses import is_soft
+from capsjax.tasks.batch import Targets
 from capsjax.tasks.classification import Task
 from capsjax.tasks.evaluation import Evaluation
 from capsjax.tasks.metrics import multi_label_metrics
@@ -85,6 +87,9 @@ class MultiLabel(Task):
 
     def conform_labels(self, labels: Labels, classes: int) -> Labels:
         return as_rows(labels, classes)
+
+    def hard_labels(self, labels: Targets) -> Int[Array, "batch classes"]:
+        return (labels >= 0.5).astype(jnp.int32) if is_soft(labels) else labels
 
     def label_names(self, prediction: Any, class_names: Sequence[str]) -> list[str]:
         return [class_names[position] for position in np.flatnonzero(prediction).tolist()]

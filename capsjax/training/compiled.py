@@ -13,9 +13,10 @@ from jaxtyping import Array, Float, Int
 from capsjax.data import Split
 from capsjax.models import Spec
 from capsjax.models.blueprint import Weights
+from capsjax.tasks.batch import Batch
 from capsjax.tasks.evaluation import Evaluation
 from capsjax.training.devices import Devices
-from capsjax.training.step import Batch, Learner, Metrics, TrainState
+from capsjax.training.step import Learner, Metrics, TrainState
 
 MOST_STEPS_A_CALL = 64
 

@@ -18,7 +18,7 @@ from capsjax.config.schema import TrainConfig
 from capsjax.data import Split
 from capsjax.errors import CapsjaxError
 from capsjax.paths import cache_dir
-from capsjax.training.step import Batch
+from capsjax.tasks.batch import Batch
 
 logger = logging.getLogger(__name__)
 

@@ -22,6 +22,7 @@ from capsjax.models import Output
 from capsjax.models.blueprint import Weights
 from capsjax.paths import cache_dir
 from capsjax.runs.identity import program_digest, weights_digest
+from capsjax.tasks.batch import Batch
 from capsjax.training.step import Learner
 
 logger = logging.getLogger(__name__)
@@ -52,8 +53,11 @@ class HeadLearner(Learner):
         network = self.blueprint.network(self.blueprint.shapes | weights)
         return network.backbone(self.preprocessing.standardize(pixels)).astype(jnp.float32)
 
-    def _forward(self, network: Any, images: Array, keys: Array | None) -> tuple[Output, Array]:
-        return network.classify(images), images
+    def _pixels(self, batch: Batch, keys: Array | None) -> Batch:
+        return batch
+
+    def _forward(self, network: Any, pixels: Array) -> Output:
+        return network.classify(pixels)
 
 
 class FeatureCache:

@@ -15,9 +15,10 @@ import numpy as np
 
 from capsjax.data import BatchOrder, Dataset, Split
 from capsjax.data.images.stacks import chunks
+from capsjax.tasks.batch import Batch
 from capsjax.training import memory
 from capsjax.training.compiled import MOST_STEPS_A_CALL, CompiledLearner, SplitResult
-from capsjax.training.step import Batch, Metrics, TrainState
+from capsjax.training.step import Metrics, TrainState
 from capsjax.training.switches import switch
 
 Watch = Callable[[Iterable[int]], Iterable[int]]

@@ -27,6 +27,7 @@ from capsjax.importing import name_of
 from capsjax.models.network import check_names
 from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike, local_path
+from capsjax.recipe.augmenting import Augment, checked
 from capsjax.recipe.objectives import find_objective
 from capsjax.recipe.own_parts import Callback, OwnParts
 from capsjax.recipe.relevance import check_used, idle_keys, without, without_superseded
@@ -70,6 +71,7 @@ def train(
     network: BuildNetwork | None = None,
     task: Task | None = None,
     optimizer: optax.GradientTransformation | None = None,
+    augment: Augment | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
     """Trains a network in `workdir`, or resumes the run that is there.
@@ -82,13 +84,15 @@ def train(
         network: in place of `config.model`, builds a module as `network(spec, rngs)`.
         task: changes the loss, what a prediction is, or the figures of a split.
         optimizer: in place of the config's optimiser, learning rate and schedule.
+        augment: changes each training batch as `augment(key, batch)`, and may give soft labels.
         callbacks: each gets every line of `metrics.jsonl`. A true result ends the run.
 
     Returns:
         What `summary.json` holds. With `data.folds`, each fold is a run inside `workdir`, and this
         is their means.
     """
-    return train_or_resume(config, workdir, data, OwnParts(network, task, optimizer, callbacks))
+    own = OwnParts(network, task, optimizer, callbacks, augment=augment)
+    return train_or_resume(config, workdir, data, own)
 
 
 def train_or_resume(
@@ -218,6 +222,8 @@ def prepare(
         train.min_epoch_steps or 1,
     )
     blueprint, steps = record.blueprint(own), order.steps_per_epoch
+    if own.augment is not None:
+        own = dataclasses.replace(own, augment=checked(own.augment, len(record.class_names)))
     recipe = resolve(config, blueprint, steps, own, record.most_labels)
     kind = HeadLearner if views else Learner
     learner = kind(config, record.preprocessing, blueprint, steps, recipe=recipe)

@@ -7,7 +7,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, Key, Real, UInt32
+from jaxtyping import Array, Float, Int, Key, UInt32
 
 from capsjax import losses
 from capsjax.config import Config
@@ -17,15 +17,12 @@ from capsjax.models.blueprint import Blueprint, Weights, weights_of
 from capsjax.models.decoder import Decoder
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.resolving import Recipe, resolve
+from capsjax.tasks.batch import Batch
 
 Metrics = dict[str, Float[Array, ""]]
 
-
-class Batch(NamedTuple):
-    """Images as they are stored, and their labels."""
-
-    images: Real[Array, "batch height width channels"]
-    labels: Int[Array, "batch *classes"]
+# Folded into an example's key, and far from the small numbers that splitting it folds in.
+_FOR_AUGMENT = 2**31 - 1
 
 
 class TrainState(NamedTuple):
@@ -83,15 +80,22 @@ class Learner:
         chex.assert_equal_shape_prefix(batch, 1)
         trained = {name: state.weights[name] for name in self.recipe.trained}
         others = {name: x for name, x in state.weights.items() if name not in trained}
+        task, keys = self.recipe.task, _example_keys(state, len(batch.inputs), axis_name)
+        augmented = self._pixels  # a part at a time, which takes less memory
+        if self.recipe.augment is not None:  # which may mix examples of different parts
+            key = jax.random.fold_in(keys[0], _FOR_AUGMENT)
+            batch = self.recipe.augment(key, self._pixels(batch, keys))
+            augmented = lambda batch, keys: batch  # noqa: E731
 
         def objective(
             trained: Weights, others: Weights, batch: Batch, keys: Key[Array, " batch"]
         ) -> tuple[Array, tuple[Weights, Metrics]]:
             network = self.blueprint.network(trained | others)
             network.train(axis_name=axis_name)
-            output, pixels = self._forward(network, batch.images, keys)
-            loss = self._losses(network, output, pixels, batch.labels, state.step).mean()
-            accuracy = self.recipe.task.is_right(output.scores, batch.labels).mean()
+            batch = augmented(batch, keys)
+            output = self._forward(network, batch.inputs)
+            loss = self._losses(network, output, batch, state.step).mean()
+            accuracy = task.is_right(output.scores, task.hard_labels(batch.targets)).mean()
             changed = weights_of(network)
             for name, momentum in self.blueprint.momenta.items():
                 changed[name] += _warm_up(state.step, momentum) * (changed[name] - others[name])
@@ -103,8 +107,8 @@ class Learner:
             gradients, (others, metrics) = jax.grad(objective, has_aux=True)(trained, others, *part)
             return others, (gradients, metrics)
 
-        examples = (batch, _example_keys(state, len(batch.labels), axis_name))
-        others, means = _accumulated(gradients_of, others, examples, self.config.train.accumulate)
+        parts = self.config.train.accumulate
+        others, means = _accumulated(gradients_of, others, (batch, keys), parts)
         gradients, metrics = means if axis_name is None else jax.lax.pmean(means, axis_name)
         updates, optimizer = self.recipe.optimizer.update(
             gradients, state.optimizer, trained, value=metrics["loss"]
@@ -120,27 +124,29 @@ class Learner:
         self, weights: Weights, batch: Batch
     ) -> tuple[Float[Array, " batch"], Float[Array, "batch classes"]]:
         """Each example's loss and scores, in evaluation mode."""
-        network = self.blueprint.network(weights)
-        output, pixels = self._forward(network, batch.images, None)
-        return self._losses(network, output, pixels, batch.labels, None), output.scores
+        network, batch = self.blueprint.network(weights), self._pixels(batch, None)
+        output = self._forward(network, batch.inputs)
+        return self._losses(network, output, batch, None), output.scores
 
-    def _forward(self, network: Any, images: Array, keys: Array | None) -> tuple[Output, Array]:
-        """The output, and the pixels that a decoder should draw. `keys` augment them."""
+    def _pixels(self, batch: Batch, keys: Key[Array, " batch"] | None) -> Batch:
+        """The batch with pixels from 0 to 1. `keys` make the config's random changes to them."""
         if keys is None:
-            pixels = self.preprocessing.pixels(images)
-        else:
-            pixels = self.preprocessing.augment(keys, images, self.config.data.augment)
-        return network(self.preprocessing.standardize(pixels)), pixels
+            return batch._replace(inputs=self.preprocessing.pixels(batch.inputs))
+        changes = self.config.data.augment
+        return batch._replace(inputs=self.preprocessing.augment(keys, batch.inputs, changes))
+
+    def _forward(self, network: Any, pixels: Array) -> Output:
+        return network(self.preprocessing.standardize(pixels))
 
     def _losses(
-        self, network: Any, output: Output, pixels: Array, labels: Array, step: Array | None
+        self, network: Any, output: Output, batch: Batch, step: Array | None
     ) -> Float[Array, " batch"]:
         """`step` is None in evaluation, which takes the last margin and decodes the prediction."""
-        values = self.recipe.objective(output, labels, step)
+        values = self.recipe.objective(output, batch.targets, step)
         if not isinstance(decoder := getattr(network, "decoder", None), Decoder):
             return values
-        chosen = self.recipe.task.predict(output.scores) if step is None else labels
-        return values + losses.reconstruction_loss(decoder.draw(output, chosen), pixels)
+        chosen = self.recipe.task.predict(output.scores) if step is None else batch.targets
+        return values + losses.reconstruction_loss(decoder.draw(output, chosen), batch.inputs)
 
 
 def _warm_up(step: Int[Array, ""], momentum: float) -> Float[Array, ""]:

@@ -1,4 +1,4 @@
-"""A backbone, a loss, a network and a task, as a user would write them."""
+"""A backbone, a loss, an augmentation, a network and a task, as a user would write them."""
 
 import jax
 import jax.numpy as jnp
@@ -6,6 +6,9 @@ from flax import nnx
 
 from capsjax.models import Output
 from capsjax.tasks import Task
+from capsjax.training import Batch
+
+CONCENTRATION = 1.0
 
 
 class Backbone(nnx.Module):
@@ -51,6 +54,12 @@ def loss(output, labels):
 
 def mean_loss(output, labels):
     return loss(output, labels).mean()
+
+
+def mixup(key, batch):
+    share = jax.random.beta(key, CONCENTRATION, CONCENTRATION)
+    soft = Batch(batch.inputs, jax.nn.one_hot(batch.targets, 3))
+    return jax.tree.map(lambda x: share * x + (1 - share) * x[::-1], soft)
 
 
 class Shifted(Task):

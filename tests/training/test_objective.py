@@ -45,16 +45,16 @@ def test_the_config_or_else_the_routing_chooses_it(routing, chosen, expected):
 
     def both(weights):
         preprocessing = learner.preprocessing
-        images = preprocessing.standardize(preprocessing.pixels(BATCH.images))
+        images = preprocessing.standardize(preprocessing.pixels(BATCH.inputs))
         return learner.losses_and_scores(weights, BATCH)[0], learner.blueprint.network(weights)(
             images
         )
 
     found, output = jax.jit(both)(weights)
     known = {
-        "margin": losses.margin_loss(output.scores, BATCH.labels),
-        "spread": losses.spread_loss(output.scores, BATCH.labels),
-        "cross_entropy": losses.cross_entropy(output.logits, BATCH.labels),
+        "margin": losses.margin_loss(output.scores, BATCH.targets),
+        "spread": losses.spread_loss(output.scores, BATCH.targets),
+        "cross_entropy": losses.cross_entropy(output.logits, BATCH.targets),
     }
     assert [name for name, x in known.items() if np.allclose(found, x)] == [expected]
 
@@ -71,4 +71,4 @@ def test_the_decoder_draws_the_label_in_training_and_the_prediction_otherwise(mo
     state = jax.eval_shape(learner.init, 0)
     jax.eval_shape(lambda state: learner.step(state, BATCH), state)
     jax.eval_shape(lambda weights: learner.losses_and_scores(weights, BATCH), state.weights)
-    np.testing.assert_equal(seen, [BATCH.labels, np.full(8, 2)])
+    np.testing.assert_equal(seen, [BATCH.targets, np.full(8, 2)])

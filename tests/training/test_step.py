@@ -17,9 +17,9 @@ from capsjax.models import Spec
 from capsjax.recipe.defaults import defaults_of
 from capsjax.recipe.optimizers import make_optimizer, make_schedule
 from capsjax.runs.record import Record
+from capsjax.training import Batch, Learner
 from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import Devices
-from capsjax.training.step import Batch, Learner
 from tests.tiny import shapes, tiny_config
 
 BATCH = Batch(*(array[:8] for array in shapes(3)))
@@ -41,7 +41,7 @@ def first_state(learner):
 
 
 def stepped(changes, batch=BATCH):
-    learner = learner_for(tiny_config(changes=changes), batch.images.shape[1:])
+    learner = learner_for(tiny_config(changes=changes), batch.inputs.shape[1:])
     state = first_state(learner)
     return learner, state, *jax.jit(learner.step)(state, batch)
 
