@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 from capsjax.config.schema import LOSSES
 from capsjax.data import Split
 from capsjax.models.blueprint import Weights
-from capsjax.recipe.objectives import find_objective
+from capsjax.recipe.objectives import built_in_loss
 from capsjax.runs.classifier import Classifier
 
 Pixels = Float[np.ndarray, "images rows columns channels"]
@@ -33,7 +33,7 @@ class Attacker:
         self._pixels = np.asarray(classifier.preprocessing.pixels(sample.images[:]))
         loss = classifier.record.resolved_config.train.loss
         # A loss of the user's own is not imported with a run.
-        self._loss = find_objective(
+        self._loss = built_in_loss(
             loss if loss in LOSSES else classifier.task.suitable_losses[-1], 1
         )
         self._probe = jax.jit(self._slopes)

@@ -9,7 +9,6 @@ from flax import nnx
 
 from capsjax.errors import CapsjaxError
 from capsjax.models.blueprint import Blueprint
-from capsjax.models.heads import Output
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,9 +48,10 @@ def own_blueprint(network: BuildNetwork, spec: Spec) -> Blueprint:
         lambda weights: blueprint.network(weights)(jnp.zeros((1, *spec.inputs.shape))),
         blueprint.shapes,
     )
-    if not isinstance(output, Output):
+    if not {"scores", "logits"} <= {*getattr(output, "_fields", ())}:
         raise CapsjaxError(
-            "A call of the network must return capsjax.models.Output(scores, logits)."
+            "A call of the network must return capsjax.models.Output(scores, logits), or a named "
+            "tuple of your own with those fields."
         )
     for name in ("scores", "logits"):
         if (shape := getattr(getattr(output, name), "shape", None)) != expected:

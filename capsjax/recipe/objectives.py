@@ -1,28 +1,59 @@
-"""The loss that a config names."""
+"""The loss that a config names, and what a user's own may see and log."""
 
-from collections.abc import Callable
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Key
 
 from capsjax import losses
 from capsjax.errors import CapsjaxError
 from capsjax.importing import imported, is_import
 from capsjax.models import Output
 from capsjax.tasks import MultiLabel, Task
-
-Objective = Callable[[Output, Int[Array, " batch"], Array | None], Float[Array, " batch"]]
-"""From the output, the labels and the step, which is None in evaluation, to each example's loss."""
+from capsjax.tasks.batch import Batch, Targets
 
 _SPREAD_MARGINS = (0.2, 0.9)
 _SPREAD_RAMP_EPOCHS = 10  # fixed, so that a run can be extended
+_LOGGED_BY_US = ("accuracy", "epoch", "learning_rate", "loss", "step", "steps")
+_OF_SPLITS = ("validation_", "test_")
 
 
-def find_objective(name: str, steps_per_epoch: int) -> Objective:
-    if is_import(name):
-        return _own(name)
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What a loss may see beside the output and the labels.
+
+    Attributes:
+        step: counted from 0; None on held-out data.
+        key: for the loss alone. On held-out data it is always the same.
+    """
+
+    step: Int[Array, ""] | None
+    key: Key[Array, ""]
+    _batch: Batch | None
+
+    @property
+    def batch(self) -> Batch:
+        """The pixels after all augmentation, and their labels."""
+        if self._batch is None:
+            raise CapsjaxError(
+                "context.batch needs the pixels in every step: set train.views=None."
+            )
+        return self._batch
+
+
+Logged = dict[str, Float[Array, ""]]
+Objective = Callable[[Output, Targets, Context], tuple[Float[Array, " batch"], Logged]]
+"""Gives each example's loss, and the scalars to log."""
+
+
+def built_in_loss(name: str, steps_per_epoch: int) -> Callable[[Output, Targets, Any], Array]:
+    """From the output, the labels and the step, which is None in evaluation, to each loss."""
     ramp = optax.linear_schedule(*_SPREAD_MARGINS, _SPREAD_RAMP_EPOCHS * steps_per_epoch)
 
     def spread(output: Output, labels: Array, step: Array | None) -> Array:
@@ -39,6 +70,16 @@ def find_objective(name: str, steps_per_epoch: int) -> Objective:
     }[name]
 
 
+def find_objective(name: str, steps_per_epoch: int) -> Objective:
+    if not is_import(name):
+        loss = built_in_loss(name, steps_per_epoch)
+        return lambda output, labels, context: (loss(output, labels, context.step), {})
+    function: Any = imported(name, "loss", "function")
+    if isinstance(function, type) or not callable(function):
+        raise CapsjaxError(f"A loss must be a function of (output, labels), and {name} is not.")
+    return lambda output, labels, context: _call_own(name, function, context, output, labels)
+
+
 def loss_name(given: str | None, preferred: str, task: Task) -> str:
     """The config's loss, or else the routing's `preferred` one if the task can use it."""
     if given is None:
@@ -52,25 +93,49 @@ def loss_name(given: str | None, preferred: str, task: Task) -> str:
     return given
 
 
-def _own(name: str) -> Objective:
-    function: Any = imported(name, "loss", "function")
-    if isinstance(function, type) or not callable(function):
-        raise CapsjaxError(f"A loss must be a function of (output, labels), and {name} is not.")
-    return lambda output, labels, _: _per_example(function(output, labels), labels, name)
-
-
 def with_task(objective: Objective, task: Task) -> Objective:
-    def combined(output: Output, labels: Array, step: Array | None) -> Array:
-        values = task.loss(output, labels, lambda output, labels: objective(output, labels, step))
-        return _per_example(values, labels, f"{type(task).__name__}.loss")
+    def combined(output: Output, labels: Targets, context: Context) -> tuple[Array, Logged]:
+        by_default: Logged = {}
+
+        def default(output: Output, labels: Targets) -> Array:
+            values, logged = objective(output, labels, context)
+            by_default.update(logged)
+            return values
+
+        name = f"{type(task).__name__}.loss"
+        values, logged = _call_own(name, task.loss, context, output, labels, default)
+        if both := by_default.keys() & logged.keys():
+            raise CapsjaxError(f"{name} and train.loss both log {min(both)!r}: rename one.")
+        return values, by_default | logged
 
     return combined
 
 
-def _per_example(values: Any, labels: Array, name: str) -> Array:
+def _call_own(
+    name: str, loss: Any, context: Context, output: Output, labels: Targets, *more: Any
+) -> tuple[Float[Array, " batch"], Logged]:
+    """Passes `context` only to a loss that names it, whose other options keep their defaults."""
+    asked = {"context": context} if "context" in inspect.signature(loss).parameters else {}
+    result = loss(output, labels, *more, **asked)
+    values, logged = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
     if (shape := getattr(values, "shape", None)) != labels.shape[:1]:
         raise CapsjaxError(
             f"The loss {name} must return a value for each example, of shape {labels.shape[:1]}, "
             f"not {type(values).__name__ if shape is None else shape}."
         )
-    return values
+    return values, _means(name, logged, len(labels))
+
+
+def _means(name: str, logged: Any, examples: int) -> Logged:
+    if not isinstance(logged, Mapping) or not all(
+        isinstance(key, str)
+        and (isinstance(x, int | float) or getattr(x, "shape", None) in ((), (examples,)))
+        for key, x in logged.items()
+    ):
+        raise CapsjaxError(
+            f"Beside its values, the loss {name} may return only a dict to log, which has under "
+            "each name a number, or one for each example."
+        )
+    if taken := [key for key in logged if key in _LOGGED_BY_US or key.startswith(_OF_SPLITS)]:
+        raise CapsjaxError(f"The loss {name} logs {taken[0]!r}, as capsjax may: rename it.")
+    return {key: jnp.asarray(x, jnp.float32).mean() for key, x in logged.items()}

@@ -211,7 +211,9 @@ class Classifier:
 
     def output(self, weights: Weights, images: ImageBatch) -> Output:
         """The whole model as a pure function of pictures at the run's size."""
-        return self.blueprint.network(weights)(self.inputs(images))
+        output = self.blueprint.network(weights)(self.inputs(images))
+        # A user's own named tuple may have further fields, and lack the optional ones.
+        return Output(**{name: x for name, x in output._asdict().items() if name in Output._fields})
 
     def inputs(self, images: ImageBatch) -> Float[Array, "batch rows columns channels"]:
         return self.preprocessing.standardize(self.preprocessing.pixels(images))

@@ -28,7 +28,10 @@ class Task:
     suitable_losses: Sequence[str] = ("margin", "spread", "cross_entropy")
 
     def loss(self, output: Output, labels: Targets, default: Loss) -> Float[Array, " batch"]:
-        """Each example's loss. `default(output, labels)` is the one that the config names."""
+        """Each example's loss. `default(output, labels)` is the one that the config names.
+
+        An override may take a further argument, `context`, and may also return a dict to log.
+        """
         return default(output, labels)
 
     def predict(self, scores: Float[Array, "batch classes"]) -> Int[Array, " batch"]:

@@ -21,6 +21,7 @@ from capsjax.data.images.stacks import ImageStack, Rows, StreamedImages, image_h
 from capsjax.models import Output
 from capsjax.models.blueprint import Weights
 from capsjax.paths import cache_dir
+from capsjax.recipe.objectives import Context
 from capsjax.runs.identity import program_digest, weights_digest
 from capsjax.tasks.batch import Batch
 from capsjax.training.step import Learner
@@ -58,6 +59,9 @@ class HeadLearner(Learner):
 
     def _forward(self, network: Any, pixels: Array) -> Output:
         return network.classify(pixels)
+
+    def _context(self, step: Array | None, key: Array, batch: Batch) -> Context:
+        return Context(step, key, None)  # a loss must not take features for pixels
 
 
 class FeatureCache:

@@ -177,7 +177,8 @@ class Loop:
     def _line(self) -> Line:
         sums = dict(self.progress.unlogged)
         steps = sums.pop("steps")
-        means = {name: sums[name] / steps for name in sorted(sums)}
+        # JSON has no NaN, which a scalar that a user's loss logs may be.
+        means = {name: x / steps for name, x in sorted(sums.items()) if math.isfinite(x)}
         return {"step": self.step, "epoch": self.step / self._order.steps_per_epoch, **means}
 
     def _log(self) -> None:

@@ -15,6 +15,7 @@ from capsjax.data import Preprocessing
 from capsjax.models import Output
 from capsjax.models.blueprint import Blueprint, Weights, weights_of
 from capsjax.models.decoder import Decoder
+from capsjax.recipe.objectives import Context, Logged
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.resolving import Recipe, resolve
 from capsjax.tasks.batch import Batch
@@ -22,7 +23,7 @@ from capsjax.tasks.batch import Batch
 Metrics = dict[str, Float[Array, ""]]
 
 # Folded into an example's key, and far from the small numbers that splitting it folds in.
-_FOR_AUGMENT = 2**31 - 1
+_FOR_AUGMENT, _FOR_LOSS = 2**31 - 1, 2**31 - 2
 
 
 class TrainState(NamedTuple):
@@ -94,14 +95,17 @@ class Learner:
             network.train(axis_name=axis_name)
             batch = augmented(batch, keys)
             output = self._forward(network, batch.inputs)
-            loss = self._losses(network, output, batch, state.step).mean()
+            context = self._context(state.step, jax.random.fold_in(keys[0], _FOR_LOSS), batch)
+            values, logged = self._losses(network, output, batch, context)
+            loss = values.mean()
             accuracy = task.is_right(output.scores, task.hard_labels(batch.targets)).mean()
             changed = weights_of(network)
             for name, momentum in self.blueprint.momenta.items():
                 changed[name] += _warm_up(state.step, momentum) * (changed[name] - others[name])
                 if name.endswith("var"):  # which rounding can take below 0
                     changed[name] = jnp.maximum(changed[name], 0)
-            return loss, ({n: changed[n] for n in others}, {"loss": loss, "accuracy": accuracy})
+            metrics = logged | {"loss": loss, "accuracy": accuracy}
+            return loss, ({name: changed[name] for name in others}, metrics)
 
         def gradients_of(others: Weights, part: Any) -> tuple[Weights, tuple[Weights, Metrics]]:
             gradients, (others, metrics) = jax.grad(objective, has_aux=True)(trained, others, *part)
@@ -126,7 +130,8 @@ class Learner:
         """Each example's loss and scores, in evaluation mode."""
         network, batch = self.blueprint.network(weights), self._pixels(batch, None)
         output = self._forward(network, batch.inputs)
-        return self._losses(network, output, batch, None), output.scores
+        context = self._context(None, jax.random.key(0), batch)
+        return self._losses(network, output, batch, context)[0], output.scores
 
     def _pixels(self, batch: Batch, keys: Key[Array, " batch"] | None) -> Batch:
         """The batch with pixels from 0 to 1. `keys` make the config's random changes to them."""
@@ -138,15 +143,19 @@ class Learner:
     def _forward(self, network: Any, pixels: Array) -> Output:
         return network(self.preprocessing.standardize(pixels))
 
+    def _context(self, step: Array | None, key: Key[Array, ""], batch: Batch) -> Context:
+        return Context(step, key, batch)
+
     def _losses(
-        self, network: Any, output: Output, batch: Batch, step: Array | None
-    ) -> Float[Array, " batch"]:
-        """`step` is None in evaluation, which takes the last margin and decodes the prediction."""
-        values = self.recipe.objective(output, batch.targets, step)
+        self, network: Any, output: Output, batch: Batch, context: Context
+    ) -> tuple[Float[Array, " batch"], Logged]:
+        """Evaluation, which has no step, takes the last margin and decodes the prediction."""
+        values, logged = self.recipe.objective(output, batch.targets, context)
         if not isinstance(decoder := getattr(network, "decoder", None), Decoder):
-            return values
-        chosen = self.recipe.task.predict(output.scores) if step is None else batch.targets
-        return values + losses.reconstruction_loss(decoder.draw(output, chosen), batch.inputs)
+            return values, logged
+        chosen = self.recipe.task.predict(output.scores) if context.step is None else batch.targets
+        drawn = decoder.draw(output, chosen)
+        return values + losses.reconstruction_loss(drawn, batch.inputs), logged
 
 
 def _warm_up(step: Int[Array, ""], momentum: float) -> Float[Array, ""]:

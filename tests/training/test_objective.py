@@ -9,7 +9,7 @@ import pytest
 from capsjax import losses
 from capsjax.models import Output
 from capsjax.models.decoder import Decoder
-from capsjax.recipe.objectives import find_objective
+from capsjax.recipe.objectives import built_in_loss
 from capsjax.tasks import Task
 from tests.tiny import tiny_config
 from tests.training.test_step import BATCH, learner_for
@@ -21,7 +21,7 @@ SCORES, LABELS = np.float32([[0.6, 0.5, 0.1]]), np.array([0])
     ("step", "margin"), [(0, 0.2), (35, 0.55), (70, 0.9), (999, 0.9), (None, 0.9)]
 )
 def test_the_spread_margin_rises_over_ten_epochs(step, margin):
-    found = find_objective("spread", steps_per_epoch=7)(Output(SCORES, SCORES), LABELS, step)
+    found = built_in_loss("spread", steps_per_epoch=7)(Output(SCORES, SCORES), LABELS, step)
     expected = max(margin - 0.1, 0) ** 2 + max(margin - 0.5, 0) ** 2
     np.testing.assert_allclose(found, [expected], rtol=1e-5)
 
