@@ -12,6 +12,7 @@ from capsjax.data.transforms.preprocessing import ImageBatch
 from capsjax.errors import NotApplicable
 from capsjax.models import Network, Output
 from capsjax.models.blueprint import Weights
+from capsjax.models.capsule_layers import layer_names
 from capsjax.models.heads import CapsuleHead
 from capsjax.runs.classifier import Classifier
 
@@ -56,10 +57,6 @@ def capsule_head(classifier: Classifier) -> CapsuleHead:
     return head
 
 
-def layer_names(head: CapsuleHead) -> list[str]:
-    return ["primary", *(f"hidden {place + 1}" for place in range(len(head.hidden))), "class"]
-
-
 def activations_of(output: Output) -> list[Float[Array, "batch ... types"]]:
     """Each layer's activations, from the primary capsules up. The pooling head has none."""
     capsules = [] if output.primary is None else [output.primary, *output.routed]
@@ -93,7 +90,7 @@ def measure_layers(classifier: Classifier, images: ImageBatch) -> list[Layer]:
             float(np.mean(np.abs(values).max(0) < DEAD_BELOW)),
             float(sums[0].sum() / sums[1].sum()) if sums and sums[1].any() else None,
         )
-        for name, (values, sums) in zip(layer_names(head), results, strict=True)
+        for name, (values, sums) in zip(layer_names(len(head.hidden)), results, strict=True)
     ]
 
 

@@ -13,7 +13,6 @@ from capsjax.analysis.layers import (
     Layer,
     activations_of,
     capsule_head,
-    layer_names,
     measure_layers,
     predict_without_routing,
 )
@@ -24,6 +23,7 @@ from capsjax.data.labels import Labels, agree, as_rows, strata
 from capsjax.data.transforms.preprocessing import ImageBatch
 from capsjax.errors import CapsjaxError
 from capsjax.models.blueprint import Weights
+from capsjax.models.capsule_layers import layer_names
 from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike
 from capsjax.runs.classifier import Classifier
@@ -120,7 +120,7 @@ class Study:
     @functools.cached_property
     def activations(self) -> dict[str, Float[np.ndarray, "images types"]]:
         """By layer below the classes, each capsule type's mean over the positions."""
-        names = layer_names(capsule_head(self.classifier))
+        names = layer_names(len(capsule_head(self.classifier).hidden))
         return dict(zip(names[:-1], self._whole_split[1], strict=True))
 
     @functools.cached_property

@@ -1,7 +1,7 @@
 """What turns a backbone's features into class scores: capsules, or pooling as the control."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,11 @@ class Capsules(NamedTuple):
 
     poses: Float[Array, "batch height width types dim"]
     activations: Float[Array, "batch height width types"]
+
+    @classmethod
+    def of_poses(cls, poses: Float[Array, "batch height width types dim"]) -> Self:
+        """With their lengths as activations."""
+        return cls(poses, jnp.sqrt(jnp.square(widen(poses)).sum(-1) + 1e-30))
 
 
 class Output(NamedTuple):
@@ -82,8 +87,7 @@ class PrimaryCapsules(nnx.Module):
         poses = channels.reshape(*channels.shape[:-1], self.types, self.dim)
         if self.activated:
             return Capsules(poses, jax.nn.sigmoid(widen(gates)))
-        poses = squash(poses)
-        return Capsules(poses, jnp.sqrt(jnp.square(widen(poses)).sum(-1) + 1e-30))
+        return Capsules.of_poses(squash(poses))
 
 
 class HiddenCapsules(nnx.Module):

@@ -21,6 +21,7 @@ from capsjax.data.transforms.preprocessing import ImageBatch
 from capsjax.errors import CapsjaxError
 from capsjax.models import Network, Output
 from capsjax.models.blueprint import Weights
+from capsjax.models.capsule_layers import CapsuleLayer, capsule_layers
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.calibration_file import (
     check_room_for_calibration,
@@ -86,6 +87,7 @@ class Classifier:
         check_same_shapes(checkpoint.weights, self.blueprint.shapes, str(folder))
         self.weights: Weights = jax.device_put(checkpoint.weights)
         self._scores_and_poses = jax.jit(self._scored)
+        self._capsules = jax.jit(lambda weights, x: capsule_layers(self.output(weights, x)))
 
     @functools.cached_property
     def network(self) -> Network:
@@ -97,6 +99,23 @@ class Classifier:
 
         Pixels are uint8, or floats from 0 to 1. Raw values and resizing are as in training.
         """
+        chunks, count, paths = self._read(images)
+        scores, poses = self.map(self._scores_and_poses, chunks, count)
+        labels = [
+            self.task.label_names(each, self.class_names) for each in self.task.decide(scores)
+        ]
+        return Predictions(labels, scores, self.probabilities(scores), poses, paths)
+
+    def capsules(self, images: Any) -> dict[str, CapsuleLayer]:
+        """Each layer's poses, activations and couplings, in NumPy, for what `predict` takes.
+
+        The layers are "primary", "hidden 1" and so on, and "class", in that order.
+        """
+        chunks, count, _ = self._read(images)
+        return dict(self.map(self._capsules, chunks, count))
+
+    def _read(self, images: Any) -> tuple[Iterable[Any], int, list[Path] | None]:
+        """Pictures at the run's size, in chunks; their count; and their files, if they have any."""
         picture_format = self.preprocessing.picture_format
         images = [images] if _is_path(images) else images
         images = list(images) if isinstance(images, Iterator) else images
@@ -110,12 +129,7 @@ class Classifier:
         else:
             paths, chunks = None, [data.as_pictures(images, picture_format)]
             count = len(chunks[0])
-        chunks = self.preprocessing.checking_scale(chunks)
-        scores, poses = self.map(self._scores_and_poses, chunks, count)
-        labels = [
-            self.task.label_names(each, self.class_names) for each in self.task.decide(scores)
-        ]
-        return Predictions(labels, scores, self.probabilities(scores), poses, paths)
+        return self.preprocessing.checking_scale(chunks), count, paths
 
     def probabilities(self, scores: Scores) -> Scores | None:
         return None if self.calibration is None else np.asarray(self.calibration(scores))

@@ -105,3 +105,18 @@ def test_an_erratic_row_does_not_hide_the_others(run, tmp_path):
     axes = figures.accuracy_against_flops(compare(tmp_path)).axes[0]
     assert axes.get_ylim()[0] > 0.95
     assert axes.texts[0].get_text() == "↓ 10.0%"
+
+
+def test_the_labels_of_rows_that_leave_the_axis_do_not_overprint(run, tmp_path):
+    rows = [(0.6, 1000), (0.3, 1000), (0.5, 1010), (0.4, 5000)]
+    rows += [(0.9 + place / 100, 3000) for place in range(5)]
+    for place, (accuracy, flops) in enumerate(rows):
+        summary = {"test_accuracy": accuracy, "validation_accuracy": accuracy, "flops": flops}
+        write_run(run, tmp_path / str(place), {"train.learning_rate": place + 1}, **summary)
+    figure = figures.accuracy_against_flops(compare(tmp_path))
+    figure.draw_without_rendering()
+    for axes in figure.axes:
+        boxes = {label.get_text()[2:4]: label.get_window_extent() for label in axes.texts}
+        assert [box.count_overlaps([*boxes.values()]) for box in boxes.values()] == [1] * 4
+        assert boxes["40"].y0 == pytest.approx(boxes["30"].y0)
+        assert boxes["30"].y0 < boxes["50"].y0 < boxes["60"].y0

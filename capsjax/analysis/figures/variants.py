@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Annotation
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from capsjax.analysis import tables
@@ -23,6 +24,7 @@ _CURVES = {
 }
 _MARKERS = "osD^vPX<>"  # nine, against ten colours, so that a pair is slow to repeat
 _LEGEND_COLUMNS = 3
+_LINE = 11  # points, from one label to the next above it
 _ERRATIC = 0.1  # the least setback, or distance behind the others, that leaves the axis
 
 Curve = dict[float, list[float]]
@@ -103,12 +105,15 @@ def accuracy_against_flops(comparison: Comparison) -> Figure:
     figure, axes = panels(1, len(keys), 3.4 + _legend_height(comparison), sharex=True, sharey=True)
     points: Any = [(x[k], x[f"{k}_sd"] or 0) for x in rows for k in keys if x[k] is not None]
     floor = _span_points(axes[0, 0], points) if len(rows) > 2 else -np.inf
+    labels = []
     for panel, key in zip(axes.flat, keys, strict=True):
         for place, row in enumerate(rows):
             if row[key] is not None and row[key] < floor:
                 panel.plot(row["flops"], floor, ms=7, clip_on=False, **_style(place))
                 offset: Any = {"xytext": (6, 4), "textcoords": "offset points", "size": 8}
-                panel.annotate(f"↓ {row[key]:.1%}", (row["flops"], floor), **offset)
+                text, color = f"↓ {row[key]:.1%}", _style(place)["color"]
+                label = panel.annotate(text, (row["flops"], floor), color=color, **offset)
+                labels.append((row[key], label))
             elif row[key] is not None:
                 point = row["flops"], row[key], row[f"{key}_sd"]
                 panel.errorbar(*point, ms=7, capsize=3, alpha=0.85, **_style(place))
@@ -120,7 +125,18 @@ def accuracy_against_flops(comparison: Comparison) -> Figure:
         chart(panel, "FLOPs (multiply-adds for one image)", _CURVES[key])
         panel.tick_params(labelleft=True)
     _legend(figure, comparison)
+    _stack(figure, [label for _, label in sorted(labels, key=lambda pair: pair[0])])
     return figure
+
+
+def _stack(figure: Figure, labels: list[Annotation]) -> None:
+    """Raises each label, a line at a time, until it is clear of those before it."""
+    if len(labels) > 1:
+        figure.draw_without_rendering()  # which settles the layout
+    for count, label in enumerate(labels):
+        taken = [other.get_window_extent().padded(1) for other in labels[:count]]
+        while taken and label.get_window_extent().count_overlaps(taken):
+            label.xyann = (label.xyann[0], label.xyann[1] + _LINE)
 
 
 def _span_points(panel: Axes, points: list[tuple[float, float]]) -> float:

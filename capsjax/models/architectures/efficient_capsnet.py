@@ -10,7 +10,7 @@ from capsjax.layers import ClassCapsules
 from capsjax.layers.description import Method
 from capsjax.models.architectures.base import Architecture
 from capsjax.models.backbones.base import LayerFactory
-from capsjax.models.heads import Output, class_scores
+from capsjax.models.heads import Capsules, Output, class_scores
 from capsjax.models.spec import Spec
 from capsjax.routing import exp_squash
 
@@ -56,5 +56,6 @@ class EfficientCapsNet(Architecture):
         for conv, norm in zip(self.convs, self.norms, strict=True):
             features = norm(nnx.relu(conv(features)))
         channels = (features * self.depthwise[None]).sum((1, 2)) + self.depthwise_bias[None]
-        out = self.classes(exp_squash(channels.reshape(images.shape[0], *self.classes.in_shape)))
-        return Output(*class_scores(out, exclusive=self.exclusive), out.poses)
+        poses = exp_squash(channels.reshape(images.shape[0], *self.classes.in_shape))
+        out, primary = self.classes(poses), Capsules.of_poses(poses)
+        return Output(*class_scores(out, exclusive=self.exclusive), out.poses, primary, (out,))

@@ -13,7 +13,7 @@ from capsjax.layers import ConvCapsules
 from capsjax.layers.description import Method, build_layer
 from capsjax.models.architectures.base import Architecture
 from capsjax.models.backbones.base import LayerFactory
-from capsjax.models.heads import Output, class_scores
+from capsjax.models.heads import Capsules, Output, class_scores
 from capsjax.models.spec import Spec
 from capsjax.routing.em import route_votes
 from capsjax.routing.mixtures import matrix_votes
@@ -50,8 +50,9 @@ class MatrixCapsules(Architecture):
         poses, gates = jnp.split(channels, [math.prod(self.shape)], axis=-1)
         poses = poses.reshape(*gates.shape, self.shape[1])
         activations = jax.nn.sigmoid(widen(gates))
+        primary, routed = Capsules(poses, activations), []
         for layer in self.hidden:
-            out = layer(poses, activations)
+            routed.append(out := layer(poses, activations))
             assert out.poses is not None
             poses, activations = out.poses, out.activations
         last = self.classes
@@ -61,7 +62,8 @@ class MatrixCapsules(Architecture):
         votes, activations = (jax.lax.collapse(x, 1, 4) for x in (votes, activations))
         options = (last.iterations, last.lambda_final, last.variance_floor, last.start)
         out = route_votes(votes, activations, weights, *options)
-        return Output(*class_scores(out, exclusive=self.exclusive), out.poses)
+        scores = class_scores(out, exclusive=self.exclusive)
+        return Output(*scores, out.poses, primary, (*routed, out))
 
 
 def coordinates(height: int, width: int, dim: int) -> Float[np.ndarray, "height width dim"]:
