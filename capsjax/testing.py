@@ -62,7 +62,11 @@ def check_routing(
     out = _check_calls(layer, sizes, poses, activations)
     if couplings_sum_to_one:
         sums = np.sum(out.couplings, axis=-1)
-        _require(np.allclose(sums, 1, atol=1e-4), "Couplings must sum to 1 over the outputs.")
+        _require(
+            np.allclose(sums, 1, atol=1e-4),
+            "Couplings must sum to 1 over the outputs. If your method does not promise that, pass "
+            "couplings_sum_to_one=False to check_routing.",
+        )
     if takes_mask(layer.__call__):
         _check_mask(layer, poses, activations, out)
         smaller = nnx.eval_shape(lambda: build(sizes._replace(inputs=_KEPT)))

@@ -36,6 +36,10 @@ class WrongSoftmaxAxis(FixedRouting):
         return out._replace(couplings=out.couplings / out.couplings.sum(-2, keepdims=True))
 
 
+def test_the_switch_that_the_message_names_lifts_the_rule():
+    check_routing(WrongSoftmaxAxis, couplings_sum_to_one=False)
+
+
 class MixesTheBatch(FixedRouting):
     def __call__(self, poses, activations=None):
         return super().__call__(poses + poses.mean())
@@ -91,7 +95,7 @@ def test_a_users_routing_with_a_mask_keeps_the_contract():
 @pytest.mark.parametrize(
     ("layer", "rule"),
     [
-        (WrongSoftmaxAxis, "sum to 1"),
+        (WrongSoftmaxAxis, "sum to 1.*pass couplings_sum_to_one=False"),
         (MixesTheBatch, "same alone"),
         (Remembers, "change no state"),
         (UnsafeNorm, "Gradients must be finite for zero poses"),
