@@ -21,10 +21,15 @@ MANUAL = Path(__file__).parents[1] / "docs/routing.md"
 SHAPES = ((128, 2048, 8), (2048, 8, 43, 16))
 
 
-def manuals_routing() -> Callable[..., routing.RoutingOutput]:
+def manuals_code() -> str:
+    """The `mine.py` that the manual has its reader save."""
     blocks = re.findall("```python\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)
+    return "\n".join(block for block in blocks if "my_dynamic_routing" in block)
+
+
+def manuals_routing() -> Callable[..., routing.RoutingOutput]:
     namespace: dict[str, Any] = {}
-    exec(next(block for block in blocks if "def my_dynamic_routing" in block), namespace)
+    exec(manuals_code(), namespace)
     return namespace["my_dynamic_routing"]
 
 

@@ -85,6 +85,11 @@ class Method:
         named, takes_any = _keywords(self.layer)
         return option in named or takes_any
 
+    def names(self, option: str) -> bool:
+        """Whether the layer has a keyword of this name, or may hand it on to a base that has."""
+        bases = (base for base in self.layer.__mro__ if "__init__" in vars(base))
+        return self.takes(option) and any(option in _keywords(base)[0] for base in bases)
+
 
 def build_layer(
     method: Method,
@@ -97,10 +102,8 @@ def build_layer(
     rngs: nnx.Rngs,
 ) -> Any:
     """The method's layer. The user's `options` override a role's `defaults`, but not `fixed`."""
-    named, takes_any = _keywords(method.layer)
     arguments = _chosen(method, options, defaults, fixed) | {"rngs": rngs}
-    # A subclass of a built-in layer may hand its keywords on.
-    if "dtype" in named or (takes_any and _inherits_dtype(method.layer)):
+    if method.names("dtype"):
         arguments["dtype"] = dtype
     try:
         inspect.signature(method.layer.__init__).bind(None, *sizes, **arguments)
@@ -160,8 +163,3 @@ def _chosen(
 
     iterations = {} if method.iterations is None else {"iterations": method.iterations}
     return accepted({**iterations, **(defaults or {})}) | dict(options) | accepted(fixed or {})
-
-
-def _inherits_dtype(layer: type) -> bool:
-    bases = (base for base in layer.__mro__ if "__init__" in vars(base))
-    return any("dtype" in inspect.signature(base.__init__).parameters for base in bases)

@@ -14,7 +14,7 @@ from capsjax.layers.inverted_attention import INVERTED_ATTENTION
 from capsjax.layers.mixtures import EM, VB
 from capsjax.layers.prototype import PROTOTYPE
 from capsjax.layers.self_routed import SELF
-from capsjax.layers.vector import ATTENTION, DYNAMIC, MODIFIED, UNIFORM
+from capsjax.layers.vector import ATTENTION, DYNAMIC, MODIFIED, STACKABLE, UNIFORM
 
 __all__ = ["METHODS", "Method", "find_method"]
 
@@ -41,7 +41,8 @@ def find_method(routing: str | type | Method) -> Method:
     """The method for a name in `METHODS`, for `module:Class`, or for a layer class.
 
     A user's class has the traits of the built-in layer that it extends, or else `Method`'s
-    defaults. Class attributes named like the traits override them.
+    defaults. Class attributes named like the traits override them. A class with the keyword
+    `init_length` starts its hidden layers as ours do.
     """
     if isinstance(routing, Method):
         return routing
@@ -67,6 +68,8 @@ def _describe(layer: Any) -> Method:
     traits: dict[str, Any] = {"multiply_adds": None, "sums_votes": False, "shared_couplings": None}
     if "iterations" not in inspect.signature(base.layer.__init__).parameters:
         traits["control"] = first_iteration
+    if base.names("init_length") and not base.hidden_options:
+        traits["hidden_options"] = STACKABLE
     for trait, choices in TRAITS.items():
         value = getattr(layer, trait, None)
         if value is None:

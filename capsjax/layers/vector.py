@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-import jax
-import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
@@ -37,8 +35,8 @@ def _deviation(
     return positive("init_scale", init_scale)
 
 
-def _normal(rngs: nnx.Rngs, sizes: tuple[int, ...], deviation: float) -> nnx.Param:
-    return nnx.Param(deviation * jax.random.normal(rngs.params(), sizes, jnp.float32))
+def _normal(rngs: nnx.Rngs, sizes: tuple[int, int, int, int], deviation: float) -> nnx.Param:
+    return nnx.Param(routing.init_vote_weights(rngs.params(), *sizes, scale=deviation))
 
 
 class DynamicRouting(nnx.Module):
@@ -243,12 +241,12 @@ def _modified_couplings(layer: ModifiedRouting) -> str:
 
 _SHARED = "couplings are the same for every input capsule, so they make no picture."
 # `squash` squares a short vector's length, so stacked layers fade unless they start long.
-_STACKABLE = {"init_length": 2.0}
+STACKABLE = {"init_length": 2.0}
 
 DYNAMIC = Method(
     "dynamic",
     DynamicRouting,
-    hidden_options=_STACKABLE,
+    hidden_options=STACKABLE,
     # The votes, a weighted sum in each iteration, and the agreements between iterations.
     multiply_adds=lambda layer, sizes: sizes.votes * (sizes.in_dim + 2 * layer.iterations - 1),
     sums_votes=True,
@@ -256,7 +254,7 @@ DYNAMIC = Method(
 MODIFIED = Method(
     "modified",
     ModifiedRouting,
-    hidden_options={**_STACKABLE, "squash": "squash"},
+    hidden_options={**STACKABLE, "squash": "squash"},
     multiply_adds=_modified_cost,
     sums_votes=True,
     shared_couplings=_modified_couplings,
@@ -264,7 +262,7 @@ MODIFIED = Method(
 UNIFORM = Method(
     "uniform",
     UniformRouting,
-    hidden_options=_STACKABLE,
+    hidden_options=STACKABLE,
     multiply_adds=lambda _, sizes: sizes.votes * (sizes.in_dim + 1),  # the votes and their sum
     control="Uniform routing's couplings are uniform already.",
     sums_votes=True,
@@ -273,7 +271,7 @@ UNIFORM = Method(
 ATTENTION = Method(
     "attention",
     AttentionRouting,
-    hidden_options=_STACKABLE,
+    hidden_options=STACKABLE,
     # The votes, their agreement with their sum, and the weighted sum.
     multiply_adds=lambda _, sizes: sizes.votes * (sizes.in_dim + 2),
     control=_SummedVotes,

@@ -1,5 +1,6 @@
 """Which settings would do nothing in a run. They are refused, or dropped from a changed recipe."""
 
+import logging
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from types import NoneType
@@ -12,6 +13,8 @@ from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
 from capsjax.layers.methods import METHODS, find_method
 from capsjax.models.network import POOLING
+
+logger = logging.getLogger(__name__)
 
 
 def _keys(section: str, names: str) -> list[str]:
@@ -87,6 +90,24 @@ def idle_keys(config: Config, own: Collection[str] = (), *, imports: bool = True
     if train.schedule != "steps":
         add(["train.decay_epochs"], f"for train.schedule={train.schedule}")
     return {key: reason for key, reason in idle.items() if key != OPTIONS}
+
+
+def warn_of_unscaled_votes(config: Config, own: Collection[str] = ()) -> None:
+    """Only its author knows whether a routing sums votes, and so needs what ours get."""
+    model = config.model
+    if "network" in own or not is_import(model.routing):
+        return
+    method = find_method(model.routing)
+    unscaled = tuple(each.layer for each in METHODS.values() if not each.takes("init_length"))
+    may_sum_votes = method.primary == "squashed" and not issubclass(method.layer, unscaled)
+    if may_sum_votes and not method.takes("init_length"):
+        logger.warning(
+            "%s has no keyword init_length, so it gets neither model.scale_votes nor the starting "
+            "size of our weights. If it squashes a sum of votes, a fair comparison needs both: add "
+            "that keyword, and start W as routing.init_vote_weights(key, *sizes, "
+            "length=init_length).",
+            model.routing,
+        )
 
 
 def without(config: Config, keys: Collection[str]) -> Config:

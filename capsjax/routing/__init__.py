@@ -24,6 +24,7 @@ from capsjax.routing.self_routed import SelfWeights, init_self_weights, self_rou
 from capsjax.routing.squashing import exp_squash, squash
 from capsjax.routing.uniform import uniform_routing
 from capsjax.routing.vb import vb_routing
+from capsjax.routing.votes import init_vote_weights
 from capsjax.routing.windows import Window
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "init_mixture_weights",
     "init_prototype_weights",
     "init_self_weights",
+    "init_vote_weights",
     "inverted_attention_routing",
     "length",
     "modified_routing",

@@ -19,7 +19,7 @@ from capsjax.routing.fast import attention as fast
 from capsjax.routing.masks import Mask, check_mask, kept
 from capsjax.routing.numerics import length
 from capsjax.routing.squashing import exp_squash
-from capsjax.routing.votes import all_votes, vote_deviation
+from capsjax.routing.votes import all_votes, init_vote_weights
 
 
 class AttentionWeights(NamedTuple):
@@ -33,8 +33,7 @@ def init_attention_weights(
     key: Array, inputs: int, in_dim: int, outputs: int, out_dim: int, *, scale: float | None = None
 ) -> AttentionWeights:
     """Zero priors, and normal transforms of deviation `scale`, by default one for these sizes."""
-    scale = vote_deviation(inputs, outputs, out_dim) if scale is None else scale
-    transforms = scale * jax.random.normal(key, (inputs, in_dim, outputs, out_dim), jnp.float32)
+    transforms = init_vote_weights(key, inputs, in_dim, outputs, out_dim, scale=scale)
     return AttentionWeights(transforms, jnp.zeros((inputs, outputs), jnp.float32))
 
 

@@ -2,6 +2,8 @@
 
 import math
 
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.routing.numerics import product
@@ -15,6 +17,21 @@ def vote_deviation(inputs: int, outputs: int, out_dim: int, length: float = INIT
     return length * outputs / math.sqrt(inputs * out_dim)
 
 
+def init_vote_weights(
+    key: Array,
+    inputs: int,
+    in_dim: int,
+    outputs: int,
+    out_dim: int,
+    *,
+    length: float = INIT_LENGTH,
+    scale: float | None = None,
+) -> Float[Array, "inputs in_dim outputs out_dim"]:
+    """Normal transforms W, whose first sums are about this `length`, or of deviation `scale`."""
+    scale = vote_deviation(inputs, outputs, out_dim, length) if scale is None else scale
+    return scale * jax.random.normal(key, (inputs, in_dim, outputs, out_dim), jnp.float32)
+
+
 def all_votes(
     poses: Float[Array, "*batch inputs in_dim"],
     weights: Float[Array, "inputs in_dim outputs out_dim"],
@@ -23,6 +40,7 @@ def all_votes(
     return product("...id,idje->...ije", poses, weights, poses.dtype)
 
 
+@jax.jit  # which keeps it whole in a traced program, where FLOPs are counted
 def summed_votes(
     poses: Float[Array, "*batch inputs in_dim"],
     weights: Float[Array, "inputs in_dim outputs out_dim"],

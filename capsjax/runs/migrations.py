@@ -147,4 +147,4 @@ def inherited_defaults(method: Method) -> dict[str, Any]:
         if issubclass(method.layer, METHODS[name].layer):
             loss = getattr(method.layer, "loss", None) or loss
             return {"loss": loss, "hidden_options": hidden, "class_options": last}
-    return {}
+    return {"hidden_options": {}}

@@ -30,7 +30,13 @@ from capsjax.paths import PathLike, local_path
 from capsjax.recipe.augmenting import Augment, checked
 from capsjax.recipe.objectives import find_objective
 from capsjax.recipe.own_parts import Callback, OwnParts
-from capsjax.recipe.relevance import check_used, idle_keys, without, without_superseded
+from capsjax.recipe.relevance import (
+    check_used,
+    idle_keys,
+    warn_of_unscaled_votes,
+    without,
+    without_superseded,
+)
 from capsjax.recipe.resolving import resolve
 from capsjax.runs.calibration_file import check_room_for_calibration
 from capsjax.runs.examples import EXAMPLES, Examples
@@ -144,6 +150,8 @@ def _run(
     check_limits(config, stored and stored.config)
     if not (stored and stored.first_format == 1):  # whose config was never checked so
         check_used(config, own.names, kept=settings(stored.config) if stored else {})
+    if not stored:
+        warn_of_unscaled_votes(config, own.names)
     config = without(config, idle_keys(config, own.names))  # a record names only what it used
     if stored and not as_stored:
         check_starting_weights(folder, stored, config)

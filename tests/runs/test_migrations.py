@@ -15,6 +15,7 @@ from capsjax.layers import EMRouting
 from capsjax.runs.identity import changed_settings
 from capsjax.runs.migrations import FORMAT_1_DEFAULTS
 from capsjax.runs.record import Record
+from tests.own_routings import FixedRouting
 from tests.training.runs import contents
 
 STORED = Path(__file__).parent / "stored"
@@ -22,6 +23,12 @@ STORED = Path(__file__).parent / "stored"
 
 class OwnEM(EMRouting):
     pass
+
+
+class OwnLength(FixedRouting):
+    def __init__(self, *sizes, rngs, init_length=0.3):
+        super().__init__(*sizes, rngs=rngs)
+        self.init_length = init_length
 
 
 def format_1(folder, **sections):
@@ -64,6 +71,18 @@ def test_em_keeps_its_former_defaults(routing, tmp_path):
     head = record.blueprint().abstract.head
     assert head.classes.layer.lambda_final == 0.01
     assert (record.resolved_config.train.loss or head.method.loss) == "spread"
+
+
+def test_a_users_hidden_layers_keep_their_own_init_length(tmp_path):
+    model = {"routing": f"{__name__}:OwnLength", "routing_options": {}, "depth": 2}
+    (hidden,) = format_1(tmp_path, model=model).blueprint().abstract.head.hidden
+    assert hidden.routing.layer.init_length == 0.3
+
+
+def test_a_users_votes_stay_unscaled(tmp_path):
+    model = {"routing": "tests.own_routings:FixedRouting", "routing_options": {}}
+    record = format_1(tmp_path, model=model | {"scale_votes": True})
+    assert record.blueprint().abstract.head.classes.gain == 1
 
 
 def test_former_defaults_stay_stated_and_stand_for_open_ones(tmp_path):
