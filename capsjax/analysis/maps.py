@@ -14,6 +14,7 @@ from capsjax.errors import NotApplicable
 from capsjax.models.blueprint import Weights
 from capsjax.models.heads import CapsuleHead, Capsules
 from capsjax.models.spatial_transformer import Transforms
+from capsjax.routing import agreement
 from capsjax.runs.classifier import Classifier
 
 Cells = Float[Array | np.ndarray, "images height width"]
@@ -61,10 +62,9 @@ def measure_maps(classifier: Classifier, images: ImageBatch) -> Maps:
         couplings = couplings.reshape(capsules.activations.shape)
         if has_exact_evidence(classifier):
             # c_ij û_ij·v_j, which adds up over the inputs i to s_j·v_j.
-            matrices = classes.layer.weights[...][:, :, chosen]
-            pose = jnp.asarray(output.poses, jnp.float32)[rows, chosen]
-            readers = jnp.einsum("idbe,be->bid", matrices, pose).reshape(capsules.poses.shape)
-            evidence = (couplings * (capsules.poses * readers).sum(-1)).sum(-1)
+            poses = jax.lax.collapse(capsules.poses, 1, 4).astype(jnp.float32)
+            agreements = agreement(poses, classes.layer.weights[...], jnp.asarray(output.poses))
+            evidence = (couplings * agreements[rows, :, chosen].reshape(couplings.shape)).sum(-1)
         else:
             evidence = _gradient_times_input(
                 lambda x: classes(*x).activations[rows, chosen], capsules

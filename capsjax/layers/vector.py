@@ -35,8 +35,11 @@ def _deviation(
     return positive("init_scale", init_scale)
 
 
-def _normal(rngs: nnx.Rngs, sizes: tuple[int, int, int, int], deviation: float) -> nnx.Param:
-    return nnx.Param(routing.init_vote_weights(rngs.params(), *sizes, scale=deviation))
+def _normal(
+    rngs: nnx.Rngs, sizes: tuple[int, int, int, int], scale: float, shared: bool
+) -> nnx.Param:
+    shared = flag("shared", shared)
+    return nnx.Param(routing.init_vote_weights(rngs.params(), *sizes, scale=scale, shared=shared))
 
 
 class DynamicRouting(nnx.Module):
@@ -54,6 +57,7 @@ class DynamicRouting(nnx.Module):
         iterations: int = 3,
         squash: Squash | str = "squash",
         stop_gradient: bool = False,
+        shared: bool = False,
         init_scale: float | None = None,
         init_length: float = INIT_LENGTH,
         path: RoutingPath = "auto",
@@ -64,7 +68,7 @@ class DynamicRouting(nnx.Module):
         self.squash = find_squash(squash)
         self.stop_gradient = flag("stop_gradient", stop_gradient)
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
-        self.weights = _normal(rngs, sizes, _deviation(sizes, init_scale, init_length))
+        self.weights = _normal(rngs, sizes, _deviation(sizes, init_scale, init_length), shared)
 
     def __call__(
         self,
@@ -101,6 +105,7 @@ class ModifiedRouting(nnx.Module):
         squash: Squash | str = "exp_squash",
         reading: Literal["norm", "sum"] = "norm",
         gain: float = 1.0,
+        shared: bool = False,
         init_scale: float | None = None,
         init_length: float = INIT_LENGTH,
         path: RoutingPath = "auto",
@@ -112,7 +117,8 @@ class ModifiedRouting(nnx.Module):
         self.reading = choice("reading", reading, READINGS)
         self.gain = positive("gain", gain)
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
-        self.weights = _normal(rngs, sizes, _deviation(sizes, init_scale, init_length, self.gain))
+        scale = _deviation(sizes, init_scale, init_length, self.gain)
+        self.weights = _normal(rngs, sizes, scale, shared)
 
     def __call__(
         self,
@@ -147,6 +153,7 @@ class UniformRouting(nnx.Module):
         dtype: DTypeLike | None = None,
         squash: Squash | str = "squash",
         gain: float = 1.0,
+        shared: bool = False,
         init_scale: float | None = None,
         init_length: float = INIT_LENGTH,
         path: RoutingPath = "auto",
@@ -156,7 +163,8 @@ class UniformRouting(nnx.Module):
         self.squash = find_squash(squash)
         self.gain = positive("gain", gain)
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
-        self.weights = _normal(rngs, sizes, _deviation(sizes, init_scale, init_length, self.gain))
+        scale = _deviation(sizes, init_scale, init_length, self.gain)
+        self.weights = _normal(rngs, sizes, scale, shared)
 
     def __call__(
         self,

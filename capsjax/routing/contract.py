@@ -69,8 +69,9 @@ def _check_axes(arrays: Mapping[str, tuple[Any, str]], known: dict[str, tuple[in
 
 
 def check_votes(poses: Array, weights: Array, activations: Array | None) -> None:
-    """`check_shapes` for the methods whose only weights make the votes."""
-    check_shapes(poses, activations, weights=(weights, "inputs in_dim outputs out_dim"))
+    """`check_shapes` for the methods whose only weights make the votes, and may be shared."""
+    inputs = "" if getattr(weights, "ndim", None) == 3 else "inputs "
+    check_shapes(poses, activations, weights=(weights, f"{inputs}in_dim outputs out_dim"))
 
 
 def with_leading_axes(name: str, array: Array, leading: tuple[int, ...], **axes: int) -> Array:

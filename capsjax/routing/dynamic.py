@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from capsjax.errors import CapsjaxError
 from capsjax.routing.contract import (
     DYNAMIC_PATHS,
     RoutingOutput,
@@ -18,12 +19,12 @@ from capsjax.routing.fast import dynamic as fast
 from capsjax.routing.masks import Mask, check_mask, kept
 from capsjax.routing.numerics import length, product
 from capsjax.routing.squashing import Squash, squash
-from capsjax.routing.votes import all_votes
+from capsjax.routing.votes import Transforms, all_votes, is_shared
 
 
 def dynamic_routing(
     poses: Float[Array, "*batch inputs in_dim"],
-    weights: Float[Array, "inputs in_dim outputs out_dim"],
+    weights: Transforms,
     *,
     activations: Float[Array, "*batch inputs"] | None = None,
     mask: Mask = None,
@@ -39,7 +40,7 @@ def dynamic_routing(
 
     Args:
         poses: The input capsules u.
-        weights: The transforms W.
+        weights: The transforms W. Without the axis of inputs, all inputs share them.
         activations: Not used: a pose's length is its activation.
         mask: The inputs to keep, by default all.
         iterations: How many times the output is computed.
@@ -48,11 +49,14 @@ def dynamic_routing(
             through the earlier iterations. The outputs are the same.
         path: "plain" for the equations in stock JAX. "tiles" holds only a few votes at a time, but
             its gradient is written by hand, so `jax.jvp` fails on it. "auto" takes tiles for
-            large layers on a CPU. "sums" is made of `agreement` and `weighted_sum`.
+            large layers on a CPU. "sums" is made of `agreement` and `weighted_sum`, and
+            "auto" takes it for shared transforms, which have no tiles.
     """
     check_votes(poses, weights, activations)
     iterations = check_iterations(iterations)
     mask = check_mask(poses, mask)
+    if path == "tiles" and is_shared(weights):
+        raise CapsjaxError('Shared transforms have no path "tiles": leave the path at "auto".')
     tuned = partial(fast.route, path=path)
     route = _equations if check_path(path, DYNAMIC_PATHS) == "plain" else tuned
     out, couplings = route(kept(poses, mask), weights, iterations, squash, stop_gradient)

@@ -20,14 +20,14 @@ from capsjax.routing.fast import modified as fast
 from capsjax.routing.masks import Mask, check_mask, kept
 from capsjax.routing.numerics import length, product
 from capsjax.routing.squashing import Squash, exp_squash
-from capsjax.routing.votes import all_votes
+from capsjax.routing.votes import Transforms, all_votes
 
 READINGS: dict[str, Callable[[Array], Array]] = {"norm": length, "sum": partial(jnp.sum, axis=-1)}
 
 
 def modified_routing(
     poses: Float[Array, "*batch inputs in_dim"],
-    weights: Float[Array, "inputs in_dim outputs out_dim"],
+    weights: Transforms,
     *,
     activations: Float[Array, "*batch inputs"] | None = None,
     mask: Mask = None,
@@ -43,7 +43,7 @@ def modified_routing(
 
     Args:
         poses: The input capsules u.
-        weights: The transforms W.
+        weights: The transforms W. Without the axis of inputs, all inputs share them.
         activations: Not used: a pose's length is its activation.
         mask: The inputs to keep, by default all.
         iterations: How many times the output is computed.

@@ -7,12 +7,12 @@ from capsjax.routing.contract import RoutingOutput, RoutingPath, check_path, che
 from capsjax.routing.masks import Mask, check_mask, kept
 from capsjax.routing.numerics import length
 from capsjax.routing.squashing import Squash, squash
-from capsjax.routing.votes import summed_votes
+from capsjax.routing.votes import Transforms, summed_votes
 
 
 def uniform_routing(
     poses: Float[Array, "*batch inputs in_dim"],
-    weights: Float[Array, "inputs in_dim outputs out_dim"],
+    weights: Transforms,
     *,
     activations: Float[Array, "*batch inputs"] | None = None,
     mask: Mask = None,
@@ -26,7 +26,7 @@ def uniform_routing(
     """
     check_votes(poses, weights, activations)
     check_path(path)
-    mask, outputs = check_mask(poses, mask), weights.shape[2]
+    mask, outputs = check_mask(poses, mask), weights.shape[-2]
     out = squash(summed_votes(kept(poses, mask), weights) / outputs)
     couplings = jnp.full((*poses.shape[:-1], outputs), 1 / outputs, out.dtype)
     return RoutingOutput(out, length(out), kept(couplings, mask))

@@ -6,7 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from capsjax.routing.numerics import product
+from capsjax.routing.numerics import product, widen
+
+# One W_ij for each input, or one W_j that all inputs share, however many there are.
+Transforms = Float[Array, "inputs in_dim outputs out_dim"] | Float[Array, "in_dim outputs out_dim"]
 
 # Class capsules that start this short are far from saturation.
 INIT_LENGTH = 0.1
@@ -26,26 +29,35 @@ def init_vote_weights(
     *,
     length: float = INIT_LENGTH,
     scale: float | None = None,
-) -> Float[Array, "inputs in_dim outputs out_dim"]:
+    shared: bool = False,
+) -> Transforms:
     """Normal transforms W, whose first sums are about this `length`, or of deviation `scale`."""
     scale = vote_deviation(inputs, outputs, out_dim, length) if scale is None else scale
-    return scale * jax.random.normal(key, (inputs, in_dim, outputs, out_dim), jnp.float32)
+    shape = (in_dim, outputs, out_dim) if shared else (inputs, in_dim, outputs, out_dim)
+    return scale * jax.random.normal(key, shape, jnp.float32)
+
+
+def is_shared(weights: Transforms) -> bool:
+    return weights.ndim == 3
 
 
 def all_votes(
     poses: Float[Array, "*batch inputs in_dim"],
-    weights: Float[Array, "inputs in_dim outputs out_dim"],
+    weights: Transforms,
 ) -> Float[Array, "*batch inputs outputs out_dim"]:
     """û_ij for every i and j."""
-    return product("...id,idje->...ije", poses, weights, poses.dtype)
+    subscripts = "...id,dje->...ije" if is_shared(weights) else "...id,idje->...ije"
+    return product(subscripts, poses, weights, poses.dtype)
 
 
 @jax.jit  # which keeps it whole in a traced program, where FLOPs are counted
 def summed_votes(
     poses: Float[Array, "*batch inputs in_dim"],
-    weights: Float[Array, "inputs in_dim outputs out_dim"],
+    weights: Transforms,
 ) -> Float[Array, "*batch outputs out_dim"]:
     """U_j = Σ_i W_ij u_i, as one matrix product that never forms the votes."""
+    if is_shared(weights):  # U_j = W_j Σ_i u_i
+        return product("...d,dje->...je", widen(poses).sum(axis=-2), weights, poses.dtype)
     inputs, in_dim, outputs, out_dim = weights.shape
     batch = poses.shape[:-2]
     flat_poses = poses.reshape(*batch, inputs * in_dim)

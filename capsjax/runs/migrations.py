@@ -108,6 +108,9 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     for each in (options, resolved.get("hidden_layer", {}), resolved.get("class_layer", {})):
         if each.get("path") in ("tiles", "sums") and each["path"] not in has:
             each["path"] = "auto"  # which is what it meant to that routing
+    if routing in ("dynamic", "modified", "uniform"):
+        for layer in ("hidden_layer", "class_layer"):
+            resolved[layer] = {"shared": False} | resolved[layer]
 
     if form := content.get("preprocessing", {}).get("picture_format"):
         form["drafts"] = form["resize"] == "crop"

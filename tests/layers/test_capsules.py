@@ -95,6 +95,7 @@ def test_in_vb_a_childs_couplings_sum_to_one_over_all_windows_that_hold_it():
         ("modified", {"reading": "nrom"}, "Did you mean 'norm'"),
         ("dynamic", {"squash": "expsquash"}, "Did you mean 'exp_squash'"),
         ("dynamic", {"stop_gradient": "false"}, "True or False"),
+        ("uniform", {"shared": "false"}, "True or False"),
         ("dynamic", {"dtype": "bfloat16"}, "Unknown dynamic routing option 'dtype'"),
         ("em", {"iterations": 0}, "at least 1"),
         ("prototype", {"iterations": 3}, "one pass"),

@@ -26,6 +26,12 @@ def test_so_do_their_plain_paths(name):
     check_routing(name, couplings_sum_to_one=name != "attention", path="plain")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dynamic", "modified", "uniform"])
+def test_so_do_shared_transforms(name):
+    check_routing(name, shared=True)
+
+
 def test_a_users_routing_keeps_the_contract():
     check_routing(FixedRouting, scale=0.1)
 

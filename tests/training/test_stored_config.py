@@ -61,7 +61,7 @@ def test_a_run_records_its_defaults_and_keeps_them(tmp_path, monkeypatch):
     config = tiny_config(changes=unset | {"model.depth": 2, "train.max_steps": 1})
     images, labels = shapes(4)
     capsjax.train(config, tmp_path, data=(images, labels))
-    layer = {"iterations": 3, "reading": "norm", "gain": 1.0, "init_scale": None}
+    layer = {"iterations": 3, "reading": "norm", "gain": 1.0, "shared": False, "init_scale": None}
     assert json.loads((tmp_path / "config.json").read_text())["resolved"] == {
         **{"model.width": 2, "model.primary_dim": 16, "model.window": 3},
         **{"train.loss": "margin", "train.decay_rate": 0.97, "train.learning_rate": 0.01},

@@ -14,7 +14,7 @@ from capsjax.routing.fast.platforms import by_platform, suits_tiles
 from capsjax.routing.fast.primitives import agreement, weighted_sum
 from capsjax.routing.numerics import product
 from capsjax.routing.squashing import Squash
-from capsjax.routing.votes import all_votes, summed_votes
+from capsjax.routing.votes import all_votes, is_shared, summed_votes
 
 _Sum = Callable[[Array], Array]
 
@@ -30,7 +30,7 @@ def route(
 ) -> tuple[Array, Array]:
     """The output poses and the couplings."""
     if iterations == 1 or poses.size == 0:
-        outputs = weights.shape[2]
+        outputs = weights.shape[-2]
         sums = summed_votes(poses, weights) / outputs
         return squash(sums), jnp.full((*poses.shape[:-1], outputs), 1 / outputs, sums.dtype)
 
@@ -40,6 +40,8 @@ def route(
         sums = _without_votes if form == "sums" else _on_votes
         return _iterate(*sums(poses, weights), iterations, squash, stop_gradient)
 
+    if is_shared(weights):  # whose sums cost less than the votes, on any platform
+        return compute("sums")
     is_large = path == "auto" and suits_tiles(poses, math.prod(weights.shape[2:]))
     return by_platform(compute, cpu="tiles" if is_large else path, default=path)
 
@@ -48,14 +50,14 @@ def _on_votes(poses: Array, weights: Array) -> tuple[Array, _Sum, _Sum]:
     """The first iteration's sums, the agreement with some outputs, and the weighted sum."""
     votes = all_votes(poses, weights)
     return (
-        votes.sum(axis=-3) / weights.shape[2],
+        votes.sum(axis=-3) / weights.shape[-2],
         lambda outputs: product("...ije,...je->...ij", votes, outputs, poses.dtype),
         lambda couplings: product("...ij,...ije->...je", couplings, votes, poses.dtype),
     )
 
 
 def _without_votes(poses: Array, weights: Array) -> tuple[Array, _Sum, _Sum]:
-    first = summed_votes(poses, weights) / weights.shape[2]
+    first = summed_votes(poses, weights) / weights.shape[-2]
     return first, partial(agreement, poses, weights), partial(weighted_sum, poses, weights)
 
 

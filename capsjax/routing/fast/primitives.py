@@ -8,6 +8,8 @@ With the pulled outputs p_ij = W_ijᵀ v_j and the spread poses s_ij = c_ij u_i,
 
 So the gradient of either is the other three, with its cotangent as the missing argument. For one
 output, p and s are the size of the tile's poses, and no vote is ever formed.
+
+If the inputs share W_j, then p_j and Σ_i s_ij are small, and each sum is two plain products.
 """
 
 import math
@@ -24,6 +26,7 @@ from capsjax.fusion import short_dot
 from capsjax.routing.fast.groups import batch_first, batch_last
 from capsjax.routing.fast.platforms import by_platform
 from capsjax.routing.numerics import product, wide_type, widen
+from capsjax.routing.votes import is_shared
 
 
 class _By(NamedTuple):
@@ -37,6 +40,10 @@ class _By(NamedTuple):
 
 @jax.jit
 def agreement(poses: Array, weights: Array, outputs: Array) -> Array:
+    if is_shared(weights):
+        pulled = product("...je,dje->...jd", outputs, weights, poses.dtype)
+        return product("...id,...jd->...ij", poses, pulled, poses.dtype)
+
     def value(poses: Array, weights: Array, outputs: Array) -> Array:
         return _derivatives(poses, weights, None, outputs).couplings
 
@@ -49,6 +56,10 @@ def agreement(poses: Array, weights: Array, outputs: Array) -> Array:
 
 @jax.jit
 def weighted_sum(poses: Array, weights: Array, couplings: Array) -> Array:
+    if is_shared(weights):
+        mixed = product("...ij,...id->...jd", couplings, poses, poses.dtype)
+        return product("...jd,dje->...je", mixed, weights, poses.dtype)
+
     def value(poses: Array, weights: Array, couplings: Array) -> Array:
         return _derivatives(poses, weights, couplings, None).outputs
 
