@@ -108,11 +108,8 @@ def _such_as(split: Split, chosen: np.ndarray) -> str:
 def _draw_validation(
     splits: dict[str, Split], fraction: float, inherited: np.ndarray, as_stated: bool
 ) -> None:
-    labels, groups, hashes = (
-        _strata(splits["train"]),
-        splits["train"].groups,
-        splits["train"].hashes,
-    )
+    train = splits["train"]
+    labels, groups, hashes = _strata(train), train.groups, train.hashes
     held = hold_out(labels, groups, hashes, fraction)
     if len(inherited) or (not as_stated and np.isin(hashes[held], hashes[~held]).any()):
         groups = hashes if groups is None else groups

@@ -20,20 +20,32 @@ is_group_heading = re.compile(
     r"(group|patient|subject|person|participant|speaker|case|lesion|study|series|session|slide"
     r"|track|video|k?fold)(id|no|nr|num|number|code|name|uid|instanceuid)?"
 ).fullmatch
+_PERSON = re.compile("patient|subject|person|participant|speaker")
 _WORDS = re.compile(r"[^\W\d_]+|\d+")
-_HASH = re.compile(r"(?:[a-z]+\d+){2}|\d{1,2}[a-z]+\d")  # whose first letters mean nothing
+_HASH = re.compile(r"[\da-f]{8,}")  # whose first characters mean nothing
 
 
 def group_column(columns: dict[str, list[str]], labels: Sequence[Hashable]) -> str | None:
-    """Of the columns, by their plain headings, the coarsest one that shows groups."""
-    found = []
+    """Of the columns, by their plain headings, a person's or else the coarsest that has groups."""
+    found = {}
     for heading, cells in columns.items():
         by_class = Counter(label for label, _ in set(zip(labels, cells, strict=True)))
         is_id = heading.endswith("id") and min(by_class.values()) >= LEAST_GROUPS
         is_named, distinct = is_group_heading(heading), len({*cells} - {""})
         if (is_named and distinct > 1) or (is_id and distinct < len(cells)):
-            found.append((not is_named, distinct + cells.count(""), heading))
-    return min(found)[2] if found else None
+            is_person, is_few = _PERSON.match(heading), distinct < LEAST_GROUPS
+            found[heading] = (not is_person, is_few, not is_named, distinct + cells.count(""))
+    if not found:
+        return None
+    own = columns[best := min(found, key=found.__getitem__)]
+    # A column such as a family's may hold each person whole.
+    wider = [
+        heading
+        for heading, (_, is_few, is_unnamed, _) in found.items()
+        if not (is_few or is_unnamed)
+        and len({*zip(own, columns[heading], strict=True)}) == len({*own})
+    ]
+    return min([best, *wider], key=lambda heading: found[heading][-1])
 
 
 def dicom_patients(paths: Sequence[str]) -> list[str | None]:
@@ -56,8 +68,7 @@ def groups_in_paths(paths: Sequence[str], classes: Sequence[Label | None]) -> Gr
         *above, name = path[root:].lower().split("/")
         folders.append(tuple(part for part in above if part != label.lower()))
         name = name.rpartition(".")[0].removeprefix(label.lower() if label.isalpha() else "")
-        is_hash = _HASH.search(name) and name.isalnum()
-        names.append((name,) if is_hash else tuple(_WORDS.findall(name)))
+        names.append((name,) if _HASH.fullmatch(name) else tuple(_WORDS.findall(name)))
     for words, are_names in ((folders, False), (names, True)):
         by_class: dict[str, list[Words]] = {}
         for each, label in zip(words, labels, strict=True):

@@ -132,7 +132,7 @@ def _training_listing(config: DataConfig, arrays: Any, wanted: FormatRequest) ->
 def stored(listing: Listing, wanted: FormatRequest, config: DataConfig) -> SourceSplits:
     for note in listing.notes:
         logger.info("%s", note)
-    source = store(listing, wanted, finds_groups=config.group_column != NONE)
+    source = store(listing, wanted, config)
     source.left_out += listing.left_out
     if any(split.labels.ndim == 2 for split in source.splits.values()):
         for part, split in source.splits.items():  # a small one may have one label an image

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from capsjax.config.schema import NONE, READING_KEYS, DataConfig
 from capsjax.data import cache
-from capsjax.data.classes import positions
+from capsjax.data.classes import names_in, positions
 from capsjax.data.dataset import FILE_HASH, SourceSplits, Split, sample_rows
 from capsjax.data.groups import dicom_patients, groups_in_paths, numbered
 from capsjax.data.images.conforming import conform_batch, form_of, naming
@@ -25,13 +26,15 @@ from capsjax.errors import CapsjaxError, first_few
 _FEW_BROKEN, _BROKEN_SHARE = 2, 0.05  # of a class. Beyond both, what is left is no fair sample
 
 
-def store(listing: Listing, wanted: FormatRequest, *, finds_groups: bool) -> SourceSplits:
+def store(listing: Listing, wanted: FormatRequest, config: DataConfig) -> SourceSplits:
     """The listing's splits. What comes from files is decoded once, and kept in the cache."""
-    sources = listing.sources
+    sources, finds_groups = listing.sources, config.group_column != NONE
     files = [*listing.files, *(path for x in sources if x.are_files for path in x.inputs)]
     if not files:
         return _convert(listing, wanted, None, finds_groups)
-    request = ([(x.name, x.split) for x in sources], wanted, finds_groups)
+    # The keys choose among the values that one file holds.
+    keys = [getattr(config, key) for key in READING_KEYS] if listing.files else finds_groups
+    request = ([(x.name, x.split) for x in sources], wanted, keys)
     content = [(x.labels, x.groups, x.lines) for x in sources]
     state = cache.digest([listing.class_names, content, *map(cache.stamp, files)])
     return cache.cached(request, state, lambda at: _convert(listing, wanted, at, finds_groups))
@@ -127,8 +130,13 @@ class _Conversion:
 def _check_errors(done: _Conversion, listing: Listing) -> None:
     if faults := [error for error in done.errors if not isinstance(error, Broken)]:
         raise CapsjaxError(f"{first_few(dict.fromkeys(map(str, faults)), 3).rstrip('.')}.")
-    listed = Counter(source.labels[row] for source in listing.sources for row in source.rows)
-    for label, count in (listed - Counter(x.labels[row] for x, row in done.kept)).items():
+    if not done.errors:
+        return
+    listed = Counter(
+        name for x in listing.sources for label in x.labels for name in names_in(label)
+    )
+    kept = Counter(name for source, row in done.kept for name in names_in(source.labels[row]))
+    for label, count in (listed - kept).items():
         if count == listed[label] or count > max(_FEW_BROKEN, _BROKEN_SHARE * listed[label]):
             raise CapsjaxError(
                 f"{count:,} of the {listed[label]:,} images of {label!r} are broken, which is too "

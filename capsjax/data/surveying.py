@@ -37,25 +37,21 @@ class Survey:
         wanted, forms, before = self._wanted, self._examples, self.format
         if isinstance(wanted, Resizing) and wanted.values is None:
             # Beside images without a fourth channel, one that has it is merely translucent.
-            is_mixed = len({(form.channels, form.numbers) for form in forms}) > 1
+            depths = {form: (form.channels, form.numbers) for form in forms}
+            is_mixed = len(set(depths.values())) > 1
             raw = [x for x in forms if not (x.is_pixels or (is_mixed and x.is_translucent))]
             if raw and is_mixed:
-                raise self._question(raw[0], next(x for x in forms if x[2:4] != raw[0][2:4]))
+                raise self._question(raw[0], next(x for x in forms if depths[x] != depths[raw[0]]))
             wanted = wanted._replace(values="raw" if raw else "pixels")
         self.format = choose_format(wanted, +self._trained, are_files=self._are_files)
         self._trained.clear()
         return self.format == before
 
     def _question(self, *forms: Form) -> Unclear:
-        examples, as_pixels = (
-            [self._examples[x] for x in forms],
-            Survey(Resizing(values="pixels"), are_files=True),
-        )
-        readings = {}
+        examples, readings = [self._examples[form] for form in forms], {}
+        as_pixels = Survey(Resizing(values="pixels"), are_files=True)
         if not any(isinstance(as_pixels.read(*x)[1], CapsjaxError) for x in examples):
-            readings["8-bit pixels of the first page, each scaled by its type"] = {
-                "values": "pixels"
-            }
+            readings["8-bit pixels of the first page"] = {"values": "pixels"}
         if forms[0].channels == forms[1].channels:
             readings["every value as it is stored, all on one scale"] = {"values": "raw"}
         one, other = (

@@ -61,9 +61,9 @@ def _formats(to: PictureFormat) -> Iterator[PictureFormat]:
 def _former_configs(config: DataConfig, arrays: Any) -> list[DataConfig]:
     changes: list[dict[str, str]] = [{}]
     if arrays is None and not is_named(config, arrays):
-        ungrouped = {"group_column": config.group_column or NONE}
-        changes += [ungrouped, {"split_column": NONE}, ungrouped | {"split_column": NONE}]
-        changes += [ungrouped | {"pattern": "!.npy !.dcm"}]
+        groups = [{"group_column": x} for x in (config.group_column, NONE, "group", "group id")]
+        others = ({}, {"split_column": NONE}, {"pattern": "!.npy !.dcm"})
+        changes = [one | other for other in others for one in groups]
     return [replace(config, **each) for each in changes]
 
 

@@ -10,7 +10,7 @@ import scipy.io
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from tests.data.samples import answer, answers, load, named_labels, noise, save
+from tests.data.samples import answer, answers, load, named_labels, noise, refusal, save
 
 pytestmark = pytest.mark.oldest
 
@@ -163,3 +163,68 @@ def test_arrays_in_hdf5_and_matlab_files(tmp_path):
         dataset = load(tmp_path / name)
         assert_array_equal(dataset.train.images[..., 0], IMAGES[:9])
         assert_array_equal(dataset.test.labels, labels[9:])
+
+
+@pytest.mark.parametrize(
+    "headings",
+    [
+        [*range(20)],
+        [f"{400 + at / 2:g}" for at in range(20)],
+        [*"abcdefghijklmnop", "mfcc0", "mfcc1", "mfcc2", "mfcc3"],
+    ],
+)
+def test_every_value_is_kept_in_its_place_and_a_shuffled_index_is_none(headings, tmp_path):
+    frame = pd.DataFrame(SIGNALS, np.arange(12) * 5 % 12, headings)
+    frame.assign(label=KINDS).to_csv(tmp_path / "t.csv")
+    assert_allclose(load(tmp_path / "t.csv").train.images, SIGNALS[:, None, :, None], rtol=1e-6)
+
+
+def test_columns_that_only_late_rows_fill_are_kept(tmp_path):
+    values = np.tile(SIGNALS, (6, 1))
+    values[:60, 10:] = np.nan
+    rows(values, KINDS * 6).to_csv(tmp_path / "t.csv", index=False)
+    assert_allclose(load(tmp_path / "t.csv").train.images[-1, 0, :, 0], SIGNALS[-1], rtol=1e-6)
+
+
+def test_each_column_of_signals_has_its_own_cache(tmp_path):
+    cells = {x: [" ".join(map(str, row + at)) for row in SIGNALS] for at, x in enumerate("uv")}
+    pd.DataFrame(cells | {"label": KINDS}).to_csv(tmp_path / "t.csv")
+    for at, heading in enumerate("uv"):
+        train = load(tmp_path / "t.csv", path_column=heading).train
+        assert_allclose(train.images[:, 0, :, 0], SIGNALS + at, atol=1e-6)
+
+
+def test_of_several_columns_of_images_a_mask_is_no_input_and_others_are_asked_about(table):
+    path = table(label=KINDS)
+    for headings in (["mask_path", "scan"], ["left", "right"]):
+        frame = pd.DataFrame({headings[0]: NAMES[::-1], headings[1]: NAMES, "#": 1, "%": 2})
+        frame.assign(label=KINDS).to_csv(path)
+        dataset = load(path) if "scan" in headings else answer("right", path)
+        assert_array_equal(dataset.train.images[..., 0], IMAGES)
+
+
+def test_tables_for_each_split_overrule_the_images_folders(tmp_path):
+    paths = [f"{'train' if at % 2 else 'val'}/{name}" for at, name in enumerate(NAMES)]
+    for path, image in zip(paths, IMAGES, strict=True):
+        save(tmp_path / path, image)
+    frame = pd.DataFrame({"path": paths, "label": KINDS})
+    frame[:9].to_csv(tmp_path / "train.csv")
+    frame[9:].to_csv(tmp_path / "test.csv")
+    assert_array_equal(load(tmp_path, image_dir=str(tmp_path)).test.images[..., 0], IMAGES[9:])
+
+
+def test_one_broken_image_with_a_rare_set_of_labels_is_left_out(table, tmp_path):
+    path = table(label=["a;c", *["a", "b;c"] * 5, "a;b"])
+    (tmp_path / NAMES[0]).write_bytes(b"broken")
+    assert_array_equal(load(path, label_separator=";").train.images[..., 0], IMAGES[1:])
+
+
+def test_the_column_keys_name_arrays_too(tmp_path):
+    path, more = tmp_path / "a.npz", {"donor": np.arange(12) // 2, "split": np.arange(12) // 9}
+    np.savez(path, images=IMAGES, labels=KINDS, **more)
+    stated, merged = answers(path, group_column="none").values()
+    assert (len(stated.test), len(merged.train)) == (3, 12)
+    assert_array_equal(
+        load(path, split_column="none", group_column="donor").train.groups, more["donor"]
+    )
+    assert "'nurse'" in refusal(load, path, group_column="nurse")

@@ -39,6 +39,7 @@ def assert_whole(source, groups):
         "person{g}_view_{v}",
         "{g:05}_{v:05}",
         "{who}{v}",
+        "patient{g:02}slice{v}",
         "{c}_{who} ({v})",
         "img_{g:03}{suffix}",
         "photo{g}_jpg.rf.{v}a7c{g}f",
@@ -79,6 +80,22 @@ def test_groups_in_a_column(heading, tmp_path):
     groups = write(tmp_path, "{v}{g:02}")
     rows = [f"{path},{x % 2},{x % 2},{PEOPLE[x]},{30 + x % 5}" for path, x in groups.items()]
     (tmp_path / "t.csv").write_text("\n".join([f"path,label,kind_id,{heading},Patient Age", *rows]))
+    assert_whole(tmp_path / "t.csv", groups)
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "count"),
+    [
+        ("session", np.arange(36) % 6, 12),
+        ("group", np.arange(36) // 18, 12),
+        ("group", np.arange(36) // 6, 6),
+    ],
+)
+def test_another_column_wins_only_if_it_holds_patients_whole(heading, cells, count, tmp_path):
+    groups = write(tmp_path, "{v}{g:02}")
+    rows = [f"{x},{y % 2},{y},{z}" for (x, y), z in zip(groups.items(), cells, strict=True)]
+    (tmp_path / "t.csv").write_text("\n".join([f"path,label,patient,{heading}", *rows]))
+    assert len(set(load(tmp_path / "t.csv").train.groups)) == count
     assert_whole(tmp_path / "t.csv", groups)
 
 

@@ -68,6 +68,19 @@ def test_a_class_that_the_sample_lacks_is_named_or_can_be_stated():
     assert named_labels(dataset, "test")[:4] == ["cat", "dog", "owl", "cat"]
 
 
+@pytest.mark.parametrize("named", ["train", "test"])
+def test_one_splits_classes_name_the_targets_of_the_others(named):
+    data = {
+        "train": Counted(30),
+        "test": Counted(6),
+        "validation": (noise(3, 12, 12, 3), [0, 1, 2]),
+    }
+    data[named].classes = ["owl", "cat", "dog"]
+    dataset = load(arrays=data)
+    for split in data:
+        assert named_labels(dataset, split)[:3] == ["owl", "cat", "dog"]
+
+
 def test_what_is_no_source_is_named():
     assert "a length and an index" in refusal(load, arrays=iter([]))
     assert "(input, target)" in refusal(load, arrays=Counted(9, lambda *_: {"a": 1, "b": 2}))

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 from capsjax.data import PictureFormat, as_pictures, find_pictures, read_pictures
 from capsjax.data.images import portable
-from tests.data.samples import noise, refusal, save
+from tests.data.samples import load, noise, refusal, save
 
 COLOUR, GREY = noise(6, 10, 3), noise(6, 10)
 FORMAT = PictureFormat(6, 10, 3)
@@ -147,6 +147,18 @@ def test_every_interpolation_but_opencvs_antialiases():
 def test_lanczos_stretches_the_whole_picture():
     stretched = as_pictures(GREY, PictureFormat(20, 20, 1, "stretch", "lanczos")).squeeze()
     assert_array_equal(stretched, Image.fromarray(GREY).resize((20, 20), Image.Resampling.LANCZOS))
+
+
+@pytest.mark.parametrize(("size", "resize"), [((150, 100), "pad"), ((400, 100), "stretch")])
+def test_by_default_both_ends_of_a_wide_image_are_kept(size, resize, tmp_path):
+    for at in range(4):
+        image = Image.new("L", size, 100 + at)
+        for left in (0, size[0] - 10):
+            image.paste(255, (left, 0, left + 10, size[1]))
+        save(tmp_path / "ab"[at % 2] / f"{at}.png", image)
+    dataset = load(tmp_path)
+    assert dataset.picture_format.resize == resize
+    assert (dataset.train.images[:, 32, [0, -1]] == 255).all()
 
 
 def test_the_quick_decoding_of_a_large_jpeg_changes_little(tmp_path):

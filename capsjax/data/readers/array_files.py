@@ -1,20 +1,20 @@
 """Images and labels in .npz, .npy, .h5 or .mat files. Nothing is unpickled."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from capsjax.config.schema import DataConfig
+from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.classes import ordered
 from capsjax.data.groups import is_group_heading
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.arrays import array_labels, with_class_names
-from capsjax.data.readers.sheets import key_of
-from capsjax.data.source import Listing, Source, name_splits, split_and_rest, split_of
+from capsjax.data.readers.columns import stated_splits
+from capsjax.data.readers.sheets import HEADINGS, MissingColumn, key_of
+from capsjax.data.source import Listing, Source, split_and_rest, split_of
 from capsjax.errors import CapsjaxError, first_few
 
 ARRAY_ENDINGS = (".npz", ".h5", ".hdf5", ".mat")
@@ -45,26 +45,71 @@ def read_array_files(paths: Sequence[Path], root: Path, config: DataConfig) -> L
         raise CapsjaxError(f"Which split is {unnamed[0]}? Put train, val or test in its name.")
     if len(class_names) > 1:
         raise CapsjaxError(f"The class_names of the files in {root} differ.")
-    sources, notes, columns, names = [], [], [], next(iter(class_names), ())
-    has_training = any(split == "train" for _, split in sets)
+    names, has_training = next(iter(class_names), ()), any(split == "train" for _, split in sets)
+    sources, notes, columns = [], [], []
     for (name, split), arrays in sets.items():
         if split or not has_training:  # beside test_images, plain images are the training split
-            sources += _sources(name, split or "train", arrays, config, names, columns)
-        notes += [f"These arrays of {name} are not used: {first_few(arrays)}."] * bool(arrays)
+            part = _listing(name, split or "train", arrays, config, names)
+            sources += part.sources
+            notes += part.notes
+            columns += part.class_names
+        else:
+            notes.append(f"These arrays of {name} are not used: {first_few(arrays)}.")
     if not sources:
         raise CapsjaxError(f"There are no pictures in {paths[0]}.")
     return Listing(sources, names or ordered(columns), tuple(notes), files=tuple(map(str, paths)))
 
 
-def _sources(
-    name: str,
-    split: str,
-    arrays: dict[str, Any],
-    config: DataConfig,
-    names: Any,
-    columns: list[str],
-) -> Iterator[Source]:
-    """Takes what it uses out of `arrays`, and adds to `columns` the classes that are columns."""
+def _listing(
+    name: str, split: str, arrays: dict[str, Any], config: DataConfig, names: tuple[str, ...]
+) -> Listing:
+    """Of one set of arrays. Its classes are those that are columns of the labels."""
+    keys = _keys(name, arrays, config)
+    images, labels = arrays[keys.images], np.asarray(arrays[keys.labels])
+    if len(images) not in (*labels.shape[:1], labels.size) and images.shape[-1] == labels.size:
+        images = np.moveaxis(images, -1, 0)  # as MATLAB's users stack them
+    labels, columns = array_labels(labels, len(images), config, name)
+    if columns and names and len(columns) != len(names):
+        raise CapsjaxError(
+            f"{name} has {len(names)} class_names, but its labels have {len(columns)} columns."
+        )
+
+    def cells(key: str) -> list[str]:
+        if (size := arrays[key].size) != len(images):
+            raise CapsjaxError(f"{name} has {len(images):,} images but {size:,} {key}.")
+        return [
+            x.decode() if isinstance(x, bytes) else str(x) for x in np.ravel(arrays[key]).tolist()
+        ]
+
+    groups = cells(keys.groups) if keys.groups else None
+    if groups and _role(keys.groups) == "track":  # whose numbers start again in each class
+        groups = [f"{split}/{x!s:0>5}/{y:0>5}" for x, y in zip(labels, groups, strict=True)]
+    labels = with_class_names(labels, names, name) if names else labels
+    sources, notes = [Source(name, split, images, labels, groups)] if labels else [], []
+    if keys.splits and config.split_column != NONE:
+        splits, notes = stated_splits(
+            cells(keys.splits), keys.splits, name, bool(config.split_column)
+        )
+        sources = []
+        for part in filter(None, dict.fromkeys(splits)):
+            rows = [row for row, own in enumerate(splits) if own == part]
+            own_groups = groups and [groups[row] for row in rows]
+            sources.append(Source(name, part, images[rows], [labels[x] for x in rows], own_groups))
+        if None in splits:
+            notes.append(f"Left out {splits.count(None):,} images of {name} that are in no split.")
+    if unused := [key for key in arrays if key not in keys]:
+        notes.append(f"These arrays of {name} are not used: {first_few(unused)}.")
+    return Listing(sources, columns, tuple(notes))
+
+
+class _Keys(NamedTuple):
+    images: str
+    labels: str
+    groups: str
+    splits: str
+
+
+def _keys(name: str, arrays: dict[str, Any], config: DataConfig) -> _Keys:
     holds = f"{name} holds {first_few(arrays, 12)}."
     inputs = [key for key in arrays if not is_labels(key) and arrays[key].ndim > 1]
     if not inputs:
@@ -72,54 +117,29 @@ def _sources(
             f"{holds} Name the arrays 'images' and 'labels', or 'x_train' and so on."
         )
     # Masks may be as large, so a usual name comes first.
-    images = arrays.pop(
-        max(inputs, key=lambda x: ({*split_and_rest(x)[1]} <= _IMAGES, arrays[x].size))
-    )
-    roles = {
-        key: "".join(split_and_rest(key.rpartition("/")[2])[1]).removesuffix("s") for key in arrays
-    }
-    groups = next((x for x in arrays if is_group_heading(roles[x])), None)
-    splits = next((x for x in arrays if roles[x] in ("split", "subset", "partition")), None)
-    spare = [x for x in arrays if x not in (groups, splits) and arrays[x].ndim <= 2]
-    given = [
-        x for x in spare if config.label_column and key_of(x).endswith(key_of(config.label_column))
-    ]
-    found = (
-        given
-        or [x for x in spare if is_labels(x)]
-        or [x for x in spare if len(images) in arrays[x].shape]
-    )
-    if len(found) != 1:
-        readings = {x: {"label_column": roles[x] if split_of(x) else x} for x in found}
+    images = max(inputs, key=lambda x: ({*split_and_rest(x)[1]} <= _IMAGES, arrays[x].size))
+    spare = [key for key in arrays if key != images and arrays[key].ndim <= 2]
+
+    def candidates(setting: str, is_usual: Callable[[str], object]) -> list[str]:
+        if (given := getattr(config, setting)) in ("", NONE):
+            return [key for key in spare if is_usual(key)]
+        if found := [x for x in spare if key_of(given) in (key_of(x), _role(x), _role(x) + "s")]:
+            return found
+        raise MissingColumn(f"data.{setting} is {given!r}, but {holds}")
+
+    groups, *_ = *candidates("group_column", lambda key: is_group_heading(_role(key))), ""
+    splits, *_ = *candidates("split_column", lambda key: _role(key) in HEADINGS["split"]), ""
+    spare = [key for key in spare if key not in (groups, splits)]
+    fitting = [key for key in spare if len(arrays[images]) in arrays[key].shape]
+    if len(labels := candidates("label_column", is_labels) or fitting) != 1:
+        readings = {x: {"label_column": _role(x) if split_of(x) else x} for x in labels}
         raise Unclear(f"{holds} Which are the labels?", readings)
-    labels = np.asarray(arrays.pop(found[0]))
-    if len(images) not in (*labels.shape[:1], labels.size) and images.shape[-1] == labels.size:
-        images = np.moveaxis(images, -1, 0)  # as MATLAB's users stack them
-    labels, used = array_labels(labels, len(images), config, name)
-    if used and names and len(used) != len(names):
-        raise CapsjaxError(
-            f"{name} has {len(names)} class_names, but its labels have {len(used)} columns."
-        )
-    columns += used
-    cells = {x: list(map(str, np.ravel(arrays.pop(x)).tolist())) for x in (groups, splits) if x}
-    for key in (x for x in cells if len(cells[x]) != len(images)):
-        raise CapsjaxError(f"{name} has {len(images):,} images but {len(cells[key]):,} {key}.")
-    members = cells.get(groups or "")
-    if members and roles[groups or ""] == "track":  # whose numbers start again in each class
-        members = [f"{split}/{x!s:0>5}/{y:0>5}" for x, y in zip(labels, members, strict=True)]
-    labels = with_class_names(labels, names, name) if names else labels
-    if not splits:
-        yield from [Source(name, split, images, labels, members)] * bool(labels)
-        return
-    for cell, part in name_splits(Counter(cells[splits]))[0].items():
-        rows = np.flatnonzero(np.array(cells[splits]) == cell)
-        yield Source(
-            name,
-            part,
-            images[rows],
-            [labels[x] for x in rows],
-            members and [members[x] for x in rows],
-        )
+    return _Keys(images, labels[0], groups, splits)
+
+
+def _role(key: str) -> str:
+    """An array's name without its split, in the singular."""
+    return "".join(split_and_rest(key.rpartition("/")[2])[1]).removesuffix("s")
 
 
 def _arrays(path: Path) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Inputs and labels that the caller passes: arrays, or any object with a length and an index."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,8 @@ class Pairs:
         label = (
             features.get("label", features.get("labels")) if isinstance(features, Mapping) else None
         )
-        self.class_names = tuple(map(str, getattr(source, "classes", getattr(label, "names", ()))))
+        names = getattr(source, "classes", getattr(label, "names", ()))
+        self.class_names = tuple(map(str, names)) if isinstance(names, Iterable) else ()
 
     def __getitem__(self, index: int) -> Any:
         """An input of the sample."""
@@ -104,9 +106,7 @@ class Pairs:
                 f"Give {self.name.lower()} as a pair, (images, labels), or as a source whose "
                 "items are (input, target), or dicts with 'image' and 'label'."
             )
-        return os.fspath(pair[0]) if isinstance(pair[0], os.PathLike) else pair[0], np.asarray(
-            pair[1]
-        ).tolist()
+        return _plain(pair[0]), np.asarray(pair[1]).tolist()
 
     def labels(
         self, targets: list[Any], config: DataConfig
@@ -143,11 +143,22 @@ def read_arrays(arrays: Any, config: DataConfig) -> Listing:
         sources += [Source(name, split, inputs, labels)] if labels else []
     if not any(source.split == "train" for source in sources):
         raise CapsjaxError("There are no training pictures in the arrays.")
-    stated = next((x.inputs.class_names for x in sources if isinstance(x.inputs, Pairs)), ())
-    used = (
-        ordered([*class_names, *(y for x in sources for y in set(x.labels))]) if class_names else ()
-    )
-    return Listing(sources, stated or used)
+    if named := [x for x in sources if isinstance(x.inputs, Pairs) and x.inputs.class_names]:
+        names = min(named, key=lambda source: source.split != "train").inputs.class_names
+        return Listing([_with_names(source, names) for source in sources], names)
+    used = ordered([*class_names, *(label for x in sources for label in set(x.labels))])
+    return Listing(sources, used if class_names else ())
+
+
+def _with_names(source: Source, names: tuple[str, ...]) -> Source:
+    """One split's `classes` name the targets of those that have none."""
+    if isinstance(source.inputs, Pairs):
+        if stray := set(source.inputs.class_names) - set(names):
+            raise CapsjaxError(f"{source.name} has the class {min(stray)!r}, which training lacks.")
+        if source.inputs.class_names:
+            return source
+        source.inputs.class_names = names
+    return replace(source, labels=with_class_names([*source.labels], names, source.name))
 
 
 def _inputs(images: Any) -> Any:
@@ -156,8 +167,12 @@ def _inputs(images: Any) -> Any:
     if is_in_memory or not hasattr(images, "__getitem__"):
         images = np.atleast_1d(np.asanyarray(images))
     if isinstance(images, list | tuple) or getattr(images, "dtype", None) == np.dtype(object):
-        return [os.fspath(x) if isinstance(x, os.PathLike) else x for x in images]
+        return list(map(_plain, images))
     return images
+
+
+def _plain(item: Any) -> Any:
+    return os.fspath(item) if isinstance(item, os.PathLike) else item
 
 
 def _range_of(names: tuple[str, ...]) -> tuple[str, ...]:

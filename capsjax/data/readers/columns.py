@@ -9,10 +9,11 @@ from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.classes import NO_VALUE, marked_labels, plain_label
 from capsjax.data.groups import group_column, is_group_heading
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.sheets import HEADINGS, Sheet, key_of
+from capsjax.data.readers.sheets import HEADINGS, Sheet, family_of, key_of
 from capsjax.data.source import Label, name_splits, split_of
 from capsjax.errors import CapsjaxError, first_few
 
+_LEAST_LENGTH = 4  # of a channel
 _MARKS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x"), 1),
     **dict.fromkeys(("0", "false", "no", "n", ""), 0),
@@ -42,34 +43,36 @@ class Columns:
         self.values = [x for x in self.values if x != at]
         return self._sheet.column(at)
 
+    def inputs(self) -> list[list[int]]:
+        """The columns of values. x1, x2, ..., y1, y2, ... are two channels, and an age is none."""
+        headings, families = self._sheet.headings, {}
+        for at in self.values:
+            families.setdefault(family_of(headings[at]), []).append(at)
+        channels = [columns for columns in families.values() if len(columns) >= _LEAST_LENGTH]
+        rest = [
+            headings[at] for at in self.values if families[family_of(headings[at])] not in channels
+        ]
+        if 2 * len(rest) >= len(self.values):
+            return [self.values]
+        if rest:
+            self.notes.append(
+                f"These columns of {self._sheet.path} are no input: {first_few(rest)}."
+            )
+        return channels
+
     def splits(self) -> list[str | None] | None:
         """None for a row that is left out, and in place of all if no column has them."""
         sheet, given = self._sheet, self._config.split_column
-        label = sheet.find(self._config.label_column) or sheet.find(*HEADINGS["label"])
+        label = sheet.find(self._config.label_column, *HEADINGS["label"])
         found = [at for at in self.spare if at != label and self._states_splits(at)]
         if given == NONE or not (given or found):
             for at in found:
                 self._take(at)
             return None
         at = sheet.require(given, "split_column") if given else found[0]
-        cells, heading = self._take(at), sheet.headings[at]
-        if (marks := _marks(cells)) is not None and (split := _flagged(heading)):
-            other = "test" if split == "train" else "train"
-            cells = [split if mark == 1 else other for mark in marks]
-            is_clear = key_of(heading).startswith("is")
-        else:
-            is_clear = all(map(split_of, set(cells)))
-        if not given and not is_clear:
-            odd = next((x for x in cells if not split_of(x)), heading)
-            readings = {"its splits": {"split_column": heading}, "none": {"split_column": NONE}}
-            raise Unclear(
-                f"The column {heading!r} of {sheet.path} may state splits, but {odd!r} is not "
-                "train, val or test. Other names fill the lacking splits by size, or are left out.",
-                readings,
-            )
-        names, notes = name_splits(Counter(cells))
+        splits, notes = stated_splits(self._take(at), sheet.headings[at], sheet.path, bool(given))
         self.notes += notes
-        return [names.get(cell) for cell in cells]
+        return splits
 
     def _states_splits(self, at: int) -> bool:
         heading, names = self._sheet.headings[at], set(self.spare[at])
@@ -118,12 +121,8 @@ class Columns:
             if not is_other and len(names) <= max(9, len(cells) * (0.5 if is_value else 0.9)):
                 found.append(at)
         if len(self.values) > 1:  # a name or a text sets a label apart from the values
-            shapes = Counter(re.sub(r"\d+", "", x) for x in self._sheet.headings)
-            apart = [
-                x
-                for x in found
-                if x not in self.values or shapes[re.sub(r"\d+", "", self._sheet.headings[x])] == 1
-            ]
+            families = list(map(family_of, self._sheet.headings))
+            apart = [x for x in found if x not in self.values or families.count(families[x]) == 1]
             return apart or [x for x in found if x in (self.values[0], self.values[-1])]
         return found
 
@@ -176,6 +175,27 @@ class Columns:
             return []
         cells = self._take(sheet.require(given, "group_column"))
         return [None if NO_VALUE.fullmatch(cell) else plain_label(cell) for cell in cells]
+
+
+def stated_splits(
+    cells: list[str], heading: str, source: object, is_given: bool
+) -> tuple[list[str | None], list[str]]:
+    """Each example's split, or None if it is in none; and notes on names that do not speak."""
+    if (marks := _marks(cells)) is not None and (split := _flagged(heading)):
+        other = "test" if split == "train" else "train"
+        cells = [split if mark == 1 else other for mark in marks]
+        is_clear = key_of(heading).startswith("is")
+    else:
+        is_clear = all(map(split_of, set(cells)))
+    if not is_given and not is_clear:
+        odd = next((x for x in cells if not split_of(x)), heading)
+        raise Unclear(
+            f"The column {heading!r} of {source} may state splits, but {odd!r} is not train, val "
+            "or test. Other names fill the lacking splits by size, or are left out.",
+            {"its splits": {"split_column": heading}, "none": {"split_column": NONE}},
+        )
+    names, notes = name_splits(Counter(cells))
+    return [names.get(cell) for cell in cells], notes
 
 
 def _marks(cells: list[str] | set[str]) -> list[int] | None:

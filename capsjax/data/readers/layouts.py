@@ -19,7 +19,7 @@ from capsjax.errors import first_few
 
 Folder = tuple[str, ...]
 
-_MASK_WORD = re.compile("mask|label|annot|seg|gt|truth")
+MASK_WORD = re.compile("mask|label|annot|seg|gt|truth")
 
 
 def folder_of(path: str) -> Folder:
@@ -123,7 +123,7 @@ def _mask_word(root: Path, paths: Sequence[str], classes: Sequence[str]) -> str 
 
     for word, count in words.most_common(12):
         is_likely = len(paths) / 20 < count < 0.9 * len(paths)
-        is_class = word[1:] in of_classes and not _MASK_WORD.search(word)
+        is_class = word[1:] in of_classes and not MASK_WORD.search(word)
         is_flat = is_likely and not is_class and all(are_flat(word, True))
         if is_flat and np.mean([*are_flat(word, False)] or 1) < 0.5:
             return word

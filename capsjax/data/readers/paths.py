@@ -54,6 +54,10 @@ def _read_folder(root: Path, config: DataConfig, finder: Finder) -> Listing:
     paths = dict(zip(files, relative(root, files), strict=True))
     images, others = separate_pictures(x for x in files if not is_banned(paths[x]))
     if layout and images:
+        if keys := table_keys(config):
+            raise CapsjaxError(
+                f"data.{keys[0]} is for a table, and data.pattern reads none: unset one."
+            )
         return read_layout(root, images, layout)
     roles = suggested_roles(folders_of(paths[x] for x in images))
     has_classes = "{class}" in roles

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from capsjax.config.schema import DataConfig
 from capsjax.data.classes import NO_VALUE
 from capsjax.data.readers.cells import clean, is_picture, read_cells
 from capsjax.data.readers.finder import Finder
+from capsjax.data.readers.layouts import MASK_WORD
 from capsjax.errors import CapsjaxError, first_few
 
 # The headings that name each column, the most telling first.
@@ -29,14 +30,19 @@ _NUMBERS = re.compile(rf"\[?\s*({_NUMBER.pattern}[\s,]+){{{_LEAST_VALUES - 1}}}"
 
 
 def key_of(heading: str) -> str:
-    return re.sub(r"[\W_]", "", clean(heading).lower())
+    return re.sub(r"[\W_]", "", clean(heading).lower()) or clean(heading)
+
+
+def family_of(heading: str) -> str:
+    """What the headings of one signal's columns share."""
+    return re.sub(r"[-\d.,]+", "", heading)
 
 
 @dataclass(frozen=True)
 class Sheet:
     """`inputs` is the column that names the images or holds them, or the columns of their values.
 
-    A column without a heading has its number as one, counted from 1.
+    `rivals` name other images. A column without a heading has its number as one, counted from 1.
     """
 
     path: Path
@@ -45,6 +51,7 @@ class Sheet:
     lines: list[int]
     inputs: list[int]
     names_files: bool
+    rivals: tuple[int, ...] = ()
 
     def column(self, at: int) -> list[str]:
         return list(map(clean, self.cells[:, at]))
@@ -92,30 +99,43 @@ def open_sheet(path: Path, config: DataConfig, finder: Finder) -> Sheet:
     if not lines:
         raise CapsjaxError(f"There are no pictures in {path}. Give a path and a label on each row.")
     width = max((at + 1 for at, heading in enumerate(header) if heading), default=0)
-    if start and len({*map(key_of, header)} & usual) and sum(map(bool, header)) > 1:
-        for line in (x for x in lines if any(map(clean, cells[x, width:]))):
-            raise CapsjaxError(
-                f"{path}, line {line + 1} has more cells than headings. Quote a cell with a comma."
-            )
+    is_headed = {*map(key_of, header)} & usual and sum(map(bool, header)) > 1
+    if is_headed and (long := [x + 1 for x in lines if any(map(clean, cells[x, width:]))]):
+        raise CapsjaxError(
+            f"{path}, line {long[0]} has more cells than headings. Quote a cell with a comma."
+        )
+    if not names_files:
+        has_index = width and key_of(header[0]) in ("", "unnamed0")  # as pandas writes one
+        inputs = [x for x in inputs if (x or not has_index) and any(map(clean, cells[lines, x]))]
     headings = [heading or str(at + 1) for at, heading in enumerate(header)]
     sheet = Sheet(path, headings, cells[lines], [x + 1 for x in lines], inputs, names_files)
-    if config.path_column:
-        inputs = [sheet.require(config.path_column, "path_column")]
-    elif names_files and (at := sheet.find(*HEADINGS["path"])) is not None:
-        inputs = [at] if at in inputs or not is_picture(top[first][inputs[0]]) else inputs
-    elif not inputs and (at := sheet.find(*HEADINGS["path"])) is not None:
-        inputs, names_files = [at], not isinstance(sheet.cells[0, at], dict)
+    return _with_inputs(sheet, config.path_column, finder)
+
+
+def _with_inputs(sheet: Sheet, given: str, finder: Finder) -> Sheet:
+    """Chooses among the columns that may hold the inputs."""
+    inputs, usual = sheet.inputs, None if given else sheet.find(*HEADINGS["path"])
+    if given or (usual is not None and not inputs):
+        at = sheet.require(given, "path_column") if usual is None else usual
+        holds_input = isinstance(cell := sheet.cells[0, at], dict) or _NUMBERS.match(clean(cell))
+        return replace(sheet, inputs=[at], names_files=not holds_input)
     if not inputs:
         raise MissingColumn(
-            f"No column of {path} names an image{sheet.listed}. Name it with "
+            f"No column of {sheet.path} names an image{sheet.listed}. Name it with "
             "--config.data.path_column, and the images' folder with --config.data.image_dir."
         )
-    names_files = names_files or (
-        bool(config.path_column) and not _NUMBERS.match(sheet.column(inputs[0])[0])
-    )
-    return Sheet(
-        path, headings, sheet.cells, sheet.lines, inputs[:1] if names_files else inputs, names_files
-    )
+    if not sheet.names_files:
+        return sheet
+    cells = {at: clean(sheet.cells[0, at]) for at in inputs}
+    if usual is not None and (usual in inputs or not is_picture(cells[inputs[0]])):
+        return replace(sheet, inputs=[usual])
+    inputs = [at for at in inputs if not MASK_WORD.search(key_of(sheet.headings[at]))] or inputs
+    files = {}
+    for at in inputs if len(inputs) > 1 else ():
+        if found := is_picture(cells[at]) and finder.anywhere(cells[at]):
+            files.setdefault(found[0], at)
+    first, *rivals = files.values() or inputs[:1]
+    return replace(sheet, inputs=[first], rivals=tuple(rivals))
 
 
 def _equals(cell: Any, heading: str) -> bool:
@@ -149,8 +169,8 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
         )
         rows = top[at + 1 :] or top[at:]
         is_value = [
-            all(_NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x) for x in c) and any(c)
-            for c in zip(*rows, strict=True)
+            all(_NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x) for x in column)
+            for column in zip(*rows, strict=True)
         ]
         return at, np.flatnonzero(is_value).tolist(), False
     return len(top), [], False
@@ -178,15 +198,11 @@ def _first_row(top: list[list[str]], first: int, usual: set[str]) -> int:
     return [*is_title, False].index(False)
 
 
-def values_of(sheet: Sheet, columns: list[int], axes: str) -> Any:
-    """The rows' own signals or images. Columns x1, x2, ..., y1, y2, ... are two channels."""
+def values_of(sheet: Sheet, channels: list[list[int]], axes: str) -> Any:
+    """The rows' own signals or images, from the columns of each channel."""
+    columns = [at for channel in channels for at in channel]
     if isinstance(sheet.cells[0, columns[0]], dict):  # as Hugging Face stores images in Parquet
         return [cell["bytes"] for cell in sheet.cells[:, columns[0]]]
-    families: dict[str, list[int]] = {}
-    for at in columns:
-        families.setdefault(re.sub(r"\d+", "", sheet.headings[at]), []).append(at)
-    chosen = [x for x in families.values() if len(x) >= _LEAST_VALUES / 2] or [columns]
-    columns = [at for family in chosen for at in family]
     if len(columns) == 1:
         rows = [_numbers(re.findall(r"[^][\s,]+", x), sheet) for x in sheet.column(columns[0])]
         if len(set(map(len, rows))) > 1:
@@ -197,8 +213,8 @@ def values_of(sheet: Sheet, columns: list[int], axes: str) -> Any:
     if np.array_equal(values, small := np.nan_to_num(values).clip(0, 255).astype(np.uint8)):
         values = small
     count, side = len(values), math.isqrt(values.shape[1])
-    if not axes and len(chosen) > 1 and len(set(map(len, chosen))) == 1:
-        return values.reshape(count, len(chosen), 1, -1).transpose(0, 2, 3, 1)
+    if not axes and len(channels) > 1 and len(set(map(len, channels))) == 1:
+        return values.reshape(count, len(channels), 1, -1).transpose(0, 2, 3, 1)
     is_image = "pixel" in key_of(sheet.headings[columns[0]]) and side**2 == values.shape[1]
     return values.reshape(count, side, side) if is_image and not axes else values
 

@@ -39,9 +39,11 @@ def read_tables(tables: dict[Path, str], config: DataConfig, finder: Finder) -> 
             notes.append(f"{path} has no labels, so there is no {tables[path]} split from it.")
             continue
         columns = Columns(sheet, config)
-        rows = _rows(sheet, columns, tables[path], config, finder)
+        # Tables that are named for their splits may have divided the folders' images anew.
+        is_whole = set(tables.values()) == {"train"} and split_of(path.stem) in (None, "train")
+        rows = _rows(sheet, columns, None if is_whole else tables[path], config, finder)
         config = replace(config, label_column=columns.label_heading)
-        values = None if sheet.names_files else values_of(sheet, columns.values, config.axes)
+        values = None if sheet.names_files else values_of(sheet, columns.inputs(), config.axes)
         files += [] if sheet.names_files else [str(path)]
         for split in dict.fromkeys(row.split for row in rows if row.split):
             own = [row for row in rows if row.split == split]
@@ -58,10 +60,15 @@ def read_tables(tables: dict[Path, str], config: DataConfig, finder: Finder) -> 
 
 
 def _rows(
-    sheet: Sheet, columns: Columns, split: str, config: DataConfig, finder: Finder
+    sheet: Sheet, columns: Columns, split: str | None, config: DataConfig, finder: Finder
 ) -> list[_Row]:
+    if sheet.rivals:
+        headings = [sheet.headings[at] for at in (*sheet.inputs, *sheet.rivals)]
+        readings = {heading: {"path_column": heading} for heading in headings}
+        raise Unclear(f"Several columns of {sheet.path} name images. Which is the input?", readings)
     stated, folders = columns.splits(), []
-    places = enumerate(zip(stated or [split] * len(sheet.lines), sheet.lines, strict=True))
+    splits = stated or [split or "train"] * len(sheet.lines)
+    places = enumerate(zip(splits, sheet.lines, strict=True))
     rows = [_Row(at, None, part, None, line) for at, (part, line) in places]
     if sheet.names_files:
         rows = _with_files(rows, sheet, finder, bool(config.image_dir), columns.notes)
@@ -72,8 +79,8 @@ def _rows(
         return ["".join(folder[level : level + 1]) for folder in folders]
 
     # What no column says, the images' folders may.
-    if not stated and (level := split_level(set(folders))) is not None:
-        spoken = (split if x in (None, UNLABELLED) else x for x in map(split_of, names_at(level)))
+    if not (stated or split) and (level := split_level(set(folders))) is not None:
+        spoken = ("train" if x in (None, UNLABELLED) else x for x in map(split_of, names_at(level)))
         rows = [row._replace(split=part) for row, part in zip(rows, spoken, strict=True)]
     labels, roles = columns.labels(), suggested_roles(set(folders))
     if labels is None and "{class}" not in roles:
