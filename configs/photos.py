@@ -11,6 +11,7 @@ from capsjax.config import default_config
 def get_config() -> ConfigDict:
     config = default_config()
     config.data.image_size = 168
+    config.data.resize = "crop"  # for objects that may lie at an edge, set "pad"
     config.data.interpolation = "lanczos"  # the backbone does worse on blurred pictures
     config.data.augment.shift = 0.0
     config.data.augment.flip = True  # only if validation data shows that it helps

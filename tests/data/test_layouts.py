@@ -4,7 +4,9 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from numpy.testing import assert_array_equal
 
 from capsjax.config.schema import DataConfig
 from capsjax.data import PictureFormat, load_labelled
@@ -84,6 +86,12 @@ def test_people_above_the_classes_become_groups(tmp_path):
     assert np.bincount(again.labels).tolist() == [16, 16]
 
 
+def test_classes_that_recur_two_levels_down_are_asked_about(tmp_path):
+    root = write(tmp_path / "root", "{d}/images/{c}/{i}.png", d=("shop", "web"), c=PETS, i=range(2))
+    assert_true_to_paths(answer("cat, dog in groups", root), (8, 0, 0))
+    assert load(root, pattern="{class}/*/{class}/*").class_names[:2] == ("shop/cat", "shop/dog")
+
+
 @pytest.mark.parametrize(
     ("image", "mask"),
     [
@@ -99,7 +107,7 @@ def test_masks_are_not_trained_on_unasked(image, mask, tmp_path):
         for index in range(6):
             outline = np.tri(8, k=index - 6 * (pet == "cat"), dtype=np.uint8) * 255
             save(root / mask.format(c=pet, i=index), outline)
-    dataset = answer("only the images in images" if "/masks" in mask else "leaving", root)
+    dataset = answer("leaving out the masks", root)
     assert_true_to_paths(dataset, (12, 0, 0))
     assert all(len(np.unique(x)) > 2 for x in dataset.train.images)
 
@@ -162,6 +170,29 @@ def test_storage_folders_beside_a_table(parts):
     dataset = next(iter(found.values()))
     assert len({int(Path(x).stem[2:]) // 2 for x in dataset.validation.paths}) == 2
     assert len(dataset.validation) == 4
+
+
+def test_patients_and_splits_in_a_second_table(parts):
+    table = pd.read_csv(parts / "meta.csv")
+    table[["image_id", "dx"]].to_csv(parts / "labels.csv", index=False)
+    assert_array_equal(load(parts / "labels.csv").train.groups, np.arange(20) // 2)
+    table.assign(split=["train"] * 16 + ["test"] * 4)[::-1].to_csv(parts / "meta.csv")
+    stated, merged = answers(parts / "labels.csv").values()
+    assert (stated.test.paths, merged.test) == (merged.train.paths[16:], None)
+
+
+def test_paths_from_a_folder_that_is_gone(tmp_path):
+    root = write(tmp_path / "root", "{s}/{c}/{i}.png", s=("train", "test"), c=PETS, i=range(2))
+    rows = (f"v1.0/{x.relative_to(root)},{x.parent.name}" for x in root.rglob("*.png"))
+    (root / "t.csv").write_text("\n".join(["path,label", *rows]))
+    assert_true_to_paths(load(root / "t.csv"), (4, 0, 4))
+
+
+def test_headings_above_a_plain_list_may_leave_out_that_of_the_paths(tmp_path):
+    write(tmp_path, "{i}.png", i=range(4))
+    rows = ["4", "Bald Young Smiling", *(f"{i}.png  1 {i % 2} {i // 2}" for i in range(4))]
+    (tmp_path / "t.txt").write_text("\n".join(rows))
+    assert named_labels(load(tmp_path))[1:3] == [{"Bald", "Young"}, {"Bald", "Smiling"}]
 
 
 def test_a_table_that_cannot_be_read_is_still_a_second_reading(parts):

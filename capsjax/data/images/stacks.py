@@ -41,7 +41,7 @@ class StreamedImages:
 
     def __getitem__(self, index: Any) -> np.ndarray:
         rows = np.asarray(self.rows[index])
-        return self.read(rows.ravel()).reshape(*rows.shape, *self.picture_shape)
+        return self.read(rows.ravel()).reshape(rows.shape + self.picture_shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)

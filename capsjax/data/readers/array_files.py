@@ -39,7 +39,8 @@ def read_array_files(paths: Sequence[Path], root: Path, config: DataConfig) -> L
             if not (split := split_of(key) or (len(paths) > 1 and split_of(name))):
                 unnamed.append(path)
             # Files of one array each belong together, unless they are numbered apart.
-            home = str(path) if len(arrays) > 1 else f"{root}/" + "".join(re.findall(r"\d", name))
+            numbers = "".join(f"*{x}*" for x in re.findall(r"\d+", name))
+            home = str(path) if len(arrays) > 1 or len(paths) == 1 else f"{root}/{numbers}"
             sets.setdefault((home.rstrip("/"), split or ""), {})[key] = array
     if len(paths) > 1 and unnamed and any(split for _, split in sets):
         raise CapsjaxError(f"Which split is {unnamed[0]}? Put train, val or test in its name.")
@@ -118,7 +119,7 @@ def _keys(name: str, arrays: dict[str, Any], config: DataConfig) -> _Keys:
         )
     # Masks may be as large, so a usual name comes first.
     images = max(inputs, key=lambda x: ({*split_and_rest(x)[1]} <= _IMAGES, arrays[x].size))
-    spare = [key for key in arrays if key != images and arrays[key].ndim <= 2]
+    spare = [key for key in arrays if key != images and (arrays[key].ndim <= 2 or is_labels(key))]
 
     def candidates(setting: str, is_usual: Callable[[str], object]) -> list[str]:
         if (given := getattr(config, setting)) in ("", NONE):

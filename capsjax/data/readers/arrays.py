@@ -27,7 +27,7 @@ def array_labels(
     if isinstance(labels, list | tuple) and len({np.shape(x) for x in labels}) > 1:
         raise CapsjaxError(f"{what} has lists of labels that differ in length. {_ROWS}")
     labels = np.ma.atleast_1d(labels if np.ma.is_masked(labels) else np.asarray(labels))
-    labels = labels.ravel() if labels.size == count and labels.ndim == 2 else labels
+    labels = labels.ravel() if labels.size == count else labels
     if len(labels) != count:
         raise CapsjaxError(f"{what} has {count:,} images but {len(labels):,} labels.")
     if labels.ndim == 2 and (np.isin(labels, (0, 1, -1)) | (labels != labels)).all():

@@ -100,7 +100,16 @@ def _delimited(text: str, pd: Any) -> np.ndarray:
 
     delimiter = max("\t;,|", key=merit)
     if 2 * merit(delimiter)[1] < sum(map(bool, lines[:500])) and not merit(delimiter)[0]:
-        return pd.DataFrame([_at_spaces(line.strip()) for line in lines]).to_numpy(object)
+        rows = [_at_spaces(line.strip()) for line in lines]
+        width = max(map(len, rows))
+        for at, words in enumerate(map(str.split, lines[:5])):  # headings, perhaps none for paths
+            if (
+                len(rows[at]) < width > 2
+                and width - len(words) in (0, 1)
+                and not is_picture(words[0])
+            ):
+                rows[at] = [""] * (width - len(words)) + words
+        return pd.DataFrame(rows).to_numpy(object)
     width = 1 + max(line.count(delimiter) for line in lines)
     options = {"skipinitialspace": True, "skip_blank_lines": False, "na_filter": False}
     table = pd.read_csv(

@@ -147,7 +147,7 @@ class Columns:
         # Measurements come last.
         for at in sorted(spare, key=lambda at: bool(re.fullmatch(r"[-\d.]*", self.spare[at][0]))):
             examples = first_few(dict.fromkeys(self.spare[at]), 2)
-            readings[f"{headings[at]} ({examples})"] = {"label_column": headings[at]}
+            readings[f"the column {headings[at]} ({examples})"] = {"label_column": headings[at]}
         cause = (
             f"{self._sheet.path} has no heading 'label'{self._sheet.listed}. Which is the label?"
         )
@@ -192,7 +192,7 @@ def stated_splits(
         raise Unclear(
             f"The column {heading!r} of {source} may state splits, but {odd!r} is not train, val "
             "or test. Other names fill the lacking splits by size, or are left out.",
-            {"its splits": {"split_column": heading}, "none": {"split_column": NONE}},
+            {"its splits": {"split_column": heading}, "no stated splits": {"split_column": NONE}},
         )
     names, notes = name_splits(Counter(cells))
     return [names.get(cell) for cell in cells], notes

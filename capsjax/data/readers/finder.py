@@ -8,6 +8,7 @@ from pathlib import Path
 
 from capsjax.data.images.finding import PICTURE_ENDINGS, missing, plain_name, walk
 from capsjax.data.questions import Unclear
+from capsjax.data.readers.layouts import is_mask
 from capsjax.data.source import split_of
 from capsjax.errors import CapsjaxError
 
@@ -35,14 +36,20 @@ class Finder:
 
     def search(self, cell: str, split: str, where: str) -> list[str]:
         """One image, or a folder's. Of namesakes, the one whose folder has the row's split."""
-        found = self.anywhere(cell)
+        parts = cell.replace("\\", "/").split("/")
+        while len(parts) > 2 and not self.anywhere(parts[0], folders=True):
+            del parts[0]  # a folder above the root, where the table was written
+        found = self.anywhere(cell) or self.anywhere("/".join(parts))
         if len(found) > 1:
             start = len(str(self.root))
             found = [x for x in found if split in map(split_of, x[start:].split("/"))] or found
         if any(not filecmp.cmp(found[0], other, shallow=False) for other in found[1:]):
             common = Path(os.path.commonpath(found))
-            homes = [common / Path(file).relative_to(common).parts[0] for file in found]
-            readings = {f"those in {x.name}": {"image_dir": str(x)} for x in homes if x.is_dir()}
+            readings = {}
+            for file in sorted(found[:8], key=lambda file: is_mask(Path(file))):
+                if (home := common / Path(file).relative_to(common).parts[0]).is_dir():
+                    kind = "masks" if is_mask(Path(file)) else "images"
+                    readings[f"the {kind} in {home.name}"] = {"image_dir": str(home)}
             raise Unclear(f"{where}: {cell} may be {found[0]} or {found[1]}.", readings)
         if found := found[:1] or self.anywhere(cell, folders=True):
             return found

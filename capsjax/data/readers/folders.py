@@ -42,7 +42,8 @@ def read_layout(root: Path, files: list[str], layout: str) -> Listing:
         )
     sources = []
     for split, own in rows.items():
-        labels, groups = ([found[x].get(field) for x in own] for field in ("class", "group"))
+        labels = ["/".join(filter(None, map(found[x].get, ("class", "subclass")))) for x in own]
+        groups = [found[x].get("group") for x in own]
         sources.append(Source(str(root), split, own, labels, groups))
     return Listing(sources, (), tuple(notes), len(left_out), are_folders=True)
 
@@ -53,7 +54,8 @@ def read_folders(root: Path, files: list[str], banned: str) -> Listing:
     roles = suggested_roles(folders := folders_of(paths))
     if "{class}" not in roles:
         cause = f"The images in {root} have no labels. Use class folders or a table."
-        name = re.match(r"\D*?[^\W_]([\W_]*)\d", paths[0].rpartition("/")[2])
+        names = (re.match(r"\D*?[^\W\d_]([\W_]*)\d", x.rpartition("/")[2]) for x in paths)
+        name = next(filter(None, names), None)
         pattern = pattern_of(roles)[:-2] + f"{{class}}{name[1] if name else '_'}[0-9]*{banned}"
         raise Unclear(cause, {"classes in the files' names": {"pattern": pattern}})
     layout, at = pattern_of(roles), roles.index("{class}")

@@ -18,6 +18,7 @@ from capsjax.data.source import split_and_rest, split_of
 from capsjax.errors import first_few
 
 Folder = tuple[str, ...]
+Doubt = tuple[str, dict[str, str]]  # its cause, and the pattern of each reading
 
 MASK_WORD = re.compile("mask|label|annot|seg|gt|truth")
 
@@ -69,46 +70,70 @@ def pattern_of(roles: Iterable[str]) -> str:
 
 def check_one_reading(root: Path, paths: Sequence[str], roles: list[str], banned: str) -> None:
     """Asks where the roles are not the only ones that fit. `banned` ends every pattern."""
+    at, own = roles.index("{class}"), pattern_of(roles)
+    classes = sorted({x[at] for x in folders_of(paths) if len(x) > at})
+    word = _mask_word(root, paths, classes)
+    folders = folders_of(x for x in paths if not (word and word in f"/{x.lower()}"))
+    masks = f" Files with {word!r} in their path look like masks." if word else ""
+    if doubt := _stray_split(root, folders, roles) or _recurring(root, folders, roles):
+        cause, readings = doubt
+        readings[f"the classes {first_few(classes, 3)}"] = own
+        patterns = {meaning: f"{x} !{word}" if word else x for meaning, x in readings.items()}
+    elif word:
+        cause = f"{root} holds two kinds of image."
+        patterns = {"leaving out the masks": f"{own} !{word}", "training on the masks too": own}
+    else:
+        return
+    keys = {meaning: {"pattern": pattern + banned} for meaning, pattern in patterns.items()}
+    raise Unclear(f"{cause}{masks} data.pattern can state any layout.", keys)
 
-    def question(cause: str, readings: dict[str, str]) -> Unclear:
-        keys = {meaning: {"pattern": pattern + banned} for meaning, pattern in readings.items()}
-        return Unclear(cause, keys)
 
-    at, folders, own = roles.index("{class}"), folders_of(paths), pattern_of(roles)
-    below = len(roles)
-    classes = sorted({x[at] for x in folders if len(x) > at})
-    as_it_is = {f"the classes {first_few(classes, 3)}": own}
+def _stray_split(root: Path, folders: set[Folder], roles: list[str]) -> Doubt | None:
     for folder in sorted(folders):
         for depth, name in enumerate(folder):
             # "train" alone may be a vehicle.
             is_held_out = SPLIT_NAMES.get(name.lower(), "train") != "train"
-            holds_classes = name.lower() in SPLIT_NAMES and depth == at < len(folder) - 1
+            holds_classes = split_of(name) and depth == roles.index("{class}") < len(folder) - 1
             if (is_held_out or holds_classes) and roles[depth : depth + 1] != ["{split}"]:
                 above = ["{split}" if x == "{class}" else x for x in roles]
                 readings = {"splits": pattern_of([*above, "{class}"])} if holds_classes else {}
-                readings["leaving it out"] = f"{own} !/{name}/"
-                cause = f"{root.joinpath(*folder[: depth + 1])} is named like a split."
-                raise question(cause, readings | as_it_is)
-    pairs = {(x[at], x[below]) for x in folders if len(x) > below}
-    inner = sorted({name for _, name in pairs})
-    if len(inner) > 1 and (len(pairs) >= 1.5 * len(inner) or len({*inner} & {*classes}) > 1):
-        named, readings = f"the classes {first_few(inner, 3)}", {}
-        for role in ("{group}", "{split}")[: 1 + (len(classes) <= 3 and "{split}" not in roles)]:
-            outer = [role if x == "{class}" else x for x in roles]
-            readings[f"{named} in {role[1:-1]}s"] = pattern_of([*outer, "{class}"])
-        if {*inner} & {*classes}:
-            readings["only the images directly in the outer folders"] = own[:-1]
-        readings |= as_it_is
-        readings[f"{min(as_it_is)}, with the inner folders as groups"] = own[:-2] + "{group}/**"
-        for name in inner if len(inner) <= 3 else ():
-            readings[f"only the images in {name}"] = pattern_of([*roles, glob.escape(name)])
-        cause = f"The names {first_few(inner, 3)} recur inside {first_few(classes, 3)} of {root}."
-        raise question(cause, readings)
-    if word := _mask_word(root, paths, classes):
-        readings = {"leaving them out": f"{own} !{word}", "training on them too": own}
-        raise question(
-            f"The files of {root} with {word!r} in their path look like masks.", readings
-        )
+                readings["leaving it out"] = f"{pattern_of(roles)} !/{name}/"
+                return f"{root.joinpath(*folder[: depth + 1])} is named like a split.", readings
+    return None
+
+
+def _recurring(root: Path, folders: set[Folder], roles: list[str]) -> Doubt | None:
+    """The same names inside several class folders may be the real classes."""
+    at = roles.index("{class}")
+    for level in range(len(roles), max(map(len, folders))):
+        pairs = {(x[at], x[level]) for x in folders if len(x) > level}
+        if len(inner := sorted({name for _, name in pairs})) > 1:
+            break
+    else:
+        return None
+    outer = sorted({x[at] for x in folders if len(x) > at})
+    if len(pairs) < 1.5 * len(inner) and len({*inner} & {*outer}) < 2:
+        return None
+    roles, named = [*roles, *["*"] * (level - len(roles))], f"the classes {first_few(inner, 3)}"
+
+    def pattern(above: str, below: str) -> str:
+        return pattern_of([*roles[:at], above, *roles[at + 1 :], below])
+
+    readings = {f"{named} in groups": pattern("{group}", "{class}")}
+    if len(outer) <= 3 and "{split}" not in roles:
+        readings[f"{named} in splits"] = pattern("{split}", "{class}")
+    if {*inner} & {*outer}:
+        readings["only the images directly in the outer folders"] = pattern_of(roles)[:-1]
+    readings[f"the classes {first_few(outer, 3)}"] = pattern_of(roles)
+    readings["the outer classes, with the inner folders as groups"] = pattern("{class}", "{group}")
+    for name in inner if len(inner) <= min(3, len(outer)) else ():
+        readings[f"only the images in {name}"] = pattern("{class}", glob.escape(name))
+    for name in outer if len(outer) <= 3 and len(outer) < len(inner) else ():
+        readings[f"the inner classes of {name} alone"] = pattern(glob.escape(name), "{class}")
+    return (
+        f"The names {first_few(inner, 3)} recur inside {first_few(outer, 3)} of {root}.",
+        readings,
+    )
 
 
 def _mask_word(root: Path, paths: Sequence[str], classes: Sequence[str]) -> str | None:
@@ -119,7 +144,7 @@ def _mask_word(root: Path, paths: Sequence[str], classes: Sequence[str]) -> str 
 
     def are_flat(word: str, is_in: bool) -> Iterable[bool]:
         chosen = [path for path in paths if (word in f"/{path.lower()}") == is_in]
-        return (_is_flat(root / path) for path in chosen[:: len(chosen) // 6 + 1])
+        return (is_mask(root / path) for path in chosen[:: len(chosen) // 6 + 1])
 
     for word, count in words.most_common(12):
         is_likely = len(paths) / 20 < count < 0.9 * len(paths)
@@ -130,8 +155,8 @@ def _mask_word(root: Path, paths: Sequence[str], classes: Sequence[str]) -> str 
     return None
 
 
-def _is_flat(path: Path) -> bool:
-    """JPEG smears a mask's edges, so a few values and coarse levels are allowed for."""
+def is_mask(path: Path) -> bool:
+    """By its few flat colours. JPEG smears their edges, so coarse levels are allowed for."""
     with suppress(Exception):  # a broken file is named later
         values = np.atleast_3d(decoded(path, PictureFormat(64, 64, 1))).sum(-1, float)
         counts = np.histogram(values, 64)[0]

@@ -1,13 +1,13 @@
 """Which reader a path needs. A folder may hold class folders, tables or arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.images.finding import absolute, missing, no_pictures, separate_pictures, walk
-from capsjax.data.questions import Unclear
+from capsjax.data.questions import Readings, Unclear
 from capsjax.data.readers.array_files import ARRAY_ENDINGS, is_labels, read_array_files
 from capsjax.data.readers.cells import TABLE_ENDINGS
 from capsjax.data.readers.finder import Finder
@@ -53,12 +53,11 @@ def _read_folder(root: Path, config: DataConfig, finder: Finder) -> Listing:
     files = list(walk(root))
     paths = dict(zip(files, relative(root, files), strict=True))
     images, others = separate_pictures(x for x in files if not is_banned(paths[x]))
+    keys = table_keys(config)
     if layout and images:
-        if keys := table_keys(config):
-            raise CapsjaxError(
-                f"data.{keys[0]} is for a table, and data.pattern reads none: unset one."
-            )
-        return read_layout(root, images, layout)
+        if keys:
+            raise CapsjaxError(f"data.{keys[0]} is for a table, and data.pattern reads none.")
+        return _passing_over(read_layout(root, images, layout), others)
     roles = suggested_roles(folders_of(paths[x] for x in images))
     has_classes = "{class}" in roles
     outer = [] if has_classes else [x for x in (*images, *others) if _is_outer(paths[x])]
@@ -69,43 +68,54 @@ def _read_folder(root: Path, config: DataConfig, finder: Finder) -> Listing:
         return read_array_files(arrays, root, config)
 
     stems = {file.rpartition(".")[0] for file in images}  # a file beside each image is no table
-    tables = [
-        Path(file)
+    kinds = {
+        Path(file): _kind(Path(file), config, finder)
         for file in others
         if file.lower().endswith(TABLE_ENDINGS)
         and file.rpartition(".")[0] not in stems
         and paths[file].count("/") <= 3
-        and _lists_examples(Path(file), config, finder, bool(images))
-    ]
-    if tables and (table_keys(config) or not has_classes):
+        and "submission" not in paths[file].lower()  # whose labels are made up
+    }
+    wanted = "paths" if has_classes or "paths" in kinds.values() else "values"
+    tables = [table for table, kind in kinds.items() if kind == wanted]
+    if tables and (keys or not has_classes):
         return _read_tables(root, tables, config, finder)
     if not images:
         raise no_pictures(root, others)
-    if keys := table_keys(config):
+    if keys:
         raise MissingColumn(f"data.{keys[0]} is for a table, and none in {root} lists its images.")
     banned = f" {config.pattern}" if config.pattern else ""
     by_folders = _outcome(read_folders, root, images, banned)
     by_tables = _outcome(_read_tables, root, tables, config, finder) if tables else None
     if by_tables is not None and not _repeats(by_tables, by_folders):
-        names = first_few(relative(root, list(map(str, tables))), 3)
-        cause = f"The images of {root} lie in folders, and are also listed in {names}."
-        cause += f" {by_tables}" * (
-            isinstance(by_tables, Exception) and not isinstance(by_tables, Unclear)
-        )
-        theirs = by_tables.readings if isinstance(by_tables, Unclear) else {"labels": {}}
-        # Any key of a table's makes the tables the source.
-        readings = {
-            f"the table's {meaning}": {**keys}
-            if "label_column" in keys
-            else {"image_dir": str(root), **keys}
-            for meaning, keys in list(theirs.items())[:6]
-        }
-        own = {"the folders as classes": {"pattern": pattern_of(roles) + banned}}
-        raise Unclear(cause, readings | dict(getattr(by_folders, "readings", own)))
+        own = {"their names as classes": {"pattern": pattern_of(roles) + banned}}
+        raise _question(root, tables, by_tables, getattr(by_folders, "readings", own))
     if isinstance(by_folders, CapsjaxError):
         raise by_folders
-    passed = [f"Passed over files that are not images: {first_few(others, 3)}."] * bool(others)
-    return by_folders._replace(notes=(*by_folders.notes, *passed))
+    return _passing_over(by_folders, others)
+
+
+def _question(
+    root: Path, tables: list[Path], by_tables: Listing | CapsjaxError, by_folders: Readings
+) -> Unclear:
+    names = first_few(relative(root, list(map(str, tables))), 3)
+    cause = f"The images of {root} lie in folders, and are also listed in {names}."
+    theirs: Readings = {"its labels": {}}
+    if isinstance(by_tables, Unclear):
+        theirs = by_tables.readings
+    elif isinstance(by_tables, CapsjaxError):
+        cause += f" {by_tables}"
+    readings = {}
+    for meaning, keys in list(theirs.items())[:6]:
+        # Any key of a table's makes the tables the source.
+        more = {} if "label_column" in keys else {"image_dir": str(root)}
+        readings[f"the table, with {meaning}"] = {**more, **keys}
+    return Unclear(cause, readings | {f"the folders, and {x}": y for x, y in by_folders.items()})
+
+
+def _passing_over(listing: Listing, files: Sequence[object]) -> Listing:
+    notes = [f"These files are not read: {first_few(files, 3)}."] if files else []
+    return listing._replace(notes=(*listing.notes, *notes))
 
 
 def _is_outer(path: str) -> bool:
@@ -119,17 +129,19 @@ def _outcome(read: Callable[..., Listing], *arguments: Any) -> Listing | Capsjax
         return error
 
 
-def _lists_examples(table: Path, config: DataConfig, finder: Finder, as_files: bool) -> bool:
-    """Latin-1 reads any bytes, which is enough to see whether a table names images."""
+def _kind(table: Path, config: DataConfig, finder: Finder) -> str | None:
+    """ "paths" of images that are there, or "values". Latin-1 reads any bytes, which shows that."""
     for encoding in (config.encoding, "latin-1"):
         with suppress(CapsjaxError):
             sheet = open_sheet(table, DataConfig(encoding=encoding), finder)
-            cells = sheet.column(sheet.inputs[0])[:50] if sheet.names_files else []
+            if not sheet.names_files:
+                return "values"
+            cells = sheet.column(sheet.inputs[0])[:50]
             found = (
                 finder.anywhere(Path(x).name) or finder.anywhere(x, folders=True) for x in cells
             )
-            return any(found) if as_files else not sheet.names_files
-    return False
+            return "paths" if any(found) else None
+    return None
 
 
 def _read_tables(root: Path, tables: list[Path], config: DataConfig, finder: Finder) -> Listing:
@@ -141,9 +153,11 @@ def _read_tables(root: Path, tables: list[Path], config: DataConfig, finder: Fin
     homes = [(table.parent, split) for table, split in chosen.items()]
     if len(set(homes)) < len(homes):
         keys = {"image_dir": str(finder.root)}
-        readings = {x.name: {"source": str(x), **keys} for x in chosen}
+        readings = {x.name: {"source": str(x), **keys} for x in chosen if chosen[x] == "train"}
         raise Unclear(f"Several tables in {root} list its examples.", readings)
-    return read_tables(chosen, config, finder)
+    return _passing_over(
+        read_tables(chosen, config, finder), [x for x in tables if x not in chosen]
+    )
 
 
 def _repeats(table: Listing | CapsjaxError, folders: Listing | CapsjaxError) -> bool:

@@ -19,11 +19,16 @@ def parts_of(pattern: str) -> tuple[str, Callable[[str], bool]]:
 
 
 def matcher(layout: str) -> re.Pattern[str]:
-    """A field is as short as it can be, and one at the end is a folder."""
+    """A field is as short as it can be, and one at the end is a folder.
+
+    A second {class} repeats the first, or else is the group "subclass".
+    """
     regex = ""
     for piece in _PIECES.findall(layout.rstrip("/") + "/**" * layout.endswith(("}", "/"))):
         name = piece[1:-1]
-        if piece in _FIELDS:
+        if name == "class" and "<class>" in regex and "<subclass>" not in regex:
+            regex += "(?:(?P=class)|(?P<subclass>[^/]+?))"
+        elif piece in _FIELDS:
             regex += f"(?P={name})" if f"<{name}>" in regex else f"(?P<{name}>[^/]+?)"
             # Unpacking often leaves a split's classes in a second folder of its name.
             regex += "(?:/(?P=split))?" * (name == "split")

@@ -17,6 +17,7 @@ from capsjax.data.readers.columns import Columns
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.folders import relative
 from capsjax.data.readers.layouts import folder_of, split_level, suggested_roles
+from capsjax.data.readers.neighbours import with_neighbours
 from capsjax.data.readers.sheets import MissingColumn, Sheet, open_sheet, values_of
 from capsjax.data.source import UNLABELLED, Label, Listing, Source, split_of
 from capsjax.errors import CapsjaxError, first_few
@@ -38,7 +39,9 @@ def read_tables(tables: dict[Path, str], config: DataConfig, finder: Finder) -> 
         if sources and config.label_column and not sheet.has(config.label_column):
             notes.append(f"{path} has no labels, so there is no {tables[path]} split from it.")
             continue
-        columns = Columns(sheet, config)
+        columns = Columns(
+            with_neighbours(sheet, config, finder) if sheet.names_files else sheet, config
+        )
         # Tables that are named for their splits may have divided the folders' images anew.
         is_whole = set(tables.values()) == {"train"} and split_of(path.stem) in (None, "train")
         rows = _rows(sheet, columns, None if is_whole else tables[path], config, finder)
