@@ -188,10 +188,11 @@ def stated_splits(
     else:
         is_clear = all(map(split_of, set(cells)))
     if not is_given and not is_clear:
-        odd = next((x for x in cells if not split_of(x)), heading)
+        odd = [f"{x!r} of example {at}" for at, x in enumerate(cells, 1) if not split_of(x)]
+        doubt = f", but {odd[0]} is not train, val or test" if odd else ""
         raise Unclear(
-            f"The column {heading!r} of {source} may state splits, but {odd!r} is not train, val "
-            "or test. Other names fill the lacking splits by size, or are left out.",
+            f"The column {heading!r} of {source} may state splits{doubt}. Other names fill the "
+            "lacking splits by size, or are left out.",
             {"its splits": {"split_column": heading}, "no stated splits": {"split_column": NONE}},
         )
     names, notes = name_splits(Counter(cells))
