@@ -117,7 +117,8 @@ def _call_own(
     """Passes `context` only to a loss that names it, whose other options keep their defaults."""
     asked = {"context": context} if "context" in inspect.signature(loss).parameters else {}
     result = loss(output, labels, *more, **asked)
-    values, logged = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+    pair: Any = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+    values, logged = pair
     if (shape := getattr(values, "shape", None)) != labels.shape[:1]:
         raise CapsjaxError(
             f"The loss {name} must return a value for each example, of shape {labels.shape[:1]}, "

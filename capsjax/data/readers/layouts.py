@@ -136,9 +136,9 @@ def _recurring(root: Path, folders: set[Folder], roles: list[str]) -> Doubt | No
     )
 
 
-def _mask_word(root: Path, paths: Sequence[str], classes: Sequence[str]) -> str | None:
+def _mask_word(root: Path, files: Sequence[str], classes: Sequence[str]) -> str | None:
     """A part of many paths whose images, unlike the others, have only a few flat colours."""
-    paths = [paths[row] for row in sample_rows(len(paths), 2000).tolist()]
+    paths = [files[int(row)] for row in sample_rows(len(files), 2000)]
     words = Counter(x for path in paths for x in {*re.findall(r".[^\W\d_]+", f"/{path.lower()}")})
     of_classes = "/" + "/".join(classes).lower()
 
