@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from capsjax.errors import CapsjaxError
     from capsjax.runs.export import export
     from capsjax.runs.loading import load
-    from capsjax.training.run import train
+    from capsjax.search import train
 
 __all__ = [
     "CapsjaxError",
@@ -54,7 +54,7 @@ _HOMES = {
     "export": "runs.export",
     "load": "runs.loading",
     "load_config": "config",
-    "train": "training.run",
+    "train": "search",
 }
 
 sys.meta_path.insert(0, ImportCheck())

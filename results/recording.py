@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.timing import hardware
-from capsjax.analysis.comparison import ROBUSTNESS, Run, compare
-from capsjax.analysis.sweeps import plan
+from capsjax.analysis.comparison import Run, compare
 from capsjax.cli import parse
 from capsjax.cli.analysis import varied
 from capsjax.cli.parsing import config_from
@@ -18,7 +17,8 @@ from capsjax.config import Config
 from capsjax.config.validation import flatten
 from capsjax.data.named.names import NAMES
 from capsjax.errors import CapsjaxError
-from capsjax.runs.record import RECORD, SUMMARY
+from capsjax.runs.record import RECORD, ROBUSTNESS, SUMMARY
+from capsjax.search import plan
 
 MEASURED = Path(__file__).parent / "measured"
 
@@ -54,7 +54,8 @@ def measure(
     """
     options, config = parse(command.split()), config_of(command)
     is_sweep = command.startswith("compare")
-    folders = [workdir / name for name in plan(config, varied(options))] if is_sweep else [workdir]
+    names = plan(config, *varied(options)) if is_sweep else [""]
+    folders = list(dict.fromkeys(workdir / name.partition("/")[0] for name in names))
 
     def have_finished() -> bool:
         last_file = ROBUSTNESS if is_sweep and options.robustness else SUMMARY

@@ -31,18 +31,23 @@ _UNCHANGED = ("clean", "sample")
 
 
 def results(comparison: Comparison) -> Table:
-    """Each setting's mean accuracy and sample standard deviation over seeds, and its cost."""
+    """Each setting's mean accuracy and sample standard deviation over seeds, and its cost.
+
+    Each tuned key has a column of the chosen values.
+    """
+    tuned = dict.fromkeys(key for run in comparison.runs for key in run.tuned)
     spread = {name + end: form for name, form in _ACCURACIES.items() for end in ("", "_sd")}
     rows = [
         [
             variant.name,
+            *(variant.settings.get(key) for key in tuned),
             len(variant.runs),
             *(x for name in _ACCURACIES for x in _mean_and_deviation(variant, name)),
             *(_mean_and_deviation(variant, name)[0] for name in COSTS),
         ]
         for variant in comparison.variants
     ]
-    return Table.of({"setting": None, "seeds": "d", **spread, **COSTS}, rows)
+    return Table.of({"setting": None, **tuned, "seeds": "d", **spread, **COSTS}, rows)
 
 
 def compared_metrics(comparison: Comparison) -> Table:

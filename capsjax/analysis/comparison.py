@@ -1,4 +1,4 @@
-"""Finished runs side by side. It reads their JSON files alone: no weights, no data, no code."""
+"""Runs side by side. Of a finished run it reads the JSON files alone: no weights, data or code."""
 
 import dataclasses
 import os
@@ -7,18 +7,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import optax
+
 from capsjax.config import Config
-from capsjax.config.validation import flatten
+from capsjax.config.validation import ConfigLike, flatten
+from capsjax.console import show_log
 from capsjax.errors import CapsjaxError, unknown
+from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike, local_path
+from capsjax.recipe.augmenting import Augment
 from capsjax.recipe.defaults import BY_DATA
+from capsjax.recipe.own_parts import Callback, OwnParts
 from capsjax.runs.identity import deciding_settings, identity
 from capsjax.runs.metrics import Line, read_metrics
-from capsjax.runs.record import RECORD, SUMMARY, Record
+from capsjax.runs.record import RECORD, ROBUSTNESS, SUMMARY, Record
 from capsjax.runs.storage import read_json
+from capsjax.search import Grid, search
+from capsjax.tasks import Task
 
 ROUTING = "model.routing"
-ROBUSTNESS = "robustness.json"
 
 _CONFIG_KEYS = flatten(Config()).keys() - {ROUTING}
 _MOST_KEYS_IN_A_NAME = 4
@@ -59,6 +66,11 @@ class Run(NamedTuple):
         if code := self.record.code.get("program"):
             values["code"] = code[:6]
         return values | {"train.optimizer" if x == "optimizer" else x: own[x] for x in own}
+
+    @property
+    def tuned(self) -> list[str]:
+        """The keys whose values validation data chose."""
+        return self.summary.get("tuned", [])
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -102,7 +114,8 @@ class Comparison:
             return next((x for x in others if x.name == self.control), None)
 
         def differences(other: Variant) -> int:
-            return sum(value != variant.settings[key] for key, value in other.settings.items())
+            keys = other.settings.keys() - {*other.runs[0].tuned, *variant.runs[0].tuned}
+            return sum(other.settings[key] != variant.settings[key] for key in keys)
 
         data = variant.runs[0].record.fingerprint
         others = sorted(
@@ -137,6 +150,37 @@ def compare(runs: PathLike | Iterable[PathLike]) -> Comparison:
         for folder in [record.parent for record in inside] or [path]:
             folders.setdefault(folder.resolve(), folder)
     return gather(list(folders.values()), {})
+
+
+def sweep(
+    config: ConfigLike,
+    vary: Grid,
+    workdir: PathLike,
+    *,
+    tune: Grid | None = None,
+    data: Any = None,
+    network: BuildNetwork | None = None,
+    task: Task | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    augment: Augment | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Comparison:
+    """Trains what is missing of every combination in `vary`, and compares the runs.
+
+    Calling it again resumes. A run that fails is listed in the result's `failures`, and the others
+    go on. A setting is left out where it has no meaning, such as iterations for a one-pass method.
+    The arguments from `data` on are those of `capsjax.train`.
+
+    Args:
+        config: what the runs share.
+        vary: the values of each key, such as `{"model.routing": ["em", "vb"], "seed": [0, 1]}`.
+        workdir: the folder that holds the run folders.
+        tune: likewise, values among which validation data chooses for each setting.
+    """
+    show_log()
+    own = OwnParts(network, task, optimizer, callbacks, augment=augment)
+    folder = local_path(workdir, "The work folder")
+    return gather(*search(config, vary, tune or {}, folder, data, own))
 
 
 def gather(folders: Sequence[Path], failures: Mapping[Path, str]) -> Comparison:
@@ -175,15 +219,22 @@ def _variants(groups: Sequence[list[Run]]) -> list[Variant]:
         for values, run in zip(settings, firsts, strict=True):
             values["data.source"] = run.record.config.data.source
     keys = dict.fromkeys([ROUTING, *(key for values in settings for key in values)])
-    keys = [key for key in keys if _differs(key, settings)]
+    untuned = [
+        {key: x for key, x in values.items() if key not in run.tuned}
+        for values, run in zip(settings, firsts, strict=True)
+    ]
+    tuned = dict.fromkeys(key for run in firsts for key in run.tuned)
+    keys = [x for x in keys if _differs(x, [y for y in untuned if x in y or x not in tuned])]
     told = [[x.get(key) for key in keys if key != "code"] for x in settings]
     if all(
         told.count(each) == 1 for each in told
     ):  # the digest is shown only where nothing else is
         keys = [key for key in keys if key != "code"]
-    settings = [{key: values.get(key) for key in keys or [ROUTING]} for values in settings]
+    # A chosen value has its own column, so a row's name is known before it is tuned.
+    names = [_name({key: values.get(key) for key in keys or [ROUTING]}) for values in untuned]
+    shown = [*(keys or [ROUTING]), *tuned]
+    settings = [{key: values.get(key) for key in shown} for values in settings]
 
-    names = [_name(values) for values in settings]
     if len(keys) > _MOST_KEYS_IN_A_NAME or max(Counter(names).values()) > 1:
         names = [run.folder.resolve().name for run in firsts]
     if max(Counter(names).values()) > 1:

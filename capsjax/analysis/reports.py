@@ -20,6 +20,7 @@ from capsjax.runs.classifier import Classifier
 from capsjax.runs.loading import load
 from capsjax.runs.record import RECORD, SUMMARY
 from capsjax.runs.storage import as_json, check_ours, check_writable, json_keys, replace_files
+from capsjax.search import TRIALS
 
 logger = logging.getLogger(__name__)
 
@@ -289,7 +290,7 @@ def _comparison_page(comparison: Comparison) -> Page:
 def notices(comparison: Comparison) -> list[str]:
     """What a reader must know before trusting the comparison."""
     runs = comparison.runs
-    found = [f"Left out {folder.name}: {why}" for folder, why in comparison.failures.items()]
+    found = [f"Left out {_place(folder)}: {why}" for folder, why in comparison.failures.items()]
     if len({run.record.fingerprint for run in runs}) > 1:
         found.append("The runs differ in their data: its pictures, their size, or the splits.")
     if len({run.summary.get("devices") for run in runs}) > 1:
@@ -301,10 +302,14 @@ def notices(comparison: Comparison) -> list[str]:
     return found
 
 
+def _place(folder: Path) -> str:
+    return "/".join(folder.parts[-3:]) if folder.parent.name == TRIALS else folder.name
+
+
 def _results(comparison: Comparison) -> dict[str, Any]:
     variants = [
         {
-            **row,
+            **{name: x for name, x in row.items() if name not in variant.settings},
             "config": variant.settings,
             "runs": [
                 {"folder": str(run.folder), "seed": run.record.config.seed, **run.summary}

@@ -10,11 +10,11 @@ import numpy as np
 
 from capsjax.analysis import warps
 from capsjax.analysis.attacks import Attacker
-from capsjax.analysis.comparison import ROBUSTNESS
 from capsjax.analysis.study import Study
 from capsjax.data.images.stacks import Images, chunks
 from capsjax.data.named.derived import NEW_VIEW
 from capsjax.errors import CapsjaxError
+from capsjax.runs.record import ROBUSTNESS
 from capsjax.runs.storage import check_ours, json_keys, write_json
 
 logger = logging.getLogger(__name__)

@@ -83,6 +83,7 @@ def add_compare(commands: Any) -> None:
     example = (
         "capsjax compare runs/gtsrb_dynamic runs/gtsrb_modified\n"
         "capsjax compare --config=quickstart --vary model.routing=dynamic,uniform --vary seed=0,1,2"
+        " --tune train.learning_rate=0.004,0.012"
     )
     parser = add_command(commands, "compare", _compare, example=example)
     parser.add_argument("runs", metavar="RUN", nargs="*", help="finished runs, or a folder of them")
@@ -93,6 +94,13 @@ def add_compare(commands: Any) -> None:
         action="append",
         default=[],
         help="with --config: a key and its values. Repeat it to train every combination",
+    )
+    parser.add_argument(
+        "--tune",
+        metavar="KEY=A,B",
+        action="append",
+        default=[],
+        help="likewise, but each row takes the value that does best on validation data",
     )
     parser.add_argument(
         "--workdir", metavar="DIR", help="the folder of those runs; runs/<config name>_comparison"
@@ -113,8 +121,8 @@ def add_compare(commands: Any) -> None:
 
 def _compare(options: Options) -> None:
     """Compare finished runs, or train and compare the variants of a config."""
-    vary = varied(options)
-    config = config_from(options) if vary else None
+    vary, tune = varied(options)
+    config = None if options.runs else config_from(options)
 
     from capsjax.analysis import Study, compare, measure_robustness, report, sweep, tables
     from capsjax.analysis.reports import comparison_path, notices
@@ -125,7 +133,9 @@ def _compare(options: Options) -> None:
     if config is not None:
         workdir = options.workdir or Path("runs", f"{Path(options.config).stem}_comparison")
     comparison_path(output := options.output or workdir)  # a refusal should not wait for the work
-    comparison = compare(options.runs) if config is None else sweep(config, vary, workdir)
+    comparison = (
+        compare(options.runs) if config is None else sweep(config, vary, workdir, tune=tune)
+    )
     comparison = dataclasses.replace(comparison, control=options.control)
     unmeasured = [
         run.folder for run in comparison.runs if options.robustness and not run.robustness
@@ -133,7 +143,7 @@ def _compare(options: Options) -> None:
     for folder in unmeasured:
         check_writable(robustness_path(folder), "Copy the run, or leave out --robustness.")
     for folder in unmeasured:  # the code that this command's own config names is trusted
-        study = Study(folder, allow_import=options.allow_import or bool(vary))
+        study = Study(folder, allow_import=options.allow_import or config is not None)
         keep_robustness(study, measure_robustness(study))
     try:
         page = report(comparison, output)
@@ -151,27 +161,32 @@ def _compare(options: Options) -> None:
         raise CapsjaxError(f"The comparison lacks {failed} of its {total} runs: see above.")
 
 
-def varied(options: Options) -> dict[str, list[str]]:
-    """The values of each varied key; nothing if finished runs are named instead."""
-    if options.runs:
-        if options.config or options.vary or options.workdir or options.overrides:
-            raise CapsjaxError("Give either finished runs, or --config with --vary, but not both.")
-        return {}
-    if not (options.config and options.vary):
+def varied(options: Options) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """The values of each varied key and of each tuned one; none if finished runs are named."""
+    is_grid = options.vary or options.tune
+    if options.runs and (options.config or is_grid or options.workdir or options.overrides):
+        raise CapsjaxError("Give either finished runs, or --config with --vary, but not both.")
+    if not (options.runs or (options.config and is_grid)):
         raise CapsjaxError(
             "Name finished runs, or a config and what to vary, such as "
             "--config=quickstart --vary model.routing=dynamic,uniform."
         )
-    vary: dict[str, list[str]] = {}
-    for given in options.vary:
+    return _grid(options, "vary", "varied"), _grid(options, "tune", "tuned")
+
+
+def _grid(options: Options, flag: str, done: str) -> dict[str, list[str]]:
+    grid: dict[str, list[str]] = {}
+    for given in getattr(options, flag):
         key, _, text = given.removeprefix("config.").partition("=")
         values = _split(text)
         if not (key and all(values)):
-            raise CapsjaxError(f"Cannot read --vary {given}: write KEY=A,B, such as seed=0,1,2.")
+            raise CapsjaxError(
+                f"Cannot read --{flag} {given}: write KEY=A,B, as in model.depth=1,2."
+            )
         if key in options.overrides:
-            raise CapsjaxError(f"{key} is both varied and set by --config.{key}: leave one out.")
-        vary.setdefault(key, []).extend(values)
-    return vary
+            raise CapsjaxError(f"{key} is both {done} and set by --config.{key}: leave one out.")
+        grid.setdefault(key, []).extend(values)
+    return grid
 
 
 def _split(text: str) -> list[str]:

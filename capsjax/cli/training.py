@@ -61,7 +61,7 @@ def _train(options: Options) -> None:
     folder = local_path(workdir, "The work folder")
     config, own = _config_and_parts(folder, options)
 
-    from capsjax.training.run import train_or_resume
+    from capsjax.search import train_or_resume
 
     as_stored = not (
         options.config or {"train.init_from", "model.pretrained"} & {*options.overrides}

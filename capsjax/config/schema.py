@@ -30,6 +30,7 @@ READING_KEYS = (  # of `data`, which say where a source's examples and labels ar
 )
 LOSSES = ("margin", "spread", "cross_entropy", "binary_cross_entropy")
 DECAY_RATES = {"exponential": 0.97, "steps": 0.1}  # where train.decay_rate is unset
+RECIPE_TERMS = ("name", "if_below", "by")
 OPTIONS = "model.routing_options"
 MOST_STEPS = 2**31 - 1  # the step is an int32
 MOST_OPTION = 10**6  # of a built-in routing's gains, scales and floors
@@ -155,7 +156,8 @@ class TrainConfig:
     target_accuracy: Share | None = None  # on validation data, at which the run ends
     min_epoch_steps: Count | None = _up_to(2**20, 32)  # a smaller set is repeated in an epoch
     views: Count | None = _up_to(1000)  # of each image, whose frozen features are computed once
-    choose: bool = False  # among recipes for a frozen backbone's data, on validation data
+    choose: bool = False  # among `recipes`, on validation data
+    recipes: tuple[dict[str, Any], ...] = ()  # each has RECIPE_TERMS, and changes by dotted key
     clip_norm: Positive | None = None  # of all the gradients together
     ema: Decay | None = None  # what the average of the weights keeps of itself at each step
 

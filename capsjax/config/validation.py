@@ -196,6 +196,15 @@ def _check_combinations(config: Config) -> None:
         )
     if train.schedule == "steps" and not train.decay_epochs:
         raise CapsjaxError("train.schedule=steps needs train.decay_epochs, such as 150,250.")
+    names = [recipe.get("name") for recipe in train.recipes]
+    for name, recipe in zip(names, train.recipes, strict=True):
+        is_named = isinstance(name, str) and name.isidentifier() and names.count(name) == 1
+        is_number = isinstance(recipe.get("if_below", 1), int | float)
+        if not (is_named and is_number and recipe.get("by", "loss") == "loss"):
+            raise CapsjaxError(
+                f"The recipe {name!r} needs a word of its own as its name. Its if_below, if it has "
+                "one, must be a number, and its by must be 'loss'."
+            )
     if model.freeze_backbone and train.views:
         for key, when in _NEEDS_PIXELS.items():
             if getattr(model, key):

@@ -30,7 +30,8 @@ _OPTIMIZER = _keys("train", "optimizer learning_rate weight_decay schedule decay
 
 def _off() -> dict[str, Any]:
     """Each key's value when it is switched off or unset or, if it cannot be, its default."""
-    values = flatten(Config(data=DataConfig(augment=AugmentConfig()))) | {"train.decay_epochs": ()}
+    values = flatten(Config(data=DataConfig(augment=AugmentConfig())))
+    values |= {"train.decay_epochs": (), "train.recipes": ()}
     values |= {key: False for key in values if type_of(key) is bool}
     return values | {key: None for key in values if NoneType in get_args(type_of(key))}
 
@@ -79,10 +80,12 @@ def idle_keys(config: Config, own: Collection[str] = (), *, imports: bool = True
     if train.init_from:
         add(["model.pretrained"], "with train.init_from, whose weights take its place")
     if not model.freeze_backbone or "model.freeze_backbone" in idle:
-        add(_keys("train", "views choose"), "without model.freeze_backbone")
+        add(_keys("train", "views choose recipes"), "without model.freeze_backbone")
     elif train.views == 1:
         changes = [f"data.augment.{name}" for name in vars(config.data.augment) if name != "flip"]
         add(changes, "with train.views=1, whose one view is the image as it is")
+    if not (train.choose and train.recipes):
+        add(_keys("train", "choose recipes"), "without train.recipes to choose among")
     if Path(config.data.source).is_absolute():
         add(["data.raw_dir"], "for a source that is a path")
     if train.schedule not in DECAY_RATES:
@@ -154,6 +157,7 @@ def check_used(
     if f"{OPTIONS}.iterations" in values:
         raise CapsjaxError(f"Set model.iterations in place of {OPTIONS}.iterations.")
     may_stay = replaced_keys(own).keys() - {*_AROUND_THE_BACKBONE, "model.architecture"}
+    may_stay |= {"train.recipes"}  # train.choose is their switch
     may_stay |= {*_SIZES} if config.model.routing == POOLING else set()
     may_stay |= {key for key in values if key.startswith(OPTIONS) and "network" in own}
     for key, reason in idle_keys(config, own).items():

@@ -42,7 +42,7 @@ FORMAT_1_DEFAULTS: dict[str, Any] = flatten(
             **{"epochs": 20, "batch_size": 64, "accumulate": 1, "dtype": "float32"},
             **{"optimizer": "adamw", "learning_rate": 3e-3, "weight_decay": 0.05},
             **{"schedule": "one_cycle", "decay_epochs": (), "init_from": "", "choose": False},
-            **{"best_by": "accuracy", "log_every": 20, "log_test": False},
+            **{"best_by": "accuracy", "log_every": 20, "log_test": False, "recipes": ()},
         },
     }
 )

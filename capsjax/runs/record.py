@@ -27,6 +27,7 @@ from capsjax.runs.storage import read_json, write_json
 
 RECORD = "config.json"
 SUMMARY = "summary.json"
+ROBUSTNESS = "robustness.json"
 
 
 @dataclasses.dataclass(frozen=True)

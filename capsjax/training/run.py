@@ -1,22 +1,20 @@
-"""`capsjax.train`: from a config to a finished run folder."""
+"""One run: from a config to a finished run folder."""
 
 import dataclasses
 import functools
 import logging
 import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import optax
 
 from capsjax.config import Config
-from capsjax.config.history import recipes_of
 from capsjax.config.overrides import override
-from capsjax.config.validation import ConfigLike, check_limits, flatten, parse, settings
-from capsjax.console import in_units, show_log
+from capsjax.config.validation import check_limits, flatten, settings
+from capsjax.console import in_units
 from capsjax.data import BatchOrder, Dataset
 from capsjax.data.dataset import SPLITS
 from capsjax.data.images.finding import absolute, exists
@@ -24,29 +22,22 @@ from capsjax.data.named.names import NAMES
 from capsjax.data.seen import Seen
 from capsjax.errors import CapsjaxError
 from capsjax.importing import name_of
-from capsjax.models.network import check_names
-from capsjax.models.spec import BuildNetwork
-from capsjax.paths import PathLike, local_path
-from capsjax.recipe.augmenting import Augment, checked
+from capsjax.recipe.augmenting import checked
 from capsjax.recipe.objectives import find_objective
-from capsjax.recipe.own_parts import Callback, OwnParts
+from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.relevance import (
     check_used,
     idle_keys,
     warn_of_unscaled_votes,
     without,
-    without_superseded,
 )
 from capsjax.recipe.resolving import resolve
 from capsjax.runs.calibration_file import check_room_for_calibration
 from capsjax.runs.examples import EXAMPLES, Examples
 from capsjax.runs.identity import DATA_PATHS, START_PATHS, code_of
-from capsjax.runs.migrations import FORMAT_1_DEFAULTS
 from capsjax.runs.record import SUMMARY, Record
 from capsjax.runs.storage import read_json
-from capsjax.tasks import Task
 from capsjax.training import memory
-from capsjax.training.choosing import FROZEN, TRIALS, is_choosing, train_the_best, without_choice
 from capsjax.training.cluster import compile_alike, explaining_lost_process
 from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import (
@@ -57,94 +48,37 @@ from capsjax.training.devices import (
 from capsjax.training.features import FeatureCache, HeadLearner, views_of
 from capsjax.training.feed import Feed, choose_feed
 from capsjax.training.flops import multiply_adds
-from capsjax.training.folds import cross_validate
 from capsjax.training.heap import reuse_memory_on_cpu
 from capsjax.training.loop import TARGET, Loop
 from capsjax.training.recorder import Progress, Recorder, state_from
 from capsjax.training.resuming import check_code, check_starting_weights, find_start, stored_record
 from capsjax.training.step import Learner
 from capsjax.training.summary import results
-from capsjax.training.transfer import has_checkpoints, with_backbone
+from capsjax.training.transfer import with_backbone
 
 logger = logging.getLogger(__name__)
 
 
-def train(
-    config: ConfigLike,
-    workdir: PathLike,
-    *,
-    data: Any = None,
-    network: BuildNetwork | None = None,
-    task: Task | None = None,
-    optimizer: optax.GradientTransformation | None = None,
-    augment: Augment | None = None,
-    callbacks: Sequence[Callback] = (),
-) -> dict[str, Any]:
-    """Trains a network in `workdir`, or resumes the run that is there.
-
-    Args:
-        config: from `capsjax.load_config` or `capsjax.default_config`, or a nested dict.
-        workdir: the run folder.
-        data: in place of `config.data.source`, `(images, labels)`, or a dict of such pairs under
-            "train" and, optionally, "validation" and "test".
-        network: in place of `config.model`, builds a module as `network(spec, rngs)`.
-        task: changes the loss, what a prediction is, or the figures of a split.
-        optimizer: in place of the config's optimiser, learning rate and schedule.
-        augment: changes each training batch as `augment(key, batch)`, and may give soft labels.
-        callbacks: each gets every line of `metrics.jsonl`. A true result ends the run.
-
-    Returns:
-        What `summary.json` holds. With `data.folds`, each fold is a run inside `workdir`, and this
-        is their means.
-    """
-    own = OwnParts(network, task, optimizer, callbacks, augment=augment)
-    return train_or_resume(config, workdir, data, own)
+class NoValidation(CapsjaxError):
+    """A search has nothing to choose on."""
 
 
-def train_or_resume(
-    given: ConfigLike, workdir: PathLike, data: Any, own: OwnParts, *, as_stored: bool = False
-) -> dict[str, Any]:
-    """`as_stored` says that the config is the run's own, so its starting weights do not matter."""
-    show_log()
-    own.check()
-    folder = local_path(workdir, "The work folder")
-    config = parse(_former_defaults(folder) | flatten(given))
-    check_names(config.model)
-    config = without_superseded(config, recipes_of(given), own.names)
-    config = _portable(config, has_arrays=data is not None)
-    if config.data.folds and own.network is None:
-        config = without_choice(config, "The folds are averaged")
-    if config.data.folds and config.data.fold is None:
-        check_limits(config)
-        fold = functools.partial(train_or_resume, data=data, own=own, as_stored=as_stored)
-        return cross_validate(config, folder, fold)
-    config = with_backbone(config, folder, own)
-    run = functools.partial(_run, data=data, own=own, as_stored=as_stored)
-    if is_choosing(config) and own.network is None:
-        return train_the_best(config, folder, own, run)
-    return run(config, folder)
-
-
-def _former_defaults(folder: Path) -> dict[str, Any]:
-    """For a run of format 1, a key that a dict leaves out means what it meant then."""
-    runs = filter(has_checkpoints, (folder, folder / "fold_0", folder / TRIALS / FROZEN))
-    return FORMAT_1_DEFAULTS if any(Record.read(run).first_format == 1 for run in runs) else {}
-
-
-def _run(
+def train_one(
     config: Config,
     folder: Path,
     *,
     data: Any,
     own: OwnParts,
-    as_stored: bool,
+    as_stored: bool = False,
     is_trial: bool = False,
+    must_validate: bool = False,
     notes: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """One run. A trial leaves the test split unscored. `notes` go into the summary.
+    """Trains or resumes a run. A trial leaves the test split unscored. `notes` go into the summary.
 
     If they say that a callback has ended the run, it is only scored.
     """
+    config = with_backbone(_portable(config, has_arrays=data is not None), folder, own)
     stored = stored_record(folder, config, own)  # a refusal should not wait for the data
     check_room_for_calibration(folder, "--workdir")
     check_limits(config, stored and stored.config)
@@ -169,6 +103,11 @@ def _run(
         record, dataset, checkpoint, inherited = find_start(folder, config, data, own)
         if config.train.target_accuracy and dataset.validation is None:
             raise CapsjaxError(f"{TARGET} needs validation data: raise data.validation_fraction.")
+        if must_validate and dataset.validation is None:
+            raise NoValidation(
+                "Tuning chooses on validation data, and there is none: raise "
+                "data.validation_fraction, as in --config.data.validation_fraction=0.1."
+            )
         _check_agreement(devices, record, checkpoint.step)
         order, compiled = prepare(record, dataset, devices, own)
         code = code_of(record, own, compiled.programs())

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from capsjax import CapsjaxError
-from capsjax.analysis import NotApplicable, compare, figures, sweep, sweeps, tables
+from capsjax import CapsjaxError, search
+from capsjax.analysis import NotApplicable, compare, figures, sweep, tables
 from capsjax.cli import main
 from tests.analysis.fakes import OWN, write_run
 from tests.tiny import TINY, tiny_config
@@ -91,7 +91,7 @@ def test_the_results_never_replace_a_runs_own_file(runs):
 
 def test_settings_without_meaning_are_left_out():
     vary = {"model.iterations": ["1", "2"], "model.routing": ["dynamic", "self", OWN, "pooling"]}
-    planned = sweeps.plan(tiny_config("", {"model.decoder": True}), vary | {"model.depth": [2]})
+    planned = search.plan(tiny_config("", {"model.decoder": True}), vary | {"model.depth": [2]})
     names, configs = list(planned), list(planned.values())
     assert names[:2] == [
         "routing=dynamic,depth=2,iterations=1,seed=0",
@@ -113,27 +113,27 @@ def test_a_routings_option_is_varied_where_it_exists():
         "model.routing": ["modified", "em"],
         "model.routing_options.squash": ["squash", "exp_squash"],
     }
-    options = [x.model.routing_options for x in sweeps.plan(tiny_config(), vary).values()]
+    options = [x.model.routing_options for x in search.plan(tiny_config(), vary).values()]
     assert options == [{"squash": "squash"}, {"squash": "exp_squash"}, {}]
 
 
 def test_an_option_of_the_configs_own_routing_need_suit_no_varied_one():
     config = tiny_config("", {"model.routing_options.gain": 2})
-    planned = sweeps.plan(config, {"model.routing": ["dynamic", "pooling"]})
+    planned = search.plan(config, {"model.routing": ["dynamic", "pooling"]})
     assert [x.model.routing_options for x in planned.values()] == [{}, {}]
 
 
 def test_whole_sets_of_options_may_be_varied():
     vary = {"model.routing": ["modified", "dynamic"], "model.routing_options": [{"gain": 2}]}
-    options = [x.model.routing_options for x in sweeps.plan(tiny_config(), vary).values()]
+    options = [x.model.routing_options for x in search.plan(tiny_config(), vary).values()]
     assert options == [{"gain": 2}, {}]
 
 
 def test_folder_names_are_safe_distinct_and_kept_as_a_sweep_grows():
-    names = list(sweeps.plan(tiny_config(), {"data.source": ["../a/b", "../a_b"]}))
+    names = list(search.plan(tiny_config(), {"data.source": ["../a/b", "../a_b"]}))
     assert len(names) == 2
     assert not any("/" in name for name in names)
-    grown = sweeps.plan(tiny_config(), {"seed": [0, 1], "data.source": ["../a_b", "../a/b"]})
+    grown = search.plan(tiny_config(), {"seed": [0, 1], "data.source": ["../a_b", "../a/b"]})
     assert set(names) < set(grown)
 
 
@@ -147,6 +147,10 @@ def test_folder_names_are_safe_distinct_and_kept_as_a_sweep_grows():
         ("--config=quickstart --vary seed", "write KEY=A,B"),
         ("--config=quickstart --vary seed=0,,1", "write KEY=A,B"),
         ("--config=quickstart --vary seed=0 --config.seed=1", "both varied and set"),
+        ("--config=quickstart --tune model.depth", "Cannot read --tune"),
+        ("--config=quickstart --tune seed=0,1", "seed cannot be tuned"),
+        ("--config=quickstart --tune model.depth=1,2 --vary model.depth=1", "varied and tuned"),
+        ("--config=quickstart --config.model.routing=self --tune model.iterations=2", "no meaning"),
         ("--config=quickstart --vary routing=em", "Did you mean 'model.routing'"),
         ("--config=quickstart --vary model.routing=em,dinamic", "Did you mean 'dynamic'"),
         ("--config=quickstart --vary model.depth=1,0", "at least 1"),
@@ -165,11 +169,11 @@ def test_bad_arguments_are_refused_before_any_training(arguments, message, tmp_p
 def test_a_value_may_be_a_list(run, tmp_path, monkeypatch):
     seen = []
 
-    def train(config, folder, data):
+    def train(config, folder, **_):
         seen.append((config.seed, config.data.image_size))
         write_run(run, folder, {"seed": config.seed, "data.image_size": seen[-1][1]})
 
-    monkeypatch.setattr(sweeps, "train", train)
+    monkeypatch.setattr(search, "train_one", train)
     vary = ["--vary", "data.image_size=[1,2],3", "--vary=seed=0,1"]
     main(["compare", "--config=quickstart", *vary, f"--workdir={tmp_path}"])
     assert seen == [(0, (1, 2)), (0, 3), (1, (1, 2)), (1, 3)]
@@ -177,10 +181,10 @@ def test_a_value_may_be_a_list(run, tmp_path, monkeypatch):
 
 
 def test_an_interruption_is_no_failure(tmp_path, monkeypatch):
-    def train(*_, data):
+    def train(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(sweeps, "train", train)
+    monkeypatch.setattr(search, "train_one", train)
     with pytest.raises(KeyboardInterrupt):
         sweep(tiny_config(), {"seed": [0, 1]}, tmp_path)
     with pytest.raises(CapsjaxError, match="a list of its values"):

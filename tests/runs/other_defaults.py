@@ -22,7 +22,7 @@ _OTHERS = {
     **{"encoding": "cp1251", "balanced": True, "backbone": "resnet20", "routing": "uniform"},
     **{"convolution": "lax", "architecture": "matrix_capsules", "dtype": "bfloat16"},
     **{"loss": "spread", "optimizer": "sgd", "schedule": "steps", "best_by": "accuracy"},
-    **{"crop_scale": 0.5, "accumulate": 5, "choose": True},
+    **{"crop_scale": 0.5, "accumulate": 5, "choose": True, "recipes": ({"name": "x"},)},
     **{"reading": "sum", "start": "ones", "activation": "softmax"},
 }
 

@@ -9,20 +9,20 @@ import pytest
 
 import capsjax
 from capsjax import CapsjaxError
-from capsjax.analysis.sweeps import plan
 from capsjax.data import BatchOrder
 from capsjax.runs.metrics import read_metrics
-from capsjax.training import choosing
+from capsjax.search import choose, plan, recipes
 from tests.tiny import shapes, tiny_config
 
 DATA = shapes(16, seed=5)
+RECIPES = capsjax.load_config("photos").train.recipes
 
 
 @pytest.fixture
 def frozen(run, tmp_path, monkeypatch):
     monkeypatch.setenv("CAPSJAX_CACHE_DIR", str(tmp_path / "cache"))
     base = {"train.init_from": run, "model.freeze_backbone": True, "model.backbone": "auto"}
-    base |= {"train.views": 1, "train.epochs": 1, "data.augment.pad": 0}
+    base |= {"train.views": 1, "train.epochs": 1, "data.augment.pad": 0, "train.recipes": RECIPES}
     return lambda changes=None: tiny_config(changes=base | (changes or {}))
 
 
@@ -92,15 +92,19 @@ def test_a_small_set_is_shuffled_afresh_within_a_long_epoch():
         ({"frozen": (0.6, 0.5), "from_scratch": (0.4, 0.1), "mirrored": (0.7, 0.4)}, "mirrored"),
     ],
 )
-def test_a_recipe_is_tried_where_it_could_win(results, choice, run, tmp_path):
-    def train(name):
-        (tmp_path / name).mkdir()
-        shutil.copy(run / "config.json", tmp_path / name)
-        line = {"step": 1, "validation_loss": results[name][1]}
-        (tmp_path / name / "metrics.jsonl").write_text(json.dumps(line) + "\n")
-        return {"checkpoint": 1, "validation_accuracy": results[name][0], "validation_examples": 50}
+def test_a_recipe_is_tried_where_it_could_win(results, choice, frozen, run, tmp_path):
+    def train(_, folder, is_trial):
+        accuracy, loss = results[folder.name]
+        folder.mkdir()
+        shutil.copy(run / "config.json", folder)
+        line = {"step": 1, "validation_loss": loss}
+        (folder / "metrics.jsonl").write_text(json.dumps(line) + "\n")
+        summary = {"checkpoint": 1, "validation_accuracy": accuracy, "validation_examples": 50}
+        (folder / "summary.json").write_text(json.dumps(summary))
+        return summary
 
-    notes = choosing._choose(dict.fromkeys(["frozen", "from_scratch", "mirrored"]), train, tmp_path)
+    config = frozen({"train.choose": True, "data.augment.flip": True})
+    notes = choose(config, recipes(config), tmp_path, train)
     assert notes == {"choice": choice, "trials": {name: x for name, (x, _) in results.items()}}
 
 
@@ -114,18 +118,19 @@ def test_too_few_validation_pictures_choose_nothing(frozen, tmp_path, caplog):
 
 
 @pytest.mark.slow
-def test_the_winner_is_an_ordinary_run_and_alone_scores_the_test(frozen, tmp_path, monkeypatch):
+def test_the_winner_is_an_ordinary_run_and_alone_scores_the_test(frozen, tmp_path):
     short = {
         "train.min_epoch_steps": 60,
         "data.image_size": 12,
         "data.crop_size": None,
         "model.width": 4,
     }
-    monkeypatch.setattr(choosing, "_SMALL_NETWORK", choosing._SMALL_NETWORK | short)
+    shorter = {"train.recipes": (RECIPES[0], RECIPES[1] | short, RECIPES[2])}
     images, labels = shapes(44)
     tinted = images[..., :1] // 4 + (150 * np.eye(3)[order := np.arange(132) % 3])[:, None, None]
     data = {"train": (tinted.astype(np.uint8), order), "test": (images[:9], labels[:9])}
-    config, folder = frozen({"train.choose": True, "train.batch_size": 32}), tmp_path / "run"
+    config = frozen({"train.choose": True, "train.batch_size": 32} | shorter)
+    folder = tmp_path / "run"
     summary = capsjax.train(config, folder, data=data)
     assert summary["choice"] == "from_scratch"
     assert summary["validation_accuracy"] == max(summary["trials"].values())
@@ -163,3 +168,17 @@ def test_a_winner_that_ended_early_is_not_trained_on(frozen, tmp_path):
 def test_the_runs_of_a_sweep_share_one_recipe(frozen):
     runs = plan(frozen({"train.choose": True, "data.augment.flip": True}), {"seed": [0, 1]})
     assert {(x.train.choose, x.data.augment.flip) for x in runs.values()} == {(False, False)}
+
+
+def test_a_recipe_unsets_one_option_and_keeps_the_others(frozen):
+    options = {"model.routing_options": {"gain": 0.1, "reading": "sum"}, "train.choose": True}
+    named = recipes(frozen(options))
+    assert list(named) == ["frozen", "from_scratch"]  # without flip, mirrored is frozen
+    assert named["from_scratch"].model.routing_options == {"reading": "sum"}
+
+
+def test_choosing_needs_recipes_with_names(frozen, tmp_path):
+    with pytest.raises(CapsjaxError, match=r"without train\.recipes"):
+        capsjax.train(frozen({"train.choose": True, "train.recipes": ()}), tmp_path, data=DATA)
+    with pytest.raises(CapsjaxError, match="a word of its own"):
+        frozen({"train.recipes": [{"name": "../elsewhere"}]})

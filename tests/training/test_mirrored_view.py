@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import capsjax
 from capsjax.analysis.maps import measure_maps
 from capsjax.config.overrides import override
-from capsjax.training.choosing import MIRRORED, recipes
+from capsjax.search import recipes
 from tests.analysis.fakes import study_of
 from tests.tiny import shapes, tiny_config
 
@@ -86,4 +86,4 @@ def test_a_map_explains_the_class_that_is_predicted(run):
 
 def test_of_the_recipes_to_choose_from_only_the_mirrored_has_it():
     config = override(capsjax.load_config("photos"), {"train.views": None, "model.test_flip": True})
-    assert [name for name, each in recipes(config).items() if each.model.test_flip] == [MIRRORED]
+    assert [name for name, each in recipes(config).items() if each.model.test_flip] == ["mirrored"]

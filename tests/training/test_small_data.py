@@ -10,7 +10,6 @@ from sklearn.metrics import roc_auc_score
 
 import capsjax
 from capsjax import CapsjaxError, analysis
-from capsjax.analysis.sweeps import plan
 from capsjax.cli import main
 from capsjax.config.overrides import override
 from capsjax.data import PictureFormat, Preprocessing
@@ -18,8 +17,8 @@ from capsjax.layers.methods import METHODS
 from capsjax.models.backbones import BACKBONES
 from capsjax.runs.metrics import read_metrics
 from capsjax.runs.record import Record
+from capsjax.search import interval, plan
 from capsjax.tasks import Task
-from capsjax.training.folds import interval
 from tests.data.samples import load, noise, refusal
 from tests.tiny import shapes, tiny_config
 from tests.training.runs import contents

@@ -1,0 +1,459 @@
+"""Several runs of one config: folds, grids, tuning and the choice of a recipe.
+
+A trial is a run in the `trials` of another run's folder, and never sees the test split. The one
+that validation data chooses is copied up, and is scored there.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import logging
+import math
+import re
+import shutil
+import statistics
+import zlib
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from capsjax.config import Config, validate
+from capsjax.config.history import recipes_of
+from capsjax.config.overrides import override
+from capsjax.config.schema import RECIPE_TERMS
+from capsjax.config.validation import ConfigLike, check_limits, flatten, parse, settings
+from capsjax.console import show_log
+from capsjax.errors import CapsjaxError
+from capsjax.models.network import check_names
+from capsjax.models.spec import BuildNetwork
+from capsjax.paths import PathLike, local_path
+from capsjax.recipe.augmenting import Augment
+from capsjax.recipe.defaults import BY_DATA
+from capsjax.recipe.own_parts import Callback, OwnParts
+from capsjax.recipe.relevance import check_used, idle_keys, without, without_superseded
+from capsjax.runs.checkpoints import CHECKPOINTS
+from capsjax.runs.examples import EXAMPLES, Examples
+from capsjax.runs.identity import deciding_settings
+from capsjax.runs.lock import RunLock
+from capsjax.runs.metrics import read_metrics
+from capsjax.runs.migrations import FORMAT_1_DEFAULTS
+from capsjax.runs.record import RECORD, ROBUSTNESS, SUMMARY, Record
+from capsjax.runs.storage import (
+    check_ours,
+    json_keys,
+    read_json,
+    replace_files,
+    write_json,
+    writing,
+)
+from capsjax.tabular import text_table
+from capsjax.tasks import Task
+from capsjax.training.devices import Devices
+from capsjax.training.resuming import stored_record
+from capsjax.training.run import NoValidation, train_one
+from capsjax.training.transfer import has_checkpoints, with_backbone
+
+logger = logging.getLogger(__name__)
+
+Summary = dict[str, Any]
+Grid = Mapping[str, Iterable[Any]]
+Train = Callable[..., Summary]  # `train_one`, with its data and the user's parts
+
+TRIALS = "trials"
+
+_LEAST_VALIDATION_EXAMPLES = 30
+_UNNAMED = {"model.iterations": None, "model.window": None, "model.decoder": False}
+_DRAWS = ("seed", "data.source", "data.validation_fraction", "data.folds", "data.fold")
+
+
+def train(
+    config: ConfigLike,
+    workdir: PathLike,
+    *,
+    data: Any = None,
+    network: BuildNetwork | None = None,
+    task: Task | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    augment: Augment | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Summary:
+    """Trains a network in `workdir`, or resumes the run that is there.
+
+    Args:
+        config: from `capsjax.load_config` or `capsjax.default_config`, or a nested dict.
+        workdir: the run folder.
+        data: in place of `config.data.source`, `(images, labels)`, or a dict of such pairs under
+            "train" and, optionally, "validation" and "test".
+        network: in place of `config.model`, builds a module as `network(spec, rngs)`.
+        task: changes the loss, what a prediction is, or the figures of a split.
+        optimizer: in place of the config's optimiser, learning rate and schedule.
+        augment: changes each training batch as `augment(key, batch)`, and may give soft labels.
+        callbacks: each gets every line of `metrics.jsonl`. A true result ends the run.
+
+    Returns:
+        What `summary.json` holds. With `data.folds`, each fold is a run inside `workdir`, and this
+        is their means.
+    """
+    own = OwnParts(network, task, optimizer, callbacks, augment=augment)
+    return train_or_resume(config, workdir, data, own)
+
+
+def train_or_resume(
+    given: ConfigLike, workdir: PathLike, data: Any, own: OwnParts, *, as_stored: bool = False
+) -> Summary:
+    """`as_stored` says that the config is the run's own, so its starting weights do not matter."""
+    show_log()
+    own.check()
+    folder = local_path(workdir, "The work folder")
+    # For a run of format 1, a key that a dict leaves out means what it meant then.
+    runs = filter(has_checkpoints, (folder, folder / "fold_0", *folder.glob(f"{TRIALS}/*")))
+    is_format_1 = any(Record.read(run).first_format == 1 for run in runs)
+    config = parse((FORMAT_1_DEFAULTS if is_format_1 else {}) | flatten(given))
+    check_names(config.model)
+    config = without_superseded(config, recipes_of(given), own.names)
+    run = functools.partial(train_one, data=data, own=own, as_stored=as_stored)
+    if config.data.folds:
+        config = _first_recipe(config, own.names, "The folds are averaged")
+    if config.data.folds and config.data.fold is None:
+        return _cross_validate(config, folder, run)
+    if named := recipes(config, own.names):
+        return _train_the_best(config, named, folder, own, run)
+    return run(config, folder)
+
+
+def _cross_validate(config: Config, folder: Path, run: Train) -> Summary:
+    """Trains what is missing of `fold_0`, `fold_1` and so on. Each is a run like any other."""
+    check_limits(config)
+    if (folder / RECORD).exists():
+        raise CapsjaxError(
+            f"{folder} holds a single run. For data.folds, choose another --workdir."
+        )
+    check_ours(folder / SUMMARY, lambda content: "folds" in json_keys(content), "--workdir")
+    runs = []
+    for fold in range(folds := config.data.folds or 0):
+        logger.info("Run %d of %d: fold_%d", fold + 1, folds, fold)
+        runs.append(run(override(config, {"data.fold": fold}), folder / f"fold_{fold}"))
+        if fold == 0:  # whose reading of the classes holds for all, since they are averaged
+            first = flatten(Record.read(folder / "fold_0").resolved_config)
+            config = override(config, {key: first[key] for key in BY_DATA})
+
+    summary: Summary = {"folds": folds, "test_examples": sum(x["test_examples"] for x in runs)}
+    rows = []
+    for name in ("accuracy", "balanced_accuracy", *runs[0].get("metrics", ())):
+        # A figure that a fold leaves undefined has no fair mean.
+        if None not in (values := [each.get(f"test_{name}") for each in runs]):
+            mean, (low, high) = statistics.mean(values), interval(values)  # pyright: ignore[reportArgumentType]
+            key = f"test_{name}"
+            summary |= {key: mean, f"{key}_interval": [low, high], f"{key}_by_fold": values}
+            rows.append([name, f"{mean:.4f}", f"{low:.4f} to {high:.4f}"])
+    if jax.process_index() == 0:
+        write_json(folder / SUMMARY, summary)
+    table = text_table(["", "mean", "95% interval"], rows)
+    logger.info("The held-out pictures of %d folds:\n%s", folds, table)
+    return summary
+
+
+def interval(values: Sequence[float]) -> tuple[float, float]:
+    """Student's 95% interval, widened since the folds share training data (Nadeau and Bengio 2003).
+
+    That of a share, whose values all lie from 0 to 1, is cut there.
+    """
+    from scipy import stats
+
+    folds, mean = len(values), statistics.mean(values)
+    error = statistics.stdev(values) * math.sqrt(1 / folds + 1 / (folds - 1))
+    radius = float(stats.t.ppf(0.975, folds - 1)) * error
+    least, most = (0.0, 1.0) if min(values) >= 0 and max(values) <= 1 else (-math.inf, math.inf)
+    return max(least, mean - radius), min(most, mean + radius)
+
+
+class Merit(NamedTuple):
+    """Of trials on validation data. The greater is the better, so the loss breaks a tie."""
+
+    figure: float
+    minus_loss: float
+
+
+def _merits(trials: Mapping[str, Sequence[Path]]) -> dict[str, Merit]:
+    """Each candidate's mean over its seeds, by the figure that chose the first's checkpoint."""
+    config = Record.read(next(iter(trials.values()))[0]).resolved_config
+    figure = config.train.best_by
+    if figure == "loss":  # whose scale may differ between the candidates
+        figure = "balanced_accuracy" if config.data.balanced else "accuracy"
+
+    def merit(trial: Path) -> tuple[float, float]:
+        summary = read_json(trial / SUMMARY)
+        lines = (x for x in read_metrics(trial) if x["step"] == summary["checkpoint"])
+        return summary[f"validation_{figure}"], -next(lines, {}).get("validation_loss", 0)
+
+    return {name: Merit(*np.mean([*map(merit, x)], 0).tolist()) for name, x in trials.items()}
+
+
+def _notes(choice: str, merits: Mapping[str, Merit]) -> Summary:
+    table = text_table(["trial", "validation"], [[x, f"{merits[x].figure:.4f}"] for x in merits])
+    logger.info("%s\nValidation data chose %s.", table, choice)
+    return {"choice": choice, "trials": {name: x.figure for name, x in merits.items()}}
+
+
+def _score(config: Config, folder: Path, notes: Summary, run: Train) -> Summary:
+    """Makes the chosen trial the run in `folder`, which has only its test split left to score."""
+    trial = folder / TRIALS / notes["choice"]
+    ended = read_json(trial / SUMMARY)
+    notes = notes | {key: ended[key] for key in ("ended_by", "planned_steps") if key in ended}
+
+    def copy() -> None:
+        with RunLock(folder), writing(folder):
+            if (folder / RECORD).exists():  # a former winner's
+                for name in (SUMMARY, ROBUSTNESS):
+                    (folder / name).unlink(missing_ok=True)
+            # First, as they make the folder a run's.
+            replace_files({folder / x: (trial / x).read_bytes() for x in (RECORD, EXAMPLES)})
+            shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+            left_out = shutil.ignore_patterns(RECORD, EXAMPLES, SUMMARY, ".*", "*.lock")
+            shutil.copytree(trial, folder, ignore=left_out, dirs_exist_ok=True)
+
+    Devices().on_primary(copy)
+    return run(config, folder, notes=notes)
+
+
+def _remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+
+def recipes(config: Config, own: Collection[str] = ()) -> dict[str, Config]:
+    """The distinct configs of `train.recipes` by name, or none if the run does not choose."""
+    if "train.choose" in idle_keys(config, own):
+        return {}
+    named, base = {}, without(config, ("train.choose", "train.recipes"))
+    for recipe in config.train.recipes:
+        changes = {key: x for key, x in recipe.items() if key not in RECIPE_TERMS}
+        one = without(override(base, changes), [key for key, x in changes.items() if x is None])
+        one = without(one, changes.keys() & idle_keys(one, own))
+        if one not in named.values():
+            named[recipe["name"]] = one
+    return named
+
+
+def _first_recipe(config: Config, own: Collection[str], reason: str) -> Config:
+    """For runs that must all have the same one."""
+    for name, recipe in recipes(config, own).items():
+        logger.info("%s, so all keep the recipe %r.", reason, name)
+        return recipe
+    return config
+
+
+def _train_the_best(
+    config: Config, named: Mapping[str, Config], folder: Path, own: OwnParts, run: Train
+) -> Summary:
+    stored, trials = _stored_recipe(named, folder, own), folder / TRIALS
+    if (folder / SUMMARY).exists() or (has_checkpoints(folder) and not trials.exists()):
+        former = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {}
+        return run(
+            stored, folder, notes={x: former[x] for x in ("choice", "trials") if x in former}
+        )
+    for path in trials.glob("[!.]*") if not trials.is_file() else [trials]:
+        if path.name not in [recipe["name"] for recipe in config.train.recipes]:
+            raise CapsjaxError(f"{path} is not a trial of capsjax's. Choose another --workdir.")
+
+    new = [path for path in (trials, folder) if not path.exists()]
+    try:
+        notes = choose(config, named, trials, run)
+    finally:
+        _remove_if_empty(new)  # as a refused run leaves them
+    summary = _score(named[notes["choice"]], folder, notes, run)
+    Devices().on_primary(lambda: shutil.rmtree(trials, ignore_errors=True))
+    return summary
+
+
+def choose(config: Config, named: Mapping[str, Config], trials: Path, run: Train) -> Summary:
+    """Tries each recipe where it could win, and returns the summary's notes."""
+
+    def trial(name: str) -> Summary:
+        logger.info("Trying the recipe %r.", name)
+        return run(named[name], trials / name, is_trial=True)
+
+    choice = first = next(iter(named))
+    if (count := trial(first)["validation_examples"]) < _LEAST_VALIDATION_EXAMPLES:
+        logger.info(
+            "%d validation pictures are too few to choose a recipe, which takes %d. The run keeps "
+            "%r. Raise data.validation_fraction to choose, or set data.folds=5 for a steadier "
+            "accuracy.",
+            count,
+            _LEAST_VALIDATION_EXAMPLES,
+            first,
+        )
+        return {"choice": first, "trials": {}}
+    # A run that started from these very images holds out others than another start would.
+    known = Examples.read(trials / first)
+    has_own_splits = known and np.isin(known.train.hashes, known.inherited.hashes).any()
+    merits = _merits({first: [trials / first]})
+    for recipe in config.train.recipes[1:]:
+        name, limit, best = recipe["name"], recipe.get("if_below"), merits[choice]
+        if name not in named or (limit and (choice != first or best.figure >= limit)):
+            continue
+        if has_own_splits and named[name].train.init_from != named[first].train.init_from:
+            continue
+        trial(name)
+        merits = _merits({x: [trials / x] for x in (*merits, name)})
+        if recipe.get("by") == "loss":
+            wins = merits[name].figure >= best.figure and merits[name].minus_loss > best.minus_loss
+        else:
+            wins = merits[name].figure > best.figure
+        choice = name if wins else choice
+    return _notes(choice, merits)
+
+
+def _stored_recipe(named: Mapping[str, Config], folder: Path, own: OwnParts) -> Config:
+    """The recipe that the run in `folder` resumes with. If none fits, the first is refused."""
+    refusals = []
+    for recipe in named.values():
+        try:
+            stored_record(folder, with_backbone(recipe, folder, own), own)
+            return recipe
+        except CapsjaxError as error:
+            refusals.append(error)
+    raise refusals[0]
+
+
+def search(
+    config: ConfigLike, vary: Grid, tune: Grid, workdir: Path, data: Any, own: OwnParts
+) -> tuple[list[Path], dict[Path, str]]:
+    """Trains what is missing of `plan`. Returns the runs to compare, and each failure's reason."""
+    own.check()
+    runs = {workdir / name: x for name, x in plan(config, vary, tune, own.names).items()}
+    run = functools.partial(train_one, data=data, own=own)
+    failures: dict[Path, str] = {}
+
+    def attempt(folder: Path, action: Callable[..., object], *arguments: Any, **how: Any) -> None:
+        try:
+            action(*arguments, **how)
+        except NoValidation:
+            _remove_if_empty(folder.parents[:2])
+            raise
+        except Exception as error:  # a user's routing may raise anything
+            kind = "" if isinstance(error, CapsjaxError) else f"{type(error).__name__}: "
+            failures[folder] = kind + " ".join(str(error).split())
+            logger.warning("%s failed: %s", folder.relative_to(workdir), failures[folder])
+
+    # Seed by seed, so that an interrupted search has some result for every setting. Trials come
+    # first, as they may be refused.
+    order = sorted(runs, key=lambda folder: (runs[folder].seed, folder.parent == workdir))
+    for place, folder in enumerate(order, 1):
+        logger.info("Run %d of %d: %s", place, len(order), folder.relative_to(workdir))
+        is_trial = folder.parent != workdir
+        attempt(folder, run, runs[folder], folder, is_trial=is_trial, must_validate=is_trial)
+
+    compared = {folder: folder for folder in runs if folder.parent == workdir}
+    for row in _rows({folder: x for folder, x in runs.items() if folder not in compared}):
+        # A value that failed with one seed is not averaged over the luckier ones.
+        if whole := {name: x for name, x in row.items() if not failures.keys() & x}:
+            merits = _merits(whole)
+            logger.info("Choosing for %s:", next(iter(whole.values()))[0].parents[1].name)
+            notes = _notes(max(merits, key=merits.__getitem__), merits)
+            for trial in whole[notes["choice"]]:
+                keys = deciding_settings(runs[trial], own.names)
+                notes["tuned"] = [x for x in keys if x in tune or x.rpartition(".")[0] in tune]
+                compared[trial] = folder = trial.parents[1]
+                attempt(folder, _score_once, runs[trial], folder, notes, run)
+    return [compared[folder] for folder in runs if folder in compared], failures
+
+
+def _rows(trials: Mapping[Path, Config]) -> list[dict[str, list[Path]]]:
+    """For each setting, the folders of each tuned value's seeds."""
+    firsts: dict[Path, str] = {}
+    rows: dict[str, dict[str, list[Path]]] = {}
+    for folder, config in trials.items():
+        setting = firsts.setdefault(folder.parent, repr(dataclasses.replace(config, seed=0)))
+        rows.setdefault(setting, {}).setdefault(folder.name, []).append(folder)
+    return list(rows.values())
+
+
+def _score_once(config: Config, folder: Path, notes: Summary, run: Train) -> None:
+    """Further values or seeds may change the choice, and the new winner then replaces the old."""
+    trial = folder / TRIALS / notes["choice"]
+    former = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {}
+    is_as_long = former.get("steps") == read_json(trial / SUMMARY)["steps"]
+    if not (is_as_long and Record.read(folder) == Record.read(trial)):
+        _score(config, folder, notes, run)
+    elif former | notes != former:
+        write_json(folder / SUMMARY, former | notes)
+
+
+def plan(
+    config: ConfigLike, vary: Grid, tune: Grid | None = None, own: Collection[str] = ()
+) -> dict[str, Config]:
+    """The distinct runs and trials, by folder. A bad key or value is refused at once."""
+    vary, tune = _listed(vary), _listed(tune or {})
+    if key := min(tune.keys() & vary.keys(), default=None):
+        raise CapsjaxError(f"{key} is both varied and tuned: leave one out.")
+    if key := min(tune.keys() & _DRAWS, default=None):
+        raise CapsjaxError(f"{key} cannot be tuned, as the best value would only be the luckiest.")
+    if "data.folds" in vary:
+        raise CapsjaxError("data.folds cannot be varied: set it, and every fold is trained.")
+    base = without_superseded(override(config, {}), recipes_of(config), own)
+    base = _first_recipe(base, own, "The runs are compared")
+    if base.data.folds and base.data.fold is None:
+        vary.setdefault("data.fold", list(range(base.data.folds)))
+    rows = [[override(base, x | y) for y in _combinations(tune)] for x in _combinations(vary)]
+    _check_meaning(base, [one for row in rows for one in row], {*vary, *tune}, own)
+
+    runs = {}
+    for row in rows:
+        unused = [idle_keys(one, own) for one in row]
+        used = {key for key in (*vary, *tune, "seed") if any(key not in x for x in unused)}
+        values = flatten(row[0]) | settings(row[0]) | dict.fromkeys(tune, "tuned")
+        folder = _folder_name({key: values[key] for key in used})
+        for one, idle in zip(row, unused, strict=True):
+            values = flatten(one) | settings(one)
+            trial = _folder_name({key: values[key] for key in tune if key not in idle})
+            path = f"{folder}/{TRIALS}/{trial}" if used & tune.keys() else folder
+            runs[path] = validate(without(one, idle))
+    return runs
+
+
+def _check_meaning(
+    base: Config, wanted: Sequence[Config], keys: set[str], own: Collection[str]
+) -> None:
+    """Refuses one of `keys` that no run would use, and names those that some runs leave out."""
+    for one in wanted:
+        check_names(one.model)
+    unused = [idle_keys(one, own) for one in wanted]
+    never = {key: why for key, why in unused[0].items() if all(key in each for each in unused)}
+    if key := min(never.keys() & keys, default=None):
+        raise CapsjaxError(f"{key} has no meaning {never[key]}, nor in any other run here.")
+    defaults, given = settings(Config()), settings(base)
+    # What the config uses itself is no mistake, even if no run here does.
+    check_used(base, own, kept={key: x for key, x in given.items() if key not in never})
+    for key, reason in dict.fromkeys(pair for reasons in unused for pair in reasons.items()):
+        if key in keys or given.get(key) != defaults.get(key):
+            logger.info("%s has no meaning %s, and is left out there.", key, reason)
+
+
+def _listed(grid: Grid) -> dict[str, list[Any]]:
+    listed = {}
+    for key, values in grid.items():
+        is_list = isinstance(values, Iterable) and not isinstance(values, str)
+        listed[key] = list(values) if is_list else []
+        if not listed[key]:
+            raise CapsjaxError(f"For {key}, give a list of its values, not {values!r}.")
+    return listed
+
+
+def _combinations(grid: Grid) -> list[dict[str, Any]]:
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+
+
+def _folder_name(values: Mapping[str, Any]) -> str:
+    """Such as "routing=em,iterations=2,seed=0". A checksum keeps apart what had to be changed."""
+    keys = sorted(values, key=lambda key: (key != "model.routing", key))
+    keys = [key for key in keys if values[key] != _UNNAMED.get(key, ...)]
+    name = ",".join(f"{key.rpartition('.')[2]}={values[key]}" for key in keys) or "default"
+    safe = re.sub(r"[^\w.,=+-]+", "_", name, flags=re.ASCII)[:120]
+    return name if safe == name else f"{safe}-{zlib.crc32(ascii(name).encode()):08x}"

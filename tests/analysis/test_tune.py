@@ -1,0 +1,134 @@
+"""`capsjax compare --tune`: validation data chooses each row's value."""
+
+import json
+import shutil
+
+import optax
+import pytest
+
+import capsjax
+from capsjax import CapsjaxError, search
+from capsjax.analysis import compare, sweep, tables
+from capsjax.cli import main
+from capsjax.runs.record import Record
+from tests.analysis.fakes import OWN, write_run
+from tests.tiny import TINY, shapes, tiny_config
+
+RATE = "train.learning_rate"
+# Each seed's validation accuracy. None diverges. The first seed alone would choose otherwise.
+ACCURACIES = {
+    ("dynamic", 0.1): (0.9, 0.5),
+    ("dynamic", 0.2): (0.8, 0.8),
+    ("dynamic", 0.3): (1.0, None),
+    ("pooling", 0.1): (0.7, 0.7),
+    ("pooling", 0.2): (0.6, 0.6),
+    ("pooling", 0.3): (0.9, 0.8),
+}
+
+
+@pytest.fixture
+def scored(run, monkeypatch):
+    """Makes up the runs, and lists those that are scored on the test split."""
+    found = []
+
+    def train(config, folder, is_trial=False, notes=None, **_):
+        setting = config.model.routing, config.train.learning_rate
+        if (accuracy := ACCURACIES[setting][config.seed]) is None:
+            raise CapsjaxError("It diverged.")
+        if not is_trial:
+            found.append((*setting, config.seed))
+            summary = json.loads((folder / "trials" / notes["choice"] / "summary.json").read_text())
+            (folder / "summary.json").write_text(json.dumps(summary | notes))
+        elif not folder.exists():
+            changes = {"model.routing": setting[0], RATE: setting[1], "seed": config.seed}
+            write_run(run, folder, changes, validation_accuracy=accuracy)
+            shutil.copy(run / "image_hashes.npz", folder)
+
+    monkeypatch.setattr(search, "train_one", train)
+    return found
+
+
+def test_each_row_takes_its_best_mean_and_chooses_again_among_more_values(scored, tmp_path):
+    vary = {"model.routing": ["dynamic", "pooling"], "seed": [0, 1]}
+    comparison = sweep(tiny_config(), vary, tmp_path, tune={RATE: [0.1, 0.2]})
+    chosen = [(row["setting"], row[RATE], row["seeds"]) for row in tables.results(comparison)]
+    assert chosen == [("dynamic", 0.2, 2), ("pooling", 0.1, 2)]
+    assert comparison.control_of(comparison.variants[0]).name == "pooling"
+    assert scored == [(name, rate, seed) for name, rate, _ in chosen for seed in (0, 1)]
+
+    scored.clear()
+    (stale := tmp_path / "routing=pooling,seed=0,learning_rate=tuned/robustness.json").touch()
+    comparison = sweep(tiny_config(), vary, tmp_path, tune={RATE: [0.1, 0.2, 0.3]})
+    assert scored == [("pooling", 0.3, 0), ("pooling", 0.3, 1)]
+    assert not stale.exists()
+    assert list(comparison.failures.values()) == ["It diverged."]
+    assert [row[RATE] for row in tables.results(compare(tmp_path))] == [0.2, 0.3]
+    trials = {"learning_rate=0.1": 0.7, "learning_rate=0.2": 0.8}
+    assert comparison.runs[0].summary["trials"] == pytest.approx(trials)
+
+
+def test_a_row_without_the_tuned_key_has_no_trials():
+    vary, tune = {"model.routing": ["dynamic", "pooling"]}, {"model.iterations": [1, 2]}
+    assert list(search.plan(tiny_config(), vary, tune)) == [
+        "routing=dynamic,iterations=tuned,seed=0/trials/iterations=1",
+        "routing=dynamic,iterations=tuned,seed=0/trials/iterations=2",
+        "routing=pooling,seed=0",
+    ]
+
+
+def test_tuning_is_refused_without_validation_data_or_a_meaning(tmp_path):
+    config, tune = tiny_config("", {"data.validation_fraction": 0}), {RATE: [0.1, 0.2]}
+    with pytest.raises(CapsjaxError, match=r"there is none: raise data\.validation_fraction"):
+        sweep(config, {}, tmp_path, tune=tune, data=shapes(8))
+    with pytest.raises(CapsjaxError, match="no meaning with your own optimizer"):
+        sweep(config, {}, tmp_path, tune=tune, optimizer=optax.sgd(0.1))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_one_command_tunes_a_routing_and_the_control_into_a_table(pictures, tmp_path):
+    settings = TINY | {"data.source": pictures, "train.epochs": 2, "train.log_test": True}
+    command = [
+        *("compare", "--config=quickstart", f"--workdir={tmp_path}", "--control=pooling"),
+        *(f"--vary=model.routing={OWN},pooling", f"--tune={RATE}=1e-6,0.05"),
+        *(f"--config.{key}={value}" for key, value in settings.items() if key != RATE),
+    ]
+    main(command)
+    rows = json.loads((tmp_path / "comparison.json").read_text())["settings"]
+    assert [row["config"] for row in rows] == [
+        {"model.routing": name, RATE: 0.05} for name in (OWN, "pooling")
+    ]
+    assert RATE not in rows[0]
+    assert (tmp_path / "comparison_tables/results.tex").read_text().count("& 0.05 ") == 2
+    winner = rows[1]["runs"][0]
+    assert capsjax.load(winner["folder"]).evaluate().accuracy == winner["test_accuracy"]
+    assert winner["validation_accuracy"] == max(winner["trials"].values())
+    trials = list(tmp_path.glob("*/trials/*"))
+    assert len(trials) == 4
+    for trial in trials:
+        summary = json.loads((trial / "summary.json").read_text())
+        assert {x for x in summary if x.startswith("test_") and summary[x]} == {"test_examples"}
+        assert "test" not in (trial / "metrics.jsonl").read_text()
+
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("summary.json")}
+    main(command)
+    assert {path: path.stat().st_mtime_ns for path in written} == written
+
+
+@pytest.mark.slow
+def test_a_tuning_with_own_parts_resumes_after_an_interruption(tmp_path):
+    steps = []
+
+    def interrupt(line):
+        steps.append(line["step"])
+        if len(steps) == 9:
+            raise KeyboardInterrupt
+
+    config, tune = tiny_config("", {"train.epochs": 1}), {"model.capsule_dim": [2, 4]}
+    parts = {"optimizer": optax.adam(0.01), "augment": lambda key, batch: batch}
+    parts |= {"data": shapes(32), "callbacks": [interrupt]}
+    with pytest.raises(KeyboardInterrupt):
+        sweep(config, {}, tmp_path, tune=tune, **parts)
+    (run,) = sweep(config, {}, tmp_path, tune=tune, **parts).runs
+    assert steps == [2, 4, 6, 8, 9, 2, 4, 6, 8, 6, 8, 9]  # from the second trial's step 5
+    assert Record.read(run.folder).own.keys() == {"optimizer", "augment"}
