@@ -277,7 +277,7 @@ def choose(config: Config, named: Mapping[str, Config], trials: Path, run: Train
 
     def trial(name: str) -> Summary:
         logger.info("Trying the recipe %r.", name)
-        return run(named[name], trials / name, is_trial=True)
+        return run(named[name], trials / name, is_trial=True, must_validate=name != first)
 
     choice = first = next(iter(named))
     if (count := trial(first)["validation_examples"]) < _LEAST_VALIDATION_EXAMPLES:

@@ -105,7 +105,7 @@ def train_one(
             raise CapsjaxError(f"{TARGET} needs validation data: raise data.validation_fraction.")
         if must_validate and dataset.validation is None:
             raise NoValidation(
-                "Tuning chooses on validation data, and there is none: raise "
+                "Trials are compared on validation data, and there is none: raise "
                 "data.validation_fraction, as in --config.data.validation_fraction=0.1."
             )
         _check_agreement(devices, record, checkpoint.step)

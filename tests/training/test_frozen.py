@@ -93,7 +93,7 @@ def test_a_small_set_is_shuffled_afresh_within_a_long_epoch():
     ],
 )
 def test_a_recipe_is_tried_where_it_could_win(results, choice, frozen, run, tmp_path):
-    def train(_, folder, is_trial):
+    def train(_, folder, **__):
         accuracy, loss = results[folder.name]
         folder.mkdir()
         shutil.copy(run / "config.json", folder)
