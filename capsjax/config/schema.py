@@ -158,7 +158,7 @@ class TrainConfig:
     views: Count | None = _up_to(1000)  # of each image, whose frozen features are computed once
     choose: bool = False  # among `recipes`, on validation data
     recipes: tuple[dict[str, Any], ...] = ()  # each has RECIPE_TERMS, and changes by dotted key
-    clip_norm: Positive | None = None  # of all the gradients together
+    clip_norm: Positive | None = _up_to(10**6)  # of all the gradients together
     ema: Decay | None = None  # what the average of the weights keeps of itself at each step
 
 

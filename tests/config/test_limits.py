@@ -26,7 +26,7 @@ def test_an_absurd_number_is_refused_before_the_data_is_looked_for(tmp_path):
 
 
 def test_each_limit_is_stated_and_exact():
-    assert len(LIMITS) == 23
+    assert len(LIMITS) == 24
     for key, most in LIMITS.items():
         assert re.search(rf"`{key}`.*\| {most:,} \|", MANUAL), key
         validate({key: most})
