@@ -45,7 +45,7 @@ def measure_maps(classifier: Classifier, images: ImageBatch) -> Maps:
         inputs = classifier.inputs(images)
         transformer = network.spatial_transformer
         transforms = None if transformer is None else transformer.transforms(inputs)
-        features = network.features(inputs)
+        features = network.backbone(network.aligned(inputs))
         output = network.head(features, exclusive=network.most_labels == 1)
         # The maps are of one view, but must explain the class that `predict` gives.
         scores = network(inputs).scores if network.test_flip else output.scores

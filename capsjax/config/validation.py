@@ -159,13 +159,6 @@ def _described(kind: Any) -> str:
     return _WORDS.get(kind, "None")
 
 
-_NEEDS_PIXELS = {
-    "decoder": "in every step",
-    "spatial_transformer": "in every step",
-    "test_flip": "in evaluation",
-}
-
-
 def _check_combinations(config: Config) -> None:
     data, model, train = config.data, config.model, config.train
     if data.fold is not None and data.fold >= (data.folds or 0):
@@ -205,10 +198,9 @@ def _check_combinations(config: Config) -> None:
                 f"The recipe {name!r} needs a word of its own as its name. Its if_below, if it has "
                 "one, must be a number, and its by must be 'loss'."
             )
-    if model.freeze_backbone and train.views:
-        for key, when in _NEEDS_PIXELS.items():
-            if getattr(model, key):
-                raise CapsjaxError(f"model.{key} needs the pixels {when}: set train.views=None.")
+    for key in ("decoder", "spatial_transformer"):
+        if model.freeze_backbone and train.views and getattr(model, key):
+            raise CapsjaxError(f"model.{key} needs the pixels in every step: set train.views=None.")
     if model.freeze_backbone and not (model.pretrained or train.init_from):
         raise CapsjaxError(
             "model.freeze_backbone would keep random weights: "

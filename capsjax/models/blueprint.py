@@ -80,7 +80,8 @@ class Blueprint:
 
 
 def _name(path: tuple[Any, ...]) -> str:
-    return "/".join(map(str, path))
+    """Weights keep their names when a network is `Wrapped`, so either form can start the other."""
+    return "/".join(map(str, path)).removeprefix("wrapped_network/")
 
 
 def _value(leaf: Any) -> Any:

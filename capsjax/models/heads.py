@@ -16,6 +16,8 @@ from capsjax.routing import RoutingOutput, squash
 from capsjax.routing.numerics import widen
 from capsjax.routing.windows import SignalWindow, Window
 
+POOLING = "pooling"
+
 
 class Capsules(NamedTuple):
     """A map of capsules, on its way into a routing layer."""

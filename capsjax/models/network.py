@@ -5,7 +5,6 @@ import dataclasses
 import jax
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
 
 from capsjax.config.schema import AUTO, ModelConfig
 from capsjax.errors import CapsjaxError, unknown
@@ -16,11 +15,9 @@ from capsjax.models.backbones import BACKBONES
 from capsjax.models.backbones.base import FeatureMap, LayerFactory
 from capsjax.models.backbones.own import OwnBackbone, find_module
 from capsjax.models.decoder import Decoder
-from capsjax.models.heads import CapsuleHead, Output, PoolingHead
+from capsjax.models.heads import POOLING, CapsuleHead, Output, PoolingHead
 from capsjax.models.pretrained import pretrained_backbone
-from capsjax.models.spatial_transformer import SpatialTransformer
-
-POOLING = "pooling"
+from capsjax.models.wrappers import Wrapper
 
 
 def check_names(config: ModelConfig) -> None:
@@ -50,7 +47,7 @@ def check_model(config: ModelConfig, sides: tuple[int, int] | None) -> None:
         )
 
 
-class Network(nnx.Module):
+class Network(Wrapper):
     """A backbone, a head and, as options, a spatial transformer and a decoder.
 
     Args:
@@ -87,8 +84,6 @@ class Network(nnx.Module):
         else:
             self.backbone = OwnBackbone(config.backbone, image_shape, factory)
         self.frozen, self.most_labels = config.freeze_backbone, most_labels
-        self.test_flip = config.test_flip
-        self.deterministic = False  # as in Flax's own layers, `eval` sets it
         if config.routing != POOLING:
             method = find_method(routing or config.routing)
             self.head = CapsuleHead(config, method, self.backbone, image_shape, classes, factory)
@@ -98,29 +93,10 @@ class Network(nnx.Module):
             self.head = PoolingHead(self.backbone.out_channels, classes, factory)
         sizes = (classes, config.capsule_dim, image_shape)
         self.decoder = Decoder(*sizes, factory, most_labels) if config.decoder else None
-        self.spatial_transformer = (
-            SpatialTransformer(image_shape, factory) if config.spatial_transformer else None
-        )
+        super().__init__(config, image_shape, factory)
 
-    def __call__(self, images: Float[Array, "batch height width channels"]) -> Output:
-        """Classifies standardised images.
-
-        In evaluation with `test_flip`, the scores and logits are means over each image and its
-        mirror image. The capsules stay those of the image itself.
-        """
-        output = self.classify(self.features(images))
-        if not (self.test_flip and self.deterministic):
-            return output
-        mirrored = self.classify(self.features(jax.numpy.flip(images, 2)))
-        return output._replace(
-            scores=(output.scores + mirrored.scores) / 2,
-            logits=(output.logits + mirrored.logits) / 2,
-        )
-
-    def features(self, images: FeatureMap) -> FeatureMap:
-        if self.spatial_transformer is not None:
-            images = self.spatial_transformer(images)
-        return self.backbone(images)
+    def forward(self, images: FeatureMap) -> Output:
+        return self.classify(self.backbone(images))
 
     def classify(self, features: FeatureMap) -> Output:
         return self.head(features, exclusive=self.most_labels == 1)
@@ -130,11 +106,3 @@ class Network(nnx.Module):
         super().train(**attributes)
         if self.frozen:
             self.backbone.eval()
-
-    def reconstruct(
-        self, output: Output, labels: Int[Array, "batch *classes"] | None = None
-    ) -> Float[Array, "batch height width channels"]:
-        """Draws each image from its labels' capsules, or without labels its highest score's."""
-        if self.decoder is None or output.poses is None:
-            raise CapsjaxError("This network has no decoder: train it with model.decoder=true.")
-        return self.decoder.draw(output, output.scores.argmax(-1) if labels is None else labels)

@@ -7,8 +7,11 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from capsjax.config.schema import ModelConfig
 from capsjax.errors import CapsjaxError
+from capsjax.models.backbones.base import LayerFactory
 from capsjax.models.blueprint import Blueprint
+from capsjax.models.wrappers import Wrapped
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Spec:
 BuildNetwork = Callable[[Spec, nnx.Rngs], nnx.Module]
 
 
-def own_blueprint(network: BuildNetwork, spec: Spec) -> Blueprint:
+def own_blueprint(network: BuildNetwork, spec: Spec, config: ModelConfig, dtype: str) -> Blueprint:
     """The blueprint of what `network` builds, once a traced call has given a sound `Output`."""
 
     def build(rngs: nnx.Rngs) -> nnx.Module:
@@ -42,6 +45,10 @@ def own_blueprint(network: BuildNetwork, spec: Spec) -> Blueprint:
                 f"network(spec, rngs) must return a flax.nnx.Module, not {type(module).__name__}."
             )
         return module
+
+    def wrapped(rngs: nnx.Rngs) -> nnx.Module:
+        factory = LayerFactory(jnp.dtype(dtype), config.convolution, rngs, spec.is_signal)
+        return Wrapped(build(rngs), config, spec.inputs.shape, factory)
 
     blueprint, expected = Blueprint(build), (1, len(spec.class_names))
     output = jax.eval_shape(
@@ -59,4 +66,4 @@ def own_blueprint(network: BuildNetwork, spec: Spec) -> Blueprint:
                 f"The network's {name} must have axes [batch, classes], which for one image is "
                 f"{expected}, not {shape}."
             )
-    return blueprint
+    return Blueprint(wrapped) if config.spatial_transformer or config.test_flip else blueprint

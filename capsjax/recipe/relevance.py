@@ -23,7 +23,8 @@ def _keys(section: str, names: str) -> list[str]:
 
 _SIZES = _keys("model", "capsules primary_dim capsule_dim")
 _CAPSULES = _SIZES + _keys("model", "depth window iterations scale_votes decoder")
-_AROUND_THE_BACKBONE = _keys("model", "pretrained freeze_backbone spatial_transformer test_flip")
+_OF_A_BACKBONE = _keys("model", "pretrained freeze_backbone")
+_AROUND_ANY_NETWORK = _keys("model", "spatial_transformer test_flip")
 _OF_A_HEAD = _keys("model", "backbone primary_dim depth window scale_votes")
 _OPTIMIZER = _keys("train", "optimizer learning_rate weight_decay schedule decay_rate decay_epochs")
 
@@ -39,7 +40,7 @@ def _off() -> dict[str, Any]:
 def replaced_keys(own: Collection[str]) -> dict[str, str]:
     """The keys in whose place a run has these arguments of `train`, each with the reason."""
     model = [key for key in flatten(Config()) if key.startswith("model.")]
-    parts = {"network": model, "optimizer": _OPTIMIZER}
+    parts = {"network": [x for x in model if x not in _AROUND_ANY_NETWORK], "optimizer": _OPTIMIZER}
     return {key: f"with your own {part}" for part in own for key in parts.get(part, ())}
 
 
@@ -69,7 +70,7 @@ def idle_keys(config: Config, own: Collection[str] = (), *, imports: bool = True
         add([key for key, option in needs.items() if not method.takes(option)], routing)
         add([] if method.class_poses else ["model.decoder"], routing)
     if model.architecture:
-        add(_OF_A_HEAD + _AROUND_THE_BACKBONE, f"for model.architecture={model.architecture}")
+        add(_OF_A_HEAD + _OF_A_BACKBONE, f"for model.architecture={model.architecture}")
     if model.depth == 1:
         add(["model.window"], "without hidden capsule layers (model.depth=1)")
     if is_import(model.backbone):
@@ -156,7 +157,7 @@ def check_used(
     values, defaults = settings(config), flatten(Config())
     if f"{OPTIONS}.iterations" in values:
         raise CapsjaxError(f"Set model.iterations in place of {OPTIONS}.iterations.")
-    may_stay = replaced_keys(own).keys() - {*_AROUND_THE_BACKBONE, "model.architecture"}
+    may_stay = replaced_keys(own).keys() - {*_OF_A_BACKBONE, "model.architecture"}
     may_stay |= {"train.recipes"}  # train.choose is their switch
     may_stay |= {*_SIZES} if config.model.routing == POOLING else set()
     may_stay |= {key for key in values if key.startswith(OPTIONS) and "network" in own}

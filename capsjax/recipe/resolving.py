@@ -49,14 +49,14 @@ def resolve_network(
 ) -> Blueprint:
     """`resolved` is what the config leaves open, as a run has recorded it."""
     if own.network is not None:
-        return own_blueprint(own.network, spec)
+        return own_blueprint(own.network, spec, config.model, config.train.dtype)
     model, method, dtype = resolved_config(config, resolved).model, None, config.train.dtype
     if model.routing != POOLING:
         method = resolved_method(find_method(own.routing or model.routing), resolved)
     if model.architecture:
         architecture = find_architecture(model)
         assert method is not None  # it refuses pooling
-        return own_blueprint(partial(architecture, config=model, method=method, dtype=dtype), spec)
+        return Blueprint(partial(architecture, spec, config=model, method=method, dtype=dtype))
     shape: Any = spec.inputs.shape
     data: Any = {"is_signal": spec.is_signal, "most_labels": spec.most_labels}
     classes = len(spec.class_names)

@@ -20,6 +20,7 @@ from capsjax.data.cache import digest, locked
 from capsjax.data.images.stacks import ImageStack, Rows, StreamedImages, image_hashes, open_stack
 from capsjax.models import Output
 from capsjax.models.blueprint import Weights
+from capsjax.models.wrappers import mean_of_views
 from capsjax.paths import cache_dir
 from capsjax.recipe.objectives import Context
 from capsjax.runs.identity import program_digest, weights_digest
@@ -51,14 +52,23 @@ class HeadLearner(Learner):
         return jax.ShapeDtypeStruct(features.shape[1:], jnp.float32)
 
     def backbone(self, weights: Weights, pixels: Array) -> Array:
+        """With `test_flip`, the mirror image's features follow as further channels."""
         network = self.blueprint.network(self.blueprint.shapes | weights)
-        return network.backbone(self.preprocessing.standardize(pixels)).astype(jnp.float32)
+        images = self.preprocessing.standardize(pixels)
+        features = network.backbone(images)
+        if network.test_flip:
+            features = jnp.concatenate([features, network.backbone(jnp.flip(images, 2))], -1)
+        return features.astype(jnp.float32)
 
     def _pixels(self, batch: Batch, keys: Array | None) -> Batch:
         return batch
 
     def _forward(self, network: Any, pixels: Array) -> Output:
-        return network.classify(pixels)
+        if not network.test_flip:
+            return network.classify(pixels)
+        features, mirrored = jnp.split(pixels, 2, -1)
+        out = network.classify(features)
+        return mean_of_views(out, network.classify(mirrored)) if network.deterministic else out
 
     def _context(self, step: Array | None, key: Array, batch: Batch) -> Context:
         return Context(step, key, None)  # a loss must not take features for pixels

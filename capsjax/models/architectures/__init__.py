@@ -6,6 +6,7 @@ from capsjax.models.architectures.base import Architecture
 from capsjax.models.architectures.efficient_capsnet import EfficientCapsNet
 from capsjax.models.architectures.inverted_attention import InvertedAttentionCapsules
 from capsjax.models.architectures.matrix_capsules import MatrixCapsules
+from capsjax.models.heads import POOLING
 
 ARCHITECTURES: dict[str, type[Architecture]] = {
     "efficient_capsnet": EfficientCapsNet,
@@ -18,9 +19,14 @@ def find_architecture(config: ModelConfig) -> type[Architecture]:
     """The network that `config` names, if it can be built with the config's routing."""
     if (name := config.architecture) not in ARCHITECTURES:
         raise unknown("model.architecture", name, ARCHITECTURES)
-    if config.routing not in (routings := ARCHITECTURES[name].routings):
+    if config.routing == POOLING:
         raise CapsjaxError(
-            f"model.architecture={name} takes model.routing={' or '.join(routings)}, not "
-            f"{config.routing}. With model.iterations=1, an iterative one is its own control."
+            f"model.architecture={name} has no head for model.routing=pooling to replace. With "
+            "model.iterations=1, an iterative routing is its own control."
+        )
+    if (routing := ARCHITECTURES[name].routing) not in (None, config.routing):
+        raise CapsjaxError(
+            f"model.architecture={name} is built of the steps of model.routing={routing}, so it "
+            f"cannot take {config.routing}."
         )
     return ARCHITECTURES[name]

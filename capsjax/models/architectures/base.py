@@ -5,27 +5,26 @@ from typing import ClassVar
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
 
 from capsjax.config.schema import ModelConfig
 from capsjax.errors import CapsjaxError
 from capsjax.layers.description import Method
 from capsjax.models.backbones.base import LayerFactory
 from capsjax.models.decoder import Decoder
-from capsjax.models.heads import Output
 from capsjax.models.spec import Spec
+from capsjax.models.wrappers import Wrapper
 
 
-class Architecture(nnx.Module):
+class Architecture(Wrapper):
     """A whole network. With its keywords bound, it is a `network(spec, rngs)` like a user's own.
 
     Attributes:
-        routings: those that it can be built with, the published one first.
+        routing: the one whose steps it is built of, or None if it takes any.
         least_side: of an image.
         default_width: of its first convolution.
     """
 
-    routings: ClassVar[tuple[str, ...]]
+    routing: ClassVar[str | None] = None
     least_side: ClassVar[int]
     default_width: ClassVar[int]
 
@@ -44,9 +43,7 @@ class Architecture(nnx.Module):
         self.build(spec, config, method, factory)
         sizes = (len(spec.class_names), config.capsule_dim, (height, width, channels))
         self.decoder = Decoder(*sizes, factory, spec.most_labels) if config.decoder else None
+        super().__init__(config, (height, width, channels), factory)
 
     def build(self, spec: Spec, config: ModelConfig, method: Method, factory: LayerFactory) -> None:
-        raise NotImplementedError
-
-    def __call__(self, images: Float[Array, "batch height width channels"]) -> Output:
         raise NotImplementedError

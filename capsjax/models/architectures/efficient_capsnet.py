@@ -20,7 +20,6 @@ _CONVOLUTIONS = ((5, 1, 1), (3, 2, 1), (3, 2, 1), (3, 4, 2))  # size, multiple o
 class EfficientCapsNet(Architecture):
     """Four convolutions, a depthwise one over their whole map, and one layer of routing."""
 
-    routings = ("attention", "dynamic", "modified", "uniform")
     least_side = 11
     default_width = 32
 
@@ -47,15 +46,17 @@ class EfficientCapsNet(Architecture):
             len(spec.class_names),
             config.capsule_dim,
             options=config.layer_options,
+            needs_poses=config.decoder,
             dtype=factory.dtype,
             rngs=factory.rngs,
         )
 
-    def __call__(self, images: Float[Array, "batch height width channels"]) -> Output:
+    def forward(self, images: Float[Array, "batch height width channels"]) -> Output:
         features = images
         for conv, norm in zip(self.convs, self.norms, strict=True):
             features = norm(nnx.relu(conv(features)))
         channels = (features * self.depthwise[None]).sum((1, 2)) + self.depthwise_bias[None]
         poses = exp_squash(channels.reshape(images.shape[0], *self.classes.in_shape))
-        out, primary = self.classes(poses), Capsules.of_poses(poses)
+        primary = Capsules.of_poses(poses)
+        out = self.classes(*primary)
         return Output(*class_scores(out, exclusive=self.exclusive), out.poses, primary, (out,))

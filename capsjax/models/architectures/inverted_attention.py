@@ -27,7 +27,7 @@ class InvertedAttentionCapsules(Architecture):
     and their own outputs from the iteration before.
     """
 
-    routings = ("inverted_attention",)
+    routing = "inverted_attention"
     least_side = 13
     default_width = 64
 
@@ -48,7 +48,7 @@ class InvertedAttentionCapsules(Architecture):
         grid = (sides[0], sides[1], types)
         self.classes = ClassCapsules(method, grid, dim, len(spec.class_names), dim, **common)
 
-    def __call__(self, images: Float[Array, "batch height width channels"]) -> Output:
+    def forward(self, images: Float[Array, "batch height width channels"]) -> Output:
         features = nnx.relu(self.stem(images))
         for block in self.blocks:
             features = block(features)

@@ -26,7 +26,7 @@ class MatrixCapsules(Architecture):
     The class layer shares its matrices over the positions, which it adds to their votes instead.
     """
 
-    routings = ("em",)
+    routing = "em"
     least_side = 17
     default_width = 32
 
@@ -45,7 +45,7 @@ class MatrixCapsules(Architecture):
         sizes = (types, dim, len(spec.class_names), dim)
         self.classes = build_layer(method, sizes, defaults=method.class_options, **common)
 
-    def __call__(self, images: Float[Array, "batch height width channels"]) -> Output:
+    def forward(self, images: Float[Array, "batch height width channels"]) -> Output:
         channels = self.primary(nnx.relu(self.stem(images)))
         poses, gates = jnp.split(channels, [math.prod(self.shape)], axis=-1)
         poses = poses.reshape(*gates.shape, self.shape[1])
