@@ -1,6 +1,7 @@
 """What pyproject.toml asks for."""
 
 import ast
+import graphlib
 import os
 import sys
 from importlib import metadata
@@ -30,6 +31,30 @@ def imported_packages(*folders):
 def test_every_imported_package_is_declared():
     assert imported_packages("capsjax", "configs") - REQUIRED.keys() == OPTIONAL
     assert imported_packages(*OURS) <= REQUIRED.keys() | EXTRAS.keys()
+
+
+# These fast paths import their weights' type, for annotations alone.
+BACKWARDS = {
+    (f"capsjax.routing.fast.{x}", f"capsjax.routing.{x}") for x in ("heinsen", "prototype")
+}
+
+
+def test_no_files_import_each_other_even_lazily_or_for_types():
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "capsjax").rglob("*.py")
+    }
+    graph = graphlib.TopologicalSorter()
+    for module, path in paths.items():
+        imported = set()
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                imported |= {name if name in paths else node.module for name in names}
+        graph.add(module, *(x for x in imported & paths.keys() if (module, x) not in BACKWARDS))
+    graph.prepare()  # whose error names the circle
 
 
 def on_the_set(name):

@@ -8,12 +8,14 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import ndimage
 
-from capsjax.analysis.layers import known_network
 from capsjax.data.transforms.preprocessing import ImageBatch
 from capsjax.errors import NotApplicable
+from capsjax.models import Network, Output
+from capsjax.models.architectures import Architecture
 from capsjax.models.blueprint import Weights
-from capsjax.models.heads import CapsuleHead, Capsules
+from capsjax.models.heads import CapsuleHead
 from capsjax.models.spatial_transformer import Transforms
+from capsjax.models.wrappers import Wrapper
 from capsjax.routing import agreement
 from capsjax.runs.classifier import Classifier
 
@@ -24,7 +26,7 @@ class Maps(NamedTuple):
     """What each position of the last map of capsules gives to an image's predicted class.
 
     Attributes:
-        evidence: positive for the class, negative against it.
+        evidence: positive for the class, negative against it. A whole network's is by pixel.
         couplings: the mean over capsule types, times n, so that 1 is uniform. None for pooling.
         inputs_differ: whether an image's input capsules have different couplings at all.
         transforms: those of a spatial transformer, whose result the positions are in.
@@ -32,54 +34,47 @@ class Maps(NamedTuple):
 
     predictions: Int[Array | np.ndarray, " images"]
     evidence: Cells
+    transforms: Transforms | None
     couplings: Cells | None = None
     inputs_differ: Array | np.ndarray | None = None
-    transforms: Transforms | None = None
 
 
 def measure_maps(classifier: Classifier, images: ImageBatch) -> Maps:
-    known_network(classifier)
-
     def probe(weights: Weights, images: ImageBatch) -> Maps:
-        network = classifier.blueprint.network(weights)
-        inputs = classifier.inputs(images)
-        transformer = network.spatial_transformer
+        output, rows = classifier.output(weights, images), jnp.arange(len(images))
+        chosen = classifier.task.leading_class(output.scores)
+        network, inputs = classifier.blueprint.network(weights), classifier.inputs(images)
+        transformer = network.spatial_transformer if isinstance(network, Wrapper) else None
         transforms = None if transformer is None else transformer.transforms(inputs)
-        features = network.backbone(network.aligned(inputs))
-        output = network.head(features, exclusive=network.most_labels == 1)
-        # The maps are of one view, but must explain the class that `predict` gives.
-        scores = network(inputs).scores if network.test_flip else output.scores
-        chosen, rows = classifier.task.leading_class(scores), jnp.arange(len(images))
-        if not isinstance(network.head, CapsuleHead):
-            evidence = _gradient_times_input(
-                lambda x: network.head(x).logits[rows, chosen], features
-            )
-            return Maps(chosen, evidence, transforms=transforms)
-
-        last: Any = (output.primary, *output.routed)[-2]
-        capsules, classes = Capsules(last.poses, last.activations), network.head.classes
-        couplings = output.routed[-1].couplings[rows, :, chosen].astype(jnp.float32)
-        couplings = couplings.reshape(capsules.activations.shape)
-        if has_exact_evidence(classifier):
-            # c_ij û_ij·v_j, which adds up over the inputs i to s_j·v_j.
-            poses = jax.lax.collapse(capsules.poses, 1, 4).astype(jnp.float32)
-            agreements = agreement(poses, classes.layer.weights[...], jnp.asarray(output.poses))
-            evidence = (couplings * agreements[rows, :, chosen].reshape(couplings.shape)).sum(-1)
-        else:
-            evidence = _gradient_times_input(
-                lambda x: classes(*x).activations[rows, chosen], capsules
-            )
-        ratios = couplings * output.scores.shape[-1]
-        differ = jnp.ptp(ratios, (1, 2, 3)) > 1e-5
-        return Maps(chosen, evidence, ratios.mean(-1), differ, transforms)
+        maps = Maps(chosen, _evidence(network, inputs, output, chosen), transforms)
+        *_, below, last = None, None, *output.capsules
+        if below is None or last is None or last.couplings is None:
+            return maps
+        if below.activations.ndim != 4 or last.activations.shape != output.scores.shape:
+            return maps
+        ratios = last.couplings[rows, :, chosen].astype(jnp.float32) * output.scores.shape[-1]
+        cells = ratios.reshape(below.activations.shape).mean(-1)
+        return maps._replace(couplings=cells, inputs_differ=jnp.ptp(ratios, 1) > 1e-5)
 
     return classifier.map(jax.jit(probe), [images], len(images))
 
 
-def has_exact_evidence(classifier: Classifier) -> bool:
-    """Whether a class capsule is a squashed sum of votes, which splits exactly by position."""
-    head = None if classifier.has_own_network else classifier.blueprint.abstract.head
-    return isinstance(head, CapsuleHead) and head.method.sums_votes
+def _evidence(network: Any, inputs: Array, output: Output, chosen: Int[Array, " images"]) -> Cells:
+    rows = jnp.arange(len(chosen))
+    if not isinstance(network, Network):
+        return _gradient_times_input(lambda x: network(x).logits[rows, chosen], inputs)
+    if not isinstance(head := network.head, CapsuleHead):
+        features = network.backbone(network.aligned(inputs))
+        return _gradient_times_input(lambda x: head(x).logits[rows, chosen], features)
+    last: Any = output.capsules[-2]
+    if not head.method.sums_votes:
+        capsules = (last.poses, last.activations)
+        return _gradient_times_input(lambda x: head.classes(*x).activations[rows, chosen], capsules)
+    # c_ij û_ij·v_j, which adds up over the inputs i to s_j·v_j.
+    poses = jax.lax.collapse(last.poses, 1, 4).astype(jnp.float32)
+    agreements = agreement(poses, head.classes.layer.weights[...], jnp.asarray(output.poses))
+    terms = (output.routed[-1].couplings * agreements)[rows, :, chosen]
+    return terms.reshape(last.activations.shape).sum(-1)
 
 
 def _gradient_times_input(scores_of: Any, inputs: Any) -> Cells:
@@ -90,19 +85,19 @@ def _gradient_times_input(scores_of: Any, inputs: Any) -> Cells:
 
 
 def over_pixels(
-    classifier: Classifier, cells: Cells, transforms: Transforms | None = None
+    classifier: Classifier, cells: Cells, transforms: Transforms | None = None, place: int = -2
 ) -> Float[np.ndarray, "images rows columns"]:
-    """Puts each cell at the centre of its receptive field, and interpolates between them."""
+    """Puts each cell at the centre of its receptive field, and interpolates between them.
+
+    The cells are those of the capsule layer at `place`, or else of the backbone.
+    """
     if cells[0].size == 1:
         raise NotApplicable(
-            "The network's last map has one position, so it makes no picture. A larger "
-            "data.image_size gives it more."
+            "The network's last map has one position, so it makes no picture. With a backbone, a "
+            "larger data.image_size gives it more."
         )
-    network, sides = known_network(classifier), classifier.preprocessing.network_shape[:2]
-    first, step = network.backbone.centres(sides)
-    for layer in network.head.hidden if isinstance(network.head, CapsuleHead) else []:
-        window = layer.routing.window
-        first, step = first + step * ((window.size - 1) / 2 - window.padding), step * window.stride
+    sides = classifier.preprocessing.network_shape[:2]
+    first, step = _centres(classifier, cells.shape[1:], place)
     grids = [np.indices(sides)] * len(cells) if transforms is None else _moved(sides, transforms)
     drawn = []
     for one, grid in zip(cells, grids, strict=True):
@@ -111,6 +106,21 @@ def over_pixels(
         is_seen = ((grid > -1) & (grid < np.reshape(sides, (2, 1, 1)))).all(0)
         drawn.append(is_seen * ndimage.map_coordinates(one, places, order=1, mode="grid-constant"))
     return np.stack(drawn)
+
+
+def _centres(classifier: Classifier, cells: tuple[int, ...], place: int) -> tuple[Any, Any]:
+    """In pixels, the centre of the first cell's receptive field, and the stride."""
+    network, shape = classifier.blueprint.abstract, classifier.preprocessing.network_shape
+    if not isinstance(network, Network | Architecture):  # a user's cells are taken to tile
+        step = np.divide(shape[:2], cells)[:, None, None]
+        return (step - 1) / 2, step
+    is_whole = isinstance(network, Architecture)
+    first, step = network.centres if is_whole else network.backbone.centres(shape[:2])
+    for layer in classifier.layer_shapes[: place + 1 or None]:
+        if window := layer.window:
+            first = first + step * ((window.size - 1) / 2 - window.padding)
+            step = step * window.stride
+    return first, step
 
 
 def _moved(

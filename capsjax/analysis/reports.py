@@ -7,14 +7,14 @@ from typing import Any
 
 from capsjax.analysis import figures, tables
 from capsjax.analysis.comparison import Comparison
-from capsjax.analysis.layers import DEAD_BELOW
-from capsjax.analysis.maps import has_exact_evidence
+from capsjax.analysis.layers import DEAD_BELOW, method_of
 from capsjax.analysis.page import Page, page_path
 from capsjax.analysis.study import Study
 from capsjax.config.validation import flatten
 from capsjax.console import show_log
 from capsjax.errors import CapsjaxError
-from capsjax.models.network import POOLING
+from capsjax.models import Network
+from capsjax.models.heads import POOLING
 from capsjax.paths import PathLike
 from capsjax.runs.classifier import Classifier
 from capsjax.runs.loading import load
@@ -76,8 +76,8 @@ def _run_page(study: Study) -> Page:
     model, (low, high) = classifier.config.model, evaluation.interval
     head = "a pooling head" if model.routing == POOLING else f"{model.routing} routing"
     network = f"{model.architecture or f'a {model.backbone} backbone'} with {head}"
-    network += ", after a spatial transformer" if model.spatial_transformer else ""
     network = "your own" if "network" in classifier.record.own else network
+    network += ", after a spatial transformer" if model.spatial_transformer else ""
     accuracy = "Exact match" if study.has_several_labels else "Accuracy"
     page = Page(
         study,
@@ -145,23 +145,34 @@ def _add_results(page: Page) -> None:
 
 
 def _add_capsules(page: Page, study: Study) -> None:
-    model = study.classifier.config.model
+    blueprint = study.classifier.blueprint
     add = functools.partial(page.add, "Inside the network")
-    if has_exact_evidence(study.classifier):
-        method = "It is each position's votes, projected on the class's pose: an exact split."
+    placed = "A position is drawn at the centre of the pixels that it sees, which are many."
+    if not isinstance(blueprint.abstract, Network):
+        how = "It is the logit's gradient times the standardised image, at each pixel."
+    elif (method := method_of(blueprint.abstract)) and method.sums_votes:
+        how = (
+            f"It is each position's votes, projected on the class's pose: an exact split. {placed}"
+        )
     else:
-        method = "It is the score's gradient times the last layer's input, at each position."
+        how = f"It is the score's gradient times the last layer's input, at each position. {placed}"
     add(
         "Evidence for the class",
-        "Red speaks for the predicted class, which is named below, and blue against it. "
-        f"{method} A position is drawn at the centre of the pixels that it sees, which are many.",
+        f"Red speaks for the predicted class, which is named below, and blue against it. {how}",
         figure=figures.evidence,
     )
-    if model.routing == POOLING or study.classifier.has_own_network:
+    if not study.classifier.layer_shapes:
         add("Capsules", "", table=tables.layers)  # says why there are none
-        if model.decoder and model.architecture:
-            _add_decoder(page, study)
         return
+    add(
+        "Parse tree",
+        "The most active capsules of the last layer, and below them those that gave them most, "
+        "each with its activation. A line's width is the coupling times the lower capsule's "
+        "activation, and each capsule's strongest line is blue. A dot marks the centre of the "
+        "pixels that a capsule sees.",
+        figure=figures.parse_tree,
+        table=tables.parse_tree,
+    )
     add(
         "Couplings",
         "How much more (red) or less (blue) each position sends to the predicted class than "
@@ -190,11 +201,6 @@ def _add_capsules(page: Page, study: Study) -> None:
         figure=figures.activations,
         table=tables.activations,
     )
-    _add_decoder(page, study)
-
-
-def _add_decoder(page: Page, study: Study) -> None:
-    add = functools.partial(page.add, "Inside the network")
     add(
         "Reconstructions",
         "What the decoder draws from each predicted class's pose alone.",

@@ -9,21 +9,16 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from capsjax.analysis import warps
-from capsjax.analysis.layers import (
-    Layer,
-    activations_of,
-    capsule_head,
-    measure_layers,
-    predict_without_routing,
-)
+from capsjax.analysis.layers import Layer, measure_layers, predict_without_routing
 from capsjax.analysis.maps import Maps, measure_maps
+from capsjax.analysis.parse_tree import Level, parse_tree
 from capsjax.data import Split
 from capsjax.data.dataset import SPLITS
 from capsjax.data.labels import Labels, agree, as_rows, strata
 from capsjax.data.transforms.preprocessing import ImageBatch
 from capsjax.errors import CapsjaxError
 from capsjax.models.blueprint import Weights
-from capsjax.models.capsule_layers import layer_names
+from capsjax.models.capsule_layers import CapsuleLayer, widened
 from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike
 from capsjax.runs.classifier import Classifier
@@ -119,9 +114,8 @@ class Study:
 
     @functools.cached_property
     def activations(self) -> dict[str, Float[np.ndarray, "images types"]]:
-        """By layer below the classes, each capsule type's mean over the positions."""
-        names = layer_names(len(capsule_head(self.classifier).hidden))
-        return dict(zip(names[:-1], self._whole_split[1], strict=True))
+        """By layer but for the classes', each capsule type's mean over the positions."""
+        return {x.name: np.asarray(x.activations) for x in widened(self._whole_split[1])}
 
     @functools.cached_property
     def layers(self) -> list[Layer]:
@@ -161,20 +155,48 @@ class Study:
     def maps(self) -> Maps:
         return measure_maps(self.classifier, self.pictured.images[:])
 
+    @functools.cached_property
+    def clearest(self) -> int:
+        """The pictured image of most contrast, and a rightly predicted one if there is any."""
+        rows = stratified(self.split.labels, _PICTURED)
+        return int(rows[np.argmax(self.pixels(self.pictured).std((1, 2, 3)) + self.is_right[rows])])
+
+    def parse_tree(self, image: int) -> list[Level]:
+        if not isinstance(image, int | np.integer) or not 0 <= image < len(self.split):
+            raise CapsjaxError(f"image must be from 0 to {len(self.split) - 1}, not {image!r}.")
+        layers = self.classifier.capsules_of([self.split.images[image : image + 1]], 1)
+        return parse_tree([*layers.values()])
+
+    def capsule_names(self, level: Level) -> list[str]:
+        """A class capsule's class, or else a capsule's type and its position on the map."""
+        shape = level.layer.activations.shape[1:]
+        if shape == (len(self.class_names),) and not level.couplings.size:
+            return [self.class_names[place] for place in level.places]
+        return [
+            f"type {kind}"
+            + f" at {','.join(map(str, position))}" * (max(shape[:-1], default=1) > 1)
+            for *position, kind in zip(*np.unravel_index(level.places, shape), strict=True)
+        ]
+
     def pixels(self, split: Split) -> Float[np.ndarray, "images rows columns channels"]:
         """A few images as the network sees them, from 0 to 1."""
         return np.clip(np.asarray(self.classifier.preprocessing.pixels(split.images[:])), 0, 1)
 
     @functools.cached_property
-    def _whole_split(self) -> tuple[np.ndarray, list[np.ndarray]]:
+    def _whole_split(self) -> tuple[np.ndarray, list[CapsuleLayer]]:
         return self.classifier.map(self._probe, [self.split.images], len(self.split))
 
     def _scores_and_activations(
         self, weights: Weights, images: ImageBatch
-    ) -> tuple[Array, list[Array]]:
+    ) -> tuple[Array, list[CapsuleLayer]]:
         output = self.classifier.output(weights, images)
-        layers = [] if self.classifier.has_own_network else activations_of(output)[:-1]
-        return output.scores, [x.mean((1, 2)) for x in layers]
+        layers = [*output.capsules]
+        if len(layers) > 1 and layers[-1].activations.shape == output.scores.shape:
+            layers.pop()
+        means = [x.activations.mean(range(1, x.activations.ndim - 1), "float32") for x in layers]
+        return output.scores, [
+            CapsuleLayer(layer.name, None, mean) for layer, mean in zip(layers, means, strict=True)
+        ]
 
 
 def stratified(labels: Labels, count: int) -> Rows:

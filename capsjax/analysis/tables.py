@@ -1,5 +1,6 @@
 """Every table of a report, as a function of a `Study` or of a `Comparison`."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -137,6 +138,18 @@ def layers(study: Study) -> Table:
     """Each layer's share of dead capsules, and the entropy of its couplings, on the sample."""
     formats = {"layer": None, "capsules": ",", "mean_activation": ".3f", "dead": ".1%"}
     return Table.of(formats | {"coupling_entropy": ".4f"}, study.layers)
+
+
+def parse_tree(study: Study, image: int | None = None) -> Table:
+    """A row for each line of the figure of this name."""
+    levels, rows = study.parse_tree(study.clearest if image is None else image), []
+    for above, level in itertools.pairwise(levels):
+        names, parents = study.capsule_names(level), study.capsule_names(above)
+        for child, parent in np.argwhere(level.couplings > 0):
+            numbers = level.activations[child], level.shares[child], level.couplings[child, parent]
+            rows.append([level.layer.name, names[child], parents[parent], *map(float, numbers)])
+    formats = dict.fromkeys(("layer", "capsule", "parent"))
+    return Table.of(formats | {"activation": ".3f", "share": ".2%", "coupling": ".3f"}, rows)
 
 
 def routing_effect(study: Study) -> Table:

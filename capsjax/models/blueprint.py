@@ -64,6 +64,11 @@ class Blueprint:
     def initial_weights(self, seed: int | Array) -> Weights:
         return weights_of(_built(self._build, seed))
 
+    def traced_output(self, image_shape: tuple[int, ...]) -> Any:
+        """What the network returns for one image, with shapes in place of arrays."""
+        image = jax.ShapeDtypeStruct((1, *image_shape), "float32")
+        return jax.eval_shape(lambda weights, x: self.network(weights)(x), self.shapes, image)
+
     def network(self, weights: Weights) -> Any:
         """A new network that holds `weights`, in evaluation mode."""
 

@@ -1,6 +1,7 @@
 """What turns a backbone's features into class scores: capsules, or pooling as the control."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -12,6 +13,7 @@ from capsjax.config.schema import ModelConfig
 from capsjax.layers import ClassCapsules, ConvCapsules
 from capsjax.layers.description import Method, Sizes
 from capsjax.models.backbones.base import Backbone, FeatureMap, LayerFactory
+from capsjax.models.capsule_layers import CapsuleLayer
 from capsjax.routing import RoutingOutput, squash
 from capsjax.routing.numerics import widen
 from capsjax.routing.windows import SignalWindow, Window
@@ -40,6 +42,7 @@ class Output(NamedTuple):
         poses: of the class capsules, where the method has any.
         primary: the primary capsules.
         routed: each routing layer's result, the class layer's last.
+        capsules: the named layers that reports draw, from the lowest up.
     """
 
     scores: Float[Array, "batch classes"]
@@ -47,6 +50,21 @@ class Output(NamedTuple):
     poses: Float[Array, "batch classes dim"] | None = None
     primary: Capsules | None = None
     routed: tuple[RoutingOutput, ...] = ()
+    capsules: Sequence[CapsuleLayer] = ()
+
+
+def stack_output(
+    scores_and_logits: tuple[Array, Array],
+    primary: Capsules,
+    routed: Sequence[RoutingOutput],
+    hidden: Sequence[ConvCapsules] = (),
+) -> Output:
+    """Of primary capsules, the `hidden` layers and a class layer, whose results are `routed`."""
+    layers = [CapsuleLayer("primary", *primary)]
+    for place, layer in enumerate(hidden):
+        layers.append(CapsuleLayer(f"hidden {place + 1}", *routed[place], window=layer.window))
+    layers.append(CapsuleLayer("class", *routed[-1]))
+    return Output(*scores_and_logits, routed[-1].poses, primary, tuple(routed), tuple(layers))
 
 
 def class_scores(out: RoutingOutput, *, exclusive: bool) -> tuple[Array, Array]:
@@ -155,7 +173,7 @@ class CapsuleHead(nnx.Module):
             **common,
         )
         self.maps = tuple(maps)  # height, width, types and dim of each routing layer's input
-        self.method, self.class_shape = method, (classes, out_dim)
+        self.method = method
 
     def __call__(self, features: FeatureMap, *, exclusive: bool = True) -> Output:
         capsules = primary = self.primary(features)
@@ -164,7 +182,8 @@ class CapsuleHead(nnx.Module):
             routed.append(layer(capsules))
             capsules = Capsules(routed[-1].poses, routed[-1].activations)
         out = self.classes(*capsules)
-        return Output(*class_scores(out, exclusive=exclusive), out.poses, primary, (*routed, out))
+        hidden = [layer.routing for layer in self.hidden]
+        return stack_output(class_scores(out, exclusive=exclusive), primary, [*routed, out], hidden)
 
     def routing_multiply_adds(self) -> int | None:
         """Of every routing layer's equations for one image; None for a user's own method."""

@@ -11,6 +11,7 @@ from capsjax.config.schema import ModelConfig
 from capsjax.errors import CapsjaxError
 from capsjax.models.backbones.base import LayerFactory
 from capsjax.models.blueprint import Blueprint
+from capsjax.models.capsule_layers import check_layers
 from capsjax.models.wrappers import Wrapped
 
 
@@ -51,10 +52,7 @@ def own_blueprint(network: BuildNetwork, spec: Spec, config: ModelConfig, dtype:
         return Wrapped(build(rngs), config, spec.inputs.shape, factory)
 
     blueprint, expected = Blueprint(build), (1, len(spec.class_names))
-    output = jax.eval_shape(
-        lambda weights: blueprint.network(weights)(jnp.zeros((1, *spec.inputs.shape))),
-        blueprint.shapes,
-    )
+    output = blueprint.traced_output(spec.inputs.shape)
     if not {"scores", "logits"} <= {*getattr(output, "_fields", ())}:
         raise CapsjaxError(
             "A call of the network must return capsjax.models.Output(scores, logits), or a named "
@@ -66,4 +64,5 @@ def own_blueprint(network: BuildNetwork, spec: Spec, config: ModelConfig, dtype:
                 f"The network's {name} must have axes [batch, classes], which for one image is "
                 f"{expected}, not {shape}."
             )
+    check_layers(getattr(output, "capsules", ()))
     return Blueprint(wrapped) if config.spatial_transformer or config.test_flip else blueprint

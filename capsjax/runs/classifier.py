@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from capsjax.data.transforms.preprocessing import ImageBatch
 from capsjax.errors import CapsjaxError
 from capsjax.models import Network, Output
 from capsjax.models.blueprint import Weights
-from capsjax.models.capsule_layers import CapsuleLayer, capsule_layers
+from capsjax.models.capsule_layers import CapsuleLayer, widened
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.calibration_file import (
     check_room_for_calibration,
@@ -81,18 +81,22 @@ class Classifier:
         self.preprocessing = record.preprocessing
         self.blueprint, self.record = record.blueprint(own), record
         self.task = own.task_for(record.most_labels).with_choices(chosen or {})
-        self.has_own_network = own.network is not None or record.is_whole_network
         self.own = own
         self.calibration = read_calibration(folder, self.step, exclusive=record.most_labels == 1)
         check_same_shapes(checkpoint.weights, self.blueprint.shapes, str(folder))
         self.weights: Weights = jax.device_put(checkpoint.weights)
         self._scores_and_poses = jax.jit(self._scored)
-        self._capsules = jax.jit(lambda weights, x: capsule_layers(self.output(weights, x)))
+        self._capsules = jax.jit(lambda weights, x: widened(self.output(weights, x).capsules))
 
     @functools.cached_property
     def network(self) -> Network:
         """The Flax module, in evaluation mode. It takes standardised images."""
         return self.blueprint.network(self.weights)
+
+    @functools.cached_property
+    def layer_shapes(self) -> Sequence[CapsuleLayer]:
+        """The capsule layers of one image, with shapes in place of arrays."""
+        return getattr(self.blueprint.traced_output(self.record.spec.inputs.shape), "capsules", ())
 
     def predict(self, images: Any) -> Predictions:
         """Classifies a file or folder, a list of them, PIL images, or an array of images.
@@ -109,10 +113,12 @@ class Classifier:
     def capsules(self, images: Any) -> dict[str, CapsuleLayer]:
         """Each layer's poses, activations and couplings, in NumPy, for what `predict` takes.
 
-        The layers are "primary", "hidden 1" and so on, and "class", in that order.
+        Our networks' layers are "primary", "hidden 1" and so on, and "class", in that order.
         """
-        chunks, count, _ = self._read(images)
-        return dict(self.map(self._capsules, chunks, count))
+        return self.capsules_of(*self._read(images)[:2])
+
+    def capsules_of(self, chunks: Iterable[Any], count: int) -> dict[str, CapsuleLayer]:
+        return {layer.name: layer for layer in self.map(self._capsules, chunks, count)}
 
     def _read(self, images: Any) -> tuple[Iterable[Any], int, list[Path] | None]:
         """Pictures at the run's size, in chunks; their count; and their files, if they have any."""

@@ -9,7 +9,6 @@ from capsjax.console import in_units
 from capsjax.data import Dataset, load_dataset
 from capsjax.data.dataset import SPLITS
 from capsjax.data.labels import class_counts
-from capsjax.models.heads import CapsuleHead
 from capsjax.models.network import check_model
 from capsjax.recipe.defaults import defaults_of
 from capsjax.recipe.objectives import find_objective
@@ -43,13 +42,14 @@ def inspect(config: Config) -> Iterator[str]:
     base = config.model.architecture or f"{config.model.backbone} backbone"
     base = f"spatial transformer, {base}" if config.model.spatial_transformer else base
     yield _row("Network", f"{base}, {config.model.routing}")
-    if isinstance(head := getattr(blueprint.abstract, "head", None), CapsuleHead):
-        for index, (*grid, dim) in enumerate(head.maps):
-            size = f"{math.prod(grid):,} ({' x '.join(map(str, grid))}) of dimension {dim}"
-            yield _row("Hidden capsules" if index else "Primary capsules", size)
-        yield _row("Class capsules", "{} of dimension {}".format(*head.class_shape))
-        votes = config.train.batch_size * math.prod([*head.maps[-1][:3], *head.class_shape])
-        yield _row("Class votes", f"{in_units(4 * votes)} a batch, if a routing holds them")
+    for layer in blueprint.traced_output(record.preprocessing.network_shape).capsules:
+        grid, dim = layer.activations.shape[1:], layer.poses is not None and layer.poses.shape[-1]
+        size = f"{math.prod(grid):,}" + f" ({' x '.join(map(str, grid))})" * (len(grid) > 1)
+        size += f" of dimension {dim}" if dim else ""
+        yield _row(f"{layer.name.capitalize()} capsules", size)
+        if layer.name == "class" and dim:
+            votes = config.train.batch_size * layer.couplings.size * dim
+            yield _row("Class votes", f"{in_units(4 * votes)} a batch, if a routing holds them")
     yield _row("Parameters", f"{blueprint.parameter_count:,}")
     yield _row("FLOPs", f"{multiply_adds(record) / 1e6:,.1f} M multiply-adds an image")
     yield _row("Steps", f"{order.steps_per_epoch:,} an epoch, of {config.train.batch_size} images")
@@ -72,4 +72,4 @@ def _class_counts(dataset: Dataset) -> str:
 
 
 def _row(name: str, value: str) -> str:
-    return f"{name:<18}{value}"
+    return f"{name:<17} {value}"

@@ -37,7 +37,7 @@ def command(config, settings, folder):
         "model.convolution=banded",
         "model.window=3",
         "model.width=4 model.backbone=mine:Backbone",
-        "model.test_flip=true model.architecture=efficient_capsnet",
+        "model.pretrained=a model.architecture=efficient_capsnet",
         "train.decay_rate=0.5",
         "train.decay_epochs=3 train.schedule=exponential",
         "model.pretrained=b train.init_from=a",
@@ -83,8 +83,8 @@ def test_an_argument_supersedes_the_recipes_settings_but_not_later_ones(tmp_path
     config.data.source = "./nowhere"
     with pytest.raises(CapsjaxError, match=ACCEPTED):
         capsjax.train(config, tmp_path, network=Network, optimizer=optax.sgd(0.1))
-    config.model.test_flip = True
-    with pytest.raises(CapsjaxError, match="test_flip=True would do nothing with your own network"):
+    config.model.pretrained = "a"
+    with pytest.raises(CapsjaxError, match="pretrained=a would do nothing with your own network"):
         capsjax.train(config, tmp_path, network=Network)
 
 
@@ -106,5 +106,6 @@ def test_a_record_names_nothing_that_an_argument_replaced(tmp_path):
     config = tiny_config("gtsrb", {"model.backbone": "resnet18", "train.max_steps": 1})
     capsjax.train(config, tmp_path, data=shapes(4), network=Network, optimizer=optax.sgd(0.1))
     stored = json.loads((tmp_path / "config.json").read_text())["config"]
-    assert (stored["model"], stored["data"]["source"]) == ({}, "")
+    wrappers = {"spatial_transformer": config.model.spatial_transformer, "test_flip": False}
+    assert (stored["model"], stored["data"]["source"]) == (wrappers, "")
     assert not {"optimizer", "learning_rate", "schedule"} & stored["train"].keys()

@@ -44,7 +44,8 @@ def test_the_smallest_image_is_named_and_works(name, least):
     [
         ({"model.architecture": "matrix_capsule"}, "Did you mean 'matrix_capsules'"),
         ({"model.depth": 2}, "model.depth=2 would do nothing"),
-        ({"model.routing": "pooling"}, "takes model.routing=attention or dynamic"),
+        ({"model.routing": "pooling"}, "no head for model.routing=pooling"),
+        ({"model.architecture": "matrix_capsules"}, "steps of model.routing=em"),
         ({"model.capsules": 7}, "must divide"),
     ],
 )
@@ -52,6 +53,11 @@ def test_a_key_is_never_passed_over(changes, words, tmp_path):
     config = override(load_config("mnist_efficient_capsnet"), changes | {"model.decoder": False})
     with pytest.raises(CapsjaxError, match=words):
         capsjax.train(config, tmp_path, data=shapes(2, side=28))
+
+
+def test_efficient_capsnet_takes_a_routing_that_it_was_not_published_with():
+    built = record("mnist_efficient_capsnet", SMALL | {"model.routing": "em"})
+    assert traced_output(built).capsules[-1].couplings.shape == (2, 2, 10)
 
 
 def test_coordinates_go_into_the_last_column_of_a_vote():
@@ -104,4 +110,6 @@ def test_each_trains_loads_exports_and_reports_without_an_import(name, tmp_path)
     capsjax.export(model, tmp_path / "model.onnx")  # which checks itself
     page = capsjax.analysis.report(Study(model, source=(images, labels), sample=4)).read_text()
     assert f"{config.model.architecture} with" in page
-    assert 'alt="Reconstructions"' in page
+    for title in ("Reconstructions", "Evidence for the class", "Parse tree"):
+        assert f'alt="{title}"' in page
+    assert "routing_effect.csv" in page

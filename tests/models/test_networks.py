@@ -153,7 +153,7 @@ def test_an_impossible_network_is_refused(changes, message):
         record("quickstart", changes).blueprint()
 
 
-def test_the_decoder_reads_only_the_labels_capsule_or_else_the_predictions():
+def test_the_decoder_reads_only_the_labels_capsule():
     blueprint = record(
         "quickstart", {"model.decoder": True, "model.width": 1}, (4, 4, 1)
     ).blueprint()
@@ -164,9 +164,8 @@ def test_the_decoder_reads_only_the_labels_capsule_or_else_the_predictions():
     @jax.jit
     def capsules_used(labels):
         def drawn(poses):
-            return blueprint.network(weights).reconstruct(Output(scores, scores, poses), labels)
+            return blueprint.network(weights).decoder.draw(Output(scores, scores, poses), labels)
 
         return jnp.abs(jax.grad(lambda x: drawn(x).sum())(jnp.ones((1, 10, 16)))).sum((0, 2)) > 0
 
     assert np.flatnonzero(capsules_used(jnp.array([3]))).tolist() == [3]
-    assert np.flatnonzero(capsules_used(None)).tolist() == [7]

@@ -1,5 +1,6 @@
 """A loaded model's capsules, layer by layer."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -57,9 +58,7 @@ def test_the_layers_come_in_order_with_the_manuals_axes(changes, hidden, tmp_pat
         assert layer.couplings.shape == (*layer.activations.shape[:3], 3 * 3 * 2, 2)
     assert classes.couplings.shape == (3, maps[-1].activations[0].size, 3)
     assert (classes.poses is None) == (changes["model.routing"] == "self")
-    assert {x.dtype.name for layer in layers.values() for x in layer if x is not None} == {
-        "float32"
-    }
+    assert {x.dtype.name for x in jax.tree.leaves(layers)} == {"float32"}
 
 
 def test_the_pooling_head_has_none(tmp_path):

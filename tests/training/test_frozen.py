@@ -38,10 +38,14 @@ def losses(folder):
 
 
 @pytest.mark.slow
-def test_cached_features_train_the_head_as_pictures_do(frozen, tmp_path):
-    summary = capsjax.train(frozen(), tmp_path / "cached", data=DATA)
-    capsjax.train(frozen({"train.views": None}), tmp_path / "direct", data=DATA)
+@pytest.mark.parametrize("test_flip", [False, True])
+def test_cached_features_train_the_head_as_pictures_do(frozen, test_flip, tmp_path):
+    view = {"model.test_flip": test_flip}
+    summary = capsjax.train(frozen(view), tmp_path / "cached", data=DATA)
+    capsjax.train(frozen(view | {"train.views": None}), tmp_path / "direct", data=DATA)
     np.testing.assert_allclose(losses(tmp_path / "cached"), losses(tmp_path / "direct"), rtol=1e-3)
+    cached, direct = (read_metrics(tmp_path / x)[-1] for x in ("cached", "direct"))
+    assert cached["validation_loss"] == pytest.approx(direct["validation_loss"], rel=1e-4)
     evaluation = capsjax.load(tmp_path / "cached").evaluate(source=DATA)
     assert evaluation.accuracy == summary["validation_accuracy"]
 

@@ -59,22 +59,6 @@ def test_the_summary_and_an_export_have_both_views(mirrored, tmp_path):
         assert_allclose(scores, classifier.predict(IMAGES).scores, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("changes", "advice"),
-    [
-        ({"model.freeze_backbone": True, "train.views": 1}, "set train.views=None"),
-        (
-            {"model.architecture": "efficient_capsnet", "model.primary_dim": None},
-            "would do nothing",
-        ),
-    ],
-)
-def test_what_cannot_have_the_view_refuses_it(changes, advice, pictures, tmp_path):
-    with pytest.raises(capsjax.CapsjaxError, match="test_flip") as error:
-        capsjax.train(tiny_config(pictures, {"model.test_flip": True} | changes), tmp_path / "run")
-    assert advice in str(error.value)
-
-
 def test_a_map_explains_the_class_that_is_predicted(run):
     three_shapes = shapes(100)[0].reshape(3, 100, *IMAGES.shape[1:])
     images = three_shapes.max(0)  # overlaid, so that the views disagree on some

@@ -54,8 +54,8 @@ def test_it_learns_resumes_predicts_reports_and_exports(changes, objects, pictur
     for command in ("report", "export"):
         main([command, str(whole), "--allow-import"])
     page = (whole / "report.html").read_text()
-    assert ("does not know its layers" in page) == bool(objects)
-    assert ('alt="Evidence for the class"' in page) == (not objects)
+    assert ("gives no capsule layers" in page) == bool(objects)
+    assert 'alt="Evidence for the class"' in page
     exported = jax.export.deserialize(bytearray((whole / "model.jaxexport").read_bytes()))
     images, _ = shapes(2)
     np.testing.assert_allclose(exported.call(images), model.predict(images).scores, atol=1e-5)

@@ -126,23 +126,7 @@ def test_its_products_are_counted(run):
     assert larger - plain == convolutions + 4 * 32 * 6
 
 
-@pytest.mark.parametrize(
-    ("changes", "advice"),
-    [
-        ({"model.freeze_backbone": True, "train.views": 1}, "set train.views=None"),
-        (
-            {"model.architecture": "efficient_capsnet", "model.primary_dim": None},
-            "would do nothing",
-        ),
-    ],
-)
-def test_what_cannot_have_it_refuses_it(changes, advice, pictures, tmp_path):
-    with pytest.raises(capsjax.CapsjaxError, match="spatial_transformer") as error:
+def test_features_cannot_be_cached_behind_it(pictures, tmp_path):
+    changes = {"model.freeze_backbone": True, "train.views": 1}
+    with pytest.raises(capsjax.CapsjaxError, match=r"spatial_transformer.*set train.views=None"):
         capsjax.train(override(tiny_config(pictures, ON), changes), tmp_path / "run")
-    assert advice in str(error.value)
-
-
-@pytest.mark.parametrize("key", ["model.spatial_transformer", "model.test_flip"])
-def test_a_network_of_ones_own_refuses_what_it_would_pass_over(key, pictures, tmp_path):
-    with pytest.raises(capsjax.CapsjaxError, match=f"{key}=True would do nothing"):
-        capsjax.train(tiny_config(pictures, {key: True}), tmp_path, network=lambda spec, rngs: None)

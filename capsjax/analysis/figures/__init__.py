@@ -18,6 +18,7 @@ from capsjax.analysis.figures.pictures import (
     pose_dimensions,
     reconstructions,
 )
+from capsjax.analysis.figures.tree import parse_tree
 from capsjax.analysis.figures.variants import accuracy_against_flops, compared_curves
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "curves",
     "evidence",
     "mistakes",
+    "parse_tree",
     "pose_dimensions",
     "reconstructions",
     "reliability",

@@ -11,12 +11,15 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from capsjax.analysis.figures.canvas import WRONG, escaped, panels, show_image, styled
-from capsjax.analysis.layers import capsule_head, known_network
+from capsjax.analysis.layers import method_of
 from capsjax.analysis.maps import over_pixels
 from capsjax.analysis.study import Study
-from capsjax.data.labels import agree, as_rows
+from capsjax.data import Split
+from capsjax.data.labels import as_rows
 from capsjax.errors import NotApplicable
+from capsjax.models import Network
 from capsjax.models.blueprint import Weights
+from capsjax.models.decoder import Decoder
 
 _NUDGES = np.linspace(-0.25, 0.25, 5)  # Sabour et al.'s range, for a pose of length 1
 _MOST_DIMENSIONS = 16
@@ -55,7 +58,9 @@ def mistakes(study: Study) -> Figure:
 @styled
 def evidence(study: Study) -> Figure:
     """Where the evidence for each image's predicted class came from, on the image's own scale."""
-    values = over_pixels(study.classifier, study.maps.evidence, study.maps.transforms)
+    values = np.asarray(study.maps.evidence)
+    if isinstance(study.classifier.blueprint.abstract, Network):
+        values = over_pixels(study.classifier, values, study.maps.transforms)
     largest = np.abs(values).max((1, 2), keepdims=True)
     ticks = {-1: "against", 0: "none", 1: "for"}
     return _overlaid(study, values / np.where(largest > 0, largest, 1), "evidence", ticks)
@@ -64,10 +69,12 @@ def evidence(study: Study) -> Figure:
 @styled
 def couplings(study: Study) -> Figure:
     """How strongly each position's capsules are coupled to the predicted class."""
-    head = capsule_head(study.classifier)
-    if study.maps.couplings is None or not np.any(study.maps.inputs_differ):
-        shared = head.method.shared_couplings
-        reason = shared(head.classes.layer) if shared else "All inputs have the same couplings."
+    if study.maps.couplings is None:
+        raise NotApplicable("This network routes no map of capsules to its classes.")
+    if not np.any(study.maps.inputs_differ):
+        network, reason = study.classifier.blueprint.abstract, "All inputs have the same couplings."
+        if (method := method_of(network)) and method.shared_couplings:
+            reason = method.shared_couplings(getattr(network, "head", network).classes.layer)
         raise NotApplicable(f"{reason} The evidence shows which parts decided an image's class.")
     ratios = np.maximum(study.maps.couplings, _LEAST_RATIO)
     values = over_pixels(study.classifier, np.log(ratios), study.maps.transforms)
@@ -124,7 +131,7 @@ def _below_images(study: Study, lower: np.ndarray, classes: np.ndarray, what: st
 @styled
 def reconstructions(study: Study) -> Figure:
     """What the decoder draws from each predicted class capsule of an image, alone."""
-    poses, scores = _class_poses(study)
+    poses, scores = _class_poses(study, study.pictured)
     is_predicted = as_rows(study.classifier.task.decide(scores), len(study.class_names))
     lines = np.clip(is_predicted.sum(1).max(), 1, _MOST_DRAWINGS)
     ranked = np.argsort(-scores - 2 * is_predicted, axis=1, kind="stable")[:, :lines]
@@ -139,12 +146,8 @@ def pose_dimensions(study: Study) -> Figure:
 
     This is Figure 4 of Sabour et al. (2017), with steps in proportion to the pose's length.
     """
-    poses, scores = _class_poses(study)
-    predictions = np.asarray(study.classifier.task.leading_class(jnp.asarray(scores)))
-    is_right = agree(study.classifier.task.decide(scores), study.pictured.labels)
-    contrast = study.pixels(study.pictured).std((1, 2, 3))
-    image = np.argmax(contrast + is_right)  # the clearest right one
-    poses, chosen = poses[image], predictions[image]
+    poses, scores = _class_poses(study, study.split.take(np.array([study.clearest])))
+    poses, chosen = poses[0], int(study.classifier.task.leading_class(jnp.asarray(scores))[0])
     directions = np.eye(poses.shape[-1], dtype=np.float32)[:_MOST_DIMENSIONS]
     steps = np.linalg.norm(poses[chosen]) * _NUDGES[:, None, None] * directions
     varied = poses + steps.reshape(-1, 1, poses.shape[-1])  # the decoder masks the other classes
@@ -168,22 +171,16 @@ def pose_dimensions(study: Study) -> Figure:
     return figure
 
 
-def _class_poses(study: Study) -> tuple[np.ndarray, np.ndarray]:
-    """The pictured images' class poses, and their scores."""
-    classifier = study.classifier
-    is_published = classifier.config.model.architecture
-    if (
-        classifier.blueprint.abstract if is_published else known_network(classifier)
-    ).decoder is None:
-        raise NotApplicable("This network has no decoder. model.decoder=true trains one.")
-    scores, poses = classifier.scores_and_poses(study.pictured)
+def _class_poses(study: Study, split: Split) -> tuple[np.ndarray, np.ndarray]:
+    """The images' class poses, and their scores."""
+    if not isinstance(getattr(study.classifier.blueprint.abstract, "decoder", None), Decoder):
+        raise NotApplicable("This network lacks the decoder that model.decoder=true trains.")
+    scores, poses = study.classifier.scores_and_poses(split)
     return np.asarray(poses), scores
 
 
 def _decoded(study: Study, poses: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     def decode(weights: Weights, poses: jax.Array, chosen: jax.Array) -> jax.Array:
-        decoder = study.classifier.blueprint.network(weights).decoder
-        assert decoder is not None
-        return decoder(poses, chosen)
+        return study.classifier.blueprint.network(weights).decoder(poses, chosen)
 
     return np.asarray(jax.jit(decode)(study.classifier.weights, poses, chosen))

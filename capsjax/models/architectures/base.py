@@ -22,11 +22,13 @@ class Architecture(Wrapper):
         routing: the one whose steps it is built of, or None if it takes any.
         least_side: of an image.
         default_width: of its first convolution.
+        centres: in pixels, that of the first primary capsule's receptive field, and the stride.
     """
 
     routing: ClassVar[str | None] = None
     least_side: ClassVar[int]
     default_width: ClassVar[int]
+    centres: ClassVar[tuple[int, int]] = (0, 2)
 
     def __init__(
         self, spec: Spec, rngs: nnx.Rngs, *, config: ModelConfig, method: Method, dtype: DTypeLike
@@ -39,7 +41,7 @@ class Architecture(Wrapper):
                 "Raise data.image_size."
             )
         factory = LayerFactory(jnp.dtype(dtype), config.convolution, rngs)
-        self.exclusive = spec.most_labels == 1
+        self.exclusive, self.method = spec.most_labels == 1, method
         self.build(spec, config, method, factory)
         sizes = (len(spec.class_names), config.capsule_dim, (height, width, channels))
         self.decoder = Decoder(*sizes, factory, spec.most_labels) if config.decoder else None

@@ -10,7 +10,7 @@ from capsjax.layers import ClassCapsules
 from capsjax.layers.description import Method
 from capsjax.models.architectures.base import Architecture
 from capsjax.models.backbones.base import LayerFactory
-from capsjax.models.heads import Capsules, Output, class_scores
+from capsjax.models.heads import Capsules, Output, class_scores, stack_output
 from capsjax.models.spec import Spec
 from capsjax.routing import exp_squash
 
@@ -59,4 +59,4 @@ class EfficientCapsNet(Architecture):
         poses = exp_squash(channels.reshape(images.shape[0], *self.classes.in_shape))
         primary = Capsules.of_poses(poses)
         out = self.classes(*primary)
-        return Output(*class_scores(out, exclusive=self.exclusive), out.poses, primary, (out,))
+        return stack_output(class_scores(out, exclusive=self.exclusive), primary, [out])

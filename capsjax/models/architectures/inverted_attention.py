@@ -1,20 +1,24 @@
 """The network of Tsai, Srivastava, Goh and Salakhutdinov (2020), with its concurrent routing."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from capsjax import routing
 from capsjax.config.schema import ModelConfig
 from capsjax.layers import ClassCapsules, ConvCapsules
 from capsjax.layers.description import Method
+from capsjax.layers.options import cast
 from capsjax.models.architectures.base import Architecture
 from capsjax.models.backbones.base import ConvNorm, LayerFactory
 from capsjax.models.backbones.resnet import Block
-from capsjax.models.heads import Output, logit_scores
+from capsjax.models.heads import Capsules, Output, logit_scores, stack_output
 from capsjax.models.spec import Spec
+from capsjax.routing import RoutingOutput
 from capsjax.routing.numerics import layer_norm, widen
 
 _BLOCK_WIDTHS = (1, 1, 1, 2, 2, 2, 2)
@@ -56,15 +60,23 @@ class InvertedAttentionCapsules(Architecture):
         primary = layer_norm(channels.reshape(*channels.shape[:3], *self.hidden[0].in_shape))
         primary = primary * self.scale[None, None, None, None] + self.shift[None, None, None, None]
 
-        def iterate(place: int, inputs: Array, outputs: Array | None) -> Array:
+        def iterate(place: int, inputs: Any, outputs: Array | None) -> RoutingOutput:
             if place == len(self.hidden):
-                return self.classes.layer.once(jax.lax.collapse(inputs, 1, 4), outputs)
-            return self.hidden[place].layer.once(self.hidden[place].window.gather(inputs), outputs)
+                layer, inputs = self.classes.layer, jax.lax.collapse(inputs, 1, 4)
+            else:
+                layer, inputs = self.hidden[place].layer, self.hidden[place].window.gather(inputs)
+            inputs, weights = cast(inputs, layer.dtype), layer.weights()
+            return routing.inverted_attention_routing(
+                inputs, weights, iterations=1, outputs=outputs, path=layer.path
+            )
 
-        poses, places = [primary], range(len(self.hidden) + 1)
+        routed, places = [], range(len(self.hidden) + 1)
         for place in places:
-            poses.append(iterate(place, poses[place], None))
+            routed.append(iterate(place, routed[-1].poses if routed else primary, None))
         for _ in range(self.classes.layer.iterations - 1):
-            poses = [primary, *(iterate(place, *poses[place : place + 2]) for place in places)]
-        logits = self.classes.layer.readout(poses[-1])[..., 0]
-        return Output(*logit_scores(logits, exclusive=self.exclusive), poses[-1])
+            poses = [primary, *(out.poses for out in routed)]
+            routed = [iterate(place, *poses[place : place + 2]) for place in places]
+        logits = self.classes.layer.readout(routed[-1].poses)[..., 0]
+        scores = logit_scores(logits, exclusive=self.exclusive)
+        routed[-1] = routed[-1]._replace(activations=scores[0])
+        return stack_output(scores, Capsules.of_poses(primary), routed, self.hidden)

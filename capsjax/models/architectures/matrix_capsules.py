@@ -13,7 +13,7 @@ from capsjax.layers import ConvCapsules
 from capsjax.layers.description import Method, build_layer
 from capsjax.models.architectures.base import Architecture
 from capsjax.models.backbones.base import LayerFactory
-from capsjax.models.heads import Capsules, Output, class_scores
+from capsjax.models.heads import Capsules, Output, class_scores, stack_output
 from capsjax.models.spec import Spec
 from capsjax.routing.em import route_votes
 from capsjax.routing.mixtures import matrix_votes
@@ -29,6 +29,7 @@ class MatrixCapsules(Architecture):
     routing = "em"
     least_side = 17
     default_width = 32
+    centres = (2, 2)
 
     def build(self, spec: Spec, config: ModelConfig, method: Method, factory: LayerFactory) -> None:
         width, types, dim = config.width or self.default_width, config.capsules, config.capsule_dim
@@ -63,7 +64,7 @@ class MatrixCapsules(Architecture):
         options = (last.iterations, last.lambda_final, last.variance_floor, last.start)
         out = route_votes(votes, activations, weights, *options)
         scores = class_scores(out, exclusive=self.exclusive)
-        return Output(*scores, out.poses, primary, (*routed, out))
+        return stack_output(scores, primary, [*routed, out], self.hidden)
 
 
 def coordinates(height: int, width: int, dim: int) -> Float[np.ndarray, "height width dim"]:
