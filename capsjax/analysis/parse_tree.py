@@ -17,7 +17,7 @@ class Level(NamedTuple):
 
     Attributes:
         places: among the layer's flattened capsules.
-        shares: of all that reaches the roots from this layer; for the roots, of their activations.
+        shares: of all that the level above receives; for the roots, of their activations.
         couplings: to the level above, and 0 outside a parent's window. The roots have no parents.
     """
 
@@ -43,7 +43,7 @@ def parse_tree(layers: Sequence[CapsuleLayer]) -> list[Level]:
         if (above := levels[-1]).layer.couplings is None:
             break
         activations, couplings = np.ravel(below.activations[0]), _couplings_to(above, below)
-        shares = _shares(couplings * activations[:, None]) @ above.shares
+        shares = _shares(couplings * activations[:, None]) @ _shares(above.shares)
         places = np.argsort(-shares, kind="stable")[:_MOST_CAPSULES]
         places = places[shares[places] > 0]
         levels.append(Level(below, places, activations[places], shares[places], couplings[places]))

@@ -35,7 +35,7 @@ def parse_tree(study: Study, image: int | None = None) -> Figure:
         order = np.argsort(pulls @ parents / np.maximum(pulls.sum(1), 1e-30), kind="stable")
         across = _MARGIN + (np.argsort(order) + 0.5) * (WIDTH - _MARGIN) / max(count, 1)
         for child, parent in zip(*np.nonzero(pulls), strict=True):
-            is_main = parent == pulls[child].argmax()
+            is_main = pulls[child, parent] == pulls[child].max()
             axes.plot(
                 [across[child], parents[parent]],
                 [top, top - _LEVEL + _PICTURE + _LABEL],
@@ -44,8 +44,8 @@ def parse_tree(study: Study, image: int | None = None) -> Figure:
                 zorder=1 + is_main,
             )
         shown = f"{count} of {level.layer.activations.size:,}"
-        share = f"\ncarry {level.shares.sum():.1%}" if depth else ""
-        axes.text(0, top + _PICTURE / 2, f"{escaped(level.layer.name, 14)}\n{shown}{share}")
+        share = f"\ngive {level.shares.sum():.1%} of\nthe input above" if depth else ""
+        axes.text(0, top, f"{escaped(level.layer.name, 14)}\n{shown}{share}", va="top")
         spots = _spots(study, level, -1 - depth, transforms)
         for x, name, activation, spot in zip(
             across, study.capsule_names(level), level.activations, spots, strict=True
