@@ -31,7 +31,10 @@ def test_scores_are_the_plain_networks_mean_over_both_aligned_views(changes, own
     weights = {
         name: random.normal(0, 0.5, x.shape).astype(x.dtype) for name, x in wrapped.shapes.items()
     }
-    weights |= {name: np.abs(x) for name, x in weights.items() if name.endswith("var")}
+    variance = 50 if own else 1  # so that the scores do not saturate, and hide a wrong view
+    weights |= {
+        name: np.full_like(x, variance) for name, x in weights.items() if name.endswith("var")
+    }
     weights["spatial_transformer/change/kernel"][:] = 0
     weights["spatial_transformer/change/bias"][:] = (0, 0, 0, 0, 0, 10)  # a shift of 0.4
     images = random.normal(size=(2, 12, 12, 3)).astype("f")
