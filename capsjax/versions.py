@@ -12,7 +12,17 @@ JAX = ">=0.10.2,<=0.12.1"
 FLAX = "==0.12.12" if sys.version_info >= (3, 12) else "==0.12.8"
 
 _ON_JAX = ("conv", "data", "derivatives", "fusion", "losses", "routing")
-_ON_FLAX = ("analysis", "layers", "models", "recipe", "runs", "tasks", "testing", "training")
+_ON_FLAX = (
+    "analysis",
+    "layers",
+    "models",
+    "recipe",
+    "runs",
+    "search",
+    "tasks",
+    "testing",
+    "training",
+)
 _NEEDS = {f"capsjax.{part}": "jax" for part in _ON_JAX} | {
     f"capsjax.{part}": "flax.nnx" for part in _ON_FLAX
 }

@@ -33,12 +33,6 @@ def test_every_imported_package_is_declared():
     assert imported_packages(*OURS) <= REQUIRED.keys() | EXTRAS.keys()
 
 
-# These fast paths import their weights' type, for annotations alone.
-BACKWARDS = {
-    (f"capsjax.routing.fast.{x}", f"capsjax.routing.{x}") for x in ("heinsen", "prototype")
-}
-
-
 def test_no_files_import_each_other_even_lazily_or_for_types():
     paths = {
         ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -53,7 +47,7 @@ def test_no_files_import_each_other_even_lazily_or_for_types():
             elif isinstance(node, ast.ImportFrom):
                 names = (f"{node.module}.{alias.name}" for alias in node.names)
                 imported |= {name if name in paths else node.module for name in names}
-        graph.add(module, *(x for x in imported & paths.keys() if (module, x) not in BACKWARDS))
+        graph.add(module, *(imported & paths.keys()))
     graph.prepare()  # whose error names the circle
 
 

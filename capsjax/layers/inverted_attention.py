@@ -65,18 +65,6 @@ class InvertedAttentionRouting(nnx.Module):
             return out
         return out._replace(activations=jax.nn.sigmoid(self.readout(out.poses)[..., 0]))
 
-    def once(
-        self,
-        poses: Float[Array, "*batch inputs in_dim"],
-        outputs: Float[Array, "*batch outputs out_dim"] | None,
-    ) -> Float[Array, "*batch outputs out_dim"]:
-        """One iteration's poses, for a network whose layers all iterate at once."""
-        out = routing.inverted_attention_routing(
-            cast(poses, self.dtype), self.weights(), iterations=1, outputs=outputs, path=self.path
-        )
-        assert out.poses is not None
-        return out.poses
-
 
 def _cost(layer: InvertedAttentionRouting, sizes: Sizes) -> int:
     """The matrix votes, a weighted sum in each iteration, and the agreements between iterations."""

@@ -9,7 +9,7 @@ from capsjax.routing.attention import AttentionWeights, attention_routing, init_
 from capsjax.routing.contract import RoutingOutput
 from capsjax.routing.dynamic import dynamic_routing
 from capsjax.routing.em import em_routing
-from capsjax.routing.heinsen import HeinsenWeights, heinsen_routing, init_heinsen_weights
+from capsjax.routing.heinsen import heinsen_routing, init_heinsen_weights
 from capsjax.routing.inverted_attention import (
     InvertedAttentionWeights,
     init_inverted_attention_weights,
@@ -19,12 +19,13 @@ from capsjax.routing.mixtures import MixtureWeights, init_mixture_weights
 from capsjax.routing.modified import modified_routing
 from capsjax.routing.numerics import length
 from capsjax.routing.primitives import agreement, weighted_sum
-from capsjax.routing.prototype import PrototypeWeights, init_prototype_weights, prototype_routing
+from capsjax.routing.prototype import init_prototype_weights, prototype_routing
 from capsjax.routing.self_routed import SelfWeights, init_self_weights, self_routing
 from capsjax.routing.squashing import exp_squash, squash
 from capsjax.routing.uniform import uniform_routing
 from capsjax.routing.vb import vb_routing
 from capsjax.routing.votes import init_vote_weights
+from capsjax.routing.weights import HeinsenWeights, PrototypeWeights
 from capsjax.routing.windows import Window
 
 __all__ = [

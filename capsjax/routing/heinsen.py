@@ -1,7 +1,6 @@
 """Efficient vector routing (Heinsen, 2022)."""
 
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,30 +17,8 @@ from capsjax.routing.contract import (
 from capsjax.routing.fast import heinsen as fast
 from capsjax.routing.masks import Mask, check_mask, count_kept, gather_mask, kept
 from capsjax.routing.numerics import layer_norm, length, product, uniform
+from capsjax.routing.weights import HeinsenWeights
 from capsjax.routing.windows import Window
-
-
-class HeinsenWeights(NamedTuple):
-    """The weights of `heinsen_routing`.
-
-    In the form for any number of inputs, every `inputs` axis has size 1, and the two slopes make
-    β_use and β_ign affine functions of the input.
-    """
-
-    gate: Float[Array, "#inputs in_dim"]  # W_A
-    gate_bias: Float[Array, "#inputs"]  # B_A
-    vote_scale: Float[Array, "outputs in_dim"]  # W_F1
-    vote_matrix: Float[Array, "in_dim out_dim"]  # W_F2
-    vote_bias: Float[Array, "outputs out_dim"]  # B_F2
-    prediction_matrix: Float[Array, "out_dim in_dim"]  # W_G1
-    prediction_scale: Float[Array, "outputs in_dim"]  # W_G2
-    prediction_bias: Float[Array, "outputs in_dim"]  # B_G2
-    score_scale: Float[Array, "#inputs outputs"]  # W_S
-    score_bias: Float[Array, "#inputs outputs"]  # B_S
-    use: Float[Array, "#inputs outputs"]  # β_use
-    ignore: Float[Array, "#inputs outputs"]  # β_ign
-    use_slope: Float[Array, "in_dim outputs"] | None = None
-    ignore_slope: Float[Array, "in_dim outputs"] | None = None
 
 
 def init_heinsen_weights(

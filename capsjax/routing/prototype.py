@@ -1,7 +1,7 @@
 """Prototype routing, from ProtoCaps (Everett, Zhong and Leontidis, 2023)."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -22,20 +22,11 @@ from capsjax.routing.numerics import (
     divide,
     product,
 )
+from capsjax.routing.weights import PrototypeWeights
 from capsjax.routing.windows import Window
 
 ACTIVATIONS = ("mean", "softmax")
 Activation = Literal["mean", "softmax"]
-
-
-class PrototypeWeights(NamedTuple):
-    """The weights of `prototype_routing`. None of them depends on the number of inputs."""
-
-    projection: Float[Array, "in_dim out_dim"]  # MLP_proj
-    projection_bias: Float[Array, "out_dim"]
-    prototypes: Float[Array, "outputs out_dim"]  # Q
-    output: Float[Array, "out_dim out_dim"]  # MLP_out
-    output_bias: Float[Array, "out_dim"]
 
 
 def init_prototype_weights(

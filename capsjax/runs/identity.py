@@ -61,6 +61,9 @@ def changed_settings(record: Record, config: Config) -> dict[str, tuple[Any, Any
     hidden, last = (record.resolved.get(name, {}) for name in _LAYERS)
     shared = {f"{OPTIONS}.{name}": x for name, x in last.items() if hidden.get(name) == x}
     resolved = shared | settings(record.resolved_config)
+    if record.preprocessing:
+        form = record.preprocessing.picture_format
+        resolved |= {"data.resize": form.resize, "data.values": form.values}
     free = {*LENGTHS, *idle_keys(config, record.own)}
     free |= {key for key in START_PATHS if before.get(key) and now.get(key)}
     if record.first_format == 1:  # which could not leave these open, and stored their defaults

@@ -188,7 +188,7 @@ def stated_splits(
     else:
         is_clear = all(map(split_of, set(cells)))
     if not is_given and not is_clear:
-        odd = [f"{x!r} of example {at}" for at, x in enumerate(cells, 1) if not split_of(x)]
+        odd = [f"in example {at}, {x!r}" for at, x in enumerate(cells, 1) if not split_of(x)]
         doubt = f", but {odd[0]} is not train, val or test" if odd else ""
         raise Unclear(
             f"The column {heading!r} of {source} may state splits{doubt}. Other names fill the "

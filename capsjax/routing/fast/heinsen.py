@@ -1,7 +1,6 @@
 """Heinsen's routing, a few examples at a time, with the inputs as the last axis."""
 
 import math
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +9,12 @@ from jaxtyping import Array, Float
 from capsjax.routing.fast.chunks import in_chunks
 from capsjax.routing.masks import Mask, count_kept, kept
 from capsjax.routing.numerics import layer_norm, product, widen
+from capsjax.routing.weights import HeinsenWeights
 from capsjax.routing.windows import Window
-
-if TYPE_CHECKING:
-    from capsjax.routing.heinsen import HeinsenWeights
 
 
 def route(
-    poses: Array, mask: Mask, weights: "HeinsenWeights", iterations: int, window: Window | None
+    poses: Array, mask: Mask, weights: HeinsenWeights, iterations: int, window: Window | None
 ) -> tuple[Array, Array]:
     """The output poses and the couplings. A map's windows are gathered chunk by chunk."""
 
@@ -38,7 +35,7 @@ def route(
 def _rounds(
     poses: Float[Array, "batch in_dim inputs"],
     mask: Mask,
-    weights: "HeinsenWeights",
+    weights: HeinsenWeights,
     iterations: int,
 ) -> tuple[Array, Array]:
     (batch, _, inputs), dtype, outputs = poses.shape, poses.dtype, len(weights.vote_scale)

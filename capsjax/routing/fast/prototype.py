@@ -4,7 +4,6 @@ An input's couplings do not depend on the window that it is in, so a window adds
 """
 
 import math
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +13,15 @@ from capsjax.routing.fast.platforms import by_platform, suits_tiles
 from capsjax.routing.fast.prototype_cells import cell_sums
 from capsjax.routing.masks import Mask, kept
 from capsjax.routing.numerics import divide, product, wide_type, widen
+from capsjax.routing.weights import PrototypeWeights
 from capsjax.routing.windows import Window
-
-if TYPE_CHECKING:
-    from capsjax.routing.prototype import PrototypeWeights
 
 
 def route(
     poses: Array,
     activations: Array,
     mask: Mask,
-    weights: "PrototypeWeights",
+    weights: PrototypeWeights,
     activation: str,
     window: Window | None,
 ) -> tuple[Array, Array, Array]:

@@ -21,7 +21,7 @@ from capsjax.runs.storage import as_json, check_ours, check_writable, json_keys,
 from capsjax.tasks import MultiLabel
 
 _DESCRIBED = {"class_names", "height", "width", "channels", "resize"}  # by every export
-_SOMETIMES = {"interpolation", "values", "axes", "scale", "thresholds", "jax_version"}
+_SOMETIMES = {"interpolation", "values", "axes", "drafts", "scale", "thresholds", "jax_version"}
 _READER = b"# Written by capsjax export, which replaces it.\n"
 
 
