@@ -104,11 +104,11 @@ def numbered(groups: Sequence[Hashable], *, by_name: bool) -> Groups:
 
 def with_copies(groups: Groups | None, hashes: np.ndarray) -> Groups | None:
     """Joins the groups that share an image."""
-    from scipy.sparse import coo_array, csgraph
-
     _, first, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
     if groups is None or len(first) == len(hashes):
         return groups
+    from scipy.sparse import coo_array, csgraph  # which is slow to import
+
     links = coo_array(
         (np.ones(len(groups)), (groups, groups[first][copy_of])), (groups.max() + 1,) * 2
     )
