@@ -52,7 +52,7 @@ from capsjax.runs.storage import (
     writing,
 )
 from capsjax.tabular import text_table
-from capsjax.tasks import Task
+from capsjax.tasks import BaseTask
 from capsjax.training.devices import Devices
 from capsjax.training.resuming import stored_record
 from capsjax.training.run import NoValidation, train_one
@@ -77,7 +77,7 @@ def train(
     *,
     data: Any = None,
     network: BuildNetwork | None = None,
-    task: Task | None = None,
+    task: BaseTask | None = None,
     optimizer: optax.GradientTransformation | None = None,
     augment: Augment | None = None,
     callbacks: Sequence[Callback] = (),
@@ -90,7 +90,7 @@ def train(
         data: in place of `config.data.source`, `(images, labels)`, or a dict of such pairs under
             "train" and, optionally, "validation" and "test".
         network: in place of `config.model`, builds a module as `network(spec, rngs)`.
-        task: changes the loss, what a prediction is, or the figures of a split.
+        task: says what the targets are, the loss, the prediction and the figures of a split.
         optimizer: in place of the config's optimiser, learning rate and schedule.
         augment: changes each training batch as `augment(key, batch)`, and may give soft labels.
         callbacks: each gets every line of `metrics.jsonl`. A true result ends the run.
@@ -115,6 +115,7 @@ def train_or_resume(
     is_format_1 = any(Record.read(run).first_format == 1 for run in runs)
     config = parse((FORMAT_1_DEFAULTS if is_format_1 else {}) | flatten(given))
     check_names(config.model)
+    own = own.with_task_of(config.train.task)
     config = without_superseded(config, recipes_of(given), own.names)
     run = functools.partial(train_one, data=data, own=own, as_stored=as_stored)
     if config.data.folds:
@@ -143,14 +144,16 @@ def _cross_validate(config: Config, folder: Path, run: Train) -> Summary:
             config = override(config, {key: first[key] for key in BY_DATA})
 
     summary: Summary = {"folds": folds, "test_examples": sum(x["test_examples"] for x in runs)}
-    rows = []
-    for name in ("accuracy", "balanced_accuracy", *runs[0].get("metrics", ())):
+    rows, record = [], Record.read(folder / "fold_0")
+    is_share = record.has_classes
+    for name in dict.fromkeys([*record.targets.goals, *runs[0].get("metrics", ())]):
         # A figure that a fold leaves undefined has no fair mean.
         if None not in (values := [each.get(f"test_{name}") for each in runs]):
-            mean, (low, high) = statistics.mean(values), interval(values)  # pyright: ignore[reportArgumentType]
+            mean, (low, high) = statistics.mean(values), interval(values, is_share=is_share)  # pyright: ignore[reportArgumentType]
             key = f"test_{name}"
             summary |= {key: mean, f"{key}_interval": [low, high], f"{key}_by_fold": values}
-            rows.append([name, f"{mean:.4f}", f"{low:.4f} to {high:.4f}"])
+            form = ".4f" if 1e-2 < abs(mean) < 1e4 else ".4g"
+            rows.append([name, f"{mean:{form}}", f"{low:{form}} to {high:{form}}"])
     if jax.process_index() == 0:
         write_json(folder / SUMMARY, summary)
     table = text_table(["", "mean", "95% interval"], rows)
@@ -158,7 +161,7 @@ def _cross_validate(config: Config, folder: Path, run: Train) -> Summary:
     return summary
 
 
-def interval(values: Sequence[float]) -> tuple[float, float]:
+def interval(values: Sequence[float], *, is_share: bool = True) -> tuple[float, float]:
     """Student's 95% interval, widened since the folds share training data (Nadeau and Bengio 2003).
 
     That of a share, whose values all lie from 0 to 1, is cut there.
@@ -168,36 +171,37 @@ def interval(values: Sequence[float]) -> tuple[float, float]:
     folds, mean = len(values), statistics.mean(values)
     error = statistics.stdev(values) * math.sqrt(1 / folds + 1 / (folds - 1))
     radius = float(stats.t.ppf(0.975, folds - 1)) * error
-    least, most = (0.0, 1.0) if min(values) >= 0 and max(values) <= 1 else (-math.inf, math.inf)
+    is_share = is_share and min(values) >= 0 and max(values) <= 1
+    least, most = (0.0, 1.0) if is_share else (-math.inf, math.inf)
     return max(least, mean - radius), min(most, mean + radius)
 
 
 class Merit(NamedTuple):
     """Of trials on validation data. The greater is the better, so the loss breaks a tie."""
 
-    figure: float
+    figure: float  # negated where less is better
     minus_loss: float
+    value: float
 
 
 def _merits(trials: Mapping[str, Sequence[Path]]) -> dict[str, Merit]:
     """Each candidate's mean over its seeds, by the figure that chose the first's checkpoint."""
-    config = Record.read(next(iter(trials.values()))[0]).resolved_config
-    figure = config.train.best_by
-    if figure == "loss":  # whose scale may differ between the candidates
-        figure = "balanced_accuracy" if config.data.balanced else "accuracy"
+    figure, sign = Record.read(next(iter(trials.values()))[0]).deciding_figure
 
-    def merit(trial: Path) -> tuple[float, float]:
+    def merit(trial: Path) -> tuple[float, float, float]:
         summary = read_json(trial / SUMMARY)
         lines = (x for x in read_metrics(trial) if x["step"] == summary["checkpoint"])
-        return summary[f"validation_{figure}"], -next(lines, {}).get("validation_loss", 0)
+        loss = next(lines, {}).get("validation_loss", 0)
+        value = summary.get(f"validation_{figure}", loss if figure == "loss" else 0)
+        return sign * value, -loss, value
 
     return {name: Merit(*np.mean([*map(merit, x)], 0).tolist()) for name, x in trials.items()}
 
 
 def _notes(choice: str, merits: Mapping[str, Merit]) -> Summary:
-    table = text_table(["trial", "validation"], [[x, f"{merits[x].figure:.4f}"] for x in merits])
+    table = text_table(["trial", "validation"], [[x, f"{merits[x].value:#.4g}"] for x in merits])
     logger.info("%s\nValidation data chose %s.", table, choice)
-    return {"choice": choice, "trials": {name: x.figure for name, x in merits.items()}}
+    return {"choice": choice, "trials": {name: x.value for name, x in merits.items()}}
 
 
 def _score(config: Config, folder: Path, notes: Summary, run: Train) -> Summary:
@@ -296,7 +300,7 @@ def choose(config: Config, named: Mapping[str, Config], trials: Path, run: Train
     merits = _merits({first: [trials / first]})
     for recipe in config.train.recipes[1:]:
         name, limit, best = recipe["name"], recipe.get("if_below"), merits[choice]
-        if name not in named or (limit and (choice != first or best.figure >= limit)):
+        if name not in named or (limit and (choice != first or best.value >= limit)):
             continue
         if has_own_splits and named[name].train.init_from != named[first].train.init_from:
             continue

@@ -10,6 +10,7 @@ from capsjax.analysis.display import Format, Table
 from capsjax.analysis.intervals import difference_of, mean_of
 from capsjax.console import in_units
 from capsjax.errors import NotApplicable
+from capsjax.tasks.evaluation import figure_format
 
 
 def duration(seconds: float) -> str:
@@ -25,24 +26,29 @@ COSTS: dict[str, Format] = {
     "seconds_per_step": duration,
     "step_memory_bytes": in_units,
 }
-_ACCURACIES: dict[str, Format] = {"test_accuracy": ".2%", "validation_accuracy": ".2%"}
 _ENDS = ("", "_low", "_high")
 _UNCHANGED = ("clean", "sample")
 
 
+def _figures(comparison: Comparison) -> dict[str, Format]:
+    splits = ("test", "validation")
+    return {f"{split}_{x}": figure_format(x) for x in comparison.figures for split in splits}
+
+
 def results(comparison: Comparison) -> Table:
-    """Each setting's mean accuracy and sample standard deviation over seeds, and its cost.
+    """Each setting's main figures, with their sample deviations over seeds, and its cost.
 
     Each tuned key has a column of the chosen values.
     """
     tuned = dict.fromkeys(key for run in comparison.runs for key in run.tuned)
-    spread = {name + end: form for name, form in _ACCURACIES.items() for end in ("", "_sd")}
+    figures = _figures(comparison)
+    spread = {name + end: form for name, form in figures.items() for end in ("", "_sd")}
     rows = [
         [
             variant.name,
             *(variant.settings.get(key) for key in tuned),
             len(variant.runs),
-            *(x for name in _ACCURACIES for x in _mean_and_deviation(variant, name)),
+            *(x for name in figures for x in _mean_and_deviation(variant, name)),
             *(_mean_and_deviation(variant, name)[0] for name in COSTS),
         ]
         for variant in comparison.variants
@@ -57,7 +63,7 @@ def compared_metrics(comparison: Comparison) -> Table:
         for name in dict.fromkeys(x for run in variant.runs for x in run.summary.get("metrics", ()))
         for keys in [(f"test_{name}", f"validation_{name}")]
     ]
-    spread = dict.fromkeys(("test", "test_sd", "validation", "validation_sd"), ".4f")
+    spread = dict.fromkeys(("test", "test_sd", "validation", "validation_sd"), "#.4g")
     return Table.of({"setting": None, "metric": None, **spread}, rows)
 
 
@@ -73,19 +79,24 @@ def compared_robustness(comparison: Comparison) -> Table:
 
 
 def intervals(comparison: Comparison) -> Table:
-    """Each accuracy's mean over seeds and its difference from the control, with 95% intervals."""
-    rows = []
-    is_tested = any(_values(variant, "test_accuracy") for variant in comparison.variants)
-    accuracy = "test_accuracy" if is_tested else "validation_accuracy"
-    for name in [accuracy, *(x for x in _robustness_names(comparison) if x not in _UNCHANGED)]:
+    """Each figure's mean over seeds and its difference from the control, with 95% intervals."""
+    names, rows, are_shares = [], [], comparison.figures == ["accuracy"]
+    for figure in comparison.figures:
+        is_tested = any(_values(variant, f"test_{figure}") for variant in comparison.variants)
+        names.append(f"{'test' if is_tested else 'validation'}_{figure}")
+    for name in [*names, *(x for x in _robustness_names(comparison) if x not in _UNCHANGED)]:
         for variant in comparison.variants:
             values, control = _values(variant, name), comparison.control_of(variant)
-            difference = difference_of(values, _values(control, name) if control else [])
-            row = [name, variant.name, len(values), *mean_of(values), control and control.name]
-            rows.append([*row, *difference])
+            theirs, mean = (
+                _values(control, name) if control else [],
+                mean_of(values, are_shares=are_shares),
+            )
+            row = [name, variant.name, len(values), *mean, control and control.name]
+            rows.append([*row, *difference_of(values, theirs, are_shares=are_shares)])
+    of_mean, of_difference = (".2%", _points) if are_shares else ("#.4g", "+#.3g")
     formats: dict[str, Format] = {"figure": None, "setting": None, "seeds": "d"}
-    formats |= {f"mean{end}": ".2%" for end in _ENDS} | {"control": None}
-    return Table.of(formats | {f"difference{end}": _points for end in _ENDS}, rows)
+    formats |= {f"mean{end}": of_mean for end in _ENDS} | {"control": None}
+    return Table.of(formats | {f"difference{end}": of_difference for end in _ENDS}, rows)
 
 
 def _points(share: float) -> str:
@@ -111,7 +122,7 @@ def _mean_and_deviation(variant: Variant, name: str) -> Sequence[float | None]:
 
 def runs(comparison: Comparison) -> Table:
     """Each run's own figures."""
-    formats = {**_ACCURACIES, "steps": ",", "seconds_per_step": duration, "devices": None}
+    formats = {**_figures(comparison), "steps": ",", "seconds_per_step": duration, "devices": None}
     rows = [
         [variant.name, run.record.config.seed, *map(run.summary.get, formats), str(run.folder)]
         for variant in comparison.variants

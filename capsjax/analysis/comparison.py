@@ -16,14 +16,14 @@ from capsjax.errors import CapsjaxError, unknown
 from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike, local_path
 from capsjax.recipe.augmenting import Augment
-from capsjax.recipe.defaults import BY_DATA
+from capsjax.recipe.defaults import BY_DATA, SHIFT
 from capsjax.recipe.own_parts import Callback, OwnParts
 from capsjax.runs.identity import deciding_settings, identity
 from capsjax.runs.metrics import Line, read_metrics
 from capsjax.runs.record import RECORD, ROBUSTNESS, SUMMARY, Record
 from capsjax.runs.storage import read_json
 from capsjax.search import Grid, search
-from capsjax.tasks import Task
+from capsjax.tasks import BaseTask
 
 ROUTING = "model.routing"
 
@@ -62,7 +62,12 @@ class Run(NamedTuple):
         own = self.record.own
         values = deciding_settings(self.record.config, own)
         del values["seed"]
-        values |= {key: flatten(self.record.resolved_config)[key] for key in BY_DATA}
+        values |= {
+            key: flatten(self.record.resolved_config)[key]
+            for key in (*BY_DATA, SHIFT)
+            if key in values
+        }
+        values["train.task"] = self.record.task_name
         if code := self.record.code.get("program"):
             values["code"] = code[:6]
         return values | {"train.optimizer" if x == "optimizer" else x: own[x] for x in own}
@@ -133,6 +138,15 @@ class Comparison:
     def runs(self) -> list[Run]:
         return [run for variant in self.variants for run in variant.runs]
 
+    @property
+    def figures(self) -> list[str]:
+        """Those that the settings are compared by, such as "accuracy" or "r2"."""
+        names = (
+            ["accuracy"] if run.record.has_classes else list(run.record.targets.goals)[:2]
+            for run in self.runs
+        )
+        return list(dict.fromkeys(name for each in names for name in each or ["loss"]))
+
     def __repr__(self) -> str:
         names = [variant.name for variant in self.variants]
         return f"Comparison({names}, {len(self.runs)} runs, {len(self.failures)} left out)"
@@ -160,7 +174,7 @@ def sweep(
     tune: Grid | None = None,
     data: Any = None,
     network: BuildNetwork | None = None,
-    task: Task | None = None,
+    task: BaseTask | None = None,
     optimizer: optax.GradientTransformation | None = None,
     augment: Augment | None = None,
     callbacks: Sequence[Callback] = (),

@@ -16,23 +16,26 @@ class Estimate(NamedTuple):
     high: float | None = None
 
 
-def mean_of(shares: Sequence[float]) -> Estimate:
-    """Student's interval, cut at 0 and 1."""
-    if len(shares) < 2:
-        return Estimate(*shares)
-    mean, radius = statistics.mean(shares), _radius(shares)
-    return Estimate(mean, max(mean - radius, 0), min(mean + radius, 1))
+def mean_of(values: Sequence[float], *, are_shares: bool = True) -> Estimate:
+    """Student's interval. That of shares is cut at 0 and 1."""
+    if len(values) < 2:
+        return Estimate(*values)
+    mean, radius = statistics.mean(values), _radius(values)
+    least, most = (0, 1) if are_shares else (-math.inf, math.inf)
+    return Estimate(mean, max(mean - radius, least), min(mean + radius, most))
 
 
-def difference_of(shares: Sequence[float], control: Sequence[float]) -> Estimate:
+def difference_of(
+    values: Sequence[float], control: Sequence[float], *, are_shares: bool = True
+) -> Estimate:
     """Welch's interval: the two may differ in their spread, and in their number of seeds."""
-    if not (shares and control):
+    if not (values and control):
         return Estimate()
-    difference = statistics.mean(shares) - statistics.mean(control)
-    if min(len(shares), len(control)) < 2:
+    difference = statistics.mean(values) - statistics.mean(control)
+    if min(len(values), len(control)) < 2:
         return Estimate(difference)
-    radius = _radius(shares, control)
-    return Estimate(difference, max(difference - radius, -1), min(difference + radius, 1))
+    radius, most = _radius(values, control), 1 if are_shares else math.inf
+    return Estimate(difference, max(difference - radius, -most), min(difference + radius, most))
 
 
 def _radius(*groups: Sequence[float]) -> float:

@@ -18,6 +18,7 @@ from capsjax.models.spatial_transformer import Transforms
 from capsjax.models.wrappers import Wrapper
 from capsjax.routing import agreement
 from capsjax.runs.classifier import Classifier
+from capsjax.tasks import Task
 
 Cells = Float[Array | np.ndarray, "images height width"]
 
@@ -40,9 +41,12 @@ class Maps(NamedTuple):
 
 
 def measure_maps(classifier: Classifier, images: ImageBatch) -> Maps:
+    if not isinstance(task := classifier.task, Task):
+        raise NotApplicable(f"These maps need classes, and the run's task is {task.name}.")
+
     def probe(weights: Weights, images: ImageBatch) -> Maps:
         output, rows = classifier.output(weights, images), jnp.arange(len(images))
-        chosen = classifier.task.leading_class(output.scores)
+        chosen = task.leading_class(output.scores)
         network, inputs = classifier.blueprint.network(weights), classifier.inputs(images)
         transformer = network.spatial_transformer if isinstance(network, Wrapper) else None
         transforms = None if transformer is None else transformer.transforms(inputs)

@@ -10,6 +10,7 @@ from capsjax.analysis.comparison import Comparison
 from capsjax.analysis.layers import DEAD_BELOW, method_of
 from capsjax.analysis.page import Page, page_path
 from capsjax.analysis.study import Study
+from capsjax.config.schema import CLASS_TASKS, OWN, RECONSTRUCTION, REGRESSION
 from capsjax.config.validation import flatten
 from capsjax.console import show_log
 from capsjax.errors import CapsjaxError
@@ -28,6 +29,7 @@ _FLOPS = (
     "FLOPs are the multiply-adds of the equations as written, for one image, without a decoder."
 )
 _MEANS = "ROC AUC (each class against the rest), precision, recall and F1 are means over classes."
+_CURVES = "Training values are means over the batches since the last point, with any augmentation."
 _STEP = "Time (the median) and memory (on one device) are those of a training step."
 
 
@@ -72,19 +74,15 @@ def comparison_path(output: PathLike) -> Path:
 
 
 def _run_page(study: Study) -> Page:
-    classifier, evaluation = study.classifier, study.evaluation
-    model, (low, high) = classifier.config.model, evaluation.interval
+    classifier, model = study.classifier, study.classifier.config.model
     head = "a pooling head" if model.routing == POOLING else f"{model.routing} routing"
     network = f"{model.architecture or f'a {model.backbone} backbone'} with {head}"
     network = "your own" if "network" in classifier.record.own else network
     network += ", after a spatial transformer" if model.spatial_transformer else ""
-    accuracy = "Exact match" if study.has_several_labels else "Accuracy"
     page = Page(
         study,
         classifier.folder.resolve().name,
-        f"{accuracy} {evaluation.accuracy:.2%} (95% interval {low:.2%} to {high:.2%}) on the "
-        f"{evaluation.examples:,} images of {study.split_name}, in {len(study.class_names):,} "
-        f"classes. The network is {network}, trained on "
+        f"{_headline(study)} The network is {network}, trained on "
         f"{Path(classifier.config.data.source).name or 'arrays'}, at step {classifier.step:,}.",
         config=flatten(classifier.config),
     )
@@ -92,11 +90,48 @@ def _run_page(study: Study) -> Page:
         page.notices.append("This run has not finished, so its cost is not known in full.")
     if study.split_name == "the train split":
         page.notices.append("The network was trained on these images: they flatter it.")
-    _add_results(page)
-    _add_capsules(page, study)
-    _add_robustness(page, study)
+    for add_section in _SECTIONS[classifier.record.targets.task]:
+        add_section(page)
     page.add("Cost", "Size and speed", f"{_FLOPS} {_STEP}", table=tables.cost)
     return page
+
+
+def _headline(study: Study) -> str:
+    where = f"the {len(study.split):,} images of {study.split_name}"
+    if not study.classifier.record.has_classes:
+        first = [f"{name} {value:.4g}" for name, value in study.figures.metrics.items()][:3]
+        return f"On {where}: {', '.join(first) or 'no metrics'}."
+    name, (low, high) = (
+        "Exact match" if study.has_several_labels else "Accuracy",
+        study.evaluation.interval,
+    )
+    return (
+        f"{name} {study.evaluation.accuracy:.2%} (95% interval {low:.2%} to {high:.2%}) on {where}, "
+        f"in {len(study.class_names):,} classes."
+    )
+
+
+def _add_figures(page: Page) -> None:
+    page.add(
+        "Results", "Metrics", "The task's figures, over all these images.", table=tables.metrics
+    )
+    page.add("Results", "Curves", _CURVES, figure=figures.curves, table=tables.curves)
+
+
+def _add_numbers(page: Page) -> None:
+    add = functools.partial(page.add, "Results")
+    text = "Right predictions lie on the dotted line. At most 2,000 images are drawn."
+    add("Predictions against targets", text, figure=figures.predicted_values)
+    text = "The targets are above each image, and the predictions below."
+    add("Largest errors", text, figure=figures.largest_errors, table=tables.errors)
+
+
+def _add_drawings(page: Page) -> None:
+    add = functools.partial(page.add, "Results")
+    text = "Below each reconstruction is its mean squared error."
+    add("Reconstructions", text, figure=figures.drawings)
+    text = "The images that the network draws worst, which may be unlike the others."
+    add("Largest errors", text, figure=figures.largest_errors, table=tables.errors)
 
 
 def _add_results(page: Page) -> None:
@@ -110,12 +145,7 @@ def _add_results(page: Page) -> None:
         positive = page.subject.evaluation.positive
         note = f" The positive class is “{positive}”." if positive else ""
         add("Further metrics", _MEANS + note, table=tables.metrics)
-    add(
-        "Loss and accuracy",
-        "Training values are means over the batches since the last point, with any augmentation.",
-        figure=figures.curves,
-        table=tables.curves,
-    )
+    add("Loss and accuracy", _CURVES, figure=figures.curves, table=tables.curves)
     if page.subject.has_several_labels:
         add("Outcomes", "Each class is predicted, or not, by itself.", table=tables.confusion)
     else:
@@ -144,8 +174,8 @@ def _add_results(page: Page) -> None:
     )
 
 
-def _add_capsules(page: Page, study: Study) -> None:
-    blueprint = study.classifier.blueprint
+def _add_evidence(page: Page) -> None:
+    blueprint = page.subject.classifier.blueprint
     add = functools.partial(page.add, "Inside the network")
     placed = "A position is drawn at the centre of the pixels that it sees, which are many."
     if not isinstance(blueprint.abstract, Network):
@@ -161,6 +191,10 @@ def _add_capsules(page: Page, study: Study) -> None:
         f"Red speaks for the predicted class, which is named below, and blue against it. {how}",
         figure=figures.evidence,
     )
+
+
+def _add_capsules(page: Page) -> None:
+    study, add = page.subject, functools.partial(page.add, "Inside the network")
     if not study.classifier.layer_shapes:
         add("Capsules", "", table=tables.layers)  # says why there are none
         return
@@ -174,6 +208,19 @@ def _add_capsules(page: Page, study: Study) -> None:
         table=tables.parse_tree,
     )
     add(
+        "Dead capsules and coupling entropy",
+        f"On {_sample(study)}. A capsule is dead if its activation stays below {DEAD_BELOW} on all "
+        "of them. Entropy is 1 if inputs spread evenly over the layer, and 0 if each picks one "
+        "capsule.",
+        table=tables.layers,
+    )
+
+
+def _add_class_capsules(page: Page) -> None:
+    study, add = page.subject, functools.partial(page.add, "Inside the network")
+    if not study.classifier.layer_shapes:
+        return
+    add(
         "Couplings",
         "How much more (red) or less (blue) each position sends to the predicted class than "
         "uniform couplings would, as a mean over capsule types.",
@@ -186,13 +233,6 @@ def _add_capsules(page: Page, study: Study) -> None:
         "The weights were trained with routing: to learn whether it helps, compare the run with "
         "one of model.routing=uniform.",
         table=tables.routing_effect,
-    )
-    add(
-        "Dead capsules and coupling entropy",
-        f"On {_sample(study)}. A capsule is dead if its activation stays below {DEAD_BELOW} on all "
-        "of them. Entropy is 1 if inputs spread evenly over the layer, and 0 if each picks one "
-        "capsule.",
-        table=tables.layers,
     )
     add(
         "Activation by capsule and class",
@@ -214,8 +254,8 @@ def _add_capsules(page: Page, study: Study) -> None:
         )
 
 
-def _add_robustness(page: Page, study: Study) -> None:
-    add = functools.partial(page.add, "Robustness")
+def _add_robustness(page: Page) -> None:
+    study, add = page.subject, functools.partial(page.add, "Robustness")
     add(
         "Rotation, shift and scale",
         f"Accuracy on {_sample(study)}. The dotted lines mark the unchanged images.",
@@ -227,30 +267,47 @@ def _add_robustness(page: Page, study: Study) -> None:
         add("Viewpoint", text, figure=figures.viewpoints, table=tables.viewpoints)
 
 
+_SECTIONS = {  # by task
+    CLASS_TASKS[0]: (
+        _add_results,
+        _add_evidence,
+        _add_capsules,
+        _add_class_capsules,
+        _add_robustness,
+    ),
+    REGRESSION: (_add_figures, _add_numbers, _add_capsules),
+    RECONSTRUCTION: (_add_figures, _add_drawings, _add_capsules),
+    OWN: (_add_figures, _add_capsules),
+}
+
+
 def _sample(study: Study) -> str:
     if len(study.sample) == len(study.split):
         return f"all {len(study.split):,} images"
-    return f"a sample of {len(study.sample):,} images, drawn evenly from the classes"
+    evenly = ", drawn evenly from the classes" * study.classifier.record.has_classes
+    return f"a sample of {len(study.sample):,} images{evenly}"
 
 
 def _comparison_page(comparison: Comparison) -> Page:
     runs, count = comparison.runs, len(comparison.variants)
+    name = comparison.figures[0]
+    title = "Accuracy" if name == "accuracy" else name.upper()
     sources = dict.fromkeys(Path(run.record.config.data.source).name or "arrays" for run in runs)
     lead = (
         f"{len(runs)} run{'s' * (len(runs) != 1)} of {count} setting{'s' * (count != 1)} on "
-        f"{', '.join(sources)}, in the order given. Choose a setting by its validation accuracy, "
-        "and report its test accuracy."
+        f"{', '.join(sources)}, in the order given. Choose a setting by its validation {name}, "
+        f"and report its test {name}."
     )
     page = Page(comparison, "Comparison", lead, notices(comparison))
     add = functools.partial(page.add, "Results")
     add(
-        "Accuracy and cost",
+        f"{title} and cost",
         f"The mean ± the sample standard deviation over seeds. {_FLOPS} {_STEP}",
         table=tables.results,
     )
     add(
         "Against the control",
-        "The mean over seeds, and its difference in points from the setting without routing. The "
+        "The mean over seeds, and its difference from the setting without routing. The "
         "95% intervals, Student's and Welch's, cover the seeds' chance but not the test split's. "
         "Among many rows, one in twenty may miss by chance.",
         table=tables.intervals,
@@ -263,7 +320,8 @@ def _comparison_page(comparison: Comparison) -> Page:
             table=tables.robustness,
         )
     if any(run.summary.get("metrics") for run in runs):
-        add("Further metrics", _MEANS, table=tables.metrics)
+        text = _MEANS if name == "accuracy" else "The mean ± the deviation over seeds."
+        add("Further metrics", text, table=tables.metrics)
     add(
         "Curves",
         "The mean over seeds, in a band from the lowest to the highest. Routings may train on "
@@ -272,15 +330,15 @@ def _comparison_page(comparison: Comparison) -> Page:
         figure=figures.compared_curves,
     )
     add(
-        "Accuracy against FLOPs",
-        "Efficient settings lie towards the top left. Bars show one standard deviation each way.",
+        f"{title} against FLOPs",
+        "Cheap settings lie towards the left. Bars show one standard deviation each way.",
         figure=figures.accuracy_against_flops,
     )
-    add(
-        "Share of best classes",
-        "The classes on which each setting has the best mean test accuracy. Ties share a class.",
-        table=tables.best_classes,
-    )
+    if name == "accuracy":
+        text = (
+            "The classes on which each setting has the best mean test accuracy. Ties share a class."
+        )
+        add("Share of best classes", text, table=tables.best_classes)
     page.add(
         "Runs", "Settings", "The keys that differ. A dash is the default.", table=tables.settings
     )

@@ -41,7 +41,7 @@ def measure_robustness(study: Study, epsilons: Sequence[float] = EPSILONS) -> di
     if min(split.images.shape[1:3]) > 1:
         scored = jax.jit(lambda weights, images: classifier.output(weights, images).scores)
         scores = classifier.map(scored, _distorted(study), len(split))
-        figures["affine"] = float(classifier.task.is_right(scores, split.labels).mean())
+        figures["affine"] = float(study.task.is_right(scores, split.labels).mean())
     if NEW_VIEW in split.attributes:
         is_new = split.attributes[NEW_VIEW]
         for name, rows in (("familiar_views", ~is_new), ("new_views", is_new)):

@@ -14,9 +14,9 @@ from capsjax.analysis.maps import Maps, measure_maps
 from capsjax.analysis.parse_tree import Level, parse_tree
 from capsjax.data import Split
 from capsjax.data.dataset import SPLITS
-from capsjax.data.labels import Labels, agree, as_rows, strata
+from capsjax.data.labels import Labels, agree, as_rows
 from capsjax.data.transforms.preprocessing import ImageBatch
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, NotApplicable
 from capsjax.models.blueprint import Weights
 from capsjax.models.capsule_layers import CapsuleLayer, widened
 from capsjax.models.spec import BuildNetwork
@@ -25,8 +25,8 @@ from capsjax.runs.classifier import Classifier
 from capsjax.runs.loading import load
 from capsjax.runs.record import SUMMARY
 from capsjax.runs.storage import read_json
-from capsjax.tasks import Task
-from capsjax.tasks.evaluation import Evaluation
+from capsjax.tasks import BaseTask, MultiLabel, Reconstruction, Regression, Task
+from capsjax.tasks.evaluation import Evaluation, Figures
 
 Rows = Int[np.ndarray, " rows"]
 
@@ -52,7 +52,7 @@ class Study:
         *,
         routing: str | type | None = None,
         network: BuildNetwork | None = None,
-        task: Task | None = None,
+        task: BaseTask | None = None,
         allow_import: bool = False,
         source: Any = None,
         sample: int = 400,
@@ -66,10 +66,21 @@ class Study:
         path = self.classifier.folder / SUMMARY
         self.summary = read_json(path) if path.exists() else None
         self.split_name, self.split = _named_split(self.classifier, labelled, source)
-        self.has_several_labels = self.split.labels.ndim == 2
-        self.sample_rows = stratified(self.split.labels, sample)
+        self._strata = self.classifier.task.strata(self.split.labels)
+        self.sample_rows = stratified(self._strata, sample)
         self.sample = self.split.take(self.sample_rows)
         self._probe = jax.jit(self._scores_and_activations)
+
+    @property
+    def task(self) -> Task:
+        """For all that has a meaning only where there are classes."""
+        if not isinstance(task := self.classifier.task, Task):
+            raise NotApplicable(f"This needs classes, and the run's task is {task.name}.")
+        return task
+
+    @property
+    def has_several_labels(self) -> bool:
+        return isinstance(self.task, MultiLabel)
 
     @functools.cached_property
     def scores(self) -> Float[np.ndarray, "images classes"]:
@@ -80,31 +91,50 @@ class Study:
         return self.classifier.task.decide(self.scores)
 
     @functools.cached_property
-    def evaluation(self) -> Evaluation:
+    def figures(self) -> Evaluation | Figures:
         return self.classifier.evaluation_of(self.split.labels, self.scores)
 
     @functools.cached_property
+    def evaluation(self) -> Evaluation:
+        """The figures of a classifier."""
+        return self.task and self.figures  # pyright: ignore[reportReturnType]
+
+    @functools.cached_property
     def is_right(self) -> Bool[np.ndarray, " images"]:
-        return agree(self.predictions, self.split.labels)
+        return agree(self.task.decide(self.scores), self.split.labels)
 
     @functools.cached_property
     def members(self) -> dict[int, Rows]:
         """The images of each class that has any."""
-        columns = enumerate(as_rows(self.split.labels, len(self.class_names)).T)
+        columns = enumerate(as_rows(self.split.labels, len(self.evaluation.class_names)).T)
         return {label: np.flatnonzero(column) for label, column in columns if column.any()}
 
     @functools.cached_property
     def mistakes(self) -> Rows:
         """The wrong predictions, from that whose scores are furthest from right."""
+        if not self.classifier.record.has_classes:
+            return np.argsort(-self.errors, kind="stable")
         rows = np.flatnonzero(~self.is_right)
-        margins = self.classifier.task.distance_to_mistake(
+        margins = self.task.distance_to_mistake(
             jnp.asarray(self.scores[rows]), jnp.asarray(self.split.labels[rows])
         )
         return rows[np.argsort(np.asarray(margins), kind="stable")]
 
+    @functools.cached_property
+    def errors(self) -> Float[np.ndarray, " images"]:
+        """Each image's mean squared error. That of numbers is in their deviations."""
+        if isinstance(task := self.classifier.task, Reconstruction):
+            return self.scores
+        if not isinstance(task, Regression):
+            raise NotApplicable("Only regression and reconstruction have an error for each image.")
+        errors = (self.predictions - self.split.labels).reshape(len(self.split), -1)
+        return np.square(errors / task.spec.statistics["deviation"]).mean(1)
+
     def describe(self, label: Any) -> str:
         """A label or a prediction in words."""
-        names = self.classifier.task.label_names(label, self.class_names)
+        if not self.classifier.record.has_classes:
+            return ", ".join(f"{x:.4g}" for x in np.ravel(label)[:8]) or "(no label)"
+        names = self.task.label_names(label, self.class_names)
         return names if isinstance(names, str) else " + ".join(names) or "(no class)"
 
     def score_of(self, row: int, label: Any) -> float:
@@ -123,7 +153,7 @@ class Study:
 
     @functools.cached_property
     def predictions_without_routing(self) -> Int[np.ndarray, " sample"]:
-        return predict_without_routing(self.classifier, self.sample.images[:])
+        return self.task and predict_without_routing(self.classifier, self.sample.images[:])
 
     @functools.cached_property
     def robustness(self) -> dict[str, dict[float, float]]:
@@ -138,7 +168,7 @@ class Study:
                 [self.sample.images],
                 len(self.sample),
             )
-            return float(agree(self.classifier.task.decide(scores), self.sample.labels).mean())
+            return float(agree(self.task.decide(scores), self.sample.labels).mean())
 
         return {
             change: {amount: accuracy(change, amount) for amount in amounts}
@@ -149,7 +179,7 @@ class Study:
     @functools.cached_property
     def pictured(self) -> Split:
         """The few images that figures show: of many classes, whether predicted rightly or not."""
-        return self.split.take(stratified(self.split.labels, _PICTURED))
+        return self.split.take(stratified(self._strata, _PICTURED))
 
     @functools.cached_property
     def maps(self) -> Maps:
@@ -158,8 +188,9 @@ class Study:
     @functools.cached_property
     def clearest(self) -> int:
         """The pictured image of most contrast, and a rightly predicted one if there is any."""
-        rows = stratified(self.split.labels, _PICTURED)
-        return int(rows[np.argmax(self.pixels(self.pictured).std((1, 2, 3)) + self.is_right[rows])])
+        rows = stratified(self._strata, _PICTURED)
+        is_right = self.classifier.record.has_classes and self.is_right[rows]
+        return int(rows[np.argmax(self.pixels(self.pictured).std((1, 2, 3)) + is_right)])
 
     def parse_tree(self, image: int) -> list[Level]:
         if not isinstance(image, int | np.integer) or not 0 <= image < len(self.split):
@@ -170,7 +201,8 @@ class Study:
     def capsule_names(self, level: Level) -> list[str]:
         """A class capsule's class, or else a capsule's type and its position on the map."""
         shape = level.layer.activations.shape[1:]
-        if shape == (len(self.class_names),) and not level.couplings.size:
+        is_last = self.classifier.record.has_classes and not level.couplings.size
+        if is_last and shape == (len(self.class_names),):
             return [self.class_names[place] for place in level.places]
         return [
             f"type {kind}"
@@ -194,14 +226,13 @@ class Study:
         if len(layers) > 1 and layers[-1].activations.shape == output.scores.shape:
             layers.pop()
         means = [x.activations.mean(range(1, x.activations.ndim - 1), "float32") for x in layers]
-        return output.scores, [
+        return self.classifier.scores_of(output, images), [
             CapsuleLayer(layer.name, None, mean) for layer, mean in zip(layers, means, strict=True)
         ]
 
 
-def stratified(labels: Labels, count: int) -> Rows:
+def stratified(labels: Int[np.ndarray, " images"], count: int) -> Rows:
     """At most `count` rows, ordered by class. The classes take turns, while they last."""
-    labels = strata(labels)
     random = np.random.RandomState(0)  # the same in every NumPy version
     order = random.permutation(len(labels))
     order = order[np.argsort(labels[order], kind="stable")]

@@ -34,6 +34,7 @@ __all__ = [
     "confusion",
     "cost",
     "curves",
+    "errors",
     "intervals",
     "layers",
     "metrics",
@@ -79,8 +80,8 @@ def averages(study: Study) -> Table:
 
 
 def _present(study: Study) -> np.ndarray:
-    both = np.concatenate([study.split.labels, study.predictions])
-    return np.flatnonzero(class_counts(both, len(study.class_names)))
+    both = np.concatenate([study.split.labels, study.task.decide(study.scores)])
+    return np.flatnonzero(class_counts(both, len(study.evaluation.class_names)))
 
 
 def _precision_and_recall(study: Study, average: str | None) -> Any:
@@ -121,6 +122,18 @@ def mistakes(study: Study) -> Table:
         rows.append([image, *map(study.describe, pair), *(study.score_of(row, x) for x in pair)])
     texts = dict.fromkeys(("image", "label", "prediction"))
     return Table.of({**texts, "label_score": ".3f", "prediction_score": ".3f"}, rows)
+
+
+def errors(study: Study) -> Table:
+    """Every image of a regression or a reconstruction, with the largest squared error first."""
+    names, paths, rows = study.class_names, study.split.paths, []
+    columns = [f"{name} {side}" for name in names for side in ("target", "prediction")]
+    for row in study.mistakes.tolist():
+        pairs = np.stack([study.split.labels[row], study.predictions[row]], -1) if names else []
+        rows.append(
+            [paths[row] if paths else row, float(study.errors[row]), *np.ravel(pairs).tolist()]
+        )
+    return Table(["image", "error", *columns], rows, [None, *[".4g"] * (1 + len(columns))])
 
 
 def activations(study: Study) -> Table:
@@ -205,4 +218,4 @@ def metrics(subject: Study | Comparison) -> Table:
     """The task's figures beside the accuracy; of a comparison, each setting's mean over seeds."""
     if isinstance(subject, Comparison):
         return compared_metrics(subject)
-    return Table.of({"metric": None, "value": ".4f"}, list(subject.evaluation.metrics.items()))
+    return Table.of({"metric": None, "value": "#.4g"}, list(subject.figures.metrics.items()))

@@ -140,6 +140,9 @@ def _compare(options: Options) -> None:
     unmeasured = [
         run.folder for run in comparison.runs if options.robustness and not run.robustness
     ]
+    if unmeasured and comparison.figures != ["accuracy"]:
+        logger.warning("Robustness is measured by accuracy, so it is left out.")
+        unmeasured = []
     for folder in unmeasured:
         check_writable(robustness_path(folder), "Copy the run, or leave out --robustness.")
     for folder in unmeasured:  # the code that this command's own config names is trusted

@@ -25,7 +25,7 @@ def add_predict(commands: Any) -> None:
 
 
 def _predict(options: Options) -> None:
-    """Classify pictures."""
+    """Predict the classes, or the numbers, of pictures."""
     if options.csv and options.json:
         raise CapsjaxError("Choose one of --csv and --json.")
     if options.top is not None and options.top < 1:
@@ -33,6 +33,9 @@ def _predict(options: Options) -> None:
     classifier = load_run(options)
     predictions = classifier.predict(options.paths)
     paths = [as_text(str(path)) for path in predictions.paths or []]
+    if predictions.labels is None:
+        _show_values(options, classifier, paths, predictions.values)
+        return
     scores = [
         dict(zip(classifier.class_names, x.tolist(), strict=True)) for x in predictions.scores
     ]
@@ -63,6 +66,30 @@ def _predict(options: Options) -> None:
             show(as_line(f"{path}: {named or '(no class)'}"))
 
 
+def _show_values(options: Options, model: Any, paths: list[str], values: Any) -> None:
+    """For a task without classes. A reconstruction's value is its error."""
+    from capsjax.tabular import as_csv
+
+    if options.top is not None:
+        raise CapsjaxError(f"--top ranks classes, and {model.folder} has none.")
+    # Through text, so that a float32 prints its own digits and no more.
+    rows = [[float(str(x)) for x in row] for row in values.reshape(len(values), -1).astype("f")]
+    names = model.class_names or ("error" if model.task.result == "errors" else "value",)
+    names = names if len(names) == len(rows[0]) else [*map(str, range(len(rows[0])))]
+    if options.csv:
+        cells = [[path, *row] for path, row in zip(paths, rows, strict=True)]
+        show(as_csv([["path", *names], *cells]), end="")
+        return
+    for path, row in zip(paths, rows, strict=True):
+        named = dict(zip(names, row, strict=True))
+        text = ", ".join(f"{name} {value:.6g}" for name, value in named.items())
+        show(
+            json.dumps({"path": path, "values": named})
+            if options.json
+            else as_line(f"{path}: {text}")
+        )
+
+
 def _ranked(scores: dict[str, float], label: str | list[str], top: int) -> list[tuple[str, float]]:
     """The predicted classes, which need not have the largest scores; or with them, `top` in all."""
     names = [label] if isinstance(label, str) else label
@@ -79,13 +106,10 @@ def add_evaluate(commands: Any) -> None:
 
 
 def _evaluate(options: Options) -> None:
-    """Measure accuracy, with a 95% interval."""
+    """Measure accuracy with a 95% interval, or another task's figures."""
     classifier = load_run(options)
     evaluation = classifier.evaluate(options.labelled, source=options.source)
-    fields = ("accuracy", "interval", "balanced_accuracy", "examples", "per_class")
-    fields += ("calibration_error",)
-    figures = {name: getattr(evaluation, name) for name in fields} | dict(evaluation.metrics)
-    show(json.dumps(figures) if options.json else evaluation)
+    show(json.dumps(evaluation.to_json()) if options.json else evaluation)
 
 
 def add_calibrate(commands: Any) -> None:

@@ -28,7 +28,22 @@ READING_KEYS = (  # of `data`, which say where a source's examples and labels ar
     *("source", "pattern", "image_dir", "encoding", "label_separator", "unknown_labels"),
     *("path_column", "label_column", "split_column", "group_column"),
 )
-LOSSES = ("margin", "spread", "cross_entropy", "binary_cross_entropy")
+LOSSES = (
+    *("margin", "spread", "cross_entropy", "binary_cross_entropy"),
+    *("squared_error", "absolute_error"),
+)
+CLASS_TASKS = ("classification", "multilabel")
+REGRESSION, RECONSTRUCTION = "regression", "reconstruction"
+TASKS = (*CLASS_TASKS, REGRESSION, RECONSTRUCTION)
+OWN = "own"  # the task of a user's direct subclass of `BaseTask`
+TARGETS = {  # of each task, in words
+    CLASS_TASKS[0]: "one label a picture",
+    CLASS_TASKS[1]: "several labels a picture",
+    REGRESSION: "numbers as its targets",
+    RECONSTRUCTION: "no labels",
+    OWN: "targets for a task of your own",
+}
+USUAL_SHIFT = 0.08  # where data.augment.shift is unset, and a shift changes no target
 DECAY_RATES = {"exponential": 0.97, "steps": 0.1}  # where train.decay_rate is unset
 RECIPE_TERMS = ("name", "if_below", "by")
 OPTIONS = "model.routing_options"
@@ -50,7 +65,7 @@ class AugmentConfig:
     flip: bool = False
     rotation: Amount = _up_to(360, 0.0)  # degrees either way
     zoom: Fraction = 0.0
-    shift: Fraction = 0.0  # as a share of the side
+    shift: Fraction | None = 0.0  # as a share of the side; None leaves it to the task
     shear: Fraction = 0.0
     brightness: Fraction = 0.0
     contrast: Fraction = 0.0
@@ -71,9 +86,7 @@ class DataConfig:
     validation_fraction: Fraction = 0.1
     balanced: bool | None = None  # None is true where the classes are very uneven
     normalize: Normalization = "per_image"
-    augment: AugmentConfig = AugmentConfig(
-        shift=0.08
-    )  # safe for any subject, as no flip or turn is
+    augment: AugmentConfig = AugmentConfig(shift=None)  # no flip or turn is safe for any subject
     values: Values | None = None  # None is pixels, unless that would lose anything
     resize: Resize | None = None  # None keeps the whole image, or is a named dataset's own rule
     folds: Folds | None = _up_to(1000)
@@ -149,7 +162,7 @@ class TrainConfig:
     decay_rate: Share | None = None
     decay_epochs: tuple[Count, ...] = _up_to(MOST_STEPS, ())
     init_from: str = ""
-    best_by: Literal["accuracy", "balanced_accuracy", "loss", "auc"] | None = None
+    best_by: str | None = None  # "loss", or one of the task's goals
     log_every: Count = _up_to(MOST_STEPS, 20)
     log_test: bool = False
     checkpoint_every: Count | None = _up_to(MOST_STEPS)  # steps; None is every two minutes
@@ -160,6 +173,7 @@ class TrainConfig:
     recipes: tuple[dict[str, Any], ...] = ()  # each has RECIPE_TERMS, and changes by dotted key
     clip_norm: Positive | None = _up_to(10**6)  # of all the gradients together
     ema: Decay | None = None  # what the average of the weights keeps of itself at each step
+    task: str | None = None  # one of TASKS, or module:Class; None is the one that the targets fit
 
 
 @dataclass(frozen=True)

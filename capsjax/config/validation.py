@@ -13,7 +13,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from pydantic import TypeAdapter
 
-from capsjax.config.schema import LOSSES, MOST_OPTION, OPTIONS, Config
+from capsjax.config.schema import LOSSES, MOST_OPTION, OPTIONS, TASKS, Config
 from capsjax.errors import CapsjaxError, unknown
 from capsjax.importing import is_import
 
@@ -178,12 +178,14 @@ def _check_combinations(config: Config) -> None:
         )
     if train.loss not in (None, *LOSSES) and not is_import(train.loss):
         raise unknown("train.loss", train.loss, [*LOSSES, "module:function"])
+    if train.task not in (None, *TASKS) and not is_import(train.task):
+        raise unknown("train.task", train.task, [*TASKS, "module:Class"])
     if train.batch_size % train.accumulate:
         raise CapsjaxError(
             f"train.accumulate ({train.accumulate}) must divide "
             f"train.batch_size ({train.batch_size})."
         )
-    if train.target_accuracy and train.best_by in ("loss", "auc"):
+    if train.target_accuracy and train.best_by not in (None, "accuracy", "balanced_accuracy"):
         raise CapsjaxError(
             "train.target_accuracy needs train.best_by=accuracy or balanced_accuracy."
         )

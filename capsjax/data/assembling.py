@@ -9,13 +9,13 @@ from math import prod
 import numpy as np
 from jaxtyping import Bool
 
-from capsjax.config.schema import NONE, DataConfig
+from capsjax.config.schema import NONE, OWN, RECONSTRUCTION, REGRESSION, DataConfig
 from capsjax.data.dataset import Dataset, SourceSplits, Split
 from capsjax.data.groups import with_copies
 from capsjax.data.labels import class_counts, strata
 from capsjax.data.questions import Unclear
 from capsjax.data.splitting import fold_of, hold_out, hold_out_unseen
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, first_few
 
 logger = logging.getLogger(__name__)
 
@@ -57,13 +57,13 @@ def assemble(
         splits["train"] = replace(train, groups=with_copies(train.groups, train.hashes))
     if config.folds:
         train, fold = splits["train"], config.fold or 0
-        _move(
-            splits, fold_of(_strata(train), train.groups, train.hashes, config.folds, fold), "test"
-        )
+        labels = _strata(train, source)
+        _move(splits, fold_of(labels, train.groups, train.hashes, config.folds, fold), "test")
         needs = "cross-validation needs two pictures, and two groups, of each class"
         _check_trained(splits, source, f"falls in fold {fold}: {needs}.")
     if "validation" not in splits and config.validation_fraction:
-        _draw_validation(splits, config.validation_fraction, inherited, as_stated)
+        labels = _strata(splits["train"], source)
+        _draw_validation(splits, labels, config.validation_fraction, inherited, as_stated)
 
     for part in ("validation", "test"):
         _leave_out(splits, part, inherited, "the starting weights were trained on")
@@ -81,7 +81,8 @@ def assemble(
     splits = in_memory_if_small(splits)
     fingerprint = _fingerprint(splits, source.class_names)
     train, validation, test = splits["train"], splits.get("validation"), splits.get("test")
-    return Dataset(train, validation, test, source.class_names, fingerprint, source.picture_format)
+    about = (source.class_names, fingerprint, source.picture_format, source.task)
+    return Dataset(train, validation, test, *about)
 
 
 def _hashes(splits: dict[str, Split], part: str) -> np.ndarray:
@@ -106,10 +107,13 @@ def _such_as(split: Split, chosen: np.ndarray) -> str:
 
 
 def _draw_validation(
-    splits: dict[str, Split], fraction: float, inherited: np.ndarray, as_stated: bool
+    splits: dict[str, Split],
+    labels: np.ndarray,
+    fraction: float,
+    inherited: np.ndarray,
+    as_stated: bool,
 ) -> None:
-    train = splits["train"]
-    labels, groups, hashes = _strata(train), train.groups, train.hashes
+    groups, hashes = splits["train"].groups, splits["train"].hashes
     held = hold_out(labels, groups, hashes, fraction)
     if len(inherited) or (not as_stated and np.isin(hashes[held], hashes[~held]).any()):
         groups = hashes if groups is None else groups
@@ -123,16 +127,18 @@ def _draw_validation(
 
 def _check_trained(splits: dict[str, Split], source: SourceSplits, cause: str) -> None:
     """Refuses a training split that has lost a class."""
-    if not (stated := source.splits["train"]).is_lazy:
+    if not source.has_classes and not splits.get("train"):
+        raise CapsjaxError(f"All of the training data {cause}")
+    if source.has_classes and not (stated := source.splits["train"]).is_lazy:
         kept = splits["train"].labels if "train" in splits else stated.labels[:0]
         before, now = (class_counts(x, len(source.class_names)) for x in (stated.labels, kept))
         if len(lost := np.flatnonzero((before > 0) & (now == 0))):
             raise CapsjaxError(f"All of the class {source.class_names[lost[0]]!r} {cause}")
 
 
-def _strata(split: Split) -> np.ndarray:
-    """Labels that are read as needed cannot stratify a draw."""
-    are_known = isinstance(split.labels, np.ndarray)
+def _strata(split: Split, source: SourceSplits) -> np.ndarray:
+    """Only classes can stratify a draw, and not those that are read as needed."""
+    are_known = source.has_classes and isinstance(split.labels, np.ndarray)
     return strata(split.labels) if are_known else np.zeros(len(split), int)
 
 
@@ -158,15 +164,21 @@ def log_counts(source: object, splits: dict[str, Split], loaded: SourceSplits) -
     if loaded.left_out:
         counts["left out"] = loaded.left_out
     groups = splits["train"].groups if "train" in splits else None
+    has_rows = loaded.has_classes and any(x.labels.ndim == 2 for x in splits.values())
+    targets = {
+        REGRESSION: f"regression of {first_few(loaded.class_names)}",
+        RECONSTRUCTION: "reconstruction without labels",
+        OWN: "targets for your task",
+    }.get(loaded.task, f"{len(loaded.class_names)} classes")
     logger.info(
-        "%s pictures in %s: %s; %d classes, %dx%dx%d%s.",
+        "%s pictures in %s: %s; %s, %dx%dx%d%s.",
         f"{sum(counts.values()):,}",
         source,
         ", ".join(f"{count:,} {name}" for name, count in counts.items()),
-        len(loaded.class_names),
+        targets,
         *loaded.picture_format.shape,
         " raw values" * loaded.picture_format.is_raw
-        + ", several labels a picture" * any(x.labels.ndim == 2 for x in splits.values())
+        + ", several labels a picture" * has_rows
         + ("" if groups is None else f"; training has {len(np.unique(groups)):,} whole groups"),
     )
 
@@ -181,6 +193,7 @@ def _fingerprint(splits: dict[str, Split], class_names: tuple[str, ...]) -> str:
     total = hashlib.sha256(ascii(class_names).encode())
     for name, split in sorted(splits.items()):
         total.update(f"{name}{split.images.shape}".encode())
-        labels = b"" if split.is_lazy else split.labels.astype("<i4").tobytes()
+        kind = "<f4" if split.labels.dtype.kind == "f" else "<i4"
+        labels = b"" if split.is_lazy else split.labels.astype(kind).tobytes()
         total.update(split.hashes.tobytes() + labels)
     return total.hexdigest()[:32]

@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 from jaxtyping import Int
 
+from capsjax.config.schema import CLASS_TASKS
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.images.stacks import ImageStack, Rows, image_hashes, take
 from capsjax.data.labels import Labels
@@ -28,7 +29,8 @@ class Split:
         images: `[count, height, width, channels]`, in uint8 or, for raw values, float32. A large
             set stays on disk; a slice or an integer array of it gives an ndarray either way.
         labels: Positions in the dataset's class names; or, where a picture may have several, rows
-            with a 0 or 1 for each class.
+            with a 0 or 1 for each class. For regression they are the numbers, and without labels
+            the rows are empty.
         groups: Equal for examples that must stay on one side of a split.
         paths: The file that each image came from.
         attributes: Further facts of each example, such as smallNORB's azimuth.
@@ -89,7 +91,10 @@ def sample_rows(count: int, most: int) -> Rows:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """The splits of a run. `fingerprint` changes with their content, and with nothing else."""
+    """The splits of a run. `fingerprint` changes with their content, and with nothing else.
+
+    `task` says what the labels are. For regression, `class_names` are the names of the numbers.
+    """
 
     train: Split
     validation: Split | None
@@ -97,6 +102,7 @@ class Dataset:
     class_names: tuple[str, ...]
     fingerprint: str
     picture_format: PictureFormat
+    task: str = CLASS_TASKS[0]
 
 
 @dataclass(eq=False)
@@ -108,3 +114,8 @@ class SourceSplits:
     picture_format: PictureFormat
     warnings: list[str] = field(default_factory=list)
     left_out: int = 0  # images that the warnings name
+    task: str = CLASS_TASKS[0]
+
+    @property
+    def has_classes(self) -> bool:
+        return self.task in CLASS_TASKS

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from capsjax.config.schema import NONE, DataConfig
+from capsjax.config.schema import CLASS_TASKS, NONE, DataConfig
 from capsjax.data.assembling import in_memory_if_small, log_counts
 from capsjax.data.classes import match_classes, names_in, ordered
 from capsjax.data.dataset import Split
@@ -15,9 +15,9 @@ from capsjax.data.images.formats import PictureFormat
 from capsjax.data.loading import listing_of, stored
 from capsjax.data.named import names as named
 from capsjax.data.questions import asking, every_reading
-from capsjax.data.readers.sheets import MissingColumn
-from capsjax.data.source import Listing
-from capsjax.errors import CapsjaxError
+from capsjax.data.readers.sheets import HEADINGS, MissingColumn, key_of
+from capsjax.data.source import Listing, Request
+from capsjax.errors import CapsjaxError, first_few
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +29,7 @@ def load_labelled(
     config: DataConfig | None = None,
     *,
     splits: Sequence[str] = ("test", "validation", "train"),
+    task: str = CLASS_TASKS[0],
 ) -> Split:
     """A labelled folder, table or file of arrays, as a trained run reads images and classes.
 
@@ -39,21 +40,28 @@ def load_labelled(
         raise missing(path, "The labelled data")
     aliases = named.aliases(class_names)
 
-    def read(config: DataConfig) -> Listing:
+    def read(config: Request) -> Listing:
         listing = listing_of(config)
         has = {source.split for source in listing.sources if source.rows}
         if (split := next((name for name in splits if name in has), None)) is None:
             raise CapsjaxError(f"{path} has no {' or '.join(splits)} split.")
         sources = [source for source in listing.sources if source.split == split]
+        notes = listing.notes + (f"Using the {split} split of {path}.",) * (len(has) > 1)
+        if task not in CLASS_TASKS:
+            if not _are_same_targets(listing.class_names, class_names):
+                raise CapsjaxError(
+                    f"The run has the targets {first_few(class_names)}, and {path} has "
+                    f"{first_few(listing.class_names)}."
+                )
+            return listing._replace(sources=sources, notes=notes)
         used = ordered(label for source in sources for label in source.labels)
         matched = match_classes([aliases.get(name, name) for name in used], class_names)
         ours = {name: class_names[at] for name, at in zip(used, matched, strict=True)}
         renamed = ([x and tuple(map(ours.get, names_in(x))) for x in y.labels] for y in sources)
-        notes = listing.notes + (f"Using the {split} split of {path}.",) * (len(has) > 1)
         sources = [replace(x, labels=y) for x, y in zip(sources, renamed, strict=True)]
         return listing._replace(sources=sources, class_names=tuple(class_names), notes=notes)
 
-    config = replace(config or DataConfig(), source=str(path), group_column=NONE)
+    config = replace(Request.of(config or DataConfig(), task), source=str(path), group_column=NONE)
     source = stored(_one_reading(read, config), picture_format, config)
     for warning in source.warnings:
         logger.warning("%s", warning)
@@ -62,7 +70,16 @@ def load_labelled(
     return in_memory_if_small({"labelled": split})["labelled"]
 
 
-def _one_reading(read: Callable[[DataConfig], Listing], config: DataConfig) -> Listing:
+def _are_same_targets(names: Sequence[str], others: Sequence[str]) -> bool:
+    """A heading such as "target", or none, fits any number."""
+    nameless = {"value", *HEADINGS["label"]}
+    pairs = [
+        {key_of(x) for x in pair if not x.isdigit()} for pair in zip(names, others, strict=False)
+    ]
+    return len(names) == len(others) and all(len(pair - nameless) < 2 for pair in pairs)
+
+
+def _one_reading(read: Callable[[Request], Listing], config: Request) -> Listing:
     """The run's keys describe its own data, so those that do not fit this data are dropped."""
     texts = [replace(config, image_dir="", encoding=x) for x in ("", config.encoding)]
     own = [*texts, config, *(replace(x, pattern="", split_column="") for x in texts)]
@@ -81,4 +98,7 @@ def _one_reading(read: Callable[[DataConfig], Listing], config: DataConfig) -> L
 
 
 def _content(listing: Listing) -> object:
-    return [(x.labels, x.are_files and x.inputs) for x in listing.sources]
+    return [
+        (x.labels, x.are_files and x.inputs, x.targets is None or x.targets.tobytes())
+        for x in listing.sources
+    ]

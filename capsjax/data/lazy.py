@@ -15,6 +15,7 @@ from capsjax.data.labels import as_rows, class_counts
 from capsjax.data.readers.arrays import Pairs
 from capsjax.data.source import Source
 from capsjax.data.storing import streamed
+from capsjax.data.targets import array_targets, as_stored
 from capsjax.errors import CapsjaxError
 
 logger = logging.getLogger(__name__)
@@ -33,8 +34,9 @@ def as_lazy(source: Source, stored: SourceSplits, config: DataConfig) -> Split:
     known = image_hashes(sample.images) if is_steady else np.zeros(0)
     digest = hashlib.sha256(source.split.encode() + known.tobytes() + split.labels.tobytes())
     if isinstance(source.inputs, Pairs):
-        counts = class_counts(split.labels, len(stored.class_names))
-        if config.balanced is None and source.split == "train" and counts.max() > 5 * counts.min():
+        may_balance = stored.has_classes and config.balanced is None and source.split == "train"
+        counts = class_counts(split.labels, len(stored.class_names)) if may_balance else np.ones(1)
+        if counts.max() > 5 * counts.min():
             logger.info(
                 "The classes of your source seem uneven. data.balanced=true draws them equally "
                 "often, for which it reads every example once."
@@ -46,16 +48,30 @@ def as_lazy(source: Source, stored: SourceSplits, config: DataConfig) -> Split:
 
 def _whole(pairs: Pairs, sample: Split, stored: SourceSplits, config: DataConfig) -> Split:
     targets: list[Any] = [None] * pairs.count  # kept as inputs are read, so none is read twice
-    names, shape = stored.class_names, sample.labels.shape[1:]
+    names, shape, dtype = stored.class_names, sample.labels.shape[1:], sample.labels.dtype
 
     def read_input(row: int) -> Any:
         item, targets[row] = pairs.pair(row)
         return item
 
-    def read_labels(rows: np.ndarray) -> np.ndarray:
+    def given(rows: np.ndarray) -> list[Any]:
         for row in (row for row in rows.tolist() if targets[row] is None):
             read_input(row)
-        labels = pairs.labels([targets[row] for row in rows.tolist()], config)[0]
+        return [targets[row] for row in rows.tolist()]
+
+    def read_targets(rows: np.ndarray) -> np.ndarray:
+        if not sample.labels.size or not len(rows):
+            return np.zeros((len(rows), *shape), dtype)
+        found = array_targets(given(rows), len(rows), stored.task, pairs.name)
+        for row, target in zip(rows, found, strict=True):
+            if len(shape) > 1:  # too large to keep
+                targets[row] = None
+            if target.shape != shape or not np.isfinite(target).all():
+                raise CapsjaxError(f"{pairs.name} has no finite target of shape {shape} at {row}.")
+        return as_stored(found).astype(dtype)
+
+    def read_labels(rows: np.ndarray) -> np.ndarray:
+        labels = pairs.labels(given(rows), config)[0]
         labels = [parts_of(label, config.label_separator) for label in labels]
         for row, label in zip(rows, labels, strict=True):
             if not {*names_in(label)} <= {*names} or not (shape or len(names_in(label)) == 1):
@@ -66,8 +82,8 @@ def _whole(pairs: Pairs, sample: Split, stored: SourceSplits, config: DataConfig
         found = positions(labels, names)
         return as_rows(found, len(names)) if shape else found
 
-    rows = np.arange(pairs.count)
-    labels: Any = StreamedImages(read_labels, rows, shape, np.dtype(np.int32))
+    rows, read = np.arange(pairs.count), read_labels if stored.has_classes else read_targets
+    labels: Any = StreamedImages(read, rows, shape, dtype)
     return Split(
         streamed(read_input, rows, stored.picture_format, pairs.name), labels, is_lazy=True
     )

@@ -5,7 +5,9 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-from capsjax.config.schema import NONE, DataConfig
+import numpy as np
+
+from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION, DataConfig
 from capsjax.data.assembling import assemble
 from capsjax.data.classes import check_classes, positions, with_meanings
 from capsjax.data.dataset import Dataset, SourceSplits
@@ -19,22 +21,27 @@ from capsjax.data.readers.arrays import Pairs, read_arrays
 from capsjax.data.readers.axes import find_axes
 from capsjax.data.readers.paths import read_path, table_keys
 from capsjax.data.seen import Seen
-from capsjax.data.source import Listing
+from capsjax.data.source import Listing, Request
 from capsjax.data.storing import store
+from capsjax.data.targets import task_of, with_targets
 from capsjax.errors import CapsjaxError
 
 logger = logging.getLogger(__name__)
 
 
-def load_dataset(config: DataConfig, arrays: Any = None, *, seen: Seen | None = None) -> Dataset:
+def load_dataset(
+    config: DataConfig, arrays: Any = None, *, task: str = "", seen: Seen | None = None
+) -> Dataset:
     """Loads `config.source`, a dataset's name or a path, or else what is passed.
 
     Args:
         config: The source, the image size and the share of validation data.
         arrays: `(images, labels)`, or any object with a length and `(input, target)` by index, or
             a dict of such under "train", "validation" and "test".
+        task: As `train.task`. By default it is the one that the targets fit.
         seen: The images that the starting weights were trained on. None of them is held out.
     """
+    config = Request.of(config, task)
     wanted = Resizing(config.stored_sides, config.interpolation, config.resize, config.values)
     if wanted.size:
         check_crop(config.crop_size, *wanted.size)
@@ -71,6 +78,7 @@ def is_named(config: DataConfig, arrays: Any) -> bool:
 
 def read_splits(config: DataConfig, arrays: Any, wanted: FormatRequest) -> SourceSplits:
     """The splits that the data states, before any is drawn."""
+    config = Request.of(config)
     if arrays is None and not config.source:
         raise CapsjaxError(f"Set data.source to a path, or to one of {', '.join(named.NAMES)}.")
     idle = table_keys(config) + [key for key in ("pattern", "split_column") if getattr(config, key)]
@@ -79,7 +87,7 @@ def read_splits(config: DataConfig, arrays: Any, wanted: FormatRequest) -> Sourc
     if idle and (arrays is not None or config.source in named.NAMES):
         raise CapsjaxError(f"data.{idle[0]} would do nothing for this source: unset it.")
     if is_named(config, arrays):
-        source = named.load(config.source, config.raw_dir, wanted)
+        source = _for_task(named.load(config.source, config.raw_dir, wanted), config)
     else:
         listing = asking(lambda config: _training_listing(config, arrays, wanted), config)
         wanted = wanted._replace(axes=listing.axes) if isinstance(wanted, Resizing) else wanted
@@ -89,7 +97,21 @@ def read_splits(config: DataConfig, arrays: Any, wanted: FormatRequest) -> Sourc
     return source
 
 
-def listing_of(config: DataConfig, arrays: Any = None) -> Listing:
+def _for_task(source: SourceSplits, request: Request) -> SourceSplits:
+    """A named dataset has classes, which reconstruction does without."""
+    if request.task == RECONSTRUCTION:
+        empty = {x: np.zeros((len(y), 0), np.float32) for x, y in source.splits.items()}
+        splits = {x: replace(y, labels=empty[x]) for x, y in source.splits.items()}
+        return replace(source, splits=splits, class_names=(), task=RECONSTRUCTION)
+    if request.task not in ("", *CLASS_TASKS):
+        raise CapsjaxError(
+            f"{request.source} has classes, and this task needs other targets. Unset train.task, "
+            "or pass the images and your targets as arrays."
+        )
+    return source
+
+
+def listing_of(config: Request, arrays: Any = None) -> Listing:
     """What the data holds, as far as that is known without decoding it."""
     if arrays is None:
         listing = read_path(absolute(config.source), config)
@@ -105,23 +127,16 @@ def listing_of(config: DataConfig, arrays: Any = None) -> Listing:
     ]
     if config.unknown_labels == "drop" and any(isinstance(x.inputs, Pairs) for x in sources):
         raise CapsjaxError("Your source is not read whole, so leave those examples out of it.")
-    return with_meanings(listing._replace(sources=sources), config)
+    listing = listing._replace(sources=sources)
+    if (task := task_of(listing, config)) in CLASS_TASKS:
+        return with_meanings(listing._replace(task=CLASS_TASKS[0]), config)
+    return with_targets(listing, task, config)
 
 
-def _training_listing(config: DataConfig, arrays: Any, wanted: FormatRequest) -> Listing:
+def _training_listing(config: Request, arrays: Any, wanted: FormatRequest) -> Listing:
     listing = listing_of(config, arrays)
-    labels: dict[str, list[Any]] = {}
-    for source in listing.sources:
-        labels.setdefault(source.split, []).extend(source.labels)
-    if any(isinstance(x.inputs, Pairs) for x in listing.sources):  # whose sample may miss a class
-        labels["train"] += listing.class_names
-    found = {split: positions(own, listing.class_names) for split, own in labels.items()}
-    check_classes(listing.class_names, found, "the arrays" if arrays is not None else config.source)
-    if config.label_separator not in ("", NONE) and found["train"].ndim == 1:
-        raise CapsjaxError(
-            "No picture of the training split has several labels. Set data.label_separator to the "
-            "text between a cell's labels, or unset it."
-        )
+    if listing.task in CLASS_TASKS:
+        _check_labels(listing, config, "the arrays" if arrays is not None else config.source)
     if isinstance(wanted, PictureFormat):
         return listing
     return listing._replace(
@@ -129,12 +144,27 @@ def _training_listing(config: DataConfig, arrays: Any, wanted: FormatRequest) ->
     )
 
 
+def _check_labels(listing: Listing, config: DataConfig, name: str) -> None:
+    labels: dict[str, list[Any]] = {}
+    for source in listing.sources:
+        labels.setdefault(source.split, []).extend(source.labels)
+    if any(isinstance(x.inputs, Pairs) for x in listing.sources):  # whose sample may miss a class
+        labels["train"] += listing.class_names
+    found = {split: positions(own, listing.class_names) for split, own in labels.items()}
+    check_classes(listing.class_names, found, name)
+    if config.label_separator not in ("", NONE) and found["train"].ndim == 1:
+        raise CapsjaxError(
+            "No picture of the training split has several labels. Set data.label_separator to the "
+            "text between a cell's labels, or unset it."
+        )
+
+
 def stored(listing: Listing, wanted: FormatRequest, config: DataConfig) -> SourceSplits:
     for note in listing.notes:
         logger.info("%s", note)
     source = store(listing, wanted, config)
-    source.left_out += listing.left_out
-    if any(split.labels.ndim == 2 for split in source.splits.values()):
+    source.left_out, source.task = source.left_out + listing.left_out, listing.task
+    if source.has_classes and any(split.labels.ndim == 2 for split in source.splits.values()):
         for part, split in source.splits.items():  # a small one may have one label an image
             source.splits[part] = replace(
                 split, labels=as_rows(split.labels, len(source.class_names))

@@ -9,6 +9,7 @@ from capsjax.config.schema import DataConfig
 from capsjax.errors import CapsjaxError
 
 Result = TypeVar("Result")
+Keys = TypeVar("Keys", bound=DataConfig)
 Readings = Mapping[str, Mapping[str, str]]
 """By what each reading means, the data keys that state it."""
 
@@ -21,15 +22,18 @@ class Unclear(CapsjaxError):
     def __init__(self, cause: str, readings: Readings) -> None:
         self.cause, self.readings = cause, dict(list(readings.items())[:_MOST_READINGS])
         answers = (
-            f"[{number}] For {meaning}, add "
-            + " ".join(f"--config.data.{key}={shlex.quote(x)}" for key, x in keys.items())
+            f"[{number}] For {meaning}, add " + " ".join(_flag(key, x) for key, x in keys.items())
             for number, (meaning, keys) in enumerate(self.readings.items(), 1)
         )
         super().__init__(" ".join([cause, *answers]))
 
 
+def _flag(key: str, value: str) -> str:
+    return f"--config.{'train' if key == 'task' else 'data'}.{key}={shlex.quote(value)}"
+
+
 def every_reading(
-    read: Callable[[DataConfig], Result], config: DataConfig
+    read: Callable[[Keys], Result], config: Keys
 ) -> Iterator[tuple[list[str], dict[str, str], Result | CapsjaxError]]:
     """For each way through the questions of `read`: its meanings, its keys and what it gives."""
     try:
@@ -43,7 +47,7 @@ def every_reading(
         yield [], {}, error
 
 
-def asking(read: Callable[[DataConfig], Result], config: DataConfig) -> Result:
+def asking(read: Callable[[Keys], Result], config: Keys) -> Result:
     """`read(config)`. Its question keeps the readings that work, each with all that it needs."""
     try:
         return read(config)

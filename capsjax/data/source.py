@@ -9,17 +9,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from capsjax.config.schema import DataConfig
 from capsjax.data.dataset import SPLIT_NAMES
 
 Label = str | tuple[str, ...]
 """An example's class, or any number of them."""
 
+ANY = "*"  # the label of an example whose target is no class
 UNLABELLED = "unlabelled"
 _SPLIT_WORDS = {
     **SPLIT_NAMES,
     **{"eval": "validation", "evaluation": "validation", "holdout": "test"},
     **dict.fromkeys(("pred", "predict", "prediction", "unlabeled", UNLABELLED), UNLABELLED),
 }
+
+
+@dataclass(frozen=True)
+class Request(DataConfig):
+    """The data keys, and the task that the targets are read for: by default, one that they fit."""
+
+    task: str = ""
+
+    @classmethod
+    def of(cls, config: DataConfig, task: str = "") -> "Request":
+        return cls(**vars(config) | ({"task": task} if task else {}))
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,7 @@ class Source:
         labels: None for an example that is left out.
         groups: equal for examples that belong together, and None for one that stands alone.
         lines: of the table that lists the examples.
+        targets: those that are no classes.
     """
 
     name: str
@@ -39,6 +53,7 @@ class Source:
     labels: Sequence[Label | None]
     groups: Sequence[str | None] | None = None
     lines: Sequence[int] | None = None
+    targets: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -78,6 +93,8 @@ class Listing(NamedTuple):
         files: that hold the inputs, unless those are paths themselves.
         axes: of the inputs, if they are arrays whose axes are not the usual ones.
         are_folders: whether the labels are folders' names, which a person has chosen.
+        task: that the targets are for, once that is known.
+        target_names: the headings of the labels' columns.
     """
 
     sources: list[Source]
@@ -87,6 +104,8 @@ class Listing(NamedTuple):
     files: tuple[str, ...] = ()
     axes: str = ""
     are_folders: bool = False
+    task: str = ""
+    target_names: tuple[str, ...] = ()
 
 
 @functools.lru_cache(4096)

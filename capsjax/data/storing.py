@@ -19,8 +19,9 @@ from capsjax.data.images.formats import FormatRequest, PictureFormat
 from capsjax.data.images.portable import arranged, conform, decoded
 from capsjax.data.images.stacks import Images, ImageStack, Rows, StreamedImages, chunk_length
 from capsjax.data.seen import file_hash
-from capsjax.data.source import Listing, Source
+from capsjax.data.source import ANY, Listing, Source
 from capsjax.data.surveying import Survey
+from capsjax.data.targets import as_stored
 from capsjax.errors import CapsjaxError, first_few
 
 _FEW_BROKEN, _BROKEN_SHARE = 2, 0.05  # of a class. Beyond both, what is left is no fair sample
@@ -35,7 +36,8 @@ def store(listing: Listing, wanted: FormatRequest, config: DataConfig) -> Source
     # The keys choose among the values that one file holds.
     keys = [getattr(config, key) for key in READING_KEYS] if listing.files else finds_groups
     request = ([(x.name, x.split) for x in sources], wanted, keys)
-    content = [(x.labels, x.groups, x.lines) for x in sources]
+    content: list[Any] = [(x.labels, x.groups, x.lines) for x in sources]
+    content += [(x.targets.shape, x.targets.tobytes()) for x in sources if x.targets is not None]
     state = cache.digest([listing.class_names, content, *map(cache.stamp, files)])
     return cache.cached(request, state, lambda at: _convert(listing, wanted, at, finds_groups))
 
@@ -138,8 +140,9 @@ def _check_errors(done: _Conversion, listing: Listing) -> None:
     kept = Counter(name for source, row in done.kept for name in names_in(source.labels[row]))
     for label, count in (listed - kept).items():
         if count == listed[label] or count > max(_FEW_BROKEN, _BROKEN_SHARE * listed[label]):
+            whose = "" if label == ANY else f" of {label!r}"
             raise CapsjaxError(
-                f"{count:,} of the {listed[label]:,} images of {label!r} are broken, which is too "
+                f"{count:,} of the {listed[label]:,} images{whose} are broken, which is too "
                 f"many to leave out. Mend or remove {first_few(done.errors)}."
             )
 
@@ -159,7 +162,11 @@ def _splits(
         if not (rows := [at for at, (source, _) in enumerate(kept) if source.split == name]):
             continue
         labels = [source.labels[row] for source, row in map(kept.__getitem__, rows)]
-        split = Split(images, positions(labels, class_names))
+        if kept[0][0].targets is None:
+            split = Split(images, positions(labels, class_names))
+        else:
+            targets: Any = [x.targets[row] for x, row in map(kept.__getitem__, rows)]  # pyright: ignore[reportOptionalSubscript]
+            split = Split(images, as_stored(np.array(targets)))
         if paths:
             files = tuple(paths[row] for row in rows)
             hashes = np.array([*map(file_hash, files)], np.uint64)

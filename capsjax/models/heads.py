@@ -37,7 +37,8 @@ class Output(NamedTuple):
     """What a network says of a batch. Under `jit`, the fields that go unused cost nothing.
 
     Attributes:
-        scores: from 0 to 1; the largest is the prediction.
+        scores: from 0 to 1; the largest is the prediction. For a task without classes they have
+            the shape `Spec.outputs`, and any values.
         logits: what cross-entropy reads. For several labels an image, the scores' log-odds.
         poses: of the class capsules, where the method has any.
         primary: the primary capsules.

@@ -17,6 +17,7 @@ from capsjax.models.backbones.own import OwnBackbone, find_module
 from capsjax.models.decoder import Decoder
 from capsjax.models.heads import POOLING, CapsuleHead, Output, PoolingHead
 from capsjax.models.pretrained import pretrained_backbone
+from capsjax.models.readouts import Readout, last_capsules
 from capsjax.models.wrappers import Wrapper
 
 
@@ -48,12 +49,12 @@ def check_model(config: ModelConfig, sides: tuple[int, int] | None) -> None:
 
 
 class Network(Wrapper):
-    """A backbone, a head and, as options, a spatial transformer and a decoder.
+    """A backbone, a head and, as options, a spatial transformer and a decoder or readout.
 
     Args:
         config: the `model` section of a validated config.
         image_shape: height, width and channels.
-        classes: how many there are.
+        classes: how many there are. For any other output, the shape that it has for one image.
         routing: a routing layer's class or name, in place of `config.routing`.
         dtype: what the layers compute in. Weights are float32.
         is_signal: whether kernels and windows have one row, for inputs of height 1.
@@ -65,7 +66,7 @@ class Network(Wrapper):
         self,
         config: ModelConfig,
         image_shape: tuple[int, int, int],
-        classes: int,
+        classes: int | tuple[int, ...],
         *,
         routing: Method | str | type | None = None,
         dtype: DTypeLike = "float32",
@@ -84,8 +85,10 @@ class Network(Wrapper):
         else:
             self.backbone = OwnBackbone(config.backbone, image_shape, factory)
         self.frozen, self.most_labels = config.freeze_backbone, most_labels
-        if config.routing != POOLING:
-            method = find_method(routing or config.routing)
+        method = None if config.routing == POOLING else find_method(routing or config.routing)
+        outputs = classes if isinstance(classes, tuple) else None
+        classes = last_capsules(config, method) if isinstance(classes, tuple) else classes
+        if method:
             self.head = CapsuleHead(config, method, self.backbone, image_shape, classes, factory)
         elif config.decoder:
             raise CapsjaxError("model.decoder needs capsule poses, and model.routing is pooling.")
@@ -93,13 +96,15 @@ class Network(Wrapper):
             self.head = PoolingHead(self.backbone.out_channels, classes, factory)
         sizes = (classes, config.capsule_dim, image_shape)
         self.decoder = Decoder(*sizes, factory, most_labels) if config.decoder else None
+        self.readout = None if outputs is None else Readout(outputs, config, method, factory)
         super().__init__(config, image_shape, factory)
 
     def forward(self, images: FeatureMap) -> Output:
         return self.classify(self.backbone(images))
 
     def classify(self, features: FeatureMap) -> Output:
-        return self.head(features, exclusive=self.most_labels == 1)
+        output = self.head(features, exclusive=self.most_labels == 1)
+        return output if self.readout is None else self.readout(output)
 
     def train(self, **attributes: object) -> None:
         """Uses batch statistics from now on, except in a frozen backbone."""

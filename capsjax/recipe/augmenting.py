@@ -6,12 +6,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Key
 
 from capsjax.errors import CapsjaxError
+from capsjax.models import Spec
 from capsjax.tasks.batch import Batch
 
 Augment = Callable[[Key[Array, ""], Batch], Batch]
 
 
-def checked(augment: Augment, classes: int) -> Augment:
+def checked(augment: Augment, spec: Spec) -> Augment:
     """`augment`, refusing a result that the network or a loss would misread."""
 
     def changed(key: Key[Array, ""], batch: Batch) -> Batch:
@@ -28,9 +29,14 @@ def checked(augment: Augment, classes: int) -> Augment:
                 f"augment must return inputs as it gets them, floats of shape "
                 f"{batch.inputs.shape}, not {inputs.dtype} of shape {inputs.shape}."
             )
-        is_whole, rows = jnp.issubdtype(targets.dtype, jnp.integer), (len(inputs), classes)
-        if is_whole and targets.shape == batch.targets.shape:
+        is_whole, has_classes = jnp.issubdtype(targets.dtype, jnp.integer), spec.outputs is None
+        if (is_whole or not has_classes) and targets.shape == batch.targets.shape:
             return Batch(inputs.astype(jnp.float32), targets)
+        if not has_classes:
+            raise CapsjaxError(
+                f"augment must return targets of shape {batch.targets.shape}, not {targets.shape}."
+            )
+        rows = (len(inputs), len(spec.class_names))
         if targets.shape != rows:
             raise CapsjaxError(
                 f"augment must return targets as it gets them, or soft labels of shape {rows}, not "

@@ -7,8 +7,16 @@ from typing import Any
 import numpy as np
 
 from capsjax.config import Config
-from capsjax.config.schema import DECAY_RATES
+from capsjax.config.schema import (
+    DECAY_RATES,
+    RECONSTRUCTION,
+    REGRESSION,
+    TARGETS,
+    USUAL_SHIFT,
+    AugmentConfig,
+)
 from capsjax.config.validation import flatten, parse
+from capsjax.errors import CapsjaxError, unknown
 from capsjax.layers.description import Method, layer_options
 from capsjax.layers.methods import METHODS, find_method
 from capsjax.models.architectures import find_architecture
@@ -17,8 +25,10 @@ from capsjax.models.backbones.base import Backbone
 from capsjax.models.heads import PoolingHead, primary_dim
 from capsjax.models.network import POOLING
 from capsjax.recipe.optimizers import learning_rate
+from capsjax.tasks import BaseTask, Task
 
 BY_DATA = ("data.balanced", "train.best_by")  # the keys that, left open, the classes decide
+SHIFT = "data.augment.shift"  # which, left open, the task decides
 _UNEVEN = 5  # beyond so many times the smallest class, the largest can hide its loss
 
 
@@ -51,6 +61,38 @@ def defaults_of(config: Config, *, has_own_network: bool = False) -> dict[str, A
         | ({} if architecture else sizes)
         | layers
     )
+
+
+def defaults_for_task(config: Config, task: BaseTask) -> dict[str, Any]:
+    """Refuses the settings that have no meaning for the task's targets."""
+    data, model, train = config.data, config.model, config.train
+    if train.best_by not in (None, "loss", *task.goals):
+        raise unknown("train.best_by", train.best_by, [*task.goals, "loss"])
+    meaningless = {
+        "data.balanced": data.balanced,
+        "model.decoder": model.decoder,
+        "train.target_accuracy": train.target_accuracy,
+        "model.test_flip": model.test_flip and task.name != REGRESSION,
+        "train.views": train.views and task.name == RECONSTRUCTION,  # which have no pixels
+    }
+    for key in (key for key, is_set in meaningless.items() if is_set):
+        if not isinstance(task, Task):
+            raise CapsjaxError(
+                f"{key} has no meaning for data with {TARGETS[task.name]}: unset it."
+            )
+    # A single validation image has a loss, but no R².
+    best_by = "loss" if task.name == REGRESSION else next(iter(task.goals), "loss")
+    return {
+        SHIFT: augmentation(data.augment, task).shift,
+        "data.balanced": False,
+        "train.best_by": train.best_by or best_by,
+    }
+
+
+def augmentation(changes: AugmentConfig, task: BaseTask) -> AugmentConfig:
+    """A number or a mask may well say where things are, so by default those images stay put."""
+    usual = USUAL_SHIFT * task.targets_survive_moves
+    return dataclasses.replace(changes, shift=usual) if changes.shift is None else changes
 
 
 def defaults_for_classes(config: Config, counts: np.ndarray, *, exclusive: bool) -> dict[str, Any]:

@@ -11,10 +11,12 @@ import optax
 from jaxtyping import Array, Float, Int, Key
 
 from capsjax import losses
+from capsjax.config.schema import TARGETS
 from capsjax.errors import CapsjaxError
 from capsjax.importing import imported, is_import
 from capsjax.models import Output
-from capsjax.tasks import MultiLabel, Task
+from capsjax.models.decoder import Decoder
+from capsjax.tasks import BaseTask
 from capsjax.tasks.batch import Batch, Targets
 
 _SPREAD_MARGINS = (0.2, 0.9)
@@ -50,6 +52,8 @@ class Context:
 Logged = dict[str, Float[Array, ""]]
 Objective = Callable[[Output, Targets, Context], tuple[Float[Array, " batch"], Logged]]
 """Gives each example's loss, and the scalars to log."""
+Losses = Callable[[Any, Output, Batch, Context], tuple[Float[Array, " batch"], Logged]]
+"""The same of a network, its output and the batch: all that a step knows of the loss."""
 
 
 def built_in_loss(name: str, steps_per_epoch: int) -> Callable[[Output, Targets, Any], Array]:
@@ -67,7 +71,18 @@ def built_in_loss(name: str, steps_per_epoch: int) -> Callable[[Output, Targets,
         "binary_cross_entropy": lambda output, labels, _: losses.binary_cross_entropy(
             output.logits, labels
         ),
+        "squared_error": lambda output, labels, _: _mean_of(jnp.square, output.scores, labels),
+        "absolute_error": lambda output, labels, _: _mean_of(jnp.abs, output.scores, labels),
     }[name]
+
+
+def _mean_of(size: Callable[[Array], Array], scores: Array, targets: Array) -> Array:
+    if scores.shape != targets.shape:
+        raise CapsjaxError(
+            f"Scores of shape {scores.shape} cannot be subtracted from targets of shape "
+            f"{targets.shape}. Give the task a loss of its own."
+        )
+    return size(scores - targets).mean(tuple(range(1, scores.ndim)))
 
 
 def find_objective(name: str, steps_per_epoch: int) -> Objective:
@@ -80,22 +95,22 @@ def find_objective(name: str, steps_per_epoch: int) -> Objective:
     return lambda output, labels, context: _call_own(name, function, context, output, labels)
 
 
-def loss_name(given: str | None, preferred: str, task: Task) -> str:
+def loss_name(given: str | None, preferred: str, task: BaseTask) -> str:
     """The config's loss, or else the routing's `preferred` one if the task can use it."""
     if given is None:
         return preferred if preferred in task.suitable_losses else task.suitable_losses[-1]
     if not is_import(given) and given not in task.suitable_losses:
-        kind = "several labels" if isinstance(task, MultiLabel) else "one label"
         raise CapsjaxError(
-            f"The data has {kind} a picture, which train.loss={given} does not suit. Choose from: "
-            f"{', '.join(task.suitable_losses)}."
+            f"The data has {TARGETS[task.name]}, which train.loss={given} does not suit. Choose "
+            f"from: {', '.join(task.suitable_losses)}."
         )
     return given
 
 
-def with_task(objective: Objective, task: Task) -> Objective:
-    def combined(output: Output, labels: Targets, context: Context) -> tuple[Array, Logged]:
+def with_task(objective: Objective, task: BaseTask) -> Losses:
+    def combined(_: Any, output: Output, batch: Batch, context: Context) -> tuple[Array, Logged]:
         by_default: Logged = {}
+        labels = task.loss_targets(batch)
 
         def default(output: Output, labels: Targets) -> Array:
             values, logged = objective(output, labels, context)
@@ -107,6 +122,19 @@ def with_task(objective: Objective, task: Task) -> Objective:
         if both := by_default.keys() & logged.keys():
             raise CapsjaxError(f"{name} and train.loss both log {min(both)!r}: rename one.")
         return values, by_default | logged
+
+    return combined
+
+
+def with_decoder(others: Losses, task: BaseTask) -> Losses:
+    """Adds the error of a classifier's decoder. On held-out data it draws the prediction."""
+
+    def combined(network: Any, output: Output, batch: Batch, context: Context) -> Any:
+        values, logged = others(network, output, batch, context)
+        decoder: Decoder = network.decoder
+        chosen = task.predict(output.scores) if context.step is None else batch.targets
+        drawn = decoder.draw(output, chosen)
+        return values + losses.reconstruction_loss(drawn, batch.inputs), logged
 
     return combined
 

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 from flax import nnx
 
+from capsjax.config.schema import CLASS_TASKS, TARGETS
 from capsjax.errors import CapsjaxError
-from capsjax.importing import imported, name_of
+from capsjax.importing import imported, is_import, name_of
 from capsjax.layers.description import Method
 from capsjax.models.spec import BuildNetwork
 from capsjax.recipe.augmenting import Augment
-from capsjax.tasks import MultiLabel, Task
+from capsjax.tasks import BUILT_IN, BaseTask
 
 Callback = Callable[[dict[str, Any]], object]
 
@@ -22,15 +23,17 @@ class OwnParts:
     """The arguments of these names to `capsjax.train` and `capsjax.load`."""
 
     network: BuildNetwork | None = None
-    task: Task | None = None
+    task: BaseTask | None = None
     optimizer: Any = None
     callbacks: Sequence[Callback] = ()
     routing: Method | str | type | None = None
     augment: Augment | None = None
 
     def __post_init__(self) -> None:
-        if self.task is not None and not isinstance(self.task, Task):
-            raise CapsjaxError("task must be an instance of a subclass of capsjax.tasks.Task.")
+        if self.task is not None and not isinstance(self.task, BaseTask):
+            raise CapsjaxError(
+                "task must be an instance of a subclass of capsjax.tasks.Task or BaseTask."
+            )
 
     @property
     def names(self) -> dict[str, str]:
@@ -43,13 +46,26 @@ class OwnParts:
             names["task"] = name_of(self.task if has_settings else type(self.task))
         return names if self.optimizer is None else names | {"optimizer": "own"}
 
-    def task_for(self, most_labels: int) -> Task:
-        """The caller's task, or else the one that suits pictures of so many labels."""
-        task = self.task or (MultiLabel() if most_labels > 1 else Task())
-        if isinstance(task, MultiLabel) != (most_labels > 1):
-            has, must = ("several labels", "must") if most_labels > 1 else ("one label", "must not")
+    def with_task_of(self, named: str | None) -> Self:
+        """With the task that `train.task` imports."""
+        own = self.importing({"task": named}) if named and is_import(named) else self
+        if own.task and named in BUILT_IN and named != own.task.name:
+            raise CapsjaxError(f"train.task is {named}, and your task is not one: unset it.")
+        return own
+
+    def task_name(self, named: str | None) -> str:
+        """What the data is to be read for, or nothing if its targets decide."""
+        return self.task.name if self.task else named or ""
+
+    def task_for(self, name: str) -> BaseTask:
+        """The caller's task, or else the built-in one that the data has the targets of."""
+        task = self.task or BUILT_IN[name]()
+        if task.name != name:
+            must = "must not" if name == CLASS_TASKS[0] else "must"
+            kind = BUILT_IN.get(CLASS_TASKS[1] if name in CLASS_TASKS else name, BaseTask)
             raise CapsjaxError(
-                f"The data has {has} a picture, so its task {must} be a capsjax.tasks.MultiLabel."
+                f"The data has {TARGETS[name]}, so its task {must} be a "
+                f"capsjax.tasks.{kind.__name__}."
             )
         return task
 
@@ -62,7 +78,7 @@ class OwnParts:
             network = imported(names["network"], "network", "function")
         if task is None and "task" in names:
             kind = imported(names["task"], "task")
-            task = kind() if isinstance(kind, type) and issubclass(kind, Task) else kind
+            task = kind() if isinstance(kind, type) and issubclass(kind, BaseTask) else kind
         return dataclasses.replace(self, network=network, task=task, augment=augment)
 
     def check(self) -> None:

@@ -34,7 +34,8 @@ def _off() -> dict[str, Any]:
     values = flatten(Config(data=DataConfig(augment=AugmentConfig())))
     values |= {"train.decay_epochs": (), "train.recipes": ()}
     values |= {key: False for key in values if type_of(key) is bool}
-    return values | {key: None for key in values if NoneType in get_args(type_of(key))}
+    values |= {key: None for key in values if NoneType in get_args(type_of(key))}
+    return values | {"data.augment.shift": 0.0}
 
 
 def replaced_keys(own: Collection[str]) -> dict[str, str]:

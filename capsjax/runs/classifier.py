@@ -31,8 +31,9 @@ from capsjax.runs.calibration_file import (
 from capsjax.runs.checkpoints import Checkpoint, check_same_shapes
 from capsjax.runs.examples import Examples, examples_of, inherited_by, run_dataset
 from capsjax.runs.record import Record
+from capsjax.tasks import Task
 from capsjax.tasks.calibration import Calibration, Scores
-from capsjax.tasks.evaluation import Evaluation
+from capsjax.tasks.evaluation import Evaluation, Figures
 
 logger = logging.getLogger(__name__)
 
@@ -44,18 +45,24 @@ class Predictions:
     """What `Classifier.predict` says of each image.
 
     Attributes:
-        labels: the predicted class's name; for a run with several labels, a list of names.
-        scores: in the order of `class_names`. For most routings they are not probabilities.
+        labels: the predicted class's name; for a run with several labels, a list of names. None
+            for a task without classes.
+        scores: in the order of `class_names`. For most routings they are not probabilities. For
+            reconstruction, each image's mean squared error.
         probabilities: the calibrated scores, or None if the run has not been calibrated.
         poses: of the class capsules; None for self-routing and the pooling head.
         paths: the files that were read, or None for arrays.
+        values: what a task without classes predicts, such as numbers in the targets' own units.
+        reconstructions: that task's drawings, with pixels from about 0 to 1.
     """
 
-    labels: list[Any]
+    labels: list[Any] | None
     scores: Float[np.ndarray, "images classes"]
     probabilities: Float[np.ndarray, "images classes"] | None
     poses: Float[np.ndarray, "images classes dim"] | None
     paths: list[Path] | None
+    values: np.ndarray | None = None
+    reconstructions: Float[np.ndarray, "images height width channels"] | None = None
 
 
 class Classifier:
@@ -80,12 +87,12 @@ class Classifier:
         self.config, self.class_names = record.config, record.class_names
         self.preprocessing = record.preprocessing
         self.blueprint, self.record = record.blueprint(own), record
-        self.task = own.task_for(record.most_labels).with_choices(chosen or {})
+        self.task = record.task(own).with_choices(chosen or {})
         self.own = own
         self.calibration = read_calibration(folder, self.step, exclusive=record.most_labels == 1)
         check_same_shapes(checkpoint.weights, self.blueprint.shapes, str(folder))
         self.weights: Weights = jax.device_put(checkpoint.weights)
-        self._scores_and_poses = jax.jit(self._scored)
+        self._results = jax.jit(self._scored)
         self._capsules = jax.jit(lambda weights, x: widened(self.output(weights, x).capsules))
 
     @functools.cached_property
@@ -99,15 +106,18 @@ class Classifier:
         return getattr(self.blueprint.traced_output(self.record.spec.inputs.shape), "capsules", ())
 
     def predict(self, images: Any) -> Predictions:
-        """Classifies a file or folder, a list of them, PIL images, or an array of images.
+        """Predicts for a file or folder, a list of them, PIL images, or an array of images.
 
         Pixels are uint8, or floats from 0 to 1. Raw values and resizing are as in training.
         """
         chunks, count, paths = self._read(images)
-        scores, poses = self.map(self._scores_and_poses, chunks, count)
-        labels = [
-            self.task.label_names(each, self.class_names) for each in self.task.decide(scores)
-        ]
+        scores, poses, further = self.results(chunks, count)
+        decided = self.task.decide(scores)
+        if not isinstance(self.task, Task):
+            return Predictions(
+                None, scores, None, poses, paths, decided, further.get("reconstructions")
+            )
+        labels = [self.task.label_names(each, self.class_names) for each in decided]
         return Predictions(labels, scores, self.probabilities(scores), poses, paths)
 
     def capsules(self, images: Any) -> dict[str, CapsuleLayer]:
@@ -140,20 +150,26 @@ class Classifier:
     def probabilities(self, scores: Scores) -> Scores | None:
         return None if self.calibration is None else np.asarray(self.calibration(scores))
 
-    def evaluate(self, labelled: Any = None, *, source: Any = None) -> Evaluation:
+    def evaluate(self, labelled: Any = None, *, source: Any = None) -> Evaluation | Figures:
         """Scores one of the run's own splits, or other labelled images. See `split`."""
         split = self.split(labelled, source=source)
         return self.evaluation_of(split.labels, self.scores_and_poses(split)[0])
 
     def scores_and_poses(self, split: data.Split) -> tuple[Scores, Any]:
-        return self.map(self._scores_and_poses, [split.images], len(split))
+        return self.map(lambda *x: self._results(*x)[:2], [split.images], len(split))
 
-    def evaluation_of(self, labels: Labels, scores: Scores) -> Evaluation:
+    def results(self, chunks: Iterable[Any], count: int) -> tuple[Scores, Any, dict[str, Any]]:
+        """The task's scores, the last capsules' poses, and the task's further results."""
+        return self.map(self._results, chunks, count)
+
+    def evaluation_of(self, labels: Labels, scores: Scores) -> Evaluation | Figures:
         evaluation = self.task.evaluate(self.class_names, labels, scores)
         return evaluation.calibrated(self.calibration, labels, scores)
 
     def calibrate(self, labelled: Any = None, *, source: Any = None) -> None:
         """Fits the probabilities on the validation split or on a path's images, and stores them."""
+        if not self.record.has_classes:
+            raise CapsjaxError(f"{self.folder} has no classes, so it has no probabilities to fit.")
         if labelled in ("train", "test"):
             raise CapsjaxError(
                 f"The {labelled} split cannot calibrate: the network has learned the training "
@@ -211,14 +227,15 @@ class Classifier:
         """Those that the run has not trained on and, to fit anything, that test nothing."""
         if not _is_path(path):
             raise CapsjaxError(
-                "Name a split or a path. For arrays, compare predict(images).labels with yours."
+                "Name a split or a path. For arrays, compare predict(images) with your labels."
             )
         if source is not None:
             raise CapsjaxError("--source finds the run's own splits: give it or a path.")
         splits = ("validation", "train") if is_fitting else ("test", "validation", "train")
 
         def read(to: data.PictureFormat) -> data.Split:
-            return data.load_labelled(path, to, self.class_names, self.config.data, splits=splits)
+            keys, task = self.config.data, self.record.task_name
+            return data.load_labelled(path, to, self.class_names, keys, splits=splits, task=task)
 
         split = read(own := self.preprocessing.picture_format)
         self.preprocessing.check_scale(split.images)
@@ -251,9 +268,15 @@ class Classifier:
                     bar.update(rows)
         return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
-    def _scored(self, weights: Weights, images: ImageBatch) -> tuple[Array, Array | None]:
+    def _scored(
+        self, weights: Weights, images: ImageBatch
+    ) -> tuple[Array, Array | None, dict[str, Array]]:
         output = self.output(weights, images)
-        return output.scores, None if output.poses is None else output.poses.astype("float32")
+        poses = None if output.poses is None else output.poses.astype("float32")
+        return self.scores_of(output, images), poses, self.task.further_results(output)
+
+    def scores_of(self, output: Output, images: ImageBatch) -> Float[Array, "batch ..."]:
+        return self.task.scores(output, self.preprocessing.pixels(images))
 
     def _batch_size(self, count: int) -> int:
         """Powers of two up to the run's own, so that few sizes are ever compiled."""

@@ -14,6 +14,7 @@ from capsjax.config.schema import DataConfig
 from capsjax.data import Dataset, PictureFormat
 from capsjax.data.loading import read_splits
 from capsjax.data.seen import Seen
+from capsjax.data.source import Request
 from capsjax.errors import CapsjaxError
 from capsjax.runs.record import RECORD, Record
 from capsjax.runs.rereading import reread, reread_format_1
@@ -69,7 +70,7 @@ class Examples(NamedTuple):
 
 def run_dataset(folder: Path, record: Record, config: DataConfig, arrays: Any) -> Dataset | None:
     """The run's own splits of that data, or None if it is no longer the same."""
-    to = record.preprocessing.picture_format
+    to, config = record.preprocessing.picture_format, Request.of(config, record.task_name)
     if record.first_format == 1:
         return reread_format_1(config, arrays, record.fingerprint, to)
     return reread(config, arrays, record.fingerprint, to, inherited_by(folder, record))
@@ -110,7 +111,8 @@ def examples_of(folder: Path, record: Record, source: str = "", arrays: Any = No
                     config.source,
                     folder,
                 )
-                train = read_splits(config, None, picture_format).splits["train"]
+                request = Request.of(config, record.task_name)
+                train = read_splits(request, None, picture_format).splits["train"]
                 return Examples(inherited, Seen.of(train, picture_format), Seen())
         except CapsjaxError as error:
             logger.info("%s", error)

@@ -34,7 +34,7 @@ from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.relevance import idle_keys
 from capsjax.runs.migrations import FORMAT_1_DEFAULTS
 from capsjax.runs.record import Record
-from capsjax.tasks import Task
+from capsjax.tasks import BaseTask
 
 logger = logging.getLogger(__name__)
 
@@ -64,12 +64,15 @@ def changed_settings(record: Record, config: Config) -> dict[str, tuple[Any, Any
     if record.preprocessing:
         form = record.preprocessing.picture_format
         resolved |= {"data.resize": form.resize, "data.values": form.values}
+    resolved["train.task"] = before["train.task"] or record.task_name
     free = {*LENGTHS, *idle_keys(config, record.own)}
     free |= {key for key in START_PATHS if before.get(key) and now.get(key)}
     if record.first_format == 1:  # which could not leave these open, and stored their defaults
         free |= {
             key for key in BY_DATA if (before[key], now[key]) == (FORMAT_1_DEFAULTS[key], None)
         }
+    # What the data had settled may be left to it again, and a user's task has its own check.
+    free |= {"train.task"} if now["train.task"] is None or "task" in record.own else set()
     free |= {_PATH} if config.model.routing in METHODS else set()  # all compute one function
     # A key that is idle on one side is so because of another, which is the one to name.
     keys = [
@@ -86,6 +89,7 @@ def identity(record: Record) -> dict[str, Any]:
     """Equal for runs that differ in nothing but their seed."""
     values = deciding_settings(record.resolved_config, record.own)
     del values["seed"]
+    values["train.task"] = record.task_name
     if record.starting_weights:
         values |= dict.fromkeys(START_PATHS, record.starting_weights)
     layers = {name: record.resolved.get(name) for name in _LAYERS}
@@ -147,14 +151,18 @@ def is_same_code(before: Mapping[str, str], now: Mapping[str, str]) -> bool:
     return True
 
 
-def _figures(task: Task | None, spec: Spec) -> str:
+def _figures(task: BaseTask | None, spec: Spec) -> str:
     """A task's figures on made-up scores, which show the constants that its NumPy code reads."""
     if task is None:
         return ""
-    random, classes = np.random.RandomState(0), len(spec.class_names)
+    random, classes, task = (
+        np.random.RandomState(0),
+        len(spec.class_names) or 2,
+        task.for_spec(spec),
+    )
     shape = (4 * classes, *spec.targets.shape)
     labels, predictions = random.randint(0, 2 if spec.targets.shape else classes, (2, *shape))
-    scores = random.rand(len(labels), classes).astype(np.float32)
+    scores = random.rand(len(labels), *spec.outputs or [classes]).astype(np.float32)
     try:
         first, second = (repr(task.metrics(labels, predictions, scores)) for _ in range(2))
     except Exception:  # they may need the real splits, on which a fault will show

@@ -12,7 +12,7 @@ from capsjax.runs.checkpoints import Checkpoint, Checkpoints
 from capsjax.runs.classifier import Classifier
 from capsjax.runs.record import SUMMARY, Record
 from capsjax.runs.storage import read_json
-from capsjax.tasks import Task
+from capsjax.tasks import BaseTask
 
 
 def load(
@@ -20,7 +20,7 @@ def load(
     *,
     routing: str | type | None = None,
     network: BuildNetwork | None = None,
-    task: Task | None = None,
+    task: BaseTask | None = None,
     allow_import: bool = False,
 ) -> Classifier:
     """Loads a run's best checkpoint on validation data or, if there is none, its latest.

@@ -10,7 +10,7 @@ from capsjax.config.validation import flatten
 from capsjax.layers.description import Method
 from capsjax.layers.methods import METHODS
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 FORMAT_1_DEFAULTS: dict[str, Any] = flatten(
     {
@@ -43,6 +43,7 @@ FORMAT_1_DEFAULTS: dict[str, Any] = flatten(
             **{"optimizer": "adamw", "learning_rate": 3e-3, "weight_decay": 0.05},
             **{"schedule": "one_cycle", "decay_epochs": (), "init_from": "", "choose": False},
             **{"best_by": "accuracy", "log_every": 20, "log_test": False, "recipes": ()},
+            "task": None,
         },
     }
 )
@@ -92,7 +93,21 @@ _ROUTINGS: dict[str, tuple[str, dict[str, Any], dict[str, Any], dict[str, Any]]]
 
 def migrated(content: dict[str, Any]) -> dict[str, Any]:
     """`content` in the present format."""
-    return _from_format_1(content) if content["format_version"] == 1 else content
+    content = _from_format_1(content) if content["format_version"] == 1 else content
+    return _from_format_2(content) if content["format_version"] == 2 else content
+
+
+def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
+    """Every run had classes, and the usual shift could not be left open."""
+    values, resolved = flatten(content["config"]) | {"train.task": None}, dict(content["resolved"])
+    if values.get("data.augment.shift") == 0.08:
+        values["data.augment.shift"], resolved["data.augment.shift"] = None, 0.08
+    targets = {
+        **{"task": "classification", "shape": (), "dtype": "int32", "outputs": None},
+        **{"statistics": {}, "goals": {"accuracy": 1, "balanced_accuracy": 1, "auc": 1}},
+    }
+    new = {"format_version": 3, "config": values, "resolved": resolved, "targets": targets}
+    return content | new
 
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from capsjax.config import Config
+from capsjax.config.schema import CLASS_TASKS, TARGETS
 from capsjax.config.validation import flatten, parse
 from capsjax.data import Dataset, Preprocessing
 from capsjax.data.labels import class_counts, most_labels
@@ -17,17 +18,40 @@ from capsjax.importing import is_import
 from capsjax.layers.methods import find_method
 from capsjax.models.blueprint import Blueprint
 from capsjax.models.spec import Spec
-from capsjax.recipe.defaults import defaults_for_classes, resolved_config
+from capsjax.recipe.defaults import defaults_for_classes, defaults_for_task, resolved_config
 from capsjax.recipe.objectives import loss_name
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.relevance import replaced_keys
 from capsjax.recipe.resolving import resolve_network
 from capsjax.runs.migrations import FORMAT_VERSION, inherited_defaults, migrated
 from capsjax.runs.storage import read_json, write_json
+from capsjax.tasks import BaseTask, Task
 
 RECORD = "config.json"
 SUMMARY = "summary.json"
 ROBUSTNESS = "robustness.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Targets:
+    """What a run keeps of its task. By default they are classes, which need none of the shapes.
+
+    Attributes:
+        shape, dtype: of one target.
+        outputs, statistics: as in a `Spec`.
+        goals: as the task had them, so that runs are compared without importing it.
+    """
+
+    task: str = CLASS_TASKS[0]
+    shape: tuple[int, ...] = ()
+    dtype: str = "int32"
+    outputs: tuple[int, ...] | None = None
+    statistics: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    goals: dict[str, int] = dataclasses.field(default_factory=lambda: dict(Task.goals))
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        return cls(**{key: tuple(x) if isinstance(x, list) else x for key, x in saved.items()})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,19 +77,32 @@ class Record:
     starting_weights: str = ""
     code: dict[str, str] = dataclasses.field(default_factory=dict)
     first_format: int = FORMAT_VERSION
+    targets: Targets = Targets()
 
     @classmethod
     def of(cls, config: Config, defaults: dict[str, Any], dataset: Dataset, own: OwnParts) -> Self:
         """The record of a new run. The data decides the task, which has a say in the loss."""
-        labels = dataset.train.labels
+        labels, sample = dataset.train.labels, dataset.train.sample.labels
         is_known = isinstance(labels, np.ndarray) or config.data.balanced  # or else, left unread
-        most = most_labels(labels[:] if is_known else dataset.train.sample.labels)
-        loss = loss_name(config.train.loss, defaults["train.loss"], own.task_for(most))
-        counts = class_counts(labels[:], len(dataset.class_names)) if is_known else np.ones(1)
-        by_data = defaults_for_classes(config, counts, exclusive=most == 1)
-        resolved = defaults | by_data | {"train.loss": loss}
+        known, has_classes = labels[:] if is_known else sample, dataset.task in CLASS_TASKS
+        most = most_labels(known) if has_classes else 1
+        targets = (
+            Targets() if has_classes else Targets(dataset.task, known.shape[1:], known.dtype.name)
+        )
         data = (dataset.class_names, Preprocessing.fit(config.data, dataset), dataset.fingerprint)
-        return cls(config, *data, resolved, own.names, most)
+        record = cls(config, *data, {}, own.names, most, targets=targets)
+        task = record.task(own)
+        if config.train.task in CLASS_TASKS and config.train.task != task.name:
+            raise CapsjaxError(f"The data has {TARGETS[task.name]}, so train.task is {task.name}.")
+        resolved = defaults | defaults_for_task(config, task)
+        resolved["train.loss"] = loss_name(config.train.loss, defaults["train.loss"], task)
+        if has_classes:
+            counts = class_counts(known, len(dataset.class_names)) if is_known else np.ones(1)
+            resolved |= defaults_for_classes(config, counts, exclusive=most == 1)
+        outputs = task.output_shape(record.spec)
+        learned = {"outputs": outputs and tuple(outputs), "statistics": task.statistics(known)}
+        targets = dataclasses.replace(targets, **learned, goals=dict(task.goals))
+        return dataclasses.replace(record, resolved=resolved, targets=targets)
 
     @property
     def is_whole_network(self) -> bool:
@@ -90,9 +127,32 @@ class Record:
     @property
     def spec(self) -> Spec:
         inputs = jax.ShapeDtypeStruct(self.preprocessing.network_shape, jnp.float32)
-        targets = jax.ShapeDtypeStruct((len(self.class_names),) * (self.most_labels > 1), jnp.int32)
+        kept = self.targets
+        shape = (len(self.class_names),) if self.most_labels > 1 else kept.shape
+        targets = jax.ShapeDtypeStruct(shape, jnp.dtype(kept.dtype))
         is_signal = self.preprocessing.picture_format.is_signal
-        return Spec(inputs, targets, self.class_names, is_signal, self.most_labels)
+        about = (is_signal, self.most_labels, kept.outputs, kept.statistics)
+        return Spec(inputs, targets, self.class_names, *about)
+
+    @property
+    def has_classes(self) -> bool:
+        return self.targets.task in CLASS_TASKS
+
+    @property
+    def task_name(self) -> str:
+        return CLASS_TASKS[1] if self.most_labels > 1 else self.targets.task
+
+    @property
+    def deciding_figure(self) -> tuple[str, int]:
+        """What chooses among trials, and 1 or -1 as more or less of it is better."""
+        config, goals = self.resolved_config, self.targets.goals
+        name = config.train.best_by or "loss"
+        if name == "loss":  # whose scale may differ between the trials
+            name = "balanced_accuracy" if config.data.balanced else next(iter(goals), name)
+        return name, goals.get(name, -1)
+
+    def task(self, own: OwnParts) -> BaseTask:
+        return own.task_for(self.task_name).for_spec(self.spec)
 
     def blueprint(self, own: OwnParts | None = None) -> Blueprint:
         own = own or OwnParts()
@@ -107,6 +167,7 @@ class Record:
         for section, name in (key.split(".") for key in replaced_keys(self.own)):
             del config[section][name]
         converted = {"config": config, "preprocessing": self.preprocessing.to_json()}
+        converted["targets"] = dataclasses.asdict(self.targets)
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         write_json(folder / RECORD, {"format_version": FORMAT_VERSION} | fields | converted)
 
@@ -141,6 +202,7 @@ class Record:
                 str(content["starting_weights"]),
                 dict(content["code"]),
                 int(content["first_format"]),
+                Targets.from_json(content["targets"]),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise CapsjaxError(

@@ -1,38 +1,34 @@
-"""The task of naming one class for each image, which every other task extends."""
+"""The task of naming one class for each image."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from capsjax.data.labels import Labels
+from capsjax.config.schema import CLASS_TASKS
+from capsjax.data.labels import Labels, strata
 from capsjax.errors import CapsjaxError
-from capsjax.models import Output
-from capsjax.tasks.batch import Targets
+from capsjax.models import Output, Spec
+from capsjax.tasks.base import BaseTask
+from capsjax.tasks.batch import Batch, Targets
+from capsjax.tasks.calibration import Calibration, Scores
 from capsjax.tasks.evaluation import Evaluation
 from capsjax.tasks.metrics import usual_metrics
 
-Loss = Callable[[Output, Targets], Float[Array, " batch"]]
 
-_TAKEN = {"accuracy", "balanced_accuracy", "examples", "interval", "loss", "per_class"}
-
-
-class Task:
+class Task(BaseTask):
     """Classification with one label an image. Override `loss`, `predict` or `metrics`."""
 
-    # The last stands in where a routing's own loss does not suit the task.
-    suitable_losses: Sequence[str] = ("margin", "spread", "cross_entropy")
+    name = CLASS_TASKS[0]
+    goals: Mapping[str, int] = {"accuracy": 1, "balanced_accuracy": 1, "auc": 1}
+    suitable_losses = ("margin", "spread", "cross_entropy")
+    targets_survive_moves = True
 
-    def loss(self, output: Output, labels: Targets, default: Loss) -> Float[Array, " batch"]:
-        """Each example's loss. `default(output, labels)` is the one that the config names.
-
-        An override may take a further argument, `context`, and may also return a dict to log.
-        """
-        return default(output, labels)
+    def output_shape(self, spec: Spec) -> None:
+        return None
 
     def predict(self, scores: Float[Array, "batch classes"]) -> Int[Array, " batch"]:
         """Each example's class. It is traced, as `loss` is."""
@@ -47,15 +43,27 @@ class Task:
         """A whole split's figures by name, beside its accuracy. See `usual_metrics`."""
         return usual_metrics(labels, predictions, scores)
 
-    def choose_on_validation(
-        self, labels: Labels, scores: Float[np.ndarray, "images classes"]
-    ) -> dict[str, Any]:
-        """What validation data settles of `predict`, as JSON for the run to keep."""
-        return {}
+    def batch_figures(self, output: Output, batch: Batch) -> dict[str, Float[Array, ""]]:
+        return {"accuracy": self.is_right(output.scores, self.hard_labels(batch.targets)).mean()}
 
-    def with_choices(self, chosen: Mapping[str, Any]) -> Self:
-        """The task with what `choose_on_validation` gave, which may lie among other keys."""
-        return self
+    def calibration(self, scores: Scores, labels: Labels) -> Calibration:
+        return Calibration.fit(scores, labels)
+
+    def strata(self, labels: Labels) -> Int[np.ndarray, " images"]:
+        return strata(labels)
+
+    def summary(self, validation: Evaluation | None, test: Evaluation | None) -> dict[str, Any]:
+        positive = next((x.positive for x in (validation, test) if x and x.positive), None)
+        return {
+            "validation_accuracy": validation and validation.accuracy,
+            "validation_balanced_accuracy": validation and validation.balanced_accuracy,
+            "test_accuracy": test and test.accuracy,
+            "test_balanced_accuracy": test and test.balanced_accuracy,
+            "test_calibration_error": test and test.calibration_error,
+            **super().summary(validation, test),
+            **({"positive_class": positive} if positive else {}),
+            "test_per_class": test and test.per_class,
+        }
 
     def conform_labels(self, labels: Labels, classes: int) -> Labels:
         """Other data's labels in the form of the run's own."""
@@ -110,18 +118,8 @@ class Task:
         scores: Float[np.ndarray, "images classes"],
     ) -> Evaluation:
         predictions = self.decide(scores)
-        figures = self.metrics(labels, predictions, scores)
-        if not isinstance(figures, Mapping) or not all(
-            isinstance(name, str) and name not in _TAKEN and _is_number(value)
-            for name, value in figures.items()
-        ):
-            raise CapsjaxError(
-                f"{type(self).__name__}.metrics must return a dict of numbers, under names other "
-                f"than {', '.join(sorted(_TAKEN))}."
-            )
-        # JSON has no NaN, which stands for a figure that this split leaves undefined.
-        defined = {name: float(value) for name, value in figures.items() if math.isfinite(value)}
-        return self._counted(class_names, labels, predictions, defined)
+        metrics = self._checked_metrics(labels, predictions, scores)
+        return self._counted(class_names, labels, predictions, metrics)
 
     def _counted(
         self, class_names: Sequence[str], labels: Labels, predictions: Labels, metrics: Any
@@ -140,7 +138,3 @@ class Task:
                 f"{shape}, not {predictions.dtype} of shape {predictions.shape}."
             )
         return predictions
-
-
-def _is_number(value: object) -> bool:
-    return np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"  # pyright: ignore[reportArgumentType]

@@ -1,4 +1,4 @@
-"""How well predictions match labels."""
+"""How well predictions match their targets."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,44 @@ from jaxtyping import Int
 from capsjax.data.labels import Labels
 from capsjax.tabular import text_table
 from capsjax.tasks.calibration import Calibration, Scores, calibration_error
+
+
+def figure_format(name: str) -> str:
+    return ".2%" if name.endswith("accuracy") else ".4f" if name.endswith("loss") else "#.4g"
+
+
+@dataclasses.dataclass(frozen=True)
+class Figures:
+    """The task's `metrics` on one set of so many `examples`. Each is an attribute too."""
+
+    examples: int
+    metrics: Mapping[str, float]
+
+    def __getattr__(self, name: str) -> float:
+        if name not in vars(self).get("metrics", ()):
+            raise AttributeError(f"This task has no figure {name!r}: see `metrics`.")
+        return self.metrics[name]
+
+    @property
+    def figures(self) -> Mapping[str, float]:
+        """Those among which a task names its goals."""
+        return self.metrics
+
+    logged = figures
+
+    @property
+    def warning(self) -> str | None:
+        return None
+
+    def calibrated(self, calibration: Calibration | None, labels: Any, scores: Scores) -> Self:
+        return self
+
+    def to_json(self) -> dict[str, Any]:
+        return {"examples": self.examples, **self.metrics}
+
+    def __str__(self) -> str:
+        rows = [[name, f"{value:.4g}"] for name, value in self.metrics.items()]
+        return f"{text_table(['figure', 'value'], rows)}\nOn {self.examples:,} images."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,6 +130,26 @@ class Evaluation:
     def positive(self) -> str | None:
         """The class whose recall is the sensitivity."""
         return self.class_names[1] if {"sensitivity", "specificity"} & self.metrics.keys() else None
+
+    @property
+    def logged(self) -> dict[str, float]:
+        return {"accuracy": self.accuracy, **self.metrics}
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return self.logged | {"balanced_accuracy": self.balanced_accuracy}
+
+    @property
+    def warning(self) -> str | None:
+        return self.only_prediction and (
+            f"The network predicts one class, {self.only_prediction!r}, for every image. Train for "
+            "longer or lower train.learning_rate; if that class is far the largest, leave "
+            "data.balanced unset."
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        names = ("accuracy", "interval", "balanced_accuracy", "examples", "per_class")
+        return {x: getattr(self, x) for x in (*names, "calibration_error")} | dict(self.metrics)
 
     def __str__(self) -> str:
         rows = [[name, x["examples"], f"{x['accuracy']:.2%}"] for name, x in self.per_class.items()]

@@ -14,7 +14,7 @@ from capsjax.data import Split
 from capsjax.models import Spec
 from capsjax.models.blueprint import Weights
 from capsjax.tasks.batch import Batch
-from capsjax.tasks.evaluation import Evaluation
+from capsjax.tasks.evaluation import Evaluation, Figures
 from capsjax.training.devices import Devices
 from capsjax.training.step import Learner, Metrics, TrainState
 
@@ -24,10 +24,10 @@ MOST_STEPS_A_CALL = 64
 class SplitResult(NamedTuple):
     """A held-out split's results and mean loss, and the task's choices that they hold under."""
 
-    evaluation: Evaluation
+    evaluation: Evaluation | Figures
     loss: float
     chosen: dict[str, Any]
-    scores: Float[np.ndarray, "images classes"]
+    scores: Float[np.ndarray, "images ..."]
 
 
 class CompiledLearner:
@@ -66,14 +66,14 @@ class CompiledLearner:
             out_shardings=self.devices.replicated,
             donate_argnums=0,
         )
-        batch = Batch._make(self._shapes(self.learner.config.train.batch_size))
+        batch = Batch._make(self._shapes(self.learner.recipe.batch_size))
         return step.trace(self.state_shapes, batch)
 
     def traced_steps(self, examples: int) -> jax.stages.Traced:
         """`_steps`, for so many examples, of which every device holds a copy."""
         images, labels = self._shapes(examples)
         flat = images.update(shape=(examples, math.prod(images.shape[1:])))
-        plan = (MOST_STEPS_A_CALL, self.learner.config.train.batch_size), ()
+        plan = (MOST_STEPS_A_CALL, self.learner.recipe.batch_size), ()
         everywhere = self.devices.replicated
         steps = jax.jit(
             self._steps, in_shardings=everywhere, out_shardings=everywhere, donate_argnums=0
@@ -88,7 +88,7 @@ class CompiledLearner:
     def programs(self) -> Iterator[jax.stages.Traced]:
         """All that a run computes, in a form that is the same on any number of devices."""
         learner = self.learner
-        batch = Batch._make(self._shapes(learner.config.train.batch_size))
+        batch = Batch._make(self._shapes(learner.recipe.batch_size))
         yield jax.jit(learner.init).trace(np.uint32(0))
         yield jax.jit(learner.step).trace(self.state_shapes, batch)
         yield jax.jit(learner.losses_and_scores).trace(self.state_shapes.weights, batch)

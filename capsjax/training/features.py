@@ -85,9 +85,8 @@ class FeatureCache:
         self._checksum = weights_digest(self._weights)
         self._backbone = jax.jit(learner.backbone)
 
-    def dataset(self, dataset: Dataset) -> Dataset:
+    def dataset(self, dataset: Dataset, views: list[tuple[int, bool]]) -> Dataset:
         """`dataset` as features. The test split's are computed only when they are first read."""
-        views = views_of(self._learner.config)
         splits = {"train": self._split(dataset.train, views)}
         for name in ("validation", "test"):
             if (split := getattr(dataset, name)) is not None:
@@ -153,7 +152,7 @@ class FeatureCache:
         self, images: Array, hashes: UInt32[Array, " batch"], view: int, is_mirrored: bool
     ) -> Array:
         """A view's random changes follow from the picture alone, and so serve every seed."""
-        preprocessing, changes = self._learner.preprocessing, self._learner.config.data.augment
+        preprocessing, changes = self._learner.preprocessing, self._learner.recipe.changes
         if view == 0:
             pixels = preprocessing.pixels(images)
         else:

@@ -71,8 +71,8 @@ class Feed(contextlib.ExitStack):
 
     @functools.cached_property
     def _scoring_size(self) -> int:
-        config = self._compiled.learner.config.train
-        return config.batch_size // config.accumulate
+        recipe = self._compiled.learner.recipe
+        return recipe.batch_size // recipe.accumulate
 
     def _training_batch(self, step: int) -> Batch:
         return self._devices.batch(self._dataset.train, self._order.indices(step))

@@ -25,16 +25,17 @@ from capsjax.training.transfer import with_backbone
 def inspect(config: Config) -> Iterator[str]:
     """Yields lines on the data, the capsules and the cost. No weight is allocated."""
     check_limits(config)
-    config = with_backbone(config, None, OwnParts())
+    own = OwnParts().with_task_of(config.train.task)
+    config = with_backbone(config, None, own)
     check_model(config.model, config.data.network_sides)
     if config.train.loss:
         find_objective(config.train.loss, 1)
     devices = Devices()
     devices.check_batch(config.train)
-    dataset = load_dataset(config.data)
-    yield _class_counts(dataset)
-    record = Record.of(config, defaults_of(config), dataset, OwnParts())
-    order, compiled = prepare(record, dataset, devices, OwnParts())
+    dataset = load_dataset(config.data, task=own.task_name(config.train.task))
+    record = Record.of(config, defaults_of(config), dataset, own)
+    yield _class_counts(dataset, dataset.class_names if record.has_classes else ())
+    order, compiled = prepare(record, dataset, devices, own)
     blueprint = compiled.learner.blueprint
 
     yield ""
@@ -47,7 +48,7 @@ def inspect(config: Config) -> Iterator[str]:
         size = f"{math.prod(grid):,}" + f" ({' x '.join(map(str, grid))})" * (len(grid) > 1)
         size += f" of dimension {dim}" if dim else ""
         yield _row(f"{layer.name.capitalize()} capsules", size)
-        if layer.name == "class" and dim:
+        if layer.name in ("class", "output") and dim:
             votes = config.train.batch_size * layer.couplings.size * dim
             yield _row("Class votes", f"{in_units(4 * votes)} a batch, if a routing holds them")
     yield _row("Parameters", f"{blueprint.parameter_count:,}")
@@ -60,10 +61,10 @@ def inspect(config: Config) -> Iterator[str]:
     memory.check_fits(needed)
 
 
-def _class_counts(dataset: Dataset) -> str:
-    names = [*dataset.class_names, "all"]
+def _class_counts(dataset: Dataset, classes: tuple[str, ...]) -> str:
+    names = [*classes, "all"]
     columns = {
-        name: [*class_counts(split.labels, len(names) - 1), len(split)]
+        name: [*(class_counts(split.labels, len(classes)) if classes else ()), len(split)]
         for name in SPLITS
         if (split := getattr(dataset, name)) is not None
     }

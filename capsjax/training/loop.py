@@ -18,6 +18,7 @@ from capsjax.data import BatchOrder, Dataset
 from capsjax.errors import CapsjaxError
 from capsjax.importing import name_of
 from capsjax.runs.metrics import Line
+from capsjax.tasks.evaluation import figure_format
 from capsjax.training.compiled import CompiledLearner, SplitResult
 from capsjax.training.feed import Feed
 from capsjax.training.recorder import Progress, Recorder
@@ -52,7 +53,7 @@ class Loop:
         self.scores: dict[str, SplitResult] = {}  # of the current weights, by split
         self._feed, self._dataset, self._order = feed, dataset, order
         self._recorder, self._devices = recorder, compiled.devices
-        self._config = compiled.learner.config.train
+        self._cadence = self._recipe.cadence
         self._stop = StopRequest()
         self._in_flight: deque[tuple[range, Metrics]] = deque()
         self._step_seconds: list[float] = []
@@ -92,25 +93,23 @@ class Loop:
         """The best step on validation data, if the current one has `score`."""
 
         def merit(step: dict[str, Any]) -> tuple[float, ...]:
-            return (0 if by == "loss" else step.get(by, 0), -step["loss"])
+            return (0 if by == "loss" else goals[by] * step.get(by, 0), -step["loss"])
 
-        by, evaluation = self._config.best_by or "accuracy", score.evaluation
-        current = {"step": self.step, "accuracy": evaluation.accuracy, "loss": score.loss}
-        current |= score.chosen
-        if by == "balanced_accuracy":
-            current[by] = evaluation.balanced_accuracy
-        if by == "auc":
-            if by not in evaluation.metrics:
-                raise CapsjaxError(
-                    "train.best_by=auc needs two classes in the validation split, and a task "
-                    "whose metrics include 'auc'."
-                )
-            current[by] = evaluation.metrics[by]
+        by, goals = self._cadence.best_by, self._recipe.task.goals
+        figures = {**score.evaluation.figures, "loss": score.loss}
+        if by not in figures:
+            raise CapsjaxError(
+                f"train.best_by={by} needs a validation split whose targets differ, and a task "
+                f"whose metrics include {by!r}. Or set train.best_by=loss."
+            )
+        kept = [name for name in (*list(goals)[:1], by, "loss") if name in figures]
+        current = {"step": self.step, **{name: figures[name] for name in kept}, **score.chosen}
         return max(self.progress.best or current, current, key=merit)
 
     def _next_steps(self, last_step: int) -> range:
         """What one call takes: it ends at the next pause, and soon enough to answer a signal."""
-        periods = self._config.log_every, self._config.checkpoint_every, self._order.steps_per_epoch
+        cadence = self._cadence
+        periods = cadence.log_every, cadence.checkpoint_every, self._order.steps_per_epoch
         counts = [self._feed.most_steps, last_step - self.step]
         counts += [period - self.step % period for period in periods if period]
         if self._devices.processes == 1:  # several must take the same, and stop only at a pause
@@ -119,15 +118,15 @@ class Loop:
         return range(self.step, self.step + min(counts))
 
     def _log_is_due(self) -> bool:
-        return self.step % self._config.log_every == 0 or self._epoch_has_ended()
+        return self.step % self._cadence.log_every == 0 or self._epoch_has_ended()
 
     def _save_is_due(self, last_step: int) -> bool:
-        every = self._config.checkpoint_every
+        every = self._cadence.checkpoint_every
         return self.step == last_step or (every is not None and self.step % every == 0)
 
     def _last_save_is_old(self) -> bool:
         """The processes' clocks differ, so all must ask together."""
-        if self._config.checkpoint_every is not None:
+        if self._cadence.checkpoint_every is not None:
             return False
         return any(self._devices.gather(time.monotonic() - self._saved_at >= _SAVE_SECONDS))
 
@@ -183,24 +182,21 @@ class Loop:
 
     def _log(self) -> None:
         line = self._line()
-        if self._epoch_has_ended() or self._config.target_accuracy:
+        if self._epoch_has_ended() or self._cadence.target:
             line |= self._evaluated()
             self._check_target()
-            shown = [name for name in line if name.endswith(("loss", "accuracy"))]
-            figures = [
-                f"{name.replace('_', ' ')} {line[name]:{'.4f' if 'loss' in name else '.2%'}}"
-                for name in shown
-            ]
+            shown = [x for x in line if x.endswith(("loss", *list(self._recipe.task.goals)[:1]))]
+            figures = [f"{x.replace('_', ' ')} {line[x]:{figure_format(x)}}" for x in shown]
             epoch = f"{line['epoch']:.{0 if self._epoch_has_ended() else 2}f}"
-            logger.info("Epoch %s/%d: %s", epoch, self._config.epochs, ", ".join(figures))
+            logger.info("Epoch %s/%d: %s", epoch, self._cadence.epochs, ", ".join(figures))
         self._recorder.log(line)
         self.progress.unlogged = {}
         if self._recipe.callbacks:
             self._call_back(line)
 
     def _check_target(self) -> None:
-        target, best = self._config.target_accuracy, self.progress.best
-        if target and best and best["accuracy"] >= target:
+        target, best = self._cadence.target, self.progress.best
+        if target and best and best[next(iter(self._recipe.task.goals))] >= target:
             self.ended_by = TARGET
 
     def _call_back(self, line: Line) -> None:
@@ -217,15 +213,15 @@ class Loop:
 
     def _evaluated(self) -> Line:
         line, weights = {}, self.state.scored_weights
-        for name in ["validation", "test"] if self._config.log_test else ["validation"]:
+        for name in self._cadence.scored_splits:
             if (split := getattr(self._dataset, name)) is not None:
                 self.scores[name] = score = self._feed.score(
                     weights, split, self._until_stopped, self.scores.get("validation")
                 )
                 if not math.isfinite(score.loss):
                     self._diverge(f"The {name} loss is {score.loss} at step {self.step}")
-                line |= {f"{name}_accuracy": score.evaluation.accuracy, f"{name}_loss": score.loss}
-                line |= {f"{name}_{key}": x for key, x in score.evaluation.metrics.items()}
+                figures = {"loss": score.loss, **score.evaluation.logged}
+                line |= {f"{name}_{key}": x for key, x in figures.items()}
         if "validation" in self.scores:
             self.progress.best = self.best_with(self.scores["validation"])
         return line
@@ -246,10 +242,7 @@ class Loop:
         self._saved_at = time.monotonic()
 
     def _diverge(self, what: str) -> NoReturn:
-        advice = f"Try a train.learning_rate below {self._config.learning_rate:g}"
-        advice = advice if self._recipe.schedule else "Try a lower learning rate"
-        if self._config.dtype != "float32":
-            advice += ", or train.dtype=float32"
+        advice = self._cadence.advice
         if saved := self._recorder.saved_step:
             advice += (
                 f", in another --workdir. Step {saved} is kept: start from this run's weights "

@@ -29,7 +29,7 @@ class Progress:
 
     Attributes:
         unlogged: the sums of the metrics, and the count of "steps", since the last logged line.
-        best: the "step", "accuracy" and "loss" of the best epoch on validation data.
+        best: the "step", the "loss" and the deciding figures of the best epoch on validation data.
         seconds: spent in training steps.
         seconds_per_step: the median, in the latest stretch of training.
     """
@@ -109,7 +109,7 @@ class Recorder(contextlib.ExitStack):
 
 def state_from(checkpoint: Checkpoint, compiled: CompiledLearner) -> TrainState:
     """The state on the devices. A checkpoint of step 0 holds some first weights, or none."""
-    seed, replicate = np.uint32(compiled.learner.config.seed), compiled.devices.replicate
+    seed, replicate = np.uint32(compiled.learner.recipe.seed), compiled.devices.replicate
     if checkpoint.step == 0:
         return compiled.init(seed, checkpoint.weights)
     shapes, whose = compiled.state_shapes, f"checkpoint {checkpoint.step}"

@@ -89,7 +89,8 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
     source = config.train.init_from and local_path(config.train.init_from, "train.init_from")
     if source:
         inherited = examples_of(source, Record.read(source), config.data.source, arrays).trained
-    dataset = load_dataset(config.data, arrays, seen=inherited)
+    task = own.task_name(config.train.task)
+    dataset = load_dataset(config.data, arrays, task=task, seen=inherited)
     record = Record.of(config, resolved, dataset, own)
     record, weights = dataclasses.replace(record, starting_weights=digest), {}
     if source:

@@ -78,6 +78,7 @@ def train_one(
 
     If they say that a callback has ended the run, it is only scored.
     """
+    own = own.with_task_of(config.train.task)
     config = with_backbone(_portable(config, has_arrays=data is not None), folder, own)
     stored = stored_record(folder, config, own)  # a refusal should not wait for the data
     check_room_for_calibration(folder, "--workdir")
@@ -127,7 +128,8 @@ def train_one(
         counts = {f"{name}_examples": len(getattr(dataset, name) or ()) for name in SPLITS}
         dataset = dataclasses.replace(dataset, test=None) if is_trial else dataset
         if isinstance(compiled.learner, HeadLearner):
-            dataset = FeatureCache(compiled.learner, checkpoint.weights).dataset(dataset)
+            features = FeatureCache(compiled.learner, checkpoint.weights)
+            dataset = features.dataset(dataset, views_of(config))
         feed, costs = _compiled(record, compiled, dataset, order, own)
         progress = Progress.of(checkpoint)
         state = state_from(checkpoint, compiled)
@@ -139,7 +141,8 @@ def train_one(
             logger.info("Resuming from step %d.", first_step)
         with feed:
             loop.run(first_step if "ended_by" in (notes or {}) else last_step)
-        figures, calibration = results(loop, feed, devices, dataset, recorder.checkpoints)
+        task = compiled.learner.recipe.task
+        figures, calibration = results(task, loop, feed, devices, dataset, recorder.checkpoints)
         summary = {
             "steps": loop.step,
             **({"ended_by": loop.ended_by, "planned_steps": last_step} if loop.ended_by else {}),
@@ -170,8 +173,8 @@ def prepare(
     )
     blueprint, steps = record.blueprint(own), order.steps_per_epoch
     if own.augment is not None:
-        own = dataclasses.replace(own, augment=checked(own.augment, len(record.class_names)))
-    recipe = resolve(config, blueprint, steps, own, record.most_labels)
+        own = dataclasses.replace(own, augment=checked(own.augment, record.spec))
+    recipe = resolve(config, blueprint, steps, own, record.task(own))
     kind = HeadLearner if views else Learner
     learner = kind(config, record.preprocessing, blueprint, steps, recipe=recipe)
     return order, CompiledLearner(learner, devices, record.spec)

@@ -9,13 +9,11 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, Key, UInt32
 
-from capsjax import losses
 from capsjax.config import Config
 from capsjax.data import Preprocessing
 from capsjax.models import Output
 from capsjax.models.blueprint import Blueprint, Weights, weights_of
-from capsjax.models.decoder import Decoder
-from capsjax.recipe.objectives import Context, Logged
+from capsjax.recipe.objectives import Context
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.resolving import Recipe, resolve
 from capsjax.tasks.batch import Batch
@@ -53,10 +51,8 @@ class Learner:
         *,
         recipe: Recipe | None = None,
     ) -> None:
-        self.config, self.preprocessing, self.blueprint = config, preprocessing, blueprint
-        self.steps_per_epoch = steps_per_epoch
-        most_labels = getattr(blueprint.abstract, "most_labels", 1)
-        self.recipe = recipe or resolve(config, blueprint, steps_per_epoch, OwnParts(), most_labels)
+        self.preprocessing, self.blueprint = preprocessing, blueprint
+        self.recipe = recipe or resolve(config, blueprint, steps_per_epoch, OwnParts())
 
     @functools.cached_property
     def example_form(self) -> jax.ShapeDtypeStruct:
@@ -77,7 +73,7 @@ class Learner:
         self, state: TrainState, batch: Batch, axis_name: str | None = None
     ) -> tuple[TrainState, Metrics]:
         """One update. Under `pmap`, pass its `axis_name`; `jit` over a mesh needs none."""
-        chex.assert_rank(batch, [4, {1, 2}])
+        chex.assert_rank(batch.inputs, 4)
         chex.assert_equal_shape_prefix(batch, 1)
         trained = {name: state.weights[name] for name in self.recipe.trained}
         others = {name: x for name, x in state.weights.items() if name not in trained}
@@ -96,23 +92,22 @@ class Learner:
             batch = augmented(batch, keys)
             output = self._forward(network, batch.inputs)
             context = self._context(state.step, jax.random.fold_in(keys[0], _FOR_LOSS), batch)
-            values, logged = self._losses(network, output, batch, context)
+            values, logged = self.recipe.losses(network, output, batch, context)
             loss = values.mean()
-            accuracy = task.is_right(output.scores, task.hard_labels(batch.targets)).mean()
+            figures = task.batch_figures(output, batch)
             changed = weights_of(network)
             for name, momentum in self.blueprint.momenta.items():
                 changed[name] += _warm_up(state.step, momentum) * (changed[name] - others[name])
                 if name.endswith("var"):  # which rounding can take below 0
                     changed[name] = jnp.maximum(changed[name], 0)
-            metrics = logged | {"loss": loss, "accuracy": accuracy}
+            metrics = logged | figures | {"loss": loss}
             return loss, ({name: changed[name] for name in others}, metrics)
 
         def gradients_of(others: Weights, part: Any) -> tuple[Weights, tuple[Weights, Metrics]]:
             gradients, (others, metrics) = jax.grad(objective, has_aux=True)(trained, others, *part)
             return others, (gradients, metrics)
 
-        parts = self.config.train.accumulate
-        others, means = _accumulated(gradients_of, others, (batch, keys), parts)
+        others, means = _accumulated(gradients_of, others, (batch, keys), self.recipe.accumulate)
         gradients, metrics = means if axis_name is None else jax.lax.pmean(means, axis_name)
         updates, optimizer = self.recipe.optimizer.update(
             gradients, state.optimizer, trained, value=metrics["loss"]
@@ -126,18 +121,19 @@ class Learner:
 
     def losses_and_scores(
         self, weights: Weights, batch: Batch
-    ) -> tuple[Float[Array, " batch"], Float[Array, "batch classes"]]:
+    ) -> tuple[Float[Array, " batch"], Float[Array, "batch ..."]]:
         """Each example's loss and scores, in evaluation mode."""
         network, batch = self.blueprint.network(weights), self._pixels(batch, None)
         output = self._forward(network, batch.inputs)
         context = self._context(None, jax.random.key(0), batch)
-        return self._losses(network, output, batch, context)[0], output.scores
+        losses, _ = self.recipe.losses(network, output, batch, context)
+        return losses, self.recipe.task.scores(output, batch.inputs)
 
     def _pixels(self, batch: Batch, keys: Key[Array, " batch"] | None) -> Batch:
         """The batch with pixels from 0 to 1. `keys` make the config's random changes to them."""
         if keys is None:
             return batch._replace(inputs=self.preprocessing.pixels(batch.inputs))
-        changes = self.config.data.augment
+        changes = self.recipe.changes
         return batch._replace(inputs=self.preprocessing.augment(keys, batch.inputs, changes))
 
     def _forward(self, network: Any, pixels: Array) -> Output:
@@ -145,17 +141,6 @@ class Learner:
 
     def _context(self, step: Array | None, key: Key[Array, ""], batch: Batch) -> Context:
         return Context(step, key, batch)
-
-    def _losses(
-        self, network: Any, output: Output, batch: Batch, context: Context
-    ) -> tuple[Float[Array, " batch"], Logged]:
-        """Evaluation, which has no step, takes the last margin and decodes the prediction."""
-        values, logged = self.recipe.objective(output, batch.targets, context)
-        if not isinstance(decoder := getattr(network, "decoder", None), Decoder):
-            return values, logged
-        chosen = self.recipe.task.predict(output.scores) if context.step is None else batch.targets
-        drawn = decoder.draw(output, chosen)
-        return values + losses.reconstruction_loss(drawn, batch.inputs), logged
 
 
 def _warm_up(step: Int[Array, ""], momentum: float) -> Float[Array, ""]:
@@ -180,7 +165,9 @@ def _accumulated(function: Any, carry: Any, examples: Any, parts: int) -> tuple[
     if parts == 1:
         return function(carry, examples)
     # A part takes every `parts`-th example, so it is spread over the devices as the batch is.
-    split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), examples)
+    split = jax.tree.map(
+        lambda x: x.reshape(len(x) // parts, parts, *x.shape[1:]).swapaxes(0, 1), examples
+    )
 
     def add(both: tuple[Any, Any], part: Any) -> tuple[tuple[Any, Any], None]:
         carry, result = function(both[0], part)

@@ -85,9 +85,9 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
     if not record.is_whole_network:
         check_same_shapes(theirs.get("backbone", {}), ours.get("backbone", {}), str(folder))
     record = _normalised(record, old.normalize, old.mean, old.std)
-    if source.class_names != record.class_names:
-        theirs.pop("head/classes", None)
-        theirs.pop("decoder", None)
+    if (source.class_names, source.has_classes) != (record.class_names, record.has_classes):
+        for layer in ("head/classes", "decoder", "readout"):
+            theirs.pop(layer, None)
 
     def shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:
         return {name: array.shape for name, array in arrays.items()}

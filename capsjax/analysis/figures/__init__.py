@@ -11,6 +11,7 @@ from capsjax.analysis.figures.charts import (
     robustness,
     viewpoints,
 )
+from capsjax.analysis.figures.errors import drawings, largest_errors, predicted_values
 from capsjax.analysis.figures.pictures import (
     couplings,
     evidence,
@@ -28,10 +29,13 @@ __all__ = [
     "confusion",
     "couplings",
     "curves",
+    "drawings",
     "evidence",
+    "largest_errors",
     "mistakes",
     "parse_tree",
     "pose_dimensions",
+    "predicted_values",
     "reconstructions",
     "reliability",
     "robustness",

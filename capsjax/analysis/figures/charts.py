@@ -23,12 +23,13 @@ _CHANGES = {
 
 @styled
 def curves(study: Study) -> Figure:
-    """Loss and accuracy over the epochs, on the training batches and on held-out data."""
+    """The loss and the main figure by epoch, on the training batches and on held-out data."""
     lines = read_metrics(study.classifier.folder)
     if not lines:
         raise NotApplicable("The run has logged nothing yet.")
-    figure, axes = panels(1, 2, 3.2)
-    for panel, quantity in zip(axes[0], ("loss", "accuracy"), strict=True):
+    quantities = ["loss", *list(study.classifier.task.goals)[:1]]
+    figure, axes = panels(1, len(quantities), 3.2)
+    for panel, quantity in zip(axes[0], quantities, strict=True):
         for place, (name, prefix) in enumerate(_PREFIXES.items()):
             key = prefix + quantity
             if points := [(line["epoch"], line[key]) for line in lines if key in line]:
@@ -40,7 +41,7 @@ def curves(study: Study) -> Figure:
             panel.axvline(loaded[0], color="0.4", lw=1, ls=":", label="checkpoint used")
         chart(panel, "epoch", quantity)
         panel.set_xlim(left=0)
-    axes[0, 0].set_ylim(bottom=0)
+    axes[0, 0].set_ylim(bottom=min(0, *(line.get("loss", 0) for line in lines)))
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 

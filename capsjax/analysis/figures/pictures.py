@@ -30,7 +30,7 @@ _LEAST_RATIO = 0.01  # of a coupling to the uniform one, for a logarithmic scale
 @styled
 def mistakes(study: Study) -> Figure:
     """The most confident wrong predictions. Each pair of classes comes once before any repeats."""
-    if not len(study.mistakes):
+    if study.is_right.all():
         raise NotApplicable("The network makes no mistake on these images.")
     seen, turns = Counter(), []
     for row in study.mistakes:
@@ -147,7 +147,7 @@ def pose_dimensions(study: Study) -> Figure:
     This is Figure 4 of Sabour et al. (2017), with steps in proportion to the pose's length.
     """
     poses, scores = _class_poses(study, study.split.take(np.array([study.clearest])))
-    poses, chosen = poses[0], int(study.classifier.task.leading_class(jnp.asarray(scores))[0])
+    poses, chosen = poses[0], int(study.task.leading_class(jnp.asarray(scores))[0])
     directions = np.eye(poses.shape[-1], dtype=np.float32)[:_MOST_DIMENSIONS]
     steps = np.linalg.norm(poses[chosen]) * _NUDGES[:, None, None] * directions
     varied = poses + steps.reshape(-1, 1, poses.shape[-1])  # the decoder masks the other classes

@@ -16,12 +16,6 @@ from capsjax.analysis.comparison import Comparison, Variant
 from capsjax.analysis.figures.canvas import chart, escaped, panels, styled
 from capsjax.errors import NotApplicable
 
-_CURVES = {
-    "loss": "training loss",
-    "accuracy": "training accuracy",
-    "validation_accuracy": "validation accuracy",
-    "test_accuracy": "test accuracy",
-}
 _MARKERS = "osD^vPX<>"  # nine, against ten colours, so that a pair is slow to repeat
 _LEGEND_COLUMNS = 3
 _LINE = 11  # points, from one label to the next above it
@@ -34,7 +28,9 @@ Curve = dict[float, list[float]]
 def compared_curves(comparison: Comparison) -> Figure:
     """Each setting's curves: the mean over its seeds, in a band from the least to the most."""
     logged = {key for run in comparison.runs for line in run.metrics for key in line}
-    keys = [key for key in _CURVES if key in logged]
+    name, goals = comparison.figures[0], comparison.runs[0].record.targets.goals
+    keys = dict.fromkeys(["loss", name, f"validation_{name}", f"test_{name}"])
+    keys = [key for key in keys if key in logged]
     if not keys:
         raise NotApplicable("The runs have no logs.")
     rows = 2 if len(keys) == 4 else 1
@@ -42,17 +38,22 @@ def compared_curves(comparison: Comparison) -> Figure:
         rows, len(keys) // rows, 3.1 * rows + _legend_height(comparison), sharex=True
     )
     for panel, key in zip(axes.flat, keys, strict=True):
-        _draw_curves(panel, [_by_epoch(variant, key) for variant in comparison.variants], key)
-        chart(panel, "epoch", _CURVES[key])
+        curves = [_by_epoch(variant, key) for variant in comparison.variants]
+        _draw_curves(panel, curves, rises="loss" not in key and goals.get(name, 1) > 0)
+        chart(panel, "epoch", _label(key))
     axes[0, 0].set_xlim(left=0)
     _legend(figure, comparison)
     return figure
 
 
-def _draw_curves(panel: Axes, variants: list[Curve], key: str) -> None:
+def _label(key: str) -> str:
+    return key.replace("_", " ") if key.startswith(("validation_", "test_")) else f"training {key}"
+
+
+def _draw_curves(panel: Axes, variants: list[Curve], *, rises: bool) -> None:
     """The axis spans the steady settings, and only the end of an erratic one."""
     drawn = {place: curve for place, curve in enumerate(variants) if curve}
-    setbacks = {place: _setback(curve, rises="loss" not in key) for place, curve in drawn.items()}
+    setbacks = {place: _setback(curve, rises=rises) for place, curve in drawn.items()}
     limit = max(_ERRATIC, 3 * statistics.median_low(setbacks.values() or [0]))
     shown = []
     for place, curve in drawn.items():
@@ -93,18 +94,18 @@ def _by_epoch(variant: Variant, key: str) -> Curve:
 
 @styled
 def accuracy_against_flops(comparison: Comparison) -> Figure:
-    """Accuracy, with its deviation over seeds, against cost (Everett et al. 2023, Figure 1)."""
-    rows = list(tables.results(comparison))
+    """The main figure and its deviation, against cost (Everett et al. 2023, Figure 1)."""
+    rows, name = list(tables.results(comparison)), comparison.figures[0]
     keys = [
         key
-        for key in ("test_accuracy", "validation_accuracy")
+        for key in (f"test_{name}", f"validation_{name}")
         if any(x[key] is not None for x in rows)
     ]
     if not keys:
         raise NotApplicable("The runs have neither a test nor a validation split.")
     figure, axes = panels(1, len(keys), 3.4 + _legend_height(comparison), sharex=True, sharey=True)
     points: Any = [(x[k], x[f"{k}_sd"] or 0) for x in rows for k in keys if x[k] is not None]
-    floor = _span_points(axes[0, 0], points) if len(rows) > 2 else -np.inf
+    floor = _span_points(axes[0, 0], points) if len(rows) > 2 and name == "accuracy" else -np.inf
     labels = []
     for panel, key in zip(axes.flat, keys, strict=True):
         for place, row in enumerate(rows):
@@ -122,7 +123,7 @@ def accuracy_against_flops(comparison: Comparison) -> Figure:
             panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
             panel.xaxis.set_minor_formatter(NullFormatter())
         panel.xaxis.set_major_formatter(EngFormatter())
-        chart(panel, "FLOPs (multiply-adds for one image)", _CURVES[key])
+        chart(panel, "FLOPs (multiply-adds for one image)", _label(key))
         panel.tick_params(labelleft=True)
     _legend(figure, comparison)
     _stack(figure, [label for _, label in sorted(labels, key=lambda pair: pair[0])])

@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from capsjax.config.schema import NONE, DataConfig
+from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION
 from capsjax.data.classes import ordered
 from capsjax.data.groups import is_group_heading
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.arrays import array_labels, with_class_names
 from capsjax.data.readers.columns import stated_splits
 from capsjax.data.readers.sheets import HEADINGS, MissingColumn, key_of
-from capsjax.data.source import Listing, Source, split_and_rest, split_of
+from capsjax.data.source import ANY, Listing, Request, Source, split_and_rest, split_of
+from capsjax.data.targets import array_targets, task_of_array
 from capsjax.errors import CapsjaxError, first_few
 
 ARRAY_ENDINGS = (".npz", ".h5", ".hdf5", ".mat")
@@ -25,7 +27,7 @@ def is_labels(name: str) -> bool:
     return bool(_LABELS & {*split_and_rest(name)[1]})
 
 
-def read_array_files(paths: Sequence[Path], root: Path, config: DataConfig) -> Listing:
+def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> Listing:
     """An array's split is in its key or, among several files, in its file's path from `root`."""
     sets: dict[tuple[str, str], dict[str, Any]] = {}
     class_names, unnamed = set(), []
@@ -47,10 +49,11 @@ def read_array_files(paths: Sequence[Path], root: Path, config: DataConfig) -> L
     if len(class_names) > 1:
         raise CapsjaxError(f"The class_names of the files in {root} differ.")
     names, has_training = next(iter(class_names), ()), any(split == "train" for _, split in sets)
-    sources, notes, columns = [], [], []
+    sources, notes, columns, part = [], [], [], Listing([])
     for (name, split), arrays in sets.items():
         if split or not has_training:  # beside test_images, plain images are the training split
             part = _listing(name, split or "train", arrays, config, names)
+            config = replace(config, task=part.task or config.task)
             sources += part.sources
             notes += part.notes
             columns += part.class_names
@@ -58,18 +61,24 @@ def read_array_files(paths: Sequence[Path], root: Path, config: DataConfig) -> L
             notes.append(f"These arrays of {name} are not used: {first_few(arrays)}.")
     if not sources:
         raise CapsjaxError(f"There are no pictures in {paths[0]}.")
-    return Listing(sources, names or ordered(columns), tuple(notes), files=tuple(map(str, paths)))
+    names, files = names or ordered(columns), tuple(map(str, paths))
+    return part._replace(sources=sources, class_names=names, notes=tuple(notes), files=files)
 
 
 def _listing(
-    name: str, split: str, arrays: dict[str, Any], config: DataConfig, names: tuple[str, ...]
+    name: str, split: str, arrays: dict[str, Any], config: Request, names: tuple[str, ...]
 ) -> Listing:
     """Of one set of arrays. Its classes are those that are columns of the labels."""
     keys = _keys(name, arrays, config)
-    images, labels = arrays[keys.images], np.asarray(arrays[keys.labels])
+    images = arrays[keys.images]
+    labels = np.asarray(arrays[keys.labels]) if keys.labels else np.zeros(len(images))
     if len(images) not in (*labels.shape[:1], labels.size) and images.shape[-1] == labels.size:
         images = np.moveaxis(images, -1, 0)  # as MATLAB's users stack them
-    labels, columns = array_labels(labels, len(images), config, name)
+    if (task := task_of_array(labels, config)) in CLASS_TASKS:
+        (labels, columns), targets = array_labels(labels, len(images), config, name), None
+    else:
+        targets = array_targets(labels, len(images), task, name)
+        labels, columns, names = [ANY] * len(images), (), ()
     if columns and names and len(columns) != len(names):
         raise CapsjaxError(
             f"{name} has {len(names)} class_names, but its labels have {len(columns)} columns."
@@ -86,7 +95,7 @@ def _listing(
     if groups and _role(keys.groups) == "track":  # whose numbers start again in each class
         groups = [f"{split}/{x!s:0>5}/{y:0>5}" for x, y in zip(labels, groups, strict=True)]
     labels = with_class_names(labels, names, name) if names else labels
-    sources, notes = [Source(name, split, images, labels, groups)] if labels else [], []
+    sources, notes = [Source(name, split, images, labels, groups, None, targets)] * bool(labels), []
     if keys.splits and config.split_column != NONE:
         splits, notes = stated_splits(
             cells(keys.splits), keys.splits, name, bool(config.split_column)
@@ -95,12 +104,15 @@ def _listing(
         for part in filter(None, dict.fromkeys(splits)):
             rows = [row for row, own in enumerate(splits) if own == part]
             own_groups = groups and [groups[row] for row in rows]
-            sources.append(Source(name, part, images[rows], [labels[x] for x in rows], own_groups))
+            own = Source(name, part, images[rows], [labels[x] for x in rows], own_groups)
+            sources.append(own if targets is None else replace(own, targets=targets[rows]))
         if None in splits:
             notes.append(f"Left out {splits.count(None):,} images of {name} that are in no split.")
     if unused := [key for key in arrays if key not in keys]:
         notes.append(f"These arrays of {name} are not used: {first_few(unused)}.")
-    return Listing(sources, columns, tuple(notes))
+    task, headings = "" if targets is None else task, ("_".join(split_and_rest(keys.labels)[1]),)
+    headings = () if is_labels(keys.labels) or not keys.labels else headings
+    return Listing(sources, columns, tuple(notes), task=task, target_names=headings)
 
 
 class _Keys(NamedTuple):
@@ -110,7 +122,7 @@ class _Keys(NamedTuple):
     splits: str
 
 
-def _keys(name: str, arrays: dict[str, Any], config: DataConfig) -> _Keys:
+def _keys(name: str, arrays: dict[str, Any], config: Request) -> _Keys:
     holds = f"{name} holds {first_few(arrays, 12)}."
     inputs = [key for key in arrays if not is_labels(key) and arrays[key].ndim > 1]
     if not inputs:
@@ -131,9 +143,12 @@ def _keys(name: str, arrays: dict[str, Any], config: DataConfig) -> _Keys:
     groups, *_ = *candidates("group_column", lambda key: is_group_heading(_role(key))), ""
     splits, *_ = *candidates("split_column", lambda key: _role(key) in HEADINGS["split"]), ""
     spare = [key for key in spare if key not in (groups, splits)]
+    if config.task == RECONSTRUCTION:
+        return _Keys(images, "", groups, splits)
     fitting = [key for key in spare if len(arrays[images]) in arrays[key].shape]
     if len(labels := candidates("label_column", is_labels) or fitting) != 1:
         readings = {x: {"label_column": _role(x) if split_of(x) else x} for x in labels}
+        readings = readings or {"learning without labels": {"task": RECONSTRUCTION}}
         raise Unclear(f"{holds} Which are the labels?", readings)
     return _Keys(images, labels[0], groups, splits)
 

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from capsjax.config.schema import DataConfig
+from capsjax.config.schema import CLASS_TASKS, RECONSTRUCTION, REGRESSION, DataConfig
 from capsjax.data.classes import marked_labels, ordered
 from capsjax.data.dataset import SPLIT_NAMES, sample_rows
 from capsjax.data.images.finding import plain_name
-from capsjax.data.source import Label, Listing, Source
+from capsjax.data.questions import Unclear
+from capsjax.data.source import ANY, Label, Listing, Request, Source
+from capsjax.data.targets import array_targets, task_of_array
 from capsjax.errors import CapsjaxError, unknown
 
 _ROWS = "Give one label an image or, for several, a row with a 0 or 1 for each class."
@@ -24,6 +26,8 @@ def array_labels(
 
     Also the classes, if they are columns: each is one, whether or not it has a 1.
     """
+    if labels is None:
+        raise CapsjaxError(f"{what} has no labels, which the task needs.")
     if isinstance(labels, list | tuple) and len({np.shape(x) for x in labels}) > 1:
         raise CapsjaxError(f"{what} has lists of labels that differ in length. {_ROWS}")
     labels = np.ma.atleast_1d(labels if np.ma.is_masked(labels) else np.asarray(labels))
@@ -36,7 +40,8 @@ def array_labels(
             np.ma.filled(labels.astype(float), -1), names, config, what
         ), names if (labels.sum(1) > 1).any() else ()
     if labels.ndim != 1:
-        raise CapsjaxError(f"{what} has labels of shape {labels.shape}. {_ROWS}")
+        cause = f"{what} has labels of shape {labels.shape}. {_ROWS}"
+        raise Unclear(cause, {"predicting a row of numbers": {"task": REGRESSION}})
     values = labels.tolist()  # with None for what is masked
     names = {value: _name(value, what) for value in set(values)}
     return [names[value] for value in values], ()
@@ -46,7 +51,8 @@ def _name(label: Any, what: str) -> str:
     if label is None or str(label) in ("nan", "<NA>"):
         return ""
     if isinstance(label, float) and not label.is_integer():
-        raise CapsjaxError(f"{what} has the label {label}. Labels are whole numbers or names.")
+        cause = f"{what} has the label {label}. Labels are whole numbers or names."
+        raise Unclear(cause, {"predicting the number": {"task": REGRESSION}})
     if isinstance(label, bytes):
         label = label.decode(errors="backslashreplace")
     return plain_name(str(int(label) if isinstance(label, float) else label))
@@ -77,8 +83,9 @@ def with_class_names(
 class Pairs:
     """A user's source, of which only a sample is read before training."""
 
-    def __init__(self, source: Any, name: str) -> None:
+    def __init__(self, source: Any, name: str, *, needs_targets: bool = True) -> None:
         self._source, self.name, self.count = source, name, len(source)
+        self._needs_targets = needs_targets
         self.sample = sample_rows(self.count, min(4096, max(256, self.count // 8)))
         # As torchvision and Hugging Face give them.
         features = getattr(source, "features", None)
@@ -99,14 +106,16 @@ class Pairs:
                 x for x in ("pixel_values", "input", "inputs", "x", "image", "img") if x in pair
             ]
             targets = [x for x in ("label", "labels", "target", "y") if x in pair]
-            pair = (pair[inputs[0]], pair[targets[0]]) if inputs and targets else [*pair]
-            pair = pair if isinstance(pair, tuple) else None
+            is_whole = inputs and (targets or not self._needs_targets)
+            pair = (pair[inputs[0]], pair[targets[0]] if targets else None) if is_whole else ()
+        if not self._needs_targets and pair is not None and not isinstance(pair, tuple):
+            return _plain(pair[0] if isinstance(pair, list) and len(pair) <= 2 else pair), None
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise CapsjaxError(
                 f"Give {self.name.lower()} as a pair, (images, labels), or as a source whose "
                 "items are (input, target), or dicts with 'image' and 'label'."
             )
-        return _plain(pair[0]), np.asarray(pair[1]).tolist()
+        return _plain(pair[0]), np.asarray(pair[1]).tolist() if self._needs_targets else None
 
     def labels(
         self, targets: list[Any], config: DataConfig
@@ -117,37 +126,59 @@ class Pairs:
         return labels, names
 
 
-def read_arrays(arrays: Any, config: DataConfig) -> Listing:
+def read_arrays(arrays: Any, config: Request) -> Listing:
     """`(images, labels)` or a source, or a dict of those by split."""
-    sources, class_names = [], []
-    for key, given in (arrays if isinstance(arrays, Mapping) else {"train": arrays}).items():
+    given: dict[str, tuple[Any, Any]] = {}
+    for key, data in (arrays if isinstance(arrays, Mapping) else {"train": arrays}).items():
         if key not in SPLIT_NAMES:
             raise unknown("split", key, ("train", "validation", "test"))
-        split, name = SPLIT_NAMES[key], f"The {SPLIT_NAMES[key]} data"
-        if given is None:
+        if data is not None and SPLIT_NAMES[key] in given:
+            raise CapsjaxError(f"The arrays name the {SPLIT_NAMES[key]} split twice.")
+        if data is not None:
+            given[SPLIT_NAMES[key]] = _parted(data, f"The {SPLIT_NAMES[key]} data", config.task)
+    task = task_of_array(given["train"][1], config) if "train" in given else CLASS_TASKS[0]
+    sources, class_names, headings = [], [], ()
+    for split, (inputs, targets) in given.items():
+        name, count = (
+            f"The {split} data",
+            len(inputs.sample if isinstance(inputs, Pairs) else inputs),
+        )
+        if task not in CLASS_TASKS:
+            columns = tuple(map(str, getattr(targets, "columns", ())))  # of a data frame
+            if headings and columns and columns != headings:
+                raise CapsjaxError(f"{name} has the targets {columns}, and another {headings}.")
+            targets, headings = array_targets(targets, count, task, name), headings or columns
+            sources += [Source(name, split, inputs, [ANY] * count, targets=targets)] * bool(count)
             continue
-        if any(source.split == split for source in sources):
-            raise CapsjaxError(f"The arrays name the {split} split twice.")
-        if isinstance(given, tuple | list) and len(given) == 2:
-            inputs = _inputs(given[0])
-            labels, names = array_labels(given[1], len(inputs), config, name)
-        elif not (hasattr(given, "__len__") and hasattr(given, "__getitem__") and len(given)):
-            raise CapsjaxError(
-                f"{name} needs examples, a length and an index. A stream cannot resume."
-            )
-        else:
-            inputs = Pairs(given, name)
-            labels, names = inputs.labels([inputs.pair(row)[1] for row in inputs.sample], config)
+        if isinstance(inputs, Pairs):
+            labels, names = inputs.labels(targets, config)
             names = names or _range_of(ordered(labels))
+        else:
+            labels, names = array_labels(targets, count, config, name)
         class_names += names
         sources += [Source(name, split, inputs, labels)] if labels else []
     if not any(source.split == "train" for source in sources):
         raise CapsjaxError("There are no training pictures in the arrays.")
+    if task not in CLASS_TASKS:
+        return Listing(sources, task=task, target_names=headings)
     if named := [x for x in sources if isinstance(x.inputs, Pairs) and x.inputs.class_names]:
         names = min(named, key=lambda source: source.split != "train").inputs.class_names
         return Listing([_with_names(source, names) for source in sources], names)
     used = ordered([*class_names, *(label for x in sources for label in set(x.labels))])
     return Listing(sources, used if class_names else ())
+
+
+def _parted(data: Any, name: str, task: str) -> tuple[Any, Any]:
+    """The inputs, and their targets or, of a source, those of its sample."""
+    if isinstance(data, tuple | list) and len(data) == 2:
+        return _inputs(data[0]), data[1]
+    if task == RECONSTRUCTION and hasattr(data, "shape"):
+        return _inputs(data), None
+    if not (hasattr(data, "__len__") and hasattr(data, "__getitem__") and len(data)):
+        raise CapsjaxError(f"{name} needs examples, a length and an index. A stream cannot resume.")
+    pairs = Pairs(data, name, needs_targets=task != RECONSTRUCTION)
+    targets = [pairs.pair(row)[1] for row in pairs.sample]
+    return pairs, None if all(target is None for target in targets) else targets
 
 
 def _with_names(source: Source, names: tuple[str, ...]) -> Source:

@@ -5,12 +5,13 @@ from collections import Counter
 
 import numpy as np
 
-from capsjax.config.schema import NONE, DataConfig
+from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION, REGRESSION
 from capsjax.data.classes import NO_VALUE, marked_labels, plain_label
 from capsjax.data.groups import group_column, is_group_heading
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.sheets import HEADINGS, Sheet, family_of, key_of
-from capsjax.data.source import Label, name_splits, split_of
+from capsjax.data.source import ANY, Label, Request, name_splits, split_of
+from capsjax.data.targets import is_numeric
 from capsjax.errors import CapsjaxError, first_few
 
 _LEAST_LENGTH = 4  # of a channel
@@ -26,7 +27,7 @@ _MARKS = {
 class Columns:
     """Gives each column its role. `spare` has the cells of those that have none yet."""
 
-    def __init__(self, sheet: Sheet, config: DataConfig) -> None:
+    def __init__(self, sheet: Sheet, config: Request) -> None:
         self._sheet, self._config = sheet, config
         # Of many columns of values, only the outer ones and those with names may be anything else.
         values = [at for at in sheet.inputs[2:-1] if re.search(r"\d$", sheet.headings[at])]
@@ -34,7 +35,8 @@ class Columns:
         columns = {at: sheet.column(at) for at in range(len(sheet.headings)) if at not in taken}
         self.spare = {at: x for at, x in columns.items() if any(x) and not _is_index(x)}
         self.values = [at for at in sheet.inputs if at in taken or at in self.spare]
-        self.label_heading, self.notes = config.label_column, []
+        self.label_heading, self.notes, self.task = config.label_column, [], config.task
+        self.target_names: tuple[str, ...] = ()
         named = [x for x in (config.split_column, config.group_column) if x not in ("", NONE)]
         self._reserved = {sheet.find(heading) for heading in named}
 
@@ -86,14 +88,17 @@ class Columns:
     def labels(self) -> list[Label | None] | None:
         """None if no column could hold any."""
         sheet, given = self._sheet, self._config.label_column
+        if self.task == RECONSTRUCTION and sheet.names_files:
+            return [ANY] * len(sheet.lines)
         at = sheet.find(given) if given else sheet.find(*HEADINGS["label"])
         if given and at is None:
-            return self._marked(
+            return self._several(
                 [sheet.require(x.strip(), "label_column") for x in given.split(",")]
             )
         if at is None:
-            spare = self._candidates()
-            marked = [x for x in spare if _marks(self.spare[x]) is not None]
+            are_numbers = self.task not in ("", RECONSTRUCTION, *CLASS_TASKS)
+            spare = self.measurements() if are_numbers else self._candidates()
+            marked = [x for x in spare if _marks(self.spare[x]) is not None and not are_numbers]
             if len(spare) > 1 and spare == marked and not self._one_hot(marked):
                 self.label_heading = ",".join(sheet.headings[x] for x in marked)
                 self.notes.append(f"The classes of {sheet.path} are {self.label_heading}.")
@@ -101,13 +106,36 @@ class Columns:
             if len(spare) > 1:
                 raise self._which_label(spare, marked)
             if not spare:
-                return None
+                return [ANY] * len(sheet.lines) if self.task == RECONSTRUCTION else None
             at = spare[0]
             self.notes.append(f"The column {sheet.headings[at]!r} of {sheet.path} is the label.")
         self.label_heading, cells = sheet.headings[at], self._take(at)
+        self.target_names = (self.label_heading,)
         is_listed = self._config.label_separator == ","  # so that 1,0 is no decimal
         plain = {x: x if is_listed else plain_label(x) for x in set(cells)}
         return [plain[cell] for cell in cells]
+
+    def measurements(self) -> list[int]:
+        """Columns of numbers that are not known to be something else."""
+        headings = self._sheet.headings
+        families = list(map(family_of, headings))
+        return [
+            at
+            for at, cells in self.spare.items()
+            if is_numeric(set(cells))
+            and not (at in self._reserved or is_group_heading(key_of(headings[at])))
+            and not (at in self.values and families.count(families[at]) > 1)
+        ]
+
+    def _several(self, columns: list[int]) -> list[Label | None]:
+        """Each column has one class's marks, or one of the numbers to predict."""
+        cells = [self._sheet.column(at) for at in columns]
+        if not self.task and all(len({*x}) > 4 and is_numeric({*x}) for x in cells):
+            self.task = REGRESSION
+        if self.task in ("", *CLASS_TASKS):
+            return self._marked(columns)
+        self.target_names = tuple(self._sheet.headings[at] for at in columns)
+        return list(zip(*map(self._take, columns), strict=True))
 
     def _candidates(self) -> list[int]:
         """Columns whose cells recur, as labels do, and that are not known to be something else."""
@@ -143,6 +171,8 @@ class Columns:
         if len(marked) > 1:
             listed = ",".join(headings[at] for at in marked)
             readings["a class in each column of marks"] = {"label_column": listed}
+        if self.task == REGRESSION:
+            readings["all those numbers"] = {"label_column": ",".join(headings[x] for x in spare)}
         spare = [at for at in spare if at not in marked or len(marked) < 4]
         # Measurements come last.
         for at in sorted(spare, key=lambda at: bool(re.fullmatch(r"[-\d.]*", self.spare[at][0]))):

@@ -5,18 +5,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from capsjax.config.schema import NONE, DataConfig
+from capsjax.config.schema import NONE, RECONSTRUCTION, DataConfig
 from capsjax.data.images.finding import absolute, missing, no_pictures, separate_pictures, walk
 from capsjax.data.questions import Readings, Unclear
 from capsjax.data.readers.array_files import ARRAY_ENDINGS, is_labels, read_array_files
 from capsjax.data.readers.cells import TABLE_ENDINGS
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.folders import read_folders, read_layout, relative
-from capsjax.data.readers.layouts import folders_of, pattern_of, suggested_roles
+from capsjax.data.readers.layouts import folder_of, folders_of, pattern_of, suggested_roles
 from capsjax.data.readers.patterns import parts_of
 from capsjax.data.readers.sheets import MissingColumn, open_sheet
 from capsjax.data.readers.tables import read_tables
-from capsjax.data.source import UNLABELLED, Listing, split_of
+from capsjax.data.source import ANY, UNLABELLED, Listing, Request, Source, split_of
 from capsjax.errors import CapsjaxError, first_few
 
 _COLUMN_KEYS = ("path_column", "label_column", "split_column", "group_column")
@@ -32,7 +32,7 @@ def table_keys(config: DataConfig) -> list[str]:
     return [key for key in keys if getattr(config, key) not in ("", NONE)]
 
 
-def read_path(path: Path, config: DataConfig) -> Listing:
+def read_path(path: Path, config: Request) -> Listing:
     finder = Finder(absolute(config.image_dir or (path if path.is_dir() else path.parent)))
     if not finder.root.is_dir():
         raise missing(finder.root, "The folder data.image_dir")
@@ -40,7 +40,8 @@ def read_path(path: Path, config: DataConfig) -> Listing:
         return _read_folder(path, config, finder)
     if config.pattern:
         raise CapsjaxError(f"data.pattern is for a folder, and {path} is none.")
-    if (ending := path.suffix.lower()) in ARRAY_ENDINGS:
+    ending = path.suffix.lower()
+    if ending in ARRAY_ENDINGS or (ending == ".npy" and config.task == RECONSTRUCTION):
         return read_array_files([path], path.parent, config)
     if ending in TABLE_ENDINGS:
         return read_tables({path: "train"}, config, finder)
@@ -48,7 +49,7 @@ def read_path(path: Path, config: DataConfig) -> Listing:
     raise CapsjaxError(f"{path} is not a folder, a table or a file of arrays. {mend}".strip())
 
 
-def _read_folder(root: Path, config: DataConfig, finder: Finder) -> Listing:
+def _read_folder(root: Path, config: Request, finder: Finder) -> Listing:
     layout, is_banned = parts_of(config.pattern)
     files = list(walk(root))
     paths = dict(zip(files, relative(root, files), strict=True))
@@ -85,7 +86,12 @@ def _read_folder(root: Path, config: DataConfig, finder: Finder) -> Listing:
     if keys:
         raise MissingColumn(f"data.{keys[0]} is for a table, and none in {root} lists its images.")
     banned = f" {config.pattern}" if config.pattern else ""
+    if config.task == RECONSTRUCTION and not tables:
+        return _passing_over(_read_unlabelled(root, images, roles), others)
     by_folders = _outcome(read_folders, root, images, banned)
+    if isinstance(by_folders, Unclear) and not (has_classes or config.task):
+        readings = {"learning without labels": {"task": RECONSTRUCTION}}
+        by_folders = Unclear(by_folders.cause, by_folders.readings | readings)
     by_tables = _outcome(_read_tables, root, tables, config, finder) if tables else None
     if by_tables is not None and not _repeats(by_tables, by_folders):
         own = {"their names as classes": {"pattern": pattern_of(roles) + banned}}
@@ -93,6 +99,18 @@ def _read_folder(root: Path, config: DataConfig, finder: Finder) -> Listing:
     if isinstance(by_folders, CapsjaxError):
         raise by_folders
     return _passing_over(by_folders, others)
+
+
+def _read_unlabelled(root: Path, files: list[str], roles: list[str]) -> Listing:
+    """Every image, in the split that its folders state. A class folder is not taken for a group."""
+    found: dict[str, list[tuple[str, str]]] = {}
+    for file, path in zip(files, relative(root, files), strict=True):
+        names = dict(zip(roles, folder_of(path), strict=False))
+        split = split_of(names.get("{split}", ""))
+        split = "train" if split in (None, UNLABELLED) else split
+        found.setdefault(split, []).append((file, names.get("{class}", ANY)))
+    sources = [Source(str(root), x, *map(list, zip(*y, strict=True))) for x, y in found.items()]
+    return Listing(sources, are_folders=True)
 
 
 def _question(
@@ -129,7 +147,7 @@ def _outcome(read: Callable[..., Listing], *arguments: Any) -> Listing | Capsjax
         return error
 
 
-def _kind(table: Path, config: DataConfig, finder: Finder) -> str | None:
+def _kind(table: Path, config: Request, finder: Finder) -> str | None:
     """ "paths" of images that are there, or "values". Latin-1 reads any bytes, which shows that."""
     for encoding in (config.encoding, "latin-1"):
         with suppress(CapsjaxError):
@@ -144,7 +162,7 @@ def _kind(table: Path, config: DataConfig, finder: Finder) -> str | None:
     return None
 
 
-def _read_tables(root: Path, tables: list[Path], config: DataConfig, finder: Finder) -> Listing:
+def _read_tables(root: Path, tables: list[Path], config: Request, finder: Finder) -> Listing:
     """Those of each split, or of each folder. Among any others the user must choose."""
     splits = {x: split_of(x.stem) or split_of(str(x.parent.relative_to(root))) for x in tables}
     chosen = {x: split for x, split in splits.items() if split not in (None, UNLABELLED)}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from capsjax.config.schema import NONE, DataConfig
+from capsjax.config.schema import CLASS_TASKS, NONE, REGRESSION
 from capsjax.data.classes import ROWS, names_in
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.cells import is_picture
@@ -19,7 +19,7 @@ from capsjax.data.readers.folders import relative
 from capsjax.data.readers.layouts import folder_of, split_level, suggested_roles
 from capsjax.data.readers.neighbours import with_neighbours
 from capsjax.data.readers.sheets import MissingColumn, Sheet, open_sheet, values_of
-from capsjax.data.source import UNLABELLED, Label, Listing, Source, split_of
+from capsjax.data.source import UNLABELLED, Label, Listing, Request, Source, split_of
 from capsjax.errors import CapsjaxError, first_few
 
 
@@ -31,9 +31,9 @@ class _Row(NamedTuple):
     line: int
 
 
-def read_tables(tables: dict[Path, str], config: DataConfig, finder: Finder) -> Listing:
+def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Listing:
     """`tables` has the split of each. A held-out one without the others' label is passed over."""
-    sources, notes, files = [], [], []
+    sources, notes, files, names = [], [], [], ()
     for path in sorted(tables, key=lambda path: tables[path] != "train"):
         sheet = open_sheet(path, config, finder)
         if sources and config.label_column and not sheet.has(config.label_column):
@@ -45,7 +45,8 @@ def read_tables(tables: dict[Path, str], config: DataConfig, finder: Finder) -> 
         # Tables that are named for their splits may have divided the folders' images anew.
         is_whole = set(tables.values()) == {"train"} and split_of(path.stem) in (None, "train")
         rows = _rows(sheet, columns, None if is_whole else tables[path], config, finder)
-        config = replace(config, label_column=columns.label_heading)
+        config = replace(config, label_column=columns.label_heading, task=columns.task)
+        names = names or columns.target_names
         values = None if sheet.names_files else values_of(sheet, columns.inputs(), config.axes)
         files += [] if sheet.names_files else [str(path)]
         for split in dict.fromkeys(row.split for row in rows if row.split):
@@ -59,11 +60,13 @@ def read_tables(tables: dict[Path, str], config: DataConfig, finder: Finder) -> 
         notes += columns.notes
         if lines := [row.line for row in rows if not row.split]:
             notes.append(f"Left out rows of {path} that are in no split: line {first_few(lines)}.")
-    return Listing(sources, notes=tuple(notes), files=tuple(files))
+    return Listing(
+        sources, (), tuple(notes), files=tuple(files), task=config.task, target_names=names
+    )
 
 
 def _rows(
-    sheet: Sheet, columns: Columns, split: str | None, config: DataConfig, finder: Finder
+    sheet: Sheet, columns: Columns, split: str | None, config: Request, finder: Finder
 ) -> list[_Row]:
     if sheet.rivals:
         headings = [sheet.headings[at] for at in (*sheet.inputs, *sheet.rivals)]
@@ -87,18 +90,26 @@ def _rows(
         rows = [row._replace(split=part) for row, part in zip(rows, spoken, strict=True)]
     labels, roles = columns.labels(), suggested_roles(set(folders))
     if labels is None and "{class}" not in roles:
-        raise MissingColumn(
+        cause = (
             f"{sheet.path} needs a column with the heading 'label'{sheet.listed}. Name yours with "
             "--config.data.label_column."
         )
+        numbers = [] if config.task else [sheet.headings[at] for at in columns.measurements()]
+        readings = {f"predicting {x}": {"label_column": x, "task": REGRESSION} for x in numbers}
+        raise Unclear(cause, readings) if readings else MissingColumn(cause)
     by_line = dict(zip(sheet.lines, labels or (), strict=False))
     own = [by_line[row.line] for row in rows] if labels else names_at(roles.index("{class}"))
-    groups = dict(zip(sheet.lines, columns.groups(labels), strict=False))
+    classes = labels if columns.task in ("", *CLASS_TASKS) else None
+    groups = dict(zip(sheet.lines, columns.groups(classes), strict=False))
     rows = [
         _Row(row.input, label, row.split, groups.get(row.line) or row.group, row.line)
         for row, label in zip(rows, own, strict=True)
     ]
-    return _joined(rows, sheet, config, columns.notes) if sheet.names_files else rows
+    return (
+        _joined(rows, sheet, replace(config, task=columns.task), columns.notes)
+        if sheet.names_files
+        else rows
+    )
 
 
 def _with_files(
@@ -132,7 +143,7 @@ def _with_files(
     return found
 
 
-def _joined(rows: Sequence[_Row], sheet: Sheet, config: DataConfig, notes: list[str]) -> list[_Row]:
+def _joined(rows: Sequence[_Row], sheet: Sheet, config: Request, notes: list[str]) -> list[_Row]:
     """One row for each image."""
     kept: dict[str, _Row] = {}
     for row in rows:
@@ -142,10 +153,10 @@ def _joined(rows: Sequence[_Row], sheet: Sheet, config: DataConfig, notes: list[
         if first.split != row.split:
             raise CapsjaxError(f"{where} another split than line {first.line}. Keep one.")
         if first.label != row.label:
+            cause = f"{where} another label than line {first.line}. If that is a slip, keep one."
+            if config.task not in ("", *CLASS_TASKS):
+                raise CapsjaxError(cause)
             if config.label_separator in ("", NONE):
-                cause = (
-                    f"{where} another label than line {first.line}. If that is a slip, keep one."
-                )
                 raise Unclear(
                     cause, {"all the labels of an image's rows": {"label_separator": ROWS}}
                 )

@@ -98,7 +98,7 @@ def _warp(
         return jax.lax.dynamic_slice(padded, (*corner, 0), (*size, pixels.shape[2]))
 
     centre = (sides - 1) / 2
-    start = corner - pads - centre - config.shift * shift_draws * sides
+    start = corner - pads - centre - (config.shift or 0) * shift_draws * sides
     scale, middle = _resized_crop(box_draws, config.crop_scale)
     scale, middle = scale / (1 + config.zoom * zoom), centre + middle * sides
     down = scale[0] * (start[0] + jnp.arange(size[0]))

@@ -1,5 +1,6 @@
 """What the published networks share."""
 
+import dataclasses
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -9,8 +10,10 @@ from jax.typing import DTypeLike
 from capsjax.config.schema import ModelConfig
 from capsjax.errors import CapsjaxError
 from capsjax.layers.description import Method
-from capsjax.models.backbones.base import LayerFactory
+from capsjax.models.backbones.base import FeatureMap, LayerFactory
 from capsjax.models.decoder import Decoder
+from capsjax.models.heads import Output
+from capsjax.models.readouts import Readout, last_capsules
 from capsjax.models.spec import Spec
 from capsjax.models.wrappers import Wrapper
 
@@ -42,10 +45,21 @@ class Architecture(Wrapper):
             )
         factory = LayerFactory(jnp.dtype(dtype), config.convolution, rngs)
         self.exclusive, self.method = spec.most_labels == 1, method
+        outputs = spec.outputs
+        self.readout = None if outputs is None else Readout(outputs, config, method, factory)
+        if outputs is not None:
+            spec = dataclasses.replace(spec, class_names=("",) * last_capsules(config, method))
         self.build(spec, config, method, factory)
         sizes = (len(spec.class_names), config.capsule_dim, (height, width, channels))
         self.decoder = Decoder(*sizes, factory, spec.most_labels) if config.decoder else None
         super().__init__(config, (height, width, channels), factory)
+
+    def forward(self, images: FeatureMap) -> Output:
+        output = self.capsules(images)
+        return output if self.readout is None else self.readout(output)
+
+    def capsules(self, images: FeatureMap) -> Output:
+        raise NotImplementedError
 
     def build(self, spec: Spec, config: ModelConfig, method: Method, factory: LayerFactory) -> None:
         raise NotImplementedError

@@ -51,7 +51,7 @@ class EfficientCapsNet(Architecture):
             rngs=factory.rngs,
         )
 
-    def forward(self, images: Float[Array, "batch height width channels"]) -> Output:
+    def capsules(self, images: Float[Array, "batch height width channels"]) -> Output:
         features = images
         for conv, norm in zip(self.convs, self.norms, strict=True):
             features = norm(nnx.relu(conv(features)))

@@ -52,7 +52,7 @@ class InvertedAttentionCapsules(Architecture):
         grid = (sides[0], sides[1], types)
         self.classes = ClassCapsules(method, grid, dim, len(spec.class_names), dim, **common)
 
-    def forward(self, images: Float[Array, "batch height width channels"]) -> Output:
+    def capsules(self, images: Float[Array, "batch height width channels"]) -> Output:
         features = nnx.relu(self.stem(images))
         for block in self.blocks:
             features = block(features)

@@ -46,7 +46,7 @@ class MatrixCapsules(Architecture):
         sizes = (types, dim, len(spec.class_names), dim)
         self.classes = build_layer(method, sizes, defaults=method.class_options, **common)
 
-    def forward(self, images: Float[Array, "batch height width channels"]) -> Output:
+    def capsules(self, images: Float[Array, "batch height width channels"]) -> Output:
         channels = self.primary(nnx.relu(self.stem(images)))
         poses, gates = jnp.split(channels, [math.prod(self.shape)], axis=-1)
         poses = poses.reshape(*gates.shape, self.shape[1])

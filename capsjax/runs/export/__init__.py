@@ -29,7 +29,8 @@ def export(classifier: Classifier, path: PathLike) -> Path:
     """Writes the model as ONNX if `path` ends in .onnx, and otherwise through `jax.export`.
 
     The file maps any number of images [batch, height, width, channels], uint8 or for raw values
-    float32, to scores [batch, classes]. As ONNX it also gives a calibrated run's probabilities.
+    float32, to scores [batch, classes], or to a regression's values or a reconstruction's errors.
+    As ONNX it also gives a calibrated run's probabilities, or the reconstructions.
     `prepare`, in NAME.reader.py beside it, makes those images from files as `predict` does.
 
     Returns:
@@ -79,7 +80,7 @@ def _as_jax(classifier: Classifier) -> bytes:
     """For CPU and CUDA. An older JAX than the one that wrote it may not read it."""
     picture_format = classifier.preprocessing.picture_format
     (batch,) = jax.export.symbolic_shape("batch")
-    scores = jax.jit(lambda pictures: classifier.output(classifier.weights, pictures).scores)
+    scores = jax.jit(lambda x: classifier.scores_of(classifier.output(classifier.weights, x), x))
     exported = jax.export.export(scores, platforms=("cpu", "cuda"))(
         jax.ShapeDtypeStruct((batch, *picture_format.shape), picture_format.dtype)
     )

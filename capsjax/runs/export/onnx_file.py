@@ -36,18 +36,22 @@ def as_onnx(classifier: Classifier, described: Mapping[str, Any]) -> bytes:
     blueprint = dataclasses.replace(classifier.record, config=config).blueprint(classifier.own)
     calibration, form = classifier.calibration, classifier.preprocessing.picture_format
 
+    def results(network: Any, images: Any) -> dict[str, Any]:
+        output, task = network(classifier.inputs(images)), classifier.task
+        return {task.result: classifier.scores_of(output, images)} | task.further_results(output)
+
     def outputs(images: Any) -> dict[str, Any]:
-        scores = _plain(blueprint.network(classifier.weights))(classifier.inputs(images)).scores
-        return {"scores": scores} | ({"probabilities": calibration(scores)} if calibration else {})
+        found = results(_plain(blueprint.network(classifier.weights)), images)
+        return found | ({"probabilities": calibration(found["scores"])} if calibration else {})
 
     (batch,) = jax.export.symbolic_shape("batch")
     model = translate(outputs, "images", jax.ShapeDtypeStruct((batch, *form.shape), form.dtype))
     onnx.helper.set_model_props(model, {key: json.dumps(x) for key, x in described.items()})
     content, pictures = model.SerializeToString(), _pictures(classifier.preprocessing)
     with jax.default_matmul_precision("highest"):
-        scored = jax.jit(lambda weights, x: blueprint.network(weights)(classifier.inputs(x)).scores)
-        _check(content, pictures, np.asarray(scored(classifier.weights, pictures)), classifier)
-    if calibration is None:
+        scored = jax.jit(lambda weights, x: results(blueprint.network(weights), x))
+        _check(content, pictures, jax.device_get(scored(classifier.weights, pictures)), classifier)
+    if calibration is None and classifier.record.has_classes:
         logger.info(
             "%s is not calibrated, so the file gives scores alone. For probabilities, run "
             "capsjax calibrate, and export again.",
@@ -67,7 +71,7 @@ def _plain(network: Any) -> Any:
 
 
 def _check(
-    content: bytes, pictures: np.ndarray, scores: np.ndarray, classifier: Classifier
+    content: bytes, pictures: np.ndarray, results: dict[str, np.ndarray], classifier: Classifier
 ) -> None:
     """On a batch and on a single picture, against the network as `predict` runs it."""
     try:
@@ -78,10 +82,14 @@ def _check(
             "ONNX Runtime cannot run this network, so nothing was written. Export to a "
             f".jaxexport file. It says: {' '.join(str(error).split())}"
         ) from error
+    # Numbers are held to a share of their own spread, or to what float32 can tell apart.
+    statistics = classifier.record.targets.statistics
+    unit = np.add(statistics.get("deviation", 1), 0.01 * np.abs(statistics.get("mean", 0)))
     for count, found in runs.items():
-        wanted = scores[:count], classifier.probabilities(found[0])
-        for output, ours, theirs in zip(session.get_outputs(), wanted, found, strict=False):
-            if not (gap := np.abs(ours - theirs).max()) <= _TOLERANCE:
+        wanted = results | {"probabilities": classifier.probabilities(found[0])}
+        for output, theirs in zip(session.get_outputs(), found, strict=True):
+            ours: Any = wanted[output.name]
+            if not (gap := (np.abs(ours[:count] - theirs) / unit).max()) <= _TOLERANCE:
                 raise CapsjaxError(
                     f"ONNX Runtime's {output.name} differ from capsjax's by {gap:.2g}, which is "
                     f"over {_TOLERANCE:g}, so nothing was written. Export to a .jaxexport file."

@@ -1,0 +1,182 @@
+"""Targets other than classes: numbers, a user's own arrays, or none."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from capsjax.config.schema import CLASS_TASKS, OWN, RECONSTRUCTION, REGRESSION
+from capsjax.data.classes import NO_VALUE, names_in, ordered
+from capsjax.data.questions import Unclear
+from capsjax.data.source import ANY, Label, Listing, Request, Source
+from capsjax.errors import CapsjaxError, first_few
+
+_MANY = 16  # distinct numbers, from which on they may be measurements
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_CODE = re.compile(r"0\d+")  # whose zeros make it a name
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_MISSING = re.compile(f"{NO_VALUE.pattern}|(?i:na|none|missing|unknown)")
+_NAMES_CLASSES = re.compile(r"(?i)label|class|categ|species|id$|^\d*$")
+
+
+def is_numeric(cells: Sequence[str] | set[str]) -> bool:
+    known = {cell for cell in cells if not _MISSING.fullmatch(cell)}
+    return bool(known) and all(_NUMBER.fullmatch(x) and not _CODE.fullmatch(x) for x in known)
+
+
+def task_of_array(targets: Any, request: Request) -> str:
+    """The task that is stated, or else the one that an array of targets fits."""
+    if request.task or targets is None:
+        return request.task or RECONSTRUCTION
+    if isinstance(targets, list | tuple) and len({np.shape(x) for x in targets}) > 1:
+        return CLASS_TASKS[0]
+    values = np.asarray(targets)
+    if values.dtype.kind not in "iuf" or not (known := values[np.isfinite(values)]).size:
+        return CLASS_TASKS[0]
+    is_row = values.ndim == 2 and min(values.shape) > 1
+    is_soft = is_row and known.min() >= 0 and np.allclose(values.sum(1), 1, atol=1e-3)
+    if values.ndim <= 2 and np.mean(known % 1 != 0) > 0.25 and not is_soft:
+        return REGRESSION
+    return CLASS_TASKS[0]
+
+
+def array_targets(targets: Any, count: int, task: str, what: str) -> np.ndarray:
+    """One target for each example. A missing number is NaN."""
+    if task == RECONSTRUCTION or (targets is None and task == OWN):
+        return np.zeros((count, 0), np.float32)
+    try:
+        values = np.asanyarray(targets)
+        is_whole = task == OWN and values.dtype.kind in "biu"
+        values = values if is_whole else np.ma.filled(values.astype(float), np.nan)
+    except (TypeError, ValueError):
+        values = None
+    if targets is None or values is None or not values.ndim:
+        raise CapsjaxError(f"{what} needs numbers as its targets, as many for every image.")
+    if values.shape == (1, count):  # as MATLAB stores a vector
+        values = values[0] if count > 1 else values
+    if len(values) != count:
+        raise CapsjaxError(f"{what} has {count:,} images but {len(values):,} targets.")
+    if task == REGRESSION and values.ndim > 2:
+        raise CapsjaxError(
+            f"{what} has targets of shape {values.shape}, and regression takes one number or one "
+            "row for each image. For other targets, subclass capsjax.tasks.BaseTask."
+        )
+    return values
+
+
+def task_of(listing: Listing, request: Request) -> str:
+    """Labels that are numbers may be classes or measurements. Where both fit, this asks."""
+    if task := request.task or listing.task:
+        return task
+    counts = Counter(label for source in listing.sources for label in source.labels)
+    if request.label_separator or not all(isinstance(label, str) for label in counts):
+        return CLASS_TASKS[0]
+    names = {x for x in listing.class_names or ordered(counts) if not _MISSING.fullmatch(x)}
+    if not is_numeric(names):
+        return CLASS_TASKS[0]
+    values = sorted({float(name.replace(",", ".")) for name in names})
+    are_unique = len(values) > max(counts.total() / 2, 4)
+    if len(values) < _MANY and not are_unique:
+        return CLASS_TASKS[0]
+    if are_unique and any("." in name for name in names):
+        return REGRESSION
+    known = [x for x in values if x != -1]  # which marks a missing label
+    is_count = known[0] in (0, 1) and bool((np.diff(known) == 1).all())
+    if is_count and _NAMES_CLASSES.search("".join(listing.target_names).replace("target", "")):
+        return CLASS_TASKS[0]
+    raise Unclear(
+        f"The labels of {listing.sources[0].name} are {len(values):,} different numbers, from "
+        f"{values[0]:g} to {values[-1]:g}.",
+        {
+            "predicting the number": {"task": REGRESSION},
+            "a class for each number": {"task": CLASS_TASKS[0]},
+        },
+    )
+
+
+def with_targets(listing: Listing, task: str, request: Request) -> Listing:
+    """Gives every source its `targets`, and leaves out or refuses the missing ones."""
+    sources, dropped = [], 0
+    for source in listing.sources:
+        if task == RECONSTRUCTION:
+            targets = np.zeros((len(source), 0), np.float32)
+        else:
+            targets = _numbers(source) if source.targets is None else source.targets
+        is_missing = _missing(source, targets, request)
+        dropped += int(is_missing.sum())
+        # A folder still says which images belong together, and a table's number does not.
+        labels = source.labels if listing.are_folders else [ANY] * len(source)
+        labels = [None if out else x for x, out in zip(labels, is_missing.tolist(), strict=True)]
+        sources.append(replace(source, labels=labels, targets=targets))
+    if not any(source.rows for source in sources if source.split == "train"):
+        raise CapsjaxError(f"There are no training images in {sources[0].name}.")
+    if len(shapes := {x.targets.shape[1:] for x in sources if x.targets is not None}) > 1:
+        raise CapsjaxError(f"The splits' targets differ in shape: {first_few(sorted(shapes))}.")
+    shape, names = shapes.pop(), listing.target_names or ("value",)
+    if len(shape) > 1 or shape == (0,):
+        names = ()
+    elif shape and len(names) != shape[0]:
+        names = tuple(map(str, range(shape[0])))
+    notes = (f"Left out {dropped:,} examples of unknown target.",) * bool(dropped)
+    return listing._replace(
+        sources=sources,
+        class_names=names,
+        task=task,
+        notes=(*listing.notes, *notes),
+        left_out=listing.left_out + dropped,
+    )
+
+
+def _numbers(source: Source) -> np.ndarray:
+    """Of labels that are text. A comma is a decimal one, unless it may well part thousands."""
+    cells = {cell for label in set(source.labels) for cell in names_in(label)}
+    commas = {cell for cell in cells if "," in cell}
+    if commas and all(map(_THOUSANDS.fullmatch, commas)):
+        raise CapsjaxError(
+            f"{source.name} has numbers such as {min(commas)}, whose comma may part thousands or "
+            "decimals. Write them without it, or with a decimal point."
+        )
+
+    def number(cell: str, label: Label) -> float:
+        if _MISSING.fullmatch(cell):
+            return np.nan
+        if not _NUMBER.fullmatch(plain := cell.replace("−", "-")):
+            place = source.place(source.labels.index(label))
+            raise CapsjaxError(f"{place} has {cell!r}, and a target must be a plain number.")
+        return float(plain.replace(",", "."))
+
+    known = {
+        x: number(x, x) if isinstance(x, str) else [number(cell, x) for cell in x]
+        for x in dict.fromkeys(source.labels)
+        if x is not None
+    }
+    return np.array([known[label] for label in source.labels])
+
+
+def _missing(source: Source, targets: np.ndarray, request: Request) -> np.ndarray:
+    """-999 stands for a missing number where it lies far below all the others."""
+    rows = targets.reshape(len(targets), -1) if targets.size else targets
+    is_blank, is_marked = ~np.isfinite(rows), np.zeros(rows.shape, bool)
+    for marker in (-99, -999, -9999) if request.unknown_labels != "class" else ():
+        is_far = ((rows > marker / 2) | (rows == marker) | is_blank).all(0)
+        is_marked |= (rows == marker) & is_far
+    is_missing = (is_blank | is_marked).any(1)
+    if is_missing.any() and request.unknown_labels != "drop":
+        readings = {f"leaving out those ({is_missing.sum():,})": {"unknown_labels": "drop"}}
+        has, row = "no number as its target", int(is_blank.any(1).argmax())
+        if not is_blank.any():
+            readings["that number as it is"] = {"unknown_labels": "class"}
+            row = int(is_missing.argmax())
+            has = f"the target {rows[row][is_marked[row]][0]:g}, which may mark a missing one"
+        raise Unclear(f"{source.place(row)} has {has}.", readings)
+    return is_missing
+
+
+def as_stored(targets: np.ndarray) -> np.ndarray:
+    """In the 32 bits that a device computes with."""
+    if targets.dtype.kind == "f" and np.abs(targets).max(initial=0) > 1e30:
+        raise CapsjaxError("The targets reach beyond 1e30. Give them in a larger unit.")
+    return targets.astype(np.float32 if targets.dtype.kind == "f" else np.int32)
