@@ -41,7 +41,7 @@ from capsjax.runs.examples import EXAMPLES, Examples
 from capsjax.runs.identity import deciding_settings
 from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import read_metrics
-from capsjax.runs.migrations import FORMAT_1_DEFAULTS
+from capsjax.runs.migrations import FORMAT_VERSION, LACKING
 from capsjax.runs.record import RECORD, ROBUSTNESS, SUMMARY, Record
 from capsjax.runs.storage import (
     check_ours,
@@ -110,10 +110,10 @@ def train_or_resume(
     show_log()
     own.check()
     folder = local_path(workdir, "The work folder")
-    # For a run of format 1, a key that a dict leaves out means what it meant then.
+    # For a run of an earlier format, a key that a dict leaves out means what it meant then.
     runs = filter(has_checkpoints, (folder, folder / "fold_0", *folder.glob(f"{TRIALS}/*")))
-    is_format_1 = any(Record.read(run).first_format == 1 for run in runs)
-    config = parse((FORMAT_1_DEFAULTS if is_format_1 else {}) | flatten(given))
+    first_format = min((Record.read(run).first_format for run in runs), default=FORMAT_VERSION)
+    config = parse(LACKING.get(first_format, {}) | flatten(given))
     check_names(config.model)
     own = own.with_task_of(config.train.task)
     config = without_superseded(config, recipes_of(given), own.names)

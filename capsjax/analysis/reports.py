@@ -101,13 +101,10 @@ def _headline(study: Study) -> str:
     if not study.classifier.record.has_classes:
         first = [f"{name} {value:.4g}" for name, value in study.figures.metrics.items()][:3]
         return f"On {where}: {', '.join(first) or 'no metrics'}."
-    name, (low, high) = (
-        "Exact match" if study.has_several_labels else "Accuracy",
-        study.evaluation.interval,
-    )
+    accuracy, (low, high) = study.evaluation.accuracy, study.evaluation.interval
     return (
-        f"{name} {study.evaluation.accuracy:.2%} (95% interval {low:.2%} to {high:.2%}) on {where}, "
-        f"in {len(study.class_names):,} classes."
+        f"{'Exact match' if study.has_several_labels else 'Accuracy'} {accuracy:.2%} (95% interval "
+        f"{low:.2%} to {high:.2%}) on {where}, in {len(study.class_names):,} classes."
     )
 
 

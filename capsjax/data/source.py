@@ -4,7 +4,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from capsjax.data.dataset import SPLIT_NAMES
 Label = str | tuple[str, ...]
 """An example's class, or any number of them."""
 
-ANY = "*"  # the label of an example whose target is no class
+ANY: Any = "*"  # the label of an example whose target is no class
 UNLABELLED = "unlabelled"
 _SPLIT_WORDS = {
     **SPLIT_NAMES,
@@ -32,7 +32,8 @@ class Request(DataConfig):
 
     @classmethod
     def of(cls, config: DataConfig, task: str = "") -> "Request":
-        return cls(**vars(config) | ({"task": task} if task else {}))
+        request = cls(**vars(config))
+        return replace(request, task=task or request.task)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from capsjax.data.questions import Unclear
 from capsjax.data.source import ANY, Label, Listing, Request, Source
 from capsjax.errors import CapsjaxError, first_few
 
-_MANY = 16  # distinct numbers, from which on they may be measurements
+_FEW, _MANY = 4, 16  # distinct numbers: the few are classes, and the many may be measurements
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _CODE = re.compile(r"0\d+")  # whose zeros make it a name
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -38,7 +38,8 @@ def task_of_array(targets: Any, request: Request) -> str:
         return CLASS_TASKS[0]
     is_row = values.ndim == 2 and min(values.shape) > 1
     is_soft = is_row and known.min() >= 0 and np.allclose(values.sum(1), 1, atol=1e-3)
-    if values.ndim <= 2 and np.mean(known % 1 != 0) > 0.25 and not is_soft:
+    are_measured = np.mean(known % 1 != 0) > 0.25 and len(np.unique(known)) > _FEW
+    if values.ndim <= 2 and are_measured and not is_soft:
         return REGRESSION
     return CLASS_TASKS[0]
 
@@ -78,7 +79,7 @@ def task_of(listing: Listing, request: Request) -> str:
     if not is_numeric(names):
         return CLASS_TASKS[0]
     values = sorted({float(name.replace(",", ".")) for name in names})
-    are_unique = len(values) > max(counts.total() / 2, 4)
+    are_unique = len(values) > max(counts.total() / 2, _FEW)
     if len(values) < _MANY and not are_unique:
         return CLASS_TASKS[0]
     if are_unique and any("." in name for name in names):
@@ -148,7 +149,7 @@ def _numbers(source: Source) -> np.ndarray:
             raise CapsjaxError(f"{place} has {cell!r}, and a target must be a plain number.")
         return float(plain.replace(",", "."))
 
-    known = {
+    known: dict[Label | None, Any] = {
         x: number(x, x) if isinstance(x, str) else [number(cell, x) for cell in x]
         for x in dict.fromkeys(source.labels)
         if x is not None

@@ -48,6 +48,9 @@ FORMAT_1_DEFAULTS: dict[str, Any] = flatten(
     }
 )
 
+# By format, the keys that its configs may lack.
+LACKING = {1: FORMAT_1_DEFAULTS, 2: {"train.task": None}}
+
 # The first runs did not record what their config left open. Only these parts existed then.
 _WIDTHS = {
     **{"capsnet": 256, "convnet": 16, "resnet20": 16},
@@ -99,7 +102,7 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
 
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     """Every run had classes, and the usual shift could not be left open."""
-    values, resolved = flatten(content["config"]) | {"train.task": None}, dict(content["resolved"])
+    values, resolved = flatten(content["config"]) | LACKING[2], dict(content["resolved"])
     if values.get("data.augment.shift") == 0.08:
         values["data.augment.shift"], resolved["data.augment.shift"] = None, 0.08
     targets = {

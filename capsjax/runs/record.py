@@ -51,7 +51,8 @@ class Targets:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        return cls(**{key: tuple(x) if isinstance(x, list) else x for key, x in saved.items()})
+        shapes = {key: tuple(saved[key]) for key in ("shape", "outputs") if saved[key] is not None}
+        return cls(**saved | shapes)
 
 
 @dataclasses.dataclass(frozen=True)

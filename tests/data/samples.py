@@ -22,11 +22,11 @@ from capsjax.data import load_dataset
 from capsjax.errors import CapsjaxError
 
 
-def load(source="", arrays=None, validation_fraction=0.0, raw_dir="", **options):
+def load(source="", arrays=None, validation_fraction=0.0, raw_dir="", task="", **options):
     config = DataConfig(
         source=str(source), raw_dir=str(raw_dir), validation_fraction=validation_fraction, **options
     )
-    return load_dataset(config, arrays)
+    return load_dataset(config, arrays, task=task)
 
 
 def refusal(function, *arguments, **options):
@@ -37,16 +37,19 @@ def refusal(function, *arguments, **options):
     return str(caught.value)
 
 
-def answers(source="", arrays=None, **options):
+def answers(source="", arrays=None, task=None, **options):
     """Pastes each reading's flags as a shell would, and gives the datasets by their meanings."""
     keys = {"source": str(source), "validation_fraction": 0.0} | options
-    config = override({}, {f"data.{key}": value for key, value in keys.items()})
-    message = refusal(load_dataset, config.data, arrays)
+    config = override(
+        {}, {f"data.{key}": value for key, value in keys.items()} | {"train.task": task}
+    )
+    message = refusal(load_dataset, config.data, arrays, task=task or "")
     found = {}
     for meaning, flags in re.findall(r"\[\d\] For (.*?), add (.*?)(?= \[\d\] For |$)", message):
         rest, overrides = _without_overrides(shlex.split(flags))
         assert not rest
-        found[meaning] = load_dataset(override(config, overrides).data, arrays)
+        pasted = override(config, overrides)
+        found[meaning] = load_dataset(pasted.data, arrays, task=pasted.train.task or "")
     assert found, message
     return found
 

@@ -151,7 +151,7 @@ def test_what_is_not_a_readable_run_is_named(run, tmp_path):
         capsjax.load(run.with_name("typo"))
     record = json.loads((run / "config.json").read_text())
     for content, message in [
-        (json.dumps(record | {"format_version": 3}), "run format 3.*Upgrade"),
+        (json.dumps(record | {"format_version": 4}), "run format 4.*Upgrade"),
         (json.dumps({"format_version": 1}), "damaged"),
         (json.dumps(record | {"config": {"novelty": 1}}), "or comes from a newer capsjax"),
         (json.dumps(record | {"config": {"seed": 0}}), "damaged.*data.augment.brightness"),

@@ -1,7 +1,5 @@
 """Which loss a run trains on."""
 
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
@@ -10,6 +8,8 @@ from capsjax import losses
 from capsjax.models import Output
 from capsjax.models.decoder import Decoder
 from capsjax.recipe.objectives import built_in_loss
+from capsjax.recipe.own_parts import OwnParts
+from capsjax.recipe.resolving import resolve
 from capsjax.tasks import Task
 from tests.tiny import tiny_config
 from tests.training.test_step import BATCH, learner_for
@@ -64,8 +64,9 @@ def test_the_decoder_draws_the_label_in_training_and_the_prediction_otherwise(mo
         def predict(self, scores):
             return np.full(len(scores), 2)
 
-    learner, seen = learner_for(tiny_config(changes={"model.decoder": True})), []
-    learner.recipe = dataclasses.replace(learner.recipe, task=Last())
+    config = tiny_config(changes={"model.decoder": True})
+    learner, seen = learner_for(config), []
+    learner.recipe = resolve(config, learner.blueprint, 10, OwnParts(task=Last()))
     draw = Decoder.draw
     monkeypatch.setattr(Decoder, "draw", lambda *x: seen.append(x[2]) or draw(*x))
     state = jax.eval_shape(learner.init, 0)

@@ -103,13 +103,13 @@ def _read_folder(root: Path, config: Request, finder: Finder) -> Listing:
 
 def _read_unlabelled(root: Path, files: list[str], roles: list[str]) -> Listing:
     """Every image, in the split that its folders state. A class folder is not taken for a group."""
-    found: dict[str, list[tuple[str, str]]] = {}
+    found: dict[str, dict[str, str]] = {}
     for file, path in zip(files, relative(root, files), strict=True):
         names = dict(zip(roles, folder_of(path), strict=False))
         split = split_of(names.get("{split}", ""))
         split = "train" if split in (None, UNLABELLED) else split
-        found.setdefault(split, []).append((file, names.get("{class}", ANY)))
-    sources = [Source(str(root), x, *map(list, zip(*y, strict=True))) for x, y in found.items()]
+        found.setdefault(split, {})[file] = names.get("{class}", ANY)
+    sources = [Source(str(root), x, [*y], [*y.values()]) for x, y in found.items()]
     return Listing(sources, are_folders=True)
 
 
