@@ -1,6 +1,7 @@
 """Accuracy under FGSM (Goodfellow et al. 2015) and PGD (Madry et al. 2018)."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from capsjax.data import Split
 from capsjax.models.blueprint import Weights
 from capsjax.recipe.objectives import built_in_loss
 from capsjax.runs.classifier import Classifier
+from capsjax.tasks import Task
 
 Pixels = Float[np.ndarray, "images rows columns channels"]
 Holds = Bool[np.ndarray, " images"]
@@ -75,7 +77,7 @@ class Attacker:
         self, weights: Weights, pixels: Array, labels: Array, by_margin: Array
     ) -> tuple[Array, Bool[Array, " batch"]]:
         """The direction in which each pixel does harm, and whether the images are right."""
-        classifier, task = self._classifier, self._classifier.task
+        classifier, task = self._classifier, cast(Task, self._classifier.task)
 
         def harm(pixels: Array) -> tuple[Array, Array]:
             network = classifier.blueprint.network(weights)

@@ -108,14 +108,15 @@ class Pairs:
             targets = [x for x in ("label", "labels", "target", "y") if x in pair]
             is_whole = inputs and (targets or not self._needs_targets)
             pair = (pair[inputs[0]], pair[targets[0]] if targets else None) if is_whole else ()
-        if not self._needs_targets and pair is not None and not isinstance(pair, tuple):
-            return _plain(pair[0] if isinstance(pair, list) and len(pair) <= 2 else pair), None
+        if not self._needs_targets and not (isinstance(pair, tuple) and not pair):
+            is_wrapped = isinstance(pair, tuple | list) and len(pair) <= 2
+            return _plain(pair[0] if is_wrapped else pair), None
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise CapsjaxError(
                 f"Give {self.name.lower()} as a pair, (images, labels), or as a source whose "
                 "items are (input, target), or dicts with 'image' and 'label'."
             )
-        return _plain(pair[0]), np.asarray(pair[1]).tolist() if self._needs_targets else None
+        return _plain(pair[0]), np.asarray(pair[1]).tolist()
 
     def labels(
         self, targets: list[Any], config: DataConfig
