@@ -49,7 +49,8 @@ class Trainer:
         self.config = config = dataclasses.replace(config, data=data)
         moments = ((0.5,) * case.shape[2], (0.25,) * case.shape[2])
         picture_format = PictureFormat(*case.shape)
-        self.preprocessing = Preprocessing(picture_format, data.crop_size, data.normalize, *moments)
+        rule = data.normalize or "per_image"
+        self.preprocessing = Preprocessing(picture_format, data.crop_size, rule, *moments)
         shape = self.preprocessing.network_shape
         build = partial(Network, config.model, shape, case.classes, dtype=config.train.dtype)
         blueprint, devices = Blueprint(lambda rngs: build(rngs=rngs)), Devices()

@@ -146,7 +146,7 @@ def _cross_validate(config: Config, folder: Path, run: Train) -> Summary:
     summary: Summary = {"folds": folds, "test_examples": sum(x["test_examples"] for x in runs)}
     rows, record = [], Record.read(folder / "fold_0")
     is_share = record.has_classes
-    for name in dict.fromkeys([*record.targets.goals, *runs[0].get("metrics", ())]):
+    for name in dict.fromkeys([*record.targets.goals, "loss", *runs[0].get("metrics", ())]):
         # A figure that a fold leaves undefined has no fair mean.
         if None not in (values := [each.get(f"test_{name}") for each in runs]):
             mean, (low, high) = statistics.mean(values), interval(values, is_share=is_share)  # pyright: ignore[reportArgumentType]
@@ -192,7 +192,7 @@ def _merits(trials: Mapping[str, Sequence[Path]]) -> dict[str, Merit]:
         summary = read_json(trial / SUMMARY)
         lines = (x for x in read_metrics(trial) if x["step"] == summary["checkpoint"])
         loss = next(lines, {}).get("validation_loss", 0)
-        value = summary.get(f"validation_{figure}", loss if figure == "loss" else 0)
+        value = summary.get(f"validation_{figure}", loss if figure == "loss" else -sign * 1e30)
         return sign * value, -loss, value
 
     return {name: Merit(*np.mean([*map(merit, x)], 0).tolist()) for name, x in trials.items()}
@@ -300,7 +300,7 @@ def choose(config: Config, named: Mapping[str, Config], trials: Path, run: Train
     merits = _merits({first: [trials / first]})
     for recipe in config.train.recipes[1:]:
         name, limit, best = recipe["name"], recipe.get("if_below"), merits[choice]
-        if name not in named or (limit and (choice != first or best.value >= limit)):
+        if name not in named or (limit and (choice != first or best.figure >= limit)):
             continue
         if has_own_splits and named[name].train.init_from != named[first].train.init_from:
             continue

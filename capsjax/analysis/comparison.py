@@ -16,7 +16,7 @@ from capsjax.errors import CapsjaxError, unknown
 from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike, local_path
 from capsjax.recipe.augmenting import Augment
-from capsjax.recipe.defaults import BY_DATA, SHIFT
+from capsjax.recipe.defaults import BY_DATA, BY_TASK
 from capsjax.recipe.own_parts import Callback, OwnParts
 from capsjax.runs.identity import deciding_settings, identity
 from capsjax.runs.metrics import Line, read_metrics
@@ -64,7 +64,7 @@ class Run(NamedTuple):
         del values["seed"]
         values |= {
             key: flatten(self.record.resolved_config)[key]
-            for key in (*BY_DATA, SHIFT)
+            for key in (*BY_DATA, *BY_TASK)
             if key in values
         }
         values["train.task"] = self.record.task_name

@@ -42,7 +42,7 @@ class Maps(NamedTuple):
 
 def measure_maps(classifier: Classifier, images: ImageBatch) -> Maps:
     if not isinstance(task := classifier.task, Task):
-        raise NotApplicable(f"These maps need classes, and the run's task is {task.name}.")
+        raise NotApplicable(f"These maps need classes, and the run's task is {task.kind}.")
 
     def probe(weights: Weights, images: ImageBatch) -> Maps:
         output, rows = classifier.output(weights, images), jnp.arange(len(images))

@@ -10,7 +10,12 @@ from capsjax.analysis.comparison import Comparison
 from capsjax.analysis.layers import DEAD_BELOW, method_of
 from capsjax.analysis.page import Page, page_path
 from capsjax.analysis.study import Study
-from capsjax.config.schema import CLASS_TASKS, OWN, RECONSTRUCTION, REGRESSION
+from capsjax.config.schema import (
+    CLASSIFICATION,
+    OWN,
+    RECONSTRUCTION,
+    REGRESSION,
+)
 from capsjax.config.validation import flatten
 from capsjax.console import show_log
 from capsjax.errors import CapsjaxError
@@ -265,7 +270,7 @@ def _add_robustness(page: Page) -> None:
 
 
 _SECTIONS = {  # by task
-    CLASS_TASKS[0]: (
+    CLASSIFICATION: (
         _add_results,
         _add_evidence,
         _add_capsules,

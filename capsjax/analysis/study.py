@@ -1,7 +1,7 @@
 """The measurements of one run, each made once, when a figure or table first needs it."""
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -75,7 +75,7 @@ class Study:
     def task(self) -> Task:
         """For all that has a meaning only where there are classes."""
         if not isinstance(task := self.classifier.task, Task):
-            raise NotApplicable(f"This needs classes, and the run's task is {task.name}.")
+            raise NotApplicable(f"This needs classes, and the run's task is {task.kind}.")
         return task
 
     @property
@@ -97,7 +97,8 @@ class Study:
     @functools.cached_property
     def evaluation(self) -> Evaluation:
         """The figures of a classifier."""
-        return self.task and self.figures  # pyright: ignore[reportReturnType]
+        _ = self.task
+        return cast(Evaluation, self.figures)
 
     @functools.cached_property
     def is_right(self) -> Bool[np.ndarray, " images"]:
@@ -153,7 +154,8 @@ class Study:
 
     @functools.cached_property
     def predictions_without_routing(self) -> Int[np.ndarray, " sample"]:
-        return self.task and predict_without_routing(self.classifier, self.sample.images[:])
+        _ = self.task
+        return predict_without_routing(self.classifier, self.sample.images[:])
 
     @functools.cached_property
     def robustness(self) -> dict[str, dict[float, float]]:

@@ -32,13 +32,13 @@ LOSSES = (
     *("margin", "spread", "cross_entropy", "binary_cross_entropy"),
     *("squared_error", "absolute_error"),
 )
-CLASS_TASKS = ("classification", "multilabel")
+CLASSIFICATION, MULTILABEL = CLASS_TASKS = ("classification", "multilabel")
 REGRESSION, RECONSTRUCTION = "regression", "reconstruction"
 TASKS = (*CLASS_TASKS, REGRESSION, RECONSTRUCTION)
 OWN = "own"  # the task of a user's direct subclass of `BaseTask`
 TARGETS = {  # of each task, in words
-    CLASS_TASKS[0]: "one label a picture",
-    CLASS_TASKS[1]: "several labels a picture",
+    CLASSIFICATION: "one label a picture",
+    MULTILABEL: "several labels a picture",
     REGRESSION: "numbers as its targets",
     RECONSTRUCTION: "no labels",
     OWN: "targets for a task of your own",
@@ -85,7 +85,7 @@ class DataConfig:
     crop_size: Count | None = _up_to(4096)  # a random square in training, else the central one
     validation_fraction: Fraction = 0.1
     balanced: bool | None = None  # None is true where the classes are very uneven
-    normalize: Normalization = "per_image"
+    normalize: Normalization | None = None  # None is per_image for classes, else per_channel
     augment: AugmentConfig = AugmentConfig(shift=None)  # no flip or turn is safe for any subject
     values: Values | None = None  # None is pixels, unless that would lose anything
     resize: Resize | None = None  # None keeps the whole image, or is a named dataset's own rule

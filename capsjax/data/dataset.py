@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 from jaxtyping import Int
 
-from capsjax.config.schema import CLASS_TASKS
+from capsjax.config.schema import CLASS_TASKS, CLASSIFICATION
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.images.stacks import ImageStack, Rows, image_hashes, take
 from capsjax.data.labels import Labels
@@ -102,7 +102,7 @@ class Dataset:
     class_names: tuple[str, ...]
     fingerprint: str
     picture_format: PictureFormat
-    task: str = CLASS_TASKS[0]
+    task: str = CLASSIFICATION
 
 
 @dataclass(eq=False)
@@ -114,7 +114,7 @@ class SourceSplits:
     picture_format: PictureFormat
     warnings: list[str] = field(default_factory=list)
     left_out: int = 0  # images that the warnings name
-    task: str = CLASS_TASKS[0]
+    task: str = CLASSIFICATION
 
     @property
     def has_classes(self) -> bool:

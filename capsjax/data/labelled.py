@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from capsjax.config.schema import CLASS_TASKS, NONE, DataConfig
+from capsjax.config.schema import CLASS_TASKS, CLASSIFICATION, NONE, DataConfig
 from capsjax.data.assembling import in_memory_if_small, log_counts
 from capsjax.data.classes import match_classes, names_in, ordered
 from capsjax.data.dataset import Split
@@ -29,7 +29,7 @@ def load_labelled(
     config: DataConfig | None = None,
     *,
     splits: Sequence[str] = ("test", "validation", "train"),
-    task: str = CLASS_TASKS[0],
+    task: str = CLASSIFICATION,
 ) -> Split:
     """A labelled folder, table or file of arrays, as a trained run reads images and classes.
 

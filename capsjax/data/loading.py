@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION, DataConfig
+from capsjax.config.schema import (
+    CLASS_TASKS,
+    CLASSIFICATION,
+    NONE,
+    RECONSTRUCTION,
+    DataConfig,
+)
 from capsjax.data.assembling import assemble
 from capsjax.data.classes import check_classes, positions, with_meanings
 from capsjax.data.dataset import Dataset, SourceSplits
@@ -129,7 +135,9 @@ def listing_of(config: Request, arrays: Any = None) -> Listing:
         raise CapsjaxError("Your source is not read whole, so leave those examples out of it.")
     listing = listing._replace(sources=sources)
     if (task := task_of(listing, config)) in CLASS_TASKS:
-        return with_meanings(listing._replace(task=CLASS_TASKS[0]), config)
+        return with_meanings(listing._replace(task=CLASSIFICATION), config)
+    if arrays is None and not config.task:  # as a resume will, which knows the task at once
+        return listing_of(replace(config, task=task))
     return with_targets(listing, task, config)
 
 

@@ -8,7 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from capsjax.config.schema import CLASS_TASKS, OWN, RECONSTRUCTION, REGRESSION
+from capsjax.config.schema import (
+    CLASSIFICATION,
+    OWN,
+    RECONSTRUCTION,
+    REGRESSION,
+)
 from capsjax.data.classes import NO_VALUE, names_in, ordered
 from capsjax.data.questions import Unclear
 from capsjax.data.source import ANY, Label, Listing, Request, Source
@@ -32,16 +37,16 @@ def task_of_array(targets: Any, request: Request) -> str:
     if request.task or targets is None:
         return request.task or RECONSTRUCTION
     if isinstance(targets, list | tuple) and len({np.shape(x) for x in targets}) > 1:
-        return CLASS_TASKS[0]
+        return CLASSIFICATION
     values = np.asarray(targets)
     if values.dtype.kind not in "iuf" or not (known := values[np.isfinite(values)]).size:
-        return CLASS_TASKS[0]
+        return CLASSIFICATION
     is_row = values.ndim == 2 and min(values.shape) > 1
     is_soft = is_row and known.min() >= 0 and np.allclose(values.sum(1), 1, atol=1e-3)
     are_measured = np.mean(known % 1 != 0) > 0.25 and len(np.unique(known)) > _FEW
     if values.ndim <= 2 and are_measured and not is_soft:
         return REGRESSION
-    return CLASS_TASKS[0]
+    return CLASSIFICATION
 
 
 def array_targets(targets: Any, count: int, task: str, what: str) -> np.ndarray:
@@ -74,26 +79,27 @@ def task_of(listing: Listing, request: Request) -> str:
         return task
     counts = Counter(label for source in listing.sources for label in source.labels)
     if request.label_separator or not all(isinstance(label, str) for label in counts):
-        return CLASS_TASKS[0]
+        return CLASSIFICATION
     names = {x for x in listing.class_names or ordered(counts) if not _MISSING.fullmatch(x)}
     if not is_numeric(names):
-        return CLASS_TASKS[0]
+        return CLASSIFICATION
     values = sorted({float(name.replace(",", ".")) for name in names})
     are_unique = len(values) > max(counts.total() / 2, _FEW)
-    if len(values) < _MANY and not are_unique:
-        return CLASS_TASKS[0]
+    has_fractions = len(values) > _FEW and any(value % 1 for value in values)
+    if len(values) < _MANY and not (are_unique or has_fractions):
+        return CLASSIFICATION
     if are_unique and any("." in name for name in names):
         return REGRESSION
     known = [x for x in values if x != -1]  # which marks a missing label
     is_count = known[0] in (0, 1) and bool((np.diff(known) == 1).all())
     if is_count and _NAMES_CLASSES.search("".join(listing.target_names).replace("target", "")):
-        return CLASS_TASKS[0]
+        return CLASSIFICATION
     raise Unclear(
         f"The labels of {listing.sources[0].name} are {len(values):,} different numbers, from "
         f"{values[0]:g} to {values[-1]:g}.",
         {
             "predicting the number": {"task": REGRESSION},
-            "a class for each number": {"task": CLASS_TASKS[0]},
+            "a class for each number": {"task": CLASSIFICATION},
         },
     )
 
@@ -180,4 +186,6 @@ def as_stored(targets: np.ndarray) -> np.ndarray:
     """In the 32 bits that a device computes with."""
     if targets.dtype.kind == "f" and np.abs(targets).max(initial=0) > 1e30:
         raise CapsjaxError("The targets reach beyond 1e30. Give them in a larger unit.")
+    if targets.dtype.kind in "iu" and (targets != targets.astype(np.int32)).any():
+        raise CapsjaxError("The targets have whole numbers beyond 32 bits. Give them as floats.")
     return targets.astype(np.float32 if targets.dtype.kind == "f" else np.int32)

@@ -28,7 +28,7 @@ from capsjax.recipe.optimizers import learning_rate
 from capsjax.tasks import BaseTask, Task
 
 BY_DATA = ("data.balanced", "train.best_by")  # the keys that, left open, the classes decide
-SHIFT = "data.augment.shift"  # which, left open, the task decides
+BY_TASK = ("data.augment.shift", "data.normalize")  # and those that the task decides
 _UNEVEN = 5  # beyond so many times the smallest class, the largest can hide its loss
 
 
@@ -72,18 +72,18 @@ def defaults_for_task(config: Config, task: BaseTask) -> dict[str, Any]:
         "data.balanced": data.balanced,
         "model.decoder": model.decoder,
         "train.target_accuracy": train.target_accuracy,
-        "model.test_flip": model.test_flip and task.name != REGRESSION,
-        "train.views": train.views and task.name == RECONSTRUCTION,  # which have no pixels
+        "model.test_flip": model.test_flip and task.kind != REGRESSION,
+        "train.views": train.views and task.kind == RECONSTRUCTION,  # which have no pixels
     }
     for key in (key for key, is_set in meaningless.items() if is_set):
         if not isinstance(task, Task):
             raise CapsjaxError(
-                f"{key} has no meaning for data with {TARGETS[task.name]}: unset it."
+                f"{key} has no meaning for data with {TARGETS[task.kind]}: unset it."
             )
     # A single validation image has a loss, but no R².
-    best_by = "loss" if task.name == REGRESSION else next(iter(task.goals), "loss")
+    best_by = "loss" if task.kind == REGRESSION else next(iter(task.goals), "loss")
     return {
-        SHIFT: augmentation(data.augment, task).shift,
+        "data.augment.shift": augmentation(data.augment, task).shift,
         "data.balanced": False,
         "train.best_by": train.best_by or best_by,
     }
@@ -95,13 +95,16 @@ def augmentation(changes: AugmentConfig, task: BaseTask) -> AugmentConfig:
     return dataclasses.replace(changes, shift=usual) if changes.shift is None else changes
 
 
-def defaults_for_classes(config: Config, counts: np.ndarray, *, exclusive: bool) -> dict[str, Any]:
+def defaults_for_classes(
+    config: Config, counts: np.ndarray, *, may_choose_by_class: bool
+) -> dict[str, Any]:
     """A rare class is drawn as often as the others, and counts as much in choosing a checkpoint."""
-    is_uneven, train = bool(counts.max() > _UNEVEN * counts.min()), config.train
+    is_uneven = bool(counts.max() > _UNEVEN * counts.min())
     balanced = is_uneven if config.data.balanced is None else config.data.balanced
-    by_class = is_uneven and balanced and exclusive
-    best_by = train.best_by or ("balanced_accuracy" if by_class else "accuracy")
-    return {"data.balanced": balanced, "train.best_by": best_by}
+    by_class = is_uneven and balanced and may_choose_by_class and not config.train.best_by
+    return {"data.balanced": balanced} | (
+        {"train.best_by": "balanced_accuracy"} if by_class else {}
+    )
 
 
 def resolved_config(config: Config, resolved: Mapping[str, Any]) -> Config:

@@ -101,7 +101,7 @@ def loss_name(given: str | None, preferred: str, task: BaseTask) -> str:
         return preferred if preferred in task.suitable_losses else task.suitable_losses[-1]
     if not is_import(given) and given not in task.suitable_losses:
         raise CapsjaxError(
-            f"The data has {TARGETS[task.name]}, which train.loss={given} does not suit. Choose "
+            f"The data has {TARGETS[task.kind]}, which train.loss={given} does not suit. Choose "
             f"from: {', '.join(task.suitable_losses)}."
         )
     return given

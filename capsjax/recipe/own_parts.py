@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from flax import nnx
 
-from capsjax.config.schema import CLASS_TASKS, TARGETS
+from capsjax.config.schema import CLASS_TASKS, CLASSIFICATION, MULTILABEL, TARGETS
 from capsjax.errors import CapsjaxError
 from capsjax.importing import imported, is_import, name_of
 from capsjax.layers.description import Method
@@ -35,6 +35,9 @@ class OwnParts:
                 "task must be an instance of a subclass of capsjax.tasks.Task or BaseTask."
             )
 
+        if self.task is not None and self.task.kind not in TARGETS:
+            raise CapsjaxError("A task's `kind` says what its targets are. Rename your attribute.")
+
     @property
     def names(self) -> dict[str, str]:
         """What a run records of the parts that it cannot be resumed without."""
@@ -49,20 +52,22 @@ class OwnParts:
     def with_task_of(self, named: str | None) -> Self:
         """With the task that `train.task` imports."""
         own = self.importing({"task": named}) if named and is_import(named) else self
-        if own.task and named in BUILT_IN and named != own.task.name:
-            raise CapsjaxError(f"train.task is {named}, and your task is not one: unset it.")
+        if own.task and named and named != own.task.kind:
+            kind = imported(named, "task") if is_import(named) else None
+            if kind is not own.task and kind is not type(own.task):
+                raise CapsjaxError(f"train.task is {named}, and you pass another task: unset it.")
         return own
 
     def task_name(self, named: str | None) -> str:
         """What the data is to be read for, or nothing if its targets decide."""
-        return self.task.name if self.task else named or ""
+        return self.task.kind if self.task else named or ""
 
     def task_for(self, name: str) -> BaseTask:
         """The caller's task, or else the built-in one that the data has the targets of."""
         task = self.task or BUILT_IN[name]()
-        if task.name != name:
-            must = "must not" if name == CLASS_TASKS[0] else "must"
-            kind = BUILT_IN.get(CLASS_TASKS[1] if name in CLASS_TASKS else name, BaseTask)
+        if task.kind != name:
+            must = "must not" if name == CLASSIFICATION else "must"
+            kind = BUILT_IN.get(MULTILABEL if name in CLASS_TASKS else name, BaseTask)
             raise CapsjaxError(
                 f"The data has {TARGETS[name]}, so its task {must} be a "
                 f"capsjax.tasks.{kind.__name__}."

@@ -101,10 +101,11 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
-    """Every run had classes, and the usual shift could not be left open."""
+    """Every run had classes, and stated the values that the task may now choose."""
     values, resolved = flatten(content["config"]) | LACKING[2], dict(content["resolved"])
-    if values.get("data.augment.shift") == 0.08:
-        values["data.augment.shift"], resolved["data.augment.shift"] = None, 0.08
+    for key, usual in {"data.augment.shift": 0.08, "data.normalize": "per_image"}.items():
+        if values.get(key) == usual:
+            values[key], resolved[key] = None, usual
     targets = {
         **{"task": "classification", "shape": (), "dtype": "int32", "outputs": None},
         **{"statistics": {}, "goals": {"accuracy": 1, "balanced_accuracy": 1, "auc": 1}},

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from capsjax.config import Config
-from capsjax.config.schema import CLASS_TASKS, TARGETS
+from capsjax.config.schema import CLASS_TASKS, CLASSIFICATION, MULTILABEL, TARGETS
 from capsjax.config.validation import flatten, parse
 from capsjax.data import Dataset, Preprocessing
 from capsjax.data.labels import class_counts, most_labels
+from capsjax.data.transforms.preprocessing import normalization
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
 from capsjax.layers.methods import find_method
@@ -42,7 +43,7 @@ class Targets:
         goals: as the task had them, so that runs are compared without importing it.
     """
 
-    task: str = CLASS_TASKS[0]
+    task: str = CLASSIFICATION
     shape: tuple[int, ...] = ()
     dtype: str = "int32"
     outputs: tuple[int, ...] | None = None
@@ -93,13 +94,15 @@ class Record:
         data = (dataset.class_names, Preprocessing.fit(config.data, dataset), dataset.fingerprint)
         record = cls(config, *data, {}, own.names, most, targets=targets)
         task = record.task(own)
-        if config.train.task in CLASS_TASKS and config.train.task != task.name:
-            raise CapsjaxError(f"The data has {TARGETS[task.name]}, so train.task is {task.name}.")
+        if config.train.task in CLASS_TASKS and config.train.task != task.kind:
+            raise CapsjaxError(f"The data has {TARGETS[task.kind]}, so train.task is {task.kind}.")
         resolved = defaults | defaults_for_task(config, task)
+        resolved["data.normalize"] = normalization(config.data, dataset)
         resolved["train.loss"] = loss_name(config.train.loss, defaults["train.loss"], task)
         if has_classes:
             counts = class_counts(known, len(dataset.class_names)) if is_known else np.ones(1)
-            resolved |= defaults_for_classes(config, counts, exclusive=most == 1)
+            by_class = most == 1 and resolved["train.best_by"] == "accuracy"
+            resolved |= defaults_for_classes(config, counts, may_choose_by_class=by_class)
         outputs = task.output_shape(record.spec)
         learned = {"outputs": outputs and tuple(outputs), "statistics": task.statistics(known)}
         targets = dataclasses.replace(targets, **learned, goals=dict(task.goals))
@@ -141,7 +144,7 @@ class Record:
 
     @property
     def task_name(self) -> str:
-        return CLASS_TASKS[1] if self.most_labels > 1 else self.targets.task
+        return MULTILABEL if self.most_labels > 1 else self.targets.task
 
     @property
     def deciding_figure(self) -> tuple[str, int]:

@@ -8,4 +8,4 @@ from capsjax.tasks.regression import Regression
 
 __all__ = ["BaseTask", "MultiLabel", "Reconstruction", "Regression", "Task"]
 
-BUILT_IN = {task.name: task for task in (Task, MultiLabel, Regression, Reconstruction)}
+BUILT_IN = {task.kind: task for task in (Task, MultiLabel, Regression, Reconstruction)}

@@ -24,7 +24,7 @@ class BaseTask:
     """Any array as an image's target. Override `loss` and `metrics`, and name the `goals`.
 
     Attributes:
-        name: what the data's targets are read as.
+        kind: what the data's targets are read as.
         goals: the figures that may choose a checkpoint or a trial, with 1 where more is better and
             -1 where less is. The first is the default; without any, the loss chooses.
         suitable_losses: the last stands in where a routing's own loss does not suit the task.
@@ -33,7 +33,7 @@ class BaseTask:
         spec: the data, once the task is part of a run.
     """
 
-    name: str = OWN
+    kind: str = OWN
     goals: Mapping[str, int] = {}
     suitable_losses: Sequence[str] = ("absolute_error", "squared_error")
     targets_survive_moves = False
@@ -62,7 +62,7 @@ class BaseTask:
 
     def for_spec(self, spec: Spec) -> Self:
         task = copy.copy(self)
-        task.spec = spec
+        object.__setattr__(task, "spec", spec)  # a user's may be a frozen dataclass
         return task
 
     def loss_targets(self, batch: Batch) -> Targets:
@@ -129,7 +129,7 @@ class BaseTask:
 
     def _checked_metrics(self, labels: Any, predictions: Any, scores: Any) -> dict[str, float]:
         figures = self.metrics(labels, predictions, scores)
-        taken = _TAKEN if self.name in CLASS_TASKS else {"examples", "loss"}
+        taken = _TAKEN if self.kind in CLASS_TASKS else {"examples", "loss"}
         if not isinstance(figures, Mapping) or not all(
             isinstance(name, str) and name not in taken and _is_number(value)
             for name, value in figures.items()

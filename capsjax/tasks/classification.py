@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from capsjax.config.schema import CLASS_TASKS
+from capsjax.config.schema import CLASSIFICATION
 from capsjax.data.labels import Labels, strata
 from capsjax.errors import CapsjaxError
 from capsjax.models import Output, Spec
@@ -22,7 +22,7 @@ from capsjax.tasks.metrics import usual_metrics
 class Task(BaseTask):
     """Classification with one label an image. Override `loss`, `predict` or `metrics`."""
 
-    name = CLASS_TASKS[0]
+    kind = CLASSIFICATION
     goals: Mapping[str, int] = {"accuracy": 1, "balanced_accuracy": 1, "auc": 1}
     suitable_losses = ("margin", "spread", "cross_entropy")
     targets_survive_moves = True

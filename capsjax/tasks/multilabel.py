@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from capsjax.config.schema import CLASS_TASKS
+from capsjax.config.schema import MULTILABEL
 from capsjax.data.labels import Labels, as_rows
 from capsjax.losses import is_soft
 from capsjax.tasks.batch import Targets
@@ -62,7 +62,7 @@ class MultiLabel(Task):
         thresholds: one for each class once validation data has chosen them, and until then 0.5.
     """
 
-    name = CLASS_TASKS[1]
+    kind = MULTILABEL
     suitable_losses = ("margin", "binary_cross_entropy")
     thresholds: Sequence[float] | float = _USUAL_THRESHOLD
 

@@ -16,7 +16,7 @@ from capsjax.tasks.batch import Batch
 class Reconstruction(BaseTask):
     """The network's `scores` are a drawing of the pixels, after any augmentation."""
 
-    name = RECONSTRUCTION
+    kind = RECONSTRUCTION
     goals: Mapping[str, int] = {"mse": -1, "psnr": 1}
     targets_survive_moves = True
     result = "errors"

@@ -22,7 +22,7 @@ class Regression(BaseTask):
     So no unit matters, and several numbers count alike. All else is in the targets' own units.
     """
 
-    name = REGRESSION
+    kind = REGRESSION
     goals: Mapping[str, int] = {"r2": 1, "mae": -1, "rmse": -1}
     result = "values"
 

@@ -93,7 +93,7 @@ class Loop:
         """The best step on validation data, if the current one has `score`."""
 
         def merit(step: dict[str, Any]) -> tuple[float, ...]:
-            return (0 if by == "loss" else goals[by] * step.get(by, 0), -step["loss"])
+            return (0 if by == "loss" else goals.get(by, 1) * step.get(by, 0), -step["loss"])
 
         by, goals = self._cadence.best_by, self._recipe.task.goals
         figures = {**score.evaluation.figures, "loss": score.loss}

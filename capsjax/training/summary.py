@@ -51,9 +51,7 @@ def results(
             why = f"the last, as checkpoint {best}, the best on validation data, is corrupt"
     validation, test = score("validation"), score("test")
     # One that these weights have is either the user's own, or what a new fit would give.
-    calibration = read_calibration(
-        checkpoints.folder, step, exclusive=dataset.train.labels.ndim == 1
-    )
+    calibration = read_calibration(checkpoints.folder, step, exclusive=task.spec.most_labels == 1)
     if calibration is None and dataset.validation is not None:
         calibration = task.calibration(scores["validation"].scores, dataset.validation.labels[:])
     if test is not None and dataset.test is not None:

@@ -161,3 +161,15 @@ def test_reconstruction_takes_images_in_any_form(given):
 
 def test_a_named_dataset_has_no_numbers():
     assert "has classes" in refusal(load, "fashion_mnist_sample", task="regression")
+
+
+def test_detected_regression_is_read_as_the_stated_one(tmp_path):
+    path = table(tmp_path, label=PRICES, tree_id=[f"t{at // 3}" for at in range(COUNT)])
+    found, stated = (load(path, validation_fraction=0.25, task=x) for x in ("", "regression"))
+    assert len(np.unique(found.train.groups)) == 6
+    assert found.fingerprint == stated.fingerprint
+
+
+def test_a_few_fractions_in_a_table_are_asked_about(tmp_path):
+    grades = 1 + np.arange(COUNT) % 6 / 2
+    assert_array_equal(answer("predicting", table(tmp_path, label=grades)).train.labels, grades)

@@ -12,7 +12,7 @@ from flax import nnx
 import capsjax
 from capsjax import CapsjaxError, analysis
 from capsjax.cli import main
-from capsjax.models import Output
+from capsjax.models import Output, Spec
 from capsjax.models.backbones.base import LayerFactory
 from capsjax.models.decoder import Decoder
 from capsjax.recipe.augmenting import checked
@@ -23,6 +23,7 @@ from tests.training import own_parts
 from tests.training.runs import assert_identical
 from tests.training.test_step import BATCH, learner_for
 
+SPEC = Spec(None, None, ("a", "b", "c"))
 PIXELS = Batch(jnp.zeros((8, 12, 12, 3)), jnp.zeros(8, int))
 
 
@@ -66,12 +67,12 @@ def test_it_sees_the_whole_augmented_batch_and_a_key_of_the_seed_and_the_step():
 )
 def test_a_result_of_the_wrong_form_is_named(result, words):
     with pytest.raises(CapsjaxError, match=words):
-        checked(lambda key, batch: result, 3)(jax.random.key(0), PIXELS)
+        checked(lambda key, batch: result, SPEC)(jax.random.key(0), PIXELS)
 
 
 def test_rows_of_integers_are_soft_labels_unless_the_run_has_several_labels():
     rows = PIXELS._replace(targets=jnp.zeros((8, 3), int))
-    augment, key = checked(lambda key, batch: rows, 3), jax.random.key(0)
+    augment, key = checked(lambda key, batch: rows, SPEC), jax.random.key(0)
     assert [augment(key, x).targets.dtype for x in (PIXELS, rows)] == ["float32", "int32"]
 
 

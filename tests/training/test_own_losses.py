@@ -64,7 +64,9 @@ def stepping(output, labels, context):
 
 def called(task, name="margin"):
     context = Context(None, jax.random.key(0), Batch(SCORES, LABELS))
-    return with_task(find_objective(name, 1), task)(Output(SCORES, SCORES), LABELS, context)
+    return with_task(find_objective(name, 1), task)(
+        None, Output(SCORES, SCORES), context.batch, context
+    )
 
 
 def test_a_loss_keeps_the_default_of_any_other_argument():

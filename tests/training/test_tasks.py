@@ -1,5 +1,6 @@
 """Regression, reconstruction and a user's own task, from training to an export."""
 
+import dataclasses
 import json
 import shutil
 
@@ -18,7 +19,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.metrics import read_metrics
 from capsjax.runs.record import Record
-from capsjax.tasks import BaseTask
+from capsjax.tasks import BaseTask, Task
 from capsjax.training.transfer import from_run
 from tests.tiny import shapes, tiny_config
 
@@ -77,6 +78,24 @@ def test_only_a_task_whose_targets_survive_is_shifted(regression, reconstruction
         Record.read(x).resolved_config.data.augment.shift for x in (regression, reconstruction)
     ]
     assert shifts == [0, 0.08]
+
+
+def test_regression_sees_an_images_brightness(regression):
+    model = capsjax.load(regression)
+    assert (model.inputs(IMAGES // 2) < model.inputs(IMAGES // 2 + 100)).all()
+
+
+def test_a_frozen_task_may_have_a_name_and_choose_by_its_own_figure(tmp_path):
+    @dataclasses.dataclass(frozen=True)
+    class Graded(Task):
+        name = "graded"
+        goals = {"f1": 1}  # noqa: RUF012
+
+    summary = capsjax.train(tiny_config(), tmp_path, data=shapes(32), task=Graded())
+    assert summary["validation_f1"] == max(
+        x.get("validation_f1", 0) for x in read_metrics(tmp_path)
+    )
+    assert Record.read(tmp_path).deciding_figure == ("f1", 1)
 
 
 def test_the_numbers_scale_comes_from_the_training_split_alone(regression):

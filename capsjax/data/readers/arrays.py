@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from capsjax.config.schema import CLASS_TASKS, RECONSTRUCTION, REGRESSION, DataConfig
+from capsjax.config.schema import (
+    CLASS_TASKS,
+    CLASSIFICATION,
+    RECONSTRUCTION,
+    REGRESSION,
+    DataConfig,
+)
 from capsjax.data.classes import marked_labels, ordered
 from capsjax.data.dataset import SPLIT_NAMES, sample_rows
 from capsjax.data.images.finding import plain_name
@@ -137,7 +143,7 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
             raise CapsjaxError(f"The arrays name the {SPLIT_NAMES[key]} split twice.")
         if data is not None:
             given[SPLIT_NAMES[key]] = _parted(data, f"The {SPLIT_NAMES[key]} data", config.task)
-    task = task_of_array(given["train"][1], config) if "train" in given else CLASS_TASKS[0]
+    task = task_of_array(given["train"][1], config) if "train" in given else CLASSIFICATION
     sources, class_names, headings = [], [], ()
     for split, (inputs, targets) in given.items():
         name, count = (

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Real
 
-from capsjax.config.schema import AugmentConfig, DataConfig, Normalization
+from capsjax.config.schema import CLASS_TASKS, AugmentConfig, DataConfig, Normalization
 from capsjax.data.dataset import Dataset
 from capsjax.data.images.formats import PictureFormat, check_crop
 from capsjax.data.images.stacks import Images, ImageStack, chunks
@@ -71,8 +71,9 @@ class Preprocessing:
                 raise CapsjaxError(f"In the {name} split, {error}") from None
         if form.is_raw:
             return cls(form, config.crop_size, "per_channel", *_raw_moments(images), scale)
-        mean, std = _moments(images) if config.normalize == "per_channel" else ((), ())
-        return cls(form, config.crop_size, config.normalize, mean, std, scale)
+        rule = normalization(config, dataset)
+        mean, std = _moments(images) if rule == "per_channel" else ((), ())
+        return cls(form, config.crop_size, rule, mean, std, scale)
 
     def to_json(self) -> dict[str, Any]:
         scale = self.scale and {name: list(x) for name, x in self.scale._asdict().items()}
@@ -156,6 +157,11 @@ class Preprocessing:
 
     def _unit(self, values: Inputs) -> Inputs:
         return 0.5 + values / _DEVIATIONS if self.picture_format.is_raw else values
+
+
+def normalization(config: DataConfig, dataset: Dataset) -> Normalization:
+    """A number or a drawing may well depend on the brightness that `per_image` removes."""
+    return config.normalize or ("per_image" if dataset.task in CLASS_TASKS else "per_channel")
 
 
 def _logarithms(pixels: Inputs) -> Inputs:
