@@ -95,16 +95,13 @@ def augmentation(changes: AugmentConfig, task: BaseTask) -> AugmentConfig:
     return dataclasses.replace(changes, shift=usual) if changes.shift is None else changes
 
 
-def defaults_for_classes(
-    config: Config, counts: np.ndarray, *, may_choose_by_class: bool
-) -> dict[str, Any]:
+def defaults_for_classes(config: Config, counts: np.ndarray, *, exclusive: bool) -> dict[str, Any]:
     """A rare class is drawn as often as the others, and counts as much in choosing a checkpoint."""
-    is_uneven = bool(counts.max() > _UNEVEN * counts.min())
+    is_uneven, train = bool(counts.max() > _UNEVEN * counts.min()), config.train
     balanced = is_uneven if config.data.balanced is None else config.data.balanced
-    by_class = is_uneven and balanced and may_choose_by_class and not config.train.best_by
-    return {"data.balanced": balanced} | (
-        {"train.best_by": "balanced_accuracy"} if by_class else {}
-    )
+    by_class = is_uneven and balanced and exclusive
+    best_by = train.best_by or ("balanced_accuracy" if by_class else "accuracy")
+    return {"data.balanced": balanced, "train.best_by": best_by}
 
 
 def resolved_config(config: Config, resolved: Mapping[str, Any]) -> Config:

@@ -101,8 +101,9 @@ class Record:
         resolved["train.loss"] = loss_name(config.train.loss, defaults["train.loss"], task)
         if has_classes:
             counts = class_counts(known, len(dataset.class_names)) if is_known else np.ones(1)
-            by_class = most == 1 and resolved["train.best_by"] == "accuracy"
-            resolved |= defaults_for_classes(config, counts, may_choose_by_class=by_class)
+            by_data = defaults_for_classes(config, counts, exclusive=most == 1)
+            has_own_goals = task.goals != Task.goals
+            resolved |= {"data.balanced": by_data["data.balanced"]} if has_own_goals else by_data
         outputs = task.output_shape(record.spec)
         learned = {"outputs": outputs and tuple(outputs), "statistics": task.statistics(known)}
         targets = dataclasses.replace(targets, **learned, goals=dict(task.goals))
