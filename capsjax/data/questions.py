@@ -32,6 +32,14 @@ def _flag(key: str, value: str) -> str:
     return f"--config.{'train' if key == 'task' else 'data'}.{key}={shlex.quote(value)}"
 
 
+def _open(question: Unclear, config: DataConfig) -> Readings:
+    """A task that is stated, as by a user's own, rules out the readings for any other."""
+    stated = getattr(config, "task", "")
+    return {
+        x: y for x, y in question.readings.items() if not stated or y.get("task", stated) == stated
+    }
+
+
 def every_reading(
     read: Callable[[Keys], Result], config: Keys
 ) -> Iterator[tuple[list[str], dict[str, str], Result | CapsjaxError]]:
@@ -39,7 +47,7 @@ def every_reading(
     try:
         yield [], {}, read(config)
     except Unclear as question:
-        for meaning, keys in question.readings.items():
+        for meaning, keys in _open(question, config).items():
             if (answered := replace(config, **keys)) != config:
                 for meanings, more, result in every_reading(read, answered):
                     yield [meaning, *meanings], {**keys, **more}, result
@@ -53,7 +61,7 @@ def asking(read: Callable[[Keys], Result], config: Keys) -> Result:
         return read(config)
     except Unclear as question:
         working, faults = {}, []
-        for meaning, keys in question.readings.items():
+        for meaning, keys in _open(question, config).items():
             for meanings, more, result in every_reading(read, replace(config, **keys)):
                 if not isinstance(result, CapsjaxError):
                     working[" and ".join([meaning, *meanings])] = {**keys, **more}

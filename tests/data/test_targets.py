@@ -173,3 +173,8 @@ def test_detected_regression_is_read_as_the_stated_one(tmp_path):
 def test_a_few_fractions_in_a_table_are_asked_about(tmp_path):
     grades = 1 + np.arange(COUNT) % 6 / 2
     assert_array_equal(answer("predicting", table(tmp_path, label=grades)).train.labels, grades)
+
+
+def test_a_stated_task_is_offered_no_other():
+    message = refusal(load, arrays=(IMAGES, PRICES), task="classification")
+    assert message.endswith("a subclass of BaseTask.")

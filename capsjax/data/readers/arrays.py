@@ -23,6 +23,7 @@ from capsjax.data.targets import array_targets, task_of_array
 from capsjax.errors import CapsjaxError, unknown
 
 _ROWS = "Give one label an image or, for several, a row with a 0 or 1 for each class."
+_OTHER = "Other targets need capsjax.tasks.Regression, or a subclass of BaseTask."
 
 
 def array_labels(
@@ -46,7 +47,7 @@ def array_labels(
             np.ma.filled(labels.astype(float), -1), names, config, what
         ), names if (labels.sum(1) > 1).any() else ()
     if labels.ndim != 1:
-        cause = f"{what} has labels of shape {labels.shape}. {_ROWS}"
+        cause = f"{what} has labels of shape {labels.shape}. {_ROWS} {_OTHER}"
         raise Unclear(cause, {"predicting a row of numbers": {"task": REGRESSION}})
     values = labels.tolist()  # with None for what is masked
     names = {value: _name(value, what) for value in set(values)}
@@ -57,7 +58,7 @@ def _name(label: Any, what: str) -> str:
     if label is None or str(label) in ("nan", "<NA>"):
         return ""
     if isinstance(label, float) and not label.is_integer():
-        cause = f"{what} has the label {label}. Labels are whole numbers or names."
+        cause = f"{what} has the label {label}. Classes are whole numbers or names. {_OTHER}"
         raise Unclear(cause, {"predicting the number": {"task": REGRESSION}})
     if isinstance(label, bytes):
         label = label.decode(errors="backslashreplace")
