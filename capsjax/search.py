@@ -53,6 +53,7 @@ from capsjax.runs.storage import (
 )
 from capsjax.tabular import text_table
 from capsjax.tasks import BaseTask
+from capsjax.tasks.evaluation import figure_range
 from capsjax.training.devices import Devices
 from capsjax.training.resuming import stored_record
 from capsjax.training.run import NoValidation, train_one
@@ -145,11 +146,13 @@ def _cross_validate(config: Config, folder: Path, run: Train) -> Summary:
 
     summary: Summary = {"folds": folds, "test_examples": sum(x["test_examples"] for x in runs)}
     rows, record = [], Record.read(folder / "fold_0")
-    is_share = record.has_classes
     for name in dict.fromkeys([*record.targets.goals, "loss", *runs[0].get("metrics", ())]):
         # A figure that a fold leaves undefined has no fair mean.
         if None not in (values := [each.get(f"test_{name}") for each in runs]):
-            mean, (low, high) = statistics.mean(values), interval(values, is_share=is_share)  # pyright: ignore[reportArgumentType]
+            mean, (low, high) = (
+                statistics.mean(values),
+                interval(values, name, is_share=record.has_classes),
+            )  # pyright: ignore[reportArgumentType]
             key = f"test_{name}"
             summary |= {key: mean, f"{key}_interval": [low, high], f"{key}_by_fold": values}
             form = ".4f" if 1e-2 < abs(mean) < 1e4 else ".4g"
@@ -161,7 +164,9 @@ def _cross_validate(config: Config, folder: Path, run: Train) -> Summary:
     return summary
 
 
-def interval(values: Sequence[float], *, is_share: bool = True) -> tuple[float, float]:
+def interval(
+    values: Sequence[float], name: str = "", *, is_share: bool = True
+) -> tuple[float, float]:
     """Student's 95% interval, widened since the folds share training data (Nadeau and Bengio 2003).
 
     That of a share, whose values all lie from 0 to 1, is cut there.
@@ -172,7 +177,7 @@ def interval(values: Sequence[float], *, is_share: bool = True) -> tuple[float, 
     error = statistics.stdev(values) * math.sqrt(1 / folds + 1 / (folds - 1))
     radius = float(stats.t.ppf(0.975, folds - 1)) * error
     is_share = is_share and min(values) >= 0 and max(values) <= 1
-    least, most = (0.0, 1.0) if is_share else (-math.inf, math.inf)
+    least, most = figure_range(name, is_share=is_share)
     return max(least, mean - radius), min(most, mean + radius)
 
 

@@ -10,7 +10,7 @@ from capsjax.analysis.display import Format, Table
 from capsjax.analysis.intervals import difference_of, mean_of
 from capsjax.console import in_units
 from capsjax.errors import NotApplicable
-from capsjax.tasks.evaluation import figure_format
+from capsjax.tasks.evaluation import figure_format, figure_range
 
 
 def duration(seconds: float) -> str:
@@ -87,12 +87,18 @@ def intervals(comparison: Comparison) -> Table:
     for name in [*names, *(x for x in _robustness_names(comparison) if x not in _UNCHANGED)]:
         for variant in comparison.variants:
             values, control = _values(variant, name), comparison.control_of(variant)
-            theirs, mean = (
+            theirs, bounds = (
                 _values(control, name) if control else [],
-                mean_of(values, are_shares=are_shares),
+                figure_range(name, is_share=are_shares),
             )
-            row = [name, variant.name, len(values), *mean, control and control.name]
-            rows.append([*row, *difference_of(values, theirs, are_shares=are_shares)])
+            row = [
+                name,
+                variant.name,
+                len(values),
+                *mean_of(values, bounds),
+                control and control.name,
+            ]
+            rows.append([*row, *difference_of(values, theirs, bounds)])
     of_mean, of_difference = (".2%", _points) if are_shares else ("#.4g", "+#.3g")
     formats: dict[str, Format] = {"figure": None, "setting": None, "seeds": "d"}
     formats |= {f"mean{end}": of_mean for end in _ENDS} | {"control": None}

@@ -16,17 +16,16 @@ class Estimate(NamedTuple):
     high: float | None = None
 
 
-def mean_of(values: Sequence[float], *, are_shares: bool = True) -> Estimate:
-    """Student's interval. That of shares is cut at 0 and 1."""
+def mean_of(values: Sequence[float], bounds: tuple[float, float] = (0, 1)) -> Estimate:
+    """Student's interval, cut at the figure's bounds."""
     if len(values) < 2:
         return Estimate(*values)
     mean, radius = statistics.mean(values), _radius(values)
-    least, most = (0, 1) if are_shares else (-math.inf, math.inf)
-    return Estimate(mean, max(mean - radius, least), min(mean + radius, most))
+    return Estimate(mean, max(mean - radius, bounds[0]), min(mean + radius, bounds[1]))
 
 
 def difference_of(
-    values: Sequence[float], control: Sequence[float], *, are_shares: bool = True
+    values: Sequence[float], control: Sequence[float], bounds: tuple[float, float] = (0, 1)
 ) -> Estimate:
     """Welch's interval: the two may differ in their spread, and in their number of seeds."""
     if not (values and control):
@@ -34,7 +33,7 @@ def difference_of(
     difference = statistics.mean(values) - statistics.mean(control)
     if min(len(values), len(control)) < 2:
         return Estimate(difference)
-    radius, most = _radius(values, control), 1 if are_shares else math.inf
+    radius, most = _radius(values, control), bounds[1] - bounds[0]
     return Estimate(difference, max(difference - radius, -most), min(difference + radius, most))
 
 

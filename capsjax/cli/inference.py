@@ -142,6 +142,6 @@ def _export(options: Options) -> None:
     classifier = load_run(options)
     path = options.output or default_path(classifier.folder)
     description = export(classifier, path)
-    show(f"Wrote {path}, its class names in {description}, and {reader_path(path)} to read images.")
+    show(f"Wrote {path}, its description in {description}, and {reader_path(path)} to read images.")
     if not str(path).lower().endswith((".onnx", ".jaxexport")):
         show("It is a jax.export file. For ONNX, end the name in .onnx.")

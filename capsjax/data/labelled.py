@@ -3,10 +3,11 @@
 import itertools
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from capsjax.config.schema import CLASS_TASKS, CLASSIFICATION, NONE, DataConfig
+from capsjax.config.schema import CLASS_TASKS, CLASSIFICATION, NONE, REGRESSION, DataConfig
 from capsjax.data.assembling import in_memory_if_small, log_counts
 from capsjax.data.classes import match_classes, names_in, ordered
 from capsjax.data.dataset import Split
@@ -62,7 +63,13 @@ def load_labelled(
         return listing._replace(sources=sources, class_names=tuple(class_names), notes=notes)
 
     config = replace(Request.of(config or DataConfig(), task), source=str(path), group_column=NONE)
-    source = stored(_one_reading(read, config), picture_format, config)
+    listing = None
+    if task == REGRESSION and not config.label_column:  # its columns may have the run's names
+        with suppress(CapsjaxError):
+            named_columns = replace(config, label_column=",".join(class_names), image_dir="")
+            listing = None if class_names[0].isdigit() else read(named_columns)
+            config = named_columns if listing else config
+    source = stored(listing or _one_reading(read, config), picture_format, config)
     for warning in source.warnings:
         logger.warning("%s", warning)
     (split,) = source.splits.values()

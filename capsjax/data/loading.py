@@ -152,7 +152,7 @@ def _training_listing(config: Request, arrays: Any, wanted: FormatRequest) -> Li
     )
 
 
-def _check_labels(listing: Listing, config: DataConfig, name: str) -> None:
+def _check_labels(listing: Listing, config: Request, name: str) -> None:
     labels: dict[str, list[Any]] = {}
     for source in listing.sources:
         labels.setdefault(source.split, []).extend(source.labels)
@@ -160,6 +160,10 @@ def _check_labels(listing: Listing, config: DataConfig, name: str) -> None:
         labels["train"] += listing.class_names
     found = {split: positions(own, listing.class_names) for split, own in labels.items()}
     check_classes(listing.class_names, found, name)
+    if config.task == CLASSIFICATION and found["train"].ndim == 2:
+        raise CapsjaxError(
+            "The data has several labels a picture, so its task must be a capsjax.tasks.MultiLabel."
+        )
     if config.label_separator not in ("", NONE) and found["train"].ndim == 1:
         raise CapsjaxError(
             "No picture of the training split has several labels. Set data.label_separator to the "

@@ -1,5 +1,6 @@
 """Targets other than classes: numbers, a user's own arrays, or none."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -22,7 +23,9 @@ from capsjax.errors import CapsjaxError, first_few
 _FEW, _MANY = 4, 16  # distinct numbers: the few are classes, and the many may be measurements
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _CODE = re.compile(r"0\d+")  # whose zeros make it a name
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_NUMBER_LIKE = re.compile(r"[<>~≈$€£]? ?[-+]?\d")
+_MARKERS = (-99, -999, -9999)
 _MISSING = re.compile(f"{NO_VALUE.pattern}|(?i:na|none|missing|unknown)")
 _NAMES_CLASSES = re.compile(r"(?i)label|class|categ|species|id$|^\d*$")
 
@@ -82,6 +85,7 @@ def task_of(listing: Listing, request: Request) -> str:
         return CLASSIFICATION
     names = {x for x in listing.class_names or ordered(counts) if not _MISSING.fullmatch(x)}
     if not is_numeric(names):
+        _check_no_numbers(names, counts.total(), listing.sources[0].name)
         return CLASSIFICATION
     values = sorted({float(name.replace(",", ".")) for name in names})
     are_unique = len(values) > max(counts.total() / 2, _FEW)
@@ -95,13 +99,25 @@ def task_of(listing: Listing, request: Request) -> str:
     if is_count and _NAMES_CLASSES.search("".join(listing.target_names).replace("target", "")):
         return CLASSIFICATION
     raise Unclear(
-        f"The labels of {listing.sources[0].name} are {len(values):,} different numbers, from "
-        f"{values[0]:g} to {values[-1]:g}.",
+        f"{listing.sources[0].name} has many different numbers as its labels, from {values[0]:g} "
+        f"to {values[-1]:g}.",
         {
             "predicting the number": {"task": REGRESSION},
             "a class for each number": {"task": CLASSIFICATION},
         },
     )
+
+
+def _check_no_numbers(names: set[str], examples: int, source: str) -> None:
+    """A unit, or one cell such as <5, must not make a class of every number."""
+    odd = sorted(name for name in names if not is_numeric({name}))
+    are_unique = 2 * sum(bool(_NUMBER_LIKE.match(name)) for name in names) > examples
+    if len(names) >= _MANY and (are_unique or 10 * len(odd) < len(names)):
+        raise Unclear(
+            f"{source} has many different numbers as its labels, but {odd[0]!r} is no plain "
+            "one. To predict the numbers, mend such labels.",
+            {"a class for each label": {"task": CLASSIFICATION}},
+        )
 
 
 def with_targets(listing: Listing, task: str, request: Request) -> Listing:
@@ -139,13 +155,18 @@ def with_targets(listing: Listing, task: str, request: Request) -> Listing:
 
 def _numbers(source: Source) -> np.ndarray:
     """Of labels that are text. A comma is a decimal one, unless it may well part thousands."""
-    cells = {cell for label in set(source.labels) for cell in names_in(label)}
-    commas = {cell for cell in cells if "," in cell}
-    if commas and all(map(_THOUSANDS.fullmatch, commas)):
-        raise CapsjaxError(
-            f"{source.name} has numbers such as {min(commas)}, whose comma may part thousands or "
-            "decimals. Write them without it, or with a decimal point."
-        )
+    columns = [{*column} for column in zip(*map(names_in, set(source.labels)), strict=True)]
+    has_commas = any("," in cell for column in columns for cell in column)
+    for column, mark in itertools.product(columns, ",."):
+        marked = sorted(cell for cell in column if mark in cell)
+        if marked and all(map(_THOUSANDS.fullmatch, marked)):
+            # 1.037 is a fraction, unless it stands beside decimal commas, or beside 670.
+            wholes = [int(cell) for cell in column if cell.isdecimal()]
+            if mark == "," or has_commas or max(wholes, default=0) > 10 * max(map(float, marked)):
+                raise CapsjaxError(
+                    f"{source.name} has numbers such as {marked[0]}, whose {mark!r} may part "
+                    "thousands or decimals. Write thousands with no mark, and decimals with a point."
+                )
 
     def number(cell: str, label: Label) -> float:
         if _MISSING.fullmatch(cell):
@@ -167,8 +188,8 @@ def _missing(source: Source, targets: np.ndarray, request: Request) -> np.ndarra
     """-999 stands for a missing number where it lies far below all the others."""
     rows = targets.reshape(len(targets), -1) if targets.size else targets
     is_blank, is_marked = ~np.isfinite(rows), np.zeros(rows.shape, bool)
-    for marker in (-99, -999, -9999) if request.unknown_labels != "class" else ():
-        is_far = ((rows > marker / 2) | (rows == marker) | is_blank).all(0)
+    for marker in _MARKERS if request.unknown_labels != "class" else ():
+        is_far = ((rows > marker / 2) | np.isin(rows, _MARKERS) | is_blank).all(0)
         is_marked |= (rows == marker) & is_far
     is_missing = (is_blank | is_marked).any(1)
     if is_missing.any() and request.unknown_labels != "drop":

@@ -1,6 +1,7 @@
 """How well predictions match their targets."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -14,6 +15,13 @@ from capsjax.tasks.calibration import Calibration, Scores, calibration_error
 
 def figure_format(name: str) -> str:
     return ".2%" if name.endswith("accuracy") else ".4f" if name.endswith("loss") else "#.4g"
+
+
+def figure_range(name: str, *, is_share: bool) -> tuple[float, float]:
+    """Where an interval of the figure is cut."""
+    kind = name.removeprefix("test_").removeprefix("validation_").partition("_")[0]
+    ranges = {"r2": (-math.inf, 1.0)} | dict.fromkeys(("mae", "rmse", "mse"), (0.0, math.inf))
+    return (0.0, 1.0) if is_share else ranges.get(kind, (-math.inf, math.inf))
 
 
 @dataclasses.dataclass(frozen=True)

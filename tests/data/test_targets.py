@@ -107,6 +107,7 @@ def test_a_missing_number_is_asked_about(marker, tmp_path):
     [
         ([f"{x} kg" for x in AGES], "line 2 has '18 kg'"),
         ([f"{x},500" for x in AGES], "may part thousands or decimals"),
+        ([f"1.0{x}" if x % 2 else f"6{x}" for x in AGES], "such as 1.019, whose '.' may part"),
     ],
 )
 def test_what_is_no_plain_number_is_named(cells, cause, tmp_path):
@@ -178,3 +179,36 @@ def test_a_few_fractions_in_a_table_are_asked_about(tmp_path):
 def test_a_stated_task_is_offered_no_other():
     message = refusal(load, arrays=(IMAGES, PRICES), task="classification")
     assert message.endswith("a subclass of BaseTask.")
+
+
+def test_thousands_beside_decimal_commas_are_refused_and_three_decimals_are_not(tmp_path):
+    weights = [f"1.0{x}" for x in AGES]
+    path = table(tmp_path, ";", weight=weights, price=PRICES)
+    assert "such as 1.018" in refusal(load, path, label_column="weight,price")
+    assert_allclose(load(table(tmp_path, label=weights)).train.labels, 1 + AGES / 1000)
+
+
+@pytest.mark.parametrize("cells", [["<5", *PRICES[1:]], [f"{x} g" for x in PRICES]])
+def test_dirty_numbers_do_not_become_classes_unasked(cells, tmp_path):
+    assert len(answer("a class for each", table(tmp_path, label=cells)).class_names) == COUNT
+
+
+def test_several_markers_are_all_left_out():
+    dataset = answer("leaving out", arrays=(IMAGES, np.array([-999, -99, *PRICES[2:]])))
+    assert_allclose(dataset.train.labels, PRICES[2:])
+
+
+def test_new_data_is_read_by_the_names_of_the_runs_numbers(tmp_path):
+    form = load(arrays=(IMAGES, PRICES)).picture_format
+    path = table(tmp_path, age=AGES, other=2 * AGES, price=PRICES)
+    split = load_labelled(path, form, ["price", "age"], task="regression")
+    assert_allclose(split.labels, np.stack([PRICES, AGES], 1))
+
+
+def test_decimal_commas_as_classes_are_not_parted(tmp_path):
+    path = table(tmp_path, ";", label=PRICES)
+    assert answer("a class for each", path).train.labels.ndim == 1
+
+
+def test_a_whole_data_frame_is_refused():
+    assert "as a pair" in refusal(load, arrays=pd.DataFrame({"file": ["a.png"] * 3, "label": 1}))

@@ -178,6 +178,11 @@ class Columns:
         for at in sorted(spare, key=lambda at: bool(re.fullmatch(r"[-\d.]*", self.spare[at][0]))):
             examples = first_few(dict.fromkeys(self.spare[at]), 2)
             readings[f"the column {headings[at]} ({examples})"] = {"label_column": headings[at]}
+        for at in () if self.task else sorted({*self.measurements()} - {*spare, *marked}):
+            readings[f"predicting {headings[at]}"] = {
+                "label_column": headings[at],
+                "task": REGRESSION,
+            }
         cause = (
             f"{self._sheet.path} has no heading 'label'{self._sheet.listed}. Which is the label?"
         )
