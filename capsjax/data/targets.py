@@ -165,7 +165,7 @@ def _numbers(source: Source) -> np.ndarray:
             if mark == "," or has_commas or max(wholes, default=0) > 10 * max(map(float, marked)):
                 raise CapsjaxError(
                     f"{source.name} has numbers such as {marked[0]}, whose {mark!r} may part "
-                    "thousands or decimals. Write thousands with no mark, and decimals with a point."
+                    "thousands or decimals. Use no mark for thousands, and a point for decimals."
                 )
 
     def number(cell: str, label: Label) -> float:
