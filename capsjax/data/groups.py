@@ -62,7 +62,7 @@ def dicom_patients(paths: Sequence[str]) -> list[str | None]:
 def groups_in_paths(paths: Sequence[str], classes: Sequence[Label | None]) -> Groups | None:
     """By the folders inside a class or, failing that, by the first words of the files' names."""
     labels = [label if isinstance(label, str) else "" for label in classes]
-    root = len(os.path.commonpath(paths))
+    root = len(os.path.commonpath([min(paths), max(paths)]))  # what these share, all do
     folders, names = [], []
     for path, label in zip(paths, labels, strict=True):
         *above, name = path[root:].lower().split("/")

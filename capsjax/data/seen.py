@@ -2,8 +2,8 @@
 
 import dataclasses
 import hashlib
+import io
 from collections.abc import Callable
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -15,8 +15,9 @@ from capsjax.data.images.formats import PictureFormat
 
 def file_hash(path: str) -> int:
     """Unlike the hash of a file's pixels, it does not depend on the version of Pillow."""
-    with Path(path).open("rb") as file:
-        return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
+    # A Path, a buffer or `file_digest` would each cost more than hashing a small file does.
+    with io.FileIO(path) as file:
+        return int.from_bytes(hashlib.sha256(file.readall()).digest()[:8])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

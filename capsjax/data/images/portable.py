@@ -127,7 +127,8 @@ def _formats() -> tuple[str, ...]:
 
 
 def _stream(file: File) -> BinaryIO:
-    return io.BytesIO(file) if isinstance(file, bytes) else Path(file).open("rb")
+    # Making a Path costs more than opening the file does.
+    return io.BytesIO(file) if isinstance(file, bytes) else io.BufferedReader(io.FileIO(file))
 
 
 @contextmanager
@@ -348,10 +349,11 @@ def _resized(image: Image.Image, to: Format, border: float = 0) -> np.ndarray:
         scale = min(to.width / image.width, to.height / image.height)
         width, height = (max(1, round(scale * side)) for side in image.size)
         size = SimpleNamespace(height=height, width=width, interpolation=to.interpolation)
-        fitted = _scaled(image, (0, 0, *image.size), size)
-        padded = Image.new(image.mode, (to.width, to.height), border)
-        padded.paste(fitted, ((to.width - width) // 2, (to.height - height) // 2))
-        return np.asarray(padded)
+        fitted = np.asarray(_scaled(image, (0, 0, *image.size), size))
+        padded = np.full((to.height, to.width, *fitted.shape[2:]), border, fitted.dtype)
+        top, left = (to.height - height) // 2, (to.width - width) // 2
+        padded[top : top + height, left : left + width] = fitted
+        return padded
     if to.interpolation.startswith("opencv") and to.values != "raw":
         return _as_opencv(np.atleast_3d(np.asarray(image)), to.height, to.width)
     return np.asarray(_scaled(image, (0, 0, *image.size), to))
