@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 Readings = Mapping[str, Mapping[str, str]]
 """By what each reading means, the data keys that state it."""
 
-_MOST_READINGS = 8
+_MOST_READINGS = 9
 
 
 class Unclear(CapsjaxError):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
 from numpy.testing import assert_array_equal
 
 from capsjax.config.schema import DataConfig
@@ -266,3 +267,93 @@ def test_a_run_of_format_1_keeps_its_reading_and_its_draw(tmp_path):
     config = DataConfig(str(tmp_path), validation_fraction=0.25)
     again = reread_format_1(config, None, stated.fingerprint, PictureFormat(8, 8, 1))
     assert again.validation.paths == stated.validation.paths
+
+
+def lines(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{row}\n" for row in rows))
+
+
+def test_a_table_brings_those_of_its_other_splits(tmp_path):
+    root = write(tmp_path / "root", "images/{c}/{i}.png", c=PETS, i=range(3))
+    for fold in (1, 2):
+        for at, split in enumerate(("Train", "val", "test")):
+            lines(root / f"[a]/{split}{fold}.txt", (f"{x}/{(at + fold) % 3}.png" for x in PETS))
+    for fold, stems in ((1, "120"), (2, "201")):
+        dataset = answer(f"{{split}}{fold}.txt", root)
+        for split, stem in zip(("train", "validation", "test"), stems, strict=True):
+            assert [Path(x).stem for x in getattr(dataset, split).paths] == [stem] * 2
+            assert named_labels(dataset, split) == [*PETS]
+    assert load(root, pattern="*/train1.txt").test is None
+    assert "No table" in refusal(load, root, pattern="{split}.csv")
+
+
+def test_two_tables_for_one_split_leave_the_training_table(tmp_path):
+    write(tmp_path, "{i}.png", i=range(6))
+    for at, name in enumerate(("train", "val", "dev")):
+        lines(tmp_path / f"{name}.csv", (f"{2 * at + x}.png,{PETS[x]}" for x in (0, 1)))
+    assert [Path(x).stem for x in answer("train.csv", tmp_path).train.paths] == ["0", "1"]
+
+
+def test_images_that_no_table_lists_are_counted(tmp_path, caplog):
+    write(tmp_path, "{i}.png", i=range(7))
+    lines(tmp_path / "t.csv", (f"{at}.png,{PETS[at % 2]}" for at in range(4)))
+    assert len(load(tmp_path).train) == 4
+    assert "7 pictures" in caplog.text
+    assert "4 train, 3 left out" in caplog.text
+
+
+def test_a_table_of_folders_from_a_folder_that_is_gone(tmp_path):
+    root = write(tmp_path, "{s}/P{p}/study/{i}.png", s=("arm", "hand"), p=range(4), i=range(2))
+    studies = [(part, at) for part in ("arm", "hand") for at in range(4)]
+    lines(root / "studies.csv", (f"v1.1/{x}/P{at}/study/,{PETS[at % 2]}" for x, at in studies))
+    assert named_labels(answer("the table", root)) == ["cat", "cat", "dog", "dog"] * 4
+
+
+@pytest.mark.parametrize("as_struct", [False, True])
+def test_lists_in_matlab_files(as_struct, tmp_path):
+    root = write(tmp_path / "root", "images/{s}{c}{i}.png", s=("a", "test"), c=PETS, i=range(2))
+    for split, start in (("train", "a"), ("test", "test")):
+        rows = [(f"{start}{pet}{at}.png", pet) for pet in PETS for at in range(2)]
+        table = np.array(rows, [("fname", object), ("class", object)])
+        columns = {"annotations": table} if as_struct else {x: table[x] for x in table.dtype.names}
+        scipy.io.savemat(root / f"{split}_list.mat", columns)
+    assert_true_to_paths(answer("the table", root), (4, 0, 4))
+
+
+@pytest.mark.parametrize("name", ["train_test_split.txt", "meta/labels.json", "imagelabels.mat"])
+def test_labels_or_splits_that_cannot_be_read_are_not_passed_over(name, tmp_path):
+    root = write(tmp_path / "root", "{c}/{i}.png", c=PETS, i=range(10))
+    lines(root / name, (f"{at} {at % 2}" for at in range(100, 120)))
+    assert name in refusal(load, root)
+    assert_true_to_paths(answer("the folders alone", root), (20, 0, 0))
+
+
+@pytest.mark.parametrize("row", ["{name}", "{at} {name}", "{name},{at}"])
+def test_a_list_of_the_classes_is_no_second_reading(row, tmp_path):
+    root = write(tmp_path / "root", "{c}/{i}.png", c=PETS, i=range(3))
+    lines(root / "labels.txt", (row.format(at=at, name=x) for at, x in enumerate(PETS)))
+    lines(root / "label_map.json", ['{"cat": 0, "dog": 1}'])
+    assert_true_to_paths(load(root), (6, 0, 0))
+
+
+def test_a_held_out_folder_that_only_wraps_its_images_is_no_class(tmp_path, caplog):
+    root = write(tmp_path / "root", "train/{c}/{i}.png", c=PETS, i=range(3))
+    write(root, "{s}/images/{i}.png", s=("val", "test"), i=range(2))
+    assert_true_to_paths(load(root), (6, 0, 0))
+    assert "6 train, 4 left out" in caplog.text
+
+
+def test_folders_of_initials_are_not_taken_for_classes(tmp_path):
+    names = ("a/abbey", "a/attic", "c/church/indoor", "c/church/outdoor")
+    dataset = answer("innermost", write(tmp_path, "{c}/{i}.png", c=names, i=range(2)))
+    assert named_labels(dataset) == [name for name in names for _ in range(2)]
+
+
+def test_versions_of_an_image_stay_together_when_pooled(tmp_path):
+    leaves = ("ash", "birch", "elm", "fir", "oak", "yew")
+    root = write(tmp_path / "root", "{v}/{c}/{n}.png", v=("colour", "grey"), c=PETS, n=leaves)
+    dataset = answer("pooled", root, validation_fraction=0.2)
+    assert_true_to_paths(dataset, (20, 4, 0))
+    trained, held = ({Path(x).name for x in y.paths} for y in (dataset.train, dataset.validation))
+    assert not trained & held

@@ -52,6 +52,13 @@ def read_cells(path: Path, encoding: str) -> np.ndarray:
             return next(iter(sheets.values())).to_numpy(object)
         if ending == ".parquet":
             table = pd.read_parquet(path)
+        elif ending == ".mat":
+            import scipy.io
+
+            stored = scipy.io.loadmat(path, simplify_cells=True)
+            columns = {key: x for key, x in stored.items() if key[0] != "_"}
+            structs = (x for x in columns.values() if isinstance(x, list))
+            table = pd.DataFrame(next(structs, columns))
         elif ending == ".jsonl":
             text = io.StringIO(_text(path, encoding))
             table = pd.DataFrame([json.loads(line) for line in text if line.strip()], dtype=object)

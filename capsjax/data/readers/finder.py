@@ -32,15 +32,16 @@ class Finder:
 
     def anywhere(self, cell: str, *, folders: bool = False) -> list[str]:
         """The images whose paths end in the cell, which needs no ending; or those of its folder."""
-        return self._index[folders].get(posixpath.normpath(cell.replace("\\", "/")), [])
+        index, path = self._index[folders], posixpath.normpath(cell.replace("\\", "/"))
+        while path not in index and path.count("/") > 1:
+            first, _, path = path.partition("/")  # it may be above the root, and gone
+            if first in self._index[1]:
+                return []
+        return index.get(path, [])
 
     def search(self, cell: str, split: str, where: str) -> list[str]:
         """One image, or a folder's. Of namesakes, the one whose folder has the row's split."""
-        parts = cell.replace("\\", "/").split("/")
-        while len(parts) > 2 and not self.anywhere(parts[0], folders=True):
-            del parts[0]  # a folder above the root, where the table was written
-        found = self.anywhere(cell) or self.anywhere("/".join(parts))
-        if len(found) > 1:
+        if len(found := self.anywhere(cell)) > 1:
             start = len(str(self.root))
             found = [x for x in found if split in map(split_of, x[start:].split("/"))] or found
         if any(not filecmp.cmp(found[0], other, shallow=False) for other in found[1:]):

@@ -13,6 +13,8 @@ from capsjax.data.readers.patterns import matcher
 from capsjax.data.source import Listing, Source, name_splits, split_of
 from capsjax.errors import CapsjaxError, first_few
 
+_WRAPPER = re.compile("(?i)images?|imgs?|data|files|all")
+
 
 def relative(root: Path, files: Sequence[str]) -> list[str]:
     start = len(str(root).rstrip("/")) + 1
@@ -32,6 +34,13 @@ def read_layout(root: Path, files: list[str], layout: str) -> Listing:
             f"No image of {root} matches data.pattern {layout!r}. One is {paths[0]}."
         )
     splits, notes = name_splits(Counter(x.get("split", "train") for x in found.values()))
+    # test/images beside train/cat has no labels: some loaders insist on a folder there.
+    pairs = {(x.get("split", "train"), x["class"]) for x in found.values()}
+    for name, label in (x for x in pairs if _WRAPPER.fullmatch(x[1])):
+        classes = {y for x, y in pairs if x == name}
+        trained = {y for x, y in pairs if splits.get(x) == "train"}
+        if trained and classes == {label} - trained:
+            splits.pop(name, None)
     rows: dict[str, list[str]] = {}
     for file in files:
         split = file in found and splits.get(found[file].get("split", "train"))

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from capsjax.data.dataset import SPLIT_NAMES, sample_rows
+from capsjax.data.groups import LEAST_GROUPS
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.images.portable import decoded
 from capsjax.data.questions import Unclear
@@ -75,8 +76,12 @@ def check_one_reading(root: Path, paths: Sequence[str], roles: list[str], banned
     word = _mask_word(root, paths, classes)
     folders = folders_of(x for x in paths if not (word and word in f"/{x.lower()}"))
     masks = f" Files with {word!r} in their path look like masks." if word else ""
-    if doubt := _stray_split(root, folders, roles) or _recurring(root, folders, roles):
+    doubts = (test(root, folders, roles) for test in (_stray_split, _initials, _recurring))
+    if doubt := next(filter(None, doubts), None):
         cause, readings = doubt
+        if roles[-1] == "{class}" and len(deepest := max(sorted(folders), key=len)) > at + 1:
+            meaning = f"a class for each innermost folder, such as {'/'.join(deepest[at:])}"
+            readings[meaning] = pattern_of([*roles[:at], "{classes}"])
         readings[f"the classes {first_few(classes, 3)}"] = own
         patterns = {meaning: f"{x} !{word}" if word else x for meaning, x in readings.items()}
     elif word:
@@ -102,6 +107,14 @@ def _stray_split(root: Path, folders: set[Folder], roles: list[str]) -> Doubt | 
     return None
 
 
+def _initials(root: Path, folders: set[Folder], roles: list[str]) -> Doubt | None:
+    """a/abbey, a/airport, b/bakery: the outer folders may be only an index of the inner ones."""
+    pairs = [x[roles.index("{class}") :][:2] for x in folders]
+    if all(len(x) == 2 and x[0].lower() == x[1][0].lower() for x in pairs):
+        return f"The folders in {root} are sorted by their initials.", {}
+    return None
+
+
 def _recurring(root: Path, folders: set[Folder], roles: list[str]) -> Doubt | None:
     """The same names inside several class folders may be the real classes."""
     at = roles.index("{class}")
@@ -119,7 +132,9 @@ def _recurring(root: Path, folders: set[Folder], roles: list[str]) -> Doubt | No
     def pattern(above: str, below: str) -> str:
         return pattern_of([*roles[:at], above, *roles[at + 1 :], below])
 
-    readings = {f"{named} in groups": pattern("{group}", "{class}")}
+    # So few may be versions of the same images, which only their names can keep together.
+    readings = {f"{named}, pooled": pattern("*", "{class}")} if len(outer) < LEAST_GROUPS else {}
+    readings[f"{named} in groups"] = pattern("{group}", "{class}")
     if len(outer) <= 3 and "{split}" not in roles:
         readings[f"{named} in splits"] = pattern("{split}", "{class}")
     if {*inner} & {*outer}:

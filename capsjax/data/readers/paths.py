@@ -1,6 +1,10 @@
 """Which reader a path needs. A folder may hold class folders, tables or arrays."""
 
-from collections.abc import Callable, Sequence
+import fnmatch
+import glob
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,12 +18,14 @@ from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.folders import read_folders, read_layout, relative
 from capsjax.data.readers.layouts import folders_of, pattern_of, suggested_roles
 from capsjax.data.readers.patterns import parts_of
-from capsjax.data.readers.sheets import MissingColumn, open_sheet
+from capsjax.data.readers.sheets import MissingColumn, Sheet, open_sheet
 from capsjax.data.readers.tables import read_tables
 from capsjax.data.source import UNLABELLED, Listing, split_of
 from capsjax.errors import CapsjaxError, first_few
 
 _COLUMN_KEYS = ("path_column", "label_column", "split_column", "group_column")
+_STORES = (*ARRAY_ENDINGS, ".json", ".xml", ".pkl", ".xls", ".ods")  # where else labels are kept
+_MOST_STORES = 20  # more are a file for each image
 _ADVICE = {
     (".zip", ".tar", ".tgz", ".gz", ".7z", ".rar"): "Unpack it, and give the folder.",
     (".npy",): "Give the folder that holds it and its labels, as x_train.npy and y_train.npy.",
@@ -54,63 +60,95 @@ def _read_folder(root: Path, config: DataConfig, finder: Finder) -> Listing:
     paths = dict(zip(files, relative(root, files), strict=True))
     images, others = separate_pictures(x for x in files if not is_banned(paths[x]))
     keys = table_keys(config)
+    if layout.lower().endswith((*TABLE_ENDINGS, ".mat")):
+        fits = re.compile(fnmatch.translate(layout), re.IGNORECASE).match
+        if not (tables := [Path(x) for x in others if fits(paths[x]) or fits(_family(paths[x]))]):
+            raise CapsjaxError(f"No table of {root} matches data.pattern {layout!r}.")
+        return _read_tables(root, tables, images, config, finder)
     if layout and images:
         if keys:
             raise CapsjaxError(f"data.{keys[0]} is for a table, and data.pattern reads none.")
         return _passing_over(read_layout(root, images, layout), others)
-    roles = suggested_roles(folders_of(paths[x] for x in images))
-    has_classes = "{class}" in roles
+    folders = folders_of(paths[x] for x in images)
+    has_classes = "{class}" in (roles := suggested_roles(folders))
     outer = [] if has_classes else [x for x in (*images, *others) if _is_outer(paths[x])]
     arrays = [Path(x) for x in outer if x.lower().endswith(ARRAY_ENDINGS)]
     npy = [Path(x) for x in outer if x.lower().endswith(".npy")]
     arrays = arrays or (npy if any(is_labels(x.stem) for x in npy) else [])
     if arrays:
-        return read_array_files(arrays, root, config)
+        unread = [x for x in others if Path(x) not in arrays]
+        return _passing_over(read_array_files(arrays, root, config), unread)
 
-    stems = {file.rpartition(".")[0] for file in images}  # a file beside each image is no table
-    kinds = {
-        Path(file): _kind(Path(file), config, finder)
-        for file in others
-        if file.lower().endswith(TABLE_ENDINGS)
-        and file.rpartition(".")[0] not in stems
-        and paths[file].count("/") <= 3
-        and "submission" not in paths[file].lower()  # whose labels are made up
-    }
+    # A contest's sample submission has made-up labels.
+    near = (x for x in others if paths[x].count("/") <= 3 and "submission" not in paths[x].lower())
+    records = _records(near, images)
+    kinds = {x: _kind(x, config, finder) for x in records}
     wanted = "paths" if has_classes or "paths" in kinds.values() else "values"
     tables = [table for table, kind in kinds.items() if kind == wanted]
     if tables and (keys or not has_classes):
-        return _read_tables(root, tables, config, finder)
+        return _read_tables(root, tables, images, config, finder)
     if not images:
         raise no_pictures(root, others)
     if keys:
         raise MissingColumn(f"data.{keys[0]} is for a table, and none in {root} lists its images.")
     banned = f" {config.pattern}" if config.pattern else ""
     by_folders = _outcome(read_folders, root, images, banned)
-    by_tables = _outcome(_read_tables, root, tables, config, finder) if tables else None
+    by_tables = _outcome(_read_tables, root, tables, images, config, finder) if tables else None
+    causes, readings = [], {}
     if by_tables is not None and not _repeats(by_tables, by_folders):
+        causes, readings = _table_readings(root, tables, by_tables)
+    read = {table.stem for table in tables}  # train.json beside train.txt says the same
+    if unread := [x for x in records if x.stem not in read and _may_state_more(x, len(folders))]:
+        causes.append(
+            f"Labels or splits may be stated in {first_few(unread, 3)}, where no table of the "
+            "images is found. To use them, write a CSV file with a path, a label and a split a row."
+        )
+    if causes:
         own = {"their names as classes": {"pattern": pattern_of(roles) + banned}}
-        raise _question(root, tables, by_tables, getattr(by_folders, "readings", own))
+        for meaning, flags in getattr(by_folders, "readings", own).items():
+            readings[f"the folders alone, without any listed splits or groups: {meaning}"] = flags
+        raise Unclear(" ".join(causes), readings)
     if isinstance(by_folders, CapsjaxError):
         raise by_folders
     return _passing_over(by_folders, others)
 
 
-def _question(
-    root: Path, tables: list[Path], by_tables: Listing | CapsjaxError, by_folders: Readings
-) -> Unclear:
+def _records(files: Iterable[str], images: list[str]) -> list[Path]:
+    """The files that may describe the whole set, unlike those of which each image has one."""
+    stems = {file.rpartition(".")[0] for file in images}
+    paths = [Path(x) for x in files if x.rpartition(".")[0] not in stems]
+    stored = [x for x in paths if x.suffix.lower() in _STORES]
+    tables = [x for x in paths if x.suffix.lower() in TABLE_ENDINGS]
+    return tables + stored * (len(stored) <= _MOST_STORES)
+
+
+def _may_state_more(file: Path, folders: int) -> bool:
+    """By its name. A list of the classes has about an entry a folder, and says nothing new."""
+    if not (split_of(file.stem) or re.search("(?i)label|anno|split|truth", file.stem)):
+        return False
+    with suppress(OSError), file.open("rb") as content:
+        start = content.read(2**22)
+        is_text = file.suffix.lower() in (".json", ".txt", ".csv", ".tsv", ".jsonl")
+        return not is_text or max(start.count(b"\n"), start.count(b",")) > 4 * folders + 4
+    return False
+
+
+def _table_readings(
+    root: Path, tables: list[Path], by_tables: Listing | CapsjaxError
+) -> tuple[list[str], dict[str, Mapping[str, str]]]:
     names = first_few(relative(root, list(map(str, tables))), 3)
-    cause = f"The images of {root} lie in folders, and are also listed in {names}."
+    causes = [f"The images of {root} lie in folders, and are also listed in {names}."]
     theirs: Readings = {"its labels": {}}
     if isinstance(by_tables, Unclear):
         theirs = by_tables.readings
     elif isinstance(by_tables, CapsjaxError):
-        cause += f" {by_tables}"
+        causes.append(str(by_tables))
     readings = {}
     for meaning, keys in list(theirs.items())[:6]:
         # Any key of a table's makes the tables the source.
-        more = {} if "label_column" in keys else {"image_dir": str(root)}
+        more = {} if {"label_column", "pattern"} & {*keys} else {"image_dir": str(root)}
         readings[f"the table, with {meaning}"] = {**more, **keys}
-    return Unclear(cause, readings | {f"the folders, and {x}": y for x, y in by_folders.items()})
+    return causes, readings
 
 
 def _passing_over(listing: Listing, files: Sequence[object]) -> Listing:
@@ -131,20 +169,40 @@ def _outcome(read: Callable[..., Listing], *arguments: Any) -> Listing | Capsjax
 
 def _kind(table: Path, config: DataConfig, finder: Finder) -> str | None:
     """ "paths" of images that are there, or "values". Latin-1 reads any bytes, which shows that."""
+    if table.suffix.lower() not in (*TABLE_ENDINGS, ".mat"):
+        return None
     for encoding in (config.encoding, "latin-1"):
         with suppress(CapsjaxError):
             sheet = open_sheet(table, DataConfig(encoding=encoding), finder)
             if not sheet.names_files:
-                return "values"
+                return "values" if table.suffix.lower() in TABLE_ENDINGS else None
             cells = sheet.column(sheet.inputs[0])[:50]
             found = (
                 finder.anywhere(Path(x).name) or finder.anywhere(x, folders=True) for x in cells
             )
-            return "paths" if any(found) else None
+            return "paths" if any(found) and not _is_legend(sheet, finder) else None
     return None
 
 
-def _read_tables(root: Path, tables: list[Path], config: DataConfig, finder: Finder) -> Listing:
+def _is_legend(sheet: Sheet, finder: Finder) -> bool:
+    """Whether it only lists folders, or numbers them. The numbers may be images' names too."""
+    numbers = [*map(str, range(len(sheet.lines) + 1))]
+    columns = map(sheet.column, range(len(sheet.headings)))
+    rest = [x for x in columns if any(x) and x not in (numbers[1:], numbers[:-1])]
+    if split_of(sheet.path.stem) or len(rest) != 1 or len({*rest[0]}) < len(sheet.lines):
+        return False
+    return all(finder.anywhere(name, folders=True) for name in rest[0])
+
+
+def _family(path: str) -> str:
+    """What the tables of one division share: lists/{split}1.txt, for train1.txt and test1.txt."""
+    words = re.split("([A-Z]?[a-z]+|[A-Z]+(?![a-z]))", path)
+    return "".join("{split}" if split_of(word) else word for word in words)
+
+
+def _read_tables(
+    root: Path, tables: list[Path], images: list[str], config: DataConfig, finder: Finder
+) -> Listing:
     """Those of each split, or of each folder. Among any others the user must choose."""
     splits = {x: split_of(x.stem) or split_of(str(x.parent.relative_to(root))) for x in tables}
     chosen = {x: split for x, split in splits.items() if split not in (None, UNLABELLED)}
@@ -152,12 +210,18 @@ def _read_tables(root: Path, tables: list[Path], config: DataConfig, finder: Fin
         chosen = {table: chosen.get(table, "train") for table in tables}
     homes = [(table.parent, split) for table, split in chosen.items()]
     if len(set(homes)) < len(homes):
-        keys = {"image_dir": str(finder.root)}
-        readings = {x.name: {"source": str(x), **keys} for x in chosen if chosen[x] == "train"}
+        trained = relative(root, [str(x) for x in chosen if chosen[x] == "train"])
+        sizes = Counter(map(_family, relative(root, list(map(str, chosen)))))
+        # A table brings the other splits' tables with it, unless those are what is unclear.
+        names = (_family(x) if 1 < sizes[_family(x)] < len(chosen) else x for x in trained)
+        readings = {name: {"pattern": glob.escape(name)} for name in names}
         raise Unclear(f"Several tables in {root} list its examples.", readings)
-    return _passing_over(
-        read_tables(chosen, config, finder), [x for x in tables if x not in chosen]
-    )
+    listing = read_tables(chosen, config, finder)
+    listed = {file for source in listing.sources if source.are_files for file in source.inputs}
+    if listed and (rest := [x for x in images if x not in listed]):
+        note = f"Left out {len(rest):,} images that no table labels: {first_few(rest, 3)}."
+        listing = listing._replace(notes=(*listing.notes, note), left_out=len(rest))
+    return _passing_over(listing, [x for x in tables if x not in chosen])
 
 
 def _repeats(table: Listing | CapsjaxError, folders: Listing | CapsjaxError) -> bool:

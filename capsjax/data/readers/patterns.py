@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from capsjax.errors import CapsjaxError, unknown
 
-_FIELDS = ("{split}", "{class}", "{group}")
+_FIELDS = ("{split}", "{class}", "{classes}", "{group}")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _PIECES = re.compile(r"\{\w*\}|\*\*/?|\[[^]]+\]|.", re.DOTALL)
 
@@ -21,13 +21,16 @@ def parts_of(pattern: str) -> tuple[str, Callable[[str], bool]]:
 def matcher(layout: str) -> re.Pattern[str]:
     """A field is as short as it can be, and one at the end is a folder.
 
-    A second {class} repeats the first, or else is the group "subclass".
+    A second {class} repeats the first, or else is the group "subclass". {classes} is as long as
+    it can be, over any number of folders.
     """
     regex = ""
     for piece in _PIECES.findall(layout.rstrip("/") + "/**" * layout.endswith(("}", "/"))):
         name = piece[1:-1]
         if name == "class" and "<class>" in regex and "<subclass>" not in regex:
             regex += "(?:(?P=class)|(?P<subclass>[^/]+?))"
+        elif piece == "{classes}":
+            regex += "(?P<class>.+)"
         elif piece in _FIELDS:
             regex += f"(?P={name})" if f"<{name}>" in regex else f"(?P<{name}>[^/]+?)"
             # Unpacking often leaves a split's classes in a second folder of its name.
