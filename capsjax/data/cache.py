@@ -96,13 +96,9 @@ def cached(request: object, state: str, build: Callable[[Path], SourceSplits]) -
 
 def _write(folder: Path, state: str, loaded: SourceSplits) -> None:
     for name, split in loaded.splits.items():
-        columns: dict[str, Any] = split.attributes | {
-            "labels": split.labels,
-            "hashes": split.hashes,
-        }
-        if split.groups is not None:
-            columns["groups"] = split.groups
-        np.savez(folder / f"{name}.npz", **columns)
+        own = {"labels": split.labels, "hashes": split.hashes, "groups": split.groups}
+        columns: dict[str, Any] = {key: x for key, x in own.items() if x is not None}
+        np.savez(folder / f"{name}.npz", **columns | split.attributes)
     index = {
         "state": state,
         "paths": {name: split.paths for name, split in loaded.splits.items()},

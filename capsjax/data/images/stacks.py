@@ -50,28 +50,19 @@ class StreamedImages:
 ImageStack = Images | StreamedImages
 
 
-class _StackFile:
-    """Pictures laid end to end. Unlike a memory map, plain reads leave nothing resident."""
+def open_stack(path: Path, picture_shape: tuple[int, ...], dtype: np.dtype) -> StreamedImages:
+    """The images of a file that holds only their bytes. A memory map would keep them resident."""
+    size = prod(picture_shape) * dtype.itemsize
+    descriptor = os.open(path, os.O_RDONLY)  # held, so that a run survives the removal of its cache
 
-    def __init__(self, path: Path, picture_shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self._shape, self._dtype = picture_shape, dtype
-        # Held open, so that a run survives the removal of its cache.
-        self._descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
-
-    def __call__(self, rows: Rows) -> Images:
-        size = prod(self._shape) * self._dtype.itemsize
+    def read(rows: Rows) -> Images:
         pictures = np.empty((len(rows), size), np.uint8)
         for picture, row in zip(pictures, rows.tolist(), strict=True):
-            picture.data[:] = os.pread(self._descriptor, size, row * size)
-        return pictures.view(self._dtype).reshape(len(rows), *self._shape)
+            picture.data[:] = os.pread(descriptor, size, row * size)
+        return pictures.view(dtype).reshape(len(rows), *picture_shape)
 
-
-def open_stack(path: Path, picture_shape: tuple[int, ...], dtype: np.dtype) -> StreamedImages:
-    """The pictures of a file that holds nothing but their bytes."""
-    count = path.stat().st_size // (prod(picture_shape) * dtype.itemsize)
-    read = _StackFile(path, picture_shape, dtype)
-    return StreamedImages(read, np.arange(count), picture_shape, dtype)
+    weakref.finalize(read, os.close, descriptor)
+    return StreamedImages(read, np.arange(path.stat().st_size // size), picture_shape, dtype)
 
 
 def take(images: ImageStack, rows: Rows) -> ImageStack:

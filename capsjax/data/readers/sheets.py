@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -95,7 +96,7 @@ def open_sheet(path: Path, config: DataConfig, finder: Finder) -> Sheet:
     start = _first_row(top, first, usual)
     header = top[start - 1] if start else [""] * cells.shape[1]
     # Joined files repeat their headings.
-    lines = [x for x in lines[start:] if not all(map(_equals, cells[x], header))]
+    lines = [x for x in lines[start:] if not all(map(operator.eq, map(clean, cells[x]), header))]
     if not lines:
         raise CapsjaxError(f"There are no pictures in {path}. Give a path and a label on each row.")
     width = max((at + 1 for at, heading in enumerate(header) if heading), default=0)
@@ -136,10 +137,6 @@ def _with_inputs(sheet: Sheet, given: str, finder: Finder) -> Sheet:
             files.setdefault(found[0], at)
     first, *rivals = files.values() or inputs[:1]
     return replace(sheet, inputs=[first], rivals=tuple(rivals))
-
-
-def _equals(cell: Any, heading: str) -> bool:
-    return clean(cell) == heading
 
 
 def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int], bool]:
