@@ -97,8 +97,9 @@ def cached(request: object, state: str, build: Callable[[Path], SourceSplits]) -
 def _write(folder: Path, state: str, loaded: SourceSplits) -> None:
     for name, split in loaded.splits.items():
         own = {"labels": split.labels, "hashes": split.hashes, "groups": split.groups}
+        own |= split.attributes
         columns: dict[str, Any] = {key: x for key, x in own.items() if x is not None}
-        np.savez(folder / f"{name}.npz", **columns | split.attributes)
+        np.savez(folder / f"{name}.npz", **columns)
     index = {
         "state": state,
         "paths": {name: split.paths for name, split in loaded.splits.items()},
