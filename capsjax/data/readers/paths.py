@@ -124,8 +124,8 @@ def _read_unlabelled(root: Path, files: list[str], roles: list[str]) -> Listing:
     found: dict[str, dict[str, str]] = {}
     for file, path in zip(files, relative(root, files), strict=True):
         names = dict(zip(roles, folder_of(path), strict=False))
-        split = split_of(names.get("{split}", ""))
-        split = "train" if split in (None, UNLABELLED) else split
+        split = split_of(names.get("{split}", "")) or "train"
+        split = "train" if split == UNLABELLED else split
         found.setdefault(split, {})[file] = names.get("{class}", ANY)
     sources = [Source(str(root), x, [*y], [*y.values()]) for x, y in found.items()]
     return Listing(sources, are_folders=True)
