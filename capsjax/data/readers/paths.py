@@ -126,7 +126,7 @@ def _read_unlabelled(root: Path, files: list[str], roles: list[str]) -> Listing:
         names = dict(zip(roles, folder_of(path), strict=False))
         split = split_of(names.get("{split}", "")) or "train"
         split = "train" if split == UNLABELLED else split
-        found.setdefault(split, {})[file] = names.get("{class}", ANY)
+        found.setdefault(split, {})[file] = names.get("{class}") or ANY
     sources = [Source(str(root), x, [*y], [*y.values()]) for x, y in found.items()]
     return Listing(sources, are_folders=True)
 
