@@ -13,7 +13,7 @@ Keys = TypeVar("Keys", bound=DataConfig)
 Readings = Mapping[str, Mapping[str, str]]
 """By what each reading means, the data keys that state it."""
 
-_MOST_READINGS = 8
+_MOST_READINGS = 9
 
 
 class Unclear(CapsjaxError):
