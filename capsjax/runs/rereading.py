@@ -27,8 +27,8 @@ def reread(
     config: DataConfig, arrays: Any, fingerprint: str, to: PictureFormat, seen: Seen | None = None
 ) -> Dataset | None:
     """The dataset of a run, or None if the source no longer gives that fingerprint."""
-    for form in _formats(to):
-        dataset = dataset_of(read_splits(config, arrays, form), config, arrays, seen)
+    for _, source in _readings([config], arrays, to):
+        dataset = dataset_of(source, config, arrays, seen)
         if dataset.fingerprint == fingerprint:
             return dataset
     return None
@@ -38,19 +38,28 @@ def reread_format_1(
     config: DataConfig, arrays: Any, fingerprint: str, to: PictureFormat
 ) -> Dataset | None:
     """Format 1 asked no questions, found fewer groups, splits and files, and left copies alone."""
-    results = []
-    for form, former in itertools.product(_formats(to), _former_configs(config, arrays)):
-        readings = every_reading(lambda x, form=form: read_splits(x, arrays, form), former)
-        for *_, source in itertools.islice(readings, _MOST_READINGS):
-            results.append(source)
-            for kept in () if isinstance(source, CapsjaxError) else _former_splits(source):
-                with suppress(CapsjaxError):
-                    dataset = dataset_of(kept, former, arrays, None, as_stated=True)
-                    if dataset.fingerprint == fingerprint:
-                        return dataset
-    if results and all(isinstance(x, CapsjaxError) for x in results):
-        raise results[0]
+    for former, source in _readings(_former_configs(config, arrays), arrays, to):
+        for kept in _former_splits(source):
+            with suppress(CapsjaxError):
+                dataset = dataset_of(kept, former, arrays, None, as_stated=True)
+                if dataset.fingerprint == fingerprint:
+                    return dataset
     return None
+
+
+def _readings(
+    configs: list[DataConfig], arrays: Any, to: PictureFormat
+) -> Iterator[tuple[DataConfig, SourceSplits]]:
+    """A later release may ask where the run's did not, so every answer is tried."""
+    results = []
+    for form, config in itertools.product(_formats(to), configs):
+        readings = every_reading(lambda x, form=form: read_splits(x, arrays, form), config)
+        for *_, source in itertools.islice(readings, _MOST_READINGS):
+            results.append(source if isinstance(source, CapsjaxError) else None)
+            if not isinstance(source, CapsjaxError):
+                yield config, source
+    if results and all(results):
+        raise results[0]
 
 
 def _formats(to: PictureFormat) -> Iterator[PictureFormat]:

@@ -357,3 +357,9 @@ def test_versions_of_an_image_stay_together_when_pooled(tmp_path):
     assert_true_to_paths(dataset, (20, 4, 0))
     trained, held = ({Path(x).name for x in y.paths} for y in (dataset.train, dataset.validation))
     assert not trained & held
+
+
+def test_the_studies_of_a_patient_stay_together(tmp_path):
+    root = write(tmp_path, "P{p}/study{s}/{i}.png", p=range(12), s=(0, 1), i=range(2))
+    lines(root / "t.csv", (f"P{p}/study{s},{PETS[p % 2]}" for p in range(12) for s in (0, 1)))
+    assert_array_equal(load(root / "t.csv").train.groups, np.arange(48) // 4)

@@ -340,3 +340,10 @@ def test_a_signal_is_changed_only_along_its_length():
 def test_pillow_images_give_their_values():
     images = [Image.fromarray(band) for band in BANDS[..., 0]]
     assert_array_equal(load(arrays=(images, LABELS), values="raw").train.images, BANDS[..., :1])
+
+
+def test_a_file_of_several_signals_is_not_averaged_into_one(tmp_path):
+    signals = np.random.default_rng(0).normal(size=(6, 64))
+    form = load(arrays=(signals, [0, 1] * 3)).picture_format
+    np.save(tmp_path / "three.npy", signals[:3])
+    assert "3 rows" in refusal(read_pictures, [tmp_path / "three.npy"], form)

@@ -10,7 +10,10 @@ import pytest
 import capsjax
 from capsjax.config import Config, load_config, validate
 from capsjax.config.overrides import override
+from capsjax.config.schema import DataConfig
 from capsjax.config.validation import flatten
+from capsjax.data import load_dataset
+from capsjax.errors import CapsjaxError
 from capsjax.layers import EMRouting
 from capsjax.runs.identity import changed_settings
 from capsjax.runs.migrations import FORMAT_1_DEFAULTS
@@ -96,3 +99,12 @@ def test_the_papers_config_is_what_it_was_and_resumes_its_runs(tmp_path):
     record = format_1(tmp_path, **json.loads((STORED / "gtsrb_modified.json").read_text()))
     assert changed_settings(record, validate(load_config("gtsrb_modified"))) == {}
     assert "model.scale_votes" in changed_settings(record, Config())
+
+
+def test_a_run_finds_its_splits_where_the_data_is_now_asked_about(run, pictures, tmp_path):
+    source = shutil.copytree(pictures, tmp_path / "pictures")
+    (source / "labels.xml").write_text("<labels/>")
+    with pytest.raises(CapsjaxError, match=r"labels\.xml"):
+        load_dataset(DataConfig(source=str(source)))
+    model = capsjax.load(run)
+    assert model.dataset(source).fingerprint == model.record.fingerprint

@@ -60,6 +60,8 @@ def conform(image: Image.Image | np.ndarray, to: Format) -> np.ndarray:
         values, shape = to_floats(np.asanyarray(image)), (to.height, to.width, to.channels)
         if values.shape[2] != to.channels:
             raise CapsjaxError(f"It has {values.shape[2]} channels, where the data is {shape}.")
+        if to.height == 1 < len(values):  # resizing would average them
+            raise CapsjaxError(f"It has {len(values)} rows, where an example is one signal.")
         if values.shape == shape:
             return values
         planes = np.ascontiguousarray(np.moveaxis(values, 2, 0))

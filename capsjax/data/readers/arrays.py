@@ -113,11 +113,10 @@ class Pairs:
                 x for x in ("pixel_values", "input", "inputs", "x", "image", "img") if x in pair
             ]
             targets = [x for x in ("label", "labels", "target", "y") if x in pair]
-            is_whole = inputs and (targets or not self._needs_targets)
-            pair = (pair[inputs[0]], pair[targets[0]] if targets else None) if is_whole else ()
-        if not self._needs_targets and not (isinstance(pair, tuple) and not pair):
+            pair = [pair[key] for key in inputs[:1] + targets[:1]] if inputs else []
+        if not self._needs_targets:
             is_wrapped = isinstance(pair, tuple | list) and len(pair) <= 2
-            return _plain(pair[0] if is_wrapped else pair), None
+            pair = [*pair[:1], None] if is_wrapped else [pair, None]
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise CapsjaxError(
                 f"Give {self.name.lower()} as a pair, (images, labels), or as a source whose "

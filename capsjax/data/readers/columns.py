@@ -122,7 +122,8 @@ class Columns:
         return [
             at
             for at, cells in self.spare.items()
-            if is_numeric(set(cells))
+            if len(set(cells)) > 1
+            and is_numeric(set(cells))
             and not (at in self._reserved or is_group_heading(key_of(headings[at])))
             and not (at in self.values and families.count(families[at]) > 1)
         ]

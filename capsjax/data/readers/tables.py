@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 
 from capsjax.config.schema import CLASS_TASKS, NONE, REGRESSION
 from capsjax.data.classes import ROWS, names_in
+from capsjax.data.groups import LEAST_GROUPS
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.cells import is_picture
 from capsjax.data.readers.columns import Columns
@@ -101,6 +103,7 @@ def _rows(
     own = [by_line[row.line] for row in rows] if labels else names_at(roles.index("{class}"))
     classes = labels if columns.task in ("", *CLASS_TASKS) else None
     groups = dict(zip(sheet.lines, columns.groups(classes), strict=False))
+    rows = _in_parents(rows, own if classes else [None] * len(rows))
     rows = [
         _Row(row.input, label, row.split, groups.get(row.line) or row.group, row.line)
         for row, label in zip(rows, own, strict=True)
@@ -110,6 +113,17 @@ def _rows(
         if sheet.names_files
         else rows
     )
+
+
+def _in_parents(rows: list[_Row], labels: Sequence[Label | None]) -> list[_Row]:
+    """Rows that name folders, such as a patient's studies, are grouped by the folders above."""
+    if not any(row.group for row in rows):
+        return rows
+    parents = [str(Path(row.input).parent.parent) for row in rows]
+    by_class = Counter(label for label, _ in set(zip(labels, parents, strict=True)))
+    if min(by_class.values()) < LEAST_GROUPS:
+        return rows
+    return [row._replace(group=parent) for row, parent in zip(rows, parents, strict=True)]
 
 
 def _with_files(
