@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from capsjax.conv.fourier import fourier_conv, fourier_tiling
 from capsjax.conv.geometry import Axis, stock_conv
 from capsjax.conv.patches import depthwise_conv, patches_conv
-from capsjax.conv.unstrided import banded_conv, folded_conv
+from capsjax.conv.small_maps import folded_conv, sliced_conv, small_map_choice
 from capsjax.conv.winograd import winograd_conv, winograd_tiling
 from capsjax.errors import CapsjaxError, unknown
 
@@ -23,8 +23,7 @@ _PATHS = {
     "winograd": winograd_conv,
     "patches": patches_conv,
     "folded": folded_conv,
-    "banded": banded_conv,
-    "spectral": partial(fourier_conv, on_circle=True),
+    "sliced": sliced_conv,
 }
 METHODS = ("auto", "lax", *_PATHS)
 
@@ -53,9 +52,9 @@ def conv2d(
         method: "lax" is XLA's own convolution. "fourier" (for large kernels), "winograd" (for
             small ones) and "patches" are our own forms, which sum in float32 or better.
             "auto" chooses among them from the shapes on a CPU. On an NVIDIA GPU it is "fourier"
-            for large, wide float32 kernels, and everywhere else it is "lax".
-            "folded", "banded" and "spectral" are for large strided kernels on tensor cores.
-            `jax.jvp` fails on "fourier", "winograd" and "spectral".
+            for large, wide float32 kernels, and "folded" or "sliced" for other strided kernels
+            that are as large as their output. Everywhere else it is "lax".
+            `jax.jvp` fails on "fourier" and "winograd".
     """
     if method not in METHODS:
         raise unknown("convolution method", method, METHODS)
@@ -98,31 +97,37 @@ def _conv2d(
     stock = partial(stock_conv, rows=rows, columns=columns, groups=groups)
     if method == "lax":
         return stock(*operands)
-
-    chosen = (
-        _choice(images.shape[0], kernel.shape[2], rows, columns) if method == "auto" else method
-    )
-    path = partial(_PATHS[chosen], rows=rows, columns=columns)
-    is_depthwise = groups > 1 and kernel.shape[2] == 1 and chosen == "patches"
-    if is_depthwise:
-        path = partial(depthwise_conv, rows=rows, columns=columns)
-    elif groups > 1:
-        path = partial(_grouped, path, groups)
-
-    def own(images: Array, kernel: Array) -> Array:
-        widens = is_depthwise or chosen in ("fourier", "winograd")
-        wide, run = jnp.promote_types(dtype, "float32") if widens else dtype, path
-        # An explicit mesh refuses most reshapes, so the compiler follows the split axes instead.
-        if any(any(jax.typeof(x).sharding.spec) for x in (images, kernel)):
-            sharding = jax.eval_shape(stock, images, kernel).sharding
-            run = cast(Callable[..., Array], jax.sharding.auto_axes(path, out_sharding=sharding))
-        return run(images.astype(wide), kernel.astype(wide)).astype(dtype)
-
+    own = partial(_own_conv, rows=rows, columns=columns, groups=groups)
     if method != "auto":
-        return own(*operands)
-    if chosen == "fourier" and _beats_cudnn(*operands):
-        return lax.platform_dependent(*operands, cpu=own, cuda=own, default=stock)
-    return lax.platform_dependent(*operands, cpu=own, default=stock)
+        return own(method, *operands)
+
+    chosen = {"cpu": _choice(images.shape[0], kernel.shape[2], rows, columns)}
+    # A symbolic batch is an export's, which takes no gradient and may get one picture.
+    if isinstance(images.shape[0], int):
+        # In 16 bits the Fourier form would give up the tensor cores.
+        if chosen["cpu"] == "fourier" and kernel.shape[2] >= _WIDE_CHANNELS and dtype == "float32":
+            chosen["cuda"] = "fourier"
+        elif groups == 1 and (name := small_map_choice(rows, columns)):
+            chosen["cuda"] = name
+    branches = {platform: partial(own, name) for platform, name in chosen.items()}
+    return lax.platform_dependent(*operands, default=stock, **branches)
+
+
+def _own_conv(
+    method: str, images: Array, kernel: Array, *, rows: Axis, columns: Axis, groups: int
+) -> Array:
+    is_depthwise = groups > 1 and kernel.shape[2] == 1 and method == "patches"
+    path = partial(depthwise_conv if is_depthwise else _PATHS[method], rows=rows, columns=columns)
+    if groups > 1 and not is_depthwise:
+        path = partial(_grouped, path, groups)
+    # An explicit mesh refuses most reshapes, so the compiler follows the split axes instead.
+    if any(any(jax.typeof(x).sharding.spec) for x in (images, kernel)):
+        stock = partial(stock_conv, rows=rows, columns=columns, groups=groups)
+        sharding = jax.eval_shape(stock, images, kernel).sharding
+        path = cast(Callable[..., Array], jax.sharding.auto_axes(path, out_sharding=sharding))
+    widens = is_depthwise or method in ("fourier", "winograd")
+    wide = jnp.promote_types(images.dtype, "float32") if widens else images.dtype
+    return path(images.astype(wide), kernel.astype(wide)).astype(images.dtype)
 
 
 def _choice(batch: int, channels: int, rows: Axis, columns: Axis) -> str:
@@ -135,15 +140,6 @@ def _choice(batch: int, channels: int, rows: Axis, columns: Axis) -> str:
     transformed = tiles * down.products * across.products * rows.stride * columns.stride
     direct = batch * math.prod(axis.outputs * axis.taps for axis in (rows, columns))
     return name if channels >= _FEW_CHANNELS and 1.5 * transformed < direct else "patches"
-
-
-def _beats_cudnn(images: Array, kernel: Array) -> bool:
-    """Whether a large kernel is like Hollósi et al.'s, on which the Fourier path is known to win.
-
-    In 16 bits it would give up the tensor cores, and a symbolic batch may be one picture.
-    """
-    is_wide = kernel.shape[2] >= _WIDE_CHANNELS
-    return is_wide and images.dtype == jnp.float32 and isinstance(images.shape[0], int)
 
 
 def _grouped(

@@ -8,7 +8,6 @@
 4. The products are transformed back into tiles of the output.
 
 For 9x9 at stride 2 on a 24x24 map, that is 169 products where the direct form has 1,296.
-With every point on the unit circle it is 289, which may be made on tensor cores.
 """
 
 from functools import partial
@@ -22,27 +21,27 @@ from jaxtyping import Array
 from capsjax.conv.geometry import Axis, Tiling, folded, folded_kernel
 from capsjax.fusion import materialized
 
+# Real points magnify rounding, so an accelerator must not multiply in fewer bits.
+_dot = partial(lax.dot_general, precision=lax.Precision.HIGHEST)
 
-def fourier_tiling(axis: Axis, on_circle: bool = False) -> Tiling:
-    return Tiling.cheapest(axis, max(12, axis.folded_taps), on_circle)
+
+def fourier_tiling(axis: Axis) -> Tiling:
+    return Tiling.cheapest(axis, max(12, axis.folded_taps))
 
 
-def fourier_conv(
-    images: Array, kernel: Array, rows: Axis, columns: Axis, on_circle: bool = False
-) -> Array:
+def fourier_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Array:
     """The frequency axes come first, so each transform is a small matrix times a wide one."""
-    down, across = fourier_tiling(rows, on_circle), fourier_tiling(columns, on_circle)
-    precision = _precision(down)
+    down, across = fourier_tiling(rows), fourier_tiling(columns)
     pixels = folded(images, rows, columns, (_whole_steps(down), _whole_steps(across)))
     tiles = _cut(_cut(pixels, 2, across), 1, down).transpose(2, 4, 0, 1, 3, 5)
     tiles = _transform(
-        down.matrices.tile, across.matrices.tile, precision, lax.collapse(materialized(tiles), 2, 5)
+        down.matrices.tile, across.matrices.tile, lax.collapse(materialized(tiles), 2, 5)
     )
     weights = transformed_kernel(kernel, rows, columns, down, across)
     # XLA repacks its right operand before it multiplies, so the smaller one goes there.
     few_tiles = isinstance(tiles.shape[2], int) and tiles.shape[2] < weights.shape[2]
-    out = products(*((weights, tiles) if few_tiles else (tiles, weights)), down)
-    out = _transform(down.matrices.output, across.matrices.output, precision, out)
+    out = products(*((weights, tiles) if few_tiles else (tiles, weights)))
+    out = _transform(down.matrices.output, across.matrices.output, out)
     out = out.swapaxes(2, 3) if few_tiles else out
     batch, channels = images.shape[0], kernel.shape[-1]
     out = materialized(
@@ -57,20 +56,15 @@ def transformed_kernel(
 ) -> Array:
     """[row point, column point, output channel, input channel]."""
     blocks = folded_kernel(materialized(kernel), rows, columns)
-    return _transform(down.matrices.kernel, across.matrices.kernel, _precision(down), blocks)
+    return _transform(down.matrices.kernel, across.matrices.kernel, blocks)
 
 
-def products(left: Array, right: Array, tiling: Tiling) -> Array:
+def products(left: Array, right: Array) -> Array:
     """left·rightᵀ at every pair of points."""
     # One batch axis: with a third, from `vmap`, XLA (jax 0.10) aborts on the gradient.
     first, second = (lax.collapse(x, 0, 2) for x in (left, right))
-    out = lax.dot_general(first, second, (((2,), (2,)), ((0,), (0,))), _precision(tiling))
+    out = _dot(first, second, (((2,), (2,)), ((0,), (0,))))
     return out.reshape(*left.shape[:2], *out.shape[1:])
-
-
-def _precision(tiling: Tiling) -> lax.Precision | None:
-    """Real points magnify rounding, so with them an accelerator must not multiply in fewer bits."""
-    return None if tiling.on_circle else lax.Precision.HIGHEST
 
 
 def _whole_steps(tiles: Tiling) -> int:
@@ -93,22 +87,19 @@ def _cut(pixels: Array, axis: int, tiles: Tiling) -> Array:
     return jnp.concatenate(parts, axis + 1)
 
 
-def _multiply(
-    by_row: np.ndarray, by_column: np.ndarray, precision: lax.Precision | None, x: Array
-) -> Array:
+def _multiply(by_row: np.ndarray, by_column: np.ndarray, x: Array) -> Array:
     """Multiplies the first axis by one matrix and the second by the other."""
-    dot = partial(lax.dot_general, precision=precision)
     if x.shape[0] * x.shape[1] <= 64:  # then one pass costs less than two
         both = jnp.asarray(np.einsum("ur,vc->uvrc", by_row, by_column), x.dtype)
-        return dot(both, x, (((2, 3), (0, 1)), ((), ())))
-    x = dot(jnp.asarray(by_row, x.dtype), x, (((1,), (0,)), ((), ())))
+        return _dot(both, x, (((2, 3), (0, 1)), ((), ())))
+    x = _dot(jnp.asarray(by_row, x.dtype), x, (((1,), (0,)), ((), ())))
     each = jnp.asarray(np.broadcast_to(by_column, (len(by_row), *by_column.shape)), x.dtype)
-    return dot(each, x, (((2,), (1,)), ((0,), (0,))))
+    return _dot(each, x, (((2,), (1,)), ((0,), (0,))))
 
 
 # Autodiff would put the wide array on the left, and transpose it before and after.
-_transform = jax.custom_vjp(_multiply, nondiff_argnums=(0, 1, 2))
+_transform = jax.custom_vjp(_multiply, nondiff_argnums=(0, 1))
 _transform.defvjp(
     lambda *arguments: (_multiply(*arguments), None),
-    lambda by_row, by_column, precision, _, x: (_multiply(by_row.T, by_column.T, precision, x),),
+    lambda by_row, by_column, _, x: (_multiply(by_row.T, by_column.T, x),),
 )

@@ -40,20 +40,17 @@ class Tiling:
     count: int
     step: int
     taps: int
-    on_circle: bool = False  # whether all the transforms' points are roots of unity
 
     @classmethod
-    def cheapest(cls, axis: Axis, longest: int, on_circle: bool = False) -> "Tiling":
+    def cheapest(cls, axis: Axis, longest: int) -> "Tiling":
         """The tiles with the fewest products, among those of at most `longest` outputs."""
         steps = range(1, longest + 1)
-        choices = [
-            cls(-(-axis.outputs // step), step, axis.folded_taps, on_circle) for step in steps
-        ]
+        choices = [cls(-(-axis.outputs // step), step, axis.folded_taps) for step in steps]
         return min(choices, key=lambda tiles: tiles.count * tiles.products)
 
     @property
     def products(self) -> int:
-        return product_count(self.step, self.taps, self.on_circle)
+        return product_count(self.step, self.taps)
 
     @property
     def extent(self) -> int:
@@ -62,7 +59,7 @@ class Tiling:
 
     @property
     def matrices(self) -> Transforms:
-        return transforms(self.step, self.taps, self.on_circle)
+        return transforms(self.step, self.taps)
 
 
 def stock_conv(images: Array, kernel: Array, rows: Axis, columns: Axis, groups: int = 1) -> Array:

@@ -8,8 +8,7 @@ coefficients is fixed by its values at n points (Toom and Cook). So for a tile d
 where the rows of A and G are the powers of the points, and B interpolates. Real points give
 Winograd's algorithm: one product each, but rounding errors grow exponentially with their number.
 Roots of unity give the Fourier transform: no such growth, but three real products for a conjugate
-pair. Here the first eight or ten points are real, and the others lie on the unit circle. With
-`on_circle` all do, for products in TF32 or bfloat16, whose rounding must not be magnified.
+pair. Here the first eight or ten points are real, and the others lie on the unit circle.
 """
 
 from functools import cache
@@ -26,16 +25,16 @@ class Transforms(NamedTuple):
     output: np.ndarray  # [outputs, products]
 
 
-def product_count(outputs: int, taps: int, on_circle: bool = False) -> int:
+def product_count(outputs: int, taps: int) -> int:
     """The real multiplications for `outputs` results, where the direct form has outputs * taps."""
-    return len(_powers(outputs + taps - 1, 1, on_circle))
+    return len(_powers(outputs + taps - 1, 1))
 
 
 @cache
-def transforms(outputs: int, taps: int, on_circle: bool = False) -> Transforms:
+def transforms(outputs: int, taps: int) -> Transforms:
     """The matrices for `outputs` results of a kernel with `taps` weights, in float64."""
     points = outputs + taps - 1
-    kernel, output = _powers(points, taps, on_circle), _powers(points, outputs, on_circle)
+    kernel, output = _powers(points, taps), _powers(points, outputs)
     # Output i must see weight j times input i + j and nothing else: a linear system for B.
     seen = np.einsum("pi,pj->ijp", output, kernel).reshape(outputs * taps, -1)
     wanted = np.eye(points)[np.add.outer(np.arange(outputs), np.arange(taps)).ravel()]
@@ -48,14 +47,14 @@ def _pair_count(points: int) -> int:
 
 
 @cache
-def _powers(points: int, length: int, on_circle: bool) -> np.ndarray:
+def _powers(points: int, length: int) -> np.ndarray:
     """Evaluates a polynomial with `length` coefficients: one row of norm 1 per real product."""
-    pairs, exponents = (points - 1) // 2 if on_circle else _pair_count(points), np.arange(length)
+    pairs, exponents = _pair_count(points), np.arange(length)
     count = (points - 2 * pairs - 1) // 2
     # Geometric around 1, and closer for higher powers: near the least error that a search finds.
     sizes = np.exp(6 / points * (np.arange(count) - (count - 1) / 2))
-    rows = [point**exponents for point in ((1.0, -1.0) if on_circle else (0.0, *sizes, *-sizes))]
-    if points % 2 == 0 and not on_circle:
+    rows = [point**exponents for point in (0.0, *sizes, *-sizes)]
+    if points % 2 == 0:
         rows.append(np.eye(length)[-1])  # the point at infinity
     for pair in range(pairs):
         angles = np.pi * (pair + 1) / (pairs + 1) * exponents

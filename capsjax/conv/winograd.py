@@ -28,7 +28,7 @@ def winograd_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Ar
     pixels = folded(images, rows, columns, (down.extent, across.extent))
     tiles = _to_points((down.matrices.tile, across.matrices.tile), steps, pixels)
     weights = transformed_kernel(kernel, rows, columns, down, across)
-    out = products(lax.collapse(tiles, 2, 5), weights, down)
+    out = products(lax.collapse(tiles, 2, 5), weights)
     out = out.reshape(*tiles.shape[:5], kernel.shape[-1])
     out = _to_pixels((down.matrices.output.T, across.matrices.output.T), steps, out)
     return out[:, : rows.outputs, : columns.outputs]
