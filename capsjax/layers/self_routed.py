@@ -9,7 +9,7 @@ from capsjax.layers.description import COUPLINGS_ARE_SCORES, Method, Sizes
 from capsjax.layers.options import cast, check_sizes
 from capsjax.layers.weights import WeightsModule
 from capsjax.routing import RoutingOutput
-from capsjax.routing.contract import SUMS_PATHS, RoutingPath, check_path
+from capsjax.routing.contract import RoutingPath, check_path
 from capsjax.routing.masks import Mask
 
 
@@ -29,7 +29,7 @@ class SelfRouting(nnx.Module):
     ) -> None:
         sizes = check_sizes(in_capsules, in_dim, out_capsules, 1 if out_dim is None else out_dim)
         self.dtype = dtype
-        self.path: RoutingPath = check_path(path, SUMS_PATHS)
+        self.path: RoutingPath = check_path(path)
         self.weights = WeightsModule(routing.init_self_weights(rngs.params(), *sizes[:3], out_dim))
 
     def __call__(

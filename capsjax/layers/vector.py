@@ -11,13 +11,7 @@ from capsjax.layers.description import Method, Sizes
 from capsjax.layers.options import cast, check_sizes, choice, find_squash, flag, positive
 from capsjax.layers.weights import WeightsModule
 from capsjax.routing import RoutingOutput
-from capsjax.routing.contract import (
-    DYNAMIC_PATHS,
-    SUMS_PATHS,
-    RoutingPath,
-    check_iterations,
-    check_path,
-)
+from capsjax.routing.contract import RoutingPath, check_iterations, check_path
 from capsjax.routing.masks import Mask
 from capsjax.routing.modified import READINGS
 from capsjax.routing.squashing import Squash
@@ -63,7 +57,7 @@ class DynamicRouting(nnx.Module):
         path: RoutingPath = "auto",
     ) -> None:
         self.dtype = dtype
-        self.path: RoutingPath = check_path(path, DYNAMIC_PATHS)
+        self.path: RoutingPath = check_path(path)
         self.iterations = check_iterations(iterations)
         self.squash = find_squash(squash)
         self.stop_gradient = flag("stop_gradient", stop_gradient)
@@ -201,7 +195,7 @@ class AttentionRouting(nnx.Module):
     ) -> None:
         sizes = check_sizes(in_capsules, in_dim, out_capsules, out_dim)
         self.dtype = dtype
-        self.path: RoutingPath = check_path(path, SUMS_PATHS)
+        self.path: RoutingPath = check_path(path)
         scale = _deviation(sizes, init_scale, init_length)
         self.weights = WeightsModule(
             routing.init_attention_weights(rngs.params(), *sizes, scale=scale)

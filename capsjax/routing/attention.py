@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.routing.contract import (
-    SUMS_PATHS,
     RoutingOutput,
     RoutingPath,
     check_path,
@@ -56,7 +55,6 @@ def attention_routing(
         activations: Not used: a pose's length is its activation.
         mask: The inputs to keep, by default all.
         path: "plain" for the equations in stock JAX, or "auto" for a faster form of them.
-            "sums" is made of `agreement` and `weighted_sum`.
     """
     check_weights(weights, AttentionWeights)
     check_shapes(
@@ -66,9 +64,7 @@ def attention_routing(
         priors=(weights.priors, "inputs outputs"),
     )
     mask = check_mask(poses, mask)
-    route = {"plain": _equations, "sums": fast.route_by_sums}.get(
-        check_path(path, SUMS_PATHS), fast.route
-    )
+    route = _equations if check_path(path) == "plain" else fast.route
     sums, couplings = route(kept(poses, mask), *weights)
     out = exp_squash(sums, eps=1e-20)
     return RoutingOutput(out, length(out), kept(couplings, mask))

@@ -9,10 +9,8 @@ from jaxtyping import Array, Float
 
 from capsjax.errors import CapsjaxError, unknown
 
-RoutingPath = Literal["auto", "plain", "tiles", "sums"]
+RoutingPath = Literal["auto", "plain"]
 PATHS = ("auto", "plain")
-SUMS_PATHS = (*PATHS, "sums")
-DYNAMIC_PATHS = (*SUMS_PATHS, "tiles")
 
 
 class RoutingOutput(NamedTuple):
@@ -110,8 +108,8 @@ def check_iterations(iterations: int) -> int:
     return int(iterations)
 
 
-def check_path(path: RoutingPath, paths: tuple[str, ...] = PATHS) -> RoutingPath:
-    """Returns `path`, which must be one of the method's `paths`."""
-    if path not in paths:
-        raise unknown("path", path, paths)
+def check_path(path: RoutingPath) -> RoutingPath:
+    """Returns `path`, which must be one of `PATHS`."""
+    if path not in PATHS:
+        raise unknown("path", path, PATHS)
     return path

@@ -1,14 +1,10 @@
 """Dynamic routing by agreement (Sabour, Frosst and Hinton, 2017)."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from capsjax.errors import CapsjaxError
 from capsjax.routing.contract import (
-    DYNAMIC_PATHS,
     RoutingOutput,
     RoutingPath,
     check_iterations,
@@ -19,7 +15,7 @@ from capsjax.routing.fast import dynamic as fast
 from capsjax.routing.masks import Mask, check_mask, kept
 from capsjax.routing.numerics import length, product
 from capsjax.routing.squashing import Squash, squash
-from capsjax.routing.votes import Transforms, all_votes, is_shared
+from capsjax.routing.votes import Transforms, all_votes
 
 
 def dynamic_routing(
@@ -47,18 +43,13 @@ def dynamic_routing(
         squash: The nonlinearity of every iteration.
         stop_gradient: Treat the last iteration's couplings as constants, so that no gradient flows
             through the earlier iterations. The outputs are the same.
-        path: "plain" for the equations in stock JAX. "tiles" holds only a few votes at a time, but
-            its gradient is written by hand, so `jax.jvp` fails on it. "auto" takes tiles for
-            large layers on a CPU. "sums" is made of `agreement` and `weighted_sum`, and
-            "auto" takes it for shared transforms, which have no tiles.
+        path: "plain" for the equations in stock JAX, or "auto" for a faster form of them. For large
+            layers on a CPU that has a hand-written gradient, and `jax.jvp` fails on it.
     """
     check_votes(poses, weights, activations)
     iterations = check_iterations(iterations)
     mask = check_mask(poses, mask)
-    if path == "tiles" and is_shared(weights):
-        raise CapsjaxError('Shared transforms have no path "tiles": leave the path at "auto".')
-    tuned = partial(fast.route, path=path)
-    route = _equations if check_path(path, DYNAMIC_PATHS) == "plain" else tuned
+    route = _equations if check_path(path) == "plain" else fast.route
     out, couplings = route(kept(poses, mask), weights, iterations, squash, stop_gradient)
     return RoutingOutput(out, length(out), kept(couplings, mask))
 

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.routing.contract import (
-    SUMS_PATHS,
     RoutingOutput,
     RoutingPath,
     check_path,
@@ -66,7 +65,6 @@ def self_routing(
         activations: The inputs' a, by default all 1.
         mask: The inputs to keep, by default all.
         path: "plain" for the equations in stock JAX, or "auto" for a faster form of them.
-            "sums" is made of `weighted_sum`.
     """
     check_weights(weights, SelfWeights)
     check_shapes(
@@ -78,9 +76,7 @@ def self_routing(
     )
     mask = check_mask(poses, mask)
     poses, activations = kept(poses, mask), kept(activations_or_ones(poses, activations), mask)
-    route = {"plain": _equations, "sums": fast.route_by_sums}.get(
-        check_path(path, SUMS_PATHS), fast.route
-    )
+    route = _equations if check_path(path) == "plain" else fast.route
     out = route(poses, activations, *weights)
     return out._replace(couplings=kept(out.couplings, mask))
 

@@ -1,4 +1,4 @@
-"""Self-attention routing, a group of inputs at a time or without votes."""
+"""Self-attention routing, a group of inputs at a time."""
 
 import math
 
@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from capsjax.routing.fast.groups import batch_first, batch_last, over_inputs, transform
-from capsjax.routing.fast.primitives import agreement, weighted_sum
 from capsjax.routing.votes import summed_votes
 
 
@@ -24,9 +23,3 @@ def route(poses: Array, transforms: Array, priors: Array) -> tuple[Array, Array]
     arrays = (batch_last(poses, leading), transforms, priors)
     sums, couplings = over_inputs(step, arrays, outputs * out_dim)
     return batch_first(sums, leading), batch_first(couplings, leading)
-
-
-def route_by_sums(poses: Array, transforms: Array, priors: Array) -> tuple[Array, Array]:
-    keys = summed_votes(poses, transforms) / math.sqrt(transforms.shape[3])
-    couplings = jax.nn.softmax(agreement(poses, transforms, keys), axis=-1) + priors
-    return weighted_sum(poses, transforms, couplings), couplings

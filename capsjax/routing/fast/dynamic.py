@@ -8,11 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from capsjax.routing.contract import RoutingPath
 from capsjax.routing.fast.dynamic_iterations import route_in_tiles
 from capsjax.routing.fast.platforms import by_platform, suits_tiles
 from capsjax.routing.fast.primitives import agreement, weighted_sum
-from capsjax.routing.numerics import product
+from capsjax.routing.numerics import product, widen
 from capsjax.routing.squashing import Squash
 from capsjax.routing.votes import all_votes, is_shared, summed_votes
 
@@ -20,13 +19,7 @@ _Sum = Callable[[Array], Array]
 
 
 def route(
-    poses: Array,
-    weights: Array,
-    iterations: int,
-    squash: Squash,
-    stop_gradient: bool,
-    *,
-    path: RoutingPath,
+    poses: Array, weights: Array, iterations: int, squash: Squash, stop_gradient: bool
 ) -> tuple[Array, Array]:
     """The output poses and the couplings."""
     if iterations == 1 or poses.size == 0:
@@ -34,23 +27,25 @@ def route(
         sums = summed_votes(poses, weights) / outputs
         return squash(sums), jnp.full((*poses.shape[:-1], outputs), 1 / outputs, sums.dtype)
 
-    def compute(form: str) -> tuple[Array, Array]:
-        if form == "tiles":
-            return route_in_tiles(poses, weights, iterations, squash, stop_gradient)
-        sums = _without_votes if form == "sums" else _on_votes
-        return _iterate(*sums(poses, weights), iterations, squash, stop_gradient)
-
+    settings = (iterations, squash, stop_gradient)
     if is_shared(weights):  # whose sums cost less than the votes, on any platform
-        return compute("sums")
-    is_large = path == "auto" and suits_tiles(poses, math.prod(weights.shape[2:]))
-    return by_platform(compute, cpu="tiles" if is_large else path, default=path)
+        return _iterate(*_without_votes(poses, weights), *settings)
+
+    def compute(in_tiles: bool) -> tuple[Array, Array]:
+        if in_tiles:
+            return route_in_tiles(poses, weights, *settings)
+        return _iterate(*_on_votes(poses, weights), *settings)
+
+    return by_platform(compute, cpu=suits_tiles(poses, math.prod(weights.shape[2:])), default=False)
 
 
 def _on_votes(poses: Array, weights: Array) -> tuple[Array, _Sum, _Sum]:
     """The first iteration's sums, the agreement with some outputs, and the weighted sum."""
-    votes = all_votes(poses, weights)
+    # Every product rounds them to this type. Done once, it is also the type that they and their
+    # gradient are stored in.
+    votes = all_votes(poses, weights).astype(poses.dtype)
     return (
-        votes.sum(axis=-3) / weights.shape[-2],
+        widen(votes).sum(axis=-3) / weights.shape[-2],
         lambda outputs: product("...ije,...je->...ij", votes, outputs, poses.dtype),
         lambda couplings: product("...ij,...ije->...je", couplings, votes, poses.dtype),
     )

@@ -20,7 +20,7 @@ from capsjax.routing.fast.groups import (
     transposed,
 )
 from capsjax.routing.fast.moments import Fit, Moments
-from capsjax.routing.fast.platforms import by_platform, suits_tiles
+from capsjax.routing.fast.platforms import suits_tiles
 
 
 def fit_mixture(
@@ -94,20 +94,21 @@ def fit_mixture(
     wide, narrow = jnp.zeros((outputs, dim, batch), dtype), jnp.zeros((outputs, batch), dtype)
     blank = (Fit(wide, wide, narrow, narrow), jnp.zeros((inputs, outputs, batch), dtype))
 
-    def iterate(group: int) -> tuple[Fit, Array]:
-        return jax.lax.fori_loop(1, iterations + 1, partial(refit, group), blank)
+    def iterate(group: int, unroll: bool) -> tuple[Fit, Array]:
+        return jax.lax.fori_loop(1, iterations + 1, partial(refit, group), blank, unroll=unroll)
 
     def couple(logits: Float[Array, "inputs outputs batch"]) -> Array:
         return _couplings(logits, shared(jax.nn.logsumexp(logits, axis=1))[:, None], floor)
 
     groups = group_sizes(arrays[0], outputs * dim)
+    on_cpu = partial(iterate, groups["cpu"], unroll=False)
     if side <= mixture_tiles.LONGEST_SIDE and suits_tiles(poses, outputs * dim):
         given = (batch_last(poses, leading), *arrays[1:], iterations, update, couple)
-        fit, couplings = jax.lax.platform_dependent(
-            cpu=partial(mixture_tiles.iterate, *given), default=partial(iterate, groups["default"])
-        )
-    else:
-        fit, couplings = by_platform(iterate, **groups)
+        on_cpu = partial(mixture_tiles.iterate, *given)
+    # An accelerator takes many inputs at once. For the gradient, a loop would copy several arrays
+    # as large as their votes into stacks, and out again.
+    elsewhere = partial(iterate, groups["default"], unroll=True)
+    fit, couplings = jax.lax.platform_dependent(cpu=on_cpu, default=elsewhere)
     mean, score, couplings = (batch_first(x, leading) for x in (fit.mean, fit.score, couplings))
     return RoutingOutput(transposed(mean), score, couplings)
 

@@ -1,4 +1,4 @@
-"""Self-routing, a group of inputs at a time or without votes."""
+"""Self-routing, a group of inputs at a time."""
 
 import math
 
@@ -7,8 +7,7 @@ from jaxtyping import Array
 
 from capsjax.routing.contract import RoutingOutput
 from capsjax.routing.fast.groups import batch_first, batch_last, over_inputs, transform
-from capsjax.routing.fast.primitives import weighted_sum
-from capsjax.routing.numerics import divide, product
+from capsjax.routing.numerics import divide
 
 
 def route(
@@ -29,16 +28,3 @@ def route(
     out = None if total is None else batch_first(divide(total, mass[:, None]), leading)
     scores = divide(batch_first(mass, leading), activations.sum(axis=-1, keepdims=True))
     return RoutingOutput(out, scores, batch_first(couplings, leading))
-
-
-def route_by_sums(
-    poses: Array, activations: Array, transforms: Array | None, router: Array, router_bias: Array
-) -> RoutingOutput:
-    couplings = jax.nn.softmax(
-        product("...id,idj->...ij", poses, router, poses.dtype) + router_bias
-    )
-    shares = activations[..., None] * couplings
-    mass = shares.sum(axis=-2)
-    total = None if transforms is None else weighted_sum(poses, transforms, shares)
-    out = None if total is None else divide(total, mass[..., None])
-    return RoutingOutput(out, divide(mass, activations.sum(axis=-1, keepdims=True)), couplings)
