@@ -9,6 +9,7 @@ import optax
 
 from capsjax.config.schema import DECAY_RATES, MOST_STEPS, TrainConfig
 from capsjax.errors import CapsjaxError
+from capsjax.recipe.muon import kernel_muon
 
 _WARM_UP_SHARE = 0.25
 
@@ -63,12 +64,7 @@ def _adamw(schedule: optax.Schedule, decay: float) -> optax.GradientTransformati
 
 def _muon(schedule: optax.Schedule, decay: float) -> optax.GradientTransformation:
     """Muon for the convolutions' kernels, with steps of AdamW's size, and AdamW for the rest."""
-    muon = optax.contrib.muon(
-        schedule,
-        weight_decay=decay,
-        muon_weight_dimension_numbers=optax.contrib.MuonDimensionNumbers((0, 1, 2), 3),
-        consistent_rms=0.2,
-    )
+    muon = kernel_muon(schedule, decay)
 
     def labels(parameters: Any) -> dict[str, str]:
         return {

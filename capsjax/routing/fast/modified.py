@@ -5,11 +5,13 @@ v_j = squash(c_j U_j) work on one logit an output.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from capsjax.routing.fast.platforms import by_platform
 from capsjax.routing.squashing import Squash
 from capsjax.routing.votes import summed_votes
 
@@ -21,13 +23,20 @@ def route(
     total = summed_votes(poses, weights)
     outputs = total.shape[-2]
 
-    def reassign(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def reassign(unroll: bool, _: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
         logits, _couplings, out = state
         logits = logits + read(out)
         couplings = jax.nn.softmax(logits, axis=-1)
+        if unroll:  # or XLA's GPU compiler spends minutes on fusing one iteration with the next
+            couplings = jax.lax.optimization_barrier(couplings)
         return logits, couplings, squash(couplings[..., None] * total)
 
     logits = jnp.zeros_like(total[..., 0])
     first = (logits, logits + 1 / outputs, squash(total / outputs))
-    _, couplings, out = jax.lax.fori_loop(1, iterations, reassign, first)
+
+    def iterate(unroll: bool) -> tuple[Array, ...]:
+        return jax.lax.fori_loop(1, iterations, partial(reassign, unroll), first, unroll=unroll)
+
+    # A loop stacks each small array that the gradient needs, and a GPU launches a kernel for each.
+    _, couplings, out = by_platform(iterate, cpu=False, default=True)
     return out, jnp.broadcast_to(couplings[..., None, :], (*poses.shape[:-1], outputs))

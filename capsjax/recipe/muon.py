@@ -1,0 +1,74 @@
+"""`optax.contrib.muon` for convolution kernels, in fewer launches on an accelerator.
+
+Optax orthogonalises each kernel in a loop of its own, of some thirty-five small launches. But
+X ← aX + (bA + cA²)X, for A = XXᵀ, leaves columns of zeros at zero, and they add nothing to A. So
+matrices with equally many rows can be padded to one width, and iterated as one stack.
+"""
+
+import math
+from collections import defaultdict
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+Kernel = Float[Array, "rows columns in_channels out_channels"]
+
+_ITERATIONS = 5
+_ADAM_RMS = 0.2  # about the size of AdamW's steps, at a learning rate of 1
+
+
+def kernel_muon(schedule: optax.Schedule, decay: float) -> optax.GradientTransformation:
+    """The updates and the state of Optax's Muon with `consistent_rms`, for a dict of kernels."""
+    axes = optax.contrib.MuonDimensionNumbers((0, 1, 2), 3)
+    momentum = partial(
+        optax.contrib.scale_by_muon, weight_dimension_numbers=partial(jax.tree.map, lambda _: axes)
+    )
+    singly = momentum(ns_steps=_ITERATIONS)
+
+    def in_stacks(gradients: Any, state: Any) -> tuple[Any, Any]:
+        normalised, state = momentum(ns_steps=0).update(gradients, state)
+        kernels, tree = jax.tree.flatten(normalised)
+        return tree.unflatten(_orthogonalised(kernels, state.ns_coeffs)), state
+
+    def update(gradients: Any, state: Any, _: Any = None) -> tuple[Any, Any]:
+        return jax.lax.platform_dependent(gradients, state, cpu=singly.update, default=in_stacks)
+
+    def sized(step: Kernel, _: Any) -> Kernel:
+        return jnp.sqrt(max(math.prod(step.shape[:3]), step.shape[3])) * _ADAM_RMS * step
+
+    muon = optax.chain(
+        optax.GradientTransformation(singly.init, update),
+        optax.stateless_with_tree_map(sized),
+        optax.add_decayed_weights(decay),
+        optax.scale_by_learning_rate(schedule),
+    )
+    # Optax's state, and so a checkpoint's, also has an Adam, which gets no weight here.
+    parts = {"muon": muon, "adam": optax.adamw(schedule)}
+    return optax.partition(parts, partial(jax.tree.map, lambda _: "muon"))
+
+
+def _orthogonalised(kernels: list[Kernel], coefficients: Float[Array, "3"]) -> list[Kernel]:
+    """Newton and Schulz's iteration on kernels of norm 1, each as a matrix that is not tall."""
+    flat = [x.reshape(-1, x.shape[-1]) for x in kernels]
+    is_tall = [len(x) > x.shape[1] for x in flat]
+    matrices = [x.T if tall else x for x, tall in zip(flat, is_tall, strict=True)]
+    by_rows = defaultdict(list)
+    for place, matrix in enumerate(matrices):
+        by_rows[len(matrix)].append(place)
+
+    for rows, places in by_rows.items():
+        widths = {place: matrices[place].shape[1] for place in places}
+        widest = max(widths.values())
+        x = jnp.stack([jnp.pad(matrices[i], [(0, 0), (0, widest - widths[i])]) for i in places])
+        (a, b, c), identity = coefficients.astype(x.dtype), jnp.eye(rows, dtype=x.dtype)[None]
+        for _ in range(_ITERATIONS):
+            gram = x @ x.mT
+            x = (a * identity + b * gram + c * (gram @ gram)) @ x
+        for place, matrix in zip(places, x, strict=True):
+            matrices[place] = matrix[:, : widths[place]]
+    results = zip(matrices, is_tall, kernels, strict=True)
+    return [(x.T if tall else x).reshape(kernel.shape) for x, tall, kernel in results]
