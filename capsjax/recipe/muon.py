@@ -1,8 +1,8 @@
 """`optax.contrib.muon` for convolution kernels, in fewer launches on an accelerator.
 
 Optax orthogonalises each kernel in a loop of its own, of some thirty-five small launches. But
-X ← aX + (bA + cA²)X, for A = XXᵀ, leaves columns of zeros at zero, and they add nothing to A. So
-matrices with equally many rows can be padded to one width, and iterated as one stack.
+X ← aX + (bA + cA²)X, for A = XXᵀ, leaves rows and columns of zeros at zero, and they add nothing
+to A. So matrices with about as many rows can be padded to one shape, and iterated as one stack.
 """
 
 import math
@@ -12,12 +12,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float
 
 Kernel = Float[Array, "rows columns in_channels out_channels"]
 
 _ITERATIONS = 5
+_ROWS_A_TILE = 128  # a GPU makes a product in tiles of about this height, however few rows it has
 _ADAM_RMS = 0.2  # about the size of AdamW's steps, at a learning rate of 1
 
 
@@ -30,8 +32,9 @@ def kernel_muon(schedule: optax.Schedule, decay: float) -> optax.GradientTransfo
     singly = momentum(ns_steps=_ITERATIONS)
 
     def in_stacks(gradients: Any, state: Any) -> tuple[Any, Any]:
-        normalised, state = momentum(ns_steps=0).update(gradients, state)
-        kernels, tree = jax.tree.flatten(normalised)
+        # With no iterations and this preconditioning, Optax returns the momentum as it is.
+        momenta, state = momentum(ns_steps=0, preconditioning="schatten").update(gradients, state)
+        kernels, tree = jax.tree.flatten(momenta)
         return tree.unflatten(_orthogonalised(kernels, state.ns_coeffs)), state
 
     def update(gradients: Any, state: Any, _: Any = None) -> tuple[Any, Any]:
@@ -52,23 +55,24 @@ def kernel_muon(schedule: optax.Schedule, decay: float) -> optax.GradientTransfo
 
 
 def _orthogonalised(kernels: list[Kernel], coefficients: Float[Array, "3"]) -> list[Kernel]:
-    """Newton and Schulz's iteration on kernels of norm 1, each as a matrix that is not tall."""
+    """Newton and Schulz's iteration on each kernel, as a matrix of norm 1 that is not tall."""
     flat = [x.reshape(-1, x.shape[-1]) for x in kernels]
     is_tall = [len(x) > x.shape[1] for x in flat]
     matrices = [x.T if tall else x for x, tall in zip(flat, is_tall, strict=True)]
-    by_rows = defaultdict(list)
+    by_tiles = defaultdict(list)
     for place, matrix in enumerate(matrices):
-        by_rows[len(matrix)].append(place)
+        by_tiles[math.ceil(len(matrix) / _ROWS_A_TILE)].append(place)
 
-    for rows, places in by_rows.items():
-        widths = {place: matrices[place].shape[1] for place in places}
-        widest = max(widths.values())
-        x = jnp.stack([jnp.pad(matrices[i], [(0, 0), (0, widest - widths[i])]) for i in places])
-        (a, b, c), identity = coefficients.astype(x.dtype), jnp.eye(rows, dtype=x.dtype)[None]
+    for places in by_tiles.values():
+        shapes = np.array([matrices[place].shape for place in places])
+        edges = [[(0, rows), (0, columns)] for rows, columns in shapes.max(axis=0) - shapes]
+        x = jnp.stack([jnp.pad(matrices[i], edge) for i, edge in zip(places, edges, strict=True)])
+        x /= jnp.linalg.norm(x, axis=(1, 2), keepdims=True) + 1e-8
+        (a, b, c), identity = coefficients.astype(x.dtype), jnp.eye(x.shape[1], dtype=x.dtype)[None]
         for _ in range(_ITERATIONS):
             gram = x @ x.mT
             x = (a * identity + b * gram + c * (gram @ gram)) @ x
-        for place, matrix in zip(places, x, strict=True):
-            matrices[place] = matrix[:, : widths[place]]
+        for place, matrix, (rows, columns) in zip(places, x, shapes, strict=True):
+            matrices[place] = matrix[:rows, :columns]
     results = zip(matrices, is_tall, kernels, strict=True)
     return [(x.T if tall else x).reshape(kernel.shape) for x, tall, kernel in results]

@@ -10,6 +10,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from capsjax.conv import METHODS, conv2d
 from capsjax.errors import CapsjaxError
+from tests.platforms import as_for_cuda
 
 # The images' shape, the kernel's, stride, padding and groups.
 CASES = {
@@ -26,7 +27,7 @@ CASES = {
     "depthwise": ((2, 9, 2, 4), (3, 5, 1, 8), 2, 2, 4),
 }
 OWN = ("fourier", "winograd", "patches")
-FOR_TENSOR_CORES = ("folded", "banded", "spectral")
+FOR_TENSOR_CORES = ("folded", "sliced")
 # Large enough for "auto" to choose the Fourier form.
 LARGE = ((32, 14, 12, 8), (9, 9, 8, 5))
 
@@ -93,6 +94,31 @@ def test_they_multiply_bfloat16_on_cuda_and_lose_little_by_it(method):
     assert_close(both_ways(*both), with_gradients(stock, stride=2)(*both), 0.02)
 
 
+@pytest.mark.parametrize(
+    ("images", "kernel", "stride", "padding", "form"),
+    [
+        ((2, 24, 20, 3), (9, 9, 3, 4), 2, 0, "folded"),
+        ((2, 13, 12, 3), (7, 7, 3, 4), 2, 3, "folded"),
+        ((2, 16, 15, 3), (9, 9, 3, 4), 2, 0, "sliced"),  # the folded kernel outgrows the output
+        ((2, 21, 24, 3), (9, 9, 3, 4), 4, 1, "sliced"),  # 12x12 taps, once folded
+        ((2, 1, 20, 3), (1, 9, 3, 4), 2, 0, "sliced"),
+        ((2, 28, 28, 3), (9, 9, 3, 4), 2, 0, "lax"),
+        ((2, 12, 12, 3), (9, 9, 3, 4), 1, 0, "lax"),
+    ],
+)
+def test_the_default_on_cuda(images, kernel, stride, padding, form):
+    both, options = operands(images, kernel), {"stride": stride, "padding": padding}
+
+    def products(method):
+        traced = with_gradients(conv2d, method=method, **options).trace(*both)
+        program = traced.lower(lowering_platforms=("cuda",)).as_text()
+        return sorted(re.findall(r"stablehlo\.(?:dot_general|convolution).* : (.*)", program))
+
+    assert products("auto") == products(form) != []
+    found = as_for_cuda(with_gradients(conv2d, **options))(*both)
+    assert_close(found, with_gradients(stock, **options)(*both))
+
+
 @pytest.mark.parametrize("method", ["auto", "lax"])
 def test_the_default_and_the_override(method):
     expected = with_gradients(stock)(*operands(*LARGE))
@@ -134,7 +160,7 @@ def test_gradients_under_a_mapped_axis(transform):
     )
 
 
-@pytest.mark.parametrize("method", OWN)
+@pytest.mark.parametrize("method", OWN + FOR_TENSOR_CORES)
 def test_a_sharded_batch_is_never_gathered(method):
     mesh = jax.make_mesh((2,), ("batch",), axis_types=(AxisType.Auto,))
     images, kernel = operands((4, 13, 11, 3), (3, 3, 3, 5))
@@ -157,7 +183,7 @@ def test_an_explicit_mesh_keeps_the_batch_split(case):
         assert jax.typeof(out).sharding.spec[0] == "batch"
         return out.sum()
 
-    for method in OWN:
+    for method in OWN + FOR_TENSOR_CORES:
         jax.jit(jax.grad(total, (0, 1)), static_argnums=2).trace(split, kernel, method)
 
 
@@ -196,7 +222,7 @@ def test_an_export_for_cuda_keeps_the_stock_convolution():
     assert "stablehlo.convolution" in program
 
 
-@pytest.mark.parametrize("method", ["lax", "patches"])
+@pytest.mark.parametrize("method", ["lax", "patches", *FOR_TENSOR_CORES])
 def test_forward_mode(method):
     both = operands((2, 6, 5, 3), (3, 3, 3, 4))
 

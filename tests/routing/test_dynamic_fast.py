@@ -11,9 +11,20 @@ from jax.sharding import PartitionSpec as P
 
 from capsjax import fusion
 from capsjax.routing import dynamic_routing, exp_squash, squash
+from capsjax.routing.fast import dynamic as fast
 from tests.interpreter import interpret
+from tests.platforms import as_for_cuda
 
 LARGE = ((32, 512, 2), (512, 2, 43, 4))  # "auto" takes tiles
+
+
+@pytest.fixture
+def _in_tiles(monkeypatch):
+    """Has a CPU take tiles at any size."""
+    monkeypatch.setattr(fast, "suits_tiles", lambda *_: True)
+
+
+in_tiles = pytest.mark.usefixtures("_in_tiles")
 
 
 def arrays(batch=(6,), inputs=11, dtype=np.float32):
@@ -53,7 +64,7 @@ def assert_same(actual, expected, tolerance=2e-5):
 
 
 def assert_paths_agree(make, *arguments, run=jax.jit, tolerance=2e-5):
-    assert_same(run(make("tiles"))(*arguments), interpret(make("plain"))(*arguments), tolerance)
+    assert_same(run(make("auto"))(*arguments), interpret(make("plain"))(*arguments), tolerance)
 
 
 @pytest.mark.parametrize(
@@ -64,25 +75,41 @@ def assert_paths_agree(make, *arguments, run=jax.jit, tolerance=2e-5):
         ((4, 64), 16, {"stop_gradient": True}),
     ],
 )
+@in_tiles
 def test_outputs_and_gradients(batch, inputs, options):
     assert_paths_agree(partial(with_gradients, **options), *arrays(batch, inputs))
 
 
 @pytest.mark.slow
+@in_tiles
 def test_float64_in_several_chunks():
     with jax.enable_x64():
         assert_paths_agree(with_gradients, *arrays((390,), 13, np.float64), tolerance=1e-12)
 
 
+@in_tiles
 def test_bfloat16_is_as_near_to_float32_as_its_rounding_allows():
     poses, weights = arrays(dtype=jnp.bfloat16)
     rounded = [x.astype(jnp.bfloat16).astype(np.float32) for x in (poses, weights)]
     (poses_bar, weights_bar), out = interpret(with_gradients("plain"))(*rounded)
-    gradients, tiled = jax.jit(with_gradients("tiles"))(poses, weights)
+    gradients, tiled = jax.jit(with_gradients("auto"))(poses, weights)
     assert_same(tiled, out)
     assert_same(gradients, (poses_bar.astype(jnp.bfloat16), weights_bar), 2e-2)
 
 
+@pytest.mark.parametrize("iterations", [3, 6])
+def test_a_gpu_stores_bfloat16_votes_and_loses_little_by_it(iterations):
+    poses, weights = arrays(dtype=jnp.bfloat16)
+    found = as_for_cuda(with_gradients("auto", iterations=iterations))(poses, weights)
+    assert_same(
+        found, jax.jit(with_gradients("plain", iterations=iterations))(poses, weights), 2e-2
+    )
+    # What the gradient keeps: the votes once, and in the poses' type.
+    kept = jax.eval_shape(lambda *x: jax.vjp(dynamic_routing, *x)[1], poses, weights)
+    assert {x.dtype for x in jax.tree.leaves(kept) if x.size == 6 * 11 * 5 * 2} == {poses.dtype}
+
+
+@in_tiles
 def test_a_squash_with_learned_parameters_under_vmap():
     def make(path):
         def loss(scale, poses, weights):
@@ -94,23 +121,26 @@ def test_a_squash_with_learned_parameters_under_vmap():
     assert_paths_agree(make, np.float32([[0.5, 2], [3, 1]]), *arrays((2, 3)), run=interpret)
 
 
+@in_tiles
 def test_zero_poses_and_huge_logits_stay_finite():
     poses, weights = arrays()
     poses[0], poses[1] = 0, 1e4 * poses[1]
-    gradients = jax.jit(pose_gradients("tiles"))(poses, weights)
+    gradients = jax.jit(pose_gradients())(poses, weights)
     assert all(np.isfinite(x).all() for x in gradients)
 
 
+@in_tiles
 def test_an_unhashable_squash_and_an_empty_batch():
     class Unhashable(list):
         __call__ = staticmethod(squash)
 
-    route = partial(dynamic_routing, squash=Unhashable(), path="tiles")
+    route = partial(dynamic_routing, squash=Unhashable())
     for batch in (0, 2):
         assert jax.eval_shape(route, *arrays((batch,))).couplings.shape == (batch, 11, 5)
 
 
 @pytest.mark.slow
+@in_tiles
 def test_second_derivatives():
     def make(path):
         return jax.grad(lambda *x: sum((g**2).sum() for g in pose_gradients(path)(*x)), (0, 1))
@@ -118,25 +148,27 @@ def test_second_derivatives():
     assert_paths_agree(make, *arrays(inputs=3), run=interpret, tolerance=2e-4)
 
 
+@in_tiles
 def test_a_sharded_batch_is_never_gathered():
     poses, weights = arrays((256,), 4)
     mesh = jax.make_mesh((2,), ("batch",), axis_types=(AxisType.Auto,))
     sharded = jax.device_put(poses, NamedSharding(mesh, P("batch")))
-    compiled = jax.jit(with_gradients("tiles")).lower(sharded, weights).compile()
+    compiled = jax.jit(with_gradients("auto")).lower(sharded, weights).compile()
     for collective in ("all-gather", "all-to-all", "collective-permute"):
         assert collective not in compiled.as_text()
     assert_same(compiled(sharded, weights), interpret(with_gradients("plain"))(poses, weights))
 
 
 @pytest.mark.slow
+@in_tiles
 def test_pmap_and_shard_map():
     poses, weights = arrays((2, 3), 2)
     expected = interpret(pose_gradients("plain"))(poses, weights)
-    poses_bar, shares = jax.pmap(pose_gradients("tiles"), in_axes=(0, None))(poses, weights)
+    poses_bar, shares = jax.pmap(pose_gradients(), in_axes=(0, None))(poses, weights)
     assert_same((poses_bar, np.asarray(shares).sum(0)), expected)
     mesh = jax.make_mesh((2,), ("batch",), axis_types=(AxisType.Auto,))
     specs = (P("batch"), P())
-    mapped = jax.shard_map(pose_gradients("tiles"), mesh=mesh, in_specs=specs, out_specs=specs)
+    mapped = jax.shard_map(pose_gradients(), mesh=mesh, in_specs=specs, out_specs=specs)
     assert_same(jax.jit(mapped)(poses, weights), expected)
 
 
@@ -148,11 +180,10 @@ def test_a_mesh_with_explicit_axes():
     assert poses_bar.sharding.spec[0] == "batch"
 
 
-@pytest.mark.parametrize("path", ["auto", "tiles"])
-def test_export_with_a_symbolic_batch(path):
+def test_export_with_a_symbolic_batch():
     poses, weights = arrays()
     free = jax.export.symbolic_shape("batch, 11, 3")
-    route = jax.jit(lambda poses: tuple(dynamic_routing(poses, weights, path=path)))
+    route = jax.jit(lambda poses: tuple(dynamic_routing(poses, weights)))
     exported = jax.export.export(route, platforms=("cpu", "cuda"))(*shapes(free))
     assert_same(exported.call(poses), interpret(dynamic_routing)(poses, weights))
 

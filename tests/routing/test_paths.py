@@ -1,7 +1,5 @@
 """Every fast path against its plain one, and what each of the two promises."""
 
-import math
-import re
 from functools import partial
 
 import jax
@@ -14,6 +12,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.layers import ConvCapsules
 from capsjax.routing.prototype import prototype_map_routing
 from tests.interpreter import interpret
+from tests.platforms import as_for_cuda
 from tests.routing import oracles
 from tests.routing.cases import INITIALISERS, assert_close, case, function, random_layer
 
@@ -78,7 +77,6 @@ def test_the_fast_path_has_the_plain_ones_values_and_gradients(name, shapes, opt
     [
         ("dynamic", SMALL, {"iterations": 4}),
         ("dynamic", SMALL, {"stop_gradient": True}),
-        *((name, SMALL, {"path": "sums"}) for name in ("dynamic", "self", "attention")),
         ("modified", SMALL, {"reading": "sum"}),
         ("prototype", ((), (3, 5, 3, 5)), {"activation": "softmax"}),
         ("heinsen", SMALL, {"iterations": 1, "normalize": False}),
@@ -121,17 +119,22 @@ def test_so_has_prototype_routing_cell_by_cell_in_either_mode():
         assert_close(derivatives(jax.jit, "auto"), derivatives(interpret, "plain"), 1e-8)
 
 
-@pytest.mark.parametrize("name", ["dynamic", "self", "attention"])
-def test_the_sums_path_makes_no_votes_on_a_gpu(name):
-    u, _, w = case(name, (6,), (7, 2, 3, 5))
+@pytest.mark.parametrize(
+    ("name", "shapes", "options"),
+    [
+        ("dynamic", TILES, {}),
+        ("modified", SMALL, {"iterations": 4}),
+        ("em", SINGLY, {"start": "ones"}),
+        ("vb", GROUPS, {"iterations": 2}),
+    ],
+)
+def test_so_has_the_program_for_a_gpu(name, shapes, options):
+    assert_close(*both_paths(as_for_cuda, name, shapes, options), 1e-8)
 
-    def shapes(path):
-        gradient = jax.grad(lambda *x: function(name)(*x, path=path).poses.sum(), (0, 1))
-        program = jax.jit(gradient).trace(u, w).lower(lowering_platforms=("cuda",)).as_text()
-        return {math.prod(map(int, x.split("x"))) for x in re.findall(r"<([\dx]+)xf32>", program)}
 
-    assert 6 * 7 * 3 * 5 in shapes("plain")
-    assert max(shapes("sums")) < 6 * 7 * 3 * 5
+@pytest.mark.parametrize("name", ["modified", "em", "vb"])
+def test_only_a_cpu_keeps_the_rounds_in_a_loop(name):
+    assert [loops(name, case(name), platform) for platform in ("cpu", "cuda")] == [1, 0]
 
 
 @pytest.mark.parametrize(

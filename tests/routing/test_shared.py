@@ -93,9 +93,7 @@ def test_an_explicit_mesh_keeps_the_batch_split():
     assert_close(found, expected)
 
 
-def test_wrong_axes_and_tiles_are_refused():
+def test_wrong_axes_are_refused():
     u, w = arguments()
     with pytest.raises(CapsjaxError, match=r"axes \[in_dim, outputs, out_dim\].*in_dim is 4"):
         routing.uniform_routing(u, w.T)
-    with pytest.raises(CapsjaxError, match='no path "tiles"'):
-        routing.dynamic_routing(u, w, path="tiles")

@@ -19,10 +19,8 @@ Within a tile, examples are the last axis (the "lanes"), so each step is arithme
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
-import jax.export
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
@@ -130,10 +128,8 @@ class Tiles:
         return self._from_lanes(lax.collapse(x, 1, 3)[:, : self.inputs])
 
 
-def _count_lanes(batch: Any) -> Any:
+def _count_lanes(batch: int) -> int:
     """The least divisor of the batch, from `_LANES` up, that fills whole vectors on all devices."""
-    if jax.export.is_symbolic_dim(batch):
-        return batch
     step = math.gcd(batch, 8 * jax.device_count())
     return next((n for n in range(step, batch, step) if n >= _LANES and batch % n == 0), batch)
 
