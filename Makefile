@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := $(VENV)-oldest/bin/python
 COLAB := $(VENV)-colab/bin/python
+COMPILER := $(VENV)-compiled/bin/python
 # What a user installs goes through pip. The checks' packages go through uv, which is quicker.
 PIP := -m pip install --quiet --no-compile
 UV := -m uv pip install --quiet
@@ -13,7 +14,7 @@ CACHED := JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/compiled
 # Installing writes no bytecode. With this set, every process would compile JAX's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-oldest test-colab lint benchmark
+.PHONY: demo test test-slow test-oldest test-colab test-compiled lint benchmark
 
 demo: $(VENV)/.base
 	$(BIN)/python train.py --config=configs/quickstart.py
@@ -41,6 +42,16 @@ test-colab:
 	$(COLAB) $(PIP) ".[onnx,pretrained]"
 	$(COLAB) $(UV) --requirement pyproject.toml --extra test
 	CAPSJAX_TEST_PACKAGES=colab $(COLAB) $(PYTEST) -m colab
+
+# Compiles the main steps for GPUs, on Linux and with no card. The tests skip without the compiler,
+# so the command comes first.
+test-compiled: PYTHON = python3.13
+test-compiled:
+	$(PYTHON) -m venv --clear $(VENV)-compiled
+	$(COMPILER) $(PIP) uv
+	$(COMPILER) $(UV) --editable ".[compiled]" pytest pytest-xdist
+	$(COMPILER) -m benchmarks.compiled gtsrb_modified --card A100 --card T4
+	JAX_PLATFORMS=cpu $(COMPILER) $(PYTEST) tests/test_compiled.py
 
 lint: $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/ruff check

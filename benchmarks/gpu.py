@@ -1,37 +1,46 @@
-"""All that a machine with a GPU should check and time, in ten minutes: `python -m benchmarks.gpu`.
+"""All that a machine with a GPU should check and time: `python -m benchmarks.gpu [PART...]`.
 
-It needs capsjax and PyTorch, but no network and no TFDS. First the precision is checked while
-PyTorch compiles its baselines. Then each timed part has the card to itself.
+It needs capsjax and PyTorch, but no network. Each part is a process of its own, with the card to
+itself. It prints each row as soon as that is known, so a part that is stopped keeps those rows.
 """
 
 import argparse
 import os
-import time
 
-from benchmarks.candidates import ROWS, SMALL
-from benchmarks.parts import in_background, run_parts
+from benchmarks.parts import run_parts
+
+_STEPS = (
+    *("gtsrb_modified", "gtsrb_modified_bfloat16", "gtsrb_dynamic", "gtsrb_dynamic_bfloat16"),
+    *("protocaps_convnet_32", "protocaps_resnet20_32"),
+)
+PARTS = ("precision", "whole_run", *_STEPS)
+_SMALL = ("model.width=8", "model.capsules=2", "train.batch_size=2")
+
+
+def command(part: str, is_small: bool) -> list[str]:
+    """The module that a part runs, and its arguments."""
+    if part == "precision":
+        return ["benchmarks.precision"]
+    if part == "whole_run":
+        small = [*_SMALL, "train.epochs=2", "--share=0.002"]
+        return ["benchmarks.whole_run", "gtsrb_modified", *(small if is_small else [])]
+    small = ["--no-compile", "--repeats=1", *(f"--set={change}" for change in _SMALL)]
+    return ["benchmarks.step", part, *(small if is_small else [])]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: {', '.join(PARTS)}")
     parser.add_argument("--cpu", action="store_true", help="try a small form of it without a GPU")
-    parser.add_argument("--minutes", type=float, default=9.7, help="after which it stops")
+    parser.add_argument("--minutes", type=float, default=9.7, help="after which a part is stopped")
     options = parser.parse_args()
-    deadline = time.monotonic() + 60 * options.minutes
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"unknown part {unknown.pop()!r}: choose from {', '.join(PARTS)}")
     # Naming the platform makes JAX fail, where it would fall back to the CPU.
     os.environ["JAX_PLATFORMS"] = "cpu" if options.cpu else "cuda,cpu"
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # several processes share the card
     os.environ["CAPSJAX_DATA_ON_DEVICE"] = "1"
-    steps, run = ["benchmarks.candidates"], ["benchmarks.whole_run", "gtsrb_modified"]
-    warming = [[*steps, name, f"--warm={dtype}"] for name in ROWS for dtype in ROWS[name][0]]
-    if options.cpu:
-        steps, warming = [*steps, "--small"], [[*warming[0], "--small"]]
-        run += [*(f"{key}={value}" for key, value in SMALL), "train.epochs=2", "--share=0.002"]
-    untimed = time.monotonic() + 20 * options.minutes  # at most a third goes to those
-    with in_background(warming, untimed):
-        failed = run_parts({"Precision": ["benchmarks.precision"]}, untimed)
-    failed += run_parts({"A whole run": run, "Steps": steps}, deadline)
-    if failed:
+    parts = {part: command(part, options.cpu) for part in options.parts or PARTS}
+    if failed := run_parts(parts, 60 * options.minutes):
         raise SystemExit(f"Failed or out of time: {'; '.join(failed)}.")
 
 

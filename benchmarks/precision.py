@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from benchmarks.timing import hardware, markdown_table
+from benchmarks.timing import hardware, print_header, print_row
 from capsjax import conv
 from capsjax.layers import ConvCapsules
 from capsjax.layers.methods import METHODS
@@ -61,10 +61,8 @@ def _row(name: str, function: Any, reference: Any, arguments: Any) -> Row:
 
 def rows() -> Iterator[Row]:
     random = np.random.default_rng(0)
-    paths = [(name, "auto") for name in METHODS] + [("dynamic", "sums"), ("attention", "sums")]
-    for name, path in paths:
-        sizes = {"window": 3, "padding": 1, "options": {"path": path}}
-        layer = ConvCapsules(name, 4, 16, 5, 16, **sizes, rngs=nnx.Rngs(0))
+    for name in METHODS:
+        layer = ConvCapsules(name, 4, 16, 5, 16, window=3, padding=1, rngs=nnx.Rngs(0))
         layer.eval()
         graph, weights, rest = nnx.split(layer, nnx.Param, ...)
         # Weights that start at zero would hide part of the method.
@@ -77,7 +75,7 @@ def rows() -> Iterator[Row]:
         def route(weights: Any, inputs: Any, graph: Any = graph, rest: Any = rest) -> Any:
             return nnx.merge(graph, weights, rest, copy=True)(*inputs)[:2]
 
-        yield _row(f"{name} routing, {path}", route, route, (weights, inputs))
+        yield _row(f"{name} routing", route, route, (weights, inputs))
     for name, (size, stride, padding, side, channels) in _CONVOLUTIONS.items():
         images = random.standard_normal((8, side, side, channels), "f")
         kernel = random.standard_normal((size, size, channels, channels), "f") / (size * channels)
@@ -88,11 +86,14 @@ def rows() -> Iterator[Row]:
 
 
 def main() -> None:
-    measured = list(rows())
-    cells = [[row.name, f"{row.error:.1e}", f"{row.default_error:.1e}"] for row in measured]
-    table = markdown_table(["float32 against float64", "highest precision", "default"], cells)
-    print(f"{hardware()}\n\n{table}")
-    if wrong := [row.name for row in measured if not row.error < TOLERANCE]:
+    print(f"{hardware()}\n")
+    print_header(["float32 against float64", "highest precision", "default"])
+    wrong = []
+    for row in rows():
+        print_row([row.name, f"{row.error:.1e}", f"{row.default_error:.1e}"])
+        if not row.error < TOLERANCE:
+            wrong.append(row.name)
+    if wrong:
         raise SystemExit(f"Beyond {TOLERANCE:g}: {'; '.join(wrong)}.")
 
 

@@ -7,7 +7,7 @@ augmentation. A baseline whose losses differ from capsjax's stops the benchmark.
 import argparse
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import chain
@@ -16,9 +16,15 @@ from typing import Any, NamedTuple
 import jax
 
 from benchmarks import torch_step
-from benchmarks.timing import hardware, in_milliseconds, markdown_table, matmul_rate, medians
+from benchmarks.timing import (
+    hardware,
+    in_milliseconds,
+    matmul_rate,
+    medians,
+    print_header,
+    print_row,
+)
 from benchmarks.trainer import Case, Trainer
-from capsjax.errors import CapsjaxError, unknown
 from capsjax.training.heap import reuse_memory
 
 Step = Callable[[], Any]
@@ -63,6 +69,7 @@ CASES = {
     },
     "gtsrb_modified_r10": Case(*_GTSRB, ("best", "r = 1"), (("model.iterations", 10),)),
     "gtsrb_modified_bfloat16": Case(*_GTSRB, ("best", "float32"), (_BFLOAT16,)),
+    "gtsrb_dynamic_bfloat16": Case("gtsrb_dynamic", (32, 32, 3), 43, ("best",), (_BFLOAT16,)),
     "protocaps_convnet_32_bfloat16": Case(
         "cifar10_protocaps", (32, 32, 3), 10, ("best", "float32"), (_BFLOAT16,)
     ),
@@ -115,30 +122,26 @@ def check_agreement(name: str, ours: list[float], theirs: list[float], dtype: st
             raise RuntimeError(f"{name}: one form's losses are {theirs}, and capsjax's {ours}.")
 
 
-def rows(names: Iterable[str] = CASES, repeats: int = 3, use_compile: bool = True) -> list[Row]:
+def rows(cases: Mapping[str, Case], repeats: int = 3, use_compile: bool = True) -> Iterator[Row]:
     """Measures each case in a new process, so that none depends on the cases before it."""
-    names = list(names)
-    for name in names:
-        if name not in CASES:
-            raise unknown("row", name, CASES)
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
     measure = partial(_in_new_process, repeats=repeats, use_compile=use_compile)
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        return list(chain.from_iterable(pool.map(measure, names)))
+        yield from chain.from_iterable(pool.map(measure, cases, cases.values()))
 
 
-def _in_new_process(name: str, repeats: int, use_compile: bool) -> list[Row]:
+def _in_new_process(name: str, case: Case, repeats: int, use_compile: bool) -> list[Row]:
     reuse_memory()  # for the whole process, so PyTorch gains from it too
     torch_step.match_jax()
-    return list(compare(name, CASES[name], repeats, use_compile))
+    return list(compare(name, case, repeats, use_compile))
 
 
-def table(measured: Iterable[Row], rate: float) -> str:
-    """The rows in Markdown. `rate` is the machine's, from `matmul_rate`."""
+def print_table(measured: Iterable[Row], rate: float) -> None:
+    """Each row as it comes. `rate` is the machine's, from `matmul_rate`."""
     words = {"plain": "plain PyTorch", "best": "PyTorch's best form"}
     header = ["step", "capsjax", "against", "its time", "ratio", "share of rate", "scratch memory"]
-    cells = [
-        [
+    print_header(header)
+    for row in measured:
+        cells = [
             row.name,
             in_milliseconds(row.seconds),
             words.get(row.against, f"capsjax, {row.against}"),
@@ -147,9 +150,7 @@ def table(measured: Iterable[Row], rate: float) -> str:
             row.flops and f"{row.flops / row.seconds / rate:.0%}",
             f"{row.temporary_bytes / 1e6:,.0f} MB",
         ]
-        for row in measured
-    ]
-    return markdown_table(header, cells)
+        print_row(cells)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -157,17 +158,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"default: {', '.join(CASES)}")
     parser.add_argument("--repeats", type=int, default=3, help="timed turns of each side")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args(arguments)
     if options.repeats < 1:
         parser.error("--repeats must be at least 1.")
-    try:
-        measured = rows(options.rows or CASES, options.repeats, not options.no_compile)
-    except CapsjaxError as error:
-        parser.error(str(error))
+    if unknown := set(options.rows) - set(CASES):
+        parser.error(f"unknown row {unknown.pop()!r}: choose from {', '.join(CASES)}")
+    changes = [each.partition("=")[::2] for each in options.set]
+    cases = {name: CASES[name].changed(*changes) for name in options.rows or CASES}
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
     rate = matmul_rate()
     eager = "; without torch.compile" if options.no_compile else ""
     print(f"{hardware()}; matrix products at {rate / 1e9:,.0f} GFLOP/s{eager}\n")
-    print(table(measured, rate))
+    print_table(rows(cases, options.repeats, not options.no_compile), rate)
 
 
 if __name__ == "__main__":

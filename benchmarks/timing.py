@@ -88,3 +88,14 @@ def in_milliseconds(seconds: float) -> str:
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """A Markdown table with aligned columns. `None` leaves a cell empty."""
     return tabulate(list(rows), header, "github", disable_numparse=True)
+
+
+def print_header(header: Sequence[str]) -> None:
+    """Starts a Markdown table whose rows are printed as they become known."""
+    print_row(header)
+    print_row(["---"] * len(header))
+
+
+def print_row(cells: Sequence[object]) -> None:
+    """`None` leaves a cell empty."""
+    print(f"| {' | '.join('' if cell is None else str(cell) for cell in cells)} |", flush=True)

@@ -109,7 +109,8 @@ def _conv2d(
             chosen["cuda"] = "fourier"
         elif groups == 1 and (name := small_map_choice(rows, columns)):
             chosen["cuda"] = name
-    branches = {platform: partial(own, name) for platform, name in chosen.items()}
+    forms = {name: partial(own, name) for name in chosen.values()}  # each is traced once
+    branches = {platform: forms[name] for platform, name in chosen.items()}
     return lax.platform_dependent(*operands, default=stock, **branches)
 
 

@@ -23,7 +23,7 @@ def step(monkeypatch):
 
 
 @pytest.mark.slow
-def test_each_baseline_that_trains_as_capsjax_does_gets_a_row(step, monkeypatch):
+def test_each_baseline_that_trains_as_capsjax_does_gets_a_row(step, monkeypatch, capsys):
     def replayed(ours):
         twin = copy.copy(ours)
         twin.state = jax.tree.map(jnp.copy, ours.state)
@@ -36,7 +36,8 @@ def test_each_baseline_that_trains_as_capsjax_does_gets_a_row(step, monkeypatch)
     case = case._replace(shape=(20, 20, 3), classes=3)
     rows = list(step.compare("gtsrb", case, repeats=1))
     assert tuple(row.against for row in rows) == case.against
-    assert step.table(rows, rate=1e11).count("gtsrb") == len(rows)
+    step.print_table(rows, rate=1e11)
+    assert capsys.readouterr().out.count("gtsrb") == len(rows)
 
 
 def test_a_baseline_with_another_loss_is_refused(step):
