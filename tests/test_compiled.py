@@ -18,7 +18,7 @@ pytestmark = [
 ]
 on_h100 = partial(cost_on, "H100")
 
-# The most FLOPs, bytes and launches. Where no waste is known, a tenth above today's figures.
+# The most FLOPs, bytes and launches. Each leaves the compiler a little room.
 LIMITS = {
     "gtsrb_modified": (75e9, 3.8e9, 80),
     "gtsrb_modified_bfloat16": (400e9, 1.3e9, 80),
