@@ -37,10 +37,10 @@ def kernel_muon(schedule: optax.Schedule, decay: float) -> optax.GradientTransfo
         kernels, tree = jax.tree.flatten(momenta)
         return tree.unflatten(_orthogonalised(kernels, state.ns_coeffs)), state
 
-    def update(gradients: Any, state: Any, _: Any = None) -> tuple[Any, Any]:
-        return jax.lax.platform_dependent(gradients, state, cpu=singly.update, default=in_stacks)
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        return jax.lax.platform_dependent(updates, state, cpu=singly.update, default=in_stacks)
 
-    def sized(step: Kernel, _: Any) -> Kernel:
+    def sized(step: Any, _: Any) -> Kernel:
         return jnp.sqrt(max(math.prod(step.shape[:3]), step.shape[3])) * _ADAM_RMS * step
 
     muon = optax.chain(
@@ -50,8 +50,8 @@ def kernel_muon(schedule: optax.Schedule, decay: float) -> optax.GradientTransfo
         optax.scale_by_learning_rate(schedule),
     )
     # Optax's state, and so a checkpoint's, also has an Adam, which gets no weight here.
-    parts = {"muon": muon, "adam": optax.adamw(schedule)}
-    return optax.partition(parts, partial(jax.tree.map, lambda _: "muon"))
+    labels = partial(jax.tree.map, lambda _: "muon")
+    return optax.partition({"muon": muon, "adam": optax.adamw(schedule)}, labels)
 
 
 def _orthogonalised(kernels: list[Kernel], coefficients: Float[Array, "3"]) -> list[Kernel]:

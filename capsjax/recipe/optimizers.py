@@ -64,7 +64,6 @@ def _adamw(schedule: optax.Schedule, decay: float) -> optax.GradientTransformati
 
 def _muon(schedule: optax.Schedule, decay: float) -> optax.GradientTransformation:
     """Muon for the convolutions' kernels, with steps of AdamW's size, and AdamW for the rest."""
-    muon = kernel_muon(schedule, decay)
 
     def labels(parameters: Any) -> dict[str, str]:
         return {
@@ -72,4 +71,5 @@ def _muon(schedule: optax.Schedule, decay: float) -> optax.GradientTransformatio
             for name, x in parameters.items()
         }
 
-    return optax.partition({"muon": muon, "adamw": _adamw(schedule, decay)}, labels)
+    muon, adamw = kernel_muon(schedule, decay), _adamw(schedule, decay)
+    return optax.partition({"muon": muon, "adamw": adamw}, labels)
