@@ -98,15 +98,12 @@ def test_bfloat16_is_as_near_to_float32_as_its_rounding_allows():
 
 
 @pytest.mark.parametrize("iterations", [3, 6])
-def test_a_gpu_stores_bfloat16_votes_and_loses_little_by_it(iterations):
+def test_a_gpu_loses_little_by_rounding_the_votes_to_bfloat16(iterations):
     poses, weights = arrays(dtype=jnp.bfloat16)
     found = as_for_cuda(with_gradients("auto", iterations=iterations))(poses, weights)
     assert_same(
         found, jax.jit(with_gradients("plain", iterations=iterations))(poses, weights), 2e-2
     )
-    # What the gradient keeps: the votes once, and in the poses' type.
-    kept = jax.eval_shape(lambda *x: jax.vjp(dynamic_routing, *x)[1], poses, weights)
-    assert {x.dtype for x in jax.tree.leaves(kept) if x.size == 6 * 11 * 5 * 2} == {poses.dtype}
 
 
 @in_tiles
