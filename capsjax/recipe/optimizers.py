@@ -9,6 +9,7 @@ import optax
 
 from capsjax.config.schema import DECAY_RATES, MOST_STEPS, TrainConfig
 from capsjax.errors import CapsjaxError
+from capsjax.recipe.muon import kernel_muon
 
 _WARM_UP_SHARE = 0.25
 
@@ -63,12 +64,6 @@ def _adamw(schedule: optax.Schedule, decay: float) -> optax.GradientTransformati
 
 def _muon(schedule: optax.Schedule, decay: float) -> optax.GradientTransformation:
     """Muon for the convolutions' kernels, with steps of AdamW's size, and AdamW for the rest."""
-    muon = optax.contrib.muon(
-        schedule,
-        weight_decay=decay,
-        muon_weight_dimension_numbers=optax.contrib.MuonDimensionNumbers((0, 1, 2), 3),
-        consistent_rms=0.2,
-    )
 
     def labels(parameters: Any) -> dict[str, str]:
         return {
@@ -76,4 +71,5 @@ def _muon(schedule: optax.Schedule, decay: float) -> optax.GradientTransformatio
             for name, x in parameters.items()
         }
 
-    return optax.partition({"muon": muon, "adamw": _adamw(schedule, decay)}, labels)
+    muon, adamw = kernel_muon(schedule, decay), _adamw(schedule, decay)
+    return optax.partition({"muon": muon, "adamw": adamw}, labels)
