@@ -132,7 +132,7 @@ class ModelConfig:
     depth: Count = _up_to(100, 1)
     window: Count | None = _up_to(32)
     decoder: bool = False
-    convolution: Literal["auto", "lax", "folded", "banded", "spectral"] = "auto"
+    convolution: Literal["auto", "lax"] = "auto"
     architecture: str = ""  # a whole published network, in place of a backbone and a head
     scale_votes: bool = True
     spatial_transformer: bool = False

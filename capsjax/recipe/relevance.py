@@ -7,7 +7,7 @@ from types import NoneType
 from typing import Any, get_args
 
 from capsjax.config import Config
-from capsjax.config.schema import AUTO, DECAY_RATES, OPTIONS, AugmentConfig, DataConfig
+from capsjax.config.schema import DECAY_RATES, OPTIONS, AugmentConfig, DataConfig
 from capsjax.config.validation import ConfigLike, flatten, parse, settings, type_of
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
@@ -76,9 +76,6 @@ def idle_keys(config: Config, own: Collection[str] = (), *, imports: bool = True
         add(["model.window"], "without hidden capsule layers (model.depth=1)")
     if is_import(model.backbone):
         add(["model.width"], "with your own backbone")
-    may_be_capsnet = model.backbone == "capsnet" or (model.backbone == AUTO and train.init_from)
-    if model.convolution not in ("auto", "lax") and not may_be_capsnet:
-        add(["model.convolution"], "without the large strided kernel of model.backbone=capsnet")
     if train.init_from:
         add(["model.pretrained"], "with train.init_from, whose weights take its place")
     if not model.freeze_backbone or "model.freeze_backbone" in idle:

@@ -106,6 +106,13 @@ def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     for key, usual in {"data.augment.shift": 0.08, "data.normalize": "per_image"}.items():
         if values.get(key) == usual:
             values[key], resolved[key] = None, usual
+    # These forms are gone, and the default computes the same.
+    if values.get("model.convolution") in ("folded", "banded", "spectral"):
+        values["model.convolution"] = "auto"
+    layers = (resolved.get(name, {}) for name in ("hidden_layer", "class_layer"))
+    for options in (values.get("model.routing_options", {}), *layers):
+        if options.get("path") in ("tiles", "sums"):
+            options["path"] = "auto"
     targets = {
         **{"task": "classification", "shape": (), "dtype": "int32", "outputs": None},
         **{"statistics": {}, "goals": {"accuracy": 1, "balanced_accuracy": 1, "auc": 1}},
@@ -123,10 +130,6 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     if type(count := options.get("iterations")) is int and count > 0:
         values["model.iterations"] = values["model.iterations"] or count
         del options["iterations"]
-    has = {"dynamic": ("tiles", "sums"), "self": ("sums",), "attention": ("sums",)}.get(routing, ())
-    for each in (options, resolved.get("hidden_layer", {}), resolved.get("class_layer", {})):
-        if each.get("path") in ("tiles", "sums") and each["path"] not in has:
-            each["path"] = "auto"  # which is what it meant to that routing
     if routing in ("dynamic", "modified", "uniform"):
         for layer in ("hidden_layer", "class_layer"):
             resolved[layer] = {"shared": False} | resolved[layer]

@@ -59,12 +59,16 @@ def test_opening_a_run_does_not_change_it(tmp_path):
         ({"routing_options": {"iterations": 2}, "iterations": None}, 2, {}),
         ({"routing_options": {"iterations": 2}, "iterations": 5}, 5, {}),
         ({"routing_options": {"path": "tiles"}, "routing": "em"}, None, {"path": "auto"}),
-        ({"routing_options": {"path": "tiles"}, "routing": "dynamic"}, None, {"path": "tiles"}),
+        ({"routing_options": {"path": "tiles"}, "routing": "dynamic"}, None, {"path": "auto"}),
     ],
 )
 def test_options_that_are_gone_keep_their_meaning(model, iterations, options, tmp_path):
     migrated = format_1(tmp_path, model=model).config.model
     assert (migrated.iterations, migrated.routing_options) == (iterations, options)
+
+
+def test_a_convolution_that_is_gone_becomes_the_default(tmp_path):
+    assert format_1(tmp_path, model={"convolution": "banded"}).config.model.convolution == "auto"
 
 
 @pytest.mark.parametrize("routing", ["em", f"{__name__}:OwnEM"])

@@ -25,14 +25,11 @@ class LayerFactory(NamedTuple):
     is_signal: bool = False
 
     def conv(self, in_channels: int, out_channels: int, kernel_size: int, **options: Any) -> Conv:
-        # The forms for tensor cores are only for a kernel like Sabour et al.'s primary capsules'.
-        is_large_and_strided = kernel_size >= 9 and options.get("stride", 1) > 1
-        method = self.convolution if is_large_and_strided or self.convolution == "lax" else "auto"
         return (SignalConv if self.is_signal else Conv)(
             in_channels,
             out_channels,
             kernel_size,
-            method=method,
+            method=self.convolution,
             dtype=self.dtype,
             rngs=self.rngs,
             **options,
