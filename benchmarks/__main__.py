@@ -4,11 +4,8 @@ from benchmarks.parts import run_parts
 
 failed = run_parts(
     {
-        "Training steps": ["benchmarks.step"],
+        "Steps, layers and convolutions": ["benchmarks.ratios"],
         "A whole run": ["benchmarks.whole_run", "gtsrb_fast"],
-        "Convolutions": ["benchmarks.convolution"],
-        "Routing layers": ["benchmarks.routing_layers", "--reuse-memory"],
-        "A routing of your own": ["benchmarks.own_routing"],
         "Hollósi et al.'s Figure 25": ["benchmarks.datasets"],
         "Memory and scale": ["benchmarks.scaling"],
         "Start-up and latency": ["benchmarks.latency"],

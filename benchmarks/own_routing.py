@@ -40,16 +40,23 @@ def compiled_gradient(route: Callable[..., routing.RoutingOutput]) -> jax.stages
     )
 
 
-def main() -> None:
-    reuse_memory()
-    random = np.random.default_rng(0)
-    arrays = [jnp.asarray(0.1 * random.standard_normal(shape, np.float32)) for shape in SHAPES]
-    steps = {
+def forms() -> dict[str, jax.stages.Compiled]:
+    return {
         "`dynamic_routing`": compiled_gradient(routing.dynamic_routing),
         "the manual's": compiled_gradient(manuals_routing()),
         '`path="plain"`': compiled_gradient(partial(routing.dynamic_routing, path="plain")),
     }
-    times = medians({name: partial(step, *arrays) for name, step in steps.items()}, repeats=7)
+
+
+def timed(steps: dict[str, jax.stages.Compiled], repeats: int = 7) -> dict[str, float]:
+    random = np.random.default_rng(0)
+    arrays = [jnp.asarray(0.1 * random.standard_normal(shape, np.float32)) for shape in SHAPES]
+    return medians({name: partial(step, *arrays) for name, step in steps.items()}, repeats=repeats)
+
+
+def main() -> None:
+    reuse_memory()
+    times = timed(steps := forms())
     rows = [
         (
             name,

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from capsjax.conv.depthwise import depthwise_conv
 from capsjax.conv.fourier import fourier_conv, fourier_tiling
 from capsjax.conv.geometry import Axis, stock_conv
-from capsjax.conv.patches import depthwise_conv, patches_conv
+from capsjax.conv.patches import patches_conv
 from capsjax.conv.small_maps import folded_conv, sliced_conv, small_map_choice
 from capsjax.conv.winograd import winograd_conv, winograd_tiling
 from capsjax.errors import CapsjaxError, unknown

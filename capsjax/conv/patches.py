@@ -1,4 +1,4 @@
-"""The direct forms: patches times a matrix, and shifted sums for one channel at a time."""
+"""The direct form: patches times a matrix."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from capsjax.conv.geometry import Axis, folded, stock_conv
+from capsjax.conv.geometry import Axis, stock_conv
 from capsjax.derivatives import with_gradient
 from capsjax.fusion import materialized
 
@@ -58,26 +58,3 @@ def _patches(images: Array, rows: Axis, columns: Axis) -> Float[Array, "batch po
             mode="promise_in_bounds",
         )
     return lax.collapse(lax.collapse(materialized(patches), 3), 1, 3)
-
-
-def depthwise_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Array:
-    """Each output channel reads one input channel, so there is no matrix to multiply by."""
-    channels = kernel.shape[-1]
-    images = jnp.repeat(images, channels // images.shape[-1], axis=-1)
-    blocks = folded(images, rows, columns, (rows.folded_size, columns.folded_size))
-    blocks = materialized(blocks.reshape(*blocks.shape[:3], rows.stride, columns.stride, channels))
-
-    def term(row: int, column: int) -> Array:
-        (top, down), (left, across) = divmod(row, rows.stride), divmod(column, columns.stride)
-        pixels = blocks[:, top : top + rows.outputs, left : left + columns.outputs, down, across]
-        return pixels * kernel[None, None, row, column]
-
-    first, *others = (term(row, column) for row in _used(rows) for column in _used(columns))
-    return materialized(sum(others, first))
-
-
-def _used(axis: Axis) -> list[int]:
-    """The taps that ever meet the image (at least one). Every term costs time to compile."""
-    starts = np.arange(axis.outputs) * axis.stride - axis.padding
-    meets = [((starts + tap >= 0) & (starts + tap < axis.size)).any() for tap in range(axis.taps)]
-    return np.flatnonzero(meets).tolist() or [0]
