@@ -18,7 +18,7 @@ import capsjax
 from benchmarks.timing import hardware, markdown_table, medians
 from capsjax.data.named import DATASETS
 
-# Every routing with weights of its own form, and the largest pictures of each paper.
+# Every routing with weights of its own form, and the largest images of each paper.
 CONFIGS = (
     *("quickstart", "gtsrb_modified", "gtsrb_heinsen", "smallnorb_dynamic", "imagewoof_protocaps"),
     *(f"fashion_mnist_{routing}" for routing in ("self", "em", "vb", "attention")),
@@ -40,7 +40,7 @@ def config_row(name: str, folder: Path) -> list[str]:
     config = capsjax.load_config(name)
     config.train.max_steps, config.data.validation_fraction = 1, 0.0
     if (source := config.data.source.removesuffix("_sample")) not in DATASETS:
-        raise SystemExit(f"{name} names no dataset, so its pictures' size is unknown.")
+        raise SystemExit(f"{name} names no dataset, so its images' size is unknown.")
     dataset = DATASETS[source]
     classes, shape = len(dataset.class_names), dataset.picture_format.shape
     images = np.random.default_rng(0).integers(0, 256, (classes, *shape), np.uint8)

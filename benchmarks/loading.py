@@ -1,4 +1,4 @@
-"""Time and memory to load a folder of pictures, and one of ten times as many.
+"""Time and memory to load a folder of images, and one of ten times as many.
 
     python benchmarks/loading.py [--pictures 5000] [--folder DIR]
 
@@ -89,10 +89,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pictures", type=int, default=5000, help="in the smaller folder")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--folder", type=Path, help="keeps the pictures there for the next run")
+    parser.add_argument("--folder", type=Path, help="keeps the images there for the next run")
     arguments = parser.parse_args()
     print(
-        f"| Pictures | Decoded | First load | Cached load | Batch of {BATCH_SIZE} | Peak memory |"
+        f"| Images | Decoded | First load | Cached load | Batch of {BATCH_SIZE} | Peak memory |"
     )
     print("| ---: | --- | ---: | ---: | ---: | ---: |")
     results = []
@@ -102,7 +102,7 @@ def main() -> None:
             write_pictures(folder, count)
             results.append(report(folder, count, arguments.repeats))
     (small, _), (large, peak) = results
-    print(f"\nTen times the pictures take {large / small:.1f} times as long.")
+    print(f"\nTen times the images take {large / small:.1f} times as long.")
     if large > TIME_RATIO * small or peak > MEMORY_CAP_MIB:
         sys.exit(f"That is beyond {TIME_RATIO} times, or beyond {MEMORY_CAP_MIB} MiB.")
 

@@ -87,7 +87,7 @@ def rounds_rows(repeats: int = 3) -> list[Row]:
 
 
 def large_rows(repeats: int = 1, routings: Iterable[str] = ("dynamic", "em", "vb")) -> list[Row]:
-    """A whole step on 64x64 pictures: a ConvNet, 32 capsule types, one hidden layer, batch 64."""
+    """A whole step on 64x64 images: a ConvNet, 32 capsule types, one hidden layer, batch 64."""
     case = Case("imagewoof_protocaps", (64, 64, 3), 10, ())
     size = "64x64, 32 types, depth 2"
     return [_step_row(case, {**_LARGE, "model.routing": each}, size, repeats) for each in routings]

@@ -1,6 +1,6 @@
 """capsjax's whole training step beside PyTorch's: `python -m benchmarks.step [ROW...]`.
 
-Both sides start from the same weights and take the same batch of random pictures, without
+Both sides start from the same weights and take the same batch of random images, without
 augmentation. A baseline whose losses differ from capsjax's stops the benchmark.
 """
 

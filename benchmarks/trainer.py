@@ -39,7 +39,7 @@ class Case(NamedTuple):
 
 
 class Trainer:
-    """Steps on one batch of random pictures, which are augmented only if `augments`."""
+    """Steps on one batch of random images, which are augmented only if `augments`."""
 
     def __init__(self, case: Case, *, augments: bool = False) -> None:
         config = case.settings()

@@ -1,6 +1,6 @@
 """A whole run beside the sum of its steps: `python -m benchmarks.whole_run CONFIG [KEY=VALUE...]`.
 
-It trains on random pictures, as many as GTSRB has, from an empty compilation cache. Its time is all
+It trains on random images, as many as GTSRB has, from an empty compilation cache. Its time is all
 of `capsjax.train` but the tracing and compiling: loading, steps, evaluations and checkpoints.
 """
 
@@ -66,7 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.whole_run", description=__doc__)
     parser.add_argument("config")
     parser.add_argument("changes", nargs="*", metavar="KEY=VALUE")
-    parser.add_argument("--share", type=float, default=1.0, help="of GTSRB's pictures")
+    parser.add_argument("--share", type=float, default=1.0, help="of GTSRB's images")
     options = parser.parse_args()
     changes = tuple(tuple(each.split("=", 1)) for each in options.changes)
     case = Case(options.config, (32, 32, 3), CLASSES, changes=changes)

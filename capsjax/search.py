@@ -160,7 +160,7 @@ def _cross_validate(config: Config, folder: Path, run: Train) -> Summary:
     if jax.process_index() == 0:
         write_json(folder / SUMMARY, summary)
     table = text_table(["", "mean", "95% interval"], rows)
-    logger.info("The held-out pictures of %d folds:\n%s", folds, table)
+    logger.info("The held-out images of %d folds:\n%s", folds, table)
     return summary
 
 
@@ -291,7 +291,7 @@ def choose(config: Config, named: Mapping[str, Config], trials: Path, run: Train
     choice = first = next(iter(named))
     if (count := trial(first)["validation_examples"]) < _LEAST_VALIDATION_EXAMPLES:
         logger.info(
-            "%d validation pictures are too few to choose a recipe, which takes %d. The run keeps "
+            "%d validation images are too few to choose a recipe, which takes %d. The run keeps "
             "%r. Raise data.validation_fraction to choose, or set data.folds=5 for a steadier "
             "accuracy.",
             count,

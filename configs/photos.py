@@ -1,4 +1,4 @@
-"""A few hundred pictures of your own: capsules on a frozen DINOv2, or a small network from scratch.
+"""A few hundred images of your own: capsules on a frozen DINOv2, or a small network from scratch.
 
 It needs only --config.data.source=PATH, and the `pretrained` extra.
 """
@@ -46,7 +46,7 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.data.image_size = 168
     config.data.resize = "crop"  # for objects that may lie at an edge, set "pad"
-    config.data.interpolation = "lanczos"  # the backbone does worse on blurred pictures
+    config.data.interpolation = "lanczos"  # the backbone does worse on blurred images
     config.data.augment.shift = 0.0
     config.data.augment.flip = True  # only if validation data shows that it helps
     config.model.pretrained = "facebook/dinov2-small"
@@ -65,5 +65,5 @@ def get_config() -> ConfigDict:
     config.train.epochs = 6
     config.train.min_epoch_steps = 50
     config.train.batch_size = 32
-    config.train.best_by = "loss"  # accuracy on a few dozen pictures is mostly luck
+    config.train.best_by = "loss"  # accuracy on a few dozen images is mostly luck
     return config

@@ -41,8 +41,8 @@ def pooled(split: Split) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m results.probe", description=__doc__)
-    parser.add_argument("source", help="pictures with a test split")
-    parser.add_argument("--every", type=int, default=1, help="score every n-th test picture")
+    parser.add_argument("source", help="images with a test split")
+    parser.add_argument("--every", type=int, default=1, help="score every n-th test image")
     options = parser.parse_args()
     data = features_of(options.source, options.every)
     assert data.test is not None
@@ -52,7 +52,7 @@ def main() -> None:
     probe = GridSearchCV(make_pipeline(StandardScaler(), LogisticRegression(max_iter=300)), choices)
     probe.fit(pooled(data.train), data.train.labels)
     accuracy = probe.score(pooled(data.test), data.test.labels)
-    print(f"{accuracy:.2%} of {len(data.test):,} test pictures, with {probe.best_params_}")
+    print(f"{accuracy:.2%} of {len(data.test):,} test images, with {probe.best_params_}")
 
 
 if __name__ == "__main__":

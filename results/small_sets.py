@@ -11,7 +11,7 @@ from capsjax.data import load_dataset
 
 
 def from_folders(source: Path, test: str, classes: int, out: Path) -> None:
-    """100 pictures of each of the first classes."""
+    """100 images of each of the first classes."""
     random = np.random.default_rng(0)
     for folder in sorted((source / "train").iterdir())[:classes]:
         files, target = sorted(folder.iterdir()), out / "train" / folder.name

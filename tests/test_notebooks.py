@@ -43,7 +43,7 @@ def tagged(notebook, tag):
 
 
 def execute(name, folder, checks, **settings):
-    """Runs the notebook and then `checks` in `folder`. Returns how many pictures it showed."""
+    """Runs the notebook and then `checks` in `folder`. Returns how many images it showed."""
     notebook = read(name)
     for key, value in settings.items():
         cell = tagged(notebook, "parameters")

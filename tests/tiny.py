@@ -29,7 +29,7 @@ TINY = {
     "train.log_every": 2,
     "train.checkpoint_every": 5,
 }
-STEPS_PER_EPOCH = 9  # 96 training pictures, less a quarter, in batches of 8
+STEPS_PER_EPOCH = 9  # 96 training images, less a quarter, in batches of 8
 
 
 def tiny_config(source="", changes=None):
@@ -37,7 +37,7 @@ def tiny_config(source="", changes=None):
 
 
 def shapes(per_class, seed=0, side=12):
-    """Noisy colour pictures of a bar across, a bar down or a square, and their labels."""
+    """Noisy colour images of a bar across, a bar down or a square, and their labels."""
     random = np.random.default_rng(seed)
     labels = np.repeat(np.arange(3), per_class)
     images = random.integers(0, 90, (len(labels), side, side, 3), np.uint8)
@@ -50,7 +50,7 @@ def shapes(per_class, seed=0, side=12):
 
 
 def write_pictures(folder, classes=CLASSES):
-    # 21 test pictures leave the last batch partly empty.
+    # 21 test images leave the last batch partly empty.
     for seed, (split, per_class) in enumerate([("train", 32), ("test", 7)]):
         for index, (image, label) in enumerate(zip(*shapes(per_class, seed), strict=True)):
             path = folder / split / classes[label] / f"{index:03d}.png"

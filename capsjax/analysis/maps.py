@@ -97,8 +97,8 @@ def over_pixels(
     """
     if cells[0].size == 1:
         raise NotApplicable(
-            "The network's last map has one position, so it makes no picture. With a backbone, a "
-            "larger data.image_size gives it more."
+            "The network's last map has one position, so there is nothing to draw. With a "
+            "backbone, a larger data.image_size gives it more."
         )
     sides = classifier.preprocessing.network_shape[:2]
     first, step = _centres(classifier, cells.shape[1:], place)

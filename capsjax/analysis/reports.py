@@ -155,7 +155,7 @@ def _add_results(page: Page) -> None:
         add("Confusion matrix", text, figure=figures.confusion, table=tables.confusion)
     add(
         "By class",
-        "Recall is the share of a class's pictures that is found. A class that is never predicted "
+        "Recall is the share of a class's images that is found. A class that is never predicted "
         "has precision 0.",
         table=tables.classes,
     )
@@ -317,7 +317,7 @@ def _comparison_page(comparison: Comparison) -> Page:
     if any(run.robustness for run in runs):
         add(
             "Robustness",
-            "Accuracy on the pictures as they are (clean) and under affine changes; and on a "
+            "Accuracy on the images as they are (clean) and under affine changes; and on a "
             "sample of them, as it is and under FGSM and PGD of each strength.",
             table=tables.robustness,
         )
@@ -358,11 +358,11 @@ def notices(comparison: Comparison) -> list[str]:
     runs = comparison.runs
     found = [f"Left out {_place(folder)}: {why}" for folder, why in comparison.failures.items()]
     if len({run.record.fingerprint for run in runs}) > 1:
-        found.append("The runs differ in their data: its pictures, their size, or the splits.")
+        found.append("The runs differ in their data: its images, their size, or the splits.")
     if len({run.summary.get("devices") for run in runs}) > 1:
         found.append("The runs used different devices, so step time and memory do not compare.")
     if len({str(run.robustness.get("protocol")) for run in runs}) > 1:
-        found.append("Robustness was measured on different pictures, or not for every run.")
+        found.append("Robustness was measured on different images, or not for every run.")
     if any(len(variant.runs) == 1 for variant in comparison.variants):
         found.append("With one seed, a setting has no spread: a small difference may be chance.")
     return found

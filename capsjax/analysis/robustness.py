@@ -52,7 +52,7 @@ def measure_robustness(study: Study, epsilons: Sequence[float] = EPSILONS) -> di
 
 
 def _distorted(study: Study) -> Iterator[Images]:
-    """Each picture under its own random change, which is the same for every run on this data."""
+    """Each image under its own random change, which is the same for every run on this data."""
     random = np.random.RandomState(0)
     for chunk in chunks(study.split.images):
         yield np.stack([warps.affine(picture, random) for picture in chunk])

@@ -69,7 +69,7 @@ def classes(study: Study) -> Table:
 
 
 def averages(study: Study) -> Table:
-    """The averages of the rows of `classes`, and with one label a picture the accuracy."""
+    """The averages of the rows of `classes`, and with one label an image the accuracy."""
     kinds = {"macro": "over classes (macro)", "weighted": "weighted by images"}
     rows = [[name, *map(float, _precision_and_recall(study, x)[:3])] for x, name in kinds.items()]
     if study.has_several_labels:

@@ -51,7 +51,7 @@ def add_robustness(commands: Any) -> None:
         "--epsilons", metavar="A,B", help="the attacks' strengths; by default 0.03,0.1,0.2,0.3"
     )
     parser.add_argument(
-        "--sample", type=int, default=400, metavar="N", help="how many pictures are attacked: 400"
+        "--sample", type=int, default=400, metavar="N", help="how many images are attacked: 400"
     )
 
 
@@ -75,7 +75,7 @@ def _robustness(options: Options) -> None:
         keep_robustness(study, figures)
     except CapsjaxError as error:  # a read-only run is measured like any other
         logger.info("%s So these figures are only printed.", error)
-    show(text_table(["pictures", "accuracy"], [[name, f"{x:.2%}"] for name, x in figures.items()]))
+    show(text_table(["images", "accuracy"], [[name, f"{x:.2%}"] for name, x in figures.items()]))
     logger.info("The attacks are on a sample of %d of %d.", len(study.sample), len(study.split))
 
 

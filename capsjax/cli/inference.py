@@ -13,7 +13,7 @@ def add_predict(commands: Any) -> None:
     example = "capsjax predict runs/photos new_pictures/ cat.jpg --top=3"
     parser = add_command(commands, "predict", _predict, example=example, prints_data=True)
     add_run(parser)
-    parser.add_argument("paths", metavar="PATH", nargs="+", help="pictures, or folders of them")
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="images, or folders of them")
     parser.add_argument(
         "--top",
         type=int,
@@ -21,11 +21,11 @@ def add_predict(commands: Any) -> None:
         help="how many classes; by default the predicted, or with --json all",
     )
     parser.add_argument("--csv", action="store_true", help="print CSV")
-    parser.add_argument("--json", action="store_true", help="print a line of JSON per picture")
+    parser.add_argument("--json", action="store_true", help="print a line of JSON per image")
 
 
 def _predict(options: Options) -> None:
-    """Predict the classes, or the numbers, of pictures."""
+    """Predict the classes, or the numbers, of images."""
     if options.csv and options.json:
         raise CapsjaxError("Choose one of --csv and --json.")
     if options.top is not None and options.top < 1:
@@ -120,7 +120,7 @@ def add_calibrate(commands: Any) -> None:
 
 
 def _calibrate(options: Options) -> None:
-    """Fit a run's probabilities on held-out pictures, and store them with it."""
+    """Fit a run's probabilities on held-out images, and store them with it."""
     classifier = load_run(options)
     classifier.calibrate(options.labelled, source=options.source)
     show(f"Calibrated checkpoint {classifier.step} of {classifier.folder}.")

@@ -37,8 +37,8 @@ REGRESSION, RECONSTRUCTION = "regression", "reconstruction"
 TASKS = (*CLASS_TASKS, REGRESSION, RECONSTRUCTION)
 OWN = "own"  # the task of a user's direct subclass of `BaseTask`
 TARGETS = {  # of each task, in words
-    CLASSIFICATION: "one label a picture",
-    MULTILABEL: "several labels a picture",
+    CLASSIFICATION: "one label an image",
+    MULTILABEL: "several labels an image",
     REGRESSION: "numbers as its targets",
     RECONSTRUCTION: "no labels",
     OWN: "targets for a task of your own",

@@ -103,7 +103,7 @@ def _conv2d(
         return own(method, *operands)
 
     chosen = {"cpu": _choice(images.shape[0], kernel.shape[2], rows, columns)}
-    # A symbolic batch is an export's, which takes no gradient and may get one picture.
+    # A symbolic batch is an export's, which takes no gradient and may get one image.
     if isinstance(images.shape[0], int):
         # In 16 bits the Fourier form would give up the tensor cores.
         if chosen["cpu"] == "fourier" and kernel.shape[2] >= _WIDE_CHANNELS and dtype == "float32":

@@ -29,7 +29,7 @@ def patches_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Arr
 
     def gradient(images: Array, kernel: Array, out_bar: Array) -> tuple[Array, Array]:
         patches, bar = _patches(images, rows, columns), lax.collapse(out_bar, 1, 3)
-        if patches.shape[1] >= patches.shape[2]:  # then a picture is transposed within the cache
+        if patches.shape[1] >= patches.shape[2]:  # then an image is transposed within the cache
             kernel_bar = product(patches.mT, bar).sum(axis=0)
         else:
             kernel_bar = product(lax.collapse(patches, 0, 2).T, lax.collapse(bar, 0, 2))

@@ -1,4 +1,4 @@
-"""Named datasets, your own pictures, batches and augmentation."""
+"""Named datasets, your own images, batches and augmentation."""
 
 from capsjax.data.batches import BatchOrder, padded_batches
 from capsjax.data.dataset import Dataset, Split

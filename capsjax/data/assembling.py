@@ -59,7 +59,7 @@ def assemble(
         train, fold = splits["train"], config.fold or 0
         labels = _strata(train, source)
         _move(splits, fold_of(labels, train.groups, train.hashes, config.folds, fold), "test")
-        needs = "cross-validation needs two pictures, and two groups, of each class"
+        needs = "cross-validation needs two images, and two groups, of each class"
         _check_trained(splits, source, f"falls in fold {fold}: {needs}.")
     if "validation" not in splits and config.validation_fraction:
         labels = _strata(splits["train"], source)
@@ -171,14 +171,14 @@ def log_counts(source: object, splits: dict[str, Split], loaded: SourceSplits) -
         OWN: "targets for your task",
     }.get(loaded.task, f"{len(loaded.class_names)} classes")
     logger.info(
-        "%s pictures in %s: %s; %s, %dx%dx%d%s.",
+        "%s images in %s: %s; %s, %dx%dx%d%s.",
         f"{sum(counts.values()):,}",
         source,
         ", ".join(f"{count:,} {name}" for name, count in counts.items()),
         targets,
         *loaded.picture_format.shape,
         " raw values" * loaded.picture_format.is_raw
-        + ", several labels a picture" * has_rows
+        + ", several labels an image" * has_rows
         + ("" if groups is None else f"; training has {len(np.unique(groups)):,} whole groups"),
     )
 

@@ -1,7 +1,7 @@
 """A TFDS builder for each official dataset, none of which needs TensorFlow.
 
 Importing this module registers them as `capsjax_gtsrb`, `capsjax_mnist` and so on. They keep the
-pictures at their original size, in the original order.
+images at their original size, in the original order.
 """
 
 import functools
@@ -102,7 +102,7 @@ def _checked(dataset: NamedDataset, files: dict[str, Path], split: str) -> Examp
     examples, classes = dataset.read(files, split), len(dataset.class_names)
     labels, count = examples["label"], len(examples["image"])
     if len(labels) != count:
-        fault = f"{len(labels):,} rows for {count:,} pictures. Use the files of one download."
+        fault = f"{len(labels):,} rows for {count:,} images. Use the files of one download."
     elif not count or labels.min() < 0 or labels.max() >= classes:
         fault = f"no labels, or labels beyond its {classes} classes. Are they another dataset's?"
     else:
@@ -121,7 +121,7 @@ def _mismatch(dataset: NamedDataset, counts: dict[str, int]) -> str:
         " and ".join(f"{count:,} {name}" for name, count in each.items())
         for each in (counts, dataset.counts)
     )
-    return f"These files of {dataset.name} hold {found} pictures; the official ones, {official}."
+    return f"These files of {dataset.name} hold {found} images; the official ones, {official}."
 
 
 BUILDERS: dict[str, type[NamedBuilder]] = {

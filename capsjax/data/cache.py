@@ -1,4 +1,4 @@
-"""Decoded pictures, kept on disk until their source changes."""
+"""Decoded images, kept on disk until their source changes."""
 
 import hashlib
 import json
@@ -65,7 +65,7 @@ def locked(path: Path, variable: str) -> Iterator[None]:
 
 
 def store(path: Path, pixels: Iterable[np.ndarray], to: PictureFormat) -> StreamedImages:
-    """Writes pictures, or batches of them, as they come."""
+    """Writes images, or batches of them, as they come."""
     with path.open("wb") as file:
         for part in pixels:
             file.write(part.tobytes())
@@ -129,7 +129,7 @@ def _read(folder: Path, state: str) -> SourceSplits | None:
             hashes = columns.pop("hashes")
             splits[name] = Split(images, labels, groups, paths and tuple(paths), columns).hashed()
             if not np.array_equal(splits[name].hashes, hashes):
-                logger.warning("The cached pictures in %s are damaged: reading them again.", folder)
+                logger.warning("The cached images in %s are damaged: reading them again.", folder)
                 return None
         notes = index["warnings"], index["left_out"]
         return SourceSplits(splits, tuple(index["class_names"]), picture_format, *notes)

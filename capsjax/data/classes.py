@@ -180,14 +180,14 @@ def check_classes(class_names: Sequence[str], labels: Mapping[str, Labels], sour
     """Refuses labelled splits that cannot train a classifier of all these classes."""
     counts = {name: class_counts(part, len(class_names)) for name, part in labels.items()}
     if "train" not in counts or not counts["train"].any():
-        raise CapsjaxError(f"There are no training pictures in {source}.")
+        raise CapsjaxError(f"There are no training images in {source}.")
     has_several = labels["train"].ndim == 2 and labels["train"].sum(1).max() > 1
     for name, rows in labels.items():
         if rows.ndim == 2 and not has_several:  # more likely a slip than a task
             row = int(np.argmax(rows.sum(1) != 1))
             raise CapsjaxError(
-                f"The {name} split of {source} has {rows[row].sum()} labels for its picture {row} "
-                "(counted from 0), but no training picture has several. Give it one."
+                f"The {name} split of {source} has {rows[row].sum()} labels for its image {row} "
+                "(counted from 0), but no training image has several. Give it one."
             )
     trained = list(itertools.compress(class_names, counts["train"]))
     for at in np.flatnonzero(counts["train"] == 0).tolist():

@@ -28,7 +28,7 @@ class Split:
     Attributes:
         images: `[count, height, width, channels]`, in uint8 or, for raw values, float32. A large
             set stays on disk; a slice or an integer array of it gives an ndarray either way.
-        labels: Positions in the dataset's class names; or, where a picture may have several, rows
+        labels: Positions in the dataset's class names; or, where an image may have several, rows
             with a 0 or 1 for each class. For regression they are the numbers, and without labels
             the rows are empty.
         groups: Equal for examples that must stay on one side of a split.

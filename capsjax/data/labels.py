@@ -1,4 +1,4 @@
-"""A split's labels: a class's position for each picture, or for several labels a row of 0 and 1."""
+"""A split's labels: a class's position for each image, or for several labels a row of 0 and 1."""
 
 import numpy as np
 from jaxtyping import Bool, Int, Int32
@@ -11,19 +11,19 @@ def as_rows(labels: Labels, classes: int) -> Int32[np.ndarray, "count classes"]:
 
 
 def class_counts(labels: Labels, classes: int) -> Int[np.ndarray, " classes"]:
-    """How many pictures have each class."""
+    """How many images have each class."""
     return labels.sum(0) if labels.ndim == 2 else np.bincount(labels, minlength=classes)
 
 
 def most_labels(labels: Labels) -> int:
-    """Of one picture. For rows it is at least 2, whichever pictures are held out."""
+    """Of one image. For rows it is at least 2, whichever images are held out."""
     return 1 if labels.ndim == 1 else max(int(labels.sum(1).max()), 2)
 
 
 def strata(labels: Labels) -> Int[np.ndarray, " count"]:
-    """One class for each picture, by which splits and batches are balanced.
+    """One class for each image, by which splits and batches are balanced.
 
-    Of several labels it is the rarest. Pictures without any are a stratum of their own.
+    Of several labels it is the rarest. Images without any are a stratum of their own.
     """
     if labels.ndim == 1:
         return labels

@@ -162,11 +162,11 @@ def _check_labels(listing: Listing, config: Request, name: str) -> None:
     check_classes(listing.class_names, found, name)
     if config.task == CLASSIFICATION and found["train"].ndim == 2:
         raise CapsjaxError(
-            "The data has several labels a picture, so its task must be a capsjax.tasks.MultiLabel."
+            "The data has several labels an image, so its task must be a capsjax.tasks.MultiLabel."
         )
     if config.label_separator not in ("", NONE) and found["train"].ndim == 1:
         raise CapsjaxError(
-            "No picture of the training split has several labels. Set data.label_separator to the "
+            "No image of the training split has several labels. Set data.label_separator to the "
             "text between a cell's labels, or unset it."
         )
 

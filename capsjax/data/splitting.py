@@ -16,14 +16,14 @@ def hold_out(
 ) -> Bool[np.ndarray, "count"]:
     """Marks `fraction` of each class, in whole groups, and never all of a class.
 
-    The draw is the same in every run, so that seeds are compared on the same pictures.
+    The draw is the same in every run, so that seeds are compared on the same images.
     """
     random = np.random.RandomState(0)  # unlike a Generator's, its stream is fixed for good
     sizes = np.bincount(labels)
     targets = np.minimum(np.floor(fraction * sizes + 0.5), sizes - 1).astype(int)
     if groups is not None:
         return _whole_groups(labels, groups, targets, random)
-    # A picture with an exact copy comes last: the copy would give its answer away.
+    # An image with an exact copy comes last: the copy would give its answer away.
     _, picture, copies = np.unique(hashes, return_inverse=True, return_counts=True)
     order = np.lexsort((random.permutation(len(labels)), copies[picture] > 1, labels))
     rank = np.empty(len(labels), int)
@@ -82,8 +82,8 @@ def fold_of(
     if min(len(names), np.bincount(labels).max()) < folds:
         raise CapsjaxError(
             f"data.folds is {folds}, but there are only {len(names):,} distinct "
-            f"{'pictures' if groups is None else 'groups'}, and the largest class has "
-            f"{np.bincount(labels).max():,} pictures. Lower it or, if the images are unrelated, "
+            f"{'images' if groups is None else 'groups'}, and the largest class has "
+            f"{np.bincount(labels).max():,} images. Lower it or, if the images are unrelated, "
             "set data.group_column=none."
         )
     # Shuffled here, since scikit-learn's own shuffle differs between its versions.

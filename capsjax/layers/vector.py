@@ -241,7 +241,7 @@ def _modified_couplings(layer: ModifiedRouting) -> str:
     return f"Modified routing's {_SHARED}{effect if layer.reading == 'norm' else ''}"
 
 
-_SHARED = "couplings are the same for every input capsule, so they make no picture."
+_SHARED = "couplings are the same for every input capsule, so they make no image."
 # `squash` squares a short vector's length, so stacked layers fade unless they start long.
 STACKABLE = {"init_length": 2.0}
 

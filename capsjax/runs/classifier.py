@@ -131,7 +131,7 @@ class Classifier:
         return {layer.name: layer for layer in self.map(self._capsules, chunks, count)}
 
     def _read(self, images: Any) -> tuple[Iterable[Any], int, list[Path] | None]:
-        """Pictures at the run's size, in chunks; their count; and their files, if they have any."""
+        """Images at the run's size, in chunks; their count; and their files, if they have any."""
         picture_format = self.preprocessing.picture_format
         images = [images] if _is_path(images) else images
         images = list(images) if isinstance(images, Iterator) else images
@@ -173,7 +173,7 @@ class Classifier:
         if labelled in ("train", "test"):
             raise CapsjaxError(
                 f"The {labelled} split cannot calibrate: the network has learned the training "
-                "pictures, and the test's must choose nothing. Use validation, or other pictures."
+                "images, and the test's must choose nothing. Use validation, or other images."
             )
         check_room_for_calibration(self.folder, "run")
         if labelled in (None, "validation"):
@@ -182,8 +182,8 @@ class Classifier:
             split = self._other_images(labelled, source, is_fitting=True)
         if self.calibration is not None and len(np.unique(split.labels, axis=0)) < 2:
             raise CapsjaxError(
-                "These pictures all have the same label, which is too little to replace the run's "
-                "calibration. Give pictures of every class."
+                "These images all have the same label, which is too little to replace the run's "
+                "calibration. Give images of every class."
             )
         scores, _ = self.scores_and_poses(split)
         calibration = Calibration.fit(scores, split.labels)
@@ -247,7 +247,7 @@ class Classifier:
         return dataclasses.replace(split, labels=labels)
 
     def output(self, weights: Weights, images: ImageBatch) -> Output:
-        """The whole model as a pure function of pictures at the run's size."""
+        """The whole model as a pure function of images at the run's size."""
         output = self.blueprint.network(weights)(self.inputs(images))
         # A user's own named tuple may have further fields, and lack the optional ones.
         return Output(**{name: x for name, x in output._asdict().items() if name in Output._fields})
@@ -258,7 +258,7 @@ class Classifier:
     def map(
         self, function: Callable[[Weights, ImageBatch], Any], chunks: Iterable[Any], count: int
     ) -> Any:
-        """Joins the results of `function` on batches of one size, cut from `count` pictures."""
+        """Joins the results of `function` on batches of one size, cut from `count` images."""
         results = []
         with tqdm(total=count, unit="image", leave=False, delay=2, disable=None) as bar:
             for chunk in chunks:

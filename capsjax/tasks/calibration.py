@@ -47,7 +47,7 @@ class Calibration:
 
         (count, classes), exclusive = scores.shape, labels.ndim == 1
         if count < _FEW_IMAGES:
-            logger.info("The probabilities are rough: they are fitted on %d pictures.", count)
+            logger.info("The probabilities are rough: they are fitted on %d images.", count)
         truth, terms = as_rows(labels, classes), np.stack(_terms(scores.astype(float), np), -1)
         targets = (count * truth + (1 - truth) / max(classes - 1, 1)) / (count + 1)
 

@@ -71,7 +71,7 @@ class Task(BaseTask):
             return labels
         if len(strays := np.flatnonzero(labels.sum(1) != 1)):
             raise CapsjaxError(
-                f"The run names one class for each picture, but picture {strays[0]} (counted from "
+                f"The run names one class for each image, but image {strays[0]} (counted from "
                 f"0) has {labels[strays[0]].sum()} labels."
             )
         return labels.argmax(1).astype(np.int32)

@@ -1,4 +1,4 @@
-"""A frozen backbone's features, computed once for each picture and view, and kept on disk."""
+"""A frozen backbone's features, computed once for each image and view, and kept on disk."""
 
 import dataclasses
 import functools
@@ -36,7 +36,7 @@ _SCANNED_TOGETHER = 256
 
 
 def views_of(config: Config) -> list[tuple[int, bool]]:
-    """Each cached view's number, 0 being the picture as it is, and whether it is mirrored."""
+    """Each cached view's number, 0 being the image as it is, and whether it is mirrored."""
     count = config.train.views if config.model.freeze_backbone else None
     mirrors = (False, True) if config.data.augment.flip else (False,)
     return [(view, is_mirrored) for view in range(count or 0) for is_mirrored in mirrors]
@@ -75,7 +75,7 @@ class HeadLearner(Learner):
 
 
 class FeatureCache:
-    """A file for each backbone and view, of records that hold a picture's hash and its features."""
+    """A file for each backbone and view, of records that hold an image's hash and its features."""
 
     def __init__(self, learner: HeadLearner, weights: Weights) -> None:
         self._learner = learner
@@ -97,7 +97,7 @@ class FeatureCache:
         return dataclasses.replace(dataset, **splits)
 
     def _split(self, split: Split, views: list[tuple[int, bool]]) -> Split:
-        """All pictures in the first view, then all in the second, and so on."""
+        """All images in the first view, then all in the second, and so on."""
         readers = functools.cache(lambda: [self._reader(split.images, *view) for view in views])
         form = self._learner.example_form
 
@@ -126,7 +126,7 @@ class FeatureCache:
             places = self._places(path)
             new = {key: row for row, key in enumerate(hashes.tolist()) if key not in places}
             if new:
-                logger.info("Running the backbone on %s pictures.", f"{len(new):,}")
+                logger.info("Running the backbone on %s images.", f"{len(new):,}")
             missing, end = np.array([*new.values()]), path.stat().st_size // self._record.itemsize
             weights = jax.device_put(self._weights) if new else {}
             for start in tqdm(range(0, len(new), _BATCH), unit="batch", leave=False, disable=None):
@@ -151,7 +151,7 @@ class FeatureCache:
     def _pixels(
         self, images: Array, hashes: UInt32[Array, " batch"], view: int, is_mirrored: bool
     ) -> Array:
-        """A view's random changes follow from the picture alone, and so serve every seed."""
+        """A view's random changes follow from the image alone, and so serve every seed."""
         preprocessing, changes = self._learner.preprocessing, self._learner.recipe.changes
         if view == 0:
             pixels = preprocessing.pixels(images)

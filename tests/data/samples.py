@@ -1,4 +1,4 @@
-"""Writes pictures, and small datasets in their makers' file formats."""
+"""Writes images, and small datasets in their makers' file formats."""
 
 import gzip
 import io

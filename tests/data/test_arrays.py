@@ -76,7 +76,7 @@ def test_the_fingerprint_covers_pixels_labels_names_and_splits():
         ((IMAGES, np.full((6, 3), 2)), "one label an image"),
         ((IMAGES, ["a", None] * 3), "example 1 has no label"),
         ((IMAGES, LABELS * 0), "only one class"),
-        ((IMAGES[:0], LABELS[:0]), "no training pictures"),
+        ((IMAGES[:0], LABELS[:0]), "no training images"),
         (IMAGES, "as a pair"),
         ({"trian": (IMAGES, LABELS)}, "Did you mean 'train'?"),
         ({"train": (IMAGES, LABELS), "test": (IMAGES, LABELS + 1)}, "'3' is only in the test"),

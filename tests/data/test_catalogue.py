@@ -56,7 +56,7 @@ def test_a_registered_dataset_works_by_name(caplog):
     assert_array_equal(dataset.train.images, PICTURES[:3])
     assert_array_equal(dataset.test.labels, [1, 0])  # its own test split has no labels
     assert "Left out the test split" in caplog.text
-    assert "6 pictures in capsjax_test_insects: 3 train, 2 test, 1 left out" in caplog.text
+    assert "6 images in capsjax_test_insects: 3 train, 2 test, 1 left out" in caplog.text
     assert load("capsjax_test_insects", image_size=8).train.images.shape == (3, 8, 8, 3)
 
 

@@ -207,7 +207,7 @@ def test_a_failed_download_leaves_nothing_half_made(server, point_at, fault, che
 
 def test_a_download_must_have_the_published_counts(server, point_at):
     point_at(server.server_port, counts={"train": 21, "test": 10})
-    assert "hold 20 train and 10 test pictures" in refusal(load, "mnist")
+    assert "hold 20 train and 10 test images" in refusal(load, "mnist")
 
 
 @pytest.mark.parametrize(

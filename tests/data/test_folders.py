@@ -34,7 +34,7 @@ def test_mixed_pictures_load_and_the_broken_one_is_named_every_time(tmp_path, ca
         assert dataset.train.labels.tolist() == [0, 1, 2]
         assert [Path(p).name for p in dataset.train.paths] == ["big.JPG", "grey.png", "alpha.png"]
         assert all(name in caplog.text for name in ("broken.png", "notes.md", "preview.png"))
-        assert f"5 pictures in {tmp_path}: 3 train, 2 left out; 3 classes, 64x64x3." in caplog.text
+        assert f"5 images in {tmp_path}: 3 train, 2 left out; 3 classes, 64x64x3." in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -132,13 +132,13 @@ def test_a_test_picture_that_is_also_in_training_is_named_and_not_trained_on(tmp
 @pytest.mark.parametrize(
     ("counts", "cause"),
     [
-        ({}, "no pictures"),
-        ({"cat": 0, "dog": 0}, "no pictures"),
+        ({}, "no images"),
+        ({"cat": 0, "dog": 0}, "no images"),
         ({"cat": 2}, "only one class"),
         ({"cat": 2, "dog": 1, "emu": 0}, "Empty class in"),
         ({"train/cat": 1, "train/dog": 1, "test/emu": 1}, "'emu' is only in the test split"),
         ({"train/cat": 1, "train/dog": 1, "val/Cat": 1}, "Is it 'cat'?"),
-        ({"val/cat": 1, "test/dog": 1}, "no training pictures"),
+        ({"val/cat": 1, "test/dog": 1}, "no training images"),
         ({"train": 1, "test": 1}, "have no labels"),
     ],
 )

@@ -199,7 +199,7 @@ def test_headings_above_a_plain_list_may_leave_out_that_of_the_paths(tmp_path):
 def test_a_table_that_cannot_be_read_is_still_a_second_reading(parts):
     (parts / "part_1/im13.png").unlink()
     message = refusal(load, parts)
-    assert "meta.csv, line 5: the picture" in message
+    assert "meta.csv, line 5: the image" in message
 
 
 def test_a_table_of_patients_labels_their_folders(tmp_path):
@@ -299,7 +299,7 @@ def test_images_that_no_table_lists_are_counted(tmp_path, caplog):
     write(tmp_path, "{i}.png", i=range(7))
     lines(tmp_path / "t.csv", (f"{at}.png,{PETS[at % 2]}" for at in range(4)))
     assert len(load(tmp_path).train) == 4
-    assert "7 pictures" in caplog.text
+    assert "7 images" in caplog.text
     assert "4 train, 3 left out" in caplog.text
 
 

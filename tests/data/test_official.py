@@ -211,7 +211,7 @@ def test_labels_must_fit_the_pictures_and_the_classes(tmp_path):
     samples.write_mnist(tmp_path, packed=False)
     path = tmp_path / "t10k-labels-idx1-ubyte"
     path.write_bytes(struct.pack(">2i", 2049, 9) + bytes(9))
-    assert "9 rows for 10 pictures" in refusal(load, "mnist", raw_dir=tmp_path)
+    assert "9 rows for 10 images" in refusal(load, "mnist", raw_dir=tmp_path)
     path.write_bytes(struct.pack(">2i", 2049, 10) + bytes([26] * 10))
     assert "beyond its 10 classes" in refusal(load, "mnist", raw_dir=tmp_path)
 

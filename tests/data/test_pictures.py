@@ -1,4 +1,4 @@
-"""Any picture gives what a clean file of it gives."""
+"""Any image gives what a clean file of it gives."""
 
 import dataclasses
 import itertools
@@ -237,7 +237,7 @@ def test_finding_pictures(tmp_path):
     assert len(find_pictures([tmp_path / "b", str(tmp_path / "a.jpg")])) == 3
     assert f"Did you mean {tmp_path / 'a.jpg'}?" in refusal(find_pictures, [tmp_path / "a.jpeg"])
     (tmp_path / "empty").mkdir()
-    assert "no pictures" in refusal(find_pictures, [tmp_path / "empty"])
+    assert "no images" in refusal(find_pictures, [tmp_path / "empty"])
 
 
 def test_a_format_survives_json_and_is_checked():

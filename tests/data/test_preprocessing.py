@@ -28,7 +28,7 @@ def augmented(image, count=200, crop_size=None, **changes):
 
 
 def maps(**changes):
-    """The affine maps from an output pixel to its source, read off a picture of coordinates."""
+    """The affine maps from an output pixel to its source, read off an image of coordinates."""
     rows, columns = np.mgrid[:21, :31]
     result = augmented(np.stack([8 * rows, 8 * columns, 0 * rows], -1).astype(np.uint8), **changes)
     centre = result[:, 10, 15, :2] / 8

@@ -89,12 +89,12 @@ def test_each_form_gives_the_right_pictures_and_labels(table, heading, row, keys
         ("image,dx", "{id},{kind}", {"label_column": "xd"}, "'xd', which"),
         ("image,dx", "{id},{kind}", {"group_column": "who"}, "(it has image, dx)"),
         ("image,dx", "{id},{kind}", {"image_dir": "/nowhere"}, "data.image_dir"),
-        ("image,dx", "{id}0,{kind}", {}, "line 2: the picture"),
-        ("image,rot,spots", "{id},{mel},0", {}, "0 labels for its picture 1"),
+        ("image,dx", "{id}0,{kind}", {}, "line 2: the image"),
+        ("image,rot,spots", "{id},{mel},0", {}, "0 labels for its image 1"),
         ("image,dx,male,female", "{id},{kind},{mel},{nv}", {}, "data.label_column"),
         ("image,a,b", "{id},{mel},{nv}7", {"label_column": "a,b"}, "'07' in a class's column"),
-        ("id,dx\ngone,nv", "{id},{kind}", {}, "line 2: the picture"),
-        ("gone,nv", "{id},{kind}", {}, "line 1: the picture"),
+        ("id,dx\ngone,nv", "{id},{kind}", {}, "line 2: the image"),
+        ("gone,nv", "{id},{kind}", {}, "line 1: the image"),
         ("", "{id}.png {kind} train", {}, "--config.data.label_column=2"),
         ("image,label", "{id},?", {}, "may mark a missing one"),
     ],
@@ -130,7 +130,7 @@ def test_an_index_is_no_label(tmp_path):
     (tmp_path / "images.txt").write_text(
         "".join(f"{i} cat/{x.name}\n" for i, x in enumerate(files))
     )
-    assert "line 1: the picture" in refusal(load, tmp_path / "images.txt")
+    assert "line 1: the image" in refusal(load, tmp_path / "images.txt")
     (tmp_path / "t.csv").write_text("".join(f"{i},cat/{x.name}\n" for i, x in enumerate(files)))
     assert "needs a column" in refusal(load, tmp_path / "t.csv")
 
@@ -153,7 +153,7 @@ def test_a_labelled_split_beside_flat_folders(names, tmp_path):
 def test_one_missing_file_is_not_looked_for_elsewhere(table, tmp_path):
     for name in IDS[1:]:
         save(tmp_path / f"{name}.png", PICTURES[0])
-    assert "line 2: the picture" in refusal(load, table("image,label", "{id}.png,{kind}"))
+    assert "line 2: the image" in refusal(load, table("image,label", "{id}.png,{kind}"))
 
 
 def test_another_encoding_must_be_named(table, caplog):
@@ -168,7 +168,7 @@ def test_no_row_is_dropped_without_a_word(tmp_path, caplog):
     for name in "ab":
         save(tmp_path / f"{name}.png", noise(4, 4, seed=ord(name)))
     (path := tmp_path / "t.csv").write_text("label,path\n#1,a.png\n#1,gone.png\n#2,b.png")
-    assert "line 3: the picture" in refusal(load, path)
+    assert "line 3: the image" in refusal(load, path)
     path.write_text("path,label\na.png,x\n#c.png,x\nb.png,y")
     assert len(load(path).train) == 2
     assert "begin with #: line 3" in caplog.text
@@ -240,7 +240,7 @@ def test_unused_arrays_are_named(tmp_path, caplog):
 )
 def test_a_missing_label_is_never_a_class(labels):
     message = refusal(load, arrays=(PICTURES, labels))
-    assert "missing" in message or "0 labels for its picture 3" in message
+    assert "missing" in message or "0 labels for its image 3" in message
 
 
 def test_signs_are_classes_and_what_may_be_missing_is_named(caplog):

@@ -1,4 +1,4 @@
-"""Several labels a picture, and the datasets that are made from others."""
+"""Several labels an image, and the datasets that are made from others."""
 
 import numpy as np
 import pytest
@@ -63,11 +63,11 @@ def test_columns_of_ones_may_have_several_in_a_row(table, caplog):
 @pytest.mark.parametrize(
     ("cells", "separator", "words"),
     [
-        (["cat|dog", "owl", "cat", "dog"], ";", "No picture of"),
+        (["cat|dog", "owl", "cat", "dog"], ";", "No image of"),
         (["cat|dog", "owl", "NA", "dog"], "|", "line 4 has the label 'NA'"),
         (["cat|dog", "owl", "Cat", "dog"], "|", "'Cat' and 'cat'"),
         (["cat,dog", "owl", "cat", "dog"], ",", "more cells than headings"),
-        (["cat", "", "cat", "dog"], "|", "0 labels for its picture 1"),
+        (["cat", "", "cat", "dog"], "|", "0 labels for its image 1"),
     ],
 )
 def test_an_unclear_list_is_refused(table, cells, separator, words):

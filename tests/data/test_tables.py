@@ -106,9 +106,9 @@ def test_splits_and_groups(table):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "no pictures"),
-        ("path,label\n", "no pictures"),
-        (CLEAN.replace("c.png", "cc.png"), "line 4: the picture"),
+        ("", "no images"),
+        ("path,label\n", "no images"),
+        (CLEAN.replace("c.png", "cc.png"), "line 4: the image"),
         (CLEAN.replace("c.png", "C.PNG"), "img/c.png?"),
         (CLEAN.replace("élan", ""), "line 3 has no label"),
         (CLEAN.replace("élan", "#N/A"), "line 3 has the label '#N/A'"),

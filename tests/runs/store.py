@@ -1,6 +1,6 @@
 """Stores tiny runs of the installed release, for `test_stored.py`: store.py FOLDER
 
-Each zip file holds a run of two steps, the pictures that it was trained on, and what the release
+Each zip file holds a run of two steps, the images that it was trained on, and what the release
 computes from it: scores, poses, and the losses of two more steps.
 """
 

@@ -27,7 +27,7 @@ def frozen(run, tmp_path, monkeypatch):
 
 
 def computed(caplog):
-    """How many pictures went through the backbone since the last call."""
+    """How many images went through the backbone since the last call."""
     counts = re.findall(r"Running the backbone on (\d+)", caplog.text)
     caplog.clear()
     return sum(map(int, counts))
@@ -117,7 +117,7 @@ def test_too_few_validation_pictures_choose_nothing(frozen, tmp_path, caplog):
     config = frozen({"train.choose": True, "data.augment.flip": True})
     summary = capsjax.train(config, tmp_path / "run", data=DATA)
     assert (summary["choice"], summary["trials"]) == ("frozen", {})
-    assert "12 validation pictures are too few" in caplog.text
+    assert "12 validation images are too few" in caplog.text
     assert not capsjax.load(tmp_path / "run").config.data.augment.flip
 
 

@@ -1,4 +1,4 @@
-"""The task of several labels a picture, from training to a comparison."""
+"""The task of several labels an image, from training to a comparison."""
 
 import json
 import shutil
@@ -178,11 +178,11 @@ def test_one_label_and_several_meet_only_where_that_is_clear(several, run, pictu
     np.savez(tmp_path / "one.npz", images=images[:3], labels=["red", "blue", "red"])
     assert capsjax.load(several).split(tmp_path / "one.npz").labels[0].tolist() == [0, 0, 1]
     np.savez(tmp_path / "several.npz", images=images, labels=rows, class_names=CLASSES)
-    with pytest.raises(CapsjaxError, match=r"names one class for each picture, but picture 0"):
+    with pytest.raises(CapsjaxError, match=r"names one class for each image, but image 0"):
         capsjax.load(run).evaluate(tmp_path / "several.npz")
     for data, changes, task, words in [
         (colours(16), {"train.loss": "spread"}, None, "Choose from: margin, binary_cross_entropy"),
-        (shapes(8), {"train.loss": "binary_cross_entropy"}, None, "has one label a picture"),
+        (shapes(8), {"train.loss": "binary_cross_entropy"}, None, "has one label an image"),
         (colours(16), {}, Task(), "must be a capsjax.tasks.MultiLabel"),
         (shapes(8), {}, MultiLabel(), "must not be"),
     ]:

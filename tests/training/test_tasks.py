@@ -230,7 +230,7 @@ def test_a_task_of_ones_own_takes_masks_and_is_named_in_the_config(tmp_path):
         ({"model.test_flip": True}, UNLABELLED, "model.test_flip has no meaning"),
         ({"train.loss": "margin"}, DATA, "absolute_error, squared_error"),
         ({"train.best_by": "accuracy"}, DATA, "train.best_by.*r2"),
-        ({"train.task": "multilabel"}, shapes(4), "one label a picture"),
+        ({"train.task": "multilabel"}, shapes(4), "one label an image"),
         ({"train.task": "regression"}, (IMAGES, np.ones(21)), "is 1 for every training image"),
         ({}, (IMAGES, 1e9 + PLACES[:, 1] * 1e4), "subtract an offset"),
         ({"train.task": "regression"}, (IMAGES, ["a"] * 21), "needs numbers"),

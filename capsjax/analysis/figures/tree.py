@@ -12,7 +12,7 @@ from capsjax.models.spatial_transformer import Transforms
 
 # In inches, which are the axes' units too, so that no number of layers crowds the labels.
 _MARGIN, _PICTURE, _LABEL, _LEVEL = 1.3, 0.62, 0.34, 1.75
-_MOST_PIXELS = 64  # of a picture's side, since a page holds a copy for each capsule
+_MOST_PIXELS = 64  # of an image's side, since a page holds a copy for each capsule
 
 
 @styled

@@ -1,1 +1,1 @@
-"""From picture files to stacks of images of one format."""
+"""From image files to stacks of images of one format."""

@@ -1,4 +1,4 @@
-"""Finding pictures among the other things that folders hold."""
+"""Finding images among the other things that folders hold."""
 
 import difflib
 import logging
@@ -81,7 +81,7 @@ def walk(folder: str | Path, above: frozenset[Path] = frozenset()) -> Iterator[s
 
 
 def separate_pictures(files: Iterable[str]) -> tuple[list[str], list[str]]:
-    """The pictures, known by their ending or else by their content, and the other files."""
+    """The images, known by their ending or else by their content, and the other files."""
     pictures, others = [], []
     for file in files:
         is_picture = file.lower().endswith(PICTURE_ENDINGS) or _holds_image(file)
@@ -119,9 +119,9 @@ def find_pictures(paths: str | Path | Iterable[str | Path]) -> list[Path]:
     """The given files, and the images anywhere under the given folders, each folder's sorted."""
     found = []
     for given in [paths] if isinstance(paths, str | Path) else paths:
-        path = local_path(given, "The picture or folder")
+        path = local_path(given, "The image or folder")
         if not exists(path):
-            raise missing(path, "The picture or folder")
+            raise missing(path, "The image or folder")
         if path.suffix.lower() == ".npz":
             raise CapsjaxError(
                 f"{path} holds a whole set. Score it with capsjax evaluate, or pass its array to "
@@ -131,16 +131,16 @@ def find_pictures(paths: str | Path | Iterable[str | Path]) -> list[Path]:
         if not pictures:
             raise no_pictures(path, others)
         if others:
-            logger.info("Not pictures, so passed over: %s.", first_few(others))
+            logger.info("Not images, so passed over: %s.", first_few(others))
         found += map(Path, pictures)
     if not found:
-        raise CapsjaxError("No pictures were given.")
+        raise CapsjaxError("No images were given.")
     return found
 
 
 def no_pictures(folder: Path, others: list[str]) -> CapsjaxError:
     holds = f", only {first_few([Path(file).name for file in others], 3)}" if others else ""
     return CapsjaxError(
-        f"There are no pictures in {folder}{holds}. "
+        f"There are no images in {folder}{holds}. "
         "JPEG, PNG, HEIC, WebP, AVIF, TIFF, BMP, GIF, PPM, DICOM and .npy files are read."
     )

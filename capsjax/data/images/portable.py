@@ -365,7 +365,7 @@ def _scaled(image: Image.Image, box: tuple[float, ...], to: Format) -> Image.Ima
     """Pillow's `resize`, or on request that of the Pillow with which a run may have been trained.
 
     Pillow rounds and clips after each axis. Up to 12 it takes the width first. From 13 on it takes
-    the height first if that shrinks far more, which changes a tall picture's pixels slightly.
+    the height first if that shrinks far more, which changes a tall image's pixels slightly.
     """
     left, top, right, bottom = box
     name, as_other, _ = to.interpolation.partition(OTHER_PILLOW)

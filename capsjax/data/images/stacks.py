@@ -73,7 +73,7 @@ def take(images: ImageStack, rows: Rows) -> ImageStack:
 
 
 def chunk_length(picture_shape: tuple[int, ...]) -> int:
-    """How many pictures to handle at a time, so that memory does not grow with their number."""
+    """How many images to handle at a time, so that memory does not grow with their number."""
     return max(1, _CHUNK_BYTES // max(1, prod(picture_shape)))
 
 
@@ -84,7 +84,7 @@ def chunks(images: ImageStack) -> Iterator[np.ndarray]:
 
 
 def image_hashes(images: ImageStack) -> UInt64[np.ndarray, "count"]:
-    """A number for each picture, equal where the pixels are."""
+    """A number for each image, equal where the pixels are."""
     digests = b"".join(
         hashlib.sha256(picture).digest()[:8]
         for chunk in chunks(images)

@@ -1,4 +1,4 @@
-"""Benchmarks that are made from a published dataset's pictures."""
+"""Benchmarks that are made from a published dataset's images."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -11,18 +11,18 @@ from capsjax.data.labels import as_rows
 
 Canvases = UInt8[np.ndarray, "count side side 1"]
 
-NEW_VIEW = "is_new_view"  # the attribute of a test picture whose viewpoint no training one has
+NEW_VIEW = "is_new_view"  # the attribute of a test image whose viewpoint no training one has
 
 _PARTNERS = {"train": 10, "validation": 4, "test": 4}  # of each digit
 _VALIDATION_DIGITS = 5000
 
 
 class Derived(NamedTuple):
-    """`derive` makes new splits of those of the dataset `base`, whose pictures have `side`."""
+    """`derive` makes new splits of those of the dataset `base`, whose images have `side`."""
 
     base: str
     derive: Callable[[dict[str, Split]], Iterator[tuple[str, Split]]]
-    side: int | None = None  # None leaves the pictures as they are
+    side: int | None = None  # None leaves the images as they are
 
 
 def _digits(splits: dict[str, Split]) -> Iterator[tuple[str, Split, np.random.RandomState]]:

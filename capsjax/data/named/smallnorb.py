@@ -1,4 +1,4 @@
-"""smallNORB: toys under known poses and lights. Each camera's picture is an example."""
+"""smallNORB: toys under known poses and lights. Each camera's image is an example."""
 
 from pathlib import Path
 

@@ -60,7 +60,7 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
         else:
             notes.append(f"These arrays of {name} are not used: {first_few(arrays)}.")
     if not sources:
-        raise CapsjaxError(f"There are no pictures in {paths[0]}.")
+        raise CapsjaxError(f"There are no images in {paths[0]}.")
     names, files = names or ordered(columns), tuple(map(str, paths))
     return part._replace(sources=sources, class_names=names, notes=tuple(notes), files=files)
 

@@ -165,7 +165,7 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
         class_names += names
         sources += [Source(name, split, inputs, labels)] if labels else []
     if not any(source.split == "train" for source in sources):
-        raise CapsjaxError("There are no training pictures in the arrays.")
+        raise CapsjaxError("There are no training images in the arrays.")
     if task not in CLASS_TASKS:
         return Listing(sources, task=task, target_names=headings)
     if named := [x for x in sources if isinstance(x.inputs, Pairs) and x.inputs.class_names]:

@@ -58,7 +58,7 @@ class Finder:
 
     def missing(self, cell: str, where: str) -> CapsjaxError:
         return CapsjaxError(
-            f"{missing(self.root / cell[:255], f'{where}: the picture')} Paths start from the "
+            f"{missing(self.root / cell[:255], f'{where}: the image')} Paths start from the "
             "table's folder. data.image_dir can name another, which is searched at any depth."
         )
 

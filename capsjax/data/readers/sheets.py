@@ -98,7 +98,7 @@ def open_sheet(path: Path, config: DataConfig, finder: Finder) -> Sheet:
     # Joined files repeat their headings.
     lines = [x for x in lines[start:] if not all(map(operator.eq, map(clean, cells[x]), header))]
     if not lines:
-        raise CapsjaxError(f"There are no pictures in {path}. Give a path and a label on each row.")
+        raise CapsjaxError(f"There are no images in {path}. Give a path and a label on each row.")
     width = max((at + 1 for at, heading in enumerate(header) if heading), default=0)
     is_headed = {*map(key_of, header)} & usual and sum(map(bool, header)) > 1
     if is_headed and (long := [x + 1 for x in lines if any(map(clean, cells[x, width:]))]):

@@ -153,7 +153,7 @@ def _with_files(
             f"Left out rows of {sheet.path} that begin with #: line {first_few(comments)}."
         )
     if not found:
-        raise CapsjaxError(f"There are no pictures in {sheet.path}, only comments.")
+        raise CapsjaxError(f"There are no images in {sheet.path}, only comments.")
     return found
 
 

@@ -29,7 +29,7 @@ _NOISE_FLOOR = 0.01  # below which a logarithm would enlarge the sensor's noise
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """All that happens to a picture before the network. A run keeps it, to predict alike.
+    """All that happens to an image before the network. A run keeps it, to predict alike.
 
     Attributes:
         picture_format: The shape of the stored images.
@@ -53,7 +53,7 @@ class Preprocessing:
         check_crop(self.crop_size, height, width)
         if self.normalize not in (rules := get_args(Normalization)):
             raise unknown("data.normalize", self.normalize, rules)
-        # Statistics of three colours make grey pictures coloured, as pretrained weights need.
+        # Statistics of three colours make grey images coloured, as pretrained weights need.
         fits = len(self.mean) == len(self.std) and len(self.mean) in (channels, 3)
         if (self.normalize == "per_channel" or self.picture_format.is_raw) and not fits:
             raise CapsjaxError(f"per_channel needs a mean and a std for {channels} channels.")

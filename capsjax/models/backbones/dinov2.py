@@ -44,7 +44,7 @@ class DinoV2(Backbone):
         self, image_shape: tuple[int, int, int], width: int, factory: LayerFactory
     ) -> None:
         if factory.is_signal:
-            raise CapsjaxError("dinov2 reads pictures. For signals, choose another model.backbone.")
+            raise CapsjaxError("dinov2 reads images. For signals, choose another model.backbone.")
         if min(image_shape[:2]) < _PATCH:
             raise CapsjaxError(
                 f"Images of {image_shape[0]}x{image_shape[1]} are too small for dinov2, whose "

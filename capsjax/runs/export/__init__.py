@@ -34,7 +34,7 @@ def export(classifier: Classifier, path: PathLike) -> Path:
     `prepare`, in NAME.reader.py beside it, makes those images from files as `predict` does.
 
     Returns:
-        The JSON file beside it, which holds the class names, the pictures' format and, for several
+        The JSON file beside it, which holds the class names, the images' format and, for several
         labels, each class's threshold.
     """
     path = local_path(path, "The output")

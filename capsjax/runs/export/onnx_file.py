@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 _TOLERANCE = 1e-4
 _LARGEST_FILE = 2**31 - 2**26  # protobuf's limit, less room for the graph
-_GRAINS = (2, 3, 4, 6, 8, 12, 24)  # of the pictures that check the file, in spots along a side
+_GRAINS = (2, 3, 4, 6, 8, 12, 24)  # of the images that check the file, in spots along a side
 
 
 def as_onnx(classifier: Classifier, described: Mapping[str, Any]) -> bytes:
@@ -73,7 +73,7 @@ def _plain(network: Any) -> Any:
 def _check(
     content: bytes, pictures: np.ndarray, results: dict[str, np.ndarray], classifier: Classifier
 ) -> None:
-    """On a batch and on a single picture, against the network as `predict` runs it."""
+    """On a batch and on a single image, against the network as `predict` runs it."""
     try:
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         runs: Any = {n: session.run(None, {"images": pictures[:n]}) for n in (len(pictures), 1)}
