@@ -91,9 +91,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="keeps the images there for the next run")
     arguments = parser.parse_args()
-    print(
-        f"| Images | Decoded | First load | Cached load | Batch of {BATCH_SIZE} | Peak memory |"
-    )
+    print(f"| Images | Decoded | First load | Cached load | Batch of {BATCH_SIZE} | Peak memory |")
     print("| ---: | --- | ---: | ---: | ---: | ---: |")
     results = []
     with tempfile.TemporaryDirectory() as scratch:

@@ -53,7 +53,7 @@ class Targets:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         shapes = {key: tuple(saved[key]) for key in ("shape", "outputs") if saved[key] is not None}
-        return cls(**saved | shapes)
+        return dataclasses.replace(cls(**saved), **shapes)
 
 
 @dataclasses.dataclass(frozen=True)

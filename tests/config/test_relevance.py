@@ -34,7 +34,7 @@ def command(config, settings, folder):
         "model.iterations=2 model.routing=pooling",
         "model.routing_options.gain=2 model.routing=em",
         "model.scale_votes=true model.routing=em",
-            "model.window=3",
+        "model.window=3",
         "model.width=4 model.backbone=mine:Backbone",
         "model.pretrained=a model.architecture=efficient_capsnet",
         "train.decay_rate=0.5",

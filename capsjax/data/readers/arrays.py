@@ -179,7 +179,7 @@ def _parted(data: Any, name: str, task: str) -> tuple[Any, Any]:
     """The inputs, and their targets or, of a source, those of its sample."""
     if isinstance(data, tuple | list) and len(data) == 2:
         return _inputs(data[0]), data[1]
-    if hasattr(data, "iloc") and data.ndim == 2 and task != RECONSTRUCTION:
+    if hasattr(data, "iloc") and np.ndim(data) == 2 and task != RECONSTRUCTION:
         raise CapsjaxError(f"{name} is a table. Give its columns as a pair, (images, labels).")
     if task == RECONSTRUCTION and hasattr(data, "shape"):
         return _inputs(data), None
