@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from benchmarks import convolution, own_routing, routing_layers, step, torch_step
+from benchmarks import convolution, own_routing, routing_layers, segmentation, step, torch_step
 from benchmarks.timing import hardware, in_milliseconds, markdown_table
 from capsjax.training.heap import reuse_memory
 
@@ -40,6 +40,11 @@ def _convolutions() -> Timings:
         yield name, "PyTorch", times["capsjax"], times["PyTorch"]
 
 
+def _segmenters() -> Timings:
+    for row in segmentation.rows():
+        yield row.name, _BASELINES["plain"], row.seconds, row.torch_seconds
+
+
 def _own_routing() -> Timings:
     (name, ours), *others = own_routing.timed(own_routing.forms(), repeats=3).items()
     return ((name, other, ours, seconds) for other, seconds in others)
@@ -48,6 +53,7 @@ def _own_routing() -> Timings:
 GROUPS: dict[str, Callable[[], Timings]] = {
     **{name: partial(_step, name) for name in _STEPS},
     **{"layers": _layers, "convolutions": _convolutions, "own_routing": _own_routing},
+    "segmenters": _segmenters,
 }
 
 

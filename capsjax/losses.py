@@ -12,6 +12,7 @@ from capsjax.errors import CapsjaxError
 __all__ = [
     "binary_cross_entropy",
     "cross_entropy",
+    "dice_cross_entropy",
     "margin_loss",
     "reconstruction_loss",
     "spread_loss",
@@ -67,6 +68,29 @@ def binary_cross_entropy(
     if is_soft(labels):
         return _mixed(labels, jax.nn.softplus(-logits), jax.nn.softplus(logits)).sum(-1)
     return jax.nn.softplus(jnp.where(labels != 0, -logits, logits)).sum(-1)
+
+
+def dice_cross_entropy(
+    logits: Float[Array, "batch *space classes"], masks: Int[Array, "batch *space"]
+) -> Float[Array, " batch"]:
+    """The pixels' mean cross-entropy, plus 1 − (2 Σ p t + 1) / (Σ p + Σ t + 1), the soft Dice loss.
+
+    That is a mean over the classes but the first, and its sums span the batch, since one window
+    may lack a class. A pixel whose label is negative does not count.
+    """
+    if jnp.shape(masks) != logits.shape[:-1]:
+        raise CapsjaxError(
+            f"Logits of shape {logits.shape} need masks of shape {logits.shape[:-1]}, not "
+            f"{jnp.shape(masks)}."
+        )
+    # With the few classes first, every loop runs along the pixels.
+    logs = jax.nn.log_softmax(jnp.moveaxis(jax.lax.collapse(logits, 1, -1), -1, 0), axis=0)
+    masks = jax.lax.collapse(masks, 1)
+    truth, is_known = jax.nn.one_hot(masks, len(logs), axis=0), masks >= 0
+    entropy = -(truth * logs).sum((0, 2)) / jnp.maximum(is_known.sum(1), 1)
+    shares, truth = jnp.exp(logs[1:]) * is_known[None], truth[1:]
+    dice = (2 * (shares * truth).sum((1, 2)) + 1) / ((shares + truth).sum((1, 2)) + 1)
+    return entropy + 1 - dice.mean()
 
 
 def reconstruction_loss(

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks import compiled
 from benchmarks.cards import CARDS, cost_on
+from benchmarks.segmenters import Segmenter
 from benchmarks.trainer import Trainer
 from capsjax import routing
 from capsjax.conv import conv2d
@@ -104,6 +105,12 @@ def test_a_strided_kernel_wastes_few_multiplications(card, dtype):
         both_ways = with_gradients(partial(conv2d, stride=stride))
         cost = cost_on(card, both_ways, *(array(*shape, dtype=dtype) for shape in shapes))
         assert 1 <= cost.flops / (3 * 2 * 16 * out**2 * 32 * taps**2 * 24) <= 1.6, side
+
+
+@pytest.mark.parametrize(("name", "window"), [("segcaps", (512, 512)), ("segment", (32, 32, 32))])
+def test_a_segmenter_fits_a_t4(name, window):
+    network = Segmenter(name, window)
+    assert 0 < cost_on("T4", network.gradient, network.trained, network.batch).scratch_bytes <= 4e9
 
 
 def test_dynamic_routing_passes_over_bfloat16_votes():

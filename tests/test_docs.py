@@ -1,6 +1,7 @@
 """The manual's examples run, and its links and config keys exist."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -81,6 +82,12 @@ def test_the_readme_repeats_only_figures_of_the_manual():
     figures = re.findall(r"\d+\.\d+[x%]", (ROOT / "README.md").read_text())
     assert figures
     assert [figure for figure in figures if figure not in "".join(pages)] == []
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    written = runpy.run_path(str(ROOT / "docs/reference.py"))["page"]()
+    assert (ROOT / "docs/reference.md").read_text() == written, "Run python docs/reference.py"
+    assert "`modified_routing(poses, weights, *, activations=None, " in written
 
 
 def test_every_key_and_public_name_is_documented():

@@ -17,7 +17,7 @@ from tests.data.samples import write_mnist
 from tests.tiny import TINY
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
-NAMES = ("digits", "gtsrb", "photos", "routing")
+NAMES = ("digits", "gtsrb", "photos", "routing", "segmentation")
 # Stands in for Colab's module, and notes the files that each flush would have sent.
 COLAB = """
 import pathlib, sys, types
@@ -139,6 +139,14 @@ def test_digits(tmp_path):
     changes |= {"data.raw_dir": str(digits), "train.batch_size": 16, "train.max_steps": 2}
     checks = "assert capsules['parameters'] > pooling['parameters'] and pooling['steps'] == 2"
     assert execute("digits", tmp_path, checks, CHANGES=changes) == 1
+
+
+@pytest.mark.slow
+def test_segmentation(tmp_path):
+    changes = {"model.width": 2, "model.capsules": 2, "model.capsule_dim": 4, "train.max_steps": 2}
+    checks = "assert capsules['parameters'] == unet['parameters']"
+    assert execute("segmentation", tmp_path, checks, CHANGES=changes) == 1
+    assert len([*tmp_path.glob("runs/segmentation/masks/*.png")]) == 3
 
 
 @pytest.mark.slow

@@ -122,8 +122,8 @@ def _centres(classifier: Classifier, cells: tuple[int, ...], place: int) -> tupl
     first, step = network.centres if is_whole else network.backbone.centres(shape[:2])
     for layer in classifier.layer_shapes[: place + 1 or None]:
         if window := layer.window:
-            first = first + step * ((window.size - 1) / 2 - window.padding)
-            step = step * window.stride
+            first = first + step * ((window.sides[-1] - 1) / 2 - window.paddings[-1])
+            step = step * window.strides[-1]
     return first, step
 
 

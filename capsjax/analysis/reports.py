@@ -15,6 +15,7 @@ from capsjax.config.schema import (
     OWN,
     RECONSTRUCTION,
     REGRESSION,
+    SEGMENTATION,
 )
 from capsjax.config.validation import flatten
 from capsjax.console import show_log
@@ -80,7 +81,9 @@ def comparison_path(output: PathLike) -> Path:
 
 def _run_page(study: Study) -> Page:
     classifier, model = study.classifier, study.classifier.config.model
-    head = "a pooling head" if model.routing == POOLING else f"{model.routing} routing"
+    head = f"{model.routing} routing"
+    if model.routing == POOLING:
+        head = "no routing" if model.architecture else "a pooling head"
     network = f"{model.architecture or f'a {model.backbone} backbone'} with {head}"
     network = "your own" if "network" in classifier.record.own else network
     network += ", after a spatial transformer" if model.spatial_transformer else ""
@@ -134,6 +137,14 @@ def _add_drawings(page: Page) -> None:
     add("Reconstructions", text, figure=figures.drawings)
     text = "The images that the network draws worst, which may be unlike the others."
     add("Largest errors", text, figure=figures.largest_errors, table=tables.errors)
+
+
+def _add_masks(page: Page) -> None:
+    add = functools.partial(page.add, "Results")
+    text = "Of a volume, the slice with the most true or predicted foreground is shown."
+    add("Masks", f"A few cases, drawn at random. {text}", figure=figures.overlays)
+    text = "The cases with the lowest Dice. The table has each class that a case has or is given."
+    add("Worst cases", text, figure=figures.worst_cases, table=tables.cases)
 
 
 def _add_results(page: Page) -> None:
@@ -279,6 +290,7 @@ _SECTIONS = {  # by task
     ),
     REGRESSION: (_add_figures, _add_numbers, _add_capsules),
     RECONSTRUCTION: (_add_figures, _add_drawings, _add_capsules),
+    SEGMENTATION: (_add_figures, _add_masks),
     OWN: (_add_figures, _add_capsules),
 }
 

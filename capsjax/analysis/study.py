@@ -24,9 +24,11 @@ from capsjax.paths import PathLike
 from capsjax.runs.classifier import Classifier
 from capsjax.runs.loading import load
 from capsjax.runs.record import SUMMARY
+from capsjax.runs.segmenter import Segmenter
 from capsjax.runs.storage import read_json
 from capsjax.tasks import BaseTask, MultiLabel, Reconstruction, Regression, Task
 from capsjax.tasks.evaluation import Evaluation, Figures
+from capsjax.tasks.segmentation import by_case
 
 Rows = Int[np.ndarray, " rows"]
 
@@ -79,11 +81,19 @@ class Study:
         return task
 
     @property
+    def segmenter(self) -> Segmenter:
+        if not isinstance(self.classifier, Segmenter):
+            raise NotApplicable("This run predicts no masks.")
+        return self.classifier
+
+    @property
     def has_several_labels(self) -> bool:
         return isinstance(self.task, MultiLabel)
 
     @functools.cached_property
     def scores(self) -> Float[np.ndarray, "images classes"]:
+        if isinstance(self.classifier, Segmenter):
+            return self.classifier.scores_and_poses(self.split)[0]
         return self._whole_split[0]
 
     @functools.cached_property
@@ -130,6 +140,12 @@ class Study:
             raise NotApplicable("Only regression and reconstruction have an error for each image.")
         errors = (self.predictions - self.split.labels).reshape(len(self.split), -1)
         return np.square(errors / task.spec.statistics["deviation"]).mean(1)
+
+    @functools.cached_property
+    def dice(self) -> Float[np.ndarray, " images"]:
+        """Each case's mean over its classes. It is 1 if none is either true or predicted."""
+        _ = self.segmenter
+        return np.ma.masked_invalid(by_case(self.scores)["dice"]).mean(1).filled(1)
 
     def describe(self, label: Any) -> str:
         """A label or a prediction in words."""

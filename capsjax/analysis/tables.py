@@ -24,12 +24,14 @@ from capsjax.data.labels import agree, class_counts
 from capsjax.errors import NotApplicable
 from capsjax.runs.metrics import read_metrics
 from capsjax.tasks import calibration
+from capsjax.tasks.segmentation import by_case
 
 __all__ = [
     "Table",
     "activations",
     "averages",
     "best_classes",
+    "cases",
     "classes",
     "confusion",
     "cost",
@@ -134,6 +136,20 @@ def errors(study: Study) -> Table:
             [paths[row] if paths else row, float(study.errors[row]), *np.ravel(pairs).tolist()]
         )
     return Table(["image", "error", *columns], rows, [None, *[".4g"] * (1 + len(columns))])
+
+
+def cases(study: Study) -> Table:
+    """Dice and IoU by case and class, from the worst case on. Both need a true or a found pixel."""
+    names, paths, rows = study.segmenter.class_names[1:], study.split.paths, []
+    figures = np.stack([*by_case(study.scores).values()], -1)
+    for row in study.dice.argsort(kind="stable").tolist():
+        for name, pair, pixels in zip(names, figures[row], study.scores[row].T[1:], strict=True):
+            if pixels.any():
+                rows.append(
+                    [paths[row] if paths else row, name, *pair.tolist(), *pixels[:2].tolist()]
+                )
+    formats = {"image": None, "class": None, "dice": ".4f", "iou": ".4f"}
+    return Table.of(formats | {"true_pixels": ",", "predicted_pixels": ","}, rows)
 
 
 def activations(study: Study) -> Table:

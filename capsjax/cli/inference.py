@@ -22,15 +22,21 @@ def add_predict(commands: Any) -> None:
     )
     parser.add_argument("--csv", action="store_true", help="print CSV")
     parser.add_argument("--json", action="store_true", help="print a line of JSON per image")
+    parser.add_argument("--output", metavar="DIR", help="the folder for a segmenter's masks")
 
 
 def _predict(options: Options) -> None:
-    """Predict the classes, or the numbers, of images."""
+    """Predict the classes, the numbers or the masks of images."""
     if options.csv and options.json:
         raise CapsjaxError("Choose one of --csv and --json.")
     if options.top is not None and options.top < 1:
         raise CapsjaxError(f"--top must be at least 1, not {options.top}.")
     classifier = load_run(options)
+    if hasattr(classifier, "write_masks"):
+        _write_masks(options, classifier)
+        return
+    if options.output:
+        raise CapsjaxError(f"--output is for masks, and {classifier.folder} predicts none.")
     predictions = classifier.predict(options.paths)
     paths = [as_text(str(path)) for path in predictions.paths or []]
     if predictions.labels is None:
@@ -64,6 +70,16 @@ def _predict(options: Options) -> None:
         for path, _, best in rows:
             named = ", ".join(f"{name} ({score:.3f})" for name, score in best)
             show(as_line(f"{path}: {named or '(no class)'}"))
+
+
+def _write_masks(options: Options, segmenter: Any) -> None:
+    if options.top or options.csv or options.json or not options.output:
+        raise CapsjaxError(
+            f"{segmenter.folder} predicts masks. Name a folder for them with --output=DIR, and "
+            "leave out --top, --csv and --json."
+        )
+    for image, mask in segmenter.write_masks(options.paths, options.output):
+        show(as_line(as_text(f"{image}: {mask}")))
 
 
 def _show_values(options: Options, model: Any, paths: list[str], values: Any) -> None:

@@ -27,20 +27,22 @@ NONE = "none"  # as a data key that names a column or a separator: the data has 
 READING_KEYS = (  # of `data`, which say where a source's examples and labels are
     *("source", "pattern", "image_dir", "encoding", "label_separator", "unknown_labels"),
     *("path_column", "label_column", "split_column", "group_column"),
+    *("ignore_label", "mask_threshold"),
 )
 LOSSES = (
     *("margin", "spread", "cross_entropy", "binary_cross_entropy"),
-    *("squared_error", "absolute_error"),
+    *("squared_error", "absolute_error", "dice_cross_entropy"),
 )
 CLASSIFICATION, MULTILABEL = CLASS_TASKS = ("classification", "multilabel")
-REGRESSION, RECONSTRUCTION = "regression", "reconstruction"
-TASKS = (*CLASS_TASKS, REGRESSION, RECONSTRUCTION)
+REGRESSION, RECONSTRUCTION, SEGMENTATION = "regression", "reconstruction", "segmentation"
+TASKS = (*CLASS_TASKS, REGRESSION, RECONSTRUCTION, SEGMENTATION)
 OWN = "own"  # the task of a user's direct subclass of `BaseTask`
 TARGETS = {  # of each task, in words
     CLASSIFICATION: "one label an image",
     MULTILABEL: "several labels an image",
     REGRESSION: "numbers as its targets",
     RECONSTRUCTION: "no labels",
+    SEGMENTATION: "masks",
     OWN: "targets for a task of your own",
 }
 USUAL_SHIFT = 0.08  # where data.augment.shift is unset, and a shift changes no target
@@ -102,6 +104,8 @@ class DataConfig:
     image_dir: str = ""
     encoding: str = ""
     label_separator: str = ""
+    ignore_label: str = ""
+    mask_threshold: str = ""
 
     @property
     def stored_sides(self) -> tuple[int, int] | None:

@@ -5,12 +5,13 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
 
-from capsjax.config.schema import NONE, OWN, RECONSTRUCTION, REGRESSION, DataConfig
-from capsjax.data.dataset import Dataset, SourceSplits, Split
+from capsjax.config.schema import NONE, OWN, RECONSTRUCTION, REGRESSION, SEGMENTATION, DataConfig
+from capsjax.data.dataset import MASK_HASH, Dataset, SourceSplits, Split
 from capsjax.data.groups import with_copies
 from capsjax.data.labels import class_counts, strata
 from capsjax.data.questions import Unclear
@@ -63,7 +64,10 @@ def assemble(
         _check_trained(splits, source, f"falls in fold {fold}: {needs}.")
     if "validation" not in splits and config.validation_fraction:
         labels = _strata(splits["train"], source)
-        _draw_validation(splits, labels, config.validation_fraction, inherited, as_stated)
+        fraction: Any = config.validation_fraction
+        if source.task == SEGMENTATION:  # where Dice needs a case of each class
+            fraction = np.maximum(fraction, 1 / np.bincount(labels).clip(1))
+        _draw_validation(splits, labels, fraction, inherited, as_stated)
 
     for part in ("validation", "test"):
         _leave_out(splits, part, inherited, "the starting weights were trained on")
@@ -129,7 +133,8 @@ def _check_trained(splits: dict[str, Split], source: SourceSplits, cause: str) -
     """Refuses a training split that has lost a class."""
     if not source.has_classes and not splits.get("train"):
         raise CapsjaxError(f"All of the training data {cause}")
-    if source.has_classes and not (stated := source.splits["train"]).is_lazy:
+    stated = source.splits["train"]
+    if source.task == SEGMENTATION or (source.has_classes and not stated.is_lazy):
         kept = splits["train"].labels if "train" in splits else stated.labels[:0]
         before, now = (class_counts(x, len(source.class_names)) for x in (stated.labels, kept))
         if len(lost := np.flatnonzero((before > 0) & (now == 0))):
@@ -138,6 +143,8 @@ def _check_trained(splits: dict[str, Split], source: SourceSplits, cause: str) -
 
 def _strata(split: Split, source: SourceSplits) -> np.ndarray:
     """Only classes can stratify a draw, and not those that are read as needed."""
+    if source.task == SEGMENTATION:
+        return strata((split.labels[:, 1:] > 0).astype(np.int32))
     are_known = source.has_classes and isinstance(split.labels, np.ndarray)
     return strata(split.labels) if are_known else np.zeros(len(split), int)
 
@@ -168,15 +175,16 @@ def log_counts(source: object, splits: dict[str, Split], loaded: SourceSplits) -
     targets = {
         REGRESSION: f"regression of {first_few(loaded.class_names)}",
         RECONSTRUCTION: "reconstruction without labels",
+        SEGMENTATION: f"masks of {first_few(loaded.class_names[1:], 8)}, in windows",
         OWN: "targets for your task",
     }.get(loaded.task, f"{len(loaded.class_names)} classes")
     logger.info(
-        "%s images in %s: %s; %s, %dx%dx%d%s.",
+        "%s images in %s: %s; %s, %s%s.",
         f"{sum(counts.values()):,}",
         source,
         ", ".join(f"{count:,} {name}" for name, count in counts.items()),
         targets,
-        *loaded.picture_format.shape,
+        "x".join(map(str, loaded.picture_format.shape)),
         " raw values" * loaded.picture_format.is_raw
         + ", several labels an image" * has_rows
         + ("" if groups is None else f"; training has {len(np.unique(groups)):,} whole groups"),
@@ -195,5 +203,6 @@ def _fingerprint(splits: dict[str, Split], class_names: tuple[str, ...]) -> str:
         total.update(f"{name}{split.images.shape}".encode())
         kind = "<f4" if split.labels.dtype.kind == "f" else "<i4"
         labels = b"" if split.is_lazy else split.labels.astype(kind).tobytes()
-        total.update(split.hashes.tobytes() + labels)
+        masks = split.attributes.get(MASK_HASH, _NO_HASHES)
+        total.update(split.hashes.tobytes() + labels + masks.tobytes())
     return total.hexdigest()[:32]

@@ -55,5 +55,5 @@ def padded_batches(images: ImageStack, batch_size: int) -> Iterator[tuple[Images
         batch = np.asarray(images[start : start + batch_size])
         count = len(batch)
         if count < batch_size:
-            batch = np.pad(batch, [(0, batch_size - count), (0, 0), (0, 0), (0, 0)])
+            batch = np.pad(batch, [(0, batch_size - count), *[(0, 0)] * (batch.ndim - 1)])
         yield batch, count

@@ -18,7 +18,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-FILE_HASH = "file_hash"  # among a split's attributes
+FILE_HASH, MASK_HASH = "file_hash", "mask_hash"  # among a split's attributes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,7 +30,7 @@ class Split:
             set stays on disk; a slice or an integer array of it gives an ndarray either way.
         labels: Positions in the dataset's class names; or, where an image may have several, rows
             with a 0 or 1 for each class. For regression they are the numbers, and without labels
-            the rows are empty.
+            the rows are empty. For segmentation they count each class's pixels.
         groups: Equal for examples that must stay on one side of a split.
         paths: The file that each image came from.
         attributes: Further facts of each example, such as smallNORB's azimuth.

@@ -12,6 +12,7 @@ from capsjax.config.schema import (
     CLASSIFICATION,
     NONE,
     RECONSTRUCTION,
+    SEGMENTATION,
     DataConfig,
 )
 from capsjax.data.assembling import assemble
@@ -27,6 +28,8 @@ from capsjax.data.readers.arrays import Pairs, read_arrays
 from capsjax.data.readers.axes import find_axes
 from capsjax.data.readers.paths import read_path, table_keys
 from capsjax.data.seen import Seen
+from capsjax.data.segmentation.cases import read_cases
+from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.source import Listing, Request
 from capsjax.data.storing import store
 from capsjax.data.targets import task_of, with_targets
@@ -85,6 +88,10 @@ def is_named(config: DataConfig, arrays: Any) -> bool:
 def read_splits(config: DataConfig, arrays: Any, wanted: FormatRequest) -> SourceSplits:
     """The splits that the data states, before any is drawn."""
     config = Request.of(config)
+    if config.task == SEGMENTATION:
+        return read_cases(config, arrays, wanted if isinstance(wanted, CaseFormat) else None)
+    for key in (key for key in ("ignore_label", "mask_threshold") if getattr(config, key)):
+        raise CapsjaxError(f"data.{key} is for masks: unset it, or start from --config=segment.")
     if arrays is None and not config.source:
         raise CapsjaxError(f"Set data.source to a path, or to one of {', '.join(named.NAMES)}.")
     idle = table_keys(config) + [key for key in ("pattern", "split_column") if getattr(config, key)]

@@ -11,6 +11,7 @@ from jaxtyping import Bool, UInt64
 
 from capsjax.data.dataset import FILE_HASH, Split
 from capsjax.data.images.formats import PictureFormat
+from capsjax.data.segmentation.formats import CaseFormat
 
 
 def file_hash(path: str) -> int:
@@ -31,9 +32,9 @@ class Seen:
 
     @classmethod
     def of(cls, split: Split | None, picture_format: PictureFormat) -> Self:
-        return (
-            cls() if split is None else cls(np.unique(_hashes(split)), frozenset([picture_format]))
-        )
+        # A segmenter's images are hashed as they are stored.
+        formats = frozenset([] if isinstance(picture_format, CaseFormat) else [picture_format])
+        return cls() if split is None else cls(np.unique(_hashes(split)), formats)
 
     def __or__(self, other: "Seen") -> "Seen":
         return Seen(np.union1d(self.hashes, other.hashes), self.formats | other.formats)

@@ -11,6 +11,7 @@ from capsjax.layers.inverted_attention import InvertedAttentionRouting
 from capsjax.layers.mixtures import EMRouting, VBRouting
 from capsjax.layers.prototype import PrototypeRouting
 from capsjax.layers.self_routed import SelfRouting
+from capsjax.layers.type_capsules import TypeCapsules
 from capsjax.layers.vector import AttentionRouting, DynamicRouting, ModifiedRouting, UniformRouting
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "ModifiedRouting",
     "PrototypeRouting",
     "SelfRouting",
+    "TypeCapsules",
     "UniformRouting",
     "VBRouting",
 ]

@@ -19,15 +19,18 @@ from capsjax.routing import RoutingOutput, Window
 from capsjax.routing.masks import Mask, check_mask, gather_mask
 from capsjax.routing.numerics import activations_or_ones
 from capsjax.routing.votes import INIT_LENGTH
+from capsjax.routing.windows import PerAxis
 
 _INPUTS_A_CLASS = 12.8  # of the network that the recipes were tuned on, whose gain is 1
+_SPACES = {1: "length, ", 2: "height, width, ", 3: "depth, height, width, "}
 
 
 class ConvCapsules(nnx.Module):
     """Routes every window of a map of capsules, with weights shared across positions.
 
-    The layer sees `window² · in_types` inputs, ordered by row, column and type. A layer that
-    treats windows in its own way defines `route_map(poses, activations, window)`.
+    The layer sees the types of every cell of a window as its inputs, ordered by row, column and
+    type. One that treats windows in its own way defines `route_map(poses, activations, window)`.
+    `window`, `stride`, `padding` and `upsample` are as in `Window`, and set the map's axes.
     """
 
     def __init__(
@@ -38,15 +41,17 @@ class ConvCapsules(nnx.Module):
         out_types: int,
         out_dim: int,
         *,
-        window: int | Window,
-        stride: int = 1,
-        padding: int = 0,
+        window: PerAxis | Window,
+        stride: PerAxis = 1,
+        padding: PerAxis = 0,
+        upsample: PerAxis = 1,
         options: Mapping[str, Any] | None = None,
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
     ) -> None:
         method = find_method(method)
-        self.window = window if isinstance(window, Window) else Window(window, stride, padding)
+        is_whole = isinstance(window, Window)
+        self.window = window if is_whole else Window(window, stride, padding, upsample)
         self.in_shape, self.out_shape = (in_types, in_dim), (out_types, out_dim)
         self.activated = method.primary == "activated"
         sizes = (math.prod(self.window.sides) * in_types, in_dim, out_types, out_dim)
@@ -56,13 +61,13 @@ class ConvCapsules(nnx.Module):
 
     def __call__(
         self,
-        poses: Float[Array, "batch height width types in_dim"],
-        activations: Float[Array, "batch height width types"] | None = None,
+        poses: Float[Array, "batch *space types in_dim"],
+        activations: Float[Array, "batch *space types"] | None = None,
         *,
-        mask: Bool[Array, "batch height width types"] | None = None,
+        mask: Bool[Array, "batch *space types"] | None = None,
     ) -> RoutingOutput:
-        """The output map: every field has the leading axes [batch, new_height, new_width]."""
-        _check_map(poses, activations, self.in_shape)
+        """The output map: every field has the leading axes [batch, *new_space]."""
+        _check_map(poses, activations, self.in_shape, self.window.axes)
         mask = check_mask(poses, mask)
         if activations is None and self.activated:
             # Before the padding, which must stay inactive.
@@ -72,9 +77,9 @@ class ConvCapsules(nnx.Module):
             return route(poses, activations, self.window)
         inputs = jax.tree.map(self.window.gather, (poses, activations))
         inputs += (gather_mask(self.window, mask),)
-        leading = inputs[0].shape[:3]
+        leading = inputs[0].shape[:-2]
         # One batch axis, so that a user's layer need handle no more.
-        flat = jax.tree.map(lambda x: x.reshape(math.prod(leading), *x.shape[3:]), inputs)
+        flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, len(leading)), inputs)
         out = _route(self.layer, self.out_shape, *flat)
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), out)
 
@@ -91,7 +96,7 @@ class ClassCapsules(nnx.Module):
     def __init__(
         self,
         method: Method | str | type,
-        in_shape: tuple[int, int, int],
+        in_shape: tuple[int, ...],
         in_dim: int,
         classes: int,
         out_dim: int,
@@ -130,32 +135,34 @@ class ClassCapsules(nnx.Module):
 
     def __call__(
         self,
-        poses: Float[Array, "batch height width types in_dim"],
-        activations: Float[Array, "batch height width types"] | None = None,
+        poses: Float[Array, "batch *space types in_dim"],
+        activations: Float[Array, "batch *space types"] | None = None,
         *,
-        mask: Bool[Array, "batch height width types"] | None = None,
+        mask: Bool[Array, "batch *space types"] | None = None,
     ) -> RoutingOutput:
         """The class capsules. The couplings' inputs are ordered by row, column and type."""
-        _check_map(poses, activations, self.in_shape)
-        leading = (poses.shape[0], math.prod(self.in_shape[:3]))
+        _check_map(poses, activations, self.in_shape, len(self.in_shape) - 2)
         inputs = (
             poses if self.gain == 1 else self.gain * poses,
             activations,
             check_mask(poses, mask),
         )
-        flat = jax.tree.map(lambda x: x.reshape(*leading, *x.shape[4:]), inputs)
+        flat = jax.tree.map(lambda x: jax.lax.collapse(x, 1, poses.ndim - 1), inputs)
         return _route(self.layer, self.out_shape, *flat)
 
 
-def _check_map(poses: Array, activations: Array | None, trailing: tuple[int, ...]) -> None:
-    if poses.ndim != 5 or poses.shape[-len(trailing) :] != trailing:
+def _check_map(
+    poses: Array, activations: Array | None, trailing: tuple[int, ...], axes: int
+) -> None:
+    space = _SPACES.get(axes, "")
+    if poses.ndim != 3 + axes or poses.shape[-len(trailing) :] != trailing:
         raise CapsjaxError(
-            f"poses must have axes [batch, height, width, types, in_dim] and end in {trailing}, "
+            f"poses must have axes [batch, {space}types, in_dim] and end in {trailing}, "
             f"not shape {poses.shape}."
         )
     if activations is not None and activations.shape != poses.shape[:-1]:
         raise CapsjaxError(
-            f"activations must have axes [batch, height, width, types] = {poses.shape[:-1]}, "
+            f"activations must have axes [batch, {space}types] = {poses.shape[:-1]}, "
             f"not shape {activations.shape}."
         )
 

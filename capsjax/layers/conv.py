@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from capsjax.conv import conv2d
+from capsjax.routing.windows import Window
 
 _HE_UNIFORM = nnx.initializers.he_uniform()
 
@@ -72,3 +74,23 @@ class SignalConv(Conv):
         self, images: Float[Array, "batch 1 length in_channels"]
     ) -> Float[Array, "batch 1 new_length out_channels"]:
         return super().__call__(jnp.pad(images, [(0, 0), (0, 0), (self.border,) * 2, (0, 0)]))
+
+
+class VolumeConv(Conv):
+    """The same along three axes: a 2-D convolution of the slices under the kernel, as channels.
+
+    On a CPU that is several times as fast as XLA's own 3-D form.
+    """
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: int, **options: Any
+    ) -> None:
+        super().__init__(kernel_size * in_channels, out_channels, kernel_size, **options)
+
+    def __call__(
+        self, images: Float[Array, "batch depth height width in_channels"]
+    ) -> Float[Array, "batch new_depth new_height new_width out_channels"]:
+        slices = Window((self.kernel.shape[0],), self.stride, self.padding).cells(images)
+        stacked = jnp.concatenate(slices, axis=-1)
+        out = super().__call__(jax.lax.collapse(stacked, 0, 2))
+        return out.reshape(*stacked.shape[:2], *out.shape[1:])

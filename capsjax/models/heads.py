@@ -16,7 +16,7 @@ from capsjax.models.backbones.base import Backbone, FeatureMap, LayerFactory
 from capsjax.models.capsule_layers import CapsuleLayer
 from capsjax.routing import RoutingOutput, squash
 from capsjax.routing.numerics import widen
-from capsjax.routing.windows import SignalWindow, Window
+from capsjax.routing.windows import Window
 
 POOLING = "pooling"
 
@@ -156,7 +156,9 @@ class CapsuleHead(nnx.Module):
         self.hidden = nnx.data([])
         for index in range(config.depth - 1):
             stride = backbone.first_capsule_stride if index == 0 and window > 1 else 1
-            sliding = (SignalWindow if factory.is_signal else Window)(window, stride, window // 2)
+            sliding = Window(window, stride, window // 2)
+            if factory.is_signal:
+                sliding = Window((1, window), stride, (0, window // 2))
             layer = ConvCapsules(method, types, dim, types, out_dim, window=sliding, **common)
             channels = types * out_dim if method.hidden_norm else None
             self.hidden.append(HiddenCapsules(layer, channels, factory))

@@ -11,15 +11,18 @@ from capsjax.config.schema import (
     DECAY_RATES,
     RECONSTRUCTION,
     REGRESSION,
+    SEGMENTATION,
     TARGETS,
     USUAL_SHIFT,
     AugmentConfig,
 )
 from capsjax.config.validation import flatten, parse
+from capsjax.data.segmentation.drawing import CHANGES
 from capsjax.errors import CapsjaxError, unknown
 from capsjax.layers.description import Method, layer_options
 from capsjax.layers.methods import METHODS, find_method
 from capsjax.models.architectures import find_architecture
+from capsjax.models.architectures.base import Segmenting
 from capsjax.models.backbones import BACKBONES
 from capsjax.models.backbones.base import Backbone
 from capsjax.models.heads import PoolingHead, primary_dim
@@ -63,6 +66,18 @@ def defaults_of(config: Config, *, has_own_network: bool = False) -> dict[str, A
     )
 
 
+def check_network_suits(config: Config, task: str) -> None:
+    """Masks need a network that keeps every pixel, and no other task has a use for one."""
+    model = config.model
+    segments = bool(model.architecture) and issubclass(find_architecture(model), Segmenting)
+    if task == SEGMENTATION and not segments:
+        raise CapsjaxError("This network cannot predict masks. Start from --config=segment.")
+    if segments and task != SEGMENTATION:
+        raise CapsjaxError(
+            f"model.architecture={model.architecture} needs train.task=segmentation."
+        )
+
+
 def defaults_for_task(config: Config, task: BaseTask) -> dict[str, Any]:
     """Refuses the settings that have no meaning for the task's targets."""
     data, model, train = config.data, config.model, config.train
@@ -75,6 +90,11 @@ def defaults_for_task(config: Config, task: BaseTask) -> dict[str, Any]:
         "model.test_flip": model.test_flip and task.kind != REGRESSION,
         "train.views": train.views and task.kind == RECONSTRUCTION,  # which have no pixels
     }
+    if task.kind == SEGMENTATION:
+        meaningless["model.spatial_transformer"] = model.spatial_transformer
+        for name, off in vars(AugmentConfig()).items():
+            is_set = getattr(data.augment, name) not in (None, off)
+            meaningless[f"data.augment.{name}"] = is_set and name not in CHANGES
     for key in (key for key, is_set in meaningless.items() if is_set):
         if not isinstance(task, Task):
             raise CapsjaxError(

@@ -71,6 +71,9 @@ def built_in_loss(name: str, steps_per_epoch: int) -> Callable[[Output, Targets,
         "binary_cross_entropy": lambda output, labels, _: losses.binary_cross_entropy(
             output.logits, labels
         ),
+        "dice_cross_entropy": lambda output, labels, _: losses.dice_cross_entropy(
+            output.logits, labels
+        ),
         "squared_error": lambda output, labels, _: _mean_of(jnp.square, output.scores, labels),
         "absolute_error": lambda output, labels, _: _mean_of(jnp.abs, output.scores, labels),
     }[name]

@@ -63,7 +63,8 @@ def idle_keys(config: Config, own: Collection[str] = (), *, imports: bool = True
     if "network" in own:
         add(options, idle[OPTIONS])
     elif model.routing == POOLING:
-        add(_CAPSULES + options, routing)
+        sized = ("model.capsules", "model.capsule_dim") if model.architecture else ()
+        add([key for key in _CAPSULES + options if key not in sized], routing)
     elif model.routing in METHODS or (imports and is_import(model.routing)):
         method = find_method(model.routing)
         needs = {"model.iterations": "iterations", "model.scale_votes": "init_length"}
@@ -72,6 +73,8 @@ def idle_keys(config: Config, own: Collection[str] = (), *, imports: bool = True
         add([] if method.class_poses else ["model.decoder"], routing)
     if model.architecture:
         add(_OF_A_HEAD + _OF_A_BACKBONE, f"for model.architecture={model.architecture}")
+    if model.architecture == "segcaps":
+        add(_SIZES, "for model.architecture=segcaps, whose capsules follow from model.width")
     if model.depth == 1:
         add(["model.window"], "without hidden capsule layers (model.depth=1)")
     if is_import(model.backbone):

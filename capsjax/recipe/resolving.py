@@ -81,8 +81,7 @@ def resolve_network(
     if model.routing != POOLING:
         method = resolved_method(find_method(own.routing or model.routing), resolved)
     if model.architecture:
-        architecture = find_architecture(model)
-        assert method is not None  # it refuses pooling
+        architecture: Any = find_architecture(model)
         return Blueprint(partial(architecture, spec, config=model, method=method, dtype=dtype))
     shape: Any = spec.inputs.shape
     data: Any = {"is_signal": spec.is_signal, "most_labels": spec.most_labels}

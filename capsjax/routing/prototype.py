@@ -91,7 +91,7 @@ def prototype_map_routing(
     The padding has p = 0 and a = 0.
     """
     out, scores, couplings = _route(poses, weights, activations, mask, activation, path, window)
-    centre = window.cells(kept(poses, mask))[window.sides[0] // 2 * window.size + window.size // 2]
+    centre = window.cells(kept(poses, mask))[window.centre]
     if residual and out.shape == centre.shape:
         out = out + centre
     return RoutingOutput(out, scores, couplings)

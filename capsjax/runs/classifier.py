@@ -54,6 +54,7 @@ class Predictions:
         paths: the files that were read, or None for arrays.
         values: what a task without classes predicts, such as numbers in the targets' own units.
         reconstructions: that task's drawings, with pixels from about 0 to 1.
+        masks: of segmentation, each pixel's position in `class_names`, on the input's own grid.
     """
 
     labels: list[Any] | None
@@ -63,6 +64,7 @@ class Predictions:
     paths: list[Path] | None
     values: np.ndarray | None = None
     reconstructions: Float[np.ndarray, "images height width channels"] | None = None
+    masks: list[np.ndarray] | None = None
 
 
 class Classifier:
@@ -232,17 +234,17 @@ class Classifier:
         if source is not None:
             raise CapsjaxError("--source finds the run's own splits: give it or a path.")
         splits = ("validation", "train") if is_fitting else ("test", "validation", "train")
-
-        def read(to: data.PictureFormat) -> data.Split:
-            keys, task = self.config.data, self.record.task_name
-            return data.load_labelled(path, to, self.class_names, keys, splits=splits, task=task)
-
+        read = functools.partial(self._labelled, path, splits)
         split = read(own := self.preprocessing.picture_format)
         self.preprocessing.check_scale(split.images)
         known = examples_of(self.folder, self.record)
         seen = known.trained | known.test if is_fitting else known.trained
         reason = f"{_TRAINED} or are in the test split" if is_fitting else _TRAINED
-        split = _without(split, seen.among_any_size(split, own, read), path, reason)
+        return _without(split, seen.among_any_size(split, own, read), path, reason)
+
+    def _labelled(self, path: Any, splits: tuple[str, ...], to: data.PictureFormat) -> data.Split:
+        keys, task = self.config.data, self.record.task_name
+        split = data.load_labelled(path, to, self.class_names, keys, splits=splits, task=task)
         labels = self.task.conform_labels(split.labels, len(self.class_names))
         return dataclasses.replace(split, labels=labels)
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from capsjax.config.schema import SEGMENTATION
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
 from capsjax.models.spec import BuildNetwork
@@ -11,6 +12,7 @@ from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import Checkpoint, Checkpoints
 from capsjax.runs.classifier import Classifier
 from capsjax.runs.record import SUMMARY, Record
+from capsjax.runs.segmenter import Segmenter
 from capsjax.runs.storage import read_json
 from capsjax.tasks import BaseTask
 
@@ -47,7 +49,8 @@ def load(
     step, notes = _standing(folder)
     checkpoint = chosen_checkpoint(folder)
     # What validation data chose, such as thresholds, holds only for the weights that it scored.
-    return Classifier(folder, record, checkpoint, own, notes if checkpoint.step == step else {})
+    kind = Segmenter if record.task_name == SEGMENTATION else Classifier
+    return kind(folder, record, checkpoint, own, notes if checkpoint.step == step else {})
 
 
 def _check_import(folder: Path, key: str, name: str, allow_import: bool) -> None:

@@ -19,6 +19,7 @@ FORMAT_1_DEFAULTS: dict[str, Any] = flatten(
             **dict.fromkeys(("source", "raw_dir", "image_dir", "encoding", "label_separator"), ""),
             **dict.fromkeys(("path_column", "label_column", "group_column", "split_column"), ""),
             **{"pattern": "", "axes": "", "unknown_labels": None},
+            **{"ignore_label": "", "mask_threshold": ""},
             **dict.fromkeys(("image_size", "crop_size", "values", "resize", "folds", "fold")),
             **{"interpolation": "bilinear", "normalize": "per_image"},
             **{"validation_fraction": 0.1, "balanced": False},
@@ -49,7 +50,10 @@ FORMAT_1_DEFAULTS: dict[str, Any] = flatten(
 )
 
 # By format, the keys that its configs may lack.
-LACKING = {1: FORMAT_1_DEFAULTS, 2: {"train.task": None}}
+LACKING = {
+    1: FORMAT_1_DEFAULTS,
+    2: {"train.task": None, "data.ignore_label": "", "data.mask_threshold": ""},
+}
 
 # The first runs did not record what their config left open. Only these parts existed then.
 _WIDTHS = {

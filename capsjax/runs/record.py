@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from capsjax.config import Config
-from capsjax.config.schema import CLASS_TASKS, CLASSIFICATION, MULTILABEL, TARGETS
+from capsjax.config.schema import CLASS_TASKS, CLASSIFICATION, MULTILABEL, SEGMENTATION, TARGETS
 from capsjax.config.validation import flatten, parse
 from capsjax.data import Dataset, Preprocessing
 from capsjax.data.labels import class_counts, most_labels
@@ -91,6 +91,8 @@ class Record:
         targets = (
             Targets() if has_classes else Targets(dataset.task, known.shape[1:], known.dtype.name)
         )
+        if dataset.task == SEGMENTATION:
+            targets = Targets(SEGMENTATION, dataset.picture_format.shape[:-1])
         data = (dataset.class_names, Preprocessing.fit(config.data, dataset), dataset.fingerprint)
         record = cls(config, *data, {}, own.names, most, targets=targets)
         task = record.task(own)

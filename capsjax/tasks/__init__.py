@@ -5,7 +5,10 @@ from capsjax.tasks.classification import Task
 from capsjax.tasks.multilabel import MultiLabel
 from capsjax.tasks.reconstruction import Reconstruction
 from capsjax.tasks.regression import Regression
+from capsjax.tasks.segmentation import Segmentation
 
-__all__ = ["BaseTask", "MultiLabel", "Reconstruction", "Regression", "Task"]
+__all__ = ["BaseTask", "MultiLabel", "Reconstruction", "Regression", "Segmentation", "Task"]
 
-BUILT_IN = {task.kind: task for task in (Task, MultiLabel, Regression, Reconstruction)}
+BUILT_IN = {
+    task.kind: task for task in (Task, MultiLabel, Regression, Reconstruction, Segmentation)
+}

@@ -10,7 +10,7 @@ from capsjax.data import Dataset, load_dataset
 from capsjax.data.dataset import SPLITS
 from capsjax.data.labels import class_counts
 from capsjax.models.network import check_model
-from capsjax.recipe.defaults import defaults_of
+from capsjax.recipe.defaults import check_network_suits, defaults_of
 from capsjax.recipe.objectives import find_objective
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.record import Record
@@ -28,6 +28,7 @@ def inspect(config: Config) -> Iterator[str]:
     own = OwnParts().with_task_of(config.train.task)
     config = with_backbone(config, None, own)
     check_model(config.model, config.data.network_sides)
+    check_network_suits(config, own.task_name(config.train.task))
     if config.train.loss:
         find_objective(config.train.loss, 1)
     devices = Devices()

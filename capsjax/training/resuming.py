@@ -13,7 +13,7 @@ from capsjax.importing import is_import
 from capsjax.models.network import check_model
 from capsjax.models.pretrained import check_pretrained, load_pretrained
 from capsjax.paths import local_path
-from capsjax.recipe.defaults import defaults_of
+from capsjax.recipe.defaults import check_network_suits, defaults_of
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import CHECKPOINTS, Checkpoint, Checkpoints
 from capsjax.runs.examples import examples_of, inherited_by, run_dataset
@@ -84,6 +84,7 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
     resolved = defaults_of(config, has_own_network=own.network is not None)
     if own.network is None:
         check_model(config.model, config.data.network_sides)
+        check_network_suits(config, own.task_name(config.train.task))
         check_pretrained(config.model)
     digest, inherited = starting_weights(config), Seen()  # refused, if wrong, before the data
     source = config.train.init_from and local_path(config.train.init_from, "train.init_from")

@@ -13,6 +13,7 @@ import numpy as np
 
 from capsjax.config import Config
 from capsjax.config.overrides import override
+from capsjax.config.schema import SEGMENTATION
 from capsjax.config.validation import check_limits, flatten, settings
 from capsjax.console import in_units
 from capsjax.data import BatchOrder, Dataset
@@ -38,6 +39,7 @@ from capsjax.runs.identity import DATA_PATHS, START_PATHS, code_of
 from capsjax.runs.record import SUMMARY, Record
 from capsjax.runs.storage import read_json
 from capsjax.training import memory
+from capsjax.training.case_feed import CaseFeed
 from capsjax.training.cluster import compile_alike, explaining_lost_process
 from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import (
@@ -243,7 +245,7 @@ def _compiled(
     """Compiles the step, refuses one that cannot fit, and returns its feed and what it costs."""
     memory.check_fits(compiled.state_bytes)
     started = time.perf_counter()
-    feed = choose_feed(compiled, dataset, order)
+    feed = (CaseFeed if dataset.task == SEGMENTATION else choose_feed)(compiled, dataset, order)
     needed = feed.step_memory()
     seconds = time.perf_counter() - started
     memory.check_fits(needed)

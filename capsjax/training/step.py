@@ -73,7 +73,7 @@ class Learner:
         self, state: TrainState, batch: Batch, axis_name: str | None = None
     ) -> tuple[TrainState, Metrics]:
         """One update. Under `pmap`, pass its `axis_name`; `jit` over a mesh needs none."""
-        chex.assert_rank(batch.inputs, 4)
+        chex.assert_rank(batch.inputs, {4, 5})
         chex.assert_equal_shape_prefix(batch, 1)
         trained = {name: state.weights[name] for name in self.recipe.trained}
         others = {name: x for name, x in state.weights.items() if name not in trained}

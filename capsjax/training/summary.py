@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from capsjax.data import Dataset, Split
+from capsjax.data import Dataset
 from capsjax.runs.calibration_file import read_calibration
 from capsjax.runs.checkpoints import Checkpoints, NoCheckpoint
 from capsjax.tasks import BaseTask
@@ -79,5 +79,4 @@ def _with_bar(name: str, batches: Iterable[int]) -> Iterable[int]:
 def _on_training_sample(feed: Feed, dataset: Dataset, weights: Any) -> Evaluation | Figures:
     train = dataset.train
     rows = np.unique(np.linspace(0, len(train) - 1, 256).astype(int))
-    sample = Split(train.images[rows], train.labels[rows])
-    return feed.score(weights, sample).evaluation
+    return feed.score(weights, train.take(rows)).evaluation

@@ -7,6 +7,7 @@ from pathlib import Path
 from capsjax.config import Config
 from capsjax.config.overrides import override
 from capsjax.config.schema import AUTO
+from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
 from capsjax.models.pretrained import FROM_SCRATCH, Pretrained, load_pretrained, pretrained_backbone
@@ -75,7 +76,8 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
     """Takes the other run's backbone, its normalisation, and every other layer that fits."""
     source = Record.read(folder)
     old, new_format = source.preprocessing, record.preprocessing.picture_format
-    if old.picture_format.values != new_format.values:
+    is_standardised = isinstance(new_format, CaseFormat)  # whatever its values are
+    if old.picture_format.values != new_format.values and not is_standardised:
         raise CapsjaxError(
             f"{folder} was trained with data.values={old.picture_format.values}, and this data is "
             f"{new_format.values}. Add --config.data.values={old.picture_format.values}."
@@ -84,7 +86,8 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
     ours = _layers(record.blueprint(own).shapes)
     if not record.is_whole_network:
         check_same_shapes(theirs.get("backbone", {}), ours.get("backbone", {}), str(folder))
-    record = _normalised(record, old.normalize, old.mean, old.std)
+    if not is_standardised:
+        record = _normalised(record, old.normalize, old.mean, old.std)
     if (source.class_names, source.has_classes) != (record.class_names, record.has_classes):
         for layer in ("head/classes", "decoder", "readout"):
             theirs.pop(layer, None)

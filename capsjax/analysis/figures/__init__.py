@@ -12,6 +12,7 @@ from capsjax.analysis.figures.charts import (
     viewpoints,
 )
 from capsjax.analysis.figures.errors import drawings, largest_errors, predicted_values
+from capsjax.analysis.figures.masks import overlays, worst_cases
 from capsjax.analysis.figures.pictures import (
     couplings,
     evidence,
@@ -33,6 +34,7 @@ __all__ = [
     "evidence",
     "largest_errors",
     "mistakes",
+    "overlays",
     "parse_tree",
     "pose_dimensions",
     "predicted_values",
@@ -40,4 +42,5 @@ __all__ = [
     "reliability",
     "robustness",
     "viewpoints",
+    "worst_cases",
 ]

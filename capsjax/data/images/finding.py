@@ -34,6 +34,12 @@ def plain_name(name: str) -> str:
     return unicodedata.normalize("NFC", as_text(name))
 
 
+def stem_of(path: str | Path) -> str:
+    """A file's name without an image's ending, which may be double."""
+    name = Path(path).name
+    return name[: -max(len(x) for x in ("", *PICTURE_ENDINGS) if name.lower().endswith(x)) or None]
+
+
 def absolute(path: str | Path) -> Path:
     """A full path that keeps its links: a linked file's neighbours lie beside the link."""
     return Path(os.path.abspath(local_path(path, "The data at")))  # noqa: PTH100

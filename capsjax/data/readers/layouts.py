@@ -76,6 +76,7 @@ def check_one_reading(root: Path, paths: Sequence[str], roles: list[str], banned
     word = _mask_word(root, paths, classes)
     folders = folders_of(x for x in paths if not (word and word in f"/{x.lower()}"))
     masks = f" Files with {word!r} in their path look like masks." if word else ""
+    masks += " To predict masks, use --config=segment." * bool(word)
     doubts = (test(root, folders, roles) for test in (_stray_split, _initials, _recurring))
     if doubt := next(filter(None, doubts), None):
         cause, readings = doubt

@@ -3,17 +3,24 @@
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Any, Self, get_args
+from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Real
 
-from capsjax.config.schema import CLASS_TASKS, AugmentConfig, DataConfig, Normalization
+from capsjax.config.schema import (
+    CLASS_TASKS,
+    SEGMENTATION,
+    AugmentConfig,
+    DataConfig,
+    Normalization,
+)
 from capsjax.data.dataset import Dataset
 from capsjax.data.images.formats import PictureFormat, check_crop
 from capsjax.data.images.stacks import Images, ImageStack, chunks
+from capsjax.data.segmentation.formats import CaseFormat, format_from_json
 from capsjax.data.transforms.augmentation import augment
 from capsjax.data.transforms.scale import Scale
 from capsjax.errors import CapsjaxError, unknown
@@ -59,9 +66,11 @@ class Preprocessing:
             raise CapsjaxError(f"per_channel needs a mean and a std for {channels} channels.")
 
     @classmethod
-    def fit(cls, config: DataConfig, dataset: Dataset) -> Self:
+    def fit(cls, config: DataConfig, dataset: Dataset) -> "Preprocessing":
         """Any statistics come from the training split alone."""
-        form, images = dataset.picture_format, dataset.train.sample.images
+        if isinstance(form := dataset.picture_format, CaseFormat):
+            return WindowPreprocessing(form, normalize=normalization(config, dataset))
+        images = dataset.train.sample.images
         scale = Scale.of(images)
         for name, split in (("validation", dataset.validation), ("test", dataset.test)):
             try:
@@ -80,10 +89,10 @@ class Preprocessing:
         return asdict(self) | {"mean": list(self.mean), "std": list(self.std), "scale": scale}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        scale = saved.get("scale")
-        return cls(
-            PictureFormat(**saved["picture_format"]),
+    def from_json(cls, saved: dict[str, Any]) -> "Preprocessing":
+        scale, form = saved.get("scale"), format_from_json(saved["picture_format"])
+        return (WindowPreprocessing if isinstance(form, CaseFormat) else cls)(
+            form,
             saved["crop_size"],
             saved["normalize"],
             tuple(saved["mean"]),
@@ -159,9 +168,30 @@ class Preprocessing:
         return 0.5 + values / _DEVIATIONS if self.picture_format.is_raw else values
 
 
+class WindowPreprocessing(Preprocessing):
+    """A segmenter's windows are cut, changed and standardised on the host."""
+
+    def __post_init__(self) -> None:
+        pass
+
+    @property
+    def network_shape(self) -> Any:
+        return self.picture_format.shape
+
+    def pixels(self, images: ImageBatch) -> Inputs:
+        return jnp.asarray(images)
+
+    def augment(self, keys: PRNGKeyArray, images: ImageBatch, config: AugmentConfig) -> Inputs:
+        return jnp.asarray(images)
+
+    def standardize(self, pixels: Inputs) -> Inputs:
+        return pixels
+
+
 def normalization(config: DataConfig, dataset: Dataset) -> Normalization:
     """A number or a drawing may well depend on the brightness that `per_image` removes."""
-    return config.normalize or ("per_image" if dataset.task in CLASS_TASKS else "per_channel")
+    by_itself = dataset.task in (*CLASS_TASKS, SEGMENTATION)
+    return config.normalize or ("per_image" if by_itself else "per_channel")
 
 
 def _logarithms(pixels: Inputs) -> Inputs:

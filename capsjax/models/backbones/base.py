@@ -9,7 +9,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from capsjax.layers.conv import Conv, SignalConv
+from capsjax.layers.conv import Conv, SignalConv, VolumeConv
 from capsjax.layers.norm import BatchNorm
 
 FeatureMap = Float[Array, "batch height width channels"]
@@ -23,9 +23,10 @@ class LayerFactory(NamedTuple):
     convolution: str
     rngs: nnx.Rngs
     is_signal: bool = False
+    is_volume: bool = False
 
     def conv(self, in_channels: int, out_channels: int, kernel_size: int, **options: Any) -> Conv:
-        return (SignalConv if self.is_signal else Conv)(
+        return (SignalConv if self.is_signal else VolumeConv if self.is_volume else Conv)(
             in_channels,
             out_channels,
             kernel_size,

@@ -10,7 +10,10 @@ import jax
 import jax.export
 import numpy as np
 
+from capsjax.data import PictureFormat
 from capsjax.data.images import portable
+from capsjax.data.segmentation import scans, windows
+from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.errors import CapsjaxError
 from capsjax.paths import PathLike, local_path
 from capsjax.runs.calibration_file import stored_coefficients
@@ -22,6 +25,7 @@ from capsjax.tasks import MultiLabel
 
 _DESCRIBED = {"class_names", "height", "width", "channels", "resize"}  # by every export
 _SOMETIMES = {"interpolation", "values", "axes", "drafts", "scale", "thresholds", "jax_version"}
+_SOMETIMES |= {field.name for field in dataclasses.fields(CaseFormat)} - _DESCRIBED
 _READER = b"# Written by capsjax export, which replaces it.\n"
 
 
@@ -32,6 +36,7 @@ def export(classifier: Classifier, path: PathLike) -> Path:
     float32, to scores [batch, classes], or to a regression's values or a reconstruction's errors.
     As ONNX it also gives a calibrated run's probabilities, or the reconstructions.
     `prepare`, in NAME.reader.py beside it, makes those images from files as `predict` does.
+    A segmenter's file scores standardised windows, and that reader's `segment` makes whole masks.
 
     Returns:
         The JSON file beside it, which holds the class names, the images' format and, for several
@@ -62,14 +67,17 @@ def export(classifier: Classifier, path: PathLike) -> Path:
         content = _as_onnx(classifier, described)
     else:
         content, described["jax_version"] = _as_jax(classifier), jax.__version__
-    replace_files({reader: _reader_code(), description: as_json(described), path: content})
+    replace_files(
+        {reader: _reader_code(picture_format), description: as_json(described), path: content}
+    )
     return description
 
 
-def _reader_code() -> bytes:
-    code = "\n\n".join(inspect.getsource(module) for module in (portable, serving))
+def _reader_code(form: PictureFormat) -> bytes:
+    modules = (portable, scans, windows) if isinstance(form, CaseFormat) else (portable, serving)
+    code = "\n\n".join(map(inspect.getsource, modules))
     code = code.replace("from capsjax.errors import CapsjaxError", "CapsjaxError = ValueError")
-    return _READER + re.sub(r"from capsjax\S+ import \([^)]*\)\n", "", code).encode()
+    return _READER + re.sub(r"from capsjax\S+ import (\([^)]*\)|.*)\n", "", code).encode()
 
 
 def reader_path(export: PathLike) -> Path:

@@ -16,6 +16,7 @@ from PIL import Image
 
 from capsjax.config.overrides import override
 from capsjax.data import Preprocessing
+from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.errors import CapsjaxError
 from capsjax.layers.conv import Conv
 from capsjax.runs.classifier import Classifier
@@ -99,6 +100,8 @@ def _check(
 def _pictures(preprocessing: Preprocessing) -> np.ndarray:
     """Spots from coarse to fine, and noise. The run's own data may be out of reach."""
     form, random = preprocessing.picture_format, np.random.default_rng(0)
+    if isinstance(form, CaseFormat):  # whose windows are standardised
+        return random.standard_normal((2, *form.shape), np.float32)
     height, width, channels = form.shape
 
     def spots(grain: int) -> np.ndarray:

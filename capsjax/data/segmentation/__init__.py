@@ -1,0 +1,1 @@
+"""Images and volumes of any size, each with a mask."""

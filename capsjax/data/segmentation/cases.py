@@ -1,0 +1,220 @@
+"""From images and masks to splits. A case is kept whole, on disk, and is read in windows."""
+
+import hashlib
+import json
+import logging
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from jaxtyping import Int, UInt8
+
+from capsjax.config.schema import NONE, SEGMENTATION, DataConfig
+from capsjax.data.dataset import MASK_HASH, SourceSplits, Split
+from capsjax.data.groups import groups_in_paths, numbered
+from capsjax.data.images.decoding import attempt, in_parallel
+from capsjax.data.images.finding import absolute
+from capsjax.data.images.formats import PictureFormat
+from capsjax.data.images.stacks import StreamedImages
+from capsjax.data.segmentation.formats import CaseFormat
+from capsjax.data.segmentation.masks import Mask, classes_of, read_mask, stated
+from capsjax.data.segmentation.pairing import Pair, pairs_in_arrays, pairs_in_folder
+from capsjax.data.segmentation.scans import Gridded, Scan, gridded, read_scan
+from capsjax.data.segmentation.surveying import Survey, choose_format
+from capsjax.data.segmentation.windows import Span, Tile, windows_of
+from capsjax.errors import CapsjaxError, first_few
+from capsjax.paths import cache_dir
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+CASES = "cases"  # among a split's attributes
+_POINTS = 128  # of each class in a case, around which windows are drawn
+_LARGE = PictureFormat(2048, 2048, 1)  # so that only a few cases are in memory at a time
+_IDLE = (
+    *("raw_dir", "values", "resize", "axes", "unknown_labels", "path_column"),
+    *("label_column", "image_dir", "label_separator"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """`mask` is on the input's own grid. `points` has some pixels of each class that it shows."""
+
+    scan: Gridded
+    mask: UInt8[np.ndarray, "*space"]
+    points: list[Int[np.ndarray, "points axes"]]
+
+
+def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> SourceSplits:
+    """The stated splits, whose labels count each class's pixels. Without `to`, it is chosen."""
+    for key in (key for key in _IDLE if getattr(config, key)):
+        raise CapsjaxError(f"data.{key} would do nothing for segmentation: unset it.")
+    if config.interpolation != DataConfig.interpolation:
+        raise CapsjaxError("data.interpolation would do nothing for segmentation: unset it.")
+    if config.normalize not in (None, "per_image", "per_channel"):
+        raise CapsjaxError("For segmentation, data.normalize is per_image or per_channel.")
+    for key in ("ignore_label", "mask_threshold"):
+        stated(config, key)
+    if arrays is None and not config.source:
+        raise CapsjaxError("Set data.source to a folder that has images/ beside masks/.")
+    root = absolute(config.source)
+    pairs = pairs_in_folder(root, config) if arrays is None else pairs_in_arrays(arrays)
+    if to is None:
+        if not (trained := [pair for pair in pairs if pair.split == "train"]):
+            raise CapsjaxError(f"There are no training images in {config.source or 'the arrays'}.")
+        to = choose_format([*_each(trained, config, _survey)], config)
+        if max(to.shrink) > 1 and not config.image_size:
+            logger.info(
+                "The marked structures are large, so the network sees them %.1f times as small. "
+                "data.image_size sets another scale.",
+                max(to.shrink),
+            )
+    cases, counts, hashes = _stored(pairs, config, to)
+    # Every patient may have a blank slice, which is no copy of another's.
+    hashes[hashes[:, 0] == 0, 0] = np.flatnonzero(hashes[:, 0] == 0)
+    groups = [pair.group for pair in pairs]
+    numbers = numbered(groups, by_name=False) if any(groups) else None
+    splits = {}
+    for name in dict.fromkeys(pair.split for pair in pairs):
+        rows = np.flatnonzero([pair.split == name for pair in pairs])
+        paths = tuple(pairs[row].image for row in rows) if arrays is None else None
+        own = None if numbers is None else numbers[rows]
+        if own is None and paths and name == "train":
+            own = groups_in_paths(paths, [""] * len(paths))
+        splits[name] = Split(
+            StreamedImages(
+                lambda x: middles([y.scan for y in cases[x]], to), rows, to.shape, to.dtype
+            ),
+            counts[rows],
+            None if config.group_column == NONE else own,
+            paths,
+            {CASES: cases[rows], MASK_HASH: hashes[rows, 1]},
+            is_lazy=True,
+            known_hashes=hashes[rows, 0],
+        )
+    names = _class_names(root, to.mask_values) if arrays is None else to.mask_values
+    return SourceSplits(splits, names, to, task=SEGMENTATION)
+
+
+def middles(scans: Sequence[Gridded], to: CaseFormat) -> np.ndarray:
+    """The window at the centre of each."""
+
+    def middle(side: int, window: int) -> Span:
+        return Span((side - window) // 2, slice(0), np.zeros(0))
+
+    tiles = [Tile(0, x, tuple(map(middle, x.values.shape, to.window))) for x in scans]
+    return windows_of(tiles, to, len(tiles))
+
+
+def _survey(pair: Pair, scan: Scan, mask: Mask) -> Survey:
+    return Survey.of(_mask_name(pair), scan, mask)
+
+
+def _mask_name(pair: Pair) -> str:
+    return pair.mask if isinstance(pair.mask, str) else f"the mask of {pair.name}"
+
+
+def _each(
+    pairs: Sequence[Pair], config: DataConfig, work: Callable[[Pair, Scan, Mask], Result]
+) -> Iterator[Result]:
+    """`work` on each pair. Faults are gathered, and refused after the last."""
+
+    def read(pair: Pair) -> Result | CapsjaxError:
+        if isinstance(
+            mask := attempt(lambda: read_mask(pair.mask, config), _mask_name(pair)), Mask
+        ):
+            return attempt(lambda: work(pair, _under(pair, mask), mask), pair.name)
+        return mask
+
+    faults = []
+    for result in in_parallel(read, pairs, _LARGE):
+        if isinstance(result, CapsjaxError):
+            faults.append(result)
+        else:
+            yield result
+    if faults:
+        raise CapsjaxError(f"Cannot use {first_few(faults, 3)}.")
+
+
+def _under(pair: Pair, mask: Mask) -> Scan:
+    """The image, if the mask lies exactly over it."""
+    scan, name = read_scan(pair.image, mask.codes.ndim), _mask_name(pair)
+    if (sides := scan.values.shape[:-1]) != mask.codes.shape:
+        own, other = ("x".join(map(str, x)) for x in (sides, mask.codes.shape))
+        raise CapsjaxError(f"it is {own}, and {name} is {other}")
+    if scan.affine is not None and mask.affine is not None:
+        corners = np.vstack([np.array([*np.ndindex(2, 2, 2)]).T * np.c_[list(sides)], np.ones(8)])
+        if abs(np.linalg.solve(scan.affine, mask.affine @ corners) - corners).max() > 0.5:
+            raise CapsjaxError(f"by their affines, {name} lies elsewhere. Give it the image's")
+    return scan
+
+
+def _stored(
+    pairs: Sequence[Pair], config: DataConfig, to: CaseFormat
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The cases, the pixels of each class in each, and the hashes of each image and mask."""
+
+    def convert(pair: Pair, scan: Scan, mask: Mask) -> tuple[Case, list[int], list[int]]:
+        if mask.codes.ndim != len(to.window):
+            raise CapsjaxError(f"it has {mask.codes.ndim} axes, and the run has {len(to.window)}")
+        try:
+            classes = classes_of(mask, to, config)
+        except CapsjaxError as error:
+            raise CapsjaxError(f"{_mask_name(pair)}: {error}") from None
+        places = [np.flatnonzero(classes == label) for label in range(len(to.mask_values))]
+        drawn = (np.random.RandomState(0).choice(x, _POINTS) for x in places[1:] if len(x))
+        points = [np.transpose(np.unravel_index(x, classes.shape)) for x in drawn]
+        is_blank = scan.values.min() == scan.values.max()
+        hashes = [0 if is_blank else _hash(scan.values), _hash(classes, scan.spacing)]
+        return Case(gridded(scan, to), classes, points), [*map(len, places)], hashes
+
+    folder, results = cache_dir("data"), []
+
+    def written(array: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        start, shape, dtype = file.seek(-file.tell() % 64, 1), array.shape, array.dtype
+        size = file.write(np.ascontiguousarray(array).data.cast("B"))
+        return lambda content: content[start : start + size].view(dtype).reshape(shape)
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            for case, *about in _each(pairs, config, convert):
+                views = written(case.scan.values), written(case.mask)
+                bare = replace(case, scan=case.scan._replace(values=None), mask=None)
+                results.append((bare, views, *about))
+            file.flush()
+            content = np.asarray(np.memmap(file, mode="r"))
+    except OSError as error:
+        raise CapsjaxError(
+            f"Cannot prepare data in {folder}: {error}. Make room, or set CAPSJAX_CACHE_DIR to a "
+            "folder that you can write to."
+        ) from None
+    cases = [
+        replace(case, scan=case.scan._replace(values=values(content)), mask=mask(content))
+        for case, (values, mask), *_ in results
+    ]
+    *_, counts, hashes = zip(*results, strict=True)
+    return np.array(cases, object), np.array(counts), np.array(hashes, np.uint64)
+
+
+def _hash(array: np.ndarray, spacing: np.ndarray | None = None) -> int:
+    about = (array.shape, spacing is not None and spacing.round(4).tolist())
+    digest = hashlib.sha256(repr(about).encode())
+    digest.update(np.ascontiguousarray(array))
+    return int.from_bytes(digest.digest()[:8])
+
+
+def _class_names(root: Path, values: Sequence[str]) -> tuple[str, ...]:
+    """The Decathlon's `dataset.json` has names by number, and nnU-Net's has numbers by name."""
+    with suppress(OSError, ValueError, LookupError, AttributeError, TypeError):
+        labels = json.loads((root / "dataset.json").read_bytes())["labels"]
+        named = {str(x): y for pair in labels.items() for x, y in (pair, pair[::-1])}
+        if len({*(names := tuple(str(named[value]) for value in values))}) == len(values):
+            return names
+    return tuple(values)

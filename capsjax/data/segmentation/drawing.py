@@ -1,0 +1,66 @@
+"""Training windows. One map from a window to its case samples the image and the mask."""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from capsjax.config.schema import AugmentConfig
+from capsjax.data.segmentation.cases import Case
+from capsjax.data.segmentation.formats import CaseFormat
+from capsjax.data.segmentation.masks import IGNORED
+
+CHANGES = ("flip", "rotation", "zoom", "brightness", "contrast")  # of `data.augment`
+_ON_FOREGROUND = 0.5  # the share of windows that are sure to show some
+
+
+def random_window(
+    random: np.random.RandomState, case: Case, to: CaseFormat, changes: AugmentConfig
+) -> tuple[Float[np.ndarray, "*window channels"], Int[np.ndarray, "*window"]]:
+    """Each class of a case is as likely to be aimed at, however small it is."""
+    from scipy import ndimage
+
+    scan, window = case.scan, np.array(to.window)
+    sides = np.array(scan.values.shape[:-1])
+    centre = random.uniform(0, sides)
+    if case.points and random.rand() < _ON_FOREGROUND:
+        points = case.points[random.randint(len(case.points))]
+        centre = (points[random.randint(len(points))] + 0.5) * sides / case.mask.shape
+        centre += random.uniform(-0.4, 0.4, len(window)) * window
+    spare = sides - window
+    start = np.rint(centre - window / 2).clip(np.minimum(spare, 0), np.maximum(spare, 0))
+
+    flip, rotation, zoom, brightness, contrast = random.uniform(-1, 1, 5)
+    matrix = np.eye(len(window))
+    if random.rand() < 0.5:  # interpolation blurs, so the other half stay as sharp as new images
+        angle, spacing = np.radians(changes.rotation * rotation), np.multiply(to.spacing, to.shrink)
+        matrix[:2, :2] = [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
+        matrix *= spacing / spacing[:, None] / (1 + changes.zoom * zoom)
+    if changes.flip and flip > 0:
+        matrix[:, 0 if len(window) == 3 else 1] *= -1  # left and right
+    offset = start + (window - 1) / 2 - matrix @ (window - 1) / 2
+
+    values = np.empty(to.shape, np.float32)
+    planes = np.moveaxis(scan.values, -1, 0)
+    means = np.resize(scan.mean, len(planes))
+    sampled = [
+        ndimage.affine_transform(x, matrix, offset, to.window, "f", 1, "grid-constant", mean)
+        for x, mean in zip(planes, means, strict=True)
+    ]
+    values[:] = (np.stack(sampled, -1) - scan.mean) / scan.deviation
+    values = values * np.float32(1 + changes.contrast * contrast)
+    return values + np.float32(changes.brightness * brightness), mask_window(
+        case, matrix, offset, to
+    )
+
+
+def mask_window(
+    case: Case, matrix: np.ndarray, offset: np.ndarray, to: CaseFormat
+) -> Int[np.ndarray, "*window"]:
+    """Each pixel's nearest label, and -1 for one that is ignored or lies outside the case."""
+    from scipy import ndimage
+
+    ratio = np.divide(case.mask.shape, case.scan.values.shape[:-1])
+    matrix, offset = ratio[:, None] * matrix, ratio * (offset + 0.5) - 0.5
+    labels = ndimage.affine_transform(
+        case.mask, matrix, offset, to.window, np.int32, 0, "grid-constant", IGNORED
+    )
+    return np.where(labels == IGNORED, np.int32(-1), labels)

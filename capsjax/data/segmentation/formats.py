@@ -1,0 +1,47 @@
+"""What a segmenter's run keeps of its data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from capsjax.data.images.formats import PictureFormat
+
+
+@dataclass(frozen=True)
+class CaseFormat(PictureFormat):
+    """The network reads standardised windows of each image or volume.
+
+    Attributes:
+        window: its sides, of which the last two are `height` and `width`.
+        spacing: the training data's usual size of a voxel, to which others are resampled.
+        shrink: by how much each axis is then made smaller.
+        mean, deviation: of the training data, unless each input is standardised by itself.
+        mask_values: each class's number or colour in a mask, such as "255" or "255,0,0".
+        palette: the colours of those numbers, where the masks have a palette.
+    """
+
+    window: tuple[int, ...] = ()
+    spacing: tuple[float, ...] = ()
+    shrink: tuple[float, ...] = ()
+    mean: tuple[float, ...] = ()
+    deviation: tuple[float, ...] = ()
+    mask_values: tuple[str, ...] = ()
+    palette: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> Any:
+        return (*self.window, self.channels)
+
+    @property
+    def is_signal(self) -> bool:
+        return False
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32)
+
+
+def format_from_json(saved: dict[str, Any]) -> PictureFormat:
+    fields: Any = {key: tuple(x) if isinstance(x, list) else x for key, x in saved.items()}
+    return (CaseFormat if "window" in saved else PictureFormat)(**fields)

@@ -1,0 +1,172 @@
+"""Masks as people save them. A value is text: a number such as "255", or a colour as "255,0,0"."""
+
+import gzip
+import io
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int, UInt8
+from PIL import Image
+
+from capsjax.config.schema import NONE, DataConfig
+from capsjax.data.segmentation.formats import CaseFormat
+from capsjax.data.segmentation.scans import Scan, stored_scan
+from capsjax.errors import CapsjaxError, first_few
+
+IGNORED = 255  # among a stored mask's classes
+
+
+class Mask(NamedTuple):
+    """`codes` are positions among `values`. A mask with a palette has their `colours` too."""
+
+    codes: Int[np.ndarray, "*space"]
+    values: list[str]
+    colours: list[str]
+    affine: np.ndarray | None = None
+
+
+def numbers_of(value: str) -> list[float]:
+    return [float(part) for part in value.split(",")]
+
+
+def value_of(numbers: Any) -> str:
+    """A grey is one number."""
+    parts = [f"{round(float(x), 3) + 0:.10g}" for x in np.ravel(numbers)]
+    return ",".join(parts[:1] if len(set(parts)) == 1 else parts)
+
+
+def stated(config: DataConfig, key: str) -> str:
+    """The value of `ignore_label` or `mask_threshold`, or nothing if it is unset or "none"."""
+    text = getattr(config, key)
+    try:
+        return "" if text.lower() in ("", NONE) else value_of(numbers_of(text.strip("()[]")))
+    except ValueError:
+        raise CapsjaxError(
+            f"data.{key} is {text!r}. Give a number, a colour such as 255,0,0, or none."
+        ) from None
+
+
+def read_mask(item: Any, config: DataConfig) -> Mask:
+    stored, palette = stored_scan(item), None
+    if isinstance(stored, Image.Image):
+        palette = stored.getpalette() if stored.mode == "P" else None
+        is_plain = stored.mode in ("P", "L", "LA", "1") or stored.mode[0] in "IF"
+        stored = Scan(_opaque(np.atleast_3d(stored if is_plain else stored.convert("RGBA"))))
+    elif not isinstance(stored, Scan):
+        if stored.ndim == 3 and len(stored) == 1:
+            raise CapsjaxError(f"it has the shape {stored.shape}: put any channels last")
+        has_channels = stored.ndim == 4 or (stored.ndim == 3 and stored.shape[-1] in (1, 3))
+        stored = Scan(stored if has_channels else stored[..., None])
+    codes, numbers = _distinct(_one_plane(stored.values))
+    values, colours = [value_of(x) for x in numbers], []
+    if palette:
+        table = np.pad(palette, (0, 768)).reshape(-1, 3)
+        colours = [value_of(table[int(x[0])]) for x in numbers]
+        colours = colours if len(set(colours)) == len(colours) else []
+    if threshold := stated(config, "mask_threshold"):
+        ignored, least = stated(config, "ignore_label"), max(numbers_of(threshold))
+        sides = ("0", "255" if least > 1 and ignored != "255" else "1")
+        levels = colours if colours and not any("," in x for x in colours) else values
+        values = [
+            ignored if ignored in pair else sides[max(numbers_of(level)) >= least]
+            for level, *pair in zip(levels, values, colours or values, strict=True)
+        ]
+        colours = []
+    if len(merged := list(dict.fromkeys(values))) < len(values):
+        codes = np.array([*map(merged.index, values)])[codes]
+    return Mask(codes, merged, colours, stored.affine)
+
+
+def _opaque(values: np.ndarray) -> np.ndarray:
+    """What is transparent is background, and black on it is the foreground."""
+    if values.shape[-1] == 1:
+        return values
+    values, opacity = values[..., :-1], values[..., -1:]
+    if opacity.all() or not opacity.any():
+        return values
+    values = np.where(opacity > 0, values, 0)
+    return values if values.any() else opacity
+
+
+def _one_plane(values: np.ndarray) -> np.ndarray:
+    """[*space, 1], or for an image also its three colours."""
+    if values.ndim not in (3, 4) or not values.size or values.dtype.kind not in "biuf":
+        raise CapsjaxError(f"it has {values.dtype} of shape {values.shape[:-1]}, and is no mask")
+    if values.shape[-1] == 1 or (values.ndim == 3 and values.shape[-1] == 3):
+        return values
+    raise CapsjaxError(
+        f"it has {values.shape[-1]} pages or channels, where a mask has one value for each pixel. "
+        "Save a volume as NIfTI or .npy"
+    )
+
+
+def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.unique` of the last axis, by hashing, where that would sort a whole volume."""
+    import pandas as pd
+
+    values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise CapsjaxError("it has NaN or infinite values. Give those pixels a label to ignore")
+    codes, numbers = pd.factorize(values[..., 0].ravel())
+    numbers = numbers[:, None]
+    for channel in range(1, values.shape[-1]):
+        own, levels = pd.factorize(values[..., channel].ravel())
+        codes, pairs = pd.factorize(codes * len(levels) + own)
+        numbers = np.column_stack([numbers[pairs // len(levels)], levels[pairs % len(levels)]])
+    return codes.reshape(values.shape[:-1]), numbers
+
+
+def in_palette(values: list[str], colours: list[str], palette: Mapping[str, str]) -> list[str]:
+    """A mask's values as a set knows them: by the numbers of its palette, or else by colour."""
+    numbers = {colour: value for value, colour in palette.items()}
+    if not colours:
+        return [x if x in palette else numbers.get(x, x) for x in values]
+    return [numbers.get(y, x) if palette else y for x, y in zip(values, colours, strict=True)]
+
+
+def classes_of(mask: Mask, to: CaseFormat, config: DataConfig) -> UInt8[np.ndarray, "*space"]:
+    palette = {x: y for x, y in zip(to.mask_values, to.palette, strict=False) if y}
+    known, ignored = {x: at for at, x in enumerate(to.mask_values)}, stated(config, "ignore_label")
+    values = in_palette(mask.values, mask.colours, palette)
+    is_ignored = [ignored in x for x in zip(values, mask.colours or values, strict=True)]
+    labels = [IGNORED if y else known.get(x) for x, y in zip(values, is_ignored, strict=True)]
+    if new := [x for x, label in zip(values, labels, strict=True) if label is None]:
+        raise CapsjaxError(
+            f"it has the value {first_few(new)}, and the training masks have only "
+            f"{first_few(to.mask_values, 12)}. Mend it, or set data.ignore_label"
+        )
+    return np.array(labels, np.uint8)[mask.codes]
+
+
+def mask_ending(path: str, to: CaseFormat) -> str:
+    if len(to.window) == 3:
+        return ".npy" if path.lower().endswith(".npy") else ".nii.gz"
+    return ".png" if _table(to).dtype.kind == "u" else ".tif"
+
+
+def mask_file(mask: np.ndarray, scan: Scan, to: CaseFormat) -> bytes:
+    """With the training masks' values. `mask` has the axes of the scan's file."""
+    table, file = _table(to), io.BytesIO()
+    if (source := scan.nifti) is not None:
+        volume = type(source)(table[mask], source.affine, source.header, dtype=table.dtype)
+        volume.header["cal_min"] = volume.header["cal_max"] = 0  # the scan's own display range
+        return gzip.compress(volume.to_bytes(), 6, mtime=0)
+    if mask.ndim == 3:
+        np.save(file, table[mask])
+        return file.getvalue()
+    image = Image.fromarray(table[mask])
+    if to.palette and image.mode == "L":
+        palette = np.zeros((256, 3), np.uint8)
+        palette[table] = [np.resize(numbers_of(x or "0"), 3) for x in to.palette]
+        image.putpalette(palette.tobytes())
+    image.save(file, "PNG" if table.dtype.kind == "u" else "TIFF")
+    return file.getvalue()
+
+
+def _table(to: CaseFormat) -> np.ndarray:
+    """Each class's value, in the smallest type that holds them."""
+    rows = [numbers_of(value) for value in to.mask_values]
+    table = np.array([np.resize(x, 3) if max(map(len, rows)) > 1 else x[0] for x in rows])
+    fits = (x for x in (np.uint8, np.uint16) if np.array_equal(table.astype(int).astype(x), table))
+    return table.astype(next(fits, np.float32))

@@ -1,0 +1,185 @@
+"""Finds each image's mask and its split."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from capsjax.config.schema import NONE, DataConfig
+from capsjax.data.dataset import SPLIT_NAMES
+from capsjax.data.groups import dicom_patients
+from capsjax.data.images.finding import (
+    missing,
+    no_pictures,
+    plain_name,
+    separate_pictures,
+    stem_of,
+    walk,
+)
+from capsjax.data.questions import Unclear
+from capsjax.data.segmentation.tables import groups_and_splits
+from capsjax.data.source import UNLABELLED, split_of
+from capsjax.errors import CapsjaxError, first_few, unknown
+
+logger = logging.getLogger(__name__)
+
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
+_MASK = re.compile(r"mask|label|annot|seg(s?$|m)|gt$|ground|truth|manual|trimap").match
+_IMAGE = re.compile(r"imag|img|input|photo|picture|scans?$|volume|frames$|raw$|original").match
+_DECATHLON = {"tr": "train", "va": "validation", "ts": "test"}
+_LAYOUT = "Put the images in images/ and their masks, with the same names, in masks/."
+
+Parts = Mapping[str, tuple[str, ...]]  # of each file: the folders above it, and its stem
+
+
+class Pair(NamedTuple):
+    """An image and its mask, as paths or arrays. `name` is for messages."""
+
+    image: Any
+    mask: Any
+    name: str
+    split: str = "train"
+    group: str | None = None
+
+
+def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
+    if not root.is_dir():
+        if not root.exists():
+            raise missing(root, "The data")
+        raise CapsjaxError(f"Segmentation reads a folder, and {root} is a file. {_LAYOUT}")
+    if not all(word.startswith("!") for word in config.pattern.split()):
+        raise CapsjaxError("For segmentation, data.pattern only leaves files out, as in '!_old'.")
+    banned, start = config.pattern.lower().replace("!", " ").split(), len(str(root))
+    kept = (file for file in walk(root) if not any(x in file[start:].lower() for x in banned))
+    files, others = separate_pictures(kept)
+    if not files:
+        raise no_pictures(root, others)
+    parts = {file: (*Path(file).relative_to(root).parts[:-1], stem_of(file)) for file in files}
+    masks = _masks(root, parts)
+    images = [file for file in files if file not in masks]
+    found, splits = _matched(images, [*masks], parts), _splits(parts)
+    with_masks = {"train", *(splits[file] for file in masks)}
+    if unlabelled := [file for file in images if splits[file] not in with_masks]:
+        logger.info("Passed over %d images of a split that has no masks.", len(unlabelled))
+    if lacking := sorted(set(images) - found.keys() - set(unlabelled)):
+        raise CapsjaxError(
+            f"There is no mask for {first_few(lacking, 3)}. An image without any foreground needs "
+            f"a blank one. {_LAYOUT}"
+        )
+    if spare := sorted(masks - {*found.values()}):
+        raise CapsjaxError(
+            f"There is no image for {first_few(spare, 3)}. Remove such masks or, if an image has "
+            "several, join them into one."
+        )
+    images = [*found]
+    groups, listed = groups_and_splits(root, images, others, config)
+    if not groups and config.group_column != NONE:
+        groups = dict(zip(images, dicom_patients(images), strict=False))
+    for image in images:  # whichever holds an image out has the last word
+        if splits[image] in ("train", UNLABELLED) or config.split_column == NONE:
+            splits[image] = listed.get(image, "train")
+    return [Pair(x, found[x], x, splits[x], groups.get(x)) for x in images]
+
+
+def _masks(root: Path, parts: Parts) -> set[str]:
+    """By their folders' names or, where those do not tell, by their own."""
+    folders = {file: name for file in parts if (name := _mask_folder(parts[file][:-1]))}
+    if len(folders) in (0, len(parts)):
+        masks = {file for file in parts if any(map(_MASK, _words(parts[file][-1])))}
+        if len(masks) in (0, len(parts)):
+            raise CapsjaxError(f"{root} has no {'images' if masks else 'masks'}. {_LAYOUT}")
+        return masks
+    by_split = defaultdict(set)
+    for file, name in folders.items():
+        by_split[_stated_split(parts[file])].add(name.lower())
+    if len(kinds := sorted(max(by_split.values(), key=len))) > 1 and len(kinds) < len(folders):
+        banned = {x: " ".join(_banning(y) for y in kinds if y != x) for x in kinds}
+        raise Unclear(
+            f"{root} has several folders of masks.",
+            {f"those in {kind}": {"pattern": others} for kind, others in banned.items()},
+        )
+    return {*folders}
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORDS.findall(plain_name(name))]
+
+
+def _banning(folder: str) -> str:
+    return f"!{folder.split()[-1]}/" if " " in folder else f"!/{folder}/"
+
+
+def _mask_folder(folders: tuple[str, ...]) -> str | None:
+    """The innermost folder that speaks of masks or images decides."""
+    for name in reversed(folders):
+        if (is_mask := any(map(_MASK, _words(name)))) or any(map(_IMAGE, _words(name))):
+            return name if is_mask else None
+    return None
+
+
+def _folder_split(name: str) -> str | None:
+    *rest, last = _words(name) or [""]
+    return split_of(name) or (_DECATHLON.get(last) if rest else None)
+
+
+def _stated_split(parts: tuple[str, ...]) -> str | None:
+    return next(filter(None, map(_folder_split, parts[:-1])), None)
+
+
+def _splits(parts: Parts) -> dict[str, str]:
+    """By the folders, or by the files' names if every one of them has a split."""
+    words = {file: map(SPLIT_NAMES.get, _words(own[-1])) for file, own in parts.items()}
+    named = {file: next(filter(None, own), "") for file, own in words.items()}
+    if not all(named.values()) or "train" not in named.values():
+        named = dict.fromkeys(parts, "train")
+    return {file: _stated_split(own) or named[file] for file, own in parts.items()}
+
+
+def _matched(images: list[str], masks: list[str], parts: Parts) -> dict[str, str]:
+    """By the same name or, failing that, by the same but for words such as "mask" and "image"."""
+
+    def is_role(word: str) -> bool:
+        return bool(_MASK(word) or _IMAGE(word))
+
+    def keys(file: str) -> tuple[object, object]:
+        *above, stem = parts[file]
+        kept = [x.lower() for x in above if not (any(map(is_role, _words(x))) or _folder_split(x))]
+        place = (*filter(None, map(_folder_split, above)), *kept)
+        words = _words(stem.removesuffix("_0000") if ".nii" in file else stem)  # nnU-Net's channel
+        return (place, plain_name(stem).lower()), (place, *(x for x in words if not is_role(x)))
+
+    by_key, found = defaultdict(list), {}
+    for mask in masks:
+        for key in dict.fromkeys(keys(mask)):
+            by_key[key].append(mask)
+    for image in images:
+        own = next(filter(None, map(by_key.get, keys(image))), [])
+        if len(own) > 1:
+            raise CapsjaxError(f"{image} has several masks: {first_few(own, 3)}. Keep one.")
+        found |= {image: own[0]} if own else {}
+    for mask, count in Counter(found.values()).most_common(1):
+        if count > 1:
+            both = first_few([x for x in found if found[x] == mask], 3)
+            raise CapsjaxError(f"{mask} fits several images: {both}. Keep one, or rename them.")
+    return found
+
+
+def pairs_in_arrays(data: Any) -> list[Pair]:
+    """`(images, masks)`, a source of such pairs, or a dict of either by split."""
+    pairs = []
+    for name, part in (data if isinstance(data, Mapping) else {"train": data}).items():
+        if (split := SPLIT_NAMES.get(str(name).lower())) is None:
+            raise unknown("split", name, ("train", "validation", "test"))
+        try:
+            if isinstance(part, tuple) and len(part) == 2:
+                both = [*zip(*part, strict=True)]
+            else:
+                both = [part[row] for row in range(len(part))]
+            pairs += [Pair(x, y, f"{name} example {at}", split) for at, (x, y) in enumerate(both)]
+        except (TypeError, ValueError):
+            raise CapsjaxError(
+                f"Give the {name} data as a tuple (images, masks), with one mask for each image."
+            ) from None
+    return pairs

@@ -1,0 +1,154 @@
+"""Chooses a run's classes, scale and window by looking at its training images and masks."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from capsjax.config.schema import NONE, DataConfig
+from capsjax.data.questions import Unclear
+from capsjax.data.segmentation.formats import CaseFormat
+from capsjax.data.segmentation.masks import IGNORED, Mask, in_palette, numbers_of, stated
+from capsjax.data.segmentation.scans import Scan, moments
+from capsjax.errors import CapsjaxError, first_few
+
+_WINDOWS = {2: 128, 3: 32}  # the side, by the number of axes
+_THICKEST = {2: 24, 3: 12}  # pixels across a structure, for a window to see its surroundings
+_MULTIPLE = 8  # of a window's sides, which a network halves three times
+
+
+class Survey(NamedTuple):
+    """Of one image and its mask. For each value, `edges` counts its borders along each axis."""
+
+    name: str
+    shape: tuple[int, ...]
+    spacing: np.ndarray
+    is_8_bit: bool
+    moments: tuple[np.ndarray, np.ndarray]
+    values: list[str]
+    colours: list[str]
+    areas: np.ndarray
+    edges: np.ndarray
+
+    @classmethod
+    def of(cls, name: str, scan: Scan, mask: Mask) -> "Survey":
+        codes, count, edges = mask.codes, len(mask.values), []
+        for axis in range(codes.ndim):
+            along = codes.swapaxes(0, axis)
+            differs = along[1:] != along[:-1]
+            both = np.concatenate([along[1:][differs], along[:-1][differs]])
+            edges.append(np.bincount(both, minlength=count))
+        spacing = np.ones(codes.ndim) if scan.spacing is None else scan.spacing
+        own = (scan.values.shape, spacing, scan.values.dtype == "u1", moments(scan.values, False))
+        areas = np.bincount(codes.ravel(), minlength=count)
+        return cls(name, *own, mask.values, mask.colours, areas, np.transpose(edges))
+
+
+def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
+    first = surveys[0]
+    if odd := [x for x in surveys if len(x.shape) != len(first.shape)]:
+        raise CapsjaxError(f"Of {first.name} and {odd[0].name}, only one is a volume.")
+    palette = _palette(surveys)
+    surveys = [x._replace(values=in_palette(x.values, x.colours, palette)) for x in surveys]
+    areas, edges = Counter[str](), defaultdict(lambda: np.zeros(len(first.spacing)))
+    for survey in surveys:
+        for value, area, edge in zip(survey.values, survey.areas, survey.edges, strict=True):
+            areas[value] += int(area)
+            edges[value] += edge / survey.spacing
+    if ignored := stated(config, "ignore_label"):
+        ignored = next((x for x, colour in palette.items() if colour == ignored), ignored)
+        areas.pop(ignored, 0)
+    # A value's mean run of pixels along each axis, in the units of the spacing.
+    runs = {x: 2 * areas[x] / edges[x].clip(1e-9) for x in areas}
+    spacing = np.median([x.spacing for x in surveys], axis=0)
+    _check_values(surveys, {x: (run / spacing).max() for x, run in runs.items()}, config)
+
+    black = next((x for x in areas if palette.get(x) == "0"), "0")
+    background = black if black in areas else areas.most_common(1)[0][0]
+    values = sorted(areas, key=lambda x: (x != background, numbers_of(x)))
+    sides = np.array([x.shape[:-1] * x.spacing / spacing for x in surveys])
+    shrink = _shrink(np.median(sides, axis=0), spacing, min(map(min, runs.values())), config)
+    needed = np.quantile(sides, 0.9, axis=0) / shrink
+    window = np.minimum(needed, config.crop_size or _WINDOWS[len(spacing)])
+    window = (_MULTIPLE * np.ceil(window.round(3) / _MULTIPLE)).astype(int).tolist()
+    channels = Counter(x.shape[-1] for x in surveys)
+    depth = 3 if channels.keys() == {1, 3} else channels.most_common(1)[0][0]
+    is_pixels = depth in (1, 3) and all(x.is_8_bit for x in surveys)
+    return CaseFormat(
+        *window[-2:],
+        depth,
+        values="pixels" if is_pixels else "raw",
+        window=tuple(window),
+        spacing=tuple(spacing.tolist()),
+        shrink=tuple(shrink.tolist()),
+        mask_values=tuple(values),
+        palette=tuple(palette.get(x, "") for x in values) if palette else (),
+        **_statistics(surveys, depth) if config.normalize == "per_channel" else {},
+    )
+
+
+def _palette(surveys: Sequence[Survey]) -> dict[str, str]:
+    """Each number's colour, unless the masks disagree, as where each file has its own order."""
+    pairs = {pair for x in surveys for pair in zip(x.values, x.colours, strict=False)}
+    is_shared = len(dict(pairs)) == len({colour for _, colour in pairs}) == len(pairs)
+    return dict(pairs) if is_shared else {}
+
+
+def _check_values(surveys: Sequence[Survey], runs: dict[str, float], config: DataConfig) -> None:
+    if len(runs) < 2:
+        raise CapsjaxError(
+            f"The training masks have only the value {first_few(runs)}, so nothing is marked."
+        )
+    levels = sorted(max(numbers_of(value)) for value in runs)
+    fullest = max(surveys, key=lambda survey: len(survey.values))
+    has = f"{fullest.name} has {len(fullest.values):,} values"
+    as_classes = {"a class for each value": {"mask_threshold": NONE}} if len(runs) < IGNORED else {}
+    is_counted = levels == list(range(len(levels)))
+    if not config.mask_threshold or len(runs) >= IGNORED:
+        is_thin = sum(run < 2.5 for run in runs.values()) > 1 and len(runs) > 2
+        is_jpeg = fullest.name.lower().endswith((".jpg", ".jpeg")) and len(runs) > 2
+        if is_jpeg or (is_thin and not (is_counted and len(runs) < 32)):
+            half = {"mask_threshold": f"{(levels[-1] + (levels[-1] > 1)) / 2:g}"}
+            raise Unclear(
+                f"{has}, as if JPEG or resizing had smeared its edges. If it has several classes, "
+                "save it again as PNG, without interpolation.",
+                {"one foreground class": half} | ({} if is_jpeg else as_classes),
+            )
+        counts = [len(x.values) for x in surveys]
+        are_whole = [max(map(numbers_of, x.values))[0] < len(x.values) for x in surveys]
+        are_numbered = is_counted and np.mean(are_whole) > 0.6 and len({*counts}) > 2
+        if len(runs) > 64 or (are_numbered and len(runs) > 5):
+            raise Unclear(
+                f"{has}, which may number its objects and not its classes.",
+                {"one foreground class": {"mask_threshold": "1"}} | as_classes,
+            )
+    is_apart = levels[-1] == 255 and len(levels) > 2 and levels[-2] < max(2 * len(levels), 40)
+    if config.ignore_label.lower() != NONE and (is_apart or levels[0] < 0):
+        value = f"{levels[-1 if is_apart else 0]:g}"
+        raise Unclear(
+            f"The masks have the values {first_few(sorted(runs, key=numbers_of), 8)}, and {value} "
+            "may mark pixels without a label.",
+            {
+                "ignoring those pixels": {"ignore_label": value},
+                "a class of its own": {"ignore_label": NONE},
+                "one foreground class of all above 0": {"mask_threshold": "1"},
+            },
+        )
+
+
+def _shrink(sides: np.ndarray, spacing: np.ndarray, run: float, config: DataConfig) -> np.ndarray:
+    """Until the thinnest class is no thicker than a window suits, or a usual input fits in one."""
+    if config.image_size:
+        return np.full(len(sides), sides.max() / np.max(config.image_size))
+    side = max(config.crop_size or 0, _WINDOWS[len(sides)])
+    thickest = _THICKEST[len(sides)] * side / _WINDOWS[len(sides)]
+    shrink = min(run / thickest, (sides * spacing).max() / side) / spacing
+    return np.where(shrink > 1.25, shrink, 1)
+
+
+def _statistics(surveys: Sequence[Survey], channels: int) -> dict[str, tuple[float, ...]]:
+    means, deviations = np.stack([[np.resize(y, channels) for y in x.moments] for x in surveys], 1)
+    deviation = np.sqrt(np.mean(deviations**2, 0) + means.var(0))
+    deviation[deviation == 0] = 1
+    return {"mean": tuple(means.mean(0).tolist()), "deviation": tuple(deviation.tolist())}

@@ -1,0 +1,101 @@
+"""SegCaps' capsule layer (LaLonde and Bagci, 2018)."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from capsjax.errors import CapsjaxError
+from capsjax.fusion import added
+from capsjax.layers.conv import Conv, VolumeConv
+from capsjax.routing import RoutingOutput, length, squash
+from capsjax.routing.contract import check_iterations
+from capsjax.routing.numerics import widen
+
+
+class TypeCapsules(nnx.Module):
+    """A convolution sums the window, and dynamic routing weighs the types at one position.
+
+    All input types share one kernel, which gives each a vote û_ij for every output type. From
+    b_ij = 0, an iteration computes c_ij = softmax_j(b_ij), v_j = squash(Σ_i c_ij û_ij + β_j) and
+    b_ij += û_ij·v_j. A map has two or three `axes`, and keeps its size but for `stride`.
+
+    With `upsample`, the votes come from a transposed convolution of side 4, which doubles the map.
+    """
+
+    def __init__(
+        self,
+        in_dim: int,
+        out_types: int,
+        out_dim: int,
+        *,
+        window: int = 5,
+        stride: int = 1,
+        upsample: bool = False,
+        iterations: int = 3,
+        axes: int = 2,
+        convolution: str = "auto",
+        dtype: DTypeLike | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        if axes not in (2, 3) or window % 2 == 0 or (upsample and stride > 1):
+            raise CapsjaxError(
+                "TypeCapsules needs 2 or 3 axes, an odd window, and no stride where it upsamples."
+            )
+        self.iterations, self.axes, self.upsample = check_iterations(iterations), axes, upsample
+        # Each of a doubled cell's corners reads two cells along an axis, with its own weights.
+        side, padding, corners = (2, 1, 2**axes) if upsample else (window, window // 2, 1)
+        self.votes = (Conv if axes == 2 else VolumeConv)(
+            *(in_dim, corners * out_types * out_dim, side),
+            stride=stride,
+            padding=padding,
+            use_bias=False,
+            kernel_init=nnx.initializers.he_normal(),
+            method=convolution,
+            dtype=dtype,
+            rngs=rngs,
+        )
+        self.bias = nnx.Param(jnp.full((out_types, out_dim), 0.1, jnp.float32))
+
+    def __call__(self, poses: Float[Array, "batch *space types in_dim"]) -> RoutingOutput:
+        """The output map. Its couplings have the axes [batch, *new_space, types, out_types]."""
+        if poses.ndim != self.axes + 3:
+            raise CapsjaxError(
+                f"poses must have axes [batch, {self.axes} of space, types, in_dim], not shape "
+                f"{poses.shape}."
+            )
+        votes = self.votes(jax.lax.collapse(jnp.moveaxis(poses, -2, 0), 0, 2))
+        votes = self._doubled(votes) if self.upsample else votes
+        leading = (poses.shape[0], *votes.shape[1:-1])
+        votes = widen(votes).reshape(poses.shape[-2], -1, *self.bias.shape)
+        out, couplings = _route(votes, self.bias[...], self.iterations)
+        out = out.reshape(*leading, *self.bias.shape)
+        couplings = couplings.swapaxes(0, 1).reshape(*leading, len(votes), len(self.bias))
+        return RoutingOutput(out, length(out), couplings)
+
+    def _doubled(self, x: Array) -> Array:
+        """Moves the corners out of the channels, and drops the outermost cells."""
+        for axis in range(1, 1 + self.axes):
+            x = x.reshape(*x.shape[:-1], 2, x.shape[-1] // 2)
+            x = jax.lax.collapse(jnp.moveaxis(x, -2, axis + 1), axis, axis + 2)
+            x = jax.lax.slice_in_dim(x, 1, x.shape[axis] - 1, axis=axis)
+        return x
+
+
+def _route(
+    votes: Float[Array, "inputs positions outputs dim"], bias: Array, iterations: int
+) -> tuple[Float[Array, "positions outputs dim"], Float[Array, "inputs positions outputs"]]:
+    outputs = votes.shape[2]
+
+    @jax.checkpoint  # its arrays are as large as the votes, and cheap to compute again
+    def iterate(votes: Array, bias: Array) -> tuple[Array, Array]:
+        logits = jnp.zeros(votes.shape[:3], votes.dtype)
+        couplings, out = logits + 1 / outputs, squash(added(votes) / outputs + bias[None])
+        for _ in range(iterations - 1 if outputs > 1 else 0):
+            logits += (votes * out[None]).sum(-1)
+            couplings = jax.nn.softmax(logits)
+            out = squash(added(couplings[..., None] * votes) + bias[None])
+        return out, couplings
+
+    return iterate(votes, bias)

@@ -1,0 +1,146 @@
+"""A trained model that predicts masks."""
+
+import dataclasses
+import itertools
+import logging
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, cast
+
+import jax
+import numpy as np
+from PIL import Image
+from tqdm.auto import tqdm
+
+from capsjax import data
+from capsjax.data.images.decoding import attempt
+from capsjax.data.images.finding import stem_of
+from capsjax.data.segmentation.cases import CASES, middles, read_cases
+from capsjax.data.segmentation.formats import CaseFormat
+from capsjax.data.segmentation.masks import mask_ending, mask_file
+from capsjax.data.segmentation.scans import Gridded, Scan, as_stored, gridded, read_scan
+from capsjax.data.segmentation.windows import segmented, windows_of
+from capsjax.errors import CapsjaxError
+from capsjax.paths import PathLike, local_path
+from capsjax.runs.classifier import Classifier, Predictions
+from capsjax.runs.storage import check_ours, check_writable, replace_files, writing
+from capsjax.tasks.segmentation import overlaps
+
+logger = logging.getLogger(__name__)
+
+_LEDGER = ".capsjax-checksums"
+
+
+class Segmenter(Classifier):
+    """What `capsjax.load` gives for a run whose task is segmentation."""
+
+    @property
+    def format(self) -> CaseFormat:
+        return cast(CaseFormat, self.preprocessing.picture_format)
+
+    def predict(self, images: Any) -> Predictions:
+        """`masks` has positions in `class_names`, and `scores` each class's share of a mask."""
+        items, paths = self._items(images)
+        masks = [mask for _, mask in self._each(items)]
+        classes = range(len(self.class_names))
+        shares = [[np.count_nonzero(x == label) / x.size for label in classes] for x in masks]
+        return Predictions(None, np.array(shares), None, None, paths, masks=masks)
+
+    def write_masks(self, images: Any, folder: PathLike) -> Iterator[tuple[Path, Path]]:
+        """Writes each file's mask, and yields both paths. It replaces only masks that it wrote."""
+        folder, paths = (
+            local_path(folder, "The output"),
+            [*dict.fromkeys(data.find_pictures(images))],
+        )
+        whole = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (links stay)
+        root, sources = os.path.commonpath([path.parent for path in whole]), {}
+        check_writable(ledger := folder / _LEDGER)
+        with writing(ledger):
+            ours = set(ledger.read_bytes().split() if ledger.exists() else ())
+        for path, place in zip(paths, whole, strict=True):
+            name = stem_of(path) + mask_ending(path.name, self.format)
+            target = folder / place.parent.relative_to(root) / name
+            if (other := sources.setdefault(str(target).lower(), (path, target))[0]) != path:
+                raise CapsjaxError(f"{other} and {path} would both get {target}. Rename one.")
+            check_ours(target, lambda content: b"%08x" % zlib.crc32(content) in ours)
+        for (path, target), (scan, mask) in zip(sources.values(), self._each(paths), strict=True):
+            content = mask_file(mask, scan, self.format)
+            with writing(ledger):
+                folder.mkdir(parents=True, exist_ok=True)
+                with ledger.open("ab") as file:
+                    file.write(b"%08x\n" % zlib.crc32(content))
+            replace_files({target: content})
+            yield path, target
+
+    def masks(self, scans: Iterable[Gridded]) -> Iterator[np.ndarray]:
+        size = self.config.train.batch_size // self.config.train.accumulate
+
+        def score(tiles: Any) -> Any:
+            return jax.device_get(
+                self._results(self.weights, windows_of(tiles, self.format, size))[0]
+            )
+
+        return segmented(score, scans, self.format, size)
+
+    def scores_and_poses(self, split: data.Split) -> tuple[Any, Any]:
+        """Each case's `overlaps`, in place of scores."""
+        cases = split.attributes[CASES]
+        masks = self.masks(case.scan for case in _with_bar(cases))
+        pairs = zip(cases, masks, strict=True)
+        return np.stack([overlaps(x.mask, y, len(self.class_names)) for x, y in pairs]), None
+
+    def _each(self, items: list[Any]) -> Iterator[tuple[Scan, np.ndarray]]:
+        """Each input's header, and its mask with the axes that the input is stored in."""
+        headers = {}
+
+        def scans() -> Iterator[Gridded]:
+            for number, item in enumerate(_with_bar(items)):
+                headers[number], scan = self._scan(item, number)
+                yield scan
+
+        for number, mask in zip(itertools.count(), self.masks(scans())):
+            yield (header := headers.pop(number)), as_stored(mask, header)
+
+    def _scan(self, item: Any, number: int) -> tuple[Scan, Gridded]:
+        def read() -> tuple[Scan, Gridded]:
+            scan = read_scan(item, len(self.format.window))
+            return scan, gridded(scan, self.format)
+
+        name = item if isinstance(item, Path) else f"image {number}"
+        if isinstance(result := attempt(read, name), CapsjaxError):
+            raise CapsjaxError(f"Cannot segment {result}.")
+        return result
+
+    def _items(self, images: Any) -> tuple[list[Any], list[Path] | None]:
+        """An array is one input if it has no further axis, or only that of the channels."""
+        if isinstance(images, str | os.PathLike | Image.Image):
+            images = [images]
+        elif hasattr(images, "shape"):
+            further = len(images.shape) - len(self.format.window)
+            depths = (1, 2, 3, 4, self.format.channels)
+            is_one = further < 1 or (further == 1 and images.shape[-1] in depths)
+            images = [images] if is_one else images
+        items = list(images)
+        if all(isinstance(x, str | os.PathLike) for x in items):
+            return (paths := data.find_pictures(items)), paths
+        return items, None
+
+    def _read(self, images: Any) -> tuple[Iterable[Any], int, list[Path] | None]:
+        """The window at the centre of each input."""
+        items, paths = self._items(images)
+        chunks = (middles([self._scan(x, at)[1]], self.format) for at, x in enumerate(items))
+        return chunks, len(items), paths
+
+    def _labelled(self, path: Any, splits: tuple[str, ...], to: data.PictureFormat) -> data.Split:
+        keys = {"source": os.fspath(path), "group_column": "", "split_column": ""}
+        found = read_cases(dataclasses.replace(self.config.data, **keys), None, self.format).splits
+        name = next(name for name in splits if name in found)
+        if len(found) > 1:
+            logger.info("Using the %s split of %s.", name, path)
+        return found[name]
+
+
+def _with_bar(items: Any) -> Iterable[Any]:
+    return tqdm(items, unit="image", leave=False, delay=2, disable=None)

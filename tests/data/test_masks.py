@@ -1,0 +1,371 @@
+"""Images and masks as people save them, and the windows that are cut from them."""
+
+import dataclasses
+import json
+import re
+import shlex
+
+import nibabel
+import numpy as np
+import pytest
+from PIL import Image
+
+from capsjax import CapsjaxError
+from capsjax.config.schema import AugmentConfig, DataConfig
+from capsjax.data import load_dataset
+from capsjax.data.segmentation.cases import CASES
+from capsjax.data.segmentation.drawing import random_window
+from capsjax.data.segmentation.masks import mask_file
+from capsjax.data.segmentation.scans import Scan, as_stored, gridded, read_scan
+from capsjax.data.segmentation.windows import segmented, windows_of
+
+COLOURS = np.array([[0, 0, 0], [0, 128, 0], [200, 0, 0]], np.uint8)
+
+
+def blobs(number, sides=(24, 32), classes=2):
+    """A mask with a box of each class, and an image that shows it."""
+    random, mask = np.random.default_rng(number), np.zeros(sides, np.uint8)
+    for label in range(1, classes + 1):
+        corner = [random.integers(side - 6) for side in sides]
+        corner[0] = (label - 1) * 8 + number % 2
+        mask[tuple(slice(x, x + 6) for x in corner)] = label
+    return (60 * mask + random.integers(0, 20, sides)).astype(np.uint8), mask
+
+
+def with_palette(mask, colours=COLOURS):
+    image = Image.fromarray(mask)
+    image.putpalette(colours.tobytes())
+    return image
+
+
+def write(root, save=Image.fromarray, image="images/{}.png", mask="masks/{}.png", **options):
+    masks = []
+    for number in range(options.pop("count", 6)):
+        pixels, labels = blobs(number + options.get("first", 0), classes=options.get("classes", 2))
+        for name, content in ((image, Image.fromarray(pixels)), (mask, save(labels))):
+            (path := root / name.format(f"{number:02}")).parent.mkdir(parents=True, exist_ok=True)
+            content.save(path)
+        masks.append(labels)
+    return masks
+
+
+def load(root, arrays=None, **keys):
+    config = DataConfig(**{"source": str(root), "validation_fraction": 0} | keys)
+    return load_dataset(config, arrays, task="segmentation")
+
+
+def masks_of(split):
+    return [case.mask for case in split.attributes[CASES]]
+
+
+def answers(root):
+    """The keys of each reading that the load offers, parsed as a shell would."""
+    with pytest.raises(CapsjaxError, match=r"\[1\]") as error:
+        load(root)
+    flags = [shlex.split(x) for x in re.findall(r"add (--config\S+)", str(error.value))]
+    return [dict(x.removeprefix("--config.data.").split("=") for x in each) for each in flags]
+
+
+def reordered(mask):
+    order = np.roll(np.arange(3), int(mask.sum(0).argmax()))
+    return with_palette(np.argsort(order).astype(np.uint8)[mask], COLOURS[order])
+
+
+FORMS = {
+    "counted": Image.fromarray,
+    "greys": lambda mask: Image.fromarray(np.array([0, 128, 255], np.uint8)[mask]),
+    "grey as colour": lambda mask: Image.fromarray(mask * 100).convert("RGB"),
+    "16 bits": lambda mask: Image.fromarray(mask * np.uint16(1000)),
+    "palette": with_palette,
+    "a palette for each file": reordered,
+    "colours": lambda mask: Image.fromarray(COLOURS[mask]),
+    "on white": lambda mask: Image.fromarray(np.where(mask[..., None], COLOURS[mask], 255)),
+    "transparent": lambda mask: Image.fromarray(
+        np.dstack([np.where(mask[..., None], COLOURS[mask], 9), (mask > 0) * np.uint8(255)])
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_mask_gives_the_same_classes_and_is_written_back(form, tmp_path):
+    masks = write(tmp_path, FORMS[form])
+    dataset = load(tmp_path)
+    np.testing.assert_array_equal(masks_of(dataset.train), masks)
+    written = tmp_path / "written.png"
+    written.write_bytes(mask_file(masks[0], Scan(masks[0]), dataset.picture_format))
+    with Image.open(written) as ours, Image.open(tmp_path / "masks/00.png") as theirs:
+        if form in ("a palette for each file", "grey as colour"):
+            ours, theirs = ours.convert("RGB"), theirs.convert("RGB")
+        if form != "transparent":
+            np.testing.assert_array_equal(ours, theirs)
+            assert ours.mode == theirs.mode
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("Images/{}.JPG", "Masks/{}.PNG"),
+        ("images/img_{}.png", "labels/mask_{}.tif"),
+        ("JPEGImages/{}.png", "SegmentationClass/{}.png"),
+        ("seg_data/Training_Input/a{}.png", "seg_data/Training_GroundTruth/a{}_segmentation.png"),
+        ("{}.png", "{}_mask.png"),
+        ("case{}/image.png", "case{}/gt.png"),
+        ("images/train/{}.png", "annotations/training/{}.bmp"),
+    ],
+)
+def test_usual_layouts_pair_up(image, mask, tmp_path):
+    masks = write(tmp_path, image=image, mask=mask)
+    np.testing.assert_array_equal(masks_of(load(tmp_path).train), masks)
+
+
+def test_names_may_recur_between_splits_and_a_split_may_lack_masks(tmp_path):
+    write(tmp_path / "train")
+    validation = write(tmp_path / "val", first=10, count=2)
+    test = write(tmp_path / "test", first=20, count=3)
+    dataset = load(tmp_path)
+    np.testing.assert_array_equal(masks_of(dataset.validation), validation)
+    np.testing.assert_array_equal(masks_of(dataset.test), test)
+    for path in (tmp_path / "test/masks").iterdir():
+        path.unlink()
+    np.testing.assert_array_equal(masks_of(load(tmp_path).test), validation)
+
+
+def test_a_test_image_is_not_trained_on(tmp_path):
+    write(tmp_path / "train")
+    write(tmp_path / "test", first=5, count=2)
+    assert len(load(tmp_path).train) == 5
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: path.unlink(), r"no mask for \S+images/03.png"),
+        (lambda path: Image.new("L", (9, 24)).save(path), r"24x32, and \S+masks/03.png is 24x9"),
+        (lambda path: path.write_bytes(path.read_bytes()[:60]), r"Cannot use \S+masks/03.png"),
+        (lambda path: Image.open(path).save(path.with_suffix(".bmp")), "has several masks"),
+    ],
+)
+def test_a_faulty_mask_is_named(damage, message, tmp_path):
+    write(tmp_path)
+    damage(tmp_path / "masks/03.png")
+    with pytest.raises(CapsjaxError, match=message):
+        load(tmp_path)
+
+
+def test_a_value_that_training_lacks_is_named(tmp_path):
+    write(tmp_path / "train", classes=1)
+    write(tmp_path / "test", first=10)
+    with pytest.raises(CapsjaxError, match=r"test/masks/00.png: it has the value 2"):
+        load(tmp_path)
+
+
+def test_a_jpeg_mask_is_asked_about_and_the_answer_restores_it(tmp_path):
+    masks = write(tmp_path, lambda x: Image.fromarray(255 * x), mask="masks/{}.jpg", classes=1)
+    (keys,) = answers(tmp_path)
+    np.testing.assert_array_equal(masks_of(load(tmp_path, **keys).train), masks)
+
+
+def test_an_interpolated_mask_is_asked_about(tmp_path):
+    def smeared(mask):
+        image = Image.fromarray(255 * mask).resize((48, 36), Image.Resampling.NEAREST)
+        return image.resize((32, 24), Image.Resampling.BILINEAR)
+
+    write(tmp_path, smeared, classes=1)
+    assert load(tmp_path, **answers(tmp_path)[0]).class_names == ("0", "255")
+
+
+def test_255_beside_counted_classes_has_three_readings(tmp_path):
+    masks = np.array(write(tmp_path, lambda x: Image.fromarray(np.where(x == 2, 255, x))))
+    ignored, own, joined = (masks_of(load(tmp_path, **x).train) for x in answers(tmp_path))
+    np.testing.assert_array_equal(ignored, np.where(masks == 2, 255, masks))
+    np.testing.assert_array_equal(own, masks)
+    np.testing.assert_array_equal(joined, masks > 0)
+    with pytest.raises(CapsjaxError, match="255 may mark pixels without a label"):
+        load(tmp_path, ignore_label="225")
+
+
+def test_numbered_objects_are_asked_about(tmp_path):
+    counts = iter(range(3, 9))
+    columns = np.tile(np.arange(32, dtype=np.uint8) // 3, (24, 1))
+    write(tmp_path, lambda _: Image.fromarray(columns * (columns <= next(counts))))
+    assert [len(load(tmp_path, **keys).class_names) for keys in answers(tmp_path)] == [2, 9]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "name,patient\n{rows}",
+        "Our cases\n\nFile;Patient ID\n\n{rows}",
+        "\ufeffimage\tscan\r\n{rows}",
+    ],
+)
+def test_a_table_s_groups_stay_whole_in_folds(table, tmp_path):
+    write(tmp_path, count=12)
+    delimiter = next(x for x in ",;\t" if x in table)
+    rows = "\n".join(f"{number:02}.png{delimiter}p{number % 4}" for number in range(12))
+    (tmp_path / "cases.csv").write_text(table.format(rows=rows))
+    for fold in range(4):
+        paths = load(tmp_path, folds=4, fold=fold).test.paths
+        assert len(paths) == 3
+        assert len({int(path[-6:-4]) % 4 for path in paths}) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("splits.csv", "id,split\n00,train\n01,Test\n04,test"), ("lists/test.txt", "01\n04\n")],
+)
+def test_a_split_in_a_table_or_a_list_is_honoured(name, text, tmp_path):
+    write(tmp_path)
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text(text)
+    assert [path[-6:-4] for path in load(tmp_path).test.paths] == ["01", "04"]
+
+
+def test_the_fingerprint_follows_a_mask_that_has_only_moved(tmp_path):
+    masks = write(tmp_path)
+    before = load(tmp_path).fingerprint
+    Image.fromarray(np.roll(masks[0], 1, 0)).save(tmp_path / "masks/00.png")
+    assert load(tmp_path).fingerprint != before
+
+
+TURNED = np.array([[0, 0, -1, 30], [1, 0, 0, -4], [0, -1, 0, 7], [0, 0, 0, 1]], float)
+
+
+def write_volumes(root, affines, mask_affine=None):
+    for folder in ("imagesTr", "labelsTr"):
+        (root / folder).mkdir()
+    for number, affine in enumerate(affines):
+        values, mask = blobs(number, (16, 20, 24))
+        name = f"scan_{number}.nii.gz"
+        nibabel.Nifti1Image(values * np.float32(10**number), affine).to_filename(
+            root / "imagesTr" / name
+        )
+        own = affine if mask_affine is None else mask_affine
+        nibabel.Nifti1Image(mask.astype(">f4"), own).to_filename(root / "labelsTr" / name)
+
+
+def test_volumes_of_any_orientation_spacing_and_scale_share_a_grid(tmp_path):
+    write_volumes(tmp_path, [np.eye(4), TURNED, np.diag([2, 1, 1, 1])])
+    (tmp_path / "dataset.json").write_text(
+        json.dumps({"labels": {"0": "none", "1": "a", "2": "b"}})
+    )
+    dataset = load(tmp_path)
+    to, cases = dataset.picture_format, dataset.train.attributes[CASES]
+    assert dataset.class_names == ("none", "a", "b")
+    assert [x.scan.values.shape[:3] for x in cases] == [(16, 20, 24), (24, 16, 20), (32, 20, 24)]
+    for case in cases:
+        standard = (case.scan.values - case.scan.mean) / case.scan.deviation
+        np.testing.assert_allclose([standard.mean(), standard.std()], [0, 1], atol=1e-4)
+
+    scan = read_scan(tmp_path / "imagesTr/scan_1.nii.gz", 3)
+    (path := tmp_path / "mask.nii.gz").write_bytes(
+        mask_file(as_stored(cases[1].mask, scan), scan, to)
+    )
+    np.testing.assert_array_equal(nibabel.load(path).dataobj, blobs(1, (16, 20, 24))[1])
+    np.testing.assert_array_equal(nibabel.load(path).affine, TURNED)
+
+
+def test_a_mask_that_lies_elsewhere_is_refused(tmp_path):
+    write_volumes(tmp_path, [np.diag([-1, 1, 1, 1])], mask_affine=np.eye(4))
+    with pytest.raises(CapsjaxError, match=r"labelsTr/scan_0.nii.gz lies elsewhere"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("sides", [(40, 50), (20, 24, 28)])
+def test_augmentation_moves_the_mask_with_its_image(sides):
+    _, mask = blobs(0, sides)
+    dataset = load("", ([100.0 * mask], [mask]), crop_size=16)
+    (case,), to = dataset.train.attributes[CASES], dataset.picture_format
+    changes, found = AugmentConfig(flip=True, rotation=90, zoom=0.4), 0
+    for seed in range(40):
+        values, labels = random_window(np.random.RandomState(seed), case, to, changes)
+        levels = (values[..., 0] * case.scan.deviation + case.scan.mean) / 100
+        assert {*np.unique(labels)} <= {-1, 0, 1, 2}
+        is_flat = (abs(levels - levels.round()) < 1e-4) & (labels >= 0)
+        assert (levels.round() == labels)[is_flat].mean() > 0.995
+        assert is_flat.mean() > 0.3
+        found += (labels > 0).any()
+    assert found >= 20
+
+
+def test_windows_favour_a_rare_foreground():
+    mask = np.zeros((600, 600), np.uint8)
+    mask[500:505, 30:35] = 1
+    dataset = load("", ([mask], [mask]), crop_size=32)
+    (case,), to = dataset.train.attributes[CASES], dataset.picture_format
+    windows = [
+        random_window(np.random.RandomState(x), case, to, AugmentConfig()) for x in range(60)
+    ]
+    assert 20 < sum(labels.any() for _, labels in windows) < 40
+
+
+@pytest.mark.parametrize("sides", [(5, 9), (16, 16), (17, 100), (45, 16, 7)])
+def test_windows_give_back_every_pixel_of_several_inputs(sides):
+    random = np.random.default_rng(0)
+    to = load("", [blobs(0, (24,) * len(sides))], crop_size=16).picture_format
+    to = dataclasses.replace(to, mean=(0,), deviation=(1,))
+    masks = [random.integers(0, 3, np.add(sides, extra)) for extra in (0, 20, 1)]
+
+    def score(tiles):
+        return -abs(windows_of(tiles, to, 3) - np.arange(3))
+
+    found = segmented(score, [gridded(Scan(x[..., None]), to) for x in masks], to, 3)
+    for mask, predicted in zip(masks, found, strict=True):
+        np.testing.assert_array_equal(predicted, mask)
+
+
+def test_large_structures_are_seen_smaller_and_predicted_on_their_own_grid():
+    rows, columns = np.ogrid[:700, :900]
+    mask = (np.hypot(rows - 300, columns - 500) < 200).astype(np.uint8)
+    dataset = load("", ([255 * mask], [mask]))
+    (case,), to = dataset.train.attributes[CASES], dataset.picture_format
+    assert max(case.scan.values.shape) == 128
+
+    def score(tiles):
+        levels = windows_of(tiles, to, 2) * case.scan.deviation + case.scan.mean
+        return np.concatenate([255 - levels, levels], -1)
+
+    (predicted,) = segmented(score, [case.scan], to, 2)
+    assert (predicted != mask).sum() < 0.005 * mask.sum()
+
+
+def test_of_two_folders_of_masks_the_user_chooses(tmp_path):
+    vessels = write(tmp_path, mask="1st_manual/{}.png")
+    write(tmp_path, lambda x: Image.fromarray(x.clip(0, 1)), mask="mask/{}.png")
+    first, second = (masks_of(load(tmp_path, **keys).train) for keys in answers(tmp_path))
+    np.testing.assert_array_equal(first, vessels)
+    np.testing.assert_array_equal(second, np.clip(vessels, 0, 1))
+
+
+def test_a_second_mask_of_an_image_is_not_dropped(tmp_path):
+    write(tmp_path, image="{}.png", mask="{}_mask.png")
+    Image.new("L", (32, 24)).save(tmp_path / "02_mask_1.png")
+    with pytest.raises(CapsjaxError, match=r"no image for .*02_mask_1.png"):
+        load(tmp_path)
+
+
+def test_patients_stay_whole_where_names_recur_and_all_have_a_blank_slice(tmp_path):
+    lines = ["path,patient"]
+    for number in range(8):
+        write(tmp_path / f"visit{number}", count=3, first=10 * number)
+        Image.new("L", (32, 24)).save(tmp_path / f"visit{number}/images/00.png")
+        lines += [f"visit{number}/images/0{x}.png,{number // 2}" for x in range(3)]
+    (tmp_path / "meta.csv").write_text("\n".join(lines))
+    paths = load(tmp_path, validation_fraction=0.25).validation.paths
+    assert len(paths) == 6
+    assert len({int(re.search(r"visit(\d)", path)[1]) // 2 for path in paths}) == 1
+
+
+def test_one_file_s_name_states_no_split_and_an_odd_split_is_asked_about(tmp_path):
+    write(tmp_path)
+    write(tmp_path, image="images/test{}.png", mask="masks/test{}.png", count=1, first=9)
+    assert load(tmp_path).test is None
+    (tmp_path / "cases.csv").write_text("name,split\n00,train\n01,external")
+    assert answers(tmp_path) == [{"split_column": "none"}]
+
+
+def test_a_rare_class_is_both_trained_on_and_validated():
+    images, masks = zip(*(blobs(x, classes=max(2 - x // 2, 0)) for x in range(30)), strict=True)
+    dataset = load("", (images, masks), validation_fraction=0.1)
+    assert dataset.train.labels.sum(0).all()
+    assert dataset.validation.labels.sum(0).all()

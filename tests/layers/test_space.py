@@ -1,0 +1,92 @@
+"""Layers along one, two and three axes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from capsjax import CapsjaxError, routing
+from capsjax.layers import ClassCapsules, ConvCapsules, TypeCapsules
+from capsjax.layers.conv import VolumeConv
+from capsjax.layers.methods import METHODS
+
+
+def normal(*shape):
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def routed(method, poses, **window):
+    layer = ConvCapsules(method, 2, 4, 3, 4, **window, rngs=nnx.Rngs(0))
+    return nnx.jit(ConvCapsules.__call__)(layer, poses)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
+def test_an_axis_of_one_cell_changes_nothing(method):
+    poses = normal(2, 7, 2, 4)
+    line = routed(method, poses, window=(3,), stride=2, padding=1)
+    volume = routed(method, poses[:, :, None, None], window=(3, 1, 1), stride=2, padding=(1, 0, 0))
+    for one, other in zip(line, volume, strict=True):
+        np.testing.assert_allclose(one, other[:, :, 0, 0], atol=1e-5)
+
+
+def test_a_volume_s_window_has_its_cells_in_order():
+    layer = ConvCapsules(
+        "dynamic", 2, 4, 3, 4, window=(2, 3, 1), stride=(1, 2, 3), rngs=nnx.Rngs(0)
+    )
+    poses = normal(1, 3, 5, 4, 2, 4)
+    out = layer(poses).poses
+    assert out.shape == (1, 2, 2, 2, 3, 4)
+    alone = layer.layer(poses[:, 1:3, 2:5, 3].reshape(1, -1, 4)).poses
+    np.testing.assert_allclose(out[:, 1, 1, 1], alone, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["modified", "prototype"])
+def test_upsampling_repeats_each_cell(method):
+    poses, window = normal(1, 2, 3, 2, 4), {"window": 3, "padding": 1}
+    expected = routed(method, poses.repeat(2, 1).repeat(3, 2), **window).poses
+    found = routed(method, poses, upsample=(2, 3), **window).poses
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_volume_of_capsules_is_classified():
+    layer = ClassCapsules("modified", (2, 3, 4, 2), 4, 5, 4, rngs=nnx.Rngs(0))
+    assert layer(normal(1, 2, 3, 4, 2, 4)).couplings.shape == (1, 48, 5)
+
+
+def test_tuples_must_agree_on_the_axes():
+    with pytest.raises(CapsjaxError, match="same length"):
+        routing.Window((3, 3), (1, 1, 1))
+    with pytest.raises(CapsjaxError, match="depth, height, width"):
+        routed("modified", normal(1, 4, 4, 2, 4), window=(3, 3, 3))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_stacked_slices_make_a_3d_convolution(stride):
+    layer = VolumeConv(2, 3, 3, stride=stride, padding=1, rngs=nnx.Rngs(0))
+    volumes, kernel = normal(2, 5, 6, 7, 2), layer.kernel[...].reshape(3, 3, 3, 2, 3)
+    axes = ("NDHWC", "HWDIO", "NDHWC")
+    expected = jax.lax.conv_general_dilated(
+        volumes, kernel, (stride,) * 3, [(1, 1)] * 3, dimension_numbers=axes
+    )
+    np.testing.assert_allclose(layer(volumes), expected, atol=1e-5)
+
+
+def test_type_capsules_route_each_position_s_votes_dynamically():
+    layer = TypeCapsules(4, 3, 5, window=1, rngs=nnx.Rngs(0))
+    layer.bias[...] = jnp.zeros((3, 5))
+    poses = normal(2, 3, 4, 6, 4)
+    expected = routing.dynamic_routing(poses, layer.votes.kernel[...].reshape(4, 3, 5))
+    for found, wanted in zip(layer(poses), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+def test_type_capsules_upsample_by_a_transposed_convolution():
+    layer = TypeCapsules(4, 1, 5, upsample=True, rngs=nnx.Rngs(0))
+    poses, corners = normal(2, 3, 4, 1, 4), layer.votes.kernel[...].reshape(2, 2, 4, 2, 2, 5)
+    kernel = corners[:, :, :, ::-1, ::-1].transpose(0, 3, 1, 4, 2, 5).reshape(4, 4, 4, 5)
+    votes = jax.lax.conv_transpose(poses[..., 0, :], kernel, (2, 2), [(2, 2)] * 2)
+    np.testing.assert_allclose(
+        layer(poses).poses[..., 0, :], routing.squash(votes + 0.1), atol=1e-5
+    )
