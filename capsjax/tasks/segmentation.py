@@ -29,6 +29,9 @@ class Segmentation(BaseTask):
     def output_shape(self, spec: Spec) -> tuple[int, ...]:
         return (*spec.targets.shape, len(spec.class_names))
 
+    def statistics(self, labels: Int[np.ndarray, "cases classes"]) -> dict[str, list[float]]:
+        return {"shares": (labels.sum(0) / labels.sum()).tolist()}
+
     def scores(self, output: Output, pixels: Array) -> Float[Array, "batch *space classes"]:
         return jax.nn.softmax(output.logits)
 

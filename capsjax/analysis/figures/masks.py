@@ -29,17 +29,18 @@ def worst_cases(study: Study) -> Figure:
 
 
 def _cases(study: Study, rows: np.ndarray) -> Figure:
-    masks = study.segmenter.masks(case.scan for case in study.split.attributes[CASES][rows])
+    cases = study.split.attributes[CASES][rows]
+    masks = study.segmenter.masks(case.scan for case in cases)
     figure, axes = panels(3, len(rows), 5.6, max(1 + 1.5 * len(rows), 5))
-    for column, row, predicted in zip(axes.T, rows, masks, strict=True):
-        _draw(column, study.split.attributes[CASES][row], predicted, study.segmenter.format.spacing)
+    for column, row, case, predicted in zip(axes.T, rows, cases, masks, strict=True):
+        _draw(column, case, predicted, study.segmenter.format.spacing)
         name = study.split.paths[row].rpartition("/")[2] if study.split.paths else str(row)
         column[0].set_title(escaped(name, 22), size=8)
         column[2].set_xlabel(f"Dice {study.dice[row]:.3f}", size=8)
     for panel, name in zip(axes[:, 0], ("image", "mask", "prediction"), strict=True):
         panel.set_ylabel(name)
     names = [escaped(name) for name in study.class_names[1:11]]
-    patches = [Patch(color=colour) for colour in _COLOURS[1 : 1 + len(names)]]
+    patches = [Patch(color=tuple(colour)) for colour in _COLOURS[1 : 1 + len(names)]]
     figure.legend(patches, names, loc="outside lower center", ncols=5)
     return figure
 

@@ -1,5 +1,7 @@
 """Training windows. One map from a window to its case samples the image and the mask."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -16,8 +18,6 @@ def random_window(
     random: np.random.RandomState, case: Case, to: CaseFormat, changes: AugmentConfig
 ) -> tuple[Float[np.ndarray, "*window channels"], Int[np.ndarray, "*window"]]:
     """Each class of a case is as likely to be aimed at, however small it is."""
-    from scipy import ndimage
-
     scan, window = case.scan, np.array(to.window)
     sides = np.array(scan.values.shape[:-1])
     centre = random.uniform(0, sides)
@@ -38,29 +38,27 @@ def random_window(
         matrix[:, 0 if len(window) == 3 else 1] *= -1  # left and right
     offset = start + (window - 1) / 2 - matrix @ (window - 1) / 2
 
-    values = np.empty(to.shape, np.float32)
     planes = np.moveaxis(scan.values, -1, 0)
-    means = np.resize(scan.mean, len(planes))
-    sampled = [
-        ndimage.affine_transform(x, matrix, offset, to.window, "f", 1, "grid-constant", mean)
-        for x, mean in zip(planes, means, strict=True)
-    ]
-    values[:] = (np.stack(sampled, -1) - scan.mean) / scan.deviation
-    values = values * np.float32(1 + changes.contrast * contrast)
-    return values + np.float32(changes.brightness * brightness), mask_window(
-        case, matrix, offset, to
-    )
+    pairs = zip(planes, np.resize(scan.mean, len(planes)), strict=True)
+    values = np.stack([_sampled(x, matrix, offset, to, 1, mean) for x, mean in pairs], -1)
+    values = (values - scan.mean) / scan.deviation * (1 + changes.contrast * contrast)
+    values = np.broadcast_to(values + changes.brightness * brightness, to.shape)
+    return values.astype(np.float32), mask_window(case, matrix, offset, to)
 
 
 def mask_window(
     case: Case, matrix: np.ndarray, offset: np.ndarray, to: CaseFormat
 ) -> Int[np.ndarray, "*window"]:
     """Each pixel's nearest label, and -1 for one that is ignored or lies outside the case."""
-    from scipy import ndimage
-
     ratio = np.divide(case.mask.shape, case.scan.values.shape[:-1])
     matrix, offset = ratio[:, None] * matrix, ratio * (offset + 0.5) - 0.5
-    labels = ndimage.affine_transform(
-        case.mask, matrix, offset, to.window, np.int32, 0, "grid-constant", IGNORED
-    )
-    return np.where(labels == IGNORED, np.int32(-1), labels)
+    labels = _sampled(case.mask, matrix, offset, to, 0, IGNORED)
+    return np.where(labels == IGNORED, -1, labels).astype(np.int32)
+
+
+def _sampled(
+    plane: np.ndarray, matrix: np.ndarray, offset: Any, to: CaseFormat, order: int, outside: float
+) -> Any:
+    from scipy.ndimage import affine_transform  # which is slow to import
+
+    return affine_transform(plane, matrix, offset, to.window, "f", order, "grid-constant", outside)

@@ -52,7 +52,8 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
     if isinstance(stored, Image.Image):
         palette = stored.getpalette() if stored.mode == "P" else None
         is_plain = stored.mode in ("P", "L", "LA", "1") or stored.mode[0] in "IF"
-        stored = Scan(_opaque(np.atleast_3d(stored if is_plain else stored.convert("RGBA"))))
+        pixels = np.asarray(stored if is_plain else stored.convert("RGBA"))
+        stored = Scan(_opaque(np.atleast_3d(pixels)))
     elif not isinstance(stored, Scan):
         if stored.ndim == 3 and len(stored) == 1:
             raise CapsjaxError(f"it has the shape {stored.shape}: put any channels last")
@@ -108,10 +109,10 @@ def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     values = values.astype(values.dtype.newbyteorder("="), copy=False)
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise CapsjaxError("it has NaN or infinite values. Give those pixels a label to ignore")
-    codes, numbers = pd.factorize(values[..., 0].ravel())
+    codes, numbers = map(np.asarray, pd.factorize(values[..., 0].ravel()))
     numbers = numbers[:, None]
     for channel in range(1, values.shape[-1]):
-        own, levels = pd.factorize(values[..., channel].ravel())
+        own, levels = map(np.asarray, pd.factorize(values[..., channel].ravel()))
         codes, pairs = pd.factorize(codes * len(levels) + own)
         numbers = np.column_stack([numbers[pairs // len(levels)], levels[pairs % len(levels)]])
     return codes.reshape(values.shape[:-1]), numbers

@@ -147,7 +147,7 @@ def gridded(scan: Scan, to: Format) -> Gridded:
     return Gridded(values, mean, np.where(deviation > 0, deviation, 1), sides)
 
 
-def _resampled(plane: np.ndarray, factors: np.ndarray) -> np.ndarray:
+def _resampled(plane: np.ndarray, factors: np.ndarray) -> Any:
     from scipy import ndimage
 
     smooth = ndimage.gaussian_filter(plane, (1 / factors - 1).clip(0) / 2, output=np.float32)

@@ -75,8 +75,11 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     channels = Counter(x.shape[-1] for x in surveys)
     depth = 3 if channels.keys() == {1, 3} else channels.most_common(1)[0][0]
     is_pixels = depth in (1, 3) and all(x.is_8_bit for x in surveys)
+    is_shared = config.normalize == "per_channel"
+    mean, deviation = _statistics(surveys, depth) if is_shared else ((), ())
     return CaseFormat(
-        *window[-2:],
+        window[-2],
+        window[-1],
         depth,
         values="pixels" if is_pixels else "raw",
         window=tuple(window),
@@ -84,7 +87,8 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
         shrink=tuple(shrink.tolist()),
         mask_values=tuple(values),
         palette=tuple(palette.get(x, "") for x in values) if palette else (),
-        **_statistics(surveys, depth) if config.normalize == "per_channel" else {},
+        mean=mean,
+        deviation=deviation,
     )
 
 
@@ -147,8 +151,8 @@ def _shrink(sides: np.ndarray, spacing: np.ndarray, run: float, config: DataConf
     return np.where(shrink > 1.25, shrink, 1)
 
 
-def _statistics(surveys: Sequence[Survey], channels: int) -> dict[str, tuple[float, ...]]:
+def _statistics(surveys: Sequence[Survey], channels: int) -> tuple[tuple[float, ...], ...]:
     means, deviations = np.stack([[np.resize(y, channels) for y in x.moments] for x in surveys], 1)
     deviation = np.sqrt(np.mean(deviations**2, 0) + means.var(0))
     deviation[deviation == 0] = 1
-    return {"mean": tuple(means.mean(0).tolist()), "deviation": tuple(deviation.tolist())}
+    return tuple(means.mean(0).tolist()), tuple(deviation.tolist())

@@ -1,6 +1,8 @@
 """A U-Net whose two lowest levels are capsules, for images and volumes."""
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -88,6 +90,9 @@ class CapsuleUNet(Segmenting):
         self.from_half = ConvNorm(2 * width, width, 1, factory)
         self.full_again = ConvNorm(width, width, 3, factory)
         self.readout = factory.linear(width, len(spec.class_names))
+        # Small classes start unlikely, or the first hundreds of steps go to learning that.
+        shares = np.clip(spec.statistics.get("shares", np.ones(len(spec.class_names))), 0.01, 1)
+        self.readout.bias = nnx.Param(jnp.log(shares.astype(np.float32)))
 
     def logits(self, images: Features) -> tuple[Features, list[CapsuleLayer]]:
         seen: list[Capsules] = []

@@ -44,7 +44,7 @@ class SegCaps(Segmenting):
         if config.routing_options:
             raise CapsjaxError("model.architecture=segcaps has no routing options: unset them.")
         dim = width = config.width or self.default_width
-        common = {"iterations": config.iterations or 3, "axes": len(spec.targets.shape)}
+        common: Any = {"iterations": config.iterations or 3, "axes": len(spec.targets.shape)}
         common |= {"convolution": factory.convolution, "dtype": factory.dtype, "rngs": factory.rngs}
         self.stem = factory.conv(spec.inputs.shape[-1], width, 5, padding=2)
         self.layers = nnx.data([])

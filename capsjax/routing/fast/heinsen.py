@@ -22,7 +22,7 @@ def route(
         if window is None:
             return _rounds(poses.mT, mask, weights, iterations)
         columns = jnp.concatenate(window.cells(poses.mT), axis=-1)
-        flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 1 + window.axes), (columns, mask))
+        flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, columns.ndim - 2), (columns, mask))
         out = _rounds(flat[0], flat[1], weights, iterations)
         return jax.tree.map(lambda x: x.reshape(*columns.shape[:-2], *x.shape[1:]), out)
 
