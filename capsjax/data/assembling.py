@@ -175,9 +175,16 @@ def log_counts(source: object, splits: dict[str, Split], loaded: SourceSplits) -
     targets = {
         REGRESSION: f"regression of {first_few(loaded.class_names)}",
         RECONSTRUCTION: "reconstruction without labels",
-        SEGMENTATION: f"masks of {first_few(loaded.class_names[1:], 8)}, in windows",
         OWN: "targets for your task",
     }.get(loaded.task, f"{len(loaded.class_names)} classes")
+    if loaded.task == SEGMENTATION:
+        pixels = splits["train"].labels.sum(0)
+        shares = [
+            f"{x} ({y:.1%})" for x, y in zip(loaded.class_names, pixels / pixels.sum(), strict=True)
+        ]
+        targets = (
+            f"the background is {shares[0]} and the foreground {first_few(shares[1:])}, in windows"
+        )
     logger.info(
         "%s images in %s: %s; %s, %s%s.",
         f"{sum(counts.values()):,}",
@@ -185,7 +192,7 @@ def log_counts(source: object, splits: dict[str, Split], loaded: SourceSplits) -
         ", ".join(f"{count:,} {name}" for name, count in counts.items()),
         targets,
         "x".join(map(str, loaded.picture_format.shape)),
-        " raw values" * loaded.picture_format.is_raw
+        " raw values" * (loaded.picture_format.is_raw and loaded.task != SEGMENTATION)
         + ", several labels an image" * has_rows
         + ("" if groups is None else f"; training has {len(np.unique(groups)):,} whole groups"),
     )

@@ -8,11 +8,11 @@ import shlex
 import nibabel
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from capsjax import CapsjaxError
 from capsjax.config.schema import AugmentConfig, DataConfig
-from capsjax.data import load_dataset
+from capsjax.data import PictureFormat, load_dataset, read_pictures
 from capsjax.data.segmentation.cases import CASES
 from capsjax.data.segmentation.drawing import random_window
 from capsjax.data.segmentation.masks import mask_file
@@ -80,6 +80,7 @@ FORMS = {
     "a palette for each file": reordered,
     "colours": lambda mask: Image.fromarray(COLOURS[mask]),
     "on white": lambda mask: Image.fromarray(np.where(mask[..., None], COLOURS[mask], 255)),
+    "black on white": lambda mask: Image.fromarray(np.array([255, 0, 100], np.uint8)[mask]),
     "transparent": lambda mask: Image.fromarray(
         np.dstack([np.where(mask[..., None], COLOURS[mask], 9), (mask > 0) * np.uint8(255)])
     ),
@@ -109,6 +110,10 @@ def test_every_form_of_mask_gives_the_same_classes_and_is_written_back(form, tmp
         ("JPEGImages/{}.png", "SegmentationClass/{}.png"),
         ("seg_data/Training_Input/a{}.png", "seg_data/Training_GroundTruth/a{}_segmentation.png"),
         ("{}.png", "{}_mask.png"),
+        ("{}_sat.png", "{}_mask.png"),
+        ("training/images/{}_training.tif", "training/1st_manual/{}_manual1.gif"),
+        ("imagesTr/c_{}_0000.png", "labelsTr/c_{}.png"),
+        ("train/{}.png", "train_labels/{}_L.png"),
         ("case{}/image.png", "case{}/gt.png"),
         ("images/train/{}.png", "annotations/training/{}.bmp"),
     ],
@@ -369,3 +374,33 @@ def test_a_rare_class_is_both_trained_on_and_validated():
     dataset = load("", (images, masks), validation_fraction=0.1)
     assert dataset.train.labels.sum(0).all()
     assert dataset.validation.labels.sum(0).all()
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_photograph_is_read_as_a_viewer_shows_it(orientation, dtype, tmp_path):
+    exif = Image.Exif()
+    exif[274] = orientation
+    pixels = blobs(0)[0]
+    Image.fromarray(pixels * dtype(np.iinfo(dtype).max // 255)).save(
+        path := tmp_path / "a.png", exif=exif
+    )
+    shown = np.asarray(ImageOps.exif_transpose(Image.open(path)))
+    np.testing.assert_array_equal(read_scan(path, 2).values[..., 0], shown)
+    (as_pixels,) = read_pictures([path], PictureFormat(*shown.shape, 1))
+    np.testing.assert_array_equal(as_pixels[..., 0], shown // (np.iinfo(dtype).max // 255))
+
+
+@pytest.mark.parametrize("is_stray", [True, False])
+def test_a_stray_pixel_or_a_second_white_is_asked_about(is_stray, tmp_path):
+    masks = write(tmp_path, lambda x: Image.fromarray(255 * x), classes=1)
+    odd = masks[0] * (255 if is_stray else 254)
+    odd[20, 20] = 7 * is_stray
+    Image.fromarray(odd).save(tmp_path / "masks/00.png")
+    np.testing.assert_array_equal(masks_of(load(tmp_path, **answers(tmp_path)[0]).train), masks)
+
+
+def test_a_table_that_lacks_some_images_groups_is_asked_about(tmp_path):
+    write(tmp_path)
+    (tmp_path / "cases.csv").write_text("name,patient\n00,a\n01,b\n02,b")
+    assert answers(tmp_path) == [{"group_column": "none"}]

@@ -59,6 +59,23 @@ def test_a_stored_run_loads_exports_and_resumes(version, tmp_path):
     np.testing.assert_allclose(losses, known["losses"], rtol=1e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("other_defaults")
+@pytest.mark.parametrize("name", ["segment", "segcaps"])
+def test_a_stored_segmenter_predicts_and_resumes(name, tmp_path):
+    shutil.unpack_archive(STORED / "segmenters" / f"{name}.zip", tmp_path)
+    run, known = tmp_path / "run", np.load(tmp_path / "known.npz")
+    images, masks = known["images"], known["masks"]
+    poses = capsjax.load(run).capsules(images)["hidden 5"].poses
+    np.testing.assert_allclose(poses, known["poses"], atol=2e-4 * np.abs(poses).max())
+
+    config = json.loads((run / "config.json").read_text())["config"]
+    config["train"]["max_steps"] = RESUMED_STEPS
+    assert capsjax.train(config, run, data=(images, masks))["resumed_from"] == STORED_STEPS
+    losses = [line["loss"] for line in read_metrics(run)]
+    np.testing.assert_allclose(losses, known["losses"], rtol=1e-3)
+
+
 def test_every_routing_and_backbone_has_a_stored_run():
     records = [zipfile.Path(archive, "run/config.json").read_bytes() for archive in ARCHIVES]
     models = [json.loads(record)["config"]["model"] for record in records]

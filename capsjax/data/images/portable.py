@@ -178,7 +178,9 @@ def upright(image: Image.Image) -> Image.Image:
     """As its EXIF orientation says. Unlike `exif_transpose`, it survives a mistyped tag."""
     image.load()  # TIFF turns itself here
     with suppress(Exception):  # Pillow raises many kinds, and most images need no turn
-        return image.transpose(Image.Transpose[_TURNS[image.getexif()[_ORIENTATION]]])
+        image = image.transpose(Image.Transpose[_TURNS[image.getexif()[_ORIENTATION]]])
+        # The copy still has the tag, and would be turned again.
+        image.info = {key: x for key, x in image.info.items() if key == "transparency"}
     return image
 
 

@@ -116,7 +116,7 @@ def _delimited(text: str, pd: Any) -> np.ndarray:
                 and not is_picture(words[0])
             ):
                 rows[at] = [""] * (width - len(words)) + words
-        return pd.DataFrame(rows).to_numpy(object)
+        return np.array([[*row, *[None] * (width - len(row))] for row in rows], object)
     width = 1 + max(line.count(delimiter) for line in lines)
     options = {"skipinitialspace": True, "skip_blank_lines": False, "na_filter": False}
     table = pd.read_csv(

@@ -147,7 +147,9 @@ def _under(pair: Pair, mask: Mask) -> Scan:
     scan, name = read_scan(pair.image, mask.codes.ndim), _mask_name(pair)
     if (sides := scan.values.shape[:-1]) != mask.codes.shape:
         own, other = ("x".join(map(str, x)) for x in (sides, mask.codes.shape))
-        raise CapsjaxError(f"it is {own}, and {name} is {other}")
+        is_turned = sides == mask.codes.shape[::-1] and len(sides) == 2
+        hint = ". A mask must fit the image as its EXIF orientation shows it" * is_turned
+        raise CapsjaxError(f"it is {own}, and {name} is {other}{hint}")
     if scan.affine is not None and mask.affine is not None:
         corners = np.vstack([np.array([*np.ndindex(2, 2, 2)]).T * np.c_[list(sides)], np.ones(8)])
         if abs(np.linalg.solve(scan.affine, mask.affine @ corners) - corners).max() > 0.5:

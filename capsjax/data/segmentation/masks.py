@@ -3,6 +3,7 @@
 import gzip
 import io
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,13 +39,12 @@ def value_of(numbers: Any) -> str:
 
 def stated(config: DataConfig, key: str) -> str:
     """The value of `ignore_label` or `mask_threshold`, or nothing if it is unset or "none"."""
-    text = getattr(config, key)
-    try:
-        return "" if text.lower() in ("", NONE) else value_of(numbers_of(text.strip("()[]")))
-    except ValueError:
-        raise CapsjaxError(
-            f"data.{key} is {text!r}. Give a number, a colour such as 255,0,0, or none."
-        ) from None
+    if (text := getattr(config, key)).lower() in ("", NONE):
+        return ""
+    with suppress(ValueError):
+        if len(numbers := numbers_of(text.strip("()[]"))) in (1, 3):
+            return value_of(numbers)
+    raise CapsjaxError(f"data.{key} is {text!r}. Give one number, a colour as 255,0,0, or none.")
 
 
 def read_mask(item: Any, config: DataConfig) -> Mask:
@@ -98,7 +98,7 @@ def _one_plane(values: np.ndarray) -> np.ndarray:
         return values
     raise CapsjaxError(
         f"it has {values.shape[-1]} pages or channels, where a mask has one value for each pixel. "
-        "Save a volume as NIfTI or .npy"
+        "Number the classes, and save a volume as NIfTI or .npy"
     )
 
 
@@ -135,7 +135,8 @@ def classes_of(mask: Mask, to: CaseFormat, config: DataConfig) -> UInt8[np.ndarr
     if new := [x for x, label in zip(values, labels, strict=True) if label is None]:
         raise CapsjaxError(
             f"it has the value {first_few(new)}, and the training masks have only "
-            f"{first_few(to.mask_values, 12)}. Mend it, or set data.ignore_label"
+            f"{first_few(to.mask_values, 12)}. Mend it, or set data.mask_threshold or "
+            "data.ignore_label"
         )
     return np.array(labels, np.uint8)[mask.codes]
 

@@ -1,5 +1,6 @@
 """Finds each image's mask and its split."""
 
+import itertools
 import logging
 import re
 from collections import Counter, defaultdict
@@ -63,12 +64,11 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
     with_masks = {"train", *(splits[file] for file in masks)}
     if unlabelled := [file for file in images if splits[file] not in with_masks]:
         logger.info("Passed over %d images of a split that has no masks.", len(unlabelled))
+    spare = sorted(masks - {*found.values()})
     if lacking := sorted(set(images) - found.keys() - set(unlabelled)):
-        raise CapsjaxError(
-            f"There is no mask for {first_few(lacking, 3)}. An image without any foreground needs "
-            f"a blank one. {_LAYOUT}"
-        )
-    if spare := sorted(masks - {*found.values()}):
+        hint = f"No image has the name of {spare[0]}" if spare else "An empty one needs a file too"
+        raise CapsjaxError(f"There is no mask for {first_few(lacking, 3)}. {hint}. {_LAYOUT}")
+    if spare:
         raise CapsjaxError(
             f"There is no image for {first_few(spare, 3)}. Remove such masks or, if an image has "
             "several, join them into one."
@@ -80,6 +80,13 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
     for image in images:  # whichever holds an image out has the last word
         if splits[image] in ("train", UNLABELLED) or config.split_column == NONE:
             splits[image] = listed.get(image, "train")
+    trained = [image for image in images if splits[image] == "train"]
+    if 0 < len(alone := [image for image in trained if not groups.get(image)]) < len(trained):
+        raise Unclear(
+            f"Some training images have a patient or group, but not {first_few(alone, 3)}. Give "
+            "each one, so that none is divided between the splits.",
+            {"no groups": {"group_column": NONE}},
+        )
     return [Pair(x, found[x], x, splits[x], groups.get(x)) for x in images]
 
 
@@ -138,24 +145,32 @@ def _splits(parts: Parts) -> dict[str, str]:
 
 
 def _matched(images: list[str], masks: list[str], parts: Parts) -> dict[str, str]:
-    """By the same name or, failing that, by the same but for words such as "mask" and "image"."""
+    """By the same name or, failing that, by what is left without the words of its kind."""
 
     def is_role(word: str) -> bool:
-        return bool(_MASK(word) or _IMAGE(word))
+        return bool(_MASK(word) or _IMAGE(word) or word in SPLIT_NAMES)
 
-    def keys(file: str) -> tuple[object, object]:
-        *above, stem = parts[file]
+    def place(file: str) -> tuple[str, ...]:
+        above = parts[file][:-1]
         kept = [x.lower() for x in above if not (any(map(is_role, _words(x))) or _folder_split(x))]
-        place = (*filter(None, map(_folder_split, above)), *kept)
-        words = _words(stem.removesuffix("_0000") if ".nii" in file else stem)  # nnU-Net's channel
-        return (place, plain_name(stem).lower()), (place, *(x for x in words if not is_role(x)))
+        return (*filter(None, map(_folder_split, above)), *kept)
+
+    keys = {}
+    for files in (images, masks):
+        words = {x: [word for word in _words(parts[x][-1]) if not is_role(word)] for x in files}
+        # What all of a kind end in, such as nnU-Net's _0000, tells none apart.
+        ends = zip(*(reversed(own) for own in words.values()), strict=False)
+        shared = len([*itertools.takewhile(lambda end: len({*end}) == 1, ends)])
+        for file, own in words.items():
+            names = [plain_name(parts[file][-1]).lower()], own, own[: len(own) - shared]
+            keys[file] = [(place(file), rank, *name) for rank, name in enumerate(names)]
 
     by_key, found = defaultdict(list), {}
     for mask in masks:
-        for key in dict.fromkeys(keys(mask)):
+        for key in keys[mask]:
             by_key[key].append(mask)
     for image in images:
-        own = next(filter(None, map(by_key.get, keys(image))), [])
+        own = next(filter(None, map(by_key.get, keys[image])), [])
         if len(own) > 1:
             raise CapsjaxError(f"{image} has several masks: {first_few(own, 3)}. Keep one.")
         found |= {image: own[0]} if own else {}

@@ -71,7 +71,9 @@ def read_scan(item: Any, axes: int) -> Scan:
     values = scan.values
     if values.ndim != axes + 1 or not values.size or values.dtype.kind not in "biuf":
         wanted = "a volume" if axes == 3 else "an image"
-        raise CapsjaxError(f"it has {values.dtype} of shape {values.shape}, and is not {wanted}")
+        raise CapsjaxError(
+            f"it has {values.dtype} of shape {values.shape}, where the run needs {wanted}"
+        )
     if values.shape[-1] == 3 and all(
         np.array_equal(values[..., 0], values[..., x]) for x in (1, 2)
     ):

@@ -1,5 +1,6 @@
 """Chooses a run's classes, scale and window by looking at its training images and masks."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -65,7 +66,9 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     _check_values(surveys, {x: (run / spacing).max() for x, run in runs.items()}, config)
 
     black = next((x for x in areas if palette.get(x) == "0"), "0")
-    background = black if black in areas else areas.most_common(1)[0][0]
+    ((largest, area),) = areas.most_common(1)
+    is_on_white = palette.get(largest, largest) == "255" and area > 0.75 * areas.total()
+    background = black if black in areas and not is_on_white else largest
     values = sorted(areas, key=lambda x: (x != background, numbers_of(x)))
     sides = np.array([x.shape[:-1] * x.spacing / spacing for x in surveys])
     shrink = _shrink(np.median(sides, axis=0), spacing, min(map(min, runs.values())), config)
@@ -106,33 +109,38 @@ def _check_values(surveys: Sequence[Survey], runs: dict[str, float], config: Dat
         )
     levels = sorted(max(numbers_of(value)) for value in runs)
     fullest = max(surveys, key=lambda survey: len(survey.values))
-    has = f"{fullest.name} has {len(fullest.values):,} values"
+    has = f"Masks such as {fullest.name} have the values {first_few(sorted(runs, key=numbers_of))}"
     as_classes = {"a class for each value": {"mask_threshold": NONE}} if len(runs) < IGNORED else {}
     is_counted = levels == list(range(len(levels)))
     if not config.mask_threshold or len(runs) >= IGNORED:
-        is_thin = sum(run < 2.5 for run in runs.values()) > 1 and len(runs) > 2
+        are_close = any(x > 40 and y - x < 3 for x, y in itertools.pairwise(levels) if x != y)
+        is_grey = not any("," in value for value in runs)
+        thin = [run for run in runs.values() if run < 2.5]
+        is_thin = len(runs) > 2 and (len(thin) > 1 or 1 in thin or (are_close and is_grey))
         is_jpeg = fullest.name.lower().endswith((".jpg", ".jpeg")) and len(runs) > 2
         if is_jpeg or (is_thin and not (is_counted and len(runs) < 32)):
             half = {"mask_threshold": f"{(levels[-1] + (levels[-1] > 1)) / 2:g}"}
             raise Unclear(
-                f"{has}, as if JPEG or resizing had smeared its edges. If it has several classes, "
-                "save it again as PNG, without interpolation.",
+                f"{has}, and some seem stray, as when JPEG or resizing smears a mask. If there are "
+                "several classes, save the masks again with one exact value for each.",
                 {"one foreground class": half} | ({} if is_jpeg else as_classes),
             )
-        counts = [len(x.values) for x in surveys]
-        are_whole = [max(map(numbers_of, x.values))[0] < len(x.values) for x in surveys]
-        are_numbered = is_counted and np.mean(are_whole) > 0.6 and len({*counts}) > 2
+        highest, counts = np.array(
+            [(max(map(numbers_of, x.values))[0], len(x.values)) for x in surveys]
+        ).T
+        are_numbered = (
+            is_counted and np.median(counts / (highest + 1)) > 0.7 and len({*highest}) > 2
+        )
         if len(runs) > 64 or (are_numbered and len(runs) > 5):
             raise Unclear(
-                f"{has}, which may number its objects and not its classes.",
+                f"{has}, which may number objects and not classes.",
                 {"one foreground class": {"mask_threshold": "1"}} | as_classes,
             )
     is_apart = levels[-1] == 255 and len(levels) > 2 and levels[-2] < max(2 * len(levels), 40)
     if config.ignore_label.lower() != NONE and (is_apart or levels[0] < 0):
         value = f"{levels[-1 if is_apart else 0]:g}"
         raise Unclear(
-            f"The masks have the values {first_few(sorted(runs, key=numbers_of), 8)}, and {value} "
-            "may mark pixels without a label.",
+            f"{has}, and {value} may mark pixels without a label.",
             {
                 "ignoring those pixels": {"ignore_label": value},
                 "a class of its own": {"ignore_label": NONE},
