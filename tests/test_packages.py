@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from tests.bounds import COLAB, EXTRAS, LOWEST, PROJECT, REQUIRED, ROOT, by_name
 
 OURS = {"benchmarks", "capsjax", "results", "tests"}
-OPTIONAL = {"huggingface-hub", "safetensors", "onnx", "onnxruntime", "pydicom"}
+OPTIONAL = {"huggingface-hub", "safetensors", "nibabel", "onnx", "onnxruntime", "pydicom"}
 
 
 def imported_packages(*folders):

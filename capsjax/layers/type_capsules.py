@@ -7,7 +7,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from capsjax.errors import CapsjaxError
-from capsjax.fusion import added
+from capsjax.fusion import materialized
 from capsjax.layers.conv import Conv, VolumeConv
 from capsjax.routing import RoutingOutput, length, squash
 from capsjax.routing.contract import check_iterations
@@ -69,9 +69,11 @@ class TypeCapsules(nnx.Module):
         votes = self._doubled(votes) if self.upsample else votes
         leading = (poses.shape[0], *votes.shape[1:-1])
         votes = widen(votes).reshape(poses.shape[-2], -1, *self.bias.shape)
-        out, couplings = _route(votes, self.bias[...], self.iterations)
+        out, couplings = _route(
+            materialized(votes.transpose(1, 2, 0, 3)), self.bias[...], self.iterations
+        )
         out = out.reshape(*leading, *self.bias.shape)
-        couplings = couplings.swapaxes(0, 1).reshape(*leading, len(votes), len(self.bias))
+        couplings = couplings.mT.reshape(*leading, len(votes), len(self.bias))
         return RoutingOutput(out, length(out), couplings)
 
     def _doubled(self, x: Array) -> Array:
@@ -84,18 +86,13 @@ class TypeCapsules(nnx.Module):
 
 
 def _route(
-    votes: Float[Array, "inputs positions outputs dim"], bias: Array, iterations: int
-) -> tuple[Float[Array, "positions outputs dim"], Float[Array, "inputs positions outputs"]]:
-    outputs = votes.shape[2]
-
-    @jax.checkpoint  # its arrays are as large as the votes, and cheap to compute again
-    def iterate(votes: Array, bias: Array) -> tuple[Array, Array]:
-        logits = jnp.zeros(votes.shape[:3], votes.dtype)
-        couplings, out = logits + 1 / outputs, squash(added(votes) / outputs + bias[None])
-        for _ in range(iterations - 1 if outputs > 1 else 0):
-            logits += (votes * out[None]).sum(-1)
-            couplings = jax.nn.softmax(logits)
-            out = squash(added(couplings[..., None] * votes) + bias[None])
-        return out, couplings
-
-    return iterate(votes, bias)
+    votes: Float[Array, "positions outputs inputs dim"], bias: Array, iterations: int
+) -> tuple[Float[Array, "positions outputs dim"], Float[Array, "positions outputs inputs"]]:
+    """With these axes, each sum is a batch of small matrix products."""
+    logits, outputs = jnp.zeros(votes.shape[:3], votes.dtype), votes.shape[1]
+    couplings, out = logits + 1 / outputs, squash(votes.sum(2) / outputs + bias[None])
+    for _ in range(iterations - 1 if outputs > 1 else 0):
+        logits += jnp.einsum("pjid,pjd->pji", votes, out)
+        couplings = jax.nn.softmax(logits, axis=1)
+        out = squash(jnp.einsum("pji,pjid->pjd", couplings, votes) + bias[None])
+    return out, couplings

@@ -45,8 +45,9 @@ def traced_output(record):
 
 
 def distinct_networks():
-    """For each network, the config that gives it the smallest images."""
-    records = {name: record(name) for name in shipped_configs()}
+    """For each classifier, the config that gives it the smallest images."""
+    names = [x for x in shipped_configs() if load_config(x).train.task != "segmentation"]
+    records = {name: record(name) for name in names}
     by_size = sorted(records, key=lambda x: records[x].preprocessing.network_shape, reverse=True)
     networks = {(repr(records[x].config.model), records[x].config.train.dtype): x for x in by_size}
     return sorted(networks.values())

@@ -17,7 +17,7 @@ _OTHERS = {
     **dict.fromkeys(("decay_rate", "target_accuracy", "init_scale", "learning_rate"), 0.3),
     **{"pattern": "{class}/*", "axes": "length", "split_column": "x", "unknown_labels": "drop"},
     **dict.fromkeys(("clip_norm", "ema", "shift"), 0.3),
-    "task": "regression",
+    **{"task": "regression", "ignore_label": "1", "mask_threshold": "2"},
     **{"fold": 1, "views": 2, "decay_epochs": (1,), "routing_options": {"gain": 3}},
     **{"interpolation": "lanczos", "normalize": "unit", "values": "raw", "resize": "pad"},
     **{"encoding": "cp1251", "balanced": True, "backbone": "resnet20", "routing": "uniform"},

@@ -66,6 +66,7 @@ def test_a_run_records_its_defaults_and_keeps_them(tmp_path, monkeypatch):
         **{"model.width": 2, "model.primary_dim": 16, "model.window": 3},
         **{"train.loss": "margin", "train.decay_rate": 0.97, "train.learning_rate": 0.01},
         **{"data.balanced": False, "train.best_by": "accuracy"},
+        **{"data.augment.shift": 0.0, "data.normalize": "per_image"},
         "hidden_layer": layer | {"squash": "squash", "init_length": 2.0},
         "class_layer": layer | {"squash": "exp_squash", "init_length": 0.1},
     }
