@@ -1,4 +1,4 @@
-"""LaLonde and Bagci's SegCaps, with our loss and schedule. Set data.source as for `segment`."""
+"""LaLonde and Bagci's SegCaps, with our loss and optimiser. Set data.source as for `segment`."""
 
 from ml_collections import ConfigDict
 
@@ -15,6 +15,4 @@ def get_config() -> ConfigDict:
     config.train.batch_size = 1
     config.train.epochs = 10
     config.train.min_epoch_steps = 200
-    config.train.optimizer = "adamw"
-    config.train.learning_rate = 1e-3
     return config
