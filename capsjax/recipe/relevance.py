@@ -35,7 +35,7 @@ def _off() -> dict[str, Any]:
     values |= {"train.decay_epochs": (), "train.recipes": ()}
     values |= {key: False for key in values if type_of(key) is bool}
     values |= {key: None for key in values if NoneType in get_args(type_of(key))}
-    return values | {"data.augment.shift": 0.0}
+    return values | {"data.augment.shift": 0.0, "model.pretrained": ""}
 
 
 def replaced_keys(own: Collection[str]) -> dict[str, str]:

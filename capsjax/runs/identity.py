@@ -11,6 +11,7 @@ import inspect
 import json
 import logging
 import textwrap
+import tokenize
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
@@ -208,7 +209,8 @@ def _source(part: Any) -> str:
         ):
             try:
                 texts.append(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function)))))
-            except (OSError, SyntaxError):  # typed at a prompt, or a lambda within a statement
+            # It was typed at a prompt, is a lambda within a statement, or its file has changed.
+            except (OSError, SyntaxError, tokenize.TokenError):
                 continue
     return "\n".join(texts)
 
