@@ -12,6 +12,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from benchmarks import torch_networks
 from benchmarks.segmenters import Segmenter
 from benchmarks.timing import hardware, in_milliseconds, markdown_table, medians
 from capsjax.models.architectures.segcaps import LAYERS
@@ -28,11 +29,6 @@ class Row(NamedTuple):
     torch_bytes: int
 
 
-def _squash(x: torch.Tensor) -> torch.Tensor:
-    norm = x.norm(dim=-1, keepdim=True)
-    return x * norm / (1 + norm**2)
-
-
 def _capsules(
     weights: Tensors, name: str, poses: torch.Tensor, options: dict[str, Any]
 ) -> torch.Tensor:
@@ -46,7 +42,7 @@ def _capsules(
     votes = votes.permute(0, 2, 3, 1).unflatten(0, poses.shape[:2]).unflatten(-1, bias.shape)
     logits = torch.zeros(votes.shape[:-1])
     for left in reversed(range(options.get("iterations", 3))):
-        out = _squash((logits.softmax(-1)[..., None] * votes).sum(0) + bias)
+        out = torch_networks.squash((logits.softmax(-1)[..., None] * votes).sum(0) + bias)
         logits = logits + (votes * out).sum(-1) if left else logits
     return out.permute(3, 0, 1, 2, 4)
 

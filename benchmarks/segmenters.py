@@ -7,14 +7,20 @@ import jax
 import numpy as np
 
 from capsjax import losses
-from capsjax.config import load_config
+from capsjax.config import Config, load_config
 from capsjax.config.overrides import override
 from capsjax.models import Spec
-from capsjax.models.blueprint import Weights
+from capsjax.models.blueprint import Blueprint, Weights
 from capsjax.recipe.defaults import defaults_of
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.resolving import resolve_network
 from capsjax.tasks.batch import Batch
+
+
+def blueprint_of(config: Config, window: tuple[int, ...]) -> Blueprint:
+    forms = jax.ShapeDtypeStruct((*window, 1), "float32"), jax.ShapeDtypeStruct(window, "int32")
+    spec = Spec(*forms, ("0", "1"), outputs=(*window, 2))
+    return resolve_network(config, spec, defaults_of(config), OwnParts())
 
 
 class Segmenter:
@@ -22,9 +28,7 @@ class Segmenter:
         self, name: str, window: tuple[int, ...], changes: Mapping[str, Any] | None = None
     ) -> None:
         config = override(load_config(name), changes or {})
-        forms = jax.ShapeDtypeStruct((*window, 1), "float32"), jax.ShapeDtypeStruct(window, "int32")
-        spec = Spec(*forms, ("0", "1"), outputs=(*window, 2))
-        self.blueprint = resolve_network(config, spec, defaults_of(config), OwnParts())
+        self.blueprint = blueprint_of(config, window)
         self._weights = jax.jit(self.blueprint.initial_weights)(0)
         self.trained = {key: self._weights[key] for key in sorted(self.blueprint.parameter_names)}
         images = np.random.default_rng(0).standard_normal(

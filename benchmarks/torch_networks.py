@@ -71,7 +71,7 @@ class TorchNetwork:
         features = self._conv("backbone/conv", pixels, 1, 0).relu()
         features = self._conv("head/primary/conv", features, 2, 0)
         weights = self.weights["head/classes/layer/weights"]
-        poses = _squash(features.permute(0, 2, 3, 1).reshape(len(pixels), *weights.shape[:2]))
+        poses = squash(features.permute(0, 2, 3, 1).reshape(len(pixels), *weights.shape[:2]))
         is_dynamic, rounds = self.model.routing == "dynamic", self.model.iterations or 3
         if self.votes:
             votes = torch.einsum("bid,idje->bije", poses, weights)
@@ -83,7 +83,7 @@ class TorchNetwork:
         logits = votes.new_zeros(votes.shape[:3])
         for remaining in reversed(range(rounds)):
             total = (logits.softmax(2)[..., None] * votes).sum(1)
-            out = _squash(total) if is_dynamic else _exp_squash(total)
+            out = squash(total) if is_dynamic else _exp_squash(total)
             if remaining and is_dynamic:
                 logits = logits + (votes * out[:, None]).sum(3)
             elif remaining:
@@ -132,10 +132,10 @@ class TorchNetwork:
 def _dynamic_without_votes(poses: Tensor, weights: Tensor, total: Tensor, rounds: int) -> Tensor:
     """From the sum of the votes, by the agreement u·(Wᵀh) and the weighted sum W(c u)."""
     matrices = weights.permute(2, 0, 1, 3).flatten(1, 2)
-    out = history = _squash(total.transpose(0, 1) / len(matrices))
+    out = history = squash(total.transpose(0, 1) / len(matrices))
     for _ in range(rounds - 1):
         logits = ((history @ matrices.mT).unflatten(2, poses.shape[1:]) * poses).sum(3)
-        out = _squash((logits.softmax(0)[..., None] * poses).flatten(2) @ matrices)
+        out = squash((logits.softmax(0)[..., None] * poses).flatten(2) @ matrices)
         history = history + out
     return out.transpose(0, 1)
 
@@ -147,7 +147,7 @@ def _converted(name: str, array: Any, device: str) -> Tensor:
     return tensor.requires_grad_(not name.endswith(("/mean", "/var")))
 
 
-def _squash(vectors: Tensor) -> Tensor:
+def squash(vectors: Tensor) -> Tensor:
     length = vectors.norm(dim=-1, keepdim=True)
     return vectors * (length / (1 + length**2))
 

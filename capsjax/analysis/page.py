@@ -4,7 +4,6 @@ import base64
 import dataclasses
 import io
 import warnings
-import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,8 @@ from capsjax.analysis.display import Table
 from capsjax.console import as_text
 from capsjax.errors import NotApplicable
 from capsjax.paths import PathLike, local_path
-from capsjax.runs.storage import check_ours, check_writable, writing
+from capsjax.runs.storage import LEDGER, check_ours, check_writable, checksum, read_ledger
 
-_LEDGER = ".capsjax-checksums"
 _IN_EVERY_PAGE = b'<nav>\n<a href="#section-1">Results</a>'
 
 
@@ -92,9 +90,9 @@ class Page:
             for ending, form in forms.items()
             if block.table is not None
         }
-        ledger = _check_tables(folder, new) | set(map(_checksum, new.values()))
+        ledger = _check_tables(folder, new) | set(map(checksum, new.values()))
         page = as_text(content).encode()
-        return {folder / _LEDGER: b"\n".join(sorted(ledger)), **new, path: page}
+        return {folder / LEDGER: b"\n".join(sorted(ledger)), **new, path: page}
 
 
 def page_path(output: PathLike, name: str) -> Path:
@@ -104,7 +102,7 @@ def page_path(output: PathLike, name: str) -> Path:
         path /= name
         check_ours(path, lambda page: _IN_EVERY_PAGE in page)
     check_writable(path)
-    check_writable((folder := _tables_of(path)) / _LEDGER)
+    check_writable((folder := _tables_of(path)) / LEDGER)
     found = (x for x in folder.glob("*") if x.suffix in (".csv", ".md", ".tex"))
     _check_tables(folder, (x for x in found if x.stem in tables.__all__))
     return path
@@ -116,16 +114,11 @@ def _tables_of(page: Path) -> Path:
 
 def _check_tables(folder: Path, paths: Iterable[Path]) -> set[bytes]:
     """Refuses a table that the user has written or changed. Returns the checksums of ours."""
-    with writing(ledger := folder / _LEDGER):
-        ours = set(ledger.read_bytes().split() if ledger.exists() else ())
+    ours = read_ledger(folder)
     for path in paths:
-        check_ours(path, lambda table: _checksum(table) in ours)
+        check_ours(path, lambda table: checksum(table) in ours)
         check_writable(path)
     return ours
-
-
-def _checksum(table: bytes) -> bytes:
-    return b"%08x" % zlib.crc32(table)
 
 
 def _svg(figure: Figure) -> str:

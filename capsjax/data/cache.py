@@ -43,10 +43,22 @@ def stamp(file: str | Path) -> tuple[object, ...]:
 
 
 @contextmanager
+def preparing(folder: Path, variable: str) -> Iterator[None]:
+    """For writing in `folder`, whose place the environment variable sets."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise CapsjaxError(
+            f"Cannot prepare data in {folder}: {error}. Make room, or set {variable} to a "
+            "folder that you can write to."
+        ) from None
+
+
+@contextmanager
 def locked(path: Path, variable: str) -> Iterator[None]:
     """Lets one job at a time write at `path`, whose place the environment variable sets."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with preparing(path.parent, variable):
         lock = filelock.FileLock(f"{path}.lock")
         try:
             lock.acquire(timeout=2)
@@ -57,11 +69,6 @@ def locked(path: Path, variable: str) -> Iterator[None]:
             yield
         finally:
             lock.release()
-    except OSError as error:
-        raise CapsjaxError(
-            f"Cannot prepare data in {path.parent}: {error}. Make room, or set {variable} to a "
-            "folder that you can write to."
-        ) from None
 
 
 def store(path: Path, pixels: Iterable[np.ndarray], to: PictureFormat) -> StreamedImages:

@@ -1,6 +1,5 @@
 """Sliding windows over a map of capsules, which make any routing convolutional."""
 
-import itertools
 import math
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -104,7 +103,7 @@ class Window:
         # Not -inf: a stride beyond the window leaves gaps, whose gradient must stay finite.
         lowest = jnp.array(jnp.finfo(values.dtype).min, values.dtype)
         cells, placed = jnp.split(values, math.prod(self.sides), axis=-1), []
-        for corner, cell in zip(itertools.product(*map(range, self.sides)), cells, strict=True):
+        for corner, cell in zip(np.ndindex(self.sides), cells, strict=True):
             # Each goes back to where it was gathered from, in the padded map.
             places = zip(corner, self.sides, self.strides, strict=True)
             borders = [(at, side - 1 - at, stride - 1) for at, side, stride in places]

@@ -84,9 +84,9 @@ class Record:
     @classmethod
     def of(cls, config: Config, defaults: dict[str, Any], dataset: Dataset, own: OwnParts) -> Self:
         """The record of a new run. The data decides the task, which has a say in the loss."""
-        labels, sample = dataset.train.labels, dataset.train.sample.labels
+        labels, has_classes = dataset.train.labels, dataset.task in CLASS_TASKS
         is_known = isinstance(labels, np.ndarray) or config.data.balanced  # or else, left unread
-        known, has_classes = labels[:] if is_known else sample, dataset.task in CLASS_TASKS
+        known = labels[:] if is_known else dataset.train.sample.labels
         most = most_labels(known) if has_classes else 1
         targets = (
             Targets() if has_classes else Targets(dataset.task, known.shape[1:], known.dtype.name)

@@ -1,10 +1,8 @@
 """A trained model that predicts masks."""
 
 import dataclasses
-import itertools
 import logging
 import os
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, cast
@@ -16,7 +14,7 @@ from tqdm.auto import tqdm
 
 from capsjax import data
 from capsjax.data.images.decoding import attempt
-from capsjax.data.images.finding import stem_of
+from capsjax.data.images.finding import absolute, stem_of
 from capsjax.data.segmentation.cases import CASES, middles, read_cases
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import mask_ending, mask_file
@@ -25,12 +23,18 @@ from capsjax.data.segmentation.windows import segmented, windows_of
 from capsjax.errors import CapsjaxError
 from capsjax.paths import PathLike, local_path
 from capsjax.runs.classifier import Classifier, Predictions
-from capsjax.runs.storage import check_ours, check_writable, replace_files, writing
+from capsjax.runs.storage import (
+    LEDGER,
+    check_ours,
+    check_writable,
+    checksum,
+    read_ledger,
+    replace_files,
+    writing,
+)
 from capsjax.tasks.segmentation import overlaps
 
 logger = logging.getLogger(__name__)
-
-_LEDGER = ".capsjax-checksums"
 
 
 class Segmenter(Classifier):
@@ -50,27 +54,24 @@ class Segmenter(Classifier):
 
     def write_masks(self, images: Any, folder: PathLike) -> Iterator[tuple[Path, Path]]:
         """Writes each file's mask, and yields both paths. It replaces only masks that it wrote."""
-        folder, paths = (
-            local_path(folder, "The output"),
-            [*dict.fromkeys(data.find_pictures(images))],
-        )
-        whole = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (links stay)
+        folder = local_path(folder, "The output")
+        paths = [*dict.fromkeys(data.find_pictures(images))]
+        whole = [absolute(path) for path in paths]
         root, sources = os.path.commonpath([path.parent for path in whole]), {}
-        check_writable(ledger := folder / _LEDGER)
-        with writing(ledger):
-            ours = set(ledger.read_bytes().split() if ledger.exists() else ())
+        check_writable(ledger := folder / LEDGER)
+        ours = read_ledger(folder)
         for path, place in zip(paths, whole, strict=True):
             name = stem_of(path) + mask_ending(path.name, self.format)
             target = folder / place.parent.relative_to(root) / name
             if (other := sources.setdefault(str(target).lower(), (path, target))[0]) != path:
                 raise CapsjaxError(f"{other} and {path} would both get {target}. Rename one.")
-            check_ours(target, lambda content: b"%08x" % zlib.crc32(content) in ours)
+            check_ours(target, lambda content: checksum(content) in ours)
         for (path, target), (scan, mask) in zip(sources.values(), self._each(paths), strict=True):
             content = mask_file(mask, scan, self.format)
             with writing(ledger):
                 folder.mkdir(parents=True, exist_ok=True)
                 with ledger.open("ab") as file:
-                    file.write(b"%08x\n" % zlib.crc32(content))
+                    file.write(checksum(content) + b"\n")
             replace_files({target: content})
             yield path, target
 
@@ -100,7 +101,7 @@ class Segmenter(Classifier):
                 headers[number], scan = self._scan(item, number)
                 yield scan
 
-        for number, mask in zip(itertools.count(), self.masks(scans())):
+        for number, mask in enumerate(self.masks(scans())):
             yield (header := headers.pop(number)), as_stored(mask, header)
 
     def _scan(self, item: Any, number: int) -> tuple[Scan, Gridded]:

@@ -5,11 +5,14 @@ import json
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from capsjax.errors import CapsjaxError
+
+LEDGER = ".capsjax-checksums"  # of the files that capsjax has written into a folder
 
 
 @contextlib.contextmanager
@@ -100,6 +103,15 @@ def check_ours(path: Path, is_ours: Callable[[bytes], bool], flag: str = "--outp
                 f"This would replace {path}, which is not as capsjax wrote it. Move that file, or "
                 f"choose another {flag}."
             )
+
+
+def checksum(content: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(content)
+
+
+def read_ledger(folder: Path) -> set[bytes]:
+    with writing(ledger := folder / LEDGER):
+        return set(ledger.read_bytes().split() if ledger.exists() else ())
 
 
 def json_keys(content: bytes) -> set[str]:

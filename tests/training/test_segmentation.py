@@ -12,14 +12,12 @@ import pytest
 from PIL import Image
 
 import capsjax
+from benchmarks.segmenters import blueprint_of
 from capsjax import CapsjaxError, analysis, losses
 from capsjax.cli import main
 from capsjax.config.overrides import override
 from capsjax.layers.methods import METHODS
 from capsjax.models import Spec
-from capsjax.recipe.defaults import defaults_of
-from capsjax.recipe.own_parts import OwnParts
-from capsjax.recipe.resolving import resolve_network
 from capsjax.tasks import Segmentation
 from capsjax.tasks.segmentation import overlaps
 from tests.data.test_masks import TURNED, blobs, write, write_volumes
@@ -161,10 +159,7 @@ def test_a_comparison_has_a_control_of_the_same_size(folder, tmp_path):
 
 
 def blueprint(name, window, changes):
-    settings = override(capsjax.load_config(name), changes)
-    forms = jax.ShapeDtypeStruct((*window, 1), "float32"), jax.ShapeDtypeStruct(window, "int32")
-    spec = Spec(*forms, ("0", "1"), outputs=(*window, 2))
-    return resolve_network(settings, spec, defaults_of(settings), OwnParts())
+    return blueprint_of(override(capsjax.load_config(name), changes), window)
 
 
 @pytest.mark.parametrize("routing", [*METHODS, "tests.own_routings:FixedRouting"])

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from capsjax.data.images.formats import Form, PictureFormat
-from capsjax.data.images.portable import arranged, conform, decoded, to_bytes, to_floats
+from capsjax.data.images.portable import arranged, conform, decoded, has_band, to_bytes, to_floats
 from capsjax.data.images.stacks import Images, chunks
 from capsjax.errors import CapsjaxError
 
@@ -79,8 +79,8 @@ def form_of(image: Image.Image | np.ndarray) -> Form:
     channels, is_band = len(image.getbands()), False
     if palette := image.mode[0] == "P" and image.getpalette():
         channels = 1 if palette[0::3] == palette[1::3] == palette[2::3] else 3
-    elif image.mode in ("RGBA", "LA"):  # opacity is 0 or full nearly everywhere, and a band is not
-        is_band = sum(image.getchannel("A").histogram()[1:255]) > image.width * image.height / 2
+    elif image.mode in ("RGBA", "LA"):
+        is_band = has_band(image)
     return Form(image.height, image.width, channels, "8-bit", not is_band, is_band)
 
 

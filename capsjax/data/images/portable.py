@@ -76,13 +76,23 @@ def conform(image: Image.Image | np.ndarray, to: Format) -> np.ndarray:
                 "last axis, or set data.values=raw."
             )
         image = Image.fromarray(to_bytes(image[..., 0] if image.shape[2] == 1 else image))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = on_white(image)
     if image.mode not in ("L", "RGB"):
         image = image.convert("RGB")
     if image.mode != (mode := "L" if to.channels == 1 else "RGB"):
         image = image.convert(mode)
     return np.atleast_3d(_resized(image, to))
+
+
+def on_white(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+
+
+def has_band(image: Image.Image) -> bool:
+    """In place of its opacity, which would be 0 or full nearly everywhere."""
+    return sum(image.getchannel("A").histogram()[1:255]) > image.width * image.height / 2
 
 
 def arranged(stack: np.ndarray, to: Format) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Int, UInt8
 
 from capsjax.config.schema import NONE, SEGMENTATION, DataConfig
+from capsjax.data.cache import preparing
 from capsjax.data.dataset import MASK_HASH, SourceSplits, Split
 from capsjax.data.groups import groups_in_paths, numbered
 from capsjax.data.images.decoding import attempt, in_parallel
@@ -38,7 +39,7 @@ _POINTS = 128  # of each class in a case, around which windows are drawn
 _LARGE = PictureFormat(2048, 2048, 1)  # so that only a few cases are in memory at a time
 _IDLE = (
     *("raw_dir", "values", "resize", "axes", "unknown_labels", "path_column"),
-    *("label_column", "image_dir", "label_separator"),
+    *("label_column", "image_dir", "label_separator", "interpolation"),
 )
 
 
@@ -53,10 +54,8 @@ class Case:
 
 def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> SourceSplits:
     """The stated splits, whose labels count each class's pixels. Without `to`, it is chosen."""
-    for key in (key for key in _IDLE if getattr(config, key)):
+    for key in (key for key in _IDLE if getattr(config, key) != getattr(DataConfig, key)):
         raise CapsjaxError(f"data.{key} would do nothing for segmentation: unset it.")
-    if config.interpolation != DataConfig.interpolation:
-        raise CapsjaxError("data.interpolation would do nothing for segmentation: unset it.")
     if config.normalize not in (None, "per_image", "per_channel"):
         raise CapsjaxError("For segmentation, data.normalize is per_image or per_channel.")
     for key in ("ignore_label", "mask_threshold"):
@@ -169,12 +168,13 @@ def _stored(
             classes = classes_of(mask, to, config)
         except CapsjaxError as error:
             raise CapsjaxError(f"{_mask_name(pair)}: {error}") from None
-        places = [np.flatnonzero(classes == label) for label in range(len(to.mask_values))]
-        drawn = (np.random.RandomState(0).choice(x, _POINTS) for x in places[1:] if len(x))
+        places = [np.flatnonzero(classes == label) for label in range(1, len(to.mask_values))]
+        counts = [int(np.count_nonzero(classes == 0)), *map(len, places)]
+        drawn = (np.random.RandomState(0).choice(x, _POINTS) for x in places if len(x))
         points = [np.transpose(np.unravel_index(x, classes.shape)) for x in drawn]
         is_blank = scan.values.min() == scan.values.max()
         hashes = [0 if is_blank else _hash(scan.values), _hash(classes, scan.spacing)]
-        return Case(gridded(scan, to), classes, points), [*map(len, places)], hashes
+        return Case(gridded(scan, to), classes, points), counts, hashes
 
     folder, results = cache_dir("data"), []
 
@@ -183,20 +183,13 @@ def _stored(
         size = file.write(np.ascontiguousarray(array).data.cast("B"))
         return lambda content: content[start : start + size].view(dtype).reshape(shape)
 
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder) as file:
-            for case, *about in _each(pairs, config, convert):
-                views = written(case.scan.values), written(case.mask)
-                bare = replace(case, scan=case.scan._replace(values=None), mask=None)
-                results.append((bare, views, *about))
-            file.flush()
-            content = np.asarray(np.memmap(file, mode="r"))
-    except OSError as error:
-        raise CapsjaxError(
-            f"Cannot prepare data in {folder}: {error}. Make room, or set CAPSJAX_CACHE_DIR to a "
-            "folder that you can write to."
-        ) from None
+    with preparing(folder, "CAPSJAX_CACHE_DIR"), tempfile.TemporaryFile(dir=folder) as file:
+        for case, *about in _each(pairs, config, convert):
+            views = written(case.scan.values), written(case.mask)
+            bare = replace(case, scan=case.scan._replace(values=None), mask=None)
+            results.append((bare, views, *about))
+        file.flush()
+        content = np.asarray(np.memmap(file, mode="r"))
     cases = [
         replace(case, scan=case.scan._replace(values=values(content)), mask=mask(content))
         for case, (values, mask), *_ in results

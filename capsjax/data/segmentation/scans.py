@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from capsjax.data.images.portable import File, Format, decoded, values_of
+from capsjax.data.images.portable import File, Format, decoded, has_band, on_white, values_of
 from capsjax.errors import CapsjaxError
 
 NIFTI_ENDINGS = (".nii", ".nii.gz")
@@ -89,10 +89,9 @@ def read_scan(item: Any, axes: int) -> Scan:
 
 def _flattened(image: Image.Image) -> Image.Image:
     """What is transparent becomes white, unless the fourth channel is a band like the others."""
-    if image.mode == "RGBA" and sum(image.histogram()[769:1023]) > image.width * image.height / 2:
+    if image.mode == "RGBA" and has_band(image):
         return image
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = on_white(image)
     return image if image.mode[0] in "LIF" and image.mode != "LAB" else image.convert("RGB")
 
 

@@ -24,7 +24,7 @@ from capsjax.runs.storage import as_json, check_ours, check_writable, json_keys,
 from capsjax.tasks import MultiLabel
 
 _DESCRIBED = {"class_names", "height", "width", "channels", "resize"}  # by every export
-_SOMETIMES = {"interpolation", "values", "axes", "drafts", "scale", "thresholds", "jax_version"}
+_SOMETIMES = {"scale", "thresholds", "jax_version"}
 _SOMETIMES |= {field.name for field in dataclasses.fields(CaseFormat)} - _DESCRIBED
 _READER = b"# Written by capsjax export, which replaces it.\n"
 
