@@ -13,6 +13,7 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from capsjax import data
+from capsjax.config.schema import NONE
 from capsjax.data.images.decoding import attempt
 from capsjax.data.images.finding import absolute, stem_of
 from capsjax.data.segmentation.cases import CASES, middles, read_cases
@@ -135,7 +136,9 @@ class Segmenter(Classifier):
         return chunks, len(items), paths
 
     def _labelled(self, path: Any, splits: tuple[str, ...], to: data.PictureFormat) -> data.Split:
-        keys = {"source": os.fspath(path), "group_column": "", "split_column": ""}
+        # Groups do not matter to a score, and other data need not have the run's column of splits.
+        split_column = NONE if self.config.data.split_column == NONE else ""
+        keys = {"source": os.fspath(path), "group_column": NONE, "split_column": split_column}
         found = read_cases(dataclasses.replace(self.config.data, **keys), None, self.format).splits
         name = next(name for name in splits if name in found)
         if len(found) > 1:

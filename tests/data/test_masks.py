@@ -62,7 +62,8 @@ def answers(root):
     """The keys of each reading that the load offers, parsed as a shell would."""
     with pytest.raises(CapsjaxError, match=r"\[1\]") as error:
         load(root)
-    flags = [shlex.split(x) for x in re.findall(r"add (--config\S+)", str(error.value))]
+    quoted = r"add ('--config[^']+'|--config[^\s']+(?:'[^']+')?)"
+    flags = [shlex.split(x) for x in re.findall(quoted, str(error.value))]
     return [dict(x.removeprefix("--config.data.").split("=") for x in each) for each in flags]
 
 
@@ -226,6 +227,14 @@ def test_a_split_in_a_table_or_a_list_is_honoured(name, text, tmp_path):
     assert [path[-6:-4] for path in load(tmp_path).test.paths] == ["01", "04"]
 
 
+def test_a_list_is_honoured_among_many_other_tables(tmp_path):
+    write(tmp_path)
+    for number in range(12):
+        (tmp_path / f"notes {number}.csv").write_text("scanner,year\nold,1999")
+    (tmp_path / "test.txt").write_text("01\n04\n")
+    assert [path[-6:-4] for path in load(tmp_path).test.paths] == ["01", "04"]
+
+
 def test_the_fingerprint_follows_a_mask_that_has_only_moved(tmp_path):
     masks = write(tmp_path)
     before = load(tmp_path).fingerprint
@@ -334,8 +343,9 @@ def test_large_structures_are_seen_smaller_and_predicted_on_their_own_grid():
     assert (predicted != mask).sum() < 0.005 * mask.sum()
 
 
-def test_of_two_folders_of_masks_the_user_chooses(tmp_path):
-    vessels = write(tmp_path, mask="1st_manual/{}.png")
+@pytest.mark.parametrize("folder", ["1st_manual", "first [old] masks"])
+def test_of_two_folders_of_masks_the_user_chooses(folder, tmp_path):
+    vessels = write(tmp_path, mask=folder + "/{}.png")
     write(tmp_path, lambda x: Image.fromarray(x.clip(0, 1)), mask="mask/{}.png")
     first, second = (masks_of(load(tmp_path, **keys).train) for keys in answers(tmp_path))
     np.testing.assert_array_equal(first, vessels)
@@ -389,6 +399,32 @@ def test_a_photograph_is_read_as_a_viewer_shows_it(orientation, dtype, tmp_path)
     np.testing.assert_array_equal(read_scan(path, 2).values[..., 0], shown)
     (as_pixels,) = read_pictures([path], PictureFormat(*shown.shape, 1))
     np.testing.assert_array_equal(as_pixels[..., 0], shown // (np.iinfo(dtype).max // 255))
+
+
+def save_turned(path, orientation):
+    """Stores the image so that a viewer shows it as before."""
+    exif = Image.Exif()
+    exif[274] = orientation
+    stored = np.rot90(np.asarray(Image.open(path)), {3: 2, 6: 1}[orientation])
+    Image.fromarray(stored).save(path, exif=exif)
+
+
+def test_a_mask_that_fits_its_photograph_either_way_up_needs_a_witness(tmp_path):
+    write(tmp_path)
+    upright = [case.scan.values for case in load(tmp_path).train.attributes[CASES]]
+    save_turned(tmp_path / "images/02.png", 3)
+    with pytest.raises(CapsjaxError, match=r"EXIF tag turns or mirrors \S+02.png"):
+        load(tmp_path)
+    save_turned(tmp_path / "images/04.png", 6)
+    cases = load(tmp_path).train.attributes[CASES]
+    np.testing.assert_array_equal([case.scan.values for case in cases], upright)
+
+
+def test_a_mask_with_its_photograph_s_orientation_turns_with_it(tmp_path):
+    masks = write(tmp_path)
+    for kind in ("images", "masks"):
+        save_turned(tmp_path / kind / "02.png", 3)
+    np.testing.assert_array_equal(masks_of(load(tmp_path).train), masks)
 
 
 @pytest.mark.parametrize("is_stray", [True, False])

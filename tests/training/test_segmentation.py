@@ -70,6 +70,12 @@ def test_it_learns_and_its_dice_is_that_of_the_masks_that_it_writes(folder, trai
         model.evaluate(write(tmp_path / "old", greys, count=1) and tmp_path / "old")
 
 
+def test_other_masks_are_scored_whatever_their_groups(trained, tmp_path):
+    write(tmp_path, greys, first=100, count=3)
+    (tmp_path / "cases.csv").write_text("name,patient\n00,a\n01,b")
+    assert len(capsjax.load(trained[0]).split(tmp_path)) == 3
+
+
 def test_predict_takes_any_size_and_kind_of_input(trained):
     model, (image, mask) = capsjax.load(trained[0]), blobs(99)
     (large,) = model.predict(np.tile(image, (3, 4))).masks

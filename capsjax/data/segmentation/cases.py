@@ -23,6 +23,7 @@ from capsjax.data.images.formats import PictureFormat
 from capsjax.data.images.stacks import StreamedImages
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import Mask, classes_of, read_mask, stated
+from capsjax.data.segmentation.orientation import check_orientations
 from capsjax.data.segmentation.pairing import Pair, pairs_in_arrays, pairs_in_folder
 from capsjax.data.segmentation.scans import Gridded, Scan, gridded, read_scan
 from capsjax.data.segmentation.surveying import Survey, choose_format
@@ -67,6 +68,7 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
     if to is None:
         if not (trained := [pair for pair in pairs if pair.split == "train"]):
             raise CapsjaxError(f"There are no training images in {config.source or 'the arrays'}.")
+        check_orientations(pairs)
         to = choose_format([*_each(trained, config, _survey)], config)
         if max(to.shrink) > 1 and not config.image_size:
             logger.info(

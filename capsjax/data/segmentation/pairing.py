@@ -1,7 +1,9 @@
 """Finds each image's mask and its split."""
 
+import glob
 import itertools
 import logging
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -20,6 +22,7 @@ from capsjax.data.images.finding import (
     walk,
 )
 from capsjax.data.questions import Unclear
+from capsjax.data.readers.patterns import parts_of
 from capsjax.data.segmentation.tables import groups_and_splits
 from capsjax.data.source import UNLABELLED, split_of
 from capsjax.errors import CapsjaxError, first_few, unknown
@@ -50,10 +53,10 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
         if not root.exists():
             raise missing(root, "The data")
         raise CapsjaxError(f"Segmentation reads a folder, and {root} is a file. {_LAYOUT}")
-    if not all(word.startswith("!") for word in config.pattern.split()):
+    layout, is_banned = parts_of(config.pattern)
+    if layout:
         raise CapsjaxError("For segmentation, data.pattern only leaves files out, as in '!_old'.")
-    banned, start = config.pattern.lower().replace("!", " ").split(), len(str(root))
-    kept = (file for file in walk(root) if not any(x in file[start:].lower() for x in banned))
+    kept = (file for file in walk(root) if not is_banned(os.path.relpath(file, root)))
     files, others = separate_pictures(kept)
     if not files:
         raise no_pictures(root, others)
@@ -102,7 +105,7 @@ def _masks(root: Path, parts: Parts) -> set[str]:
     for file, name in folders.items():
         by_split[_stated_split(parts[file])].add(name.lower())
     if len(kinds := sorted(max(by_split.values(), key=len))) > 1 and len(kinds) < len(folders):
-        banned = {x: " ".join(_banning(y) for y in kinds if y != x) for x in kinds}
+        banned = {x: " ".join(f"!/{glob.escape(y)}/" for y in kinds if y != x) for x in kinds}
         raise Unclear(
             f"{root} has several folders of masks.",
             {f"those in {kind}": {"pattern": others} for kind, others in banned.items()},
@@ -112,10 +115,6 @@ def _masks(root: Path, parts: Parts) -> set[str]:
 
 def _words(name: str) -> list[str]:
     return [word.lower() for word in _WORDS.findall(plain_name(name))]
-
-
-def _banning(folder: str) -> str:
-    return f"!{folder.split()[-1]}/" if " " in folder else f"!/{folder}/"
 
 
 def _mask_folder(folders: tuple[str, ...]) -> str | None:

@@ -1,5 +1,6 @@
 """The groups and splits that tables and lists beside the images state."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,17 +19,17 @@ from capsjax.errors import CapsjaxError, first_few, unknown
 Stated = dict[str, str]  # by an image's path
 Rows = list[Sequence[str]]  # the images that each row names
 
-_MOST_TABLES = 10
-
 
 def groups_and_splits(
     root: Path, images: Sequence[str], others: Sequence[str], config: DataConfig
 ) -> tuple[Stated, Stated]:
     """Tables at the top may have columns of either. A list anywhere may be named for a split."""
+    stems = {*map(stem_of, map(os.path.basename, images))}  # of a note that goes with one image
     tables = [Path(x) for x in others if x.lower().endswith(TABLE_ENDINGS)]
+    tables = [x for x in tables if x.stem not in stems]
     lists = [x for x in tables if split_of(x.stem) in SPLITS and x.stem.count("_") < 3]
     names, groups, splits, headings = _names(root, images), {}, {}, []
-    for path in dict.fromkeys([*[x for x in tables if x.parent == root], *lists][:_MOST_TABLES]):
+    for path in dict.fromkeys([*[x for x in tables if x.parent == root], *lists]):
         rows, columns = _columns(path, names, config)
         headings += columns
         if config.group_column != NONE:
