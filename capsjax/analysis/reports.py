@@ -19,6 +19,7 @@ from capsjax.config.schema import (
 )
 from capsjax.config.validation import flatten
 from capsjax.console import show_log
+from capsjax.data.viewpoints import angles_of
 from capsjax.errors import CapsjaxError
 from capsjax.models import Network
 from capsjax.models.heads import POOLING
@@ -275,7 +276,7 @@ def _add_robustness(page: Page) -> None:
         figure=figures.robustness,
         table=tables.robustness,
     )
-    if {"azimuth", "elevation"} & study.split.attributes.keys():
+    if angles_of(study.split):
         text = "Accuracy on all the images, by the camera's place."
         add("Viewpoint", text, figure=figures.viewpoints, table=tables.viewpoints)
 

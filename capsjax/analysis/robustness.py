@@ -12,7 +12,7 @@ from capsjax.analysis import warps
 from capsjax.analysis.attacks import Attacker
 from capsjax.analysis.study import Study
 from capsjax.data.images.stacks import Images, chunks
-from capsjax.data.named.derived import NEW_VIEW
+from capsjax.data.viewpoints import NEW_VIEW
 from capsjax.errors import CapsjaxError
 from capsjax.runs.record import ROBUSTNESS
 from capsjax.runs.storage import check_ours, json_keys, write_json

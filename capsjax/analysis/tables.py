@@ -21,6 +21,7 @@ from capsjax.analysis.comparison import Comparison
 from capsjax.analysis.display import Format, Table
 from capsjax.analysis.study import Study
 from capsjax.data.labels import agree, class_counts
+from capsjax.data.viewpoints import angles_of
 from capsjax.errors import NotApplicable
 from capsjax.runs.metrics import read_metrics
 from capsjax.tasks import calibration
@@ -211,16 +212,16 @@ def robustness(study: Study | Comparison) -> Table:
 
 
 def viewpoints(study: Study) -> Table:
-    """Accuracy by the camera's azimuth and elevation, which smallNORB records."""
+    """Accuracy by the camera's viewpoint, where the data records it."""
     right, rows = study.is_right, []
-    for angle in ("azimuth", "elevation"):
-        values = study.split.attributes.get(angle, np.zeros(0))
+    for angle, values in sorted(angles_of(study.split).items()):
         for value in np.unique(values).tolist():
             seen = right[values == value]
             rows.append([angle, value, len(seen), float(seen.mean())])
     if not rows:
-        raise NotApplicable("These images record no viewpoint. smallNORB's do.")
-    return Table.of({"angle": None, "degrees": "g", "images": ",", "accuracy": ".2%"}, rows)
+        raise NotApplicable("No column such as azimuth or view gives every image a viewpoint.")
+    degrees = "g" if all(not isinstance(row[1], str) for row in rows) else None
+    return Table.of({"angle": None, "degrees": degrees, "images": ",", "accuracy": ".2%"}, rows)
 
 
 def cost(study: Study) -> Table:

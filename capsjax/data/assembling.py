@@ -16,6 +16,7 @@ from capsjax.data.groups import with_copies
 from capsjax.data.labels import class_counts, strata
 from capsjax.data.questions import Unclear
 from capsjax.data.splitting import fold_of, hold_out, hold_out_unseen
+from capsjax.data.viewpoints import with_new_views
 from capsjax.errors import CapsjaxError, first_few
 
 logger = logging.getLogger(__name__)
@@ -82,6 +83,8 @@ def assemble(
     for part in ("validation", "test") if as_stated else ():
         if copies := np.isin(_hashes(splits, part), splits["train"].hashes).sum():
             logger.info("As published, %d %s images are also in the training split.", copies, part)
+    if "test" in splits:
+        splits["test"] = with_new_views(splits["test"], splits["train"])
     splits = in_memory_if_small(splits)
     fingerprint = _fingerprint(splits, source.class_names)
     train, validation, test = splits["train"], splits.get("validation"), splits.get("test")

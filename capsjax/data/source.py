@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -45,7 +45,8 @@ class Source:
         labels: None for an example that is left out.
         groups: equal for examples that belong together, and None for one that stands alone.
         lines: of the table that lists the examples.
-        targets: those that are no classes.
+        targets: the targets, where they are not classes.
+        views: each example's viewpoint, as cells by the name of their angle.
     """
 
     name: str
@@ -55,6 +56,7 @@ class Source:
     groups: Sequence[str | None] | None = None
     lines: Sequence[int] | None = None
     targets: np.ndarray | None = None
+    views: Sequence[Mapping[str, str]] = ()
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -22,6 +22,7 @@ from capsjax.data.seen import file_hash
 from capsjax.data.source import ANY, Listing, Source
 from capsjax.data.surveying import Survey
 from capsjax.data.targets import as_stored
+from capsjax.data.viewpoints import view_attributes
 from capsjax.errors import CapsjaxError, first_few
 
 _FEW_BROKEN, _BROKEN_SHARE = 2, 0.05  # of a class. Beyond both, what is left is no fair sample
@@ -36,7 +37,7 @@ def store(listing: Listing, wanted: FormatRequest, config: DataConfig) -> Source
     # The keys choose among the values that one file holds.
     keys = [getattr(config, key) for key in READING_KEYS] if listing.files else finds_groups
     request = ([(x.name, x.split) for x in sources], wanted, keys)
-    content: list[Any] = [(x.labels, x.groups, x.lines) for x in sources]
+    content: list[Any] = [(x.labels, x.groups, x.lines, x.views) for x in sources]
     content += [(x.targets.shape, x.targets.tobytes()) for x in sources if x.targets is not None]
     state = cache.digest([listing.class_names, content, *map(cache.stamp, files)])
     return cache.cached(request, state, lambda at: _convert(listing, wanted, at, finds_groups))
@@ -157,6 +158,7 @@ def _splits(
     groups = [source.groups[row] if source.groups else None for source, row in kept]
     groups = dicom_patients(paths) if finds_groups and not any(groups) else groups
     numbers = numbered(groups, by_name=not paths) if any(groups) else None
+    views = view_attributes([source.views[row] if source.views else {} for source, row in kept])
     splits = {}
     for name, images in stacks.items():
         if not (rows := [at for at, (source, _) in enumerate(kept) if source.split == name]):
@@ -167,10 +169,10 @@ def _splits(
         else:
             targets: Any = [x.targets[row] for x, row in map(kept.__getitem__, rows)]  # pyright: ignore[reportOptionalSubscript]
             split = Split(images, as_stored(np.array(targets)))
+        split.attributes.update({angle: values[rows] for angle, values in views.items()})
         if paths:
-            files = tuple(paths[row] for row in rows)
-            hashes = np.array([*map(file_hash, files)], np.uint64)
-            split = replace(split, paths=files, attributes={FILE_HASH: hashes})
+            split = replace(split, paths=(files := tuple(paths[row] for row in rows)))
+            split.attributes[FILE_HASH] = np.array([*map(file_hash, files)], np.uint64)
         if numbers is not None:
             split = replace(split, groups=numbers[rows])
         elif split.paths and name == "train" and finds_groups:

@@ -75,8 +75,12 @@ def test_accuracy_by_viewpoint(study):
         ["elevation", 35, 3, 2 / 3],
     ]
     assert list(figures.viewpoints(made).axes[0].lines[0].get_ydata()) == [1, 0.5]
-    with pytest.raises(NotApplicable, match="no viewpoint"):
+    with pytest.raises(NotApplicable, match="every image a viewpoint"):
         figures.viewpoints(study)
+    named = with_predictions(study, [0, 0], [0, 1], view=np.array(["side", "$front"]))
+    assert tables.viewpoints(named).rows == [["view", "$front", 1, 0], ["view", "side", 1, 1]]
+    ticks = figures.viewpoints(named).axes[0].get_xticklabels()
+    assert [tick.get_text() for tick in ticks] == [r"\$front", "side"]
 
 
 def test_the_sample_is_bounded_and_even():

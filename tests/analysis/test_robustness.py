@@ -16,7 +16,7 @@ from capsjax.analysis import Study, compare, measure_robustness, tables, warps
 from capsjax.analysis.attacks import Attacker
 from capsjax.cli import main
 from capsjax.data import PictureFormat, Preprocessing, Split
-from capsjax.data.named.derived import NEW_VIEW
+from capsjax.data.viewpoints import NEW_VIEW
 from capsjax.models import Output
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import Checkpoint

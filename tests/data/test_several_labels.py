@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from capsjax.config.schema import DataConfig
 from capsjax.data import BatchOrder, load_labelled
-from capsjax.data.named.derived import NEW_VIEW
+from capsjax.data.viewpoints import NEW_VIEW
 from tests.data.samples import load, noise, refusal, save, write_mnist, write_smallnorb
 
 PICTURES = noise(4, 4, 4, 3)

@@ -143,13 +143,17 @@ def robustness(study: Study) -> Figure:
 
 @styled
 def viewpoints(study: Study) -> Figure:
-    """Accuracy by the camera's azimuth and elevation, which smallNORB records."""
+    """Accuracy by the camera's viewpoint, where the data records it."""
     rows = list(tables.viewpoints(study))
     angles = list(dict.fromkeys(row["angle"] for row in rows))
     figure, axes = panels(1, len(angles), 2.8, sharey=True)
     for panel, angle in zip(axes[0], angles, strict=True):
-        points = [(row["degrees"], row["accuracy"]) for row in rows if row["angle"] == angle]
-        panel.plot(*np.transpose(points), marker="o", ms=4)
-        chart(panel, f"{angle} (degrees)", "accuracy")
+        own = [row for row in rows if row["angle"] == angle]
+        places, accuracies = ([row[key] for row in own] for key in ("degrees", "accuracy"))
+        if is_named := isinstance(places[0], str):
+            panel.set_xticks(range(len(own)), [escaped(x, 16) for x in places], rotation=90)
+            places = [*range(len(own))]
+        panel.plot(places, accuracies, "o" if is_named else "o-", ms=4)
+        chart(panel, angle if is_named else f"{angle} (degrees)", "accuracy")
         panel.label_outer()
     return figure

@@ -11,8 +11,6 @@ from capsjax.data.labels import as_rows
 
 Canvases = UInt8[np.ndarray, "count side side 1"]
 
-NEW_VIEW = "is_new_view"  # the attribute of a test image whose viewpoint no training one has
-
 _PARTNERS = {"train": 10, "validation": 4, "test": 4}  # of each digit
 _VALIDATION_DIGITS = 5000
 
@@ -68,11 +66,9 @@ def _familiar(angle: str, degrees: tuple[int, ...]) -> Derived:
     """smallNORB, trained on a third of the views (Hinton et al. 2018, section 5.1)."""
 
     def derive(splits: dict[str, Split]) -> Iterator[tuple[str, Split]]:
-        train, test = splits["train"], splits["test"]
+        train = splits["train"]
         yield "train", train.take(np.flatnonzero(np.isin(train.attributes[angle], degrees)))
-        is_new = ~np.isin(test.attributes[angle], degrees)
-        attributes = test.attributes | {NEW_VIEW: is_new}
-        yield "test", Split(test.images, test.labels, test.groups, attributes=attributes)
+        yield "test", splits["test"]
 
     return Derived("smallnorb", derive)
 

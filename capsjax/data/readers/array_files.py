@@ -17,6 +17,7 @@ from capsjax.data.readers.columns import stated_splits
 from capsjax.data.readers.sheets import HEADINGS, MissingColumn, key_of
 from capsjax.data.source import ANY, Listing, Request, Source, split_and_rest, split_of
 from capsjax.data.targets import array_targets, task_of_array
+from capsjax.data.viewpoints import angle_of
 from capsjax.errors import CapsjaxError, first_few
 
 ARRAY_ENDINGS = (".npz", ".h5", ".hdf5", ".mat")
@@ -95,7 +96,13 @@ def _listing(
     if groups and _role(keys.groups) == "track":  # whose numbers start again in each class
         groups = [f"{split}/{x!s:0>5}/{y:0>5}" for x, y in zip(labels, groups, strict=True)]
     labels = with_class_names(labels, names, name) if names else labels
-    sources, notes = [Source(name, split, images, labels, groups, None, targets)] * bool(labels), []
+    spare = [key for key in arrays if key not in keys and arrays[key].size == len(images)]
+    angles = {angle: key for key in spare if (angle := angle_of(_role(key)))}
+    views = [
+        dict(zip(angles, x, strict=True)) for x in zip(*map(cells, angles.values()), strict=True)
+    ]
+    whole = Source(name, split, images, labels, groups, None, targets, views)
+    sources, notes = [whole] * bool(labels), []
     if keys.splits and config.split_column != NONE:
         splits, notes = stated_splits(
             cells(keys.splits), keys.splits, name, bool(config.split_column)
@@ -105,10 +112,11 @@ def _listing(
             rows = [row for row, own in enumerate(splits) if own == part]
             own_groups = groups and [groups[row] for row in rows]
             own = Source(name, part, images[rows], [labels[x] for x in rows], own_groups)
+            own = replace(own, views=[views[row] for row in rows if views])
             sources.append(own if targets is None else replace(own, targets=targets[rows]))
         if None in splits:
             notes.append(f"Left out {splits.count(None):,} images of {name} that are in no split.")
-    if unused := [key for key in arrays if key not in keys]:
+    if unused := [key for key in arrays if key not in (*keys, *angles.values())]:
         notes.append(f"These arrays of {name} are not used: {first_few(unused)}.")
     task, headings = "" if targets is None else task, ("_".join(split_and_rest(keys.labels)[1]),)
     headings = () if is_labels(keys.labels) or not keys.labels else headings

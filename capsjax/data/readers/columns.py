@@ -12,6 +12,7 @@ from capsjax.data.questions import Unclear
 from capsjax.data.readers.sheets import HEADINGS, Sheet, family_of, key_of
 from capsjax.data.source import ANY, Label, Request, name_splits, split_of
 from capsjax.data.targets import is_numeric
+from capsjax.data.viewpoints import View, angle_of
 from capsjax.errors import CapsjaxError, first_few
 
 _LEAST_LENGTH = 4  # of a channel
@@ -211,6 +212,13 @@ class Columns:
             return []
         cells = self._take(sheet.require(given, "group_column"))
         return [None if NO_VALUE.fullmatch(cell) else plain_label(cell) for cell in cells]
+
+    def views(self) -> dict[int, View]:
+        """Each line's viewpoint. It is empty if no spare column has a viewpoint's heading."""
+        angles = {angle_of(key_of(self._sheet.headings[at])): x for at, x in self.spare.items()}
+        named = {angle: cells for angle, cells in angles.items() if angle}
+        rows = zip(self._sheet.lines, *named.values(), strict=True) if named else ()
+        return {line: dict(zip(named, cells, strict=True)) for line, *cells in rows}
 
 
 def stated_splits(

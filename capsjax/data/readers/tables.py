@@ -51,6 +51,7 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
         names = names or columns.target_names
         values = None if sheet.names_files else values_of(sheet, columns.inputs(), config.axes)
         files += [] if sheet.names_files else [str(path)]
+        views = columns.views()
         for split in dict.fromkeys(row.split for row in rows if row.split):
             own = [row for row in rows if row.split == split]
             inputs, labels, _, groups, lines = map(list, zip(*own, strict=True))
@@ -58,7 +59,8 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
                 inputs = values[inputs]
             elif values is not None:
                 inputs = [values[at] for at in inputs]
-            sources.append(Source(str(path), split, inputs, labels, groups, lines))
+            own_views = [views[line] for line in lines if views]
+            sources.append(Source(str(path), split, inputs, labels, groups, lines, views=own_views))
         notes += columns.notes
         if lines := [row.line for row in rows if not row.split]:
             notes.append(f"Left out rows of {path} that are in no split: line {first_few(lines)}.")
