@@ -1,6 +1,6 @@
 """Time and memory to load a folder of images, and one of ten times as many.
 
-    python benchmarks/loading.py [--pictures 5000] [--folder DIR]
+    python benchmarks/loading.py [--images 5000] [--folder DIR]
 
 Each figure comes from a fresh process. Fails if the larger folder takes over 12 times as long, or
 if streaming it takes more memory than the cap that docs/data.md states.
@@ -33,7 +33,7 @@ class Measure(NamedTuple):
     streamed: bool
 
 
-def write_pictures(folder: Path, count: int) -> None:
+def write_images(folder: Path, count: int) -> None:
     """JPEG files of 160x120 pixels in ten classes. Those that exist are kept."""
     for index in range(count):
         path = folder / str(index % 10) / f"{index}.jpg"
@@ -87,7 +87,7 @@ def report(folder: Path, count: int, repeats: int) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pictures", type=int, default=5000, help="in the smaller folder")
+    parser.add_argument("--images", type=int, default=5000, help="in the smaller folder")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="keeps the images there for the next run")
     arguments = parser.parse_args()
@@ -95,9 +95,9 @@ def main() -> None:
     print("| ---: | --- | ---: | ---: | ---: | ---: |")
     results = []
     with tempfile.TemporaryDirectory() as scratch:
-        for count in (arguments.pictures, 10 * arguments.pictures):
+        for count in (arguments.images, 10 * arguments.images):
             folder = (arguments.folder or Path(scratch)) / str(count)
-            write_pictures(folder, count)
+            write_images(folder, count)
             results.append(report(folder, count, arguments.repeats))
     (small, _), (large, peak) = results
     print(f"\nTen times the images take {large / small:.1f} times as long.")

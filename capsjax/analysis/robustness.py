@@ -55,7 +55,7 @@ def _distorted(study: Study) -> Iterator[Images]:
     """Each image under its own random change, which is the same for every run on this data."""
     random = np.random.RandomState(0)
     for chunk in chunks(study.split.images):
-        yield np.stack([warps.affine(picture, random) for picture in chunk])
+        yield np.stack([warps.affine(image, random) for image in chunk])
 
 
 def robustness_path(run: Path) -> Path:

@@ -32,7 +32,7 @@ from capsjax.tasks.segmentation import by_case
 
 Rows = Int[np.ndarray, " rows"]
 
-_PICTURED = 8
+_SHOWN = 8
 
 
 class Study:
@@ -195,20 +195,20 @@ class Study:
         }
 
     @functools.cached_property
-    def pictured(self) -> Split:
+    def shown(self) -> Split:
         """The few images that figures show: of many classes, whether predicted rightly or not."""
-        return self.split.take(stratified(self._strata, _PICTURED))
+        return self.split.take(stratified(self._strata, _SHOWN))
 
     @functools.cached_property
     def maps(self) -> Maps:
-        return measure_maps(self.classifier, self.pictured.images[:])
+        return measure_maps(self.classifier, self.shown.images[:])
 
     @functools.cached_property
     def clearest(self) -> int:
-        """The pictured image of most contrast, and a rightly predicted one if there is any."""
-        rows = stratified(self._strata, _PICTURED)
+        """The shown image of most contrast, and a rightly predicted one if there is any."""
+        rows = stratified(self._strata, _SHOWN)
         is_right = self.classifier.record.has_classes and self.is_right[rows]
-        return int(rows[np.argmax(self.pixels(self.pictured).std((1, 2, 3)) + is_right)])
+        return int(rows[np.argmax(self.pixels(self.shown).std((1, 2, 3)) + is_right)])
 
     def parse_tree(self, image: int) -> list[Level]:
         if not isinstance(image, int | np.integer) or not 0 <= image < len(self.split):

@@ -9,7 +9,7 @@ from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float
 from scipy import ndimage
 
-from capsjax.data.images.stacks import Picture
+from capsjax.data.images.stacks import OneImage
 from capsjax.data.transforms.preprocessing import ImageBatch
 
 # Each list holds the amount that changes nothing.
@@ -46,20 +46,20 @@ def warp(images: ImageBatch, origins: Origins) -> ImageBatch:
     return jnp.round(warped).astype(jnp.uint8) if images.dtype == jnp.uint8 else warped
 
 
-def affine(picture: Picture, random: np.random.RandomState) -> Picture:
+def affine(image: OneImage, random: np.random.RandomState) -> OneImage:
     """One draw of affNIST's turn, shear and scales, and of a shift that keeps the ink inside.
 
     Ink is what differs from the corner's colour. Where it cannot fit, it is centred.
     """
     turn, shear, *scales = random.uniform(-1, 1, 4) * (math.radians(20), 0.2, 0.2, 0.2)
-    cos, sin, sides = math.cos(turn), math.sin(turn), np.array(picture.shape[:2])
+    cos, sin, sides = math.cos(turn), math.sin(turn), np.array(image.shape[:2])
     forward = np.diag(np.add(1, scales)) @ [[1, 0], [shear, 1]] @ [[cos, -sin], [sin, cos]]
-    ink = np.argwhere((picture != picture[0, 0]).any(-1)) @ forward.T
+    ink = np.argwhere((image != image[0, 0]).any(-1)) @ forward.T
     least, most = (-ink.min(0), sides - 1 - ink.max(0)) if len(ink) else (np.zeros(2),) * 2
     shift = least + np.where(least < most, random.uniform(size=2), 0.5) * (most - least)
     back = np.linalg.inv(forward)
     planes = [
         ndimage.affine_transform(plane, back, (-back @ shift).tolist(), order=1, mode="nearest")
-        for plane in np.moveaxis(picture, -1, 0)
+        for plane in np.moveaxis(image, -1, 0)
     ]
     return np.stack(planes, -1)

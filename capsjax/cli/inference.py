@@ -10,7 +10,7 @@ from capsjax.errors import CapsjaxError
 
 
 def add_predict(commands: Any) -> None:
-    example = "capsjax predict runs/photos new_pictures/ cat.jpg --top=3"
+    example = "capsjax predict runs/photos new_images/ cat.jpg --top=3"
     parser = add_command(commands, "predict", _predict, example=example, prints_data=True)
     add_run(parser)
     parser.add_argument("paths", metavar="PATH", nargs="+", help="images, or folders of them")
@@ -114,7 +114,7 @@ def _ranked(scores: dict[str, float], label: str | list[str], top: int) -> list[
 
 
 def add_evaluate(commands: Any) -> None:
-    example = "capsjax evaluate runs/photos\ncapsjax evaluate runs/photos more_labelled_pictures/"
+    example = "capsjax evaluate runs/photos\ncapsjax evaluate runs/photos more_labelled_images/"
     parser = add_command(commands, "evaluate", _evaluate, example=example, prints_data=True)
     add_run(parser)
     add_labelled(parser)
@@ -129,7 +129,7 @@ def _evaluate(options: Options) -> None:
 
 
 def add_calibrate(commands: Any) -> None:
-    example = "capsjax calibrate runs/photos\ncapsjax calibrate runs/photos more_labelled_pictures/"
+    example = "capsjax calibrate runs/photos\ncapsjax calibrate runs/photos more_labelled_images/"
     parser = add_command(commands, "calibrate", _calibrate, example=example)
     add_run(parser)
     add_labelled(parser, "validation (the default)")

@@ -29,7 +29,7 @@ def add_train(commands: Any) -> None:
         "train",
         _train,
         example="capsjax train --config=quickstart\n"
-        "capsjax train --config=photos --config.data.source=my_pictures\n"
+        "capsjax train --config=photos --config.data.source=my_images\n"
         "capsjax train --config=configs/gtsrb_modified.py --config.train.epochs=5\n"
         "capsjax train --workdir=runs/quickstart",
     )
@@ -155,7 +155,7 @@ def _with_its_data(config: "Config", folder: Path, options: Options) -> "Config"
 
 
 def add_inspect(commands: Any) -> None:
-    example = "capsjax inspect --config=photos --config.data.source=my_pictures"
+    example = "capsjax inspect --config=photos --config.data.source=my_images"
     add_config(add_command(commands, "inspect", _inspect, example=example))
 
 

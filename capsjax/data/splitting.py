@@ -24,8 +24,8 @@ def hold_out(
     if groups is not None:
         return _whole_groups(labels, groups, targets, random)
     # An image with an exact copy comes last: the copy would give its answer away.
-    _, picture, copies = np.unique(hashes, return_inverse=True, return_counts=True)
-    order = np.lexsort((random.permutation(len(labels)), copies[picture] > 1, labels))
+    _, image, copies = np.unique(hashes, return_inverse=True, return_counts=True)
+    order = np.lexsort((random.permutation(len(labels)), copies[image] > 1, labels))
     rank = np.empty(len(labels), int)
     rank[order] = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels[order]]
     return rank < targets[labels]

@@ -7,7 +7,7 @@ from capsjax.data.images.conforming import form_of
 from capsjax.data.images.decoding import attempt
 from capsjax.data.images.formats import Form, FormatRequest, PictureFormat, Resizing, choose_format
 from capsjax.data.images.portable import conform, decoded
-from capsjax.data.images.stacks import Picture
+from capsjax.data.images.stacks import OneImage
 from capsjax.data.questions import Unclear
 from capsjax.errors import CapsjaxError
 
@@ -20,7 +20,7 @@ class Survey:
         self._wanted, self._are_files = wanted, are_files
         self._trained, self._examples = Counter[Form](), dict[Form, tuple[Any, str]]()
 
-    def read(self, item: Any, place: str) -> tuple[Form | None, Picture | CapsjaxError]:
+    def read(self, item: Any, place: str) -> tuple[Form | None, OneImage | CapsjaxError]:
         """An input may not fit the present format, and still say what the right one is."""
         to, exact = self.format, self._wanted.values is None
         if isinstance(image := attempt(lambda: decoded(item, to, exact=exact), place), Exception):

@@ -102,12 +102,12 @@ class FeatureCache:
         form = self._learner.example_form
 
         def read(rows: Rows) -> np.ndarray:
-            features, (view, picture) = (
+            features, (view, image) = (
                 np.empty((len(rows), *form.shape), "f"),
                 divmod(rows, len(split)),
             )
             for place, reader in enumerate(readers()):
-                features[view == place] = reader(picture[view == place])
+                features[view == place] = reader(image[view == place])
             return features
 
         labels = np.concatenate([split.labels] * len(views))

@@ -148,7 +148,7 @@ def test_uniform_couplings_predict_the_longest_summed_vote(dynamic):
 
 
 def test_evidence_is_each_positions_votes_along_the_pose(dynamic):
-    output, weights = outputs(dynamic, dynamic.pictured), dynamic.classifier.weights[CLASS_WEIGHTS]
+    output, weights = outputs(dynamic, dynamic.shown), dynamic.classifier.weights[CLASS_WEIGHTS]
     for image, chosen in enumerate(output.scores.argmax(-1)):
         votes = np.einsum(
             "id,ide->ie", output.primary.poses[image].reshape(8, 4), weights[:, :, chosen]
@@ -163,7 +163,7 @@ def test_evidence_is_each_positions_votes_along_the_pose(dynamic):
 
 def test_the_pooling_heads_evidence_adds_up_to_its_logit(run):
     study = study_of(run, {"model.routing": "pooling"})
-    logits = outputs(study, study.pictured).logits
+    logits = outputs(study, study.shown).logits
     bias = study.classifier.weights["head/classes/bias"][study.maps.predictions]
     np.testing.assert_allclose(study.maps.evidence.sum((1, 2)) + bias, logits.max(-1), atol=1e-4)
     with pytest.raises(NotApplicable, match="no capsules"):

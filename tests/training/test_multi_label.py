@@ -155,7 +155,7 @@ def test_a_report_draws_each_label_from_its_own_capsule(several, tmp_path):
         assert row["true_positives"] + row["false_negatives"] == 12
     panels = np.reshape(figures.reconstructions(study).axes, (-1, 8))
     drawn = [sorted(filter(None, (x.get_xlabel() for x in column))) for column in panels[1:].T]
-    assert drawn == study.classifier.predict(study.pictured.images[:]).labels
+    assert drawn == study.classifier.predict(study.shown.images[:]).labels
     found = measure_robustness(study, [1.0])
     assert found["sample"] > 0.5
     assert found["pgd_1"] == 0

@@ -80,7 +80,7 @@ def test_a_task_decides_every_prediction_and_adds_its_figures(pictures, tmp_path
     assert study.evaluation.metrics == {"error": summary["test_error"]}
     assert study.robustness["scale"][1] == summary["test_accuracy"]
     assert next(iter(analysis.tables.routing_effect(study)))["changed"] == 0
-    assert np.mean(study.maps.predictions == study.pictured.labels) > 0.6
+    assert np.mean(study.maps.predictions == study.shown.labels) > 0.6
     assert (
         "error"
         in analysis.report(study).with_name("report_tables").joinpath("metrics.csv").read_text()

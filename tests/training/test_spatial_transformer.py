@@ -56,9 +56,9 @@ def test_it_starts_small_and_changes_nothing(shape):
 @pytest.mark.slow
 def test_training_gives_each_image_its_own_transform(trained):
     study = Study(trained)
-    assert study.maps.transforms.shape == (len(study.pictured), 2, 3)
+    assert study.maps.transforms.shape == (len(study.shown), 2, 3)
     assert np.ptp(study.maps.transforms, axis=0).min() > 1e-4
-    assert len(figures.evidence(study).axes) == 2 * len(study.pictured) + 1
+    assert len(figures.evidence(study).axes) == 2 * len(study.shown) + 1
 
 
 def test_stored_weights_keep_their_names_and_meaning(run):

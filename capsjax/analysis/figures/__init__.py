@@ -12,14 +12,14 @@ from capsjax.analysis.figures.charts import (
     viewpoints,
 )
 from capsjax.analysis.figures.errors import drawings, largest_errors, predicted_values
-from capsjax.analysis.figures.masks import overlays, worst_cases
-from capsjax.analysis.figures.pictures import (
+from capsjax.analysis.figures.examples import (
     couplings,
     evidence,
     mistakes,
     pose_dimensions,
     reconstructions,
 )
+from capsjax.analysis.figures.masks import overlays, worst_cases
 from capsjax.analysis.figures.tree import parse_tree
 from capsjax.analysis.figures.variants import accuracy_against_flops, compared_curves
 

@@ -11,7 +11,7 @@ from capsjax.analysis.study import Study
 from capsjax.models.spatial_transformer import Transforms
 
 # In inches, which are the axes' units too, so that no number of layers crowds the labels.
-_MARGIN, _PICTURE, _LABEL, _LEVEL = 1.3, 0.62, 0.34, 1.75
+_MARGIN, _IMAGE, _LABEL, _LEVEL = 1.3, 0.62, 0.34, 1.75
 _MOST_PIXELS = 64  # of an image's side, since a page holds a copy for each capsule
 
 
@@ -20,7 +20,7 @@ def parse_tree(study: Study, image: int | None = None) -> Figure:
     """Which capsules fed which, for that row of the study's split, or else for a clear image."""
     image = study.clearest if image is None else image
     levels, split = study.parse_tree(image), study.split.take(np.array([image]))
-    height = (len(levels) - 1) * _LEVEL + _PICTURE + _LABEL
+    height = (len(levels) - 1) * _LEVEL + _IMAGE + _LABEL
     figure, [[axes]] = panels(1, 1, height + 0.4)
     axes.set(xlim=(0, WIDTH), ylim=(height, 0))
     axes.set_title(f"Image {image}, labelled “{escaped(study.describe(split.labels[0]))}”")
@@ -38,7 +38,7 @@ def parse_tree(study: Study, image: int | None = None) -> Figure:
             is_main = pulls[child, parent] == pulls[child].max()
             axes.plot(
                 [across[child], parents[parent]],
-                [top, top - _LEVEL + _PICTURE + _LABEL],
+                [top, top - _LEVEL + _IMAGE + _LABEL],
                 color="#2166ac" if is_main else "0.75",
                 lw=3 * pulls[child, parent] / pulls.max(),
                 zorder=1 + is_main,
@@ -50,9 +50,9 @@ def parse_tree(study: Study, image: int | None = None) -> Figure:
         for x, name, activation, spot in zip(
             across, study.capsule_names(level), level.activations, spots, strict=True
         ):
-            _picture(axes, x, top, pixels, spot)
+            _image(axes, x, top, pixels, spot)
             label = f"{escaped(name, 16 if depth else 32)}\n{activation:.2f}"
-            axes.text(x, top + _PICTURE + 0.04, label, size=8, ha="center", va="top")
+            axes.text(x, top + _IMAGE + 0.04, label, size=8, ha="center", va="top")
         parents = across
     return figure
 
@@ -70,8 +70,8 @@ def _spots(
     return [np.argwhere(x == x.max()).mean(0) if x.any() else None for x in drawn]
 
 
-def _picture(axes: Axes, x: float, top: float, pixels: np.ndarray, spot: np.ndarray | None) -> None:
-    inset = axes.inset_axes((x - _PICTURE / 2, top, _PICTURE, _PICTURE), transform=axes.transData)
+def _image(axes: Axes, x: float, top: float, pixels: np.ndarray, spot: np.ndarray | None) -> None:
+    inset = axes.inset_axes((x - _IMAGE / 2, top, _IMAGE, _IMAGE), transform=axes.transData)
     step = -(-max(pixels.shape[:2]) // _MOST_PIXELS)
     show_image(inset, pixels[::step, ::step] / max(pixels.max(), 1 / 255), as_curves=False)
     if spot is not None:

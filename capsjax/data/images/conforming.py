@@ -53,8 +53,8 @@ def as_pictures(images: Any, picture_format: PictureFormat) -> Images:
     if paths := [x for x in images if isinstance(x, str | Path)]:
         raise CapsjaxError(f"Expected an array or a Pillow image, not the path {paths[0]}.")
     with naming("The array"):
-        pictures = [conform(decoded(x, to), to) for x in images]
-    return np.array(pictures, to.dtype).reshape(-1, *to.shape)
+        conformed = [conform(decoded(x, to), to) for x in images]
+    return np.array(conformed, to.dtype).reshape(-1, *to.shape)
 
 
 def _is_one(shape: tuple[int, ...], to: PictureFormat) -> bool:

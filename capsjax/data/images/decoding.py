@@ -67,13 +67,13 @@ def in_parallel(
 def read_pictures(paths: Sequence[File], picture_format: PictureFormat) -> Images:
     """Decodes the files into one array. Raises, naming them, if any cannot be read."""
     to, broken = picture_format, []
-    pictures = np.empty((len(paths), *to.shape), to.dtype)
+    images = np.empty((len(paths), *to.shape), to.dtype)
     results = in_parallel(lambda x: attempt(lambda: conform(decoded(x, to), to), x), paths, to)
     for index, result in enumerate(results):
         if isinstance(result, CapsjaxError):
             broken.append(result)
         else:
-            pictures[index] = result
+            images[index] = result
     if broken:
         raise CapsjaxError(f"Cannot read {first_few(broken)}. Mend or remove what is broken.")
-    return pictures
+    return images

@@ -15,7 +15,7 @@ from capsjax.paths import local_path
 
 logger = logging.getLogger(__name__)
 
-PICTURE_ENDINGS = (
+IMAGE_ENDINGS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".npy", ".dcm"),
     # These cannot be read, and must not be passed over as if they were notes.
@@ -37,7 +37,7 @@ def plain_name(name: str) -> str:
 def stem_of(path: str | Path) -> str:
     """A file's name without an image's ending, which may be double."""
     name = Path(path).name
-    return name[: -max(len(x) for x in ("", *PICTURE_ENDINGS) if name.lower().endswith(x)) or None]
+    return name[: -max(len(x) for x in ("", *IMAGE_ENDINGS) if name.lower().endswith(x)) or None]
 
 
 def absolute(path: str | Path) -> Path:
@@ -86,13 +86,13 @@ def walk(folder: str | Path, above: frozenset[Path] = frozenset()) -> Iterator[s
             yield entry.path
 
 
-def separate_pictures(files: Iterable[str]) -> tuple[list[str], list[str]]:
+def separate_images(files: Iterable[str]) -> tuple[list[str], list[str]]:
     """The images, known by their ending or else by their content, and the other files."""
-    pictures, others = [], []
+    images, others = [], []
     for file in files:
-        is_picture = file.lower().endswith(PICTURE_ENDINGS) or _holds_image(file)
-        (pictures if is_picture else others).append(file)
-    return pictures, others
+        is_image = file.lower().endswith(IMAGE_ENDINGS) or _holds_image(file)
+        (images if is_image else others).append(file)
+    return images, others
 
 
 def _holds_image(file: str) -> bool:
@@ -133,18 +133,18 @@ def find_pictures(paths: str | Path | Iterable[str | Path]) -> list[Path]:
                 f"{path} holds a whole set. Score it with capsjax evaluate, or pass its array to "
                 "`predict` in Python."
             )
-        pictures, others = separate_pictures(walk(path)) if path.is_dir() else ([path], [])
-        if not pictures:
-            raise no_pictures(path, others)
+        images, others = separate_images(walk(path)) if path.is_dir() else ([path], [])
+        if not images:
+            raise no_images(path, others)
         if others:
             logger.info("Not images, so passed over: %s.", first_few(others))
-        found += map(Path, pictures)
+        found += map(Path, images)
     if not found:
         raise CapsjaxError("No images were given.")
     return found
 
 
-def no_pictures(folder: Path, others: list[str]) -> CapsjaxError:
+def no_images(folder: Path, others: list[str]) -> CapsjaxError:
     holds = f", only {first_few([Path(file).name for file in others], 3)}" if others else ""
     return CapsjaxError(
         f"There are no images in {folder}{holds}. "

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Int, Real, UInt64
 
 Images = Real[np.ndarray, "count height width channels"]  # uint8 pixels, or float32 raw values
-Picture = Real[np.ndarray, "height width channels"]
+OneImage = Real[np.ndarray, "height width channels"]
 Rows = Int[np.ndarray, "count"]
 
 _CHUNK_BYTES = 4 * 2**20
@@ -25,7 +25,7 @@ class StreamedImages:
 
     read: Callable[[Rows], Images]
     rows: Rows
-    picture_shape: tuple[int, ...]
+    image_shape: tuple[int, ...]
     dtype: np.dtype
 
     @property
@@ -34,14 +34,14 @@ class StreamedImages:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(self.rows), *self.picture_shape)
+        return (len(self.rows), *self.image_shape)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: Any) -> np.ndarray:
         rows = np.asarray(self.rows[index])
-        return self.read(rows.ravel()).reshape(rows.shape + self.picture_shape)
+        return self.read(rows.ravel()).reshape(rows.shape + self.image_shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
@@ -50,19 +50,19 @@ class StreamedImages:
 ImageStack = Images | StreamedImages
 
 
-def open_stack(path: Path, picture_shape: tuple[int, ...], dtype: np.dtype) -> StreamedImages:
+def open_stack(path: Path, image_shape: tuple[int, ...], dtype: np.dtype) -> StreamedImages:
     """The images of a file that holds only their bytes. A memory map would keep them resident."""
-    size = prod(picture_shape) * dtype.itemsize
+    size = prod(image_shape) * dtype.itemsize
     descriptor = os.open(path, os.O_RDONLY)  # held, so that a run survives the removal of its cache
 
     def read(rows: Rows) -> Images:
-        pictures = np.empty((len(rows), size), np.uint8)
-        for picture, row in zip(pictures, rows.tolist(), strict=True):
-            picture.data[:] = os.pread(descriptor, size, row * size)
-        return pictures.view(dtype).reshape(len(rows), *picture_shape)
+        images = np.empty((len(rows), size), np.uint8)
+        for image, row in zip(images, rows.tolist(), strict=True):
+            image.data[:] = os.pread(descriptor, size, row * size)
+        return images.view(dtype).reshape(len(rows), *image_shape)
 
     weakref.finalize(read, os.close, descriptor)
-    return StreamedImages(read, np.arange(path.stat().st_size // size), picture_shape, dtype)
+    return StreamedImages(read, np.arange(path.stat().st_size // size), image_shape, dtype)
 
 
 def take(images: ImageStack, rows: Rows) -> ImageStack:
@@ -72,9 +72,9 @@ def take(images: ImageStack, rows: Rows) -> ImageStack:
     return images[rows]
 
 
-def chunk_length(picture_shape: tuple[int, ...]) -> int:
+def chunk_length(image_shape: tuple[int, ...]) -> int:
     """How many images to handle at a time, so that memory does not grow with their number."""
-    return max(1, _CHUNK_BYTES // max(1, prod(picture_shape)))
+    return max(1, _CHUNK_BYTES // max(1, prod(image_shape)))
 
 
 def chunks(images: ImageStack) -> Iterator[np.ndarray]:
@@ -86,8 +86,8 @@ def chunks(images: ImageStack) -> Iterator[np.ndarray]:
 def image_hashes(images: ImageStack) -> UInt64[np.ndarray, "count"]:
     """A number for each image, equal where the pixels are."""
     digests = b"".join(
-        hashlib.sha256(picture).digest()[:8]
+        hashlib.sha256(image).digest()[:8]
         for chunk in chunks(images)
-        for picture in np.ascontiguousarray(chunk)
+        for image in np.ascontiguousarray(chunk)
     )
     return np.frombuffer(digests, "<u8")

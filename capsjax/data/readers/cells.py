@@ -12,7 +12,7 @@ import numpy as np
 import webencodings
 
 from capsjax.data.dataset import SPLIT_NAMES
-from capsjax.data.images.finding import PICTURE_ENDINGS, plain_name
+from capsjax.data.images.finding import IMAGE_ENDINGS, plain_name
 from capsjax.data.questions import Unclear
 from capsjax.data.source import split_of
 from capsjax.errors import CapsjaxError
@@ -22,12 +22,12 @@ _ENCODINGS = {
     **{"cp1252": "Western European", "cp1250": "Central European", "cp1251": "Cyrillic"},
     **{"gbk": "Chinese", "shift_jis": "Japanese", "cp949": "Korean"},
 }
-_ENDINGS = "|".join(map(re.escape, PICTURE_ENDINGS))
+_ENDINGS = "|".join(map(re.escape, IMAGE_ENDINGS))
 _LISTED = re.compile(rf"(.*(?:{_ENDINGS})\"?|\S+)(?:\s+(.+))?", re.IGNORECASE)
 
 
-def is_picture(cell: str) -> bool:
-    return cell.lower().endswith(PICTURE_ENDINGS)
+def is_image_name(cell: str) -> bool:
+    return cell.lower().endswith(IMAGE_ENDINGS)
 
 
 def clean(cell: Any) -> str:
@@ -103,7 +103,7 @@ def _delimited(text: str, pd: Any) -> np.ndarray:
             (x[:10_000] for x in lines[:500]), delimiter=delimiter, skipinitialspace=True
         )
         rows = [[*map(clean, row[:50])] for row in rows if len(row) > 1]
-        return sum(any(map(is_picture, row)) for row in rows), len(rows)
+        return sum(any(map(is_image_name, row)) for row in rows), len(rows)
 
     delimiter = max("\t;,|", key=merit)
     if 2 * merit(delimiter)[1] < sum(map(bool, lines[:500])) and not merit(delimiter)[0]:
@@ -113,7 +113,7 @@ def _delimited(text: str, pd: Any) -> np.ndarray:
             if (
                 len(rows[at]) < width > 2
                 and width - len(words) in (0, 1)
-                and not is_picture(words[0])
+                and not is_image_name(words[0])
             ):
                 rows[at] = [""] * (width - len(words)) + words
         return np.array([[*row, *[None] * (width - len(row))] for row in rows], object)

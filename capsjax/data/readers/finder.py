@@ -6,7 +6,7 @@ import os
 import posixpath
 from pathlib import Path
 
-from capsjax.data.images.finding import PICTURE_ENDINGS, missing, plain_name, walk
+from capsjax.data.images.finding import IMAGE_ENDINGS, missing, plain_name, walk
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.layouts import is_mask
 from capsjax.data.source import split_of
@@ -66,7 +66,7 @@ class Finder:
     def _index(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
         files: dict[str, list[str]] = {}
         folders: dict[str, list[str]] = {}
-        for file in (x for x in walk(self.root) if x.lower().endswith(PICTURE_ENDINGS)):
+        for file in (x for x in walk(self.root) if x.lower().endswith(IMAGE_ENDINGS)):
             parts = plain_name(file.removeprefix(str(self.root.parent))).strip("/").split("/")
             endings = ["/".join(parts[start:]) for start in range(len(parts))]
             for key in (plain_name(file), *endings, *(x.rpartition(".")[0] for x in endings)):

@@ -10,7 +10,7 @@ import numpy as np
 from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.groups import is_group_heading
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.cells import is_picture
+from capsjax.data.readers.cells import is_image_name
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.sheets import HEADINGS, Sheet, key_of, open_sheet
 from capsjax.errors import CapsjaxError
@@ -58,4 +58,4 @@ def _listing_all(
 
 
 def _names(sheet: Sheet) -> list[str]:
-    return [x.rpartition(".")[0] if is_picture(x) else x for x in sheet.column(sheet.inputs[0])]
+    return [x.rpartition(".")[0] if is_image_name(x) else x for x in sheet.column(sheet.inputs[0])]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from capsjax.config.schema import NONE, RECONSTRUCTION, DataConfig
-from capsjax.data.images.finding import absolute, missing, no_pictures, separate_pictures, walk
+from capsjax.data.images.finding import absolute, missing, no_images, separate_images, walk
 from capsjax.data.questions import Readings, Unclear
 from capsjax.data.readers.array_files import ARRAY_ENDINGS, is_labels, read_array_files
 from capsjax.data.readers.cells import TABLE_ENDINGS
@@ -59,7 +59,7 @@ def _read_folder(root: Path, config: Request, finder: Finder) -> Listing:
     layout, is_banned = parts_of(config.pattern)
     files = list(walk(root))
     paths = dict(zip(files, relative(root, files), strict=True))
-    images, others = separate_pictures(x for x in files if not is_banned(paths[x]))
+    images, others = separate_images(x for x in files if not is_banned(paths[x]))
     keys = table_keys(config)
     if layout.lower().endswith((*TABLE_ENDINGS, ".mat")):
         fits = re.compile(fnmatch.translate(layout), re.IGNORECASE).match
@@ -89,7 +89,7 @@ def _read_folder(root: Path, config: Request, finder: Finder) -> Listing:
     if tables and (keys or not has_classes):
         return _read_tables(root, tables, images, config, finder)
     if not images:
-        raise no_pictures(root, others)
+        raise no_images(root, others)
     if keys:
         raise MissingColumn(f"data.{keys[0]} is for a table, and none in {root} lists its images.")
     banned = f" {config.pattern}" if config.pattern else ""

@@ -13,7 +13,7 @@ import numpy as np
 
 from capsjax.config.schema import DataConfig
 from capsjax.data.classes import NO_VALUE
-from capsjax.data.readers.cells import clean, is_picture, read_cells
+from capsjax.data.readers.cells import clean, is_image_name, read_cells
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.layouts import MASK_WORD
 from capsjax.errors import CapsjaxError, first_few
@@ -128,12 +128,12 @@ def _with_inputs(sheet: Sheet, given: str, finder: Finder) -> Sheet:
     if not sheet.names_files:
         return sheet
     cells = {at: clean(sheet.cells[0, at]) for at in inputs}
-    if usual is not None and (usual in inputs or not is_picture(cells[inputs[0]])):
+    if usual is not None and (usual in inputs or not is_image_name(cells[inputs[0]])):
         return replace(sheet, inputs=[usual])
     inputs = [at for at in inputs if not MASK_WORD.search(key_of(sheet.headings[at]))] or inputs
     files = {}
     for at in inputs if len(inputs) > 1 else ():
-        if found := is_picture(cells[at]) and finder.anywhere(cells[at]):
+        if found := is_image_name(cells[at]) and finder.anywhere(cells[at]):
             files.setdefault(found[0], at)
     first, *rivals = files.values() or inputs[:1]
     return replace(sheet, inputs=[first], rivals=tuple(rivals))
@@ -146,7 +146,7 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
         rows = ([at for at, cell in enumerate(row) if cell and test(cell)] for row in top)
         return next(((at, x) for at, x in enumerate(rows) if len(x) >= least), None)
 
-    if found := first(lambda x: is_picture(x) and x[-4:] != ".npy") or first(is_picture):
+    if found := first(lambda x: is_image_name(x) and x[-4:] != ".npy") or first(is_image_name):
         return *found, True
     if found := first(_NUMBERS.match):
         return found[0], found[1][:1], False

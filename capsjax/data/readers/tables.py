@@ -14,7 +14,7 @@ from capsjax.config.schema import CLASS_TASKS, NONE, REGRESSION
 from capsjax.data.classes import ROWS, names_in
 from capsjax.data.groups import LEAST_GROUPS
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.cells import is_picture
+from capsjax.data.readers.cells import is_image_name
 from capsjax.data.readers.columns import Columns
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.folders import relative
@@ -140,7 +140,7 @@ def _with_files(
     for row, cell, files, first in zip(rows, cells, at_paths, sheet.column(0), strict=True):
         where = f"{sheet.path}, line {row.line}"
         # A label such as #1 begins no comment.
-        if first.startswith("#") and not files and (cell == first or not is_picture(cell)):
+        if first.startswith("#") and not files and (cell == first or not is_image_name(cell)):
             comments.append(row.line)
             continue
         if not cell:

@@ -15,9 +15,9 @@ from capsjax.data.dataset import SPLIT_NAMES
 from capsjax.data.groups import dicom_patients
 from capsjax.data.images.finding import (
     missing,
-    no_pictures,
+    no_images,
     plain_name,
-    separate_pictures,
+    separate_images,
     stem_of,
     walk,
 )
@@ -57,9 +57,9 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
     if layout:
         raise CapsjaxError("For segmentation, data.pattern only leaves files out, as in '!_old'.")
     kept = (file for file in walk(root) if not is_banned(os.path.relpath(file, root)))
-    files, others = separate_pictures(kept)
+    files, others = separate_images(kept)
     if not files:
-        raise no_pictures(root, others)
+        raise no_images(root, others)
     parts = {file: (*Path(file).relative_to(root).parts[:-1], stem_of(file)) for file in files}
     masks = _masks(root, parts)
     images = [file for file in files if file not in masks]

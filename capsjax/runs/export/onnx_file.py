@@ -48,10 +48,10 @@ def as_onnx(classifier: Classifier, described: Mapping[str, Any]) -> bytes:
     (batch,) = jax.export.symbolic_shape("batch")
     model = translate(outputs, "images", jax.ShapeDtypeStruct((batch, *form.shape), form.dtype))
     onnx.helper.set_model_props(model, {key: json.dumps(x) for key, x in described.items()})
-    content, pictures = model.SerializeToString(), _pictures(classifier.preprocessing)
+    content, images = model.SerializeToString(), _sample_images(classifier.preprocessing)
     with jax.default_matmul_precision("highest"):
         scored = jax.jit(lambda weights, x: results(blueprint.network(weights), x))
-        _check(content, pictures, jax.device_get(scored(classifier.weights, pictures)), classifier)
+        _check(content, images, jax.device_get(scored(classifier.weights, images)), classifier)
     if calibration is None and classifier.record.has_classes:
         logger.info(
             "%s is not calibrated, so the file gives scores alone. For probabilities, run "
@@ -72,12 +72,12 @@ def _plain(network: Any) -> Any:
 
 
 def _check(
-    content: bytes, pictures: np.ndarray, results: dict[str, np.ndarray], classifier: Classifier
+    content: bytes, images: np.ndarray, results: dict[str, np.ndarray], classifier: Classifier
 ) -> None:
     """On a batch and on a single image, against the network as `predict` runs it."""
     try:
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        runs: Any = {n: session.run(None, {"images": pictures[:n]}) for n in (len(pictures), 1)}
+        runs: Any = {n: session.run(None, {"images": images[:n]}) for n in (len(images), 1)}
     except Exception as error:  # its errors share no base class
         raise CapsjaxError(
             "ONNX Runtime cannot run this network, so nothing was written. Export to a "
@@ -97,7 +97,7 @@ def _check(
                 )
 
 
-def _pictures(preprocessing: Preprocessing) -> np.ndarray:
+def _sample_images(preprocessing: Preprocessing) -> np.ndarray:
     """Spots from coarse to fine, and noise. The run's own data may be out of reach."""
     form, random = preprocessing.picture_format, np.random.default_rng(0)
     if isinstance(form, CaseFormat):  # whose windows are standardised

@@ -87,7 +87,7 @@ def couplings(study: Study) -> Figure:
 def _overlaid(study: Study, values: np.ndarray, what: str, ticks: dict[int, str]) -> Figure:
     """Each image, and below it `values` from -1 to 1 in colour over its grey version."""
     colours = ScalarMappable(Normalize(-1, 1), mpl.colormaps["RdBu_r"])
-    pixels = study.pixels(study.pictured)
+    pixels = study.pixels(study.shown)
     grey = pixels.mean(-1, keepdims=True)
     # Stretched, since many photographs are too dark to show through.
     grey = grey - grey.min((1, 2), keepdims=True)
@@ -103,16 +103,16 @@ def _overlaid(study: Study, values: np.ndarray, what: str, ticks: dict[int, str]
 
 
 def _below_images(study: Study, lower: np.ndarray, classes: np.ndarray, what: str) -> Figure:
-    """The pictured images under their labels, and each row of `lower` over its `classes`.
+    """The shown images under their labels, and each row of `lower` over its `classes`.
 
     A class of -1 leaves its place empty.
     """
     lines, count = lower.shape[:2]
-    is_label = as_rows(study.pictured.labels, len(study.class_names))
+    is_label = as_rows(study.shown.labels, len(study.class_names))
     figure, axes = panels(1 + lines, count, 1.55 * (1 + lines), 1.2 + 1.1 * count)
-    for place, pixels in enumerate(study.pixels(study.pictured)):
+    for place, pixels in enumerate(study.pixels(study.shown)):
         show_image(axes[0, place], pixels)
-        title = escaped(study.describe(study.pictured.labels[place]), 16, 2)
+        title = escaped(study.describe(study.shown.labels[place]), 16, 2)
         axes[0, place].set_title(title, size=8, pad=3)
         for line, chosen in enumerate(classes[:, place]):
             panel = axes[1 + line, place]
@@ -131,7 +131,7 @@ def _below_images(study: Study, lower: np.ndarray, classes: np.ndarray, what: st
 @styled
 def reconstructions(study: Study) -> Figure:
     """What the decoder draws from each predicted class capsule of an image, alone."""
-    poses, scores = _class_poses(study, study.pictured)
+    poses, scores = _class_poses(study, study.shown)
     is_predicted = as_rows(study.classifier.task.decide(scores), len(study.class_names))
     lines = np.clip(is_predicted.sum(1).max(), 1, _MOST_DRAWINGS)
     ranked = np.argsort(-scores - 2 * is_predicted, axis=1, kind="stable")[:, :lines]
