@@ -26,15 +26,15 @@ _MOST_IN_A_BATCH = 32
 class Attacker:
     """Changes each pixel, on the scale from 0 to 1, by at most ε.
 
-    Squashing can hide a loss's gradient, so each attack is made on the run's loss and on the
-    margin between the scores. An image holds only if it is right at every step of both.
+    Squashing can hide a loss's gradient, so each attack targets both the run's loss and the margin
+    between the scores. An image survives only if it stays correct at every step of both.
     """
 
     def __init__(self, classifier: Classifier, sample: Split) -> None:
         self._classifier, self._labels = classifier, sample.labels
         self._pixels = np.asarray(classifier.preprocessing.pixels(sample.images[:]))
         loss = classifier.record.resolved_config.train.loss
-        # A loss of the user's own is not imported with a run.
+        # A custom loss is not imported with a run, so a built-in loss stands in for it.
         self._loss = built_in_loss(
             loss if loss in LOSSES else classifier.task.suitable_losses[-1], 1
         )
@@ -42,12 +42,12 @@ class Attacker:
         self.is_right = self._holds(np.ones(len(sample), bool), 0, 0, by_margin=False)
 
     def accuracies(self, epsilons: Sequence[float]) -> dict[str, float]:
-        """By names such as "pgd_0.1". An image that falls to one ε counts as lost to all above."""
+        """Accuracies keyed like "pgd_0.1". An image lost at one ε counts as lost at larger ones."""
         found = {}
         for name, steps in (("fgsm", 1), ("pgd", _PGD_STEPS)):
             holds = self.is_right
             for epsilon in sorted(epsilons):
-                # FGSM's step is one that PGD may take, and the cheapest way to thin its images.
+                # An FGSM step is valid for PGD too, and cheaply removes the easy images first.
                 for count in sorted({1, steps}):
                     for by_margin in (True, False):
                         holds = self._holds(holds, epsilon, count, by_margin=by_margin)
@@ -55,8 +55,8 @@ class Attacker:
         return found
 
     def _holds(self, held: Holds, epsilon: float, steps: int, *, by_margin: bool) -> Holds:
-        """Those of the `held` images that are still right after so many steps."""
-        # Raw values may lie beyond 0 and 1 as they are.
+        """Which of the `held` images are still classified correctly after `steps` attack steps."""
+        # Raw values may already lie outside [0, 1].
         least = np.maximum(self._pixels - epsilon, np.minimum(self._pixels, 0))
         most = np.minimum(self._pixels + epsilon, np.maximum(self._pixels, 1))
         pixels, size, held = self._pixels.copy(), epsilon, held.copy()
@@ -76,7 +76,7 @@ class Attacker:
     def _slopes(
         self, weights: Weights, pixels: Array, labels: Array, by_margin: Array
     ) -> tuple[Array, Bool[Array, " batch"]]:
-        """The direction in which each pixel does harm, and whether the images are right."""
+        """The sign of the attack's gradient at each pixel, and whether each image is correct."""
         classifier, task = self._classifier, cast(Task, self._classifier.task)
 
         def harm(pixels: Array) -> tuple[Array, Array]:

@@ -36,7 +36,7 @@ def _figures(comparison: Comparison) -> dict[str, Format]:
 
 
 def results(comparison: Comparison) -> Table:
-    """Each setting's main figures, with their sample deviations over seeds, and its cost.
+    """Each setting's main metrics, with their standard deviations over seeds, and its cost.
 
     Each tuned key has a column of the chosen values.
     """
@@ -79,7 +79,7 @@ def compared_robustness(comparison: Comparison) -> Table:
 
 
 def intervals(comparison: Comparison) -> Table:
-    """Each figure's mean over seeds and its difference from the control, with 95% intervals."""
+    """Each metric's mean over seeds and its difference from the control, with 95% intervals."""
     names, rows, are_shares = [], [], comparison.figures == ["accuracy"]
     for figure in comparison.figures:
         is_tested = any(_values(variant, f"test_{figure}") for variant in comparison.variants)
@@ -127,7 +127,7 @@ def _mean_and_deviation(variant: Variant, name: str) -> Sequence[float | None]:
 
 
 def runs(comparison: Comparison) -> Table:
-    """Each run's own figures."""
+    """The metrics of each individual run."""
     formats = {**_figures(comparison), "steps": ",", "seconds_per_step": duration, "devices": None}
     rows = [
         [variant.name, run.record.config.seed, *map(run.summary.get, formats), str(run.folder)]

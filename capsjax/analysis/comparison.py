@@ -1,4 +1,4 @@
-"""Runs side by side. Of a finished run it reads the JSON files alone: no weights, data or code."""
+"""Compares finished runs. It reads only their JSON files: no weights, data or code."""
 
 import dataclasses
 import os
@@ -33,7 +33,7 @@ _CONTROLS = ("pooling", "uniform")
 
 
 class Run(NamedTuple):
-    """What a finished run's folder says of it."""
+    """The contents of a finished run's JSON files."""
 
     folder: Path
     record: Record
@@ -49,7 +49,7 @@ class Run(NamedTuple):
 
     @property
     def robustness(self) -> dict[str, Any]:
-        """The "protocol" and the "figures", if they were measured on the run's chosen weights."""
+        """The robustness "protocol" and "figures", if measured on the run's chosen checkpoint."""
         try:
             kept = read_json(self.folder / ROBUSTNESS)
         except CapsjaxError:
@@ -58,7 +58,7 @@ class Run(NamedTuple):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those that have a say in its numbers, as they were given, and without the seed."""
+        """The settings that affect the run's results, apart from the seed."""
         own = self.record.own
         values = deciding_settings(self.record.config, own)
         del values["seed"]
@@ -74,12 +74,12 @@ class Run(NamedTuple):
 
     @property
     def tuned(self) -> list[str]:
-        """The keys whose values validation data chose."""
+        """The config keys that were tuned on validation data."""
         return self.summary.get("tuned", [])
 
     @property
     def identity(self) -> dict[str, Any]:
-        """Format 1 knew a user's network, task or optimiser by a checksum in its summary."""
+        """What seeds of one setting share. Format 1 identified custom parts by a step checksum."""
         return identity(self.record) | {"step": self.summary.get("step_checksum")}
 
 
@@ -110,9 +110,9 @@ class Comparison:
             raise unknown("control", self.control, names)
 
     def control_of(self, variant: Variant) -> Variant | None:
-        """`control`, or else the setting on the same data that has no routing and is most alike.
+        """The baseline for `variant`: `control`, or else the most similar one without routing.
 
-        Pooling comes before uniform routing. If two are equally alike, there is none.
+        It must use the same data. Pooling is preferred to uniform routing. A tie gives None.
         """
         others = [x for x in self.variants if x is not variant]
         if self.control is not None:
@@ -140,7 +140,7 @@ class Comparison:
 
     @property
     def figures(self) -> list[str]:
-        """Those that the settings are compared by, such as "accuracy" or "r2"."""
+        """The names of the metrics that settings are compared by, such as "accuracy" or "r2"."""
         names = (
             ["accuracy"] if run.record.has_classes else list(run.record.targets.goals)[:2]
             for run in self.runs
@@ -153,7 +153,7 @@ class Comparison:
 
 
 def compare(runs: PathLike | Iterable[PathLike]) -> Comparison:
-    """Groups finished runs by their settings. A folder of runs stands for all that it holds.
+    """Groups finished runs by their settings. A folder of runs stands for every run in it.
 
     A run that is unfinished or unreadable is left out, and listed in the result's `failures`.
     """
@@ -179,17 +179,17 @@ def sweep(
     augment: Augment | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Comparison:
-    """Trains what is missing of every combination in `vary`, and compares the runs.
+    """Trains every combination in `vary` that has no finished run yet, and compares the runs.
 
     Calling it again resumes. A run that fails is listed in the result's `failures`, and the others
-    go on. A setting is left out where it has no meaning, such as iterations for a one-pass method.
-    The arguments from `data` on are those of `capsjax.train`.
+    continue. A setting is dropped where it has no effect, such as iterations for a one-pass method.
+    The arguments from `data` on are the same as in `capsjax.train`.
 
     Args:
-        config: what the runs share.
+        config: the base config of every run.
         vary: the values of each key, such as `{"model.routing": ["em", "vb"], "seed": [0, 1]}`.
         workdir: the folder that holds the run folders.
-        tune: likewise, values among which validation data chooses for each setting.
+        tune: like `vary`, but each setting keeps the values that do best on validation data.
     """
     show_log()
     own = OwnParts(network, task, optimizer, callbacks, augment=augment)
@@ -213,7 +213,7 @@ def gather(folders: Sequence[Path], failures: Mapping[Path, str]) -> Comparison:
 
 
 def _groups(runs: Sequence[Run]) -> list[list[Run]]:
-    """A run with the same seed again is no new draw, so it starts a group of its own."""
+    """Groups runs that differ only in seed. A repeated seed starts a new group."""
     groups: list[list[Run]] = []
     for run in runs:
         for group in groups:
@@ -242,9 +242,9 @@ def _variants(groups: Sequence[list[Run]]) -> list[Variant]:
     told = [[x.get(key) for key in keys if key != "code"] for x in settings]
     if all(
         told.count(each) == 1 for each in told
-    ):  # the digest is shown only where nothing else is
+    ):  # show the code digest only if no other key tells the settings apart
         keys = [key for key in keys if key != "code"]
-    # A chosen value has its own column, so a row's name is known before it is tuned.
+    # Tuned values get their own columns, so a row's name does not depend on the tuning.
     names = [_name({key: values.get(key) for key in keys or [ROUTING]}) for values in untuned]
     shown = [*(keys or [ROUTING]), *tuned]
     settings = [{key: values.get(key) for key in shown} for values in settings]
@@ -257,7 +257,7 @@ def _variants(groups: Sequence[list[Run]]) -> list[Variant]:
 
 
 def _differs(key: str, settings: Sequence[Mapping[str, Any]]) -> bool:
-    """A config key is absent where it is idle, and such a run is left aside."""
+    """Whether the runs differ in `key`. A run that lacks a config key does not use it: skip it."""
     values = [x.get(key) for x in settings if key in x or key not in _CONFIG_KEYS]
     return any(value != values[0] for value in values)
 

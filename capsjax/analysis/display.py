@@ -1,4 +1,4 @@
-"""A table that shows itself in a terminal, in a notebook, and as CSV, Markdown or LaTeX."""
+"""A table that renders in a terminal, in a notebook, and as CSV, Markdown or LaTeX."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from capsjax.tabular import as_csv, as_latex, as_markdown, text_table
 Format = str | Callable[[Any], str] | None
 """A format specification, a function, or None for text."""
 
-# Columns that are shown within the one before them, by the ending of their names.
+# A column whose name has one of these suffixes is shown inside the preceding column.
 _JOINED = {"_sd": " ± {}", "_low": " ({}", "_high": " to {})"}
 _HEADINGS = {
     "f1": "F1",
@@ -24,11 +24,11 @@ _HEADINGS = {
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Table:
-    """Rows of plain values. Iterating gives a dict a row, which pandas takes as it is.
+    """Rows of plain values. Iterating yields one dict per row, which pandas accepts directly.
 
     Attributes:
-        columns: their names. For display, "x_sd" joins "x" as its spread, and "x_low" and
-            "x_high" as its interval.
+        columns: the column names. For display, "x_sd" joins "x" as its standard deviation, and
+            "x_low" and "x_high" as its interval.
         rows: unrounded, with None where there is no value.
         formats: how each column is displayed.
     """
@@ -75,7 +75,7 @@ class Table:
         return headings, rows, sides
 
     def _displayed(self) -> list[tuple[str, list[str]]]:
-        """For each column, the side that it is set to, and its heading and cells."""
+        """For each displayed column, its alignment, and its heading and cells."""
         shown: list[tuple[str, list[str]]] = []
         joined: dict[str, str] = {}
         for place, (name, form) in enumerate(zip(self.columns, self.formats, strict=True)):

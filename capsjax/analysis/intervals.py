@@ -1,4 +1,4 @@
-"""What seeds say of a setting's mean, and of its difference from the control."""
+"""Confidence intervals over seeds, for a setting's mean and its difference from the control."""
 
 import math
 import statistics
@@ -9,7 +9,7 @@ from scipy import stats
 
 
 class Estimate(NamedTuple):
-    """A value and its 95% interval, for which one seed is too few."""
+    """A value and its 95% interval. With one seed there is no interval."""
 
     value: float | None = None
     low: float | None = None
@@ -17,7 +17,7 @@ class Estimate(NamedTuple):
 
 
 def mean_of(values: Sequence[float], bounds: tuple[float, float] = (0, 1)) -> Estimate:
-    """Student's interval, cut at the figure's bounds."""
+    """The mean with Student's interval, clipped to the metric's bounds."""
     if len(values) < 2:
         return Estimate(*values)
     mean, radius = statistics.mean(values), _radius(values)
@@ -27,7 +27,7 @@ def mean_of(values: Sequence[float], bounds: tuple[float, float] = (0, 1)) -> Es
 def difference_of(
     values: Sequence[float], control: Sequence[float], bounds: tuple[float, float] = (0, 1)
 ) -> Estimate:
-    """Welch's interval: the two may differ in their spread, and in their number of seeds."""
+    """The difference of means with Welch's interval, which allows unequal variances and counts."""
     if not (values and control):
         return Estimate()
     difference = statistics.mean(values) - statistics.mean(control)

@@ -29,10 +29,10 @@ class Layer(NamedTuple):
     """One layer of capsules, over a sample of images.
 
     Attributes:
-        capsules: of every type, at every position.
+        capsules: their number, over all types and positions.
         dead: the share whose activation stays below `DEAD_BELOW` on every image.
-        entropy: of an input's couplings, from 0 (one output) to 1 (uniform). None for a
-            layer that nothing routes to.
+        entropy: the mean entropy of an input's couplings, from 0 (one output) to 1 (uniform). None
+            for a layer that nothing routes to.
     """
 
     name: str
@@ -43,7 +43,7 @@ class Layer(NamedTuple):
 
 
 def method_of(network: nnx.Module) -> Method | None:
-    """The routing that the config gave a network, if it gave one."""
+    """The network's routing method, or None if it did not get one from the config."""
     method = getattr(getattr(network, "head", network), "method", None)
     return method if isinstance(method, Method) else None
 
@@ -54,7 +54,7 @@ def measure_layers(classifier: Classifier, images: ImageBatch) -> list[Layer]:
         for below, layer in zip([layers[0], *layers], layers, strict=False):
             sums = None
             if layer.couplings is not None:
-                # A window's padding is no capsule, and must not count as an undecided one.
+                # Padding is not a capsule, so its couplings must not count towards the entropy.
                 sums = _entropy_and_count(layer.couplings, layer.sources(below)[None] >= 0)
             results.append((CapsuleLayer(layer.name, None, layer.activations), sums))
         return results
@@ -75,7 +75,7 @@ def measure_layers(classifier: Classifier, images: ImageBatch) -> list[Layer]:
 def _entropy_and_count(
     couplings: Float[Array, "batch ... inputs outputs"], counts: Bool[Array, "1 ... inputs"]
 ) -> tuple[Float[Array, " batch"], Float[Array, " batch"]]:
-    """Sums over each image's inputs. Attention's couplings may be negative, and VB's all zero."""
+    """Both are summed per image. Attention's couplings may be negative, and VB's all zero."""
     couplings = jnp.maximum(couplings, 0)
     totals = couplings.sum(-1, keepdims=True)
     shares = couplings / jnp.where(totals > 0, totals, 1)
@@ -105,7 +105,8 @@ def predict_without_routing(classifier: Classifier, images: ImageBatch) -> Int[n
             raise NotApplicable("None of this network's capsule layers has couplings.")
         gaps = [jnp.abs(x * x.shape[-1] - 1) for x in couplings]
         worst = jnp.stack([gap.reshape(len(images), -1).max(1) for gap in gaps], 1)
-        return classifier.task.predict(output.scores), worst < 0.02  # bfloat16 holds 1/n no better
+        # 1/n is this inexact in bfloat16
+        return classifier.task.predict(output.scores), worst < 0.02
 
     predictions, is_uniform = classifier.map(jax.jit(probe), [images], len(images))
     if not is_uniform.all():

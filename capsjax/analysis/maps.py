@@ -24,13 +24,14 @@ Cells = Float[Array | np.ndarray, "images height width"]
 
 
 class Maps(NamedTuple):
-    """What each position of the last map of capsules gives to an image's predicted class.
+    """What each position of the last capsule map contributes to an image's predicted class.
 
     Attributes:
-        evidence: positive for the class, negative against it. A whole network's is by pixel.
+        evidence: positive for the class, negative against it. Per pixel if the network is not a
+            backbone with a head.
         couplings: the mean over capsule types, times n, so that 1 is uniform. None for pooling.
         inputs_differ: whether an image's input capsules have different couplings at all.
-        transforms: those of a spatial transformer, whose result the positions are in.
+        transforms: the spatial transformer's, if any. Positions then refer to its output.
     """
 
     predictions: Int[Array | np.ndarray, " images"]
@@ -82,7 +83,7 @@ def _evidence(network: Any, inputs: Array, output: Output, chosen: Int[Array, " 
 
 
 def _gradient_times_input(scores_of: Any, inputs: Any) -> Cells:
-    """Of each image's score, summed over everything at a position."""
+    """Gradient × input for each image's score, summed over all the values at each position."""
     gradients = jax.grad(lambda x: scores_of(x).sum())(inputs)
     products = jax.tree.map(lambda g, x: (g * x).astype(jnp.float32), gradients, inputs)
     return jnp.stack([x.sum(range(3, x.ndim)) for x in jax.tree.leaves(products)]).sum(0)
@@ -93,7 +94,7 @@ def over_pixels(
 ) -> Float[np.ndarray, "images rows columns"]:
     """Puts each cell at the centre of its receptive field, and interpolates between them.
 
-    The cells are those of the capsule layer at `place`, or else of the backbone.
+    The cells are the positions of capsule layer `place`, or of the backbone if there is none.
     """
     if cells[0].size == 1:
         raise NotApplicable(
@@ -115,7 +116,7 @@ def over_pixels(
 def _centres(classifier: Classifier, cells: tuple[int, ...], place: int) -> tuple[Any, Any]:
     """In pixels, the centre of the first cell's receptive field, and the stride."""
     network, shape = classifier.blueprint.abstract, classifier.preprocessing.network_shape
-    if not isinstance(network, Network | Architecture):  # a user's cells are taken to tile
+    if not isinstance(network, Network | Architecture):  # assume that the cells tile the image
         step = np.divide(shape[:2], cells)[:, None, None]
         return (step - 1) / 2, step
     is_whole = isinstance(network, Architecture)

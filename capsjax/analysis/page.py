@@ -30,7 +30,7 @@ class Block:
     text: str
     image: str | None = None
     table: Table | None = None
-    name: str | None = None  # the table's
+    name: str | None = None  # the table's file name, without a suffix
     applies: bool = True
 
 
@@ -54,7 +54,7 @@ class Page:
         figure: Callable[[Any], Figure] | None = None,
         table: Callable[[Any], Table] | None = None,
     ) -> None:
-        """Beside a figure, a table is only offered for download."""
+        """Adds a block. Given both a figure and a table, the table is only a download."""
         block = Block(title, text)
         try:
             if figure is not None:
@@ -66,7 +66,7 @@ class Page:
         self.sections.setdefault(section, []).append(block)
 
     def files(self, path: Path, *, for_papers: bool = False) -> dict[Path, bytes]:
-        """The page at `path` and its tables, which `for_papers` adds as Markdown and LaTeX."""
+        """The contents of the page and its tables. `for_papers` adds Markdown and LaTeX tables."""
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("capsjax.analysis"),
             autoescape=True,
@@ -96,7 +96,7 @@ class Page:
 
 
 def page_path(output: PathLike, name: str) -> Path:
-    """`output` if it names an HTML file, or else `name` in that folder, once it proves writable."""
+    """`output` if it names an HTML file, or else `name` in that folder. Checks it is writable."""
     path = local_path(output, "The output")
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         path /= name
@@ -113,7 +113,7 @@ def _tables_of(page: Path) -> Path:
 
 
 def _check_tables(folder: Path, paths: Iterable[Path]) -> set[bytes]:
-    """Refuses a table that the user has written or changed. Returns the checksums of ours."""
+    """Refuses to replace a table that the user wrote or changed. Returns our tables' checksums."""
     ours = read_ledger(folder)
     for path in paths:
         check_ours(path, lambda table: checksum(table) in ours)
@@ -122,7 +122,7 @@ def _check_tables(folder: Path, paths: Iterable[Path]) -> set[bytes]:
 
 
 def _svg(figure: Figure) -> str:
-    """Its text stays text, so the browser finds fonts for scripts that Matplotlib has none for."""
+    """Keeps text as text, so the browser can supply fonts for scripts that Matplotlib lacks."""
     file = io.StringIO()
     settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "capsjax", "svg.image_inline": True}
     with mpl.rc_context(settings), warnings.catch_warnings():

@@ -13,11 +13,12 @@ _ROOTS, _MOST_CAPSULES = 3, 8
 
 
 class Level(NamedTuple):
-    """The capsules of one layer that gave most to those chosen in the layer above.
+    """The capsules of one layer that contributed most to the capsules chosen in the layer above.
 
     Attributes:
-        places: among the layer's flattened capsules.
-        shares: of all that the level above receives; for the roots, of their activations.
+        places: indices into the layer's flattened capsules.
+        shares: each capsule's share of the input to the level above; for roots, of their
+            activation.
         couplings: to the level above, and 0 outside a parent's window. The roots have no parents.
     """
 
@@ -29,7 +30,7 @@ class Level(NamedTuple):
 
 
 def parse_tree(layers: Sequence[CapsuleLayer]) -> list[Level]:
-    """From the last layer's most active capsules down, for the first image of `layers`.
+    """The tree for the first image of `layers`, from the last layer's most active capsules down.
 
     A capsule divides its share among its inputs, in proportion to coupling times activation.
     """
@@ -55,7 +56,7 @@ def _couplings_to(above: Level, below: CapsuleLayer) -> Float[np.ndarray, "capsu
     sources = sources.reshape(-1, sources.shape[-1])
     given = np.asarray(above.layer.couplings)[0].reshape(*sources.shape, -1)
     positions, types = np.divmod(above.places, given.shape[-1])
-    # A last row takes the padding, whose source is -1.
+    # An extra last row absorbs the padding, whose source index is -1.
     couplings = np.zeros((below.activations[0].size + 1, len(types)))
     couplings[sources[positions], np.arange(len(types))[:, None]] = given[positions, :, types]
     return couplings[:-1]
@@ -64,6 +65,6 @@ def _couplings_to(above: Level, below: CapsuleLayer) -> Float[np.ndarray, "capsu
 def _shares(
     amounts: Float[np.ndarray, "capsules *parents"],
 ) -> Float[np.ndarray, "capsules *parents"]:
-    """Attention's couplings may be negative, and VB's all zero."""
+    """Normalises over capsules. Attention's couplings may be negative, and VB's all zero."""
     amounts = np.maximum(amounts, 0)
     return amounts / np.maximum(amounts.sum(0), 1e-30)

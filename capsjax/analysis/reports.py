@@ -1,4 +1,4 @@
-"""What the page of a run, and that of a comparison, say."""
+"""The contents of a run's report page and of a comparison's."""
 
 import functools
 import logging

@@ -1,4 +1,4 @@
-"""How a run stands up to affine changes, new viewpoints and attacks."""
+"""A run's accuracy under affine changes, new viewpoints and adversarial attacks."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ EPSILONS = (0.03, 0.1, 0.2, 0.3)
 
 
 def measure_robustness(study: Study, epsilons: Sequence[float] = EPSILONS) -> dict[str, float]:
-    """Accuracies by name, on the study's split or, for the attacks, on its sample.
+    """Accuracies by test name. The attacks use the study's sample, and the rest its whole split.
 
     Args:
         study: the run and its images.
@@ -52,7 +52,7 @@ def measure_robustness(study: Study, epsilons: Sequence[float] = EPSILONS) -> di
 
 
 def _distorted(study: Study) -> Iterator[Images]:
-    """Each image under its own random change, which is the same for every run on this data."""
+    """Each image under its own random affine transform, seeded so that all runs get the same."""
     random = np.random.RandomState(0)
     for chunk in chunks(study.split.images):
         yield np.stack([warps.affine(image, random) for image in chunk])
@@ -65,7 +65,7 @@ def robustness_path(run: Path) -> Path:
 
 
 def keep_robustness(study: Study, figures: dict[str, float]) -> None:
-    """Keeps the figures in the run's folder, for `compare`."""
+    """Saves the accuracies in the run's folder, for `compare`."""
     protocol = {"images": study.split_name, "attacked": len(study.sample)}
     kept = {"checkpoint": study.classifier.step, "protocol": protocol, "figures": figures}
     write_json(robustness_path(study.classifier.folder), kept)

@@ -44,7 +44,7 @@ class Study:
             file. By default the test split, or else the validation split, or else the training one.
         routing, network, task, allow_import: as for `capsjax.load`.
         source: where the run's own data is now, if it has moved or was given as arrays.
-        sample: the most images that the costlier diagnostics see, drawn evenly from the classes.
+        sample: the most images that the slower diagnostics use, drawn evenly from the classes.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class Study:
 
     @property
     def task(self) -> Task:
-        """For all that has a meaning only where there are classes."""
+        """The run's task. Raises `NotApplicable` unless it has classes."""
         if not isinstance(task := self.classifier.task, Task):
             raise NotApplicable(f"This needs classes, and the run's task is {task.kind}.")
         return task
@@ -106,7 +106,7 @@ class Study:
 
     @functools.cached_property
     def evaluation(self) -> Evaluation:
-        """The figures of a classifier."""
+        """The classification metrics. Raises `NotApplicable` for a task without classes."""
         _ = self.task
         return cast(Evaluation, self.figures)
 
@@ -116,13 +116,13 @@ class Study:
 
     @functools.cached_property
     def members(self) -> dict[int, Rows]:
-        """The images of each class that has any."""
+        """For each class that has images, their rows."""
         columns = enumerate(as_rows(self.split.labels, len(self.evaluation.class_names)).T)
         return {label: np.flatnonzero(column) for label, column in columns if column.any()}
 
     @functools.cached_property
     def mistakes(self) -> Rows:
-        """The wrong predictions, from that whose scores are furthest from right."""
+        """The rows of wrong predictions, worst first. Without classes, every row by its error."""
         if not self.classifier.record.has_classes:
             return np.argsort(-self.errors, kind="stable")
         rows = np.flatnonzero(~self.is_right)
@@ -133,7 +133,7 @@ class Study:
 
     @functools.cached_property
     def errors(self) -> Float[np.ndarray, " images"]:
-        """Each image's mean squared error. That of numbers is in their deviations."""
+        """Each image's mean squared error; for regression, of the standardised targets."""
         if isinstance(task := self.classifier.task, Reconstruction):
             return self.scores
         if not isinstance(task, Regression):
@@ -143,7 +143,7 @@ class Study:
 
     @functools.cached_property
     def dice(self) -> Float[np.ndarray, " images"]:
-        """Each case's mean over its classes. It is 1 if none is either true or predicted."""
+        """Each case's mean Dice over classes; 1 if it has no true or predicted foreground."""
         _ = self.segmenter
         return np.ma.masked_invalid(by_case(self.scores)["dice"]).mean(1).filled(1)
 
@@ -155,13 +155,13 @@ class Study:
         return names if isinstance(names, str) else " + ".join(names) or "(no class)"
 
     def score_of(self, row: int, label: Any) -> float:
-        """An image's score for a label or a prediction: of several classes, the lowest."""
+        """An image's score for a label or a prediction. For several classes, their lowest score."""
         scores = self.scores[row, np.flatnonzero(label) if self.has_several_labels else [label]]
         return float(scores.min()) if len(scores) else 0.0
 
     @functools.cached_property
     def activations(self) -> dict[str, Float[np.ndarray, "images types"]]:
-        """By layer but for the classes', each capsule type's mean over the positions."""
+        """Each capsule type's mean activation over positions, by layer, except the class layer."""
         return {x.name: np.asarray(x.activations) for x in widened(self._whole_split[1])}
 
     @functools.cached_property
@@ -196,7 +196,7 @@ class Study:
 
     @functools.cached_property
     def shown(self) -> Split:
-        """The few images that figures show: of many classes, whether predicted rightly or not."""
+        """The few images that figures show, drawn evenly from the classes, correct or not."""
         return self.split.take(stratified(self._strata, _SHOWN))
 
     @functools.cached_property
@@ -205,7 +205,7 @@ class Study:
 
     @functools.cached_property
     def clearest(self) -> int:
-        """The shown image of most contrast, and a rightly predicted one if there is any."""
+        """The row of the shown image with most contrast, preferring a correctly predicted one."""
         rows = stratified(self._strata, _SHOWN)
         is_right = self.classifier.record.has_classes and self.is_right[rows]
         return int(rows[np.argmax(self.pixels(self.shown).std((1, 2, 3)) + is_right)])
@@ -250,8 +250,8 @@ class Study:
 
 
 def stratified(labels: Int[np.ndarray, " images"], count: int) -> Rows:
-    """At most `count` rows, ordered by class. The classes take turns, while they last."""
-    random = np.random.RandomState(0)  # the same in every NumPy version
+    """At most `count` rows, ordered by class, and drawn from the classes as evenly as possible."""
+    random = np.random.RandomState(0)  # its stream is stable across NumPy versions
     order = random.permutation(len(labels))
     order = order[np.argsort(labels[order], kind="stable")]
     _, starts, classes = np.unique(labels[order], return_index=True, return_inverse=True)

@@ -72,7 +72,7 @@ def classes(study: Study) -> Table:
 
 
 def averages(study: Study) -> Table:
-    """The averages of the rows of `classes`, and with one label an image the accuracy."""
+    """Macro and weighted averages of the `classes` table, with accuracy for single-label data."""
     kinds = {"macro": "over classes (macro)", "weighted": "weighted by images"}
     rows = [[name, *map(float, _precision_and_recall(study, x)[:3])] for x, name in kinds.items()]
     if study.has_several_labels:
@@ -95,7 +95,7 @@ def _precision_and_recall(study: Study, average: str | None) -> Any:
 def confusion(study: Study) -> Table:
     """Counts of images, with a row for each label and a column for each prediction.
 
-    For several labels an image, each class's row counts its own four outcomes.
+    For multi-label data, each class's row counts its true and false positives and negatives.
     """
     names, counts = study.class_names, study.evaluation.confusion.tolist()
     if study.has_several_labels:
@@ -109,7 +109,7 @@ def confusion(study: Study) -> Table:
 
 
 def reliability(study: Study) -> Table:
-    """By claimed probability, in 15 bins, the share of the claims that came true."""
+    """The observed frequency in each of 15 bins of predicted probability."""
     if (probabilities := study.classifier.probabilities(study.scores)) is None:
         raise NotApplicable("The run has no probabilities. capsjax calibrate RUN fits them.")
     rows = map(list, calibration.reliability(probabilities, study.split.labels))
@@ -117,7 +117,7 @@ def reliability(study: Study) -> Table:
 
 
 def mistakes(study: Study) -> Table:
-    """Every wrong prediction, worst first. An image is its file, or its place in the split."""
+    """Every wrong prediction, worst first. An image is named by its file, or its row number."""
     rows = []
     for row in study.mistakes.tolist():
         pair = [study.split.labels[row], study.predictions[row]]
@@ -140,7 +140,7 @@ def errors(study: Study) -> Table:
 
 
 def cases(study: Study) -> Table:
-    """Dice and IoU by case and class, from the worst case on. Both need a true or a found pixel."""
+    """Dice and IoU by case and class, worst case first. A class with no pixels is left out."""
     names, paths, rows = study.segmenter.class_names[1:], study.split.paths, []
     figures = np.stack([*by_case(study.scores).values()], -1)
     for row in study.dice.argsort(kind="stable").tolist():
@@ -171,7 +171,7 @@ def layers(study: Study) -> Table:
 
 
 def parse_tree(study: Study, image: int | None = None) -> Table:
-    """A row for each line of the figure of this name."""
+    """A row for each edge of `figures.parse_tree`."""
     levels, rows = study.parse_tree(study.clearest if image is None else image), []
     for above, level in itertools.pairwise(levels):
         names, parents = study.capsule_names(level), study.capsule_names(above)
@@ -203,7 +203,7 @@ def routing_effect(study: Study) -> Table:
 def robustness(study: Study | Comparison) -> Table:
     """The sample's accuracy under rotation (degrees), shift (share of the side) and scale.
 
-    Of a comparison, each setting's mean of what `capsjax robustness` has measured.
+    For a comparison, each setting's mean of the accuracies that `capsjax robustness` measured.
     """
     if isinstance(study, Comparison):
         return compared_robustness(study)
@@ -225,14 +225,14 @@ def viewpoints(study: Study) -> Table:
 
 
 def cost(study: Study) -> Table:
-    """What training measured. Of an unfinished run, only the parameters are known."""
+    """Parameters, FLOPs, time and memory. For an unfinished run, only the parameters are known."""
     formats = COSTS | {"train_seconds": duration, "devices": None}
     known = study.summary or {"parameters": study.classifier.blueprint.parameter_count}
     return Table.of(formats, [[known.get(name) for name in formats]])
 
 
 def metrics(subject: Study | Comparison) -> Table:
-    """The task's figures beside the accuracy; of a comparison, each setting's mean over seeds."""
+    """The task's metrics other than accuracy. For a comparison, each setting's mean over seeds."""
     if isinstance(subject, Comparison):
         return compared_metrics(subject)
     return Table.of({"metric": None, "value": "#.4g"}, list(subject.figures.metrics.items()))

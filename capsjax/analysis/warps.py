@@ -12,10 +12,10 @@ from scipy import ndimage
 from capsjax.data.images.stacks import OneImage
 from capsjax.data.transforms.preprocessing import ImageBatch
 
-# Each list holds the amount that changes nothing.
+# Each tuple includes the amount that leaves the image unchanged.
 AMOUNTS = {
     "rotation": (-45, -30, -15, 0, 15, 30, 45),  # degrees, anticlockwise
-    "shift": (-0.1, -0.05, 0, 0.05, 0.1),  # of the side, down and to the right
+    "shift": (-0.1, -0.05, 0, 0.05, 0.1),  # share of the side, down and to the right
     "scale": (0.6, 0.8, 1, 1.2, 1.4),
 }
 UNCHANGED = {"rotation": 0, "shift": 0, "scale": 1}
@@ -47,7 +47,7 @@ def warp(images: ImageBatch, origins: Origins) -> ImageBatch:
 
 
 def affine(image: OneImage, random: np.random.RandomState) -> OneImage:
-    """One draw of affNIST's turn, shear and scales, and of a shift that keeps the ink inside.
+    """A random affNIST rotation, shear and scaling, with a shift that keeps the ink in frame.
 
     Ink is what differs from the corner's colour. Where it cannot fit, it is centred.
     """

@@ -1,4 +1,4 @@
-"""What the figures share: their look, and names that are drawn as they are written."""
+"""What the figures share: their style, and the escaping of names in labels."""
 
 import functools
 import io
@@ -13,11 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-WIDTH = 10  # inches, which a page shows at their true size
+WIDTH = 10  # inches; the report shows figures at their true size
 WRONG = "#b2182b"
-_MOST_CURVES = 6  # of a signal's channels
+_MOST_CURVES = 6  # the most channels of a signal that are plotted
 
-# Matplotlib brings the first, and takes a glyph that it lacks from the next that is installed.
+# The first font ships with Matplotlib. Missing glyphs come from the next installed font.
 _FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Noto Sans CJK SC", "Arial Unicode MS")
 _STYLE: Any = {
     "font.size": 9,
@@ -62,7 +62,7 @@ def panels(rows: int, columns: int, height: float, width: float = WIDTH, **optio
 
 
 def escaped(name: str, width: int = 32, lines: int = 1) -> str:
-    """A name that is never read as mathematics, wrapped, and shortened in the middle to fit."""
+    """Escapes a name so it is not parsed as mathtext, wraps it, and shortens its middle to fit."""
     name = "".join(x if x.isprintable() else " " for x in name)
     if len(name) > (most := width * lines):
         name = f"{name[: most // 2]}…{name[len(name) - (most - 1) // 2 :]}"
@@ -78,7 +78,7 @@ def chart(axes: Axes, x_label: str, y_label: str) -> None:
 
 
 def show_image(axes: Axes, pixels: np.ndarray, *, as_curves: bool = True) -> None:
-    """Shows values from 0 to 1: three channels as colour, others by their mean, a row as curves."""
+    """Shows values in [0, 1]: three channels as RGB, others as their mean, one row as curves."""
     if len(pixels) == 1 and as_curves:
         axes.plot(pixels[0, :, :_MOST_CURVES], lw=0.7)
         axes.margins(x=0)

@@ -23,7 +23,7 @@ _CHANGES = {
 
 @styled
 def curves(study: Study) -> Figure:
-    """The loss and the main figure by epoch, on the training batches and on held-out data."""
+    """The loss and the main metric by epoch, on the training batches and on held-out data."""
     lines = read_metrics(study.classifier.folder)
     if not lines:
         raise NotApplicable("The run has logged nothing yet.")
@@ -48,7 +48,7 @@ def curves(study: Study) -> Figure:
 
 @styled
 def confusion(study: Study) -> Figure:
-    """Counts by label and prediction. Of more than 50 classes, the 50 in most mistakes."""
+    """The confusion matrix. With over 50 classes, it shows the 50 involved in most mistakes."""
     if study.has_several_labels:
         raise NotApplicable("With several labels, no class is taken for one other.")
     counts = study.evaluation.confusion
@@ -57,7 +57,7 @@ def confusion(study: Study) -> Figure:
     shares = (counts / np.maximum(counts.sum(1, keepdims=True), 1))[np.ix_(shown, shown)]
     side = min(WIDTH, 3.4 + 0.3 * len(shown))
     figure, [[axes]] = panels(1, 1, side, min(WIDTH, side + 1))
-    # The root makes rare mistakes visible beside a strong diagonal.
+    # A square-root scale makes rare mistakes visible beside a strong diagonal.
     image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="none")
     room = 72 * side / len(shown)  # the font size at which one digit would fill a cell
     for row, column in np.argwhere(shares):
@@ -86,7 +86,7 @@ def confusion(study: Study) -> Figure:
 
 @styled
 def reliability(study: Study) -> Figure:
-    """How often a claim of each probability came true. A point's area grows with its claims."""
+    """The reliability diagram: observed frequency against probability. Area shows the count."""
     bins = [[*row.values()] for row in tables.reliability(study)]
     probability, frequency, claims = np.transpose(bins)
     figure, [[axes]] = panels(1, 1, 3.6, 4.2)
@@ -102,9 +102,9 @@ def reliability(study: Study) -> Figure:
 def activations(study: Study) -> Figure:
     """Each capsule type's mean activation by class (Everett et al. 2023, Figure 5).
 
-    It shows the first 50 classes, and of a deep network the primary and the last two layers.
+    It shows the first 50 classes. In a deep network it shows the primary and last two layers.
     """
-    # Normalised poses, such as Heinsen's, all have one length.
+    # Skip layers whose activations are constant, as with Heinsen's normalised poses.
     layers = [(name, x) for name, x in study.activations.items() if np.ptp(x) > 0.01 * x.max()]
     if not layers:
         raise NotApplicable("Every capsule has the same activation on every image.")

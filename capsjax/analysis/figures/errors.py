@@ -15,7 +15,7 @@ _SHOWN = 6  # images in a row
 
 @styled
 def predicted_values(study: Study) -> Figure:
-    """Each of the first nine numbers' predictions against its targets."""
+    """Predictions against targets, for each of the first nine regression outputs."""
     if not isinstance(study.classifier.task, Regression):
         raise NotApplicable("This run predicts no numbers.")
     names, every = study.class_names[:_MOST_NUMBERS], -(-len(study.split) // _MOST_POINTS)
@@ -54,7 +54,7 @@ def largest_errors(study: Study) -> Figure:
 
 @styled
 def drawings(study: Study) -> Figure:
-    """A few images, drawn at random, over their reconstructions."""
+    """A few random images, each above its reconstruction."""
     if not isinstance(study.classifier.task, Reconstruction):
         raise NotApplicable("This run's task is not reconstruction.")
     return _with_drawings(study, study.sample_rows[:_SHOWN])

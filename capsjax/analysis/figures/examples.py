@@ -23,13 +23,13 @@ from capsjax.models.decoder import Decoder
 
 _NUDGES = np.linspace(-0.25, 0.25, 5)  # Sabour et al.'s range, for a pose of length 1
 _MOST_DIMENSIONS = 16
-_MOST_DRAWINGS = 4  # of one image
-_LEAST_RATIO = 0.01  # of a coupling to the uniform one, for a logarithmic scale
+_MOST_DRAWINGS = 4  # reconstructions per image
+_LEAST_RATIO = 0.01  # floor on coupling / uniform coupling, so that its logarithm is finite
 
 
 @styled
 def mistakes(study: Study) -> Figure:
-    """The most confident wrong predictions. Each pair of classes comes once before any repeats."""
+    """The most confident mistakes. Each pair of classes appears once before any pair repeats."""
     if study.is_right.all():
         raise NotApplicable("The network makes no mistake on these images.")
     seen, turns = Counter(), []
@@ -57,7 +57,7 @@ def mistakes(study: Study) -> Figure:
 
 @styled
 def evidence(study: Study) -> Figure:
-    """Where the evidence for each image's predicted class came from, on the image's own scale."""
+    """Where the evidence for each image's predicted class came from, normalised per image."""
     values = np.asarray(study.maps.evidence)
     if isinstance(study.classifier.blueprint.abstract, Network):
         values = over_pixels(study.classifier, values, study.maps.transforms)
@@ -89,10 +89,11 @@ def _overlaid(study: Study, values: np.ndarray, what: str, ticks: dict[int, str]
     colours = ScalarMappable(Normalize(-1, 1), mpl.colormaps["RdBu_r"])
     pixels = study.pixels(study.shown)
     grey = pixels.mean(-1, keepdims=True)
-    # Stretched, since many photographs are too dark to show through.
+    # Stretch the contrast, since many photographs are too dark to show through.
     grey = grey - grey.min((1, 2), keepdims=True)
     grey = grey / np.maximum(grey.max((1, 2), keepdims=True), 1 / 255)
-    grey = np.ones_like(grey) if grey.shape[1] == 1 else grey  # a signal's would pass for evidence
+    # a signal's shading would look like evidence
+    grey = np.ones_like(grey) if grey.shape[1] == 1 else grey
     blended = colours.to_rgba(values.reshape(-1))[:, :3].reshape(*values.shape, 3) * (
         0.4 + 0.6 * grey
     )
@@ -103,7 +104,7 @@ def _overlaid(study: Study, values: np.ndarray, what: str, ticks: dict[int, str]
 
 
 def _below_images(study: Study, lower: np.ndarray, classes: np.ndarray, what: str) -> Figure:
-    """The shown images under their labels, and each row of `lower` over its `classes`.
+    """A row of the shown images, then a row for each entry of `lower`, captioned by `classes`.
 
     A class of -1 leaves its place empty.
     """
@@ -130,7 +131,7 @@ def _below_images(study: Study, lower: np.ndarray, classes: np.ndarray, what: st
 
 @styled
 def reconstructions(study: Study) -> Figure:
-    """What the decoder draws from each predicted class capsule of an image, alone."""
+    """The decoder's reconstruction from each predicted class capsule, with the others masked."""
     poses, scores = _class_poses(study, study.shown)
     is_predicted = as_rows(study.classifier.task.decide(scores), len(study.class_names))
     lines = np.clip(is_predicted.sum(1).max(), 1, _MOST_DRAWINGS)

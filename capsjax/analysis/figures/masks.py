@@ -48,7 +48,7 @@ def _cases(study: Study, rows: np.ndarray) -> Figure:
 def _draw(
     column: list[Axes], case: Case, predicted: np.ndarray, spacing: tuple[float, ...]
 ) -> None:
-    """Of a volume, the slice along the last axis with the most true or predicted foreground."""
+    """Draws image, mask and prediction. A volume shows its last-axis slice with most foreground."""
     truth, sides = case.mask, case.mask.shape
     places = [np.arange(0, side, -(-max(sides[:2]) // _MOST_PIXELS)) for side in sides[:2]]
     if truth.ndim == 3:

@@ -10,14 +10,14 @@ from capsjax.analysis.parse_tree import Level
 from capsjax.analysis.study import Study
 from capsjax.models.spatial_transformer import Transforms
 
-# In inches, which are the axes' units too, so that no number of layers crowds the labels.
+# In inches, which are also the axes' units, so labels keep their room in a deep tree.
 _MARGIN, _IMAGE, _LABEL, _LEVEL = 1.3, 0.62, 0.34, 1.75
-_MOST_PIXELS = 64  # of an image's side, since a page holds a copy for each capsule
+_MOST_PIXELS = 64  # along an image's side, since the page holds a copy for each capsule
 
 
 @styled
 def parse_tree(study: Study, image: int | None = None) -> Figure:
-    """Which capsules fed which, for that row of the study's split, or else for a clear image."""
+    """Which capsules fed which, for row `image` of the study's split (default: a clear image)."""
     image = study.clearest if image is None else image
     levels, split = study.parse_tree(image), study.split.take(np.array([image]))
     height = (len(levels) - 1) * _LEVEL + _IMAGE + _LABEL
@@ -60,7 +60,7 @@ def parse_tree(study: Study, image: int | None = None) -> Figure:
 def _spots(
     study: Study, level: Level, place: int, transforms: Transforms | None
 ) -> list[np.ndarray | None]:
-    """For each capsule on a map, the row and column of the pixel at the centre of what it sees."""
+    """For each capsule on a map, the pixel (row, column) at the centre of its receptive field."""
     shape = level.layer.activations.shape[1:]
     if len(shape) != 3 or shape[:2] == (1, 1) or not len(level.places):
         return [None] * len(level.places)

@@ -16,17 +16,18 @@ from capsjax.analysis.comparison import Comparison, Variant
 from capsjax.analysis.figures.canvas import chart, escaped, panels, styled
 from capsjax.errors import NotApplicable
 
-_MARKERS = "osD^vPX<>"  # nine, against ten colours, so that a pair is slow to repeat
+_MARKERS = "osD^vPX<>"  # nine markers and ten colours, so combinations rarely repeat
 _LEGEND_COLUMNS = 3
-_LINE = 11  # points, from one label to the next above it
-_ERRATIC = 0.1  # the least setback, or distance behind the others, that leaves the axis
+_LINE = 11  # points between stacked labels
+# a setting with a larger setback, or further behind the others, may fall off the axis
+_ERRATIC = 0.1
 
 Curve = dict[float, list[float]]
 
 
 @styled
 def compared_curves(comparison: Comparison) -> Figure:
-    """Each setting's curves: the mean over its seeds, in a band from the least to the most."""
+    """Each setting's curves: the mean over its seeds, in a band from minimum to maximum."""
     logged = {key for run in comparison.runs for line in run.metrics for key in line}
     name, goals = comparison.figures[0], comparison.runs[0].record.targets.goals
     keys = dict.fromkeys(["loss", name, f"validation_{name}", f"test_{name}"])
@@ -51,7 +52,7 @@ def _label(key: str) -> str:
 
 
 def _draw_curves(panel: Axes, variants: list[Curve], *, rises: bool) -> None:
-    """The axis spans the steady settings, and only the end of an erratic one."""
+    """Plots the curves. The y-axis covers only the last value of an erratic setting."""
     drawn = {place: curve for place, curve in enumerate(variants) if curve}
     setbacks = {place: _setback(curve, rises=rises) for place, curve in drawn.items()}
     limit = max(_ERRATIC, 3 * statistics.median_low(setbacks.values() or [0]))
@@ -82,7 +83,7 @@ def _span(panel: Axes, values: list[float]) -> None:
 
 
 def _by_epoch(variant: Variant, key: str) -> Curve:
-    """The seeds' values, at the epochs where all that log `key` have one."""
+    """The seeds' values of `key`, at the epochs where every seed that logs it has a value."""
     values = defaultdict(list)
     for run in variant.runs:
         for line in run.metrics:
@@ -94,7 +95,7 @@ def _by_epoch(variant: Variant, key: str) -> Curve:
 
 @styled
 def accuracy_against_flops(comparison: Comparison) -> Figure:
-    """The main figure and its deviation, against cost (Everett et al. 2023, Figure 1)."""
+    """The main metric and its deviation, against FLOPs (Everett et al. 2023, Figure 1)."""
     rows, name = list(tables.results(comparison)), comparison.figures[0]
     keys = [
         key
@@ -141,7 +142,7 @@ def _stack(figure: Figure, labels: list[Annotation]) -> None:
 
 
 def _span_points(panel: Axes, points: list[tuple[float, float]]) -> float:
-    """Leaves out a mean far behind the others, and the ends of a long bar. Returns the floor."""
+    """Sets the y-axis, ignoring very low means and long error bars. Returns its lower limit."""
     means, deviations = zip(*points, strict=True)
     usual, longest = statistics.median_high(means), 3 * statistics.median_low(deviations)
     kept = [(mean, min(sd, longest)) for mean, sd in points if mean >= usual - _ERRATIC]
