@@ -26,7 +26,7 @@ _COMMANDS = (
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Runs a command. A fault that the user can mend ends in one line and exit status 1."""
+    """Runs a command. An error that the user can fix prints one line and exits with status 1."""
     with tolerant_streams():
         try:
             options = parse(sys.argv[1:] if arguments is None else arguments)

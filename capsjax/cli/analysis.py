@@ -32,12 +32,12 @@ def add_report(commands: Any) -> None:
 
 
 def _report(options: Options) -> None:
-    """Write a page of a run's curves, mistakes, capsules and cost."""
+    """Write an HTML report of a run's curves, mistakes, capsules and cost."""
     from capsjax.analysis import Study, report
     from capsjax.analysis.reports import report_path
 
     classifier = load_run(options)
-    report_path(classifier, options.output)  # a refusal should not wait for the data
+    report_path(classifier, options.output)  # refuse a bad path before loading the data
     study = Study(classifier, options.labelled, source=options.source)
     show(f"Wrote {report(study, options.output)}")
 
@@ -73,7 +73,7 @@ def _robustness(options: Options) -> None:
     figures = measure_robustness(study, epsilons)
     try:
         keep_robustness(study, figures)
-    except CapsjaxError as error:  # a read-only run is measured like any other
+    except CapsjaxError as error:  # a read-only run can still be measured
         logger.info("%s So these figures are only printed.", error)
     show(text_table(["images", "accuracy"], [[name, f"{x:.2%}"] for name, x in figures.items()]))
     logger.info("The attacks are on a sample of %d of %d.", len(study.sample), len(study.split))
@@ -132,7 +132,7 @@ def _compare(options: Options) -> None:
     workdir = "."
     if config is not None:
         workdir = options.workdir or Path("runs", f"{Path(options.config).stem}_comparison")
-    comparison_path(output := options.output or workdir)  # a refusal should not wait for the work
+    comparison_path(output := options.output or workdir)  # refuse a bad path before training
     comparison = (
         compare(options.runs) if config is None else sweep(config, vary, workdir, tune=tune)
     )
@@ -150,7 +150,7 @@ def _compare(options: Options) -> None:
         keep_robustness(study, measure_robustness(study))
     try:
         page = report(comparison, output)
-    finally:  # a page that cannot be written must not cost the figures
+    finally:  # print the results even if the page cannot be written
         show(tables.results(comparison))
         if any(map(comparison.control_of, comparison.variants)):
             show(f"\n{tables.intervals(comparison)}")
@@ -165,7 +165,7 @@ def _compare(options: Options) -> None:
 
 
 def varied(options: Options) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-    """The values of each varied key and of each tuned one; none if finished runs are named."""
+    """The grids of `--vary` and `--tune`. Both are empty if finished runs are named."""
     is_grid = options.vary or options.tune
     if options.runs and (options.config or is_grid or options.workdir or options.overrides):
         raise CapsjaxError("Give either finished runs, or --config with --vary, but not both.")

@@ -26,7 +26,7 @@ def add_predict(commands: Any) -> None:
 
 
 def _predict(options: Options) -> None:
-    """Predict the classes, the numbers or the masks of images."""
+    """Predict classes, numbers or masks for images."""
     if options.csv and options.json:
         raise CapsjaxError("Choose one of --csv and --json.")
     if options.top is not None and options.top < 1:
@@ -83,12 +83,12 @@ def _write_masks(options: Options, segmenter: Any) -> None:
 
 
 def _show_values(options: Options, model: Any, paths: list[str], values: Any) -> None:
-    """For a task without classes. A reconstruction's value is its error."""
+    """Prints the predictions of a task without classes. For reconstruction, it prints the error."""
     from capsjax.tabular import as_csv
 
     if options.top is not None:
         raise CapsjaxError(f"--top ranks classes, and {model.folder} has none.")
-    # Through text, so that a float32 prints its own digits and no more.
+    # Converting through text keeps a float32 from printing spurious float64 digits.
     rows = [[float(str(x)) for x in row] for row in values.reshape(len(values), -1).astype("f")]
     names = model.class_names or ("error" if model.task.result == "errors" else "value",)
     names = names if len(names) == len(rows[0]) else [*map(str, range(len(rows[0])))]
@@ -107,7 +107,7 @@ def _show_values(options: Options, model: Any, paths: list[str], values: Any) ->
 
 
 def _ranked(scores: dict[str, float], label: str | list[str], top: int) -> list[tuple[str, float]]:
-    """The predicted classes, which need not have the largest scores; or with them, `top` in all."""
+    """The predicted classes (not always the best scored), then others by score, `top` in all."""
     names = [label] if isinstance(label, str) else label
     ranked = sorted(scores.items(), key=lambda pair: (pair[0] not in names, -pair[1]))
     return ranked[: top or len(names)]
@@ -122,7 +122,7 @@ def add_evaluate(commands: Any) -> None:
 
 
 def _evaluate(options: Options) -> None:
-    """Measure accuracy with a 95% interval, or another task's figures."""
+    """Measure accuracy with a 95% interval, or another task's metrics."""
     classifier = load_run(options)
     evaluation = classifier.evaluate(options.labelled, source=options.source)
     show(json.dumps(evaluation.to_json()) if options.json else evaluation)
@@ -136,7 +136,7 @@ def add_calibrate(commands: Any) -> None:
 
 
 def _calibrate(options: Options) -> None:
-    """Fit a run's probabilities on held-out images, and store them with it."""
+    """Calibrate a run's probabilities on held-out images, and save the result in the run."""
     classifier = load_run(options)
     classifier.calibrate(options.labelled, source=options.source)
     show(f"Calibrated checkpoint {classifier.step} of {classifier.folder}.")

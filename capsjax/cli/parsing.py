@@ -41,7 +41,8 @@ class Parser(argparse.ArgumentParser):
         command = commands[arguments[0]]
         rest, overrides = _without_overrides(arguments[1:])
         given = [word.partition("=")[0] for word in rest if word.startswith("--")]
-        if "--config" not in command.flags:  # but other labelled data may need its own data keys
+        # only data.* overrides apply, to read other labelled data
+        if "--config" not in command.flags:
             is_free = [key.startswith("data.") and "--source" in command.flags for key in overrides]
             given += [_OVERRIDE + x for x, free in zip(overrides, is_free, strict=True) if not free]
         for flag in given:
@@ -102,7 +103,7 @@ def add_allow_import(parser: Parser) -> None:
 
 
 def load_run(options: Options) -> "Classifier":
-    """Data keys answer a question about the labelled data."""
+    """Loads the run, with any `data.*` overrides that say how to read the labelled data."""
     from capsjax.config.overrides import override
     from capsjax.config.schema import READING_KEYS
 

@@ -29,7 +29,7 @@ def tolerant_streams() -> Iterator[None]:
 
 
 def show(result: object, end: str = "\n") -> None:
-    """Prints a command's result. If the reader has gone, as under `| head`, ends as `cat` would."""
+    """Prints a command's result. On a broken pipe, as under `| head`, exits as `cat` would."""
     try:
         print(as_text(str(result)), end=end, flush=True)
     except BrokenPipeError:

@@ -93,13 +93,13 @@ def _config_and_parts(folder: Path, options: Options) -> tuple["Config", "OwnPar
 
     stored, own = (None, OwnParts()) if options.config else _stored_run(folder, options)
     config = config_from(options, stored)
-    if not (stored or has_checkpoints(folder)):  # a stored run may have had an idle setting
+    if not (stored or has_checkpoints(folder)):  # a stored run may have a setting with no effect
         check_used(config, typed=options.overrides)
     return config, own
 
 
 def _stored_run(folder: Path, options: Options) -> tuple["Config", "OwnParts"]:
-    """The run's config and own parts. Code that it names runs only if the command allows it."""
+    """The run's config and custom parts. Its code is imported only if the user allows it."""
     from capsjax.config.overrides import override
     from capsjax.recipe.own_parts import OwnParts
     from capsjax.runs.record import RECORD, Record
