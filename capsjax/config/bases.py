@@ -1,4 +1,4 @@
-"""The bases that config files change."""
+"""The base configs that config files start from."""
 
 import dataclasses
 from typing import Any
@@ -15,7 +15,7 @@ def default_config() -> Any:
 
 
 def benchmark_config(source: str) -> Any:
-    """The base of a recipe for one benchmark, which has none of the help for unknown data."""
+    """The base config for a benchmark recipe, without the defaults meant for unknown data."""
     config = default_config()
     config.data.source = source
     config.data.balanced = False
@@ -29,8 +29,8 @@ def benchmark_config(source: str) -> Any:
 def hollosi_config(source: str, routing: str) -> Any:
     """The network and recipe of Hollósi, Ballagi and Pozna (2023), on the dataset `source`.
 
-    The paper gives neither its scaling of pixels nor its initial weights. Ours are those that did
-    best on held-out signs of GTSRB.
+    The paper gives neither its pixel scaling nor its weight initialisation. We chose both on
+    held-out GTSRB images.
     """
     config = _paper_config(source, routing)
     config.model.backbone = "capsnet"
@@ -46,8 +46,8 @@ def hollosi_config(source: str, routing: str) -> Any:
 def protocaps_config(source: str, routing: str = "prototype") -> Any:
     """The network and recipe of Everett, Zhong and Leontidis (2023), on the dataset `source`.
 
-    The paper gives no learning rate, weight decay or size of the rate's drops: those are ours.
-    It names Adam, although the recipe that it says it follows, SR-CapsNet's, has SGD.
+    The paper gives no learning rate, weight decay or learning-rate decay factor, so we chose them.
+    It names Adam, although SR-CapsNet's recipe, which it says it follows, uses SGD.
     """
     config = _paper_config(source, routing)
     config.model.backbone = "convnet"
@@ -69,7 +69,7 @@ def _paper_config(source: str, routing: str) -> Any:
     config.data.validation_fraction = 0.0
     config.model.routing = routing
     config.model.capsules = 32
-    if routing == "em":  # as Hinton, Sabour and Frosst (2018) have it
+    if routing == "em":  # as in Hinton, Sabour and Frosst (2018)
         config.model.routing_options.update(init_activation=0.5, lambda_final=0.01)
         config.train.loss = "spread"
     config.train.optimizer = "adam"

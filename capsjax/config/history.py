@@ -1,4 +1,4 @@
-"""The recipes that a ConfigDict has been, which tell a recipe's own settings from later ones."""
+"""Snapshots of a ConfigDict, which tell a recipe's own settings from later changes."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ _ATTRIBUTE = "_recipes"
 
 
 class TrackedDict(ConfigDict):
-    """A ConfigDict whose copies keep its recipes."""
+    """A ConfigDict whose copies keep its recipe snapshots."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -18,7 +18,7 @@ class TrackedDict(ConfigDict):
 
 
 def as_recipe(config: Any) -> Any:
-    """Notes the present values of `config` on it."""
+    """Stores a snapshot of the current values on `config`, marking them as a recipe's own."""
     if isinstance(config, ConfigDict):
         vars(config)[_ATTRIBUTE] = (*recipes_of(config), flatten(config))
     return config

@@ -13,7 +13,7 @@ _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def override(config: ConfigLike, changes: Mapping[str, Any]) -> Config:
-    """Returns `config` with `changes`, validated. Text is read as a command line's would be."""
+    """Returns `config` with `changes`, validated. Strings are parsed as on the command line."""
     values = flatten(Config()) | flatten(config)
     for key, value in changes.items():
         is_option = key.startswith(f"{OPTIONS}.")
@@ -24,7 +24,8 @@ def override(config: ConfigLike, changes: Mapping[str, Any]) -> Config:
         else:
             values[key] = value
     changed = parse(values)
-    check_limits(changed, stored=config if isinstance(config, Config) else None)  # a run's, perhaps
+    # a Config may be a stored run's
+    check_limits(changed, stored=config if isinstance(config, Config) else None)
     return changed
 
 

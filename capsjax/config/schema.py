@@ -22,9 +22,9 @@ Normalization = Literal["unit", "per_image", "per_channel", "local", "local_log"
 Resize = Literal["crop", "pad", "stretch"]
 Values = Literal["pixels", "raw"]
 
-AUTO = "auto"  # as model.backbone: that of the weights that a run starts from
-NONE = "none"  # as a data key that names a column or a separator: the data has none
-READING_KEYS = (  # of `data`, which say where a source's examples and labels are
+AUTO = "auto"  # for model.backbone: use the backbone of the weights that the run starts from
+NONE = "none"  # for a data key that names a column or a separator: the data has none
+READING_KEYS = (  # the keys of `data` that say where a source's examples and labels are
     *("source", "pattern", "image_dir", "encoding", "label_separator", "unknown_labels"),
     *("path_column", "label_column", "split_column", "group_column"),
     *("ignore_label", "mask_threshold"),
@@ -37,7 +37,7 @@ CLASSIFICATION, MULTILABEL = CLASS_TASKS = ("classification", "multilabel")
 REGRESSION, RECONSTRUCTION, SEGMENTATION = "regression", "reconstruction", "segmentation"
 TASKS = (*CLASS_TASKS, REGRESSION, RECONSTRUCTION, SEGMENTATION)
 OWN = "own"  # the task of a user's direct subclass of `BaseTask`
-TARGETS = {  # of each task, in words
+TARGETS = {  # each task's targets, as messages describe them
     CLASSIFICATION: "one label an image",
     MULTILABEL: "several labels an image",
     REGRESSION: "numbers as its targets",
@@ -45,16 +45,16 @@ TARGETS = {  # of each task, in words
     SEGMENTATION: "masks",
     OWN: "targets for a task of your own",
 }
-USUAL_SHIFT = 0.08  # where data.augment.shift is unset, and a shift changes no target
-DECAY_RATES = {"exponential": 0.97, "steps": 0.1}  # where train.decay_rate is unset
+USUAL_SHIFT = 0.08  # the default data.augment.shift, for tasks whose targets a shift preserves
+DECAY_RATES = {"exponential": 0.97, "steps": 0.1}  # the defaults of train.decay_rate
 RECIPE_TERMS = ("name", "if_below", "by")
 OPTIONS = "model.routing_options"
 MOST_STEPS = 2**31 - 1  # the step is an int32
-MOST_OPTION = 10**6  # of a built-in routing's gains, scales and floors
+MOST_OPTION = 10**6  # the upper limit on a built-in routing's gains, scales and floors
 
 
 def _up_to(most: int, default: Any = None) -> Any:
-    """A key with a limit for new runs. Far beyond it, tracing or decoding would never end."""
+    """A field with an upper limit for new runs. Far above it, tracing or decoding would hang."""
     return field(default=default, metadata={"most": most})
 
 
@@ -88,12 +88,12 @@ class DataConfig:
     validation_fraction: Fraction = 0.1
     balanced: bool | None = None  # None is true where the classes are very uneven
     normalize: Normalization | None = None  # None is per_image for classes, else per_channel
-    augment: AugmentConfig = AugmentConfig(shift=None)  # no flip or turn is safe for any subject
-    values: Values | None = None  # None is pixels, unless that would lose anything
+    augment: AugmentConfig = AugmentConfig(shift=None)  # no flip or rotation suits all data
+    values: Values | None = None  # None is pixels, unless 8-bit pixels would lose information
     resize: Resize | None = None  # None keeps the whole image, or is a named dataset's own rule
     folds: Folds | None = _up_to(1000)
     fold: Whole | None = None
-    # What the data leaves unclear. A load stops, and prints these keys, where it needs one.
+    # Answers for ambiguous data. When loading needs one of these keys, it stops and prints it.
     pattern: str = ""
     axes: str = ""
     unknown_labels: Literal["drop", "class", "negative", "positive"] | None = None
@@ -115,7 +115,7 @@ class DataConfig:
 
     @property
     def network_sides(self) -> tuple[int, int] | None:
-        """The height and width that the network sees, where the config settles them."""
+        """The height and width that the network sees, or None if the data decides them."""
         return (self.crop_size, self.crop_size) if self.crop_size else self.stored_sides
 
 
@@ -144,7 +144,7 @@ class ModelConfig:
 
     @property
     def layer_options(self) -> dict[str, Any]:
-        """What the config asks of every routing layer."""
+        """The options that the config passes to every routing layer."""
         iterations = {} if self.iterations is None else {"iterations": self.iterations}
         return self.routing_options | iterations
 
@@ -160,7 +160,7 @@ class TrainConfig:
     dtype: Literal["float32", "bfloat16"] = "float32"
     loss: str | None = None  # one of LOSSES, or module:function
     optimizer: Literal["adamw", "adam", "sgd", "muon"] = "muon"
-    learning_rate: Positive | None = _up_to(1000)  # None is the optimiser's own
+    learning_rate: Positive | None = _up_to(1000)  # None is the optimiser's default
     weight_decay: Amount = _up_to(1000, 0.05)
     schedule: Literal["one_cycle", "exponential", "steps", "constant"] = "one_cycle"
     decay_rate: Share | None = None
@@ -170,14 +170,15 @@ class TrainConfig:
     log_every: Count = _up_to(MOST_STEPS, 20)
     log_test: bool = False
     checkpoint_every: Count | None = _up_to(MOST_STEPS)  # steps; None is every two minutes
-    target_accuracy: Share | None = None  # on validation data, at which the run ends
-    min_epoch_steps: Count | None = _up_to(2**20, 32)  # a smaller set is repeated in an epoch
-    views: Count | None = _up_to(1000)  # of each image, whose frozen features are computed once
-    choose: bool = False  # among `recipes`, on validation data
-    recipes: tuple[dict[str, Any], ...] = ()  # each has RECIPE_TERMS, and changes by dotted key
-    clip_norm: Positive | None = _up_to(10**6)  # of all the gradients together
-    ema: Decay | None = None  # what the average of the weights keeps of itself at each step
-    task: str | None = None  # one of TASKS, or module:Class; None is the one that the targets fit
+    target_accuracy: Share | None = None  # the validation accuracy at which training stops
+    # a small dataset is repeated to fill an epoch
+    min_epoch_steps: Count | None = _up_to(2**20, 32)
+    views: Count | None = _up_to(1000)  # augmented views per image, for cached backbone features
+    choose: bool = False  # choose among `recipes` on validation data
+    recipes: tuple[dict[str, Any], ...] = ()  # each has RECIPE_TERMS, and overrides by dotted key
+    clip_norm: Positive | None = _up_to(10**6)  # the limit on the gradients' global norm
+    ema: Decay | None = None  # the decay per step of the weights' moving average
+    task: str | None = None  # one of TASKS, or module:Class; None infers it from the targets
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Checks a config against the schema, and gives it as frozen dataclasses."""
+"""Checks a config against the schema, and converts it to frozen dataclasses."""
 
 import dataclasses
 import functools
@@ -19,7 +19,7 @@ from capsjax.importing import is_import
 
 ConfigLike = Config | ConfigDict | Mapping[str, Any]
 
-_UNIONS = (Union, UnionType)  # which Python 3.14 has made one
+_UNIONS = (Union, UnionType)  # the same type from Python 3.14 on
 _WORDS = {bool: "true or false", str: "text"}
 
 
@@ -35,7 +35,7 @@ def validate(config: ConfigLike) -> Config:
 
 
 def parse(config: ConfigLike) -> Config:
-    """`validate` without the upper limits, which do not bind a stored run."""
+    """`validate` without the upper limits, which do not apply to a stored run."""
     values = {key: _checked(key, value) for key, value in flatten(config).items()}
     result = _assembled(Config, flatten(Config()) | values)
     _check_combinations(result)
@@ -89,7 +89,7 @@ def type_of(key: str) -> Any:
         return _TYPES[key]
     if members := [known for known in _TYPES if known.startswith(f"{key}.")]:
         raise CapsjaxError(f"{key} is a section: set one of its keys, such as {members[0]}.")
-    # The right name in the wrong section is a nearer miss than any spelling.
+    # The right name in the wrong section is a likelier mistake than a misspelling.
     namesakes = [known for known in _TYPES if known.split(".")[-1] == key.split(".")[-1]]
     raise unknown("config key", key, namesakes or _TYPES)
 
@@ -135,12 +135,12 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 def _plain(value: Any) -> Any:
-    """Python's own type for NumPy's numbers, 1e3, paths and lists, which strict checks refuse."""
+    """Converts NumPy numbers, whole floats, paths and lists to types that strict checks accept."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, tuple | list):
         return tuple(map(_plain, value))
     if isinstance(value, Mapping):
-        return json.loads(json.dumps(dict(value)))  # as the run folder will return it
+        return json.loads(json.dumps(dict(value)))  # as it will be read back from the run folder
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value
