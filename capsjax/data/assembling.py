@@ -1,4 +1,4 @@
-"""From the splits that a source has to those of a run."""
+"""Turns a source's splits into a run's training, validation and test splits."""
 
 import hashlib
 import logging
@@ -34,14 +34,14 @@ def assemble(
     as_stated: bool,
     known: Mapping[str, Bool[np.ndarray, " count"]],
 ) -> Dataset:
-    """Settles the three splits, says what they hold, and takes their fingerprint.
+    """Draws any missing splits, logs their sizes, and computes the dataset's fingerprint.
 
     Args:
-        source: the splits that the data states.
+        source: the splits as the data provides them.
         config: the folds, and the share of validation data.
-        name: of the source, for messages.
-        is_arrays: whether the caller has named the splits, so that none takes another's place.
-        as_stated: whether splits keep what they share, as official ones do.
+        name: the source's name, for messages.
+        is_arrays: whether the caller passed the splits, so that validation never becomes test.
+        as_stated: whether to keep images that appear in several splits, as official splits do.
         known: in each split, the images that the starting weights were trained on.
     """
     splits = {part: split.hashed() for part, split in source.splits.items()}
@@ -66,7 +66,7 @@ def assemble(
     if "validation" not in splits and config.validation_fraction:
         labels = _strata(splits["train"], source)
         fraction: Any = config.validation_fraction
-        if source.task == SEGMENTATION:  # where Dice needs a case of each class
+        if source.task == SEGMENTATION:  # Dice needs a held-out case of each class
             fraction = np.maximum(fraction, 1 / np.bincount(labels).clip(1))
         _draw_validation(splits, labels, fraction, inherited, as_stated)
 
@@ -145,7 +145,7 @@ def _check_trained(splits: dict[str, Split], source: SourceSplits, cause: str) -
 
 
 def _strata(split: Split, source: SourceSplits) -> np.ndarray:
-    """Only classes can stratify a draw, and not those that are read as needed."""
+    """Each example's stratum. All are 0 if there are no classes, or the labels are lazy."""
     if source.task == SEGMENTATION:
         return strata((split.labels[:, 1:] > 0).astype(np.int32))
     are_known = source.has_classes and isinstance(split.labels, np.ndarray)

@@ -11,15 +11,15 @@ from capsjax.data.labels import Labels, strata
 class BatchOrder:
     """The rows of each training batch, as a function of the seed and the step alone.
 
-    Every batch is full: an epoch's last one is filled up from its start. If `balanced`, an epoch
-    is as long but holds every class equally often, going round the examples of the small ones.
-    An epoch goes through the examples as many times as it takes to have `min_steps` steps.
+    Every batch is full: an epoch's last batch wraps round to the epoch's start. If `balanced`, an
+    epoch keeps its length but draws every class equally often, repeating the small classes. An
+    epoch passes over the examples as many times as it takes to reach `min_steps` steps.
     """
 
     def __init__(
         self, labels: Labels, batch_size: int, seed: int, balanced: bool = False, min_steps: int = 1
     ) -> None:
-        self._labels = strata(np.asarray(labels)) if balanced else labels  # which may be lazy
+        self._labels = strata(np.asarray(labels)) if balanced else labels  # labels may be lazy
         self._batch_size, self._seed, self._balanced = batch_size, seed, balanced
         self.steps_per_epoch = max(-(-len(labels) // batch_size), min_steps)
         self._is_lengthened = self.steps_per_epoch > -(-len(labels) // batch_size)
@@ -35,7 +35,7 @@ class BatchOrder:
         return order[position * self._batch_size : (position + 1) * self._batch_size].copy()
 
     def _order(self, epoch: int) -> Rows:
-        random = np.random.RandomState([self._seed, epoch])  # the same in every NumPy version
+        random = np.random.RandomState([self._seed, epoch])  # stable across NumPy versions
         length = self.steps_per_epoch * self._batch_size
         order = random.permutation(len(self._labels))
         if not self._balanced:
@@ -50,7 +50,7 @@ class BatchOrder:
 
 
 def padded_batches(images: ImageStack, batch_size: int) -> Iterator[tuple[Images, int]]:
-    """Every image once, in order, in batches of one shape, each with its count of real rows."""
+    """Yields every image once, in order, as (zero-padded batch, count of real rows)."""
     for start in range(0, len(images), batch_size):
         batch = np.asarray(images[start : start + batch_size])
         count = len(batch)

@@ -70,7 +70,7 @@ class NamedBuilder(ShardBasedBuilder, skip_registration=True):
             if self.is_prepared():  # by the job that held the lock
                 self.info.read_from_directory(self.data_dir)
                 return
-            stale = [*home.glob("*/incomplete*")]  # of a killed job
+            stale = [*home.glob("*/incomplete*")]  # left by a killed job
             if self._copy:
                 stale += home.glob(f"{self._copy.place}_*")
             for folder in stale:
@@ -131,7 +131,7 @@ BUILDERS: dict[str, type[NamedBuilder]] = {
 
 
 def _builder(dataset: NamedDataset, copy: LocalCopy | None) -> NamedBuilder:
-    """Without a copy to read, any whole one that was prepared before spares the download."""
+    """The dataset's builder. Without `copy`, it reuses any complete one prepared earlier."""
     builder = BUILDERS[dataset.name](copy=copy)
     if copy is None and not builder.is_prepared():
         home = Path(builder.data_dir_root) / builder.name
@@ -143,7 +143,7 @@ def _builder(dataset: NamedDataset, copy: LocalCopy | None) -> NamedBuilder:
 
 
 def load(name: str, copy: LocalCopy | None, to: PictureFormat, folder: Path) -> SourceSplits:
-    """Prepares the dataset if need be, and stores it in `folder` in the format."""
+    """Prepares the dataset if necessary, and stores it in `folder` in the format `to`."""
     dataset = DATASETS[name]
     with prepared.quietly():
         builder = _builder(dataset, copy)

@@ -34,7 +34,7 @@ def digest(parts: Iterable[object]) -> str:
 
 
 def stamp(file: str | Path) -> tuple[object, ...]:
-    """What changes when a file does. The ctime betrays a copy that kept its size and mtime."""
+    """A file's path, size and times. The ctime reveals a copy that kept its size and mtime."""
     try:
         status = os.stat(file)  # noqa: PTH116 (a Path costs more than the call)
     except OSError:
@@ -44,7 +44,7 @@ def stamp(file: str | Path) -> tuple[object, ...]:
 
 @contextmanager
 def preparing(folder: Path, variable: str) -> Iterator[None]:
-    """For writing in `folder`, whose place the environment variable sets."""
+    """Creates `folder`. A failed write names `variable`, the environment variable that moves it."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         yield
@@ -57,7 +57,7 @@ def preparing(folder: Path, variable: str) -> Iterator[None]:
 
 @contextmanager
 def locked(path: Path, variable: str) -> Iterator[None]:
-    """Lets one job at a time write at `path`, whose place the environment variable sets."""
+    """Lets one job at a time write at `path`. `variable` is as for `preparing`."""
     with preparing(path.parent, variable):
         lock = filelock.FileLock(f"{path}.lock")
         try:
@@ -80,7 +80,7 @@ def store(path: Path, pixels: Iterable[np.ndarray], to: PictureFormat) -> Stream
 
 
 def cached(request: object, state: str, build: Callable[[Path], SourceSplits]) -> SourceSplits:
-    """What `build` gave for this request, unless the state of its source has changed since.
+    """The cached result of `build` for `request`, rebuilt if the source's `state` has changed.
 
     `build` is given an empty folder, in which it must `store` each split under its name.
     """

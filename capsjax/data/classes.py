@@ -1,4 +1,4 @@
-"""From the labels that people write to class names and positions."""
+"""Turns the labels that people write into class names and indices."""
 
 import difflib
 import itertools
@@ -51,7 +51,7 @@ def plain_label(cell: str) -> str:
 
 
 def positions(labels: Sequence[Label | None], class_names: Sequence[str]) -> Labels:
-    """Of the labels that are not left out. Rows of 0 and 1, unless each has one name."""
+    """Class indices of the labels that are not None; multi-hot rows unless each has one name."""
     index = {name: position for position, name in enumerate(class_names)}
     names = [names_in(label) for label in labels if label is not None]
     flat = np.array([index[name] for each in names for name in each], np.int32)
@@ -65,7 +65,7 @@ def positions(labels: Sequence[Label | None], class_names: Sequence[str]) -> Lab
 def marked_labels(
     marks: np.ndarray, names: Sequence[str], config: DataConfig, what: object
 ) -> list[Label | None]:
-    """From a column for each class, in which 1 is yes, 0 is no, and anything else is uncertain."""
+    """Labels from one column per class, where 1 is yes, 0 is no, and anything else is uncertain."""
     is_unsure, rule = (marks != 0) & (marks != 1), config.unknown_labels
     if is_unsure.any() and rule in (None, "class"):
         example = names[int(is_unsure.any(0).argmax())]
@@ -86,9 +86,9 @@ def marked_labels(
 
 
 def with_meanings(listing: Listing, config: DataConfig) -> Listing:
-    """Parts the labels that list several, and settles those that may mark a missing one.
+    """Splits labels that list several classes, and resolves those that may mean "missing".
 
-    A folder's name was chosen by a person, for whom NA may be North America.
+    Fewer folder names count as missing: a person chose them, so NA may be North America.
     """
     counts = Counter(label for source in listing.sources for label in source.labels)
     separator, rule = config.label_separator, config.unknown_labels
@@ -136,7 +136,7 @@ def parts_of(label: Label | None, separator: str) -> Label | None:
 
 
 def _check_single(names: Sequence[str], source: str) -> None:
-    """Asks of names that look like lists, such as "rot|spots", or "rot spots" beside "rot"."""
+    """Asks about names that look like lists, such as "rot|spots", or "rot spots" beside "rot"."""
     for separator in "|;,+/& ":
         parts = {x: frozenset(names_in(parts_of(x, separator))) for x in names}
         known = set(parts.values())
@@ -168,7 +168,7 @@ def _check_spellings(names: set[str], table: str) -> None:
 
 
 def _markers(names: Sequence[str], usual: re.Pattern[str]) -> set[str]:
-    """-1 is a class where labels are signs or go further down. 99 is one among many classes."""
+    """The names that may mean "missing": `usual` ones, and outlying numbers such as -1 or 99."""
     numbers = {number for name in names if (number := _number(name)) is not None}
     is_gap = min(numbers, default=0) == -1 and len(numbers) > 2
     far = {x for x in (99, 255, 999, 9999) if 0 < 4 * max(numbers - {x}, default=0) < x}
@@ -206,7 +206,7 @@ def check_classes(class_names: Sequence[str], labels: Mapping[str, Labels], sour
 
 
 def match_classes(names: Sequence[str], class_names: Sequence[str]) -> Labels:
-    """Where each name is among a run's classes. A number is a name, and never a position."""
+    """Each name's index among a run's classes. A number is read as a name, never as an index."""
     index = {plain_name(name): position for position, name in enumerate(class_names)}
     numbered = {_number(name): position for name, position in index.items()}
     numbered.pop(None, None)

@@ -1,4 +1,4 @@
-"""What a source gives: labelled splits of equally sized images."""
+"""Datasets and their splits: labelled images of one size."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -28,15 +28,15 @@ class Split:
     Attributes:
         images: `[count, height, width, channels]`, in uint8 or, for raw values, float32. A large
             set stays on disk; a slice or an integer array of it gives an ndarray either way.
-        labels: Positions in the dataset's class names; or, where an image may have several, rows
-            with a 0 or 1 for each class. For regression they are the numbers, and without labels
-            the rows are empty. For segmentation they count each class's pixels.
+        labels: Indices into the dataset's class names, or multi-hot rows for multi-label data. For
+            regression they are the targets, and for unlabelled data the rows are empty. For
+            segmentation they count each class's pixels.
         groups: Equal for examples that must stay on one side of a split.
         paths: The file that each image came from.
-        attributes: Further facts of each example, such as smallNORB's azimuth.
-        is_lazy: Whether it is a user's own source, which is never read whole. Its labels may be
-            read as needed too.
-        known_hashes: See `hashes`.
+        attributes: Other per-example values, such as smallNORB's azimuth.
+        is_lazy: Whether the images are read on demand and never all at once, as for a user's own
+            source. The labels may be lazy too.
+        known_hashes: The value of `hashes`, if it is already computed.
     """
 
     images: ImageStack
@@ -75,16 +75,16 @@ class Split:
 
     @property
     def hashes(self) -> np.ndarray:
-        """Equal for exact copies. In a lazy split they stand for places, and are all different."""
+        """A hash per image, equal for exact copies. A user's lazy source gets distinct ones."""
         return image_hashes(self.images) if self.known_hashes is None else self.known_hashes
 
     def hashed(self) -> "Split":
-        """With its hashes kept, for all that is taken from it."""
+        """This split with its hashes stored, so that subsets need not compute them again."""
         return replace(self, known_hashes=self.hashes)
 
 
 def sample_rows(count: int, most: int) -> Rows:
-    """The same in every run. Both ends are among them, since data is often sorted by class."""
+    """A fixed random sample of rows, plus the first and last: data is often sorted by class."""
     drawn = np.random.RandomState(0).permutation(count)[:most]
     return np.unique([*drawn, 0, count - 1])
 
@@ -93,7 +93,7 @@ def sample_rows(count: int, most: int) -> Rows:
 class Dataset:
     """The splits of a run. `fingerprint` changes with their content, and with nothing else.
 
-    `task` says what the labels are. For regression, `class_names` are the names of the numbers.
+    `task` says what the labels are. For regression, `class_names` are the targets' names.
     """
 
     train: Split
@@ -113,7 +113,7 @@ class SourceSplits:
     class_names: tuple[str, ...]
     picture_format: PictureFormat
     warnings: list[str] = field(default_factory=list)
-    left_out: int = 0  # images that the warnings name
+    left_out: int = 0  # the number of images that the warnings report as left out
     task: str = CLASSIFICATION
 
     @property

@@ -15,18 +15,18 @@ from capsjax.data.source import Label
 Groups = Int[np.ndarray, " count"]
 Words = tuple[str, ...]
 
-LEAST_GROUPS = 5  # of each class. Fewer are more likely kinds or sites than patients
+LEAST_GROUPS = 5  # per class; fewer are more likely to be subtypes or sites than patients
 is_group_heading = re.compile(
     r"(group|patient|subject|person|participant|speaker|case|lesion|study|series|session|slide"
     r"|track|video|k?fold)(id|no|nr|num|number|code|name|uid|instanceuid)?"
 ).fullmatch
 _PERSON = re.compile("patient|subject|person|participant|speaker")
 _WORDS = re.compile(r"[^\W\d_]+|\d+")
-_HASH = re.compile(r"[\da-f]{8,}")  # whose first characters mean nothing
+_HASH = re.compile(r"[\da-f]{8,}")  # a file name that is a hash, whose prefix means nothing
 
 
 def group_column(columns: dict[str, list[str]], labels: Sequence[Hashable]) -> str | None:
-    """Of the columns, by their plain headings, a person's or else the coarsest that has groups."""
+    """The heading of the column to group by: a person's ID, or else the coarsest grouping."""
     found = {}
     for heading, cells in columns.items():
         by_class = Counter(label for label, _ in set(zip(labels, cells, strict=True)))
@@ -38,7 +38,7 @@ def group_column(columns: dict[str, list[str]], labels: Sequence[Hashable]) -> s
     if not found:
         return None
     own = columns[best := min(found, key=found.__getitem__)]
-    # A column such as a family's may hold each person whole.
+    # A coarser column, such as a family ID, is better if it never divides a person.
     wider = [
         heading
         for heading, (_, is_few, is_unnamed, _) in found.items()
@@ -49,7 +49,7 @@ def group_column(columns: dict[str, list[str]], labels: Sequence[Hashable]) -> s
 
 
 def dicom_patients(paths: Sequence[str]) -> list[str | None]:
-    """Empty unless there are several: an anonymiser may give everyone the same name."""
+    """Each file's DICOM PatientID, or [] if all are equal, as an anonymiser may make them."""
     patients = [
         str(read_dicom(path, stop_before_pixels=True).get("PatientID", "")) or None
         if not path.lower().endswith((".jpg", ".jpeg", ".png")) and kind_of(path) == "dicom"
@@ -60,9 +60,10 @@ def dicom_patients(paths: Sequence[str]) -> list[str | None]:
 
 
 def groups_in_paths(paths: Sequence[str], classes: Sequence[Label | None]) -> Groups | None:
-    """By the folders inside a class or, failing that, by the first words of the files' names."""
+    """Infers groups from the folders inside a class, or else the first words of the file names."""
     labels = [label if isinstance(label, str) else "" for label in classes]
-    root = len(os.path.commonpath([min(paths), max(paths)]))  # what these share, all do
+    # The first and last paths in sorted order have the same common root as all the paths.
+    root = len(os.path.commonpath([min(paths), max(paths)]))
     folders, names = [], []
     for path, label in zip(paths, labels, strict=True):
         *above, name = path[root:].lower().split("/")
@@ -84,10 +85,10 @@ def groups_in_paths(paths: Sequence[str], classes: Sequence[Label | None]) -> Gr
 
 
 def _depth(words: list[Words], are_names: bool) -> int:
-    """How many leading words part a class into enough groups, or 0 if none do."""
+    """How many leading words divide a class into enough groups, or 0 if no number does."""
     for depth in range(1, max(map(len, words)) + 1):
         sizes = Counter(each[:depth] for each in words).values()
-        # "img" beside a few odd names is no group, however many those are.
+        # Many names that start with "img", beside a few unique ones, do not form groups.
         is_family = 3 * max(sizes) > len(words) and sum(x > 1 for x in sizes) < LEAST_GROUPS
         if len(sizes) >= LEAST_GROUPS and not (are_names and is_family):
             return depth
@@ -95,7 +96,7 @@ def _depth(words: list[Words], are_names: bool) -> int:
 
 
 def numbered(groups: Sequence[Hashable], *, by_name: bool) -> Groups:
-    """In the order of their names or of their appearance, on which a stored run's draw depends."""
+    """Numbers the groups by name or by first appearance. Stored runs' splits rely on the order."""
     keys = [object() if group is None else group for group in groups]
     names = sorted(set(keys), key=str) if by_name and None not in groups else dict.fromkeys(keys)
     numbers = dict(zip(names, itertools.count()))
@@ -107,7 +108,7 @@ def with_copies(groups: Groups | None, hashes: np.ndarray) -> Groups | None:
     _, first, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
     if groups is None or len(first) == len(hashes):
         return groups
-    from scipy.sparse import coo_array, csgraph  # which is slow to import
+    from scipy.sparse import coo_array, csgraph  # slow to import
 
     links = coo_array(
         (np.ones(len(groups)), (groups, groups[first][copy_of])), (groups.max() + 1,) * 2

@@ -32,10 +32,11 @@ def load_labelled(
     splits: Sequence[str] = ("test", "validation", "train"),
     task: str = CLASSIFICATION,
 ) -> Split:
-    """A labelled folder, table or file of arrays, as a trained run reads images and classes.
+    """Loads a labelled folder, table or array file in a trained run's image format and classes.
 
-    Of a source with several splits this is the first of `splits` that it has. It is read with the
-    keys of `config` where those fit it. Of several readings, the one with the run's classes holds.
+    If the source has several splits, this returns the first of `splits` that it has. The keys of
+    `config` apply where they fit. If the data is ambiguous, the reading with the run's classes
+    wins.
     """
     if not exists(path := absolute(path)):
         raise missing(path, "The labelled data")
@@ -78,7 +79,7 @@ def load_labelled(
 
 
 def _are_same_targets(names: Sequence[str], others: Sequence[str]) -> bool:
-    """A heading such as "target", or none, fits any number."""
+    """Whether the target names match. A generic heading such as "target" matches any name."""
     nameless = {"value", *HEADINGS["label"]}
     pairs = [
         {key_of(x) for x in pair if not x.isdigit()} for pair in zip(names, others, strict=False)
@@ -87,13 +88,13 @@ def _are_same_targets(names: Sequence[str], others: Sequence[str]) -> bool:
 
 
 def _one_reading(read: Callable[[Request], Listing], config: Request) -> Listing:
-    """The run's keys describe its own data, so those that do not fit this data are dropped."""
+    """Reads the data with the run's data keys, dropping those that fit only the run's own data."""
     texts = [replace(config, image_dir="", encoding=x) for x in ("", config.encoding)]
     own = [*texts, config, *(replace(x, pattern="", split_column="") for x in texts)]
     others = [replace(x, path_column="", label_column="") for x in own[3:]]
     errors = []
     for candidate in dict.fromkeys([*own, *others, replace(own[3], pattern="{class}/**")]):
-        # Another column never stands in for the run's, where that is there.
+        # Never substitute another label column while the run's own is present.
         if candidate not in own and config.label_column and MissingColumn not in map(type, errors):
             break
         found = [x for *_, x in itertools.islice(every_reading(read, candidate), 50)]

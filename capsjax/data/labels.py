@@ -1,4 +1,4 @@
-"""A split's labels: a class's position for each image, or for several labels a row of 0 and 1."""
+"""A split's labels: a class index per image, or a multi-hot row for multi-label data."""
 
 import numpy as np
 from jaxtyping import Bool, Int, Int32
@@ -16,14 +16,14 @@ def class_counts(labels: Labels, classes: int) -> Int[np.ndarray, " classes"]:
 
 
 def most_labels(labels: Labels) -> int:
-    """Of one image. For rows it is at least 2, whichever images are held out."""
+    """The most labels on one image; at least 2 for multi-label data."""
     return 1 if labels.ndim == 1 else max(int(labels.sum(1).max()), 2)
 
 
 def strata(labels: Labels) -> Int[np.ndarray, " count"]:
     """One class for each image, by which splits and batches are balanced.
 
-    Of several labels it is the rarest. Images without any are a stratum of their own.
+    An image with several labels takes its rarest. Images with none form their own stratum.
     """
     if labels.ndim == 1:
         return labels

@@ -1,4 +1,4 @@
-"""A user's own source as a split. It is known by its length and a sample, and read as needed."""
+"""Wraps a user's own source as a split that is read on demand, apart from a small sample."""
 
 import hashlib
 import logging
@@ -26,10 +26,10 @@ def is_lazy(source: Source) -> bool:
 
 
 def as_lazy(source: Source, stored: SourceSplits, config: DataConfig) -> Split:
-    """`stored` has the source's sample or, for an array on disk, all its rows."""
+    """`source` as a lazy split. `stored` holds its sample, or every row of an array on disk."""
     split = replace(stored.splits[source.split], is_lazy=True)
     sample = split.sample
-    # Inputs that change at random cannot say whether the data is the same.
+    # Inputs that differ on each read, as under augmentation, cannot identify the data.
     is_steady = np.array_equal(split.images[:4], split.images[:4])
     known = image_hashes(sample.images) if is_steady else np.zeros(0)
     digest = hashlib.sha256(source.split.encode() + known.tobytes() + split.labels.tobytes())
@@ -47,7 +47,7 @@ def as_lazy(source: Source, stored: SourceSplits, config: DataConfig) -> Split:
 
 
 def _whole(pairs: Pairs, sample: Split, stored: SourceSplits, config: DataConfig) -> Split:
-    targets: list[Any] = [None] * pairs.count  # kept as inputs are read, so none is read twice
+    targets: list[Any] = [None] * pairs.count  # cached as inputs are read, to avoid a second read
     names, shape, dtype = stored.class_names, sample.labels.shape[1:], sample.labels.dtype
 
     def read_input(row: int) -> Any:

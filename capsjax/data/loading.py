@@ -41,13 +41,13 @@ logger = logging.getLogger(__name__)
 def load_dataset(
     config: DataConfig, arrays: Any = None, *, task: str = "", seen: Seen | None = None
 ) -> Dataset:
-    """Loads `config.source`, a dataset's name or a path, or else what is passed.
+    """Loads `config.source`, which is a dataset's name or a path, or else `arrays`.
 
     Args:
         config: The source, the image size and the share of validation data.
-        arrays: `(images, labels)`, or any object with a length and `(input, target)` by index, or
-            a dict of such under "train", "validation" and "test".
-        task: As `train.task`. By default it is the one that the targets fit.
+        arrays: `(images, labels)`, or an object with a length whose items are `(input, target)`, or
+            a dict of either under "train", "validation" and "test".
+        task: As `train.task`. By default it is inferred from the targets.
         seen: The images that the starting weights were trained on. None of them is held out.
     """
     config = Request.of(config, task)
@@ -65,7 +65,7 @@ def dataset_of(
     *,
     as_stated: bool = False,
 ) -> Dataset:
-    """With `as_stated`, as for a named dataset, no split loses what it shares with another."""
+    """Builds a run's dataset. `as_stated` keeps images shared by splits, as named datasets do."""
     read, known = functools.cache(lambda to: read_splits(config, arrays, to).splits), {}
     for part, split in source.splits.items():
         if seen:
@@ -86,7 +86,7 @@ def is_named(config: DataConfig, arrays: Any) -> bool:
 
 
 def read_splits(config: DataConfig, arrays: Any, wanted: FormatRequest) -> SourceSplits:
-    """The splits that the data states, before any is drawn."""
+    """The splits that the data provides, before any validation split or fold is drawn."""
     config = Request.of(config)
     if config.task == SEGMENTATION:
         return read_cases(config, arrays, wanted if isinstance(wanted, CaseFormat) else None)
@@ -111,7 +111,7 @@ def read_splits(config: DataConfig, arrays: Any, wanted: FormatRequest) -> Sourc
 
 
 def _for_task(source: SourceSplits, request: Request) -> SourceSplits:
-    """A named dataset has classes, which reconstruction does without."""
+    """Adapts a named dataset to the task: reconstruction drops its labels."""
     if request.task == RECONSTRUCTION:
         empty = {x: np.zeros((len(y), 0), np.float32) for x, y in source.splits.items()}
         splits = {x: replace(y, labels=empty[x]) for x, y in source.splits.items()}
@@ -125,7 +125,7 @@ def _for_task(source: SourceSplits, request: Request) -> SourceSplits:
 
 
 def listing_of(config: Request, arrays: Any = None) -> Listing:
-    """What the data holds, as far as that is known without decoding it."""
+    """Lists the data's examples and labels, without decoding any image."""
     if arrays is None:
         listing = read_path(absolute(config.source), config)
     else:
@@ -143,7 +143,7 @@ def listing_of(config: Request, arrays: Any = None) -> Listing:
     listing = listing._replace(sources=sources)
     if (task := task_of(listing, config)) in CLASS_TASKS:
         return with_meanings(listing._replace(task=CLASSIFICATION), config)
-    if arrays is None and not config.task:  # as a resume will, which knows the task at once
+    if arrays is None and not config.task:  # reread it as a resumed run will, with the task known
         return listing_of(replace(config, task=task))
     return with_targets(listing, task, config)
 
@@ -163,7 +163,8 @@ def _check_labels(listing: Listing, config: Request, name: str) -> None:
     labels: dict[str, list[Any]] = {}
     for source in listing.sources:
         labels.setdefault(source.split, []).extend(source.labels)
-    if any(isinstance(x.inputs, Pairs) for x in listing.sources):  # whose sample may miss a class
+    # a lazy source's sample may miss a class
+    if any(isinstance(x.inputs, Pairs) for x in listing.sources):
         labels["train"] += listing.class_names
     found = {split: positions(own, listing.class_names) for split, own in labels.items()}
     check_classes(listing.class_names, found, name)
@@ -184,7 +185,7 @@ def stored(listing: Listing, wanted: FormatRequest, config: DataConfig) -> Sourc
     source = store(listing, wanted, config)
     source.left_out, source.task = source.left_out + listing.left_out, listing.task
     if source.has_classes and any(split.labels.ndim == 2 for split in source.splits.values()):
-        for part, split in source.splits.items():  # a small one may have one label an image
+        for part, split in source.splits.items():  # a small split may have only single labels
             source.splits[part] = replace(
                 split, labels=as_rows(split.labels, len(source.class_names))
             )

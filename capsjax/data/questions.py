@@ -1,4 +1,4 @@
-"""Where data fits several readings, the load stops and prints the flags for each."""
+"""Ambiguous data: loading stops, and prints the flags that select each possible reading."""
 
 import shlex
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +11,7 @@ from capsjax.errors import CapsjaxError
 Result = TypeVar("Result")
 Keys = TypeVar("Keys", bound=DataConfig)
 Readings = Mapping[str, Mapping[str, str]]
-"""By what each reading means, the data keys that state it."""
+"""For each reading's description, the data keys that select it."""
 
 _MOST_READINGS = 9
 
@@ -33,7 +33,7 @@ def _flag(key: str, value: str) -> str:
 
 
 def _open(question: Unclear, config: DataConfig) -> Readings:
-    """A task that is stated, as by a user's own, rules out the readings for any other."""
+    """The readings that remain possible: a stated task rules out those of any other task."""
     stated = getattr(config, "task", "")
     return {
         x: y for x, y in question.readings.items() if not stated or y.get("task", stated) == stated
@@ -43,7 +43,7 @@ def _open(question: Unclear, config: DataConfig) -> Readings:
 def every_reading(
     read: Callable[[Keys], Result], config: Keys
 ) -> Iterator[tuple[list[str], dict[str, str], Result | CapsjaxError]]:
-    """For each way through the questions of `read`: its meanings, its keys and what it gives."""
+    """For each way to answer the questions of `read`, yields (meanings, keys, result or error)."""
     try:
         yield [], {}, read(config)
     except Unclear as question:
@@ -56,7 +56,7 @@ def every_reading(
 
 
 def asking(read: Callable[[Keys], Result], config: Keys) -> Result:
-    """`read(config)`. Its question keeps the readings that work, each with all that it needs."""
+    """`read(config)`. If it asks, only readings that work are offered, with all their keys."""
     try:
         return read(config)
     except Unclear as question:

@@ -15,7 +15,7 @@ from capsjax.data.segmentation.formats import CaseFormat
 
 
 def file_hash(path: str) -> int:
-    """Unlike the hash of a file's pixels, it does not depend on the version of Pillow."""
+    """A hash of a file's bytes. Unlike a hash of pixels, it does not depend on Pillow's version."""
     # A Path, a buffer or `file_digest` would each cost more than hashing a small file does.
     with io.FileIO(path) as file:
         return int.from_bytes(hashlib.sha256(file.readall()).digest()[:8])
@@ -23,7 +23,7 @@ def file_hash(path: str) -> int:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Seen:
-    """Some images, by the hashes of their files, and of their pixels in one of `formats`."""
+    """A set of images, identified by hashes of their files and of their pixels in `formats`."""
 
     hashes: UInt64[np.ndarray, " hashes"] = dataclasses.field(
         default_factory=lambda: np.empty(0, np.uint64)
@@ -50,9 +50,9 @@ class Seen:
     def among_any_size(
         self, split: Split, own: PictureFormat, read: Callable[[PictureFormat], Split]
     ) -> Bool[np.ndarray, " count"]:
-        """`split` has the format `own`, and `read` gives the same images in another."""
+        """Which images of `split` (in format `own`) were seen. `read` gives it in other formats."""
         others = [read(each) for each in self.formats - {own} if each.values == own.values]
-        # A file may be readable in only one of two formats. Its own hash then has to do.
+        # A file may be readable in only one of the formats. Then only its file hash can match.
         return np.any([self.among(x) for x in (split, *others) if len(x) == len(split)], axis=0)
 
 

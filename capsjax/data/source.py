@@ -15,7 +15,7 @@ from capsjax.data.dataset import SPLIT_NAMES
 Label = str | tuple[str, ...]
 """An example's class, or any number of them."""
 
-ANY: Any = "*"  # the label of an example whose target is no class
+ANY: Any = "*"  # the placeholder label of an example whose target is not a class
 UNLABELLED = "unlabelled"
 _SPLIT_WORDS = {
     **SPLIT_NAMES,
@@ -26,7 +26,7 @@ _SPLIT_WORDS = {
 
 @dataclass(frozen=True)
 class Request(DataConfig):
-    """The data keys, and the task that the targets are read for: by default, one that they fit."""
+    """The data config, plus the task to read the targets for. An empty task is inferred."""
 
     task: str = ""
 
@@ -44,9 +44,9 @@ class Source:
         inputs: paths, Pillow images or arrays; in a list, or in one array that may lie on disk.
         labels: None for an example that is left out.
         groups: equal for examples that belong together, and None for one that stands alone.
-        lines: of the table that lists the examples.
+        lines: each example's line number in the table that lists it.
         targets: the targets, where they are not classes.
-        views: each example's viewpoint, as cells by the name of their angle.
+        views: each example's viewpoint, as table cells keyed by angle name.
     """
 
     name: str
@@ -74,7 +74,7 @@ class Source:
 
     @functools.cached_property
     def rows(self) -> list[int]:
-        """Those that are not left out."""
+        """The rows that are not left out."""
         return [row for row, label in enumerate(self.labels) if label is not None]
 
     def file_or_place(self, index: int) -> str:
@@ -90,13 +90,13 @@ class Listing(NamedTuple):
     """All of a dataset's sources.
 
     Attributes:
-        class_names: where the data states more than its labels do.
+        class_names: the classes, if the data lists them apart from its labels.
         notes: what to tell the user if this reading is taken.
-        left_out: the images that the notes name.
-        files: that hold the inputs, unless those are paths themselves.
-        axes: of the inputs, if they are arrays whose axes are not the usual ones.
+        left_out: the number of images that the notes report as left out.
+        files: the files that hold the inputs, unless the inputs are paths themselves.
+        axes: the inputs' axis order, if they are arrays in an unusual order.
         are_folders: whether the labels are folders' names, which a person has chosen.
-        task: that the targets are for, once that is known.
+        task: the task that the targets are for, once it is known.
         target_names: the headings of the labels' columns.
     """
 
@@ -113,11 +113,11 @@ class Listing(NamedTuple):
 
 @functools.lru_cache(4096)
 def split_and_rest(name: str) -> tuple[str | None, tuple[str, ...]]:
-    """The split that a name such as training_set, seg_test or TestData speaks of, and its rest."""
+    """The split in a name such as training_set, seg_test or TestData, and the other words."""
     words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     stems = [re.sub("(set|data|images?)$", "", word) for word in words]
     split = next((_SPLIT_WORDS[stem] for stem in stems if stem in _SPLIT_WORDS), None)
-    split = "validation" if split == "test" and "public" in stems else split  # a contest's
+    split = "validation" if split == "test" and "public" in stems else split  # as in contests
     return split, tuple(stem for stem in stems if stem and stem not in _SPLIT_WORDS)
 
 
@@ -126,9 +126,9 @@ def split_of(name: str) -> str | None:
 
 
 def name_splits(counts: Counter[str]) -> tuple[dict[str, str], list[str]]:
-    """The split of each name that a user says is one, and notes on those that do not speak.
+    """Maps the user's split names to our splits, with notes on those that had to be guessed.
 
-    By size, such names fill the training and then the held-out splits, where those are lacking.
+    Unrecognised names fill the missing splits, largest first: train, then test, then validation.
     """
     splits = {name: split for name in counts if (split := split_of(name))}
     named = set(splits.values())

@@ -18,12 +18,12 @@ def hold_out(
 
     The draw is the same in every run, so that seeds are compared on the same images.
     """
-    random = np.random.RandomState(0)  # unlike a Generator's, its stream is fixed for good
+    random = np.random.RandomState(0)  # unlike a Generator's, its stream never changes
     sizes = np.bincount(labels)
     targets = np.minimum(np.floor(fraction * sizes + 0.5), sizes - 1).astype(int)
     if groups is not None:
         return _whole_groups(labels, groups, targets, random)
-    # An image with an exact copy comes last: the copy would give its answer away.
+    # Images with exact copies are drawn last, since a copy in training would leak the answer.
     _, image, copies = np.unique(hashes, return_inverse=True, return_counts=True)
     order = np.lexsort((random.permutation(len(labels)), copies[image] > 1, labels))
     rank = np.empty(len(labels), int)
@@ -34,10 +34,10 @@ def hold_out(
 def hold_out_unseen(
     labels: Labels, groups: np.ndarray, is_seen: np.ndarray, fraction: float
 ) -> Bool[np.ndarray, "count"]:
-    """`hold_out`, among the groups that have no image of which `is_seen` holds."""
+    """Like `hold_out`, but only from the groups in which no image is marked by `is_seen`."""
     free = ~np.isin(groups, groups[is_seen])
     held, sizes = np.zeros(len(labels), bool), np.bincount(labels)
-    # At least half of what is new gets trained on, since that is why a user fine-tunes.
+    # Train on at least half of the unseen images: they are the reason for fine-tuning.
     most = np.bincount(labels[free], minlength=len(sizes)) // 2
     targets = np.minimum(np.floor(fraction * sizes + 0.5), most).astype(int)
     if free.any():
@@ -56,7 +56,7 @@ def _whole_groups(
     sizes, held = np.bincount(labels), np.zeros_like(targets)
     taken = np.zeros(len(names), bool)
     order = random.permutation(len(names))
-    # Then, smallest first, a group for each class whose groups are all larger than its target.
+    # A second pass, smallest group first, serves classes whose groups all exceed their target.
     by_size = sorted(order, key=lambda group: members[group].total())
     for filling, candidates in ((False, order), (True, by_size)):
         for group in candidates:
@@ -89,7 +89,7 @@ def fold_of(
     # Shuffled here, since scikit-learn's own shuffle differs between its versions.
     units = np.random.RandomState(0).permutation(len(names))[units]
     order, held = np.argsort(units, kind="stable"), np.zeros(len(labels), bool)
-    with warnings.catch_warnings(action="ignore"):  # of a class that is smaller than `folds`
+    with warnings.catch_warnings(action="ignore"):  # about classes with fewer images than folds
         if len(names) == len(labels):
             parts = StratifiedKFold(folds).split(order, labels[order])
         else:

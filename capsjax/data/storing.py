@@ -1,4 +1,4 @@
-"""From a listing's inputs to splits in one format: in the cache, in memory, or read as needed."""
+"""Converts a listing's inputs to splits in one format: cached, in memory, or read on demand."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -25,7 +25,8 @@ from capsjax.data.targets import as_stored
 from capsjax.data.viewpoints import view_attributes
 from capsjax.errors import CapsjaxError, first_few
 
-_FEW_BROKEN, _BROKEN_SHARE = 2, 0.05  # of a class. Beyond both, what is left is no fair sample
+# Per class: broken images beyond both this count and this share are too many to leave out.
+_FEW_BROKEN, _BROKEN_SHARE = 2, 0.05
 
 
 def store(listing: Listing, wanted: FormatRequest, config: DataConfig) -> SourceSplits:
@@ -34,7 +35,7 @@ def store(listing: Listing, wanted: FormatRequest, config: DataConfig) -> Source
     files = [*listing.files, *(path for x in sources if x.are_files for path in x.inputs)]
     if not files:
         return _convert(listing, wanted, None, finds_groups)
-    # The keys choose among the values that one file holds.
+    # One file of arrays or values gives different data under different reading keys.
     keys = [getattr(config, key) for key in READING_KEYS] if listing.files else finds_groups
     request = ([(x.name, x.split) for x in sources], wanted, keys)
     content: list[Any] = [(x.labels, x.groups, x.lines, x.views) for x in sources]
@@ -44,7 +45,7 @@ def store(listing: Listing, wanted: FormatRequest, config: DataConfig) -> Source
 
 
 def streamed(read: Callable[[int], Any], rows: Rows, to: PictureFormat, name: str) -> ImageStack:
-    """The inputs that `read` gives for each of the rows, converted when they are asked for."""
+    """A stack whose images are read by `read` and converted to `to` on demand."""
 
     def converted(rows: Rows) -> Images:
         images = np.empty((len(rows), *to.shape), to.dtype)
@@ -69,7 +70,7 @@ def _convert(
                 place = source.place(row)
                 survey.note(survey.read(item, place)[0], source.split, item, place)
     survey.has_settled()
-    # A sample's format is nearly always everyone's. Where it is not, all is converted again.
+    # The format chosen from a sample nearly always fits all the data. If not, convert again.
     while True:
         done = _Conversion(survey)
         splits = dict.fromkeys(source.split for source in listing.sources)

@@ -13,7 +13,7 @@ from capsjax.errors import CapsjaxError
 
 
 class Survey:
-    """Converts inputs to the format that those before them suggest, and learns from each."""
+    """Converts inputs to the current format, and records their forms to choose a better one."""
 
     def __init__(self, wanted: FormatRequest, *, are_files: bool) -> None:
         self.format = wanted.applied_to(PictureFormat(64, 64, 3, "pad"))
@@ -21,7 +21,7 @@ class Survey:
         self._trained, self._examples = Counter[Form](), dict[Form, tuple[Any, str]]()
 
     def read(self, item: Any, place: str) -> tuple[Form | None, OneImage | CapsjaxError]:
-        """An input may not fit the present format, and still say what the right one is."""
+        """An input's form and converted image. The form is known even if the conversion fails."""
         to, exact = self.format, self._wanted.values is None
         if isinstance(image := attempt(lambda: decoded(item, to, exact=exact), place), Exception):
             return None, image
@@ -33,10 +33,13 @@ class Survey:
             self._examples.setdefault(form, (item, place))
 
     def has_settled(self) -> bool:
-        """Chooses the format anew. The training split sets the size, and all set the values."""
+        """Chooses the format again, and returns whether it stayed the same.
+
+        The training split sets the size, and all splits decide between pixels and raw values.
+        """
         wanted, forms, before = self._wanted, self._examples, self.format
         if isinstance(wanted, Resizing) and wanted.values is None:
-            # Beside images without a fourth channel, one that has it is merely translucent.
+            # If other images lack a fourth channel, take one image's fourth channel for alpha.
             depths = {form: (form.channels, form.numbers) for form in forms}
             is_mixed = len(set(depths.values())) > 1
             raw = [x for x in forms if not (x.is_pixels or (is_mixed and x.is_translucent))]

@@ -20,9 +20,9 @@ from capsjax.data.questions import Unclear
 from capsjax.data.source import ANY, Label, Listing, Request, Source
 from capsjax.errors import CapsjaxError, first_few
 
-_FEW, _MANY = 4, 16  # distinct numbers: the few are classes, and the many may be measurements
+_FEW, _MANY = 4, 16  # counts of distinct numeric labels: few are classes, many may be measurements
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_CODE = re.compile(r"0\d+")  # whose zeros make it a name
+_CODE = re.compile(r"0\d+")  # a leading zero makes it a name, not a number
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER_LIKE = re.compile(r"[<>~≈$€£]? ?[-+]?\d")
 _MARKERS = (-99, -999, -9999)
@@ -77,7 +77,7 @@ def array_targets(targets: Any, count: int, task: str, what: str) -> np.ndarray:
 
 
 def task_of(listing: Listing, request: Request) -> str:
-    """Labels that are numbers may be classes or measurements. Where both fit, this asks."""
+    """The task for a listing. Asks if numeric labels could be either classes or measurements."""
     if task := request.task or listing.task:
         return task
     counts = Counter(label for source in listing.sources for label in source.labels)
@@ -94,7 +94,7 @@ def task_of(listing: Listing, request: Request) -> str:
         return CLASSIFICATION
     if are_unique and any("." in name for name in names):
         return REGRESSION
-    known = [x for x in values if x != -1]  # which marks a missing label
+    known = [x for x in values if x != -1]  # -1 marks a missing label
     is_count = known[0] in (0, 1) and bool((np.diff(known) == 1).all())
     if is_count and _NAMES_CLASSES.search("".join(listing.target_names).replace("target", "")):
         return CLASSIFICATION
@@ -109,7 +109,7 @@ def task_of(listing: Listing, request: Request) -> str:
 
 
 def _check_no_numbers(names: set[str], examples: int, source: str) -> None:
-    """A unit, or one cell such as <5, must not make a class of every number."""
+    """Asks if labels are numbers but for a unit, or a few cells such as <5."""
     odd = sorted(name for name in names if not is_numeric({name}))
     are_unique = 2 * sum(bool(_NUMBER_LIKE.match(name)) for name in names) > examples
     if len(names) >= _MANY and (are_unique or 10 * len(odd) < len(names)):
@@ -130,7 +130,7 @@ def with_targets(listing: Listing, task: str, request: Request) -> Listing:
             targets = _numbers(source) if source.targets is None else source.targets
         is_missing = _missing(source, targets, request)
         dropped += int(is_missing.sum())
-        # A folder still says which images belong together, and a table's number does not.
+        # Folder labels are kept, to infer groups from. A table's numbers are of no use for that.
         labels = source.labels if listing.are_folders else [ANY] * len(source)
         labels = [None if out else x for x, out in zip(labels, is_missing.tolist(), strict=True)]
         sources.append(replace(source, labels=labels, targets=targets))
@@ -154,7 +154,7 @@ def with_targets(listing: Listing, task: str, request: Request) -> Listing:
 
 
 def _numbers(source: Source) -> np.ndarray:
-    """Of labels that are text. A comma is a decimal one, unless it may well part thousands."""
+    """Parses text labels as numbers. A comma is a decimal comma, unless it may mark thousands."""
     columns = [{*column} for column in zip(*map(names_in, set(source.labels)), strict=True)]
     has_commas = any("," in cell for column in columns for cell in column)
     for column, mark in itertools.product(columns, ",."):
@@ -185,7 +185,7 @@ def _numbers(source: Source) -> np.ndarray:
 
 
 def _missing(source: Source, targets: np.ndarray, request: Request) -> np.ndarray:
-    """-999 stands for a missing number where it lies far below all the others."""
+    """Which targets are missing: NaN, or a marker such as -999 far below all the other values."""
     rows = targets.reshape(len(targets), -1) if targets.size else targets
     is_blank, is_marked = ~np.isfinite(rows), np.zeros(rows.shape, bool)
     for marker in _MARKERS if request.unknown_labels != "class" else ():
@@ -204,7 +204,7 @@ def _missing(source: Source, targets: np.ndarray, request: Request) -> np.ndarra
 
 
 def as_stored(targets: np.ndarray) -> np.ndarray:
-    """In the 32 bits that a device computes with."""
+    """Casts targets to the 32-bit types that a device computes with."""
     if targets.dtype.kind == "f" and np.abs(targets).max(initial=0) > 1e30:
         raise CapsjaxError("The targets reach beyond 1e30. Give them in a larger unit.")
     if targets.dtype.kind in "iu" and (targets != targets.astype(np.int32)).any():

@@ -1,4 +1,4 @@
-"""The camera's place for each image, and which test images show a place that training lacks."""
+"""Each image's camera viewpoint, and which test images have a viewpoint that training lacks."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from capsjax.data.targets import is_numeric
 NEW_VIEW = "is_new_view"  # the attribute of a test image whose viewpoint no training one has
 
 View = Mapping[str, str]
-"""One image's cells, by the name of their angle."""
+"""One image's viewpoint, as table cells keyed by angle name."""
 
 _HEADING = re.compile(r"(?:camera)?(azimuth|elevation|polar|view)(?:point|angle)?(?:deg\w*)?")
 
@@ -28,7 +28,7 @@ def angles_of(split: Split) -> dict[str, np.ndarray]:
 
 
 def view_attributes(views: Sequence[View]) -> dict[str, np.ndarray]:
-    """Each angle as numbers, or else as text. There are none if any image lacks one.
+    """Each angle's values, as numbers or else as text. Empty if any image lacks a value.
 
     Viewpoints recur. A column in which most values differ is a measurement, and is left out.
     """

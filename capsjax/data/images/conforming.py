@@ -1,4 +1,4 @@
-"""Arrays and Pillow images of any shape and type, brought to a format."""
+"""Converts arrays and Pillow images of any shape and type to a `PictureFormat`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ def naming(what: object) -> Iterator[None]:
 
 
 def conform_batch(images: np.ndarray, to: PictureFormat, what: str) -> Images:
-    """A stack of images of any size and type, in the format."""
+    """Converts a stack of images of any size and type to the format `to`."""
     with naming(what):
         images = arranged(images, to)
         if images.shape[1:] == to.shape and images.dtype == to.dtype == np.uint8:
@@ -39,11 +39,11 @@ def conform_batch(images: np.ndarray, to: PictureFormat, what: str) -> Images:
 
 
 def as_pictures(images: Any, picture_format: PictureFormat) -> Images:
-    """Arrays or Pillow images as one array in the format.
+    """Converts arrays or Pillow images to one array in `picture_format`.
 
-    Takes a stack, a list whose sizes may differ, or one image. Pixels are uint8 or floats in 0 to
-    1. An array with three axes is one image if the last has 1, 3 or 4, or for raw values the
-    format's channels.
+    Takes a stack, a list of images whose sizes may differ, or one image. Pixels are uint8, or
+    floats from 0 to 1. An array with three axes is one image if its last axis has length 1, 3 or 4
+    or, for raw values, the format's channel count.
     """
     to = picture_format
     if not isinstance(images, list | tuple | Image.Image | str | Path):
@@ -69,7 +69,7 @@ def _is_one(shape: tuple[int, ...], to: PictureFormat) -> bool:
 
 
 def form_of(image: Image.Image | np.ndarray) -> Form:
-    """Of what `decoded` gives, or of a stack of arrays."""
+    """The `Form` of an image from `decoded`, or of a stack of arrays."""
     if isinstance(image, np.ndarray):
         height, width, channels = image.shape[-3:]
         is_opaque = channels != 4 or bool((image[..., 3] == _white(image)).all())

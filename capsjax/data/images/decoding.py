@@ -23,7 +23,7 @@ class Broken(CapsjaxError):
 
 
 def attempt(work: Callable[[], Result], name: object) -> Result | CapsjaxError:
-    """The result of reading an image, or an error that is its name and the reason in brackets."""
+    """The result of `work`, or else an error that reads "name (reason)"."""
     name = "an image" if isinstance(name, bytes) else name
     try:
         return work()
@@ -44,7 +44,7 @@ def attempt(work: Callable[[], Result], name: object) -> Result | CapsjaxError:
 def in_parallel(
     read: Callable[[Any], Result], items: Sequence[Any], to: PictureFormat
 ) -> Iterator[Result]:
-    """`read` of each item, in order, with a progress bar and bounded memory."""
+    """Yields `read(item)` for each item, in order, with a progress bar and bounded memory."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     workers, count = min(cores or 1, 16), len(items)
     per_task = max(1, min(32, chunk_length(to.shape), count // workers))
@@ -54,10 +54,10 @@ def in_parallel(
 
     starts, per_round = range(0, count, per_task), 4 * workers
     bar = tqdm(total=count, desc="Reading", unit=" images", disable=None, leave=False, delay=1)
-    # Threads, as Pillow decodes without the interpreter's lock and forking is unsafe beside JAX.
+    # Threads, because Pillow releases the GIL to decode, and forking is unsafe with JAX.
     with bar, ThreadPoolExecutor(workers) as pool:
         for first in range(0, len(starts), per_round):
-            with warnings.catch_warnings(action="ignore"):  # of large images and odd metadata
+            with warnings.catch_warnings(action="ignore"):  # about large images and odd metadata
                 done = list(pool.map(task, starts[first : first + per_round]))
             for results in done:
                 bar.update(len(results))
@@ -65,7 +65,7 @@ def in_parallel(
 
 
 def read_pictures(paths: Sequence[File], picture_format: PictureFormat) -> Images:
-    """Decodes the files into one array. Raises, naming them, if any cannot be read."""
+    """Decodes image files into one array. Raises an error that names any unreadable files."""
     to, broken = picture_format, []
     images = np.empty((len(paths), *to.shape), to.dtype)
     results = in_parallel(lambda x: attempt(lambda: conform(decoded(x, to), to), x), paths, to)

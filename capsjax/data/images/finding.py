@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 IMAGE_ENDINGS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".npy", ".dcm"),
-    # These cannot be read, and must not be passed over as if they were notes.
+    # Unreadable formats, listed so that they raise an error instead of being skipped.
     *(".tga", ".exr", ".jxl", ".psd", ".cr2", ".nef", ".dng", ".nii", ".nii.gz", ".mha", ".nrrd"),
 )
 _LITTER = {
@@ -35,13 +35,13 @@ def plain_name(name: str) -> str:
 
 
 def stem_of(path: str | Path) -> str:
-    """A file's name without an image's ending, which may be double."""
+    """A file's name without its image extension, which may be double, as in .nii.gz."""
     name = Path(path).name
     return name[: -max(len(x) for x in ("", *IMAGE_ENDINGS) if name.lower().endswith(x)) or None]
 
 
 def absolute(path: str | Path) -> Path:
-    """A full path that keeps its links: a linked file's neighbours lie beside the link."""
+    """An absolute path that keeps its symlinks: a linked file's neighbours lie beside the link."""
     return Path(os.path.abspath(local_path(path, "The data at")))  # noqa: PTH100
 
 
@@ -56,7 +56,7 @@ def _is_litter(name: str) -> bool:
 
 
 def entries(folder: str | Path) -> list[os.DirEntry[str]]:
-    """What a folder holds, without litter, in an order that is the same on every system."""
+    """A folder's entries, without hidden or system files, in the same order on every system."""
     try:
         with os.scandir(folder) as found:
             kept = [entry for entry in found if not _is_litter(entry.name)]
@@ -87,7 +87,7 @@ def walk(folder: str | Path, above: frozenset[Path] = frozenset()) -> Iterator[s
 
 
 def separate_images(files: Iterable[str]) -> tuple[list[str], list[str]]:
-    """The images, known by their ending or else by their content, and the other files."""
+    """Separates images, recognised by extension or else by content, from the other files."""
     images, others = [], []
     for file in files:
         is_image = file.lower().endswith(IMAGE_ENDINGS) or _holds_image(file)
@@ -122,7 +122,7 @@ def missing(path: Path, what: str) -> CapsjaxError:
 
 
 def find_pictures(paths: str | Path | Iterable[str | Path]) -> list[Path]:
-    """The given files, and the images anywhere under the given folders, each folder's sorted."""
+    """The given files, and every image under the given folders, sorted within each folder."""
     found = []
     for given in [paths] if isinstance(paths, str | Path) else paths:
         path = local_path(given, "The image or folder")

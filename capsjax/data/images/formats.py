@@ -18,12 +18,12 @@ _MODEST_SIDE = 96  # files of one size keep it up to here
 
 @dataclass(frozen=True)
 class PictureFormat:
-    """The shape of a dataset's images, and the rules that bring others to it.
+    """The shape of a dataset's images, and the rules that convert other images to it.
 
-    "crop" scales an image until it covers the shape, and keeps the centre. "pad" scales until it
-    fits, and adds borders. "stretch" scales each axis by itself. "pixels" are 8-bit grey or colour.
-    "raw" values have any channels, and are kept as float32. `axes` are as in `data.axes`.
-    With `drafts`, a large JPEG is decoded at a part of its size, which is much faster.
+    `resize`: "crop" scales an image to cover the shape and keeps the centre, "pad" scales it to fit
+    and adds borders, and "stretch" scales each axis separately. `values`: "pixels" are 8-bit grey
+    or colour, and "raw" values are float32 with any channels. `axes` is as in `data.axes`. With
+    `drafts`, a large JPEG is decoded at reduced size, which is much faster.
     """
 
     height: int
@@ -63,12 +63,12 @@ class PictureFormat:
         return np.dtype(np.float32 if self.is_raw else np.uint8)
 
     def applied_to(self, own: "PictureFormat") -> "PictureFormat":
-        """A run's format leaves nothing for a source to settle."""
+        """Returns `self`: unlike a `Resizing`, a full format takes nothing from the source."""
         return self
 
 
 class Resizing(NamedTuple):
-    """What a config says of the format. The source settles the rest."""
+    """The parts of a format that a config sets. The source decides the rest."""
 
     size: tuple[int, int] | None = None
     interpolation: Interpolation = "bilinear"
@@ -95,18 +95,19 @@ FormatRequest = PictureFormat | Resizing
 
 
 class Form(NamedTuple):
-    """What an example is like before it is brought to a format."""
+    """An example's shape and value type, before it is converted to a format."""
 
     height: int
     width: int
     channels: int
     numbers: str  # "8-bit", "integer" or "float"
-    is_pixels: bool  # whether 8-bit grey or colour holds all of it
-    is_translucent: bool = False  # whether it would, if a last channel that varies were opacity
+    is_pixels: bool  # whether 8-bit grey or colour represents it without loss
+    # whether it would be pixels if its last channel were read as alpha
+    is_translucent: bool = False
 
 
 def choose_format(wanted: FormatRequest, forms: Counter[Form], *, are_files: bool) -> PictureFormat:
-    """The format for such examples. Arrays of one size keep it, however large: it was chosen."""
+    """The format for examples of these forms. Arrays of one size keep it, however large."""
     is_raw = wanted.values == "raw"
     sizes, (height, width) = {form[:2] for form in forms}, (DEFAULT_SIDE, DEFAULT_SIDE)
     if is_raw and {form.height for form in forms} == {1}:
@@ -120,7 +121,8 @@ def choose_format(wanted: FormatRequest, forms: Counter[Form], *, are_files: boo
     own = PictureFormat(height, width, channels, "pad", values="raw" if is_raw else "pixels")
     to = wanted.applied_to(own)
     misfits = [abs(math.log(x.width / x.height * to.height / to.width)) for x in forms.elements()]
-    if to.is_signal or statistics.median(misfits or [0]) > math.log(2):  # mostly border, if padded
+    # padding would be most of it
+    if to.is_signal or statistics.median(misfits or [0]) > math.log(2):
         return wanted.applied_to(replace(own, resize="stretch"))
     return to
 

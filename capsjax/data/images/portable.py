@@ -1,6 +1,6 @@
-"""Brings one image to a network's input, with NumPy and Pillow alone for ordinary files.
+"""Converts one image to a network's input. Ordinary files need only NumPy and Pillow.
 
-Each export carries a copy of this file, so it imports nothing of capsjax's but the error.
+Each export carries a copy of this file, so it imports nothing from capsjax but `CapsjaxError`.
 """
 
 import functools
@@ -22,7 +22,7 @@ Format = Any  # with the fields of a PictureFormat
 
 MAX_PIXELS = 150_000_000
 IS_PILLOW_13 = int(Image.__version__.split(".")[0]) >= 13
-# After an interpolation's name, this asks for the pixels of a Pillow on the other side of 13.
+# A suffix to an interpolation's name: imitate Pillow 12's resizing on 13, or 13's on 12.
 OTHER_PILLOW = ", as the other Pillow"
 
 # Only these are opened, whatever a file is called: some others, such as EPS, run a program.
@@ -36,7 +36,7 @@ _BITS, _PHOTOMETRIC, _ORIENTATION, _PLANAR, _EXTRA, _NO_DATA = 258, 262, 274, 28
 def decoded(item: Any, to: Format, *, exact: bool = False) -> Image.Image | np.ndarray:
     """A file, Pillow image or array as an upright image, or as values [height, width, channels].
 
-    With `exact`, what may hold more than 8-bit pixels comes as values, whatever the format is.
+    With `exact`, a file that may hold more than 8-bit pixels is returned as values for any format.
     """
     if isinstance(item, Image.Image):
         is_raw = to.values == "raw" or (exact and item.mode[0] in "IF")
@@ -55,7 +55,7 @@ def decoded(item: Any, to: Format, *, exact: bool = False) -> Image.Image | np.n
 
 
 def conform(image: Image.Image | np.ndarray, to: Format) -> np.ndarray:
-    """What `decoded` gives, in the format. Among pixels, what is transparent becomes white."""
+    """Converts the result of `decoded` to the format `to`. Transparent pixels become white."""
     if to.values == "raw":
         values, shape = to_floats(np.asanyarray(image)), (to.height, to.width, to.channels)
         if values.shape[2] != to.channels:
@@ -91,12 +91,12 @@ def on_white(image: Image.Image) -> Image.Image:
 
 
 def has_band(image: Image.Image) -> bool:
-    """In place of its opacity, which would be 0 or full nearly everywhere."""
+    """Whether the alpha channel holds data: real opacity is 0 or full nearly everywhere."""
     return sum(image.getchannel("A").histogram()[1:255]) > image.width * image.height / 2
 
 
 def arranged(stack: np.ndarray, to: Format) -> np.ndarray:
-    """From the format's `axes`, or the usual ones, to [count, height, width, channels]."""
+    """Reorders a stack from the format's `axes`, or the usual ones, to channels-last 4D."""
     count, *shape = stack.shape
     sizes = {
         name: int(size or -1) for name, _, size in (x.partition("=") for x in to.axes.split(","))
@@ -106,7 +106,7 @@ def arranged(stack: np.ndarray, to: Format) -> np.ndarray:
             stack = stack.reshape(count, *sizes.values())
         except ValueError:
             raise CapsjaxError(f"A row of {shape[0]:,} values does not fit {to.axes}.") from None
-    # A run that was trained channels first still takes what its own splits hold.
+    # A run trained on channels-first data must still accept its own, channels-last splits.
     is_usual = len(shape) == 3 and shape[2] == to.channels != shape[0] and "channels," in to.axes
     if to.axes and stack.ndim == 1 + len(sizes) and not is_usual:
         order = [x for x in ("height", "width", "length", "depth", "channels") if x in sizes]
@@ -152,7 +152,7 @@ def opened(file: File) -> Iterator[ImageFile.ImageFile]:
 
 
 def kind_of(file: File) -> str:
-    """By its content, the kind of a file whose values Pillow may not reach. Otherwise empty."""
+    """The type by content, if Pillow may not read it fully: dicom, npy, png or tiff. Else ""."""
     with _stream(file) as content:
         start = content.read(132)
     kinds = {"dicom": start[128:] == b"DICM", "npy": start.startswith(_NPY)}
@@ -161,7 +161,7 @@ def kind_of(file: File) -> str:
 
 
 def _is_misread(image: ImageFile.ImageFile) -> bool:
-    """Of a TIFF with over 8 bits, Pillow scrambles planes and does not invert a negative."""
+    """Whether it is a TIFF of over 8 bits whose planes Pillow scrambles or fails to invert."""
     tags = getattr(image, "tag_v2", {})
     return max(tags.get(_BITS, [8])) > 8 and (tags.get(_PLANAR) == 2 or tags.get(_PHOTOMETRIC) == 0)
 
@@ -173,21 +173,21 @@ def _may_hold_more(image: ImageFile.ImageFile) -> bool:
 
 
 def _has_pages(image: Image.Image) -> bool:
-    """A camera's further frames are previews."""
+    """Whether the file has several pages or frames. A camera's previews do not count."""
     return image.format not in ("MPO", "HEIF") and getattr(image, "is_animated", False)
 
 
 def _drafted(image: ImageFile.ImageFile, to: Format) -> ImageFile.ImageFile:
     if to.drafts:
-        side = 4 * max(to.height, to.width)  # the margin hides the change
+        side = 4 * max(to.height, to.width)  # the margin keeps the loss invisible
         image.draft(None, (side, side))
     return image
 
 
 def upright(image: Image.Image) -> Image.Image:
-    """As its EXIF orientation says. Unlike `exif_transpose`, it survives a mistyped tag."""
-    image.load()  # TIFF turns itself here
-    with suppress(Exception):  # Pillow raises many kinds, and most images need no turn
+    """Applies the EXIF orientation. Unlike `exif_transpose`, it survives a mistyped tag."""
+    image.load()  # loading a TIFF applies its orientation
+    with suppress(Exception):  # Pillow raises many kinds, and most images have no orientation tag
         image = image.transpose(Image.Transpose[_TURNS[image.getexif()[_ORIENTATION]]])
         # The copy still has the tag, and would be turned again.
         image.info = {key: x for key, x in image.info.items() if key == "transparency"}
@@ -195,14 +195,14 @@ def upright(image: Image.Image) -> Image.Image:
 
 
 def turned(values: np.ndarray, orientation: int) -> np.ndarray:
-    """`upright`, for values."""
+    """Applies an EXIF orientation to an array, as `upright` does to an image."""
     values = values.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else values
     values = values[::-1] if orientation in (3, 4, 7, 8) else values
     return values[:, ::-1] if orientation in (2, 3, 6, 7) else values
 
 
 def values_of(image: Image.Image) -> np.ndarray:
-    """An image's values [height, width, channels]. A palette stands for its colours."""
+    """An image's values [height, width, channels]. A palette image is expanded to RGB."""
     image = upright(image)
     values = np.atleast_3d(np.asarray(image.convert("RGB") if image.mode[0] == "P" else image))
     is_16_bit = image.mode == "I" and values.min() >= 0 and 255 < values.max() < 2**16
@@ -250,11 +250,11 @@ def _tiff(file: BinaryIO) -> np.ndarray:
         ]
         tags = {code: page.tags.valueof(code) for code in (_ORIENTATION, _NO_DATA)}
         colours = page.colormap if page.photometric == 3 else None
-    if first.axes == "QYX" and first.kind == "shaped":  # an array, with its axes as they came
+    if first.axes == "QYX" and first.kind == "shaped":  # a saved array, whose axes have no names
         values = np.dstack([_channels_last(each) for each in same])
     else:
         values = np.moveaxis(np.stack(same), [first.axes.index(x) + 1 for x in "YX"], (0, 1))
-    if tags[_NO_DATA] and values.itemsize > 1:  # no 8-bit value lies far from the others
+    if tags[_NO_DATA] and values.itemsize > 1:  # an 8-bit no-data value is no outlier
         values = np.where(values == float(tags[_NO_DATA]), np.nan, values).astype(np.float32)
     if colours is not None:
         values = (colours.T >> 8).astype(np.uint8)[values]
@@ -272,7 +272,7 @@ def read_dicom(file: BinaryIO | str, **options: Any) -> Any:
 
 
 def _dicom(file: BinaryIO) -> np.ndarray:
-    """In the modality's units, such as Hounsfield's, and with white as the highest value."""
+    """A DICOM file's values in its modality's units, such as Hounsfield's, with white highest."""
     scan = read_dicom(file)
     from pydicom.pixels import processing
 
@@ -293,7 +293,7 @@ def _dicom(file: BinaryIO) -> np.ndarray:
 
 
 def _channels_last(values: np.ndarray) -> np.ndarray:
-    """Equal axes are a square image's sides. Failing that, bands lead only if clearly fewest."""
+    """Moves channels last. They are first if the other axes are equal, or clearly longer."""
     if values.ndim != 3:
         return values
     first, second, third = values.shape
@@ -411,19 +411,19 @@ _BLANK, _FINE, _FAINT, _OUTSIDE, _FAR = range(5)
 def scale_faults(
     images: np.ndarray, low: Sequence[float], high: Sequence[float], floor: Sequence[float]
 ) -> np.ndarray:
-    """How each image stands to the training data's values, for `check_scale`.
+    """A code for each image that compares its values with the training data's, for `check_scale`.
 
     Args:
         images: [count, height, width, channels], in the run's format.
         low, high: the training data's extremes, by channel or for all together.
-        floor: the magnitudes that any image exceeds somewhere, however dark it is.
+        floor: a magnitude that even the darkest valid image exceeds somewhere.
     """
     values = images.reshape(len(images), -1, len(low))
     least, most = values.min(1).astype(float), values.max(1).astype(float)
     faults = np.where((np.maximum(-least, most) <= floor).all(1), _FAINT, _FINE)
     span = np.subtract(high, low)
     span = np.where(span > 0, span, np.maximum(np.abs(high), 1))
-    # The margins leave room for a far brighter image, and the share for a sensor's glitches.
+    # The margins allow for a much brighter image, and the 1% share for a sensor's glitches.
     for fault, spans in ((_OUTSIDE, 7 if images.dtype == np.uint8 else 4), (_FAR, 40)):
         bottom, top = low - spans * span, high + spans * span
         for row in np.flatnonzero(((least < bottom) | (most > top)).any(1)):
@@ -435,7 +435,7 @@ def scale_faults(
 def check_scale(
     faults: np.ndarray, low: Sequence[float], high: Sequence[float], *, is_strict: bool = True
 ) -> None:
-    """Refuses images of which most are on another scale or, if strict, any is on a far other."""
+    """Raises if most images are on the wrong scale or, with `is_strict`, if any is far off it."""
     is_off = faults > _FINE
     if 2 * is_off.sum() <= np.sum(faults != _BLANK):
         is_off = (faults == _FAR) & is_strict

@@ -21,7 +21,7 @@ _CHUNK_BYTES = 4 * 2**20
 
 @dataclass(frozen=True, eq=False)
 class StreamedImages:
-    """Images, or labels, that stay where they are until indexed, which gives an ndarray."""
+    """Images, or labels, that are read only when indexed. Indexing gives an ndarray."""
 
     read: Callable[[Rows], Images]
     rows: Rows
@@ -51,9 +51,9 @@ ImageStack = Images | StreamedImages
 
 
 def open_stack(path: Path, image_shape: tuple[int, ...], dtype: np.dtype) -> StreamedImages:
-    """The images of a file that holds only their bytes. A memory map would keep them resident."""
+    """Streams images from a file of raw bytes. A memory map would keep them resident."""
     size = prod(image_shape) * dtype.itemsize
-    descriptor = os.open(path, os.O_RDONLY)  # held, so that a run survives the removal of its cache
+    descriptor = os.open(path, os.O_RDONLY)  # kept open, so that a run survives its cache's removal
 
     def read(rows: Rows) -> Images:
         images = np.empty((len(rows), size), np.uint8)
@@ -66,7 +66,7 @@ def open_stack(path: Path, image_shape: tuple[int, ...], dtype: np.dtype) -> Str
 
 
 def take(images: ImageStack, rows: Rows) -> ImageStack:
-    """Those rows, without reading images that are streamed."""
+    """The given rows of `images`. Streamed images are not read."""
     if isinstance(images, StreamedImages):
         return replace(images, rows=images.rows[rows])
     return images[rows]
@@ -84,7 +84,7 @@ def chunks(images: ImageStack) -> Iterator[np.ndarray]:
 
 
 def image_hashes(images: ImageStack) -> UInt64[np.ndarray, "count"]:
-    """A number for each image, equal where the pixels are."""
+    """A 64-bit hash of each image's pixels."""
     digests = b"".join(
         hashlib.sha256(image).digest()[:8]
         for chunk in chunks(images)

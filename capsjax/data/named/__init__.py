@@ -1,4 +1,4 @@
-"""The datasets that the project builds from their makers' files. A new one is a file and a row."""
+"""The datasets built from their official files. A new one needs a module and a row here."""
 
 from capsjax.data.named import cifar10, gtsrb, imagewoof, mnist, smallnorb, svhn
 

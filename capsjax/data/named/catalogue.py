@@ -18,7 +18,7 @@ from capsjax.errors import CapsjaxError, unknown
 
 
 def load(name: str, own: Sequence[str], raw_dir: str, resizing: FormatRequest) -> SourceSplits:
-    """The set called `name`, as in "emnist/letters". A wrong name may be one of `own`, mistyped."""
+    """Loads a TFDS dataset such as "emnist/letters". `own` are our names, for spelling hints."""
     with quietly():
         builder = _builder(name, own)
         image_key, _ = feature_keys(builder)

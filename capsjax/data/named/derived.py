@@ -11,12 +11,13 @@ from capsjax.data.labels import as_rows
 
 Canvases = UInt8[np.ndarray, "count side side 1"]
 
-_PARTNERS = {"train": 10, "validation": 4, "test": 4}  # of each digit
+# how many images each digit is the first digit of
+_PARTNERS = {"train": 10, "validation": 4, "test": 4}
 _VALIDATION_DIGITS = 5000
 
 
 class Derived(NamedTuple):
-    """`derive` makes new splits of those of the dataset `base`, whose images have `side`."""
+    """`derive` makes new splits from those of the dataset `base`. The new images have `side`."""
 
     base: str
     derive: Callable[[dict[str, Split]], Iterator[tuple[str, Split]]]
@@ -24,12 +25,12 @@ class Derived(NamedTuple):
 
 
 def _digits(splits: dict[str, Split]) -> Iterator[tuple[str, Split, np.random.RandomState]]:
-    """Validation takes digits of its own, before any is copied."""
+    """Yields each split with its own generator. Validation is held out before digits are reused."""
     train, rows = splits["train"], np.arange(len(splits["train"]))
     held = min(_VALIDATION_DIGITS, len(rows) // 4)
     parts = {"train": train.take(rows[held:]), "validation": train.take(rows[:held])}
     for seed, (name, split) in enumerate((parts | {"test": splits["test"]}).items()):
-        yield name, split, np.random.RandomState(seed)  # the same in every NumPy version
+        yield name, split, np.random.RandomState(seed)  # stable across NumPy versions
 
 
 def _placed(digits: Canvases, shift: int, random: np.random.RandomState) -> Canvases:

@@ -1,4 +1,4 @@
-"""What must be said of a dataset to download, check and read it."""
+"""The description of a dataset that is needed to download, check and read it."""
 
 import gzip
 from collections.abc import Callable, Iterator
@@ -20,10 +20,10 @@ class RemoteFile:
 
     Attributes:
         url: Its address, which ends in its name.
-        checksum: As "sha256:..." or "md5:...". Without one, it must be gzip, which has its own.
+        checksum: As "sha256:..." or "md5:...". Without one the file must be gzip, which has a CRC.
         unpacked: What its content is called once unpacked; the first that exists is used.
-        beside: Further files or folders of its content, which lie next to that one.
-        other_names: Archives that serve as well.
+        beside: Other files or folders of the content, which lie next to the `unpacked` one.
+        other_names: Other archives that can stand in for this one.
     """
 
     url: str
@@ -42,12 +42,12 @@ class NamedDataset:
     """A published dataset.
 
     Attributes:
-        files: The downloads, by a key that `read` knows them by.
-        read: From the local paths of the files, with archives unpacked, to the split so named.
+        files: The downloads, under the keys that `read` uses.
+        read: Returns a split's examples, given the unpacked files' paths and the split's name.
         counts: The published size of each split.
-        stored_shape: Of the arrays that `read` gives, or None for JPEG bytes.
+        stored_shape: The shape of the images that `read` gives, or None for JPEG bytes.
         picture_format: What a run reads unless it sets `data.image_size`.
-        columns: Those beside the label. One named "group" keeps examples together.
+        columns: The columns other than image and label. "group" keeps examples together.
     """
 
     name: str
@@ -77,6 +77,6 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def content(path: Path) -> bytes:
-    """A file's bytes, unzipped if need be, whatever a browser has done to its name."""
+    """A file's bytes, decompressed if they are gzip, whatever the file is named."""
     stored = path.read_bytes()
     return gzip.decompress(stored) if stored.startswith(b"\x1f\x8b") else stored

@@ -21,8 +21,8 @@ from capsjax.errors import CapsjaxError
 logger = logging.getLogger(__name__)
 
 TIMEOUT = (15.0, 60.0)  # seconds to connect, and of silence after that
-FIRST_WAIT = 1.0  # seconds before the second try, and twice as long before each later one
-# A host is dead after so many tries in a row that bring nothing, or so many seconds of them.
+FIRST_WAIT = 1.0  # seconds before the first retry; the wait doubles each time
+# Give up after this many tries in a row without progress, or this many seconds of them.
 TRIES, PATIENCE = 5, 120.0
 
 _BUSY = (408, 429, 500, 502, 503, 504)
@@ -35,7 +35,7 @@ class _Failed(Exception):
 
 
 class _Interrupted(_Failed):
-    """A failure that may pass. `wait` is the seconds that the server asks for."""
+    """A failure that may be temporary. `wait` is the delay that the server asks for, in seconds."""
 
     def __init__(self, reason: str, wait: float = 0) -> None:
         super().__init__(reason)
@@ -61,7 +61,7 @@ def fetch_all(dataset: NamedDataset, folder: Path) -> dict[str, Path]:
 
 
 def _fetch(file: RemoteFile, path: Path) -> None:
-    """Leaves the whole, checked file at `path`, or else what has arrived in a part beside it."""
+    """Downloads and verifies the file at `path`. An interrupted download stays in a .part file."""
     part = path.with_name(f"{path.name}.part")
     was_begun = _size(part) > 0
     _complete(file, part)
@@ -76,7 +76,7 @@ def _fetch(file: RemoteFile, path: Path) -> None:
 
 
 def _complete(file: RemoteFile, part: Path) -> None:
-    """Tries for as long as the part keeps growing."""
+    """Retries the download for as long as the partial file keeps growing."""
     longest, tries, since = _size(part), 0, time.monotonic()
     while True:
         try:
@@ -97,7 +97,7 @@ def _receive(file: RemoteFile, part: Path) -> None:
     """One request, for the bytes that `part` lacks."""
     # Some servers label a .gz file as an encoding, so the bytes are taken as they come.
     headers = {"Accept-Encoding": "identity"}
-    start = 0 if _is_wrapped(part) else _size(part)  # the rest might not come wrapped
+    start = 0 if _is_wrapped(part) else _size(part)  # the rest might not be gzipped in the same way
     if start:
         headers["Range"] = f"bytes={start}-"
     try:
@@ -107,10 +107,10 @@ def _receive(file: RemoteFile, part: Path) -> None:
                 raise _Interrupted(f"the server answered {status}", wait.isdecimal() and int(wait))
             if status in (200, 206):
                 _write(response, part, start if status == 206 else 0, file.name)
-                # Without a stated length, a cut looks like the end.
+                # Without a Content-Length, a dropped connection looks like the end of the file.
                 if "Content-Length" not in response.headers and not _is_sound(file, part):
                     raise _Interrupted("the transfer was cut short")
-            elif not (start and status == 416):  # which says that nothing lies beyond the part
+            elif not (start and status == 416):  # 416 means that `part` is already complete
                 raise _Failed(f"the server answered {status}")
     except (requests.Timeout, urllib3.exceptions.TimeoutError):
         raise _Interrupted("the server does not answer") from None
@@ -142,7 +142,7 @@ def _write(response: Any, part: Path, start: int, name: str) -> None:
 
 
 def _is_wrapped(part: Path) -> bool:
-    """Whether the server has gzipped it, though asked not to: then an archive lies inside."""
+    """Whether the server gzipped the archive once more, although asked not to."""
     with suppress(FileNotFoundError, *_BAD_GZIP), gzip.open(part) as content:
         return content.read(8).startswith(_SIGNATURES)
     return False
@@ -153,7 +153,7 @@ def _size(part: Path) -> int:
 
 
 def _is_sound(file: RemoteFile, part: Path) -> bool:
-    """By the official checksum or, without one, by gzip's own."""
+    """Whether the file matches its official checksum or, if there is none, gzip's CRC."""
     if file.checksum:
         algorithm, _, expected = file.checksum.partition(":")
         with part.open("rb") as content:

@@ -24,7 +24,7 @@ BREEDS = {
 
 
 def _jpeg(path: Path) -> bytes:
-    """A quick decoding now names a broken file; in the prepared data it has no name."""
+    """A JPEG's bytes. It is test-decoded now, while an error can still name the file."""
     with reading(path), Image.open(path, formats=["JPEG", "PNG"]) as image:
         image.draft("L", (1, 1))
         image.load()

@@ -13,7 +13,7 @@ from capsjax.data.images.finding import entries, exists, is_folder, missing, wal
 from capsjax.data.named.description import NamedDataset, reading
 from capsjax.errors import CapsjaxError
 
-_DEPTH = 3  # of folders searched below data.raw_dir
+_DEPTH = 3  # how many levels of folders are searched below data.raw_dir
 
 
 class LocalCopy(NamedTuple):
@@ -25,7 +25,7 @@ class LocalCopy(NamedTuple):
 
 
 def _search(root: Path, names: Sequence[str]) -> Path | None:
-    """The least deep path under `root` that ends in one of the names."""
+    """The shallowest path under `root` that ends in one of the names."""
     level = [root]
     for _ in range(_DEPTH + 1):
         found = {}
@@ -51,7 +51,7 @@ def find_copy(dataset: NamedDataset, raw_dir: Path) -> LocalCopy:
     files, absent, read = {}, [], []
     for key, file in dataset.files.items():
         path = _search(root, (*file.unpacked, file.name, *file.other_names))
-        if path is None and root.name == "GTSRB":  # whose labels unpack beside that folder
+        if path is None and root.name == "GTSRB":  # GTSRB's test labels unpack beside that folder
             path = next(filter(exists, map(root.parent.joinpath, file.unpacked)), None)
         if path:
             files[key] = path

@@ -48,7 +48,7 @@ def load(name: str, raw_dir: str, resizing: FormatRequest) -> SourceSplits:
 
 
 def aliases(class_names: Sequence[str]) -> dict[str, str]:
-    """What a named dataset's official files call these classes, where that is not their name."""
+    """Maps the class names in a named dataset's official files to ours, where they differ."""
     if tuple(class_names) == gtsrb.GTSRB.class_names:
         return {f"{at:{form}}": name for at, name in enumerate(class_names) for form in ("d", "05")}
     return imagewoof.BREEDS if tuple(class_names) == imagewoof.IMAGEWOOF.class_names else {}

@@ -33,7 +33,7 @@ def data_dir() -> Path:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Holds back what TFDS prints and logs in the normal course of things."""
+    """Suppresses TFDS's routine printing and logging."""
     absl = logging.getLogger("absl")
     level = absl.level
     absl.setLevel(logging.ERROR)
@@ -49,7 +49,7 @@ def one_line(error: Exception) -> str:
 
 
 def _tfrecords(path: str) -> Iterator[bytes]:
-    """Each record lies between its length with a checksum, and a checksum of its own."""
+    """Yields a TFRecord file's records. Each has a 12-byte header and a 4-byte checksum."""
     with Path(path).open("rb") as file:
         while header := file.read(12):
             yield file.read(int.from_bytes(header[:8], "little"))
@@ -71,7 +71,7 @@ def feature_keys(builder: Any) -> tuple[str, str]:
 
 
 def _examples(builder: Any, split: str, image_key: str) -> Iterator[dict[str, Any]]:
-    """An encoded image stays encoded, so that the same decoder reads it as any other."""
+    """Yields a split's examples. Images stay encoded, so that our own decoder reads them."""
     features, info = builder.info.features, builder.info.splits[split]
     encoded = isinstance(features[image_key], tfds.features.Image)
     decoders = {image_key: tfds.decode.SkipDecoding()} if encoded else None

@@ -29,7 +29,7 @@ def is_labels(name: str) -> bool:
 
 
 def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> Listing:
-    """An array's split is in its key or, among several files, in its file's path from `root`."""
+    """Lists the arrays. Their split comes from their key or, with several files, their path."""
     sets: dict[tuple[str, str], dict[str, Any]] = {}
     class_names, unnamed = set(), []
     for path in paths:
@@ -69,7 +69,7 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
 def _listing(
     name: str, split: str, arrays: dict[str, Any], config: Request, names: tuple[str, ...]
 ) -> Listing:
-    """Of one set of arrays. Its classes are those that are columns of the labels."""
+    """The listing of one set of arrays. It names classes only if the labels are multi-hot."""
     keys = _keys(name, arrays, config)
     images = arrays[keys.images]
     labels = np.asarray(arrays[keys.labels]) if keys.labels else np.zeros(len(images))
@@ -93,7 +93,7 @@ def _listing(
         ]
 
     groups = cells(keys.groups) if keys.groups else None
-    if groups and _role(keys.groups) == "track":  # whose numbers start again in each class
+    if groups and _role(keys.groups) == "track":  # track numbers restart in each class
         groups = [f"{split}/{x!s:0>5}/{y:0>5}" for x, y in zip(labels, groups, strict=True)]
     labels = with_class_names(labels, names, name) if names else labels
     spare = [key for key in arrays if key not in keys and arrays[key].size == len(images)]
@@ -167,7 +167,7 @@ def _role(key: str) -> str:
 
 
 def _arrays(path: Path) -> dict[str, Any]:
-    """Those of .npy and HDF5 files stay on disk."""
+    """A file's arrays by key. Those of .npy and HDF5 files stay on disk."""
     try:
         if path.suffix.lower() == ".npy":
             return {"": np.load(path, mmap_mode="r")}

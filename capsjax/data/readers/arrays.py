@@ -29,9 +29,9 @@ _OTHER = "Other targets need capsjax.tasks.Regression, or a subclass of BaseTask
 def array_labels(
     labels: Any, count: int, config: DataConfig, what: str
 ) -> tuple[list[Label | None], tuple[str, ...]]:
-    """Integers, strings or rows of marks as labels, of which a missing one is empty.
+    """Converts integers, strings or multi-hot rows to labels. A missing label becomes "".
 
-    Also the classes, if they are columns: each is one, whether or not it has a 1.
+    For multi-label rows it also returns the class names: one per column, even a column with no 1.
     """
     if labels is None:
         raise CapsjaxError(f"{what} has no labels, which the task needs.")
@@ -68,7 +68,7 @@ def _name(label: Any, what: str) -> str:
 def with_class_names(
     labels: list[Label | None], names: tuple[str, ...], what: object
 ) -> list[Label | None]:
-    """Labels that count the names from 0, as those names. Others must be the names already."""
+    """Replaces labels that index `names` with those names. Other labels must be names already."""
     numbered = {str(at): name for at, name in enumerate(names)} | {"": "", "-1": ""}
     used = ordered(labels)
     if len(set(names)) < len(names) or not (
@@ -94,7 +94,7 @@ class Pairs:
         self._source, self.name, self.count = source, name, len(source)
         self._needs_targets = needs_targets
         self.sample = sample_rows(self.count, min(4096, max(256, self.count // 8)))
-        # As torchvision and Hugging Face give them.
+        # Class names, where torchvision and Hugging Face keep them.
         features = getattr(source, "features", None)
         label = (
             features.get("label", features.get("labels")) if isinstance(features, Mapping) else None
@@ -134,7 +134,7 @@ class Pairs:
 
 
 def read_arrays(arrays: Any, config: Request) -> Listing:
-    """`(images, labels)` or a source, or a dict of those by split."""
+    """Lists `(images, labels)` or an indexable source, or a dict of either by split."""
     given: dict[str, tuple[Any, Any]] = {}
     for key, data in (arrays if isinstance(arrays, Mapping) else {"train": arrays}).items():
         if key not in SPLIT_NAMES:
@@ -151,7 +151,7 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
             len(inputs.sample if isinstance(inputs, Pairs) else inputs),
         )
         if task not in CLASS_TASKS:
-            columns = tuple(map(str, getattr(targets, "columns", ())))  # of a data frame
+            columns = tuple(map(str, getattr(targets, "columns", ())))  # a data frame's columns
             if headings and columns and columns != headings:
                 raise CapsjaxError(f"{name} has the targets {columns}, and another {headings}.")
             targets, headings = array_targets(targets, count, task, name), headings or columns
@@ -176,7 +176,7 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
 
 
 def _parted(data: Any, name: str, task: str) -> tuple[Any, Any]:
-    """The inputs, and their targets or, of a source, those of its sample."""
+    """Separates inputs from targets. For an indexable source, the targets are its sample's."""
     if isinstance(data, tuple | list) and len(data) == 2:
         return _inputs(data[0]), data[1]
     if hasattr(data, "iloc") and np.ndim(data) == 2 and task != RECONSTRUCTION:
@@ -191,7 +191,7 @@ def _parted(data: Any, name: str, task: str) -> tuple[Any, Any]:
 
 
 def _with_names(source: Source, names: tuple[str, ...]) -> Source:
-    """One split's `classes` name the targets of those that have none."""
+    """Gives the class names of one split to a source that has no `classes` of its own."""
     if isinstance(source.inputs, Pairs):
         if stray := set(source.inputs.class_names) - set(names):
             raise CapsjaxError(f"{source.name} has the class {min(stray)!r}, which training lacks.")
@@ -202,7 +202,7 @@ def _with_names(source: Source, names: tuple[str, ...]) -> Source:
 
 
 def _inputs(images: Any) -> Any:
-    """Arrays on disk stay there. A tensor or a data frame is in memory already."""
+    """The images as an array or a list. Arrays on disk stay on disk."""
     is_in_memory = any(hasattr(images, name) for name in ("__dlpack__", "to_numpy"))
     if is_in_memory or not hasattr(images, "__getitem__"):
         images = np.atleast_1d(np.asanyarray(images))
@@ -216,7 +216,7 @@ def _plain(item: Any) -> Any:
 
 
 def _range_of(names: tuple[str, ...]) -> tuple[str, ...]:
-    """A sample may miss a class, but numbered ones rarely have gaps."""
+    """Fills the gaps in numbered class names, since a sample may miss a class. Else ()."""
     if not all(map(str.isdecimal, names)) or int(names[-1]) > 2 * len(names):
         return ()
     return tuple(map(str, range(int(names[0]), int(names[-1]) + 1)))

@@ -17,7 +17,7 @@ _FIRST, _LAST = "channels,height,width", "height,width,channels"
 
 
 def find_axes(source: Source, config: DataConfig) -> str:
-    """Empty for the usual ones. Asks where the shape and the values fit several."""
+    """The source's `data.axes`, or "" for the usual order. Asks if several orders fit."""
     arrays = []
     for row in sample_rows(len(source), 8).tolist():
         item = source[row][0]
@@ -46,7 +46,7 @@ def find_axes(source: Source, config: DataConfig) -> str:
 
 
 def _readings(shape: tuple[int, ...], are_pixels: bool) -> dict[str, str]:
-    """None where only the usual one is likely."""
+    """The plausible axis orders by description. Empty if only the usual order is likely."""
     if len(shape) == 1 and are_pixels:
         grey, colour = (
             f"height={x},width={x}" for x in (math.isqrt(shape[0] // n) for n in (1, 3))

@@ -35,12 +35,12 @@ def clean(cell: Any) -> str:
         cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
         return "" if cell is None or cell != cell else str(cell)
     cell = cell.replace("\u200b", "").strip()
-    is_formula = cell.startswith('="') and cell.endswith('"')  # which keeps a spreadsheet off
+    is_formula = cell.startswith('="') and cell.endswith('"')  # ="007" stops spreadsheet conversion
     return plain_name(cell[2:-1] if is_formula else cell)
 
 
 def read_cells(path: Path, encoding: str) -> np.ndarray:
-    """[lines, columns] of objects, for `clean` to read. Headings are a row like any other."""
+    """A table as a [lines, columns] object array for `clean`. Headings are an ordinary row."""
     import pandas as pd
 
     ending = path.suffix.lower()
@@ -92,7 +92,7 @@ def _text(path: Path, encoding: str) -> str:
 
 
 def _delimited(text: str, pd: Any) -> np.ndarray:
-    """Under the delimiter that most often sets an image's name apart.
+    """Parses the text with the delimiter that most often isolates an image's name in a cell.
 
     `csv.Sniffer` fails on titles and empty rows, and splits `a.png;cat, big` at the comma.
     """
@@ -109,7 +109,8 @@ def _delimited(text: str, pd: Any) -> np.ndarray:
     if 2 * merit(delimiter)[1] < sum(map(bool, lines[:500])) and not merit(delimiter)[0]:
         rows = [_at_spaces(line.strip()) for line in lines]
         width = max(map(len, rows))
-        for at, words in enumerate(map(str.split, lines[:5])):  # headings, perhaps none for paths
+        # a heading row, perhaps without the path's
+        for at, words in enumerate(map(str.split, lines[:5])):
             if (
                 len(rows[at]) < width > 2
                 and width - len(words) in (0, 1)
@@ -131,7 +132,7 @@ def _delimited(text: str, pd: Any) -> np.ndarray:
 
 
 def _at_spaces(line: str) -> list[str]:
-    """A line of a plain list: a path, which may hold spaces if it has its ending, and a label."""
+    """Splits a line into a path and a label. A path with an extension may contain spaces."""
     if not (match := _LISTED.fullmatch(line)):
         return []
     path, label = ((cell or "").strip('"') for cell in match.groups())

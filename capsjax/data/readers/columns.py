@@ -15,7 +15,7 @@ from capsjax.data.targets import is_numeric
 from capsjax.data.viewpoints import View, angle_of
 from capsjax.errors import CapsjaxError, first_few
 
-_LEAST_LENGTH = 4  # of a channel
+_LEAST_LENGTH = 4  # the fewest columns that make a channel
 _MARKS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x"), 1),
     **dict.fromkeys(("0", "false", "no", "n", ""), 0),
@@ -26,11 +26,11 @@ _MARKS = {
 
 
 class Columns:
-    """Gives each column its role. `spare` has the cells of those that have none yet."""
+    """Gives each column its role. `spare` holds the cells of the columns that have none yet."""
 
     def __init__(self, sheet: Sheet, config: Request) -> None:
         self._sheet, self._config = sheet, config
-        # Of many columns of values, only the outer ones and those with names may be anything else.
+        # In a long run of numbered value columns, only the outer ones can have another role.
         values = [at for at in sheet.inputs[2:-1] if re.search(r"\d$", sheet.headings[at])]
         taken = set(values if len(sheet.inputs) > 1 else sheet.inputs)
         columns = {at: sheet.column(at) for at in range(len(sheet.headings)) if at not in taken}
@@ -47,7 +47,7 @@ class Columns:
         return self._sheet.column(at)
 
     def inputs(self) -> list[list[int]]:
-        """The columns of values. x1, x2, ..., y1, y2, ... are two channels, and an age is none."""
+        """The value columns, by channel: x1, x2, ..., y1, y2, ... are two, and "age" is dropped."""
         headings, families = self._sheet.headings, {}
         for at in self.values:
             families.setdefault(family_of(headings[at]), []).append(at)
@@ -64,7 +64,7 @@ class Columns:
         return channels
 
     def splits(self) -> list[str | None] | None:
-        """None for a row that is left out, and in place of all if no column has them."""
+        """Each row's split, or None for a row left out. None if no column gives splits."""
         sheet, given = self._sheet, self._config.split_column
         label = sheet.find(self._config.label_column, *HEADINGS["label"])
         found = [at for at in self.spare if at != label and self._states_splits(at)]
@@ -87,7 +87,7 @@ class Columns:
         return bool(spoken) and len(spoken) > 1
 
     def labels(self) -> list[Label | None] | None:
-        """None if no column could hold any."""
+        """Each row's label, or None if no column could hold labels."""
         sheet, given = self._sheet, self._config.label_column
         if self.task == RECONSTRUCTION and sheet.names_files:
             return [ANY] * len(sheet.lines)
@@ -112,7 +112,7 @@ class Columns:
             self.notes.append(f"The column {sheet.headings[at]!r} of {sheet.path} is the label.")
         self.label_heading, cells = sheet.headings[at], self._take(at)
         self.target_names = (self.label_heading,)
-        is_listed = self._config.label_separator == ","  # so that 1,0 is no decimal
+        is_listed = self._config.label_separator == ","  # then 1,0 is two labels, not a decimal
         plain = {x: x if is_listed else plain_label(x) for x in set(cells)}
         return [plain[cell] for cell in cells]
 
@@ -130,7 +130,7 @@ class Columns:
         ]
 
     def _several(self, columns: list[int]) -> list[Label | None]:
-        """Each column has one class's marks, or one of the numbers to predict."""
+        """Labels from several columns, each holding one class's marks or one regression target."""
         cells = [self._sheet.column(at) for at in columns]
         if not self.task and all(len({*x}) > 4 and is_numeric({*x}) for x in cells):
             self.task = REGRESSION
@@ -150,14 +150,14 @@ class Columns:
                 continue
             if not is_other and len(names) <= max(9, len(cells) * (0.5 if is_value else 0.9)):
                 found.append(at)
-        if len(self.values) > 1:  # a name or a text sets a label apart from the values
+        if len(self.values) > 1:  # a distinct heading or text cells set a label apart from values
             families = list(map(family_of, self._sheet.headings))
             apart = [x for x in found if x not in self.values or families.count(families[x]) == 1]
             return apart or [x for x in found if x in (self.values[0], self.values[-1])]
         return found
 
     def _one_hot(self, marked: list[int]) -> list[int]:
-        """All but one of the columns, if they give each row one class, as beside one for sex."""
+        """The one-hot columns, if dropping one column (such as sex) leaves one class per row."""
         ones = np.array([_marks(self.spare[at]) for at in marked]) == 1
         odd = [
             at
@@ -224,7 +224,7 @@ class Columns:
 def stated_splits(
     cells: list[str], heading: str, source: object, is_given: bool
 ) -> tuple[list[str | None], list[str]]:
-    """Each example's split, or None if it is in none; and notes on names that do not speak."""
+    """Each example's split, or None if it has none, and notes on any split that was guessed."""
     if (marks := _marks(cells)) is not None and (split := _flagged(heading)):
         other = "test" if split == "train" else "train"
         cells = [split if mark == 1 else other for mark in marks]

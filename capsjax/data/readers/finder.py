@@ -31,16 +31,17 @@ class Finder:
         return []
 
     def anywhere(self, cell: str, *, folders: bool = False) -> list[str]:
-        """The images whose paths end in the cell, which needs no ending; or those of its folder."""
+        """The images whose paths end in `cell`, extension optional; with `folders`, its images."""
         index, path = self._index[folders], posixpath.normpath(cell.replace("\\", "/"))
         while path not in index and path.count("/") > 1:
-            first, _, path = path.partition("/")  # it may be above the root, and gone
+            # leading folders may lie above the root, or be gone
+            first, _, path = path.partition("/")
             if first in self._index[1]:
                 return []
         return index.get(path, [])
 
     def search(self, cell: str, split: str, where: str) -> list[str]:
-        """One image, or a folder's. Of namesakes, the one whose folder has the row's split."""
+        """The image that `cell` names, or its folder's images. Prefers a match in `split`."""
         if len(found := self.anywhere(cell)) > 1:
             start = len(str(self.root))
             found = [x for x in found if split in map(split_of, x[start:].split("/"))] or found

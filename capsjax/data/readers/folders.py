@@ -22,7 +22,7 @@ def relative(root: Path, files: Sequence[str]) -> list[str]:
 
 
 def read_layout(root: Path, files: list[str], layout: str) -> Listing:
-    """The files that match. The others are left out."""
+    """Lists the files that match the pattern `layout`. The others are left out."""
     regex, paths = matcher(layout), relative(root, files)
     found = {
         x: m.groupdict()
@@ -58,7 +58,7 @@ def read_layout(root: Path, files: list[str], layout: str) -> Listing:
 
 
 def read_folders(root: Path, files: list[str], banned: str) -> Listing:
-    """By the one pattern that fits the folders. `banned` is the user's own part of it."""
+    """Lists images by the one pattern that fits their folders. `banned` has the `!` terms."""
     paths = relative(root, files)
     roles = suggested_roles(folders := folders_of(paths))
     if "{class}" not in roles:
@@ -80,7 +80,7 @@ def read_folders(root: Path, files: list[str], banned: str) -> Listing:
     trained = next((x for x in listing.sources if x.split == "train"), None)
     if trained is None or banned or roles[-1] != "{class}":
         return listing
-    # A class folder without images is a slip, and is named with the other faults of classes.
+    # Include class folders without images, so that `check_classes` reports them.
     home = next(
         x for x in Path(trained.inputs[0]).parents if plain_name(x.name) == trained.labels[0]
     )

@@ -19,13 +19,13 @@ from capsjax.data.source import split_and_rest, split_of
 from capsjax.errors import first_few
 
 Folder = tuple[str, ...]
-Doubt = tuple[str, dict[str, str]]  # its cause, and the pattern of each reading
+Doubt = tuple[str, dict[str, str]]  # the cause, and the pattern for each reading
 
 MASK_WORD = re.compile("mask|label|annot|seg|gt|truth")
 
 
 def folder_of(path: str) -> Folder:
-    """The names above a file. A split's folder inside one of the same name counts once."""
+    """The folder names above a file. A repeated split folder, as in train/train, counts once."""
     names = [name for name in path.split("/")[:-1] if name]
     return tuple(
         x for above, x in itertools.pairwise(["", *names]) if x != above or not split_of(x)
@@ -37,7 +37,7 @@ def folders_of(paths: Iterable[str]) -> set[Folder]:
 
 
 def split_level(folders: set[Folder]) -> int | None:
-    """toy_train and test_tube are classes. Splits are named alike, or hold the same folders."""
+    """The depth of the split folders, if any. Splits have parallel names or the same subfolders."""
     for level in range(max(map(len, folders), default=0)):
         inside: dict[str, set[Folder]] = {}
         for folder in (x for x in folders if len(x) > level):
@@ -70,7 +70,7 @@ def pattern_of(roles: Iterable[str]) -> str:
 
 
 def check_one_reading(root: Path, paths: Sequence[str], roles: list[str], banned: str) -> None:
-    """Asks where the roles are not the only ones that fit. `banned` ends every pattern."""
+    """Asks the user if another layout than `roles` fits. `banned` is appended to each pattern."""
     at, own = roles.index("{class}"), pattern_of(roles)
     classes = sorted({x[at] for x in folders_of(paths) if len(x) > at})
     word = _mask_word(root, paths, classes)
@@ -117,7 +117,7 @@ def _initials(root: Path, folders: set[Folder], roles: list[str]) -> Doubt | Non
 
 
 def _recurring(root: Path, folders: set[Folder], roles: list[str]) -> Doubt | None:
-    """The same names inside several class folders may be the real classes."""
+    """Doubts the layout if names recur inside several class folders: they may be the classes."""
     at = roles.index("{class}")
     for level in range(len(roles), max(map(len, folders))):
         pairs = {(x[at], x[level]) for x in folders if len(x) > level}
@@ -133,7 +133,7 @@ def _recurring(root: Path, folders: set[Folder], roles: list[str]) -> Doubt | No
     def pattern(above: str, below: str) -> str:
         return pattern_of([*roles[:at], above, *roles[at + 1 :], below])
 
-    # So few may be versions of the same images, which only their names can keep together.
+    # A few outer folders may be versions of the same images, which only file names can group.
     readings = {f"{named}, pooled": pattern("*", "{class}")} if len(outer) < LEAST_GROUPS else {}
     readings[f"{named} in groups"] = pattern("{group}", "{class}")
     if len(outer) <= 3 and "{split}" not in roles:
@@ -153,7 +153,7 @@ def _recurring(root: Path, folders: set[Folder], roles: list[str]) -> Doubt | No
 
 
 def _mask_word(root: Path, files: Sequence[str], classes: Sequence[str]) -> str | None:
-    """A part of many paths whose images, unlike the others, have only a few flat colours."""
+    """A word in many paths whose images, unlike the others, look like masks; or None."""
     paths = [files[int(row)] for row in sample_rows(len(files), 2000)]
     words = Counter(x for path in paths for x in {*re.findall(r".[^\W\d_]+", f"/{path.lower()}")})
     of_classes = "/" + "/".join(classes).lower()
@@ -172,7 +172,7 @@ def _mask_word(root: Path, files: Sequence[str], classes: Sequence[str]) -> str 
 
 
 def is_mask(path: Path) -> bool:
-    """By its few flat colours. JPEG smears their edges, so coarse levels are allowed for."""
+    """Whether an image has only a few flat colours. Coarse bins allow for JPEG's smeared edges."""
     with suppress(Exception):  # a broken file is named later
         values = np.atleast_3d(decoded(path, PictureFormat(64, 64, 1))).sum(-1, float)
         counts = np.histogram(values, 64)[0]

@@ -15,11 +15,11 @@ from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.sheets import HEADINGS, Sheet, key_of, open_sheet
 from capsjax.errors import CapsjaxError
 
-_MOST_TABLES = 10  # more are a file for each image
+_MOST_TABLES = 10  # any more are probably one file per image
 
 
 def with_neighbours(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
-    """Adds the column of groups, and that of splits, where the sheet has none of its own."""
+    """Adds group and split columns from neighbouring tables, where the sheet lacks its own."""
     usual = {"group_column": is_group_heading, "split_column": HEADINGS["split"].__contains__}
     tables = sorted(set(sheet.path.parent.glob(f"*{sheet.path.suffix}")) - {sheet.path})
     neighbours, names = None, _names(sheet)
@@ -48,7 +48,7 @@ def _listing_all(
 ) -> list[Sheet]:
     found = []
     for path in tables:
-        with suppress(CapsjaxError):  # it is no table of images
+        with suppress(CapsjaxError):  # not a table of images
             sheet = open_sheet(path, DataConfig(encoding=config.encoding), finder)
             if sheet.headings == ["1", "2"] and re.search("(?i)split|partition", path.stem):
                 sheet = replace(sheet, headings=["path", "split"])

@@ -24,8 +24,9 @@ from capsjax.data.source import ANY, UNLABELLED, Listing, Request, Source, split
 from capsjax.errors import CapsjaxError, first_few
 
 _COLUMN_KEYS = ("path_column", "label_column", "split_column", "group_column")
-_STORES = (*ARRAY_ENDINGS, ".json", ".xml", ".pkl", ".xls", ".ods")  # where else labels are kept
-_MOST_STORES = 20  # more are a file for each image
+# other files that may hold labels
+_STORES = (*ARRAY_ENDINGS, ".json", ".xml", ".pkl", ".xls", ".ods")
+_MOST_STORES = 20  # any more are probably one file per image
 _ADVICE = {
     (".zip", ".tar", ".tgz", ".gz", ".7z", ".rar"): "Unpack it, and give the folder.",
     (".npy",): "Give the folder that holds it and its labels, as x_train.npy and y_train.npy.",
@@ -132,7 +133,7 @@ def _read_unlabelled(root: Path, files: list[str], roles: list[str]) -> Listing:
 
 
 def _records(files: Iterable[str], images: list[str]) -> list[Path]:
-    """The files that may describe the whole set, unlike those of which each image has one."""
+    """The files that may describe the whole dataset, as opposed to one image each."""
     stems = {file.rpartition(".")[0] for file in images}
     paths = [Path(x) for x in files if x.rpartition(".")[0] not in stems]
     stored = [x for x in paths if x.suffix.lower() in _STORES]
@@ -141,7 +142,7 @@ def _records(files: Iterable[str], images: list[str]) -> list[Path]:
 
 
 def _may_state_more(file: Path, folders: int) -> bool:
-    """By its name. A list of the classes has about an entry a folder, and says nothing new."""
+    """Whether a file may hold labels or splits. A short one is taken for a list of classes."""
     if not (split_of(file.stem) or re.search("(?i)label|anno|split|truth", file.stem)):
         return False
     with suppress(OSError), file.open("rb") as content:
@@ -163,7 +164,7 @@ def _table_readings(
         causes.append(str(by_tables))
     readings = {}
     for meaning, keys in list(theirs.items())[:6]:
-        # Any key of a table's makes the tables the source.
+        # Setting any table key makes the tables the source.
         more = {} if {"label_column", "pattern"} & {*keys} else {"image_dir": str(root)}
         readings[f"the table, with {meaning}"] = {**more, **keys}
     return causes, readings
@@ -186,7 +187,7 @@ def _outcome(read: Callable[..., Listing], *arguments: Any) -> Listing | Capsjax
 
 
 def _kind(table: Path, config: Request, finder: Finder) -> str | None:
-    """ "paths" of images that are there, or "values". Latin-1 reads any bytes, which shows that."""
+    """Whether a table holds "paths" of existing images, "values", or neither (None)."""
     if table.suffix.lower() not in (*TABLE_ENDINGS, ".mat"):
         return None
     for encoding in (config.encoding, "latin-1"):
@@ -203,7 +204,7 @@ def _kind(table: Path, config: Request, finder: Finder) -> str | None:
 
 
 def _is_legend(sheet: Sheet, finder: Finder) -> bool:
-    """Whether it only lists folders, or numbers them. The numbers may be images' names too."""
+    """Whether a sheet only lists or numbers folders. Its numbers may also match image names."""
     numbers = [*map(str, range(len(sheet.lines) + 1))]
     columns = map(sheet.column, range(len(sheet.headings)))
     rest = [x for x in columns if any(x) and x not in (numbers[1:], numbers[:-1])]
@@ -213,7 +214,7 @@ def _is_legend(sheet: Sheet, finder: Finder) -> bool:
 
 
 def _family(path: str) -> str:
-    """What the tables of one division share: lists/{split}1.txt, for train1.txt and test1.txt."""
+    """The pattern that sibling tables share: lists/{split}1.txt, for train1.txt and test1.txt."""
     words = re.split("([A-Z]?[a-z]+|[A-Z]+(?![a-z]))", path)
     return "".join("{split}" if split_of(word) else word for word in words)
 
@@ -221,7 +222,7 @@ def _family(path: str) -> str:
 def _read_tables(
     root: Path, tables: list[Path], images: list[str], config: Request, finder: Finder
 ) -> Listing:
-    """Those of each split, or of each folder. Among any others the user must choose."""
+    """Reads one table per split or per folder. If more tables compete, the user must choose."""
     splits = {x: split_of(x.stem) or split_of(str(x.parent.relative_to(root))) for x in tables}
     chosen = {x: split for x, split in splits.items() if split not in (None, UNLABELLED)}
     if "train" not in chosen.values():
@@ -230,7 +231,7 @@ def _read_tables(
     if len(set(homes)) < len(homes):
         trained = relative(root, [str(x) for x in chosen if chosen[x] == "train"])
         sizes = Counter(map(_family, relative(root, list(map(str, chosen)))))
-        # A table brings the other splits' tables with it, unless those are what is unclear.
+        # Offer each table with its siblings for the other splits, unless those are the ambiguity.
         names = (_family(x) if 1 < sizes[_family(x)] < len(chosen) else x for x in trained)
         readings = {name: {"pattern": glob.escape(name)} for name in names}
         raise Unclear(f"Several tables in {root} list its examples.", readings)
@@ -243,7 +244,7 @@ def _read_tables(
 
 
 def _repeats(table: Listing | CapsjaxError, folders: Listing | CapsjaxError) -> bool:
-    """Whether a table says no more than the folders do: their splits, and their classes renamed."""
+    """Whether a table only repeats the folders' splits and classes, perhaps under other names."""
     if isinstance(table, CapsjaxError) or isinstance(folders, CapsjaxError):
         return False
     known = {

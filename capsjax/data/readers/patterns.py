@@ -12,17 +12,17 @@ _PIECES = re.compile(r"\{\w*\}|\*\*/?|\[[^]]+\]|.", re.DOTALL)
 
 
 def parts_of(pattern: str) -> tuple[str, Callable[[str], bool]]:
-    """The pattern's layout, and a test for the paths that hold a text after one of its `!`."""
+    """Splits a pattern into its layout, and a test for paths that its `!` terms exclude."""
     layout, *texts = re.split(r"(?:^| +)!", pattern.replace("\\", "/"))
     banned = re.compile("|".join(fnmatch.translate(f"*{x}*") for x in texts) or "(?!)", re.I)
     return layout.removeprefix("./"), lambda path: bool(banned.match(f"/{path}"))
 
 
 def matcher(layout: str) -> re.Pattern[str]:
-    """A field is as short as it can be, and one at the end is a folder.
+    """Compiles a layout. Fields match as little as possible, and a final field is a folder.
 
-    A second {class} repeats the first, or else is the group "subclass". {classes} is as long as
-    it can be, over any number of folders.
+    A second {class} repeats the first, or else is captured as "subclass". {classes} matches as much
+    as possible, over any number of folders.
     """
     regex = ""
     for piece in _PIECES.findall(layout.rstrip("/") + "/**" * layout.endswith(("}", "/"))):

@@ -18,14 +18,14 @@ from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.layouts import MASK_WORD
 from capsjax.errors import CapsjaxError, first_few
 
-# The headings that name each column, the most telling first.
+# The usual headings of each column, in order of preference.
 HEADINGS = {
     "path": ("path", "filepath", "imagepath", "filename", "file", "image", "picture"),
     "label": ("label", "labels", "class", "classname", "classid", "category", "target"),
     "split": ("split", "subset", "set", "partition", "usage"),
 }
-_TOP = 50  # rows, among which the headings are
-_LEAST_VALUES = 8  # of a row that is itself a signal or an image
+_TOP = 50  # the rows that are searched for the headings
+_LEAST_VALUES = 8  # the fewest numbers in a row that is itself a signal or an image
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 _NUMBERS = re.compile(rf"\[?\s*({_NUMBER.pattern}[\s,]+){{{_LEAST_VALUES - 1}}}")
 
@@ -41,9 +41,10 @@ def family_of(heading: str) -> str:
 
 @dataclass(frozen=True)
 class Sheet:
-    """`inputs` is the column that names the images or holds them, or the columns of their values.
+    """A table. `inputs` are the columns that name the images, hold them, or hold their values.
 
-    `rivals` name other images. A column without a heading has its number as one, counted from 1.
+    `rivals` are other columns that name images. A missing heading becomes the column's number, from
+    1.
     """
 
     path: Path
@@ -67,7 +68,7 @@ class Sheet:
         return None
 
     def has(self, headings: str) -> bool:
-        """A heading, or each of a list with commas."""
+        """Whether the sheet has this heading, or every heading in a comma-separated list."""
         return any(
             all(self.find(x) is not None for x in y) for y in ([headings], headings.split(","))
         )
@@ -140,7 +141,7 @@ def _with_inputs(sheet: Sheet, given: str, finder: Finder) -> Sheet:
 
 
 def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int], bool]:
-    """The first row that is an example, the columns that show it, and whether they name files."""
+    """The first example's row, its candidate input columns, and whether they name files."""
 
     def first(test: Callable[[str], object], least: int = 1) -> tuple[int, list[int]] | None:
         rows = ([at for at, cell in enumerate(row) if cell and test(cell)] for row in top)
@@ -174,19 +175,19 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
 
 
 def _is_ramp(row: list[str]) -> bool:
-    """Headings may be numbers, such as positions or wavelengths."""
+    """Whether a row's numbers are monotonic, as headings such as wavelengths are."""
     steps = np.diff([float(x.replace(",", ".")) for x in row if _NUMBER.fullmatch(x)][1:])
     return bool((steps > 0).all() or (steps < 0).all())
 
 
 def _first_row(top: list[list[str]], first: int, usual: set[str]) -> int:
-    """Of the examples. The row above it, if there is one, holds the headings."""
+    """The first row of examples. The row above it, if there is one, holds the headings."""
     counts = [len({*map(key_of, row)} & usual) for row in top[:first]]
     if any(counts):
         return counts.index(max(counts)) + 1
     if first == len(top):  # no example is known, so the fullest row is shown as the headings
         return 1 + int(np.argmax([sum(map(bool, row)) for row in top] or 0)) if top else 0
-    # A row whose image is missing is known by a label that later rows have too.
+    # A row without an image is still an example if it shares a cell value with later rows.
     later = {pair for row in top[first:] for pair in enumerate(row) if pair[1]}
     is_title = [
         later.isdisjoint(enumerate(row)) or (_is_ramp(row) and len(row) >= _LEAST_VALUES)
@@ -196,7 +197,7 @@ def _first_row(top: list[list[str]], first: int, usual: set[str]) -> int:
 
 
 def values_of(sheet: Sheet, channels: list[list[int]], axes: str) -> Any:
-    """The rows' own signals or images, from the columns of each channel."""
+    """The signals or images stored in the rows. `channels` lists each channel's columns."""
     columns = [at for channel in channels for at in channel]
     if isinstance(sheet.cells[0, columns[0]], dict):  # as Hugging Face stores images in Parquet
         return [cell["bytes"] for cell in sheet.cells[:, columns[0]]]

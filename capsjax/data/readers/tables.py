@@ -34,7 +34,7 @@ class _Row(NamedTuple):
 
 
 def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Listing:
-    """`tables` has the split of each. A held-out one without the others' label is passed over."""
+    """Reads tables, given each one's split. Skips a held-out table that lacks the label column."""
     sources, notes, files, names = [], [], [], ()
     for path in sorted(tables, key=lambda path: tables[path] != "train"):
         sheet = open_sheet(path, config, finder)
@@ -44,7 +44,7 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
         columns = Columns(
             with_neighbours(sheet, config, finder) if sheet.names_files else sheet, config
         )
-        # Tables that are named for their splits may have divided the folders' images anew.
+        # A table named for a split overrides any split in the images' folder names.
         is_whole = set(tables.values()) == {"train"} and split_of(path.stem) in (None, "train")
         rows = _rows(sheet, columns, None if is_whole else tables[path], config, finder)
         config = replace(config, label_column=columns.label_heading, task=columns.task)
@@ -88,7 +88,7 @@ def _rows(
     def names_at(level: int) -> list[str]:
         return ["".join(folder[level : level + 1]) for folder in folders]
 
-    # What no column says, the images' folders may.
+    # Where no column gives the split or the label, the images' folders may.
     if not (stated or split) and (level := split_level(set(folders))) is not None:
         spoken = ("train" if x in (None, UNLABELLED) else x for x in map(split_of, names_at(level)))
         rows = [row._replace(split=part) for row, part in zip(rows, spoken, strict=True)]
@@ -131,15 +131,15 @@ def _in_parents(rows: list[_Row], labels: Sequence[Label | None]) -> list[_Row]:
 def _with_files(
     rows: list[_Row], sheet: Sheet, finder: Finder, searches: bool, notes: list[str]
 ) -> list[_Row]:
-    """A row that names a folder stands for its images, which are a group."""
+    """Resolves each row to files. A row that names a folder gives all its images, as one group."""
     cells, home = sheet.column(sheet.inputs[0]), finder.root if searches else sheet.path.parent
     at_paths = [finder.at_path(cell, home) for cell in cells]
-    # If any path is right as written, a wrong one is a missing file, and no namesake may stand in.
+    # If any path exists as written, the others are missing files: do not search by name.
     searches = searches or not any(at_paths)
     found, comments = [], []
     for row, cell, files, first in zip(rows, cells, at_paths, sheet.column(0), strict=True):
         where = f"{sheet.path}, line {row.line}"
-        # A label such as #1 begins no comment.
+        # A label such as #1 does not start a comment.
         if first.startswith("#") and not files and (cell == first or not is_image_name(cell)):
             comments.append(row.line)
             continue
@@ -160,7 +160,7 @@ def _with_files(
 
 
 def _joined(rows: Sequence[_Row], sheet: Sheet, config: Request, notes: list[str]) -> list[_Row]:
-    """One row for each image."""
+    """Merges rows that name the same image."""
     kept: dict[str, _Row] = {}
     for row in rows:
         if (first := kept.setdefault(row.input, row)) is row:

@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 CASES = "cases"  # among a split's attributes
-_POINTS = 128  # of each class in a case, around which windows are drawn
+_POINTS = 128  # pixels sampled per class and case, to centre training windows on
 _LARGE = PictureFormat(2048, 2048, 1)  # so that only a few cases are in memory at a time
 _IDLE = (
     *("raw_dir", "values", "resize", "axes", "unknown_labels", "path_column"),
@@ -46,7 +46,7 @@ _IDLE = (
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """`mask` is on the input's own grid. `points` has some pixels of each class that it shows."""
+    """One image and its mask, at the image's own size. `points` samples each class's pixels."""
 
     scan: Gridded
     mask: UInt8[np.ndarray, "*space"]
@@ -54,7 +54,7 @@ class Case:
 
 
 def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> SourceSplits:
-    """The stated splits, whose labels count each class's pixels. Without `to`, it is chosen."""
+    """Reads the splits, whose labels count each class's pixels. `to=None` chooses a format."""
     for key in (key for key in _IDLE if getattr(config, key) != getattr(DataConfig, key)):
         raise CapsjaxError(f"data.{key} would do nothing for segmentation: unset it.")
     if config.normalize not in (None, "per_image", "per_channel"):
@@ -77,7 +77,7 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
                 max(to.shrink),
             )
     cases, counts, hashes = _stored(pairs, config, to)
-    # Every patient may have a blank slice, which is no copy of another's.
+    # Blank slices get distinct hashes, so that different patients' do not count as copies.
     hashes[hashes[:, 0] == 0, 0] = np.flatnonzero(hashes[:, 0] == 0)
     groups = [pair.group for pair in pairs]
     numbers = numbered(groups, by_name=False) if any(groups) else None
@@ -104,7 +104,7 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
 
 
 def middles(scans: Sequence[Gridded], to: CaseFormat) -> np.ndarray:
-    """The window at the centre of each."""
+    """The window at the centre of each scan."""
 
     def middle(side: int, window: int) -> Span:
         return Span((side - window) // 2, slice(0), np.zeros(0))
@@ -124,7 +124,7 @@ def _mask_name(pair: Pair) -> str:
 def _each(
     pairs: Sequence[Pair], config: DataConfig, work: Callable[[Pair, Scan, Mask], Result]
 ) -> Iterator[Result]:
-    """`work` on each pair. Faults are gathered, and refused after the last."""
+    """Yields `work` on each pair. Errors are collected, and raised together at the end."""
 
     def read(pair: Pair) -> Result | CapsjaxError:
         if isinstance(
@@ -144,7 +144,7 @@ def _each(
 
 
 def _under(pair: Pair, mask: Mask) -> Scan:
-    """The image, if the mask lies exactly over it."""
+    """Reads the pair's image, and raises unless the mask lies exactly over it."""
     scan, name = read_scan(pair.image, mask.codes.ndim), _mask_name(pair)
     if (sides := scan.values.shape[:-1]) != mask.codes.shape:
         own, other = ("x".join(map(str, x)) for x in (sides, mask.codes.shape))
@@ -161,7 +161,7 @@ def _under(pair: Pair, mask: Mask) -> Scan:
 def _stored(
     pairs: Sequence[Pair], config: DataConfig, to: CaseFormat
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The cases, the pixels of each class in each, and the hashes of each image and mask."""
+    """The cases, each case's pixel count per class, and the hashes of each image and mask."""
 
     def convert(pair: Pair, scan: Scan, mask: Mask) -> tuple[Case, list[int], list[int]]:
         if mask.codes.ndim != len(to.window):

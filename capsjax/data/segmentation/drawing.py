@@ -1,4 +1,4 @@
-"""Training windows. One map from a window to its case samples the image and the mask."""
+"""Random training windows. One affine map samples both the image and its mask."""
 
 from typing import Any
 
@@ -10,14 +10,14 @@ from capsjax.data.segmentation.cases import Case
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import IGNORED
 
-CHANGES = ("flip", "rotation", "zoom", "brightness", "contrast")  # of `data.augment`
-_ON_FOREGROUND = 0.5  # the share of windows that are sure to show some
+CHANGES = ("flip", "rotation", "zoom", "brightness", "contrast")  # the supported data.augment keys
+_ON_FOREGROUND = 0.5  # the share of windows that are aimed at the foreground
 
 
 def random_window(
     random: np.random.RandomState, case: Case, to: CaseFormat, changes: AugmentConfig
 ) -> tuple[Float[np.ndarray, "*window channels"], Int[np.ndarray, "*window"]]:
-    """Each class of a case is as likely to be aimed at, however small it is."""
+    """A random augmented window and its mask. Each class in the case is aimed at equally often."""
     scan, window = case.scan, np.array(to.window)
     sides = np.array(scan.values.shape[:-1])
     centre = random.uniform(0, sides)
@@ -30,7 +30,7 @@ def random_window(
 
     flip, rotation, zoom, brightness, contrast = random.uniform(-1, 1, 5)
     matrix = np.eye(len(window))
-    if random.rand() < 0.5:  # interpolation blurs, so the other half stay as sharp as new images
+    if random.rand() < 0.5:  # interpolation blurs, so half the windows stay as sharp as test inputs
         angle, spacing = np.radians(changes.rotation * rotation), np.multiply(to.spacing, to.shrink)
         matrix[:2, :2] = [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
         matrix *= spacing / spacing[:, None] / (1 + changes.zoom * zoom)
@@ -59,6 +59,6 @@ def mask_window(
 def _sampled(
     plane: np.ndarray, matrix: np.ndarray, offset: Any, to: CaseFormat, order: int, outside: float
 ) -> Any:
-    from scipy.ndimage import affine_transform  # which is slow to import
+    from scipy.ndimage import affine_transform  # slow to import
 
     return affine_transform(plane, matrix, offset, to.window, "f", order, "grid-constant", outside)

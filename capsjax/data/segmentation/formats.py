@@ -1,4 +1,4 @@
-"""What a segmenter's run keeps of its data."""
+"""The input format and mask values that a segmenter's run records."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,10 +13,10 @@ class CaseFormat(PictureFormat):
     """The network reads standardised windows of each image or volume.
 
     Attributes:
-        window: its sides, of which the last two are `height` and `width`.
-        spacing: the training data's usual size of a voxel, to which others are resampled.
-        shrink: by how much each axis is then made smaller.
-        mean, deviation: of the training data, unless each input is standardised by itself.
+        window: the window's sides, of which the last two are `height` and `width`.
+        spacing: the training data's median voxel size, to which inputs are resampled.
+        shrink: the factor by which each axis is then downsampled.
+        mean, deviation: the training data's; empty if each input is standardised on its own.
         mask_values: each class's number or colour in a mask, such as "255" or "255,0,0".
         palette: the colours of those numbers, where the masks have a palette.
     """

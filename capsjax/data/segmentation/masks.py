@@ -15,11 +15,11 @@ from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.scans import Scan, stored_scan
 from capsjax.errors import CapsjaxError, first_few
 
-IGNORED = 255  # among a stored mask's classes
+IGNORED = 255  # the class index of ignored pixels in a stored mask
 
 
 class Mask(NamedTuple):
-    """`codes` are positions among `values`. A mask with a palette has their `colours` too."""
+    """A mask as `codes`, which index `values`. A palette image also has each value's colour."""
 
     codes: Int[np.ndarray, "*space"]
     values: list[str]
@@ -32,13 +32,13 @@ def numbers_of(value: str) -> list[float]:
 
 
 def value_of(numbers: Any) -> str:
-    """A grey is one number."""
+    """A mask value as text. A grey colour collapses to one number."""
     parts = [f"{round(float(x), 3) + 0:.10g}" for x in np.ravel(numbers)]
     return ",".join(parts[:1] if len(set(parts)) == 1 else parts)
 
 
 def stated(config: DataConfig, key: str) -> str:
-    """The value of `ignore_label` or `mask_threshold`, or nothing if it is unset or "none"."""
+    """The value of `ignore_label` or `mask_threshold`, or "" if it is unset or "none"."""
     if (text := getattr(config, key)).lower() in ("", NONE):
         return ""
     with suppress(ValueError):
@@ -80,7 +80,7 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
 
 
 def _opaque(values: np.ndarray) -> np.ndarray:
-    """What is transparent is background, and black on it is the foreground."""
+    """Drops alpha. Transparent pixels are background; in an all-black mask, alpha is the mask."""
     if values.shape[-1] == 1:
         return values
     values, opacity = values[..., :-1], values[..., -1:]
@@ -91,7 +91,7 @@ def _opaque(values: np.ndarray) -> np.ndarray:
 
 
 def _one_plane(values: np.ndarray) -> np.ndarray:
-    """[*space, 1], or for an image also its three colours."""
+    """Checks that a mask is [*space, 1], or a 2D image with three colour channels."""
     if values.ndim not in (3, 4) or not values.size or values.dtype.kind not in "biuf":
         raise CapsjaxError(f"it has {values.dtype} of shape {values.shape[:-1]}, and is no mask")
     if values.shape[-1] == 1 or (values.ndim == 3 and values.shape[-1] == 3):
@@ -103,7 +103,7 @@ def _one_plane(values: np.ndarray) -> np.ndarray:
 
 
 def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `np.unique` of the last axis, by hashing, where that would sort a whole volume."""
+    """Codes and distinct values of the pixels. It hashes, where `np.unique` would sort a volume."""
     import pandas as pd
 
     values = values.astype(values.dtype.newbyteorder("="), copy=False)
@@ -119,7 +119,7 @@ def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def in_palette(values: list[str], colours: list[str], palette: Mapping[str, str]) -> list[str]:
-    """A mask's values as a set knows them: by the numbers of its palette, or else by colour."""
+    """A mask's values as the dataset names them: by the shared palette's numbers, or by colour."""
     numbers = {colour: value for value, colour in palette.items()}
     if not colours:
         return [x if x in palette else numbers.get(x, x) for x in values]
@@ -148,7 +148,7 @@ def mask_ending(path: str, to: CaseFormat) -> str:
 
 
 def mask_file(mask: np.ndarray, scan: Scan, to: CaseFormat) -> bytes:
-    """With the training masks' values. `mask` has the axes of the scan's file."""
+    """Encodes a mask as a file with the training masks' values. `mask` has the scan file's axes."""
     table, file = _table(to), io.BytesIO()
     if (source := scan.nifti) is not None:
         volume = type(source)(table[mask], source.affine, source.header, dtype=table.dtype)

@@ -13,7 +13,7 @@ from capsjax.errors import CapsjaxError, first_few
 def check_orientations(pairs: Sequence[Pair]) -> None:
     """Refuses a set in which every mask fits its image both ways.
 
-    One image whose turn changes its shape settles the matter, since its mask has to fit it.
+    One non-square image with a quarter-turn EXIF tag settles it, since its mask fits only one way.
     """
     unsure = []
     for pair in pairs:

@@ -35,7 +35,7 @@ _IMAGE = re.compile(r"imag|img|input|photo|picture|scans?$|volume|frames$|raw$|o
 _DECATHLON = {"tr": "train", "va": "validation", "ts": "test"}
 _LAYOUT = "Put the images in images/ and their masks, with the same names, in masks/."
 
-Parts = Mapping[str, tuple[str, ...]]  # of each file: the folders above it, and its stem
+Parts = Mapping[str, tuple[str, ...]]  # for each file, the folders above it and its stem
 
 
 class Pair(NamedTuple):
@@ -80,7 +80,7 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
     groups, listed = groups_and_splits(root, images, others, config)
     if not groups and config.group_column != NONE:
         groups = dict(zip(images, dicom_patients(images), strict=False))
-    for image in images:  # whichever holds an image out has the last word
+    for image in images:  # a held-out folder wins over a table; otherwise the table decides
         if splits[image] in ("train", UNLABELLED) or config.split_column == NONE:
             splits[image] = listed.get(image, "train")
     trained = [image for image in images if splits[image] == "train"]
@@ -94,7 +94,7 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
 
 
 def _masks(root: Path, parts: Parts) -> set[str]:
-    """By their folders' names or, where those do not tell, by their own."""
+    """The files that are masks, judging by their folders' names or else by their file names."""
     folders = {file: name for file in parts if (name := _mask_folder(parts[file][:-1]))}
     if len(folders) in (0, len(parts)):
         masks = {file for file in parts if any(map(_MASK, _words(parts[file][-1])))}
@@ -118,7 +118,7 @@ def _words(name: str) -> list[str]:
 
 
 def _mask_folder(folders: tuple[str, ...]) -> str | None:
-    """The innermost folder that speaks of masks or images decides."""
+    """The name of the innermost folder named for masks or images, if it is named for masks."""
     for name in reversed(folders):
         if (is_mask := any(map(_MASK, _words(name)))) or any(map(_IMAGE, _words(name))):
             return name if is_mask else None
@@ -135,7 +135,7 @@ def _stated_split(parts: tuple[str, ...]) -> str | None:
 
 
 def _splits(parts: Parts) -> dict[str, str]:
-    """By the folders, or by the files' names if every one of them has a split."""
+    """Each file's split, from its folders, or from its name if every name includes a split."""
     words = {file: map(SPLIT_NAMES.get, _words(own[-1])) for file, own in parts.items()}
     named = {file: next(filter(None, own), "") for file, own in words.items()}
     if not all(named.values()) or "train" not in named.values():
@@ -144,7 +144,7 @@ def _splits(parts: Parts) -> dict[str, str]:
 
 
 def _matched(images: list[str], masks: list[str], parts: Parts) -> dict[str, str]:
-    """By the same name or, failing that, by what is left without the words of its kind."""
+    """Maps each image to its mask: by equal names, or else ignoring words such as "mask"."""
 
     def is_role(word: str) -> bool:
         return bool(_MASK(word) or _IMAGE(word) or word in SPLIT_NAMES)
@@ -157,7 +157,7 @@ def _matched(images: list[str], masks: list[str], parts: Parts) -> dict[str, str
     keys = {}
     for files in (images, masks):
         words = {x: [word for word in _words(parts[x][-1]) if not is_role(word)] for x in files}
-        # What all of a kind end in, such as nnU-Net's _0000, tells none apart.
+        # Also try without a suffix that all images, or all masks, share, such as nnU-Net's _0000.
         ends = zip(*(reversed(own) for own in words.values()), strict=False)
         shared = len([*itertools.takewhile(lambda end: len({*end}) == 1, ends)])
         for file, own in words.items():

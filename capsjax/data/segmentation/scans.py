@@ -1,6 +1,6 @@
-"""Reads an image or a volume, and brings it to the network's grid.
+"""Reads an image or a volume, and resamples it to the network's grid.
 
-An export of a segmenter carries a copy of this file, after that of `portable`.
+An export of a segmenter carries a copy of this file, after its copy of `portable`.
 """
 
 import os
@@ -17,7 +17,7 @@ NIFTI_ENDINGS = (".nii", ".nii.gz")
 AS_STORED = SimpleNamespace(values="pixels", drafts=False, axes="", height=0, channels=0)
 
 _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
-_SAME_SPACING = 0.03  # a smaller share is not worth the blur of resampling
+_SAME_SPACING = 0.03  # a smaller relative difference is not worth the blur of resampling
 _MOST_VOXELS = 2**31
 
 
@@ -26,7 +26,7 @@ class Scan(NamedTuple):
 
     Attributes:
         values: [*space, channels].
-        affine: of a NIfTI volume, from those axes to millimetres.
+        affine: for a NIfTI volume, the map from voxel indices to millimetres.
         nifti: the volume as it is stored.
     """
 
@@ -62,7 +62,7 @@ def stored_scan(item: Any) -> Scan | Image.Image | np.ndarray:
 
 
 def read_scan(item: Any, axes: int) -> Scan:
-    """`axes` says how many of an array's axes are of space. Any channels come last."""
+    """Reads a file or an array that has `axes` spatial axes. Any channels come last."""
     scan = stored_scan(item)
     if isinstance(scan, Image.Image):
         scan = Scan(values_of(_flattened(scan)))
@@ -88,7 +88,7 @@ def read_scan(item: Any, axes: int) -> Scan:
 
 
 def _flattened(image: Image.Image) -> Image.Image:
-    """What is transparent becomes white, unless the fourth channel is a band like the others."""
+    """Makes transparent pixels white, unless the fourth channel holds data rather than alpha."""
     if image.mode == "RGBA" and has_band(image):
         return image
     image = on_white(image)
@@ -125,7 +125,7 @@ def as_stored(mask: np.ndarray, scan: Scan) -> np.ndarray:
 
 
 def gridded(scan: Scan, to: Format) -> Gridded:
-    """An array or an image file is taken to have the training data's usual spacing."""
+    """Resamples a scan to the network's grid. One without a spacing gets the training data's."""
     values, sides = scan.values, scan.values.shape[:-1]
     if to.values == "pixels" and (values.shape[-1], to.channels) == (3, 1):
         values = values @ np.array([[0.299], [0.587], [0.114]], np.float32)
@@ -156,9 +156,9 @@ def _resampled(plane: np.ndarray, factors: np.ndarray) -> Any:
 
 
 def moments(values: np.ndarray, is_joint: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Each channel's mean and deviation. Colours share theirs, so that hues are kept."""
+    """Each channel's mean and deviation, or with `is_joint` one of each, which preserves hues."""
     space = None if is_joint else tuple(range(values.ndim - 1))
     mean = np.atleast_1d(values.mean(space, float))
-    slabs = np.array_split(values, values.size // 2**20 + 1)  # which bound the memory
+    slabs = np.array_split(values, values.size // 2**20 + 1)  # slabs bound the memory
     squares = sum(np.square(slab - mean).sum(space) for slab in slabs)
     return mean, np.sqrt(np.atleast_1d(squares) * mean.size / values.size)

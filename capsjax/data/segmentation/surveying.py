@@ -15,12 +15,12 @@ from capsjax.data.segmentation.scans import Scan, moments
 from capsjax.errors import CapsjaxError, first_few
 
 _WINDOWS = {2: 128, 3: 32}  # the side, by the number of axes
-_THICKEST = {2: 24, 3: 12}  # pixels across a structure, for a window to see its surroundings
-_MULTIPLE = 8  # of a window's sides, which a network halves three times
+_THICKEST = {2: 24, 3: 12}  # the most pixels across a structure that leaves a window some context
+_MULTIPLE = 8  # window sides are multiples of this, since a network halves them three times
 
 
 class Survey(NamedTuple):
-    """Of one image and its mask. For each value, `edges` counts its borders along each axis."""
+    """Statistics of one image and its mask. `edges` counts each value's borders along each axis."""
 
     name: str
     shape: tuple[int, ...]
@@ -96,7 +96,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
 
 
 def _palette(surveys: Sequence[Survey]) -> dict[str, str]:
-    """Each number's colour, unless the masks disagree, as where each file has its own order."""
+    """The colour of each mask number. Empty if the masks' palettes disagree."""
     pairs = {pair for x in surveys for pair in zip(x.values, x.colours, strict=False)}
     is_shared = len(dict(pairs)) == len({colour for _, colour in pairs}) == len(pairs)
     return dict(pairs) if is_shared else {}
@@ -150,7 +150,7 @@ def _check_values(surveys: Sequence[Survey], runs: dict[str, float], config: Dat
 
 
 def _shrink(sides: np.ndarray, spacing: np.ndarray, run: float, config: DataConfig) -> np.ndarray:
-    """Until the thinnest class is no thicker than a window suits, or a usual input fits in one."""
+    """Downsampling per axis, until the thinnest class suits a window or a typical input fits."""
     if config.image_size:
         return np.full(len(sides), sides.max() / np.max(config.image_size))
     side = max(config.crop_size or 0, _WINDOWS[len(sides)])

@@ -1,4 +1,4 @@
-"""The groups and splits that tables and lists beside the images state."""
+"""Reads groups and splits from the tables and lists beside the images."""
 
 import os
 import re
@@ -16,15 +16,15 @@ from capsjax.data.readers.sheets import HEADINGS, key_of
 from capsjax.data.source import split_of
 from capsjax.errors import CapsjaxError, first_few, unknown
 
-Stated = dict[str, str]  # by an image's path
+Stated = dict[str, str]  # a group or a split, by image path
 Rows = list[Sequence[str]]  # the images that each row names
 
 
 def groups_and_splits(
     root: Path, images: Sequence[str], others: Sequence[str], config: DataConfig
 ) -> tuple[Stated, Stated]:
-    """Tables at the top may have columns of either. A list anywhere may be named for a split."""
-    stems = {*map(stem_of, map(os.path.basename, images))}  # of a note that goes with one image
+    """Each image's group and split, from top-level tables and from lists such as val.txt."""
+    stems = {*map(stem_of, map(os.path.basename, images))}  # to skip per-image notes
     tables = [Path(x) for x in others if x.lower().endswith(TABLE_ENDINGS)]
     tables = [x for x in tables if x.stem not in stems]
     lists = [x for x in tables if split_of(x.stem) in SPLITS and x.stem.count("_") < 3]
@@ -62,7 +62,7 @@ def _usual_group(columns: dict[str, list[str]], rows: int) -> str:
 
 
 def _splits(columns: dict[str, list[str]], path: Path, config: DataConfig) -> list[str]:
-    """A column is found by its heading or by its cells, which must then all name splits."""
+    """Each row's split, from a column found by its heading or by cells that all name splits."""
     for key, cells in columns.items():
         named = {cell: split_of(cell) for cell in cells if cell}
         is_usual = any(named.values()) and (key in HEADINGS["split"] or all(named.values()))
@@ -77,13 +77,13 @@ def _splits(columns: dict[str, list[str]], path: Path, config: DataConfig) -> li
 
 
 def _endings(path: str) -> list[tuple[str, ...]]:
-    """Its last parts, from all of them down to the name alone, which loses its ending."""
+    """Every suffix of a path, from the whole path to the file name, without the extension."""
     *above, name = plain_name(path).lower().replace("\\", "/").split("/")
     return [(*above[start:], stem_of(name)) for start in range(len(above) + 1)]
 
 
 def _names(root: Path, images: Sequence[str]) -> dict[tuple[str, ...], list[str]]:
-    """A row may name an image, or the folder of a patient's images."""
+    """The images for each name that a row may use: an image's, or a patient folder's."""
     names = defaultdict(list)
     for image in images:
         endings = _endings(str(Path(image).relative_to(root)))
@@ -113,7 +113,7 @@ def _columns(
     if (first := next((at for at, row in enumerate(rows) if row), None)) is None:
         return [], {}
     above = max(cells[:first], key=lambda row: sum(map(bool, row)), default=[])
-    # Rows of other images, and repeated headings, say nothing of these.
+    # Drop the rows for other images, and repeated headings.
     cells = [row for row, own in zip(cells, rows, strict=True) if own]
     columns = zip(above, zip(*cells, strict=True), strict=False)
     return [*filter(None, rows)], {key_of(name): list(own) for name, own in columns if name}

@@ -1,6 +1,6 @@
-"""Segments an input of any size in overlapping windows, of which each decides its middle.
+"""Segments an input of any size in overlapping windows, each of which labels its middle part.
 
-So no scores are kept beyond those of one batch. An export carries a copy of this file.
+So only one batch of scores is held at a time. An export carries a copy of this file.
 """
 
 import itertools
@@ -14,11 +14,11 @@ import numpy as np
 from capsjax.data.images.portable import Format
 from capsjax.data.segmentation.scans import Gridded, as_stored, gridded, read_scan
 
-_OVERLAP = 0.25  # of neighbouring windows, at least
+_OVERLAP = 0.25  # the least overlap of neighbouring windows
 
 
 class Span(NamedTuple):
-    """Along one axis: where a window starts, the pixels that it decides, and their places in it."""
+    """Along one axis: a window's start, the input pixels it labels, and their positions in it."""
 
     start: int
     own: slice
@@ -26,7 +26,7 @@ class Span(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """A window of the input with this `number`."""
+    """One window of the input whose index is `number`."""
 
     number: int
     scan: Gridded
@@ -34,7 +34,7 @@ class Tile(NamedTuple):
 
 
 def spans(size: int, own_size: int, window: int) -> list[Span]:
-    """For an axis of `size` on the network's grid, and of `own_size` on the input's."""
+    """The windows along an axis of `size` on the network's grid and `own_size` on the input's."""
     count = 1 + max(math.ceil((size - window) / (window * (1 - _OVERLAP))), 0)
     starts = np.linspace(0, size - window, count) if count > 1 else [(size - window) / 2]
     starts = np.floor(starts).astype(int)
@@ -47,7 +47,7 @@ def spans(size: int, own_size: int, window: int) -> list[Span]:
 
 
 def windows_of(tiles: Sequence[Tile], to: Format, count: int) -> np.ndarray:
-    """A standardised batch of `count`. What lies outside an input is 0, which is its mean."""
+    """A batch of `count` standardised windows. Outside the input they are 0, the mean."""
     batch = np.zeros((count, *to.window, to.channels), np.float32)
     for window, (_, scan, along) in zip(batch, tiles, strict=False):
         starts = [span.start for span in along]
@@ -63,7 +63,7 @@ def windows_of(tiles: Sequence[Tile], to: Format, count: int) -> np.ndarray:
 def segmented(
     score: Callable[[list[Tile]], Any], scans: Iterable[Gridded], to: Format, count: int
 ) -> Iterator[np.ndarray]:
-    """Each scan's classes, on its own grid. `score` gives those of up to `count` windows."""
+    """Yields each scan's mask, on its own grid. `score` scores up to `count` windows at a time."""
     masks: dict[int, np.ndarray] = {}
 
     def every_tile() -> Iterator[Tile]:
@@ -92,10 +92,10 @@ def _interpolated(scores: np.ndarray, places: np.ndarray, axis: int) -> np.ndarr
 
 
 def segment(run: Callable[[np.ndarray], Any], image: Any, about: dict[str, Any]) -> np.ndarray:
-    """An input's mask, of positions in `about["class_names"]`, as `predict` gives it.
+    """An input's mask, as indices into `about["class_names"]`, just as `predict` gives it.
 
     Args:
-        run: from a batch of windows to the exported model's scores.
+        run: maps a batch of windows to the exported model's scores.
         image: a path, a Pillow image or an array.
         about: the content of the export's JSON file.
     """

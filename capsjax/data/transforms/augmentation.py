@@ -20,13 +20,13 @@ def augment(
     config: AugmentConfig,
     zero: Float[np.ndarray, " channels"] | None = None,
 ) -> Float[Array, "rows columns channels"]:
-    """Jitters the colours, samples a window of `size` once for all geometric changes, erases.
+    """Jitters the colours, resamples a window of `size` once for all geometric changes, and erases.
 
-    With `zero`, `pixels` are standardised raw values, among which a stored 0 has become that.
+    With `zero`, `pixels` are standardised raw values, and `zero` is a stored 0 after standardising.
     """
     # Each change has its own draws, so turning one on leaves the others as they were.
     draws = jax.random.uniform(key, (15,))
-    # A stream of their own, since stored runs must resume with the draws above.
+    # These use a separate stream, since stored runs must resume with the same draws above.
     gamma_draw, erase_draws = jnp.split(jax.random.uniform(jax.random.fold_in(key, 0), (6,)), [1])
     if config.gamma and zero is None:
         pixels = pixels ** jnp.exp(config.gamma * (2 * gamma_draw[0] - 1))
@@ -79,12 +79,12 @@ def _warp(
     config: AugmentConfig,
     most: float,
 ) -> Array:
-    """Follows each output pixel back to where it lies in the image, measured from the centre."""
+    """Applies the geometric changes, by mapping each output pixel back into the image."""
     corner_draws, shift_draws, box_draws = draws[0:2], 2 * draws[2:4] - 1, draws[4:8]
     flip, zoom, rotation, shear = 2 * draws[8:] - 1
     sides, window = jnp.array(pixels.shape[:2]), jnp.array(size)
 
-    is_signal = pixels.shape[0] == 1  # which changes only along its length
+    is_signal = pixels.shape[0] == 1  # a signal is only changed along its length
     pads = np.array([0 if is_signal else config.pad, config.pad])
     if config.flip:
         pixels = jnp.where(flip > 0, pixels[:, ::-1], pixels)
@@ -139,7 +139,7 @@ def _resized_crop(draws: Float[Array, "4"], least_area: float) -> tuple[Pair, Pa
 
 
 def _neighbours(positions: Array, length: int) -> tuple[Array, Array, Array]:
-    """The pixel before each position, its weight and the next one's. Outside, both are 0."""
+    """The pixel before each position, its weight, and the next pixel's weight (both 0 outside)."""
     inside = jnp.abs(positions - (length - 1) / 2) <= length / 2
     positions = jnp.clip(positions, 0, length - 1)
     before = positions.astype(int)

@@ -29,23 +29,23 @@ ImageBatch = Real[Array | np.ndarray, "batch height width channels"]
 Inputs = Float[Array, "batch rows columns channels"]
 
 _LEAST_STD = 1 / 255  # one grey level, so that a blank image is not divided by zero
-_DEVIATIONS = 6  # of raw values, which span 0 to 1 where they are drawn or reconstructed
-_LOCAL_SHARE = 0.1  # the deviation of a neighbourhood's window, as a share of the side
-_NOISE_FLOOR = 0.01  # below which a logarithm would enlarge the sensor's noise
+_DEVIATIONS = 6  # standard deviations of raw values that span 0 to 1 when shown or reconstructed
+_LOCAL_SHARE = 0.1  # the local Gaussian window's sigma, as a share of the side
+_NOISE_FLOOR = 0.01  # below this, a logarithm would amplify the sensor's noise
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """All that happens to an image before the network. A run keeps it, to predict alike.
+    """Everything done to an image before the network. A run stores it, for use in prediction.
 
     Attributes:
         picture_format: The shape of the stored images.
         crop_size: The side of the square that the network sees, or None for the whole image.
-        normalize: "unit" leaves pixels in 0 to 1. "per_image" gives each image mean 0 and
-            deviation 1, "local" each neighbourhood, and "local_log" each neighbourhood of the
-            pixels' logarithms. "per_channel" uses `mean` and `std`, of training pixels in 0 to 1
-            or of raw values, which know no other rule.
-        scale: Of the training values, or None where the run did not record it.
+        normalize: "unit" leaves pixels in 0 to 1. "per_image" gives each image mean 0 and deviation
+            1, "local" does so for each neighbourhood, and "local_log" for each neighbourhood of the
+            log pixels. "per_channel" uses `mean` and `std`, measured on training pixels in 0 to 1.
+            Raw values always use "per_channel".
+        scale: The range of the training values, or None if the run did not record it.
     """
 
     picture_format: PictureFormat
@@ -60,21 +60,21 @@ class Preprocessing:
         check_crop(self.crop_size, height, width)
         if self.normalize not in (rules := get_args(Normalization)):
             raise unknown("data.normalize", self.normalize, rules)
-        # Statistics of three colours make grey images coloured, as pretrained weights need.
+        # Three-channel statistics broadcast grey images to colour, as pretrained weights need.
         fits = len(self.mean) == len(self.std) and len(self.mean) in (channels, 3)
         if (self.normalize == "per_channel" or self.picture_format.is_raw) and not fits:
             raise CapsjaxError(f"per_channel needs a mean and a std for {channels} channels.")
 
     @classmethod
     def fit(cls, config: DataConfig, dataset: Dataset) -> "Preprocessing":
-        """Any statistics come from the training split alone."""
+        """The preprocessing for `dataset`. Its statistics come from the training split alone."""
         if isinstance(form := dataset.picture_format, CaseFormat):
             return WindowPreprocessing(form, normalize=normalization(config, dataset))
         images = dataset.train.sample.images
         scale = Scale.of(images)
         for name, split in (("validation", dataset.validation), ("test", dataset.test)):
             try:
-                if split is not None:  # one odd image is part of the data
+                if split is not None:  # not strict: one outlier in a split is just part of the data
                     scale.check(split.sample.images, is_strict=False)
             except CapsjaxError as error:
                 raise CapsjaxError(f"In the {name} split, {error}") from None
@@ -120,7 +120,7 @@ class Preprocessing:
         return self._unit(changed(keys, self._floats(images)))
 
     def standardize(self, pixels: Inputs) -> Inputs:
-        """Pixels in 0 to 1 as the network reads them."""
+        """Normalises pixels in 0 to 1 into the network's input."""
         pixels = jnp.asarray(pixels, jnp.float32)
         if self.picture_format.is_raw:
             return (pixels - 0.5) * _DEVIATIONS
@@ -138,18 +138,18 @@ class Preprocessing:
 
     @property
     def known_scale(self) -> Scale | None:
-        """`scale`, or what an earlier run's statistics tell of it."""
+        """`scale`, or for an older run an estimate from its mean and deviation."""
         if self.scale or not self.mean:
             return self.scale
         return Scale.from_moments(self.mean, self.std, not self.picture_format.is_raw)
 
     def check_scale(self, images: ImageStack) -> None:
-        """Refuses images in another unit than the training data's, which nothing else notices."""
+        """Refuses images on another scale than the training data, which would go unnoticed."""
         if scale := self.known_scale:
             scale.check(images)
 
     def checking_scale(self, batches: Iterable[Images]) -> Iterable[Images]:
-        """The same for batches that are read as needed. A refusal follows the last."""
+        """Like `check_scale`, for streamed batches. Any error is raised after the last batch."""
         return scale.checking(batches) if (scale := self.known_scale) else batches
 
     def _floats(self, images: ImageBatch) -> Float[Array, "batch height width channels"]:
@@ -169,7 +169,7 @@ class Preprocessing:
 
 
 class WindowPreprocessing(Preprocessing):
-    """A segmenter's windows are cut, changed and standardised on the host."""
+    """Does nothing: a segmenter's windows are cut, augmented and standardised on the host."""
 
     def __post_init__(self) -> None:
         pass
@@ -189,15 +189,15 @@ class WindowPreprocessing(Preprocessing):
 
 
 def normalization(config: DataConfig, dataset: Dataset) -> Normalization:
-    """A number or a drawing may well depend on the brightness that `per_image` removes."""
+    """The normalisation to use. Tasks whose targets may depend on brightness get per_channel."""
     by_itself = dataset.task in (*CLASS_TASKS, SEGMENTATION)
     return config.normalize or ("per_image" if by_itself else "per_channel")
 
 
 def _logarithms(pixels: Inputs) -> Inputs:
-    """Light multiplies, so here a pattern in shade has the contrast of one in the sun.
+    """Log pixels. Lighting multiplies, so a pattern gets the same contrast in shade and in sun.
 
-    They run from 0 to 1 as pixels do, which is the scale of the least deviation.
+    The result runs from 0 to 1, as pixels do, so that `_LEAST_STD` still applies.
     """
     # A caller's noise may go below black. `maximum` would halve the gradient at black itself.
     pixels = jnp.where(pixels < 0, 0, pixels)
@@ -209,7 +209,7 @@ def _image_mean(values: Inputs) -> Float[Array, "batch 1 1 1"]:
 
 
 def _local_mean(values: Inputs) -> Float[Array, "batch rows columns 1"]:
-    """Over the channels, and a Gaussian window of which only the part inside the image counts."""
+    """The mean over channels and over a Gaussian window, renormalised at the image's edges."""
 
     def window(length: int) -> np.ndarray:
         distances = np.subtract.outer(np.arange(length), np.arange(length))
@@ -217,7 +217,7 @@ def _local_mean(values: Inputs) -> Float[Array, "batch rows columns 1"]:
         return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
     down, across = map(window, values.shape[-3:-1])
-    # In fewer bits, an accelerator's rounding would pass for contrast in a flat region.
+    # At lower precision, an accelerator's rounding would look like contrast in a flat region.
     blurred = jnp.einsum("ry,...yx,cx->...rc", down, values.mean(-1), across, precision="highest")
     return blurred[..., None]
 
@@ -235,7 +235,7 @@ def _moments(images: ImageStack) -> tuple[tuple[float, ...], tuple[float, ...]]:
 
 
 def _raw_moments(images: ImageStack) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """In two passes, since a sensor's offset may dwarf its deviation. A constant channel gets 1."""
+    """Each channel's mean and deviation (1 if constant). Two passes keep a large offset exact."""
     count = math.prod(images.shape[:3])
     mean = sum(chunk.sum((0, 1, 2), np.float64) for chunk in chunks(images)) / count
     std = np.sqrt(sum(np.square(chunk - mean).sum((0, 1, 2)) for chunk in chunks(images)) / count)

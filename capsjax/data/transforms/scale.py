@@ -1,4 +1,4 @@
-"""The scale of a run's training values, by which input in another unit is known."""
+"""The range of a run's training values, used to detect input on another scale."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
@@ -8,12 +8,12 @@ import numpy as np
 from capsjax.data.images.portable import check_scale, scale_faults
 from capsjax.data.images.stacks import Images, ImageStack, chunks
 
-_FAINTEST = 1 / 90  # of the usual peak: a few levels of 255 are dark, and 0 to 1 is another unit
-_DIM = 8  # grey levels. If training has images so dark, those of 0 and 1 are no surprise
+_FAINTEST = 1 / 90  # of the mean peak: 3 levels of 255 is a dark image, but 1 is the wrong scale
+_DIM = 8  # grey levels; if training images are this dark, accept images of only 0 and 1
 
 
 class Scale(NamedTuple):
-    """By channel, or for pixels of all channels together. `scale_faults` explains the fields."""
+    """Value ranges by channel, or over all channels for pixels. See `scale_faults`."""
 
     low: tuple[float, ...]
     high: tuple[float, ...]
@@ -29,7 +29,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def from_moments(cls, mean: Sequence[float], std: Sequence[float], is_pixels: bool) -> Self:
-        """An estimate, for a run that recorded no more than these."""
+        """An estimate, for a run that recorded only the mean and the deviation."""
         centre, spread = np.array([mean, std]) * (255 if is_pixels else 1)
         low, high, peak = centre - 3 * spread, centre + 3 * spread, np.abs(centre) + 2 * spread
         if is_pixels:
@@ -38,7 +38,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def _from(cls, low: np.ndarray, high: np.ndarray, peaks: np.ndarray, is_pixels: bool) -> Self:
-        """`peaks` [images, channels] has the largest magnitudes of those that are not blank."""
+        """`peaks` [images, channels] holds the largest magnitudes of the non-blank images."""
         floor = np.zeros_like(high)
         if len(peaks):
             usual = peaks.mean(0)
