@@ -13,7 +13,7 @@ Augment = Callable[[Key[Array, ""], Batch], Batch]
 
 
 def checked(augment: Augment, spec: Spec) -> Augment:
-    """`augment`, refusing a result that the network or a loss would misread."""
+    """Wraps `augment`, to refuse a result that the network or a loss would misread."""
 
     def changed(key: Key[Array, ""], batch: Batch) -> Batch:
         if not isinstance(result := augment(key, batch), Batch):

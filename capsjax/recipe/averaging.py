@@ -1,4 +1,4 @@
-"""`train.ema`: a moving average of the weights, which is scored in their place."""
+"""`train.ema`: a moving average of the weights, which is evaluated in their place."""
 
 import dataclasses
 import math
@@ -11,7 +11,7 @@ from jaxtyping import Array, Int
 from capsjax.errors import CapsjaxError
 from capsjax.models.blueprint import Blueprint, Weights
 
-_WARM_UP = 9  # which keeps the average about a tenth as old as the run
+_WARM_UP = 9  # keeps the average's mean age at about a tenth of the steps so far
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Averaging:
 
     Attributes:
         oldest: the mean age, in steps, that the average grows to.
-        ages: for each averaged weight, how old its latest value already is.
+        ages: for each averaged weight, the mean age that its current value already has.
     """
 
     oldest: float = 0.0
@@ -28,7 +28,7 @@ class Averaging:
 
     @classmethod
     def of(cls, blueprint: Blueprint, trained: Collection[str], decay: float) -> Self:
-        """Batch statistics must be as old as the weights, and are moving averages already."""
+        """Averages the trained weights, and the batch statistics, which already lag behind."""
         ages = dict.fromkeys(sorted(trained), 0.0)
         ages |= {name: _age(momentum) for name, momentum in blueprint.momenta.items()}
         for name in ages:
@@ -43,7 +43,7 @@ class Averaging:
         return {name: weights[name] for name in self.ages}
 
     def update(self, average: Weights, weights: Weights, step: Int[Array, ""]) -> Weights:
-        """The first step keeps nothing, so no run is scored with a share of its random start."""
+        """Updates the average. Step 0 discards it, so the random initialisation never counts."""
 
         def updated(name: str) -> Array:
             age = jnp.maximum(jnp.minimum(step / _WARM_UP, self.oldest) - self.ages[name], 0)
@@ -54,5 +54,5 @@ class Averaging:
 
 
 def _age(decay: float) -> float:
-    """The mean age of what a moving average holds."""
+    """The mean age, in steps, of the values in a moving average with this decay."""
     return decay / (1 - decay) if decay < 1 else math.inf

@@ -1,4 +1,4 @@
-"""What a config leaves open, as a run records it: a default that changes later spares the run."""
+"""Fills in a config's unset keys. A run records them, so later changes of default spare it."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -30,9 +30,9 @@ from capsjax.models.network import POOLING
 from capsjax.recipe.optimizers import learning_rate
 from capsjax.tasks import BaseTask, Task
 
-BY_DATA = ("data.balanced", "train.best_by")  # the keys that, left open, the classes decide
-BY_TASK = ("data.augment.shift", "data.normalize")  # and those that the task decides
-_UNEVEN = 5  # beyond so many times the smallest class, the largest can hide its loss
+BY_DATA = ("data.balanced", "train.best_by")  # if unset, the class counts decide these keys
+BY_TASK = ("data.augment.shift", "data.normalize")  # if unset, the task decides these
+_UNEVEN = 5  # classes are uneven if the largest has over this many times the smallest's images
 
 
 def defaults_of(config: Config, *, has_own_network: bool = False) -> dict[str, Any]:
@@ -53,7 +53,7 @@ def defaults_of(config: Config, *, has_own_network: bool = False) -> dict[str, A
         "class_layer": layer_options(method, given, method.class_options, method.class_fixed),
     }
     for options in layers.values() if model.routing in METHODS else ():
-        del options["path"]  # which changes no result, and may change on a resume
+        del options["path"]  # it changes no result, and may differ on a resume
     sizes = {
         "model.primary_dim": primary_dim(model, method, backbone or Backbone),
         "model.window": model.window or method.window,
@@ -67,7 +67,7 @@ def defaults_of(config: Config, *, has_own_network: bool = False) -> dict[str, A
 
 
 def check_network_suits(config: Config, task: str) -> None:
-    """Masks need a network that keeps every pixel, and no other task has a use for one."""
+    """Refuses segmentation without a segmenting network, and such a network for any other task."""
     model = config.model
     segments = bool(model.architecture) and issubclass(find_architecture(model), Segmenting)
     if task == SEGMENTATION and not segments:
@@ -79,7 +79,7 @@ def check_network_suits(config: Config, task: str) -> None:
 
 
 def defaults_for_task(config: Config, task: BaseTask) -> dict[str, Any]:
-    """Refuses the settings that have no meaning for the task's targets."""
+    """The defaults that depend on the task. Refuses settings that have no meaning for it."""
     data, model, train = config.data, config.model, config.train
     if train.best_by not in (None, "loss", *task.goals):
         raise unknown("train.best_by", train.best_by, [*task.goals, "loss"])
@@ -88,7 +88,8 @@ def defaults_for_task(config: Config, task: BaseTask) -> dict[str, Any]:
         "model.decoder": model.decoder,
         "train.target_accuracy": train.target_accuracy,
         "model.test_flip": model.test_flip and task.kind != REGRESSION,
-        "train.views": train.views and task.kind == RECONSTRUCTION,  # which have no pixels
+        # cached features have no pixels
+        "train.views": train.views and task.kind == RECONSTRUCTION,
     }
     if task.kind == SEGMENTATION:
         meaningless["model.spatial_transformer"] = model.spatial_transformer
@@ -110,13 +111,13 @@ def defaults_for_task(config: Config, task: BaseTask) -> dict[str, Any]:
 
 
 def augmentation(changes: AugmentConfig, task: BaseTask) -> AugmentConfig:
-    """A number or a mask may well say where things are, so by default those images stay put."""
+    """`changes` with its default shift, which is 0 if the targets may depend on position."""
     usual = USUAL_SHIFT * task.targets_survive_moves
     return dataclasses.replace(changes, shift=usual) if changes.shift is None else changes
 
 
 def defaults_for_classes(config: Config, counts: np.ndarray, *, exclusive: bool) -> dict[str, Any]:
-    """A rare class is drawn as often as the others, and counts as much in choosing a checkpoint."""
+    """For uneven classes, defaults to balanced batches, and checkpoints by balanced accuracy."""
     is_uneven, train = bool(counts.max() > _UNEVEN * counts.min()), config.train
     balanced = is_uneven if config.data.balanced is None else config.data.balanced
     by_class = is_uneven and balanced and exclusive

@@ -19,7 +19,7 @@ from jaxtyping import Array, Float
 Kernel = Float[Array, "rows columns in_channels out_channels"]
 
 _ITERATIONS = 5
-_ROWS_A_TILE = 128  # a GPU makes a product in tiles of about this height, however few rows it has
+_ROWS_A_TILE = 128  # a GPU multiplies in tiles of about this height, however few rows there are
 _ADAM_RMS = 0.2  # about the size of AdamW's steps, at a learning rate of 1
 
 
@@ -49,13 +49,13 @@ def kernel_muon(schedule: optax.Schedule, decay: float) -> optax.GradientTransfo
         optax.add_decayed_weights(decay),
         optax.scale_by_learning_rate(schedule),
     )
-    # Optax's state, and so a checkpoint's, also has an Adam, which gets no weight here.
+    # Optax's Muon state, and so our checkpoints, include an Adam. It gets no parameters here.
     labels = partial(jax.tree.map, lambda _: "muon")
     return optax.partition({"muon": muon, "adam": optax.adamw(schedule)}, labels)
 
 
 def _orthogonalised(kernels: list[Kernel], coefficients: Float[Array, "3"]) -> list[Kernel]:
-    """Newton and Schulz's iteration on each kernel, as a matrix of norm 1 that is not tall."""
+    """Newton–Schulz iteration on each kernel, as a matrix of norm 1, transposed if it is tall."""
     flat = [x.reshape(-1, x.shape[-1]) for x in kernels]
     is_tall = [len(x) > x.shape[1] for x in flat]
     matrices = [x.T if tall else x for x, tall in zip(flat, is_tall, strict=True)]

@@ -32,7 +32,7 @@ class Context:
 
     Attributes:
         step: counted from 0; None on held-out data.
-        key: for the loss alone. On held-out data it is always the same.
+        key: a random key for the loss alone. On held-out data it is always the same.
     """
 
     step: Int[Array, ""] | None
@@ -53,11 +53,11 @@ Logged = dict[str, Float[Array, ""]]
 Objective = Callable[[Output, Targets, Context], tuple[Float[Array, " batch"], Logged]]
 """Gives each example's loss, and the scalars to log."""
 Losses = Callable[[Any, Output, Batch, Context], tuple[Float[Array, " batch"], Logged]]
-"""The same of a network, its output and the batch: all that a step knows of the loss."""
+"""Like `Objective`, but of (network, output, batch, context). The training step calls this."""
 
 
 def built_in_loss(name: str, steps_per_epoch: int) -> Callable[[Output, Targets, Any], Array]:
-    """From the output, the labels and the step, which is None in evaluation, to each loss."""
+    """A function of (output, labels, step) to per-example losses. In evaluation, step is None."""
     ramp = optax.linear_schedule(*_SPREAD_MARGINS, _SPREAD_RAMP_EPOCHS * steps_per_epoch)
 
     def spread(output: Output, labels: Array, step: Array | None) -> Array:
@@ -130,7 +130,7 @@ def with_task(objective: Objective, task: BaseTask) -> Losses:
 
 
 def with_decoder(others: Losses, task: BaseTask) -> Losses:
-    """Adds the error of a classifier's decoder. On held-out data it draws the prediction."""
+    """Adds the decoder's reconstruction loss. Held-out data decodes the predicted class."""
 
     def combined(network: Any, output: Output, batch: Batch, context: Context) -> Any:
         values, logged = others(network, output, batch, context)
@@ -145,7 +145,7 @@ def with_decoder(others: Losses, task: BaseTask) -> Losses:
 def _call_own(
     name: str, loss: Any, context: Context, output: Output, labels: Targets, *more: Any
 ) -> tuple[Float[Array, " batch"], Logged]:
-    """Passes `context` only to a loss that names it, whose other options keep their defaults."""
+    """Calls a user's loss and checks its result. Passes `context` only if the loss names it."""
     asked = {"context": context} if "context" in inspect.signature(loss).parameters else {}
     result = loss(output, labels, *more, **asked)
     pair: Any = result if isinstance(result, tuple) and len(result) == 2 else (result, {})

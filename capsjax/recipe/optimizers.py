@@ -15,7 +15,7 @@ _WARM_UP_SHARE = 0.25
 
 
 def learning_rate(config: TrainConfig, *, is_pretrained: bool = False) -> float:
-    """The config's, or else the optimiser's. Muon needs a rate that trained weights cannot bear."""
+    """The config's learning rate, or the default. Muon's is too high for pretrained weights."""
     is_high = config.optimizer == "muon" and not (is_pretrained or config.init_from)
     return config.learning_rate or (0.012 if is_high else 0.003)
 
@@ -44,7 +44,7 @@ def make_schedule(config: TrainConfig, steps_per_epoch: int) -> optax.Schedule:
 
 
 def make_optimizer(config: TrainConfig, schedule: optax.Schedule) -> optax.GradientTransformation:
-    """`adam` and `sgd` add the decay to every gradient, as the papers' PyTorch code does."""
+    """Builds the optimiser. `adam` and `sgd` add weight decay to the gradient, as PyTorch does."""
     if config.optimizer == "adamw":
         return _adamw(schedule, config.weight_decay)
     if config.optimizer == "muon":

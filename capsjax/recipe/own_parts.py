@@ -20,7 +20,7 @@ Callback = Callable[[dict[str, Any]], object]
 
 @dataclasses.dataclass(frozen=True)
 class OwnParts:
-    """The arguments of these names to `capsjax.train` and `capsjax.load`."""
+    """The arguments of the same names to `capsjax.train` and `capsjax.load`."""
 
     network: BuildNetwork | None = None
     task: BaseTask | None = None
@@ -40,7 +40,7 @@ class OwnParts:
 
     @property
     def names(self) -> dict[str, str]:
-        """What a run records of the parts that it cannot be resumed without."""
+        """The names that a run records for the parts that it needs in order to resume."""
         functions = {"network": self.network, "augment": self.augment}
         names = {part: name_of(x) for part, x in functions.items() if x is not None}
         if self.task is not None:
@@ -50,7 +50,7 @@ class OwnParts:
         return names if self.optimizer is None else names | {"optimizer": "own"}
 
     def with_task_of(self, named: str | None) -> Self:
-        """With the task that `train.task` imports."""
+        """These parts, plus the task that `named` (the value of `train.task`) imports, if any."""
         own = self.importing({"task": named}) if named and is_import(named) else self
         if own.task and named and named != own.task.kind:
             kind = imported(named, "task") if is_import(named) else None
@@ -59,11 +59,11 @@ class OwnParts:
         return own
 
     def task_name(self, named: str | None) -> str:
-        """What the data is to be read for, or nothing if its targets decide."""
+        """The task to read the data for, or "" to infer it from the targets."""
         return self.task.kind if self.task else named or ""
 
     def task_for(self, name: str) -> BaseTask:
-        """The caller's task, or else the built-in one that the data has the targets of."""
+        """The caller's task, or else the built-in one. Raises if it does not fit the data."""
         task = self.task or BUILT_IN[name]()
         if task.kind != name:
             must = "must not" if name == CLASSIFICATION else "must"
@@ -75,7 +75,7 @@ class OwnParts:
         return task
 
     def importing(self, names: Mapping[str, str]) -> Self:
-        """These parts, and those among `names` that they lack."""
+        """These parts, with any missing ones imported from the `module:name` paths in `names`."""
         network, task, augment = self.network, self.task, self.augment
         if augment is None and "augment" in names:
             augment = imported(names["augment"], "augment", "function")

@@ -1,4 +1,4 @@
-"""Which settings would do nothing in a run. They are refused, or dropped from a changed recipe."""
+"""Finds settings that have no effect on a run, to refuse them or drop them from a recipe."""
 
 import logging
 from collections.abc import Collection, Iterable, Mapping
@@ -30,7 +30,7 @@ _OPTIMIZER = _keys("train", "optimizer learning_rate weight_decay schedule decay
 
 
 def _off() -> dict[str, Any]:
-    """Each key's value when it is switched off or unset or, if it cannot be, its default."""
+    """Each key's "off" or "unset" value, or its default if it has neither."""
     values = flatten(Config(data=DataConfig(augment=AugmentConfig())))
     values |= {"train.decay_epochs": (), "train.recipes": ()}
     values |= {key: False for key in values if type_of(key) is bool}
@@ -39,7 +39,7 @@ def _off() -> dict[str, Any]:
 
 
 def replaced_keys(own: Collection[str]) -> dict[str, str]:
-    """The keys in whose place a run has these arguments of `train`, each with the reason."""
+    """The config keys that the `own` arguments of `train` replace, each with the reason."""
     model = [key for key in flatten(Config()) if key.startswith("model.")]
     parts = {"network": [x for x in model if x not in _AROUND_ANY_NETWORK], "optimizer": _OPTIMIZER}
     return {key: f"with your own {part}" for part in own for key in parts.get(part, ())}
@@ -49,7 +49,7 @@ def idle_keys(config: Config, own: Collection[str] = (), *, imports: bool = True
     """The keys whose values change nothing, each with the reason.
 
     Args:
-        config: with a dotted key for each routing option, as in `settings`.
+        config: the run's config. Routing options get dotted keys, as in `settings`.
         own: the arguments of `train` that the run has, such as "network".
         imports: whether a user's routing may be imported, to see which options it takes.
     """
@@ -98,7 +98,7 @@ def idle_keys(config: Config, own: Collection[str] = (), *, imports: bool = True
 
 
 def warn_of_unscaled_votes(config: Config, own: Collection[str] = ()) -> None:
-    """Only its author knows whether a routing sums votes, and so needs what ours get."""
+    """Warns of a custom routing without `init_length`: only its author knows if it needs one."""
     model = config.model
     if "network" in own or not is_import(model.routing):
         return
@@ -129,7 +129,7 @@ def without_superseded(
     own: Collection[str] = (),
     typed: Collection[str] = (),
 ) -> Config:
-    """Drops what one of `recipes` set and used, and what a later change has left idle."""
+    """Drops settings that one of `recipes` set and used, but that a later change made useless."""
     values, dropped = settings(config), set()
     idle = idle_keys(config, own).keys() - set(typed)
     for recipe in recipes:
@@ -148,12 +148,12 @@ def check_used(
     typed: Collection[str] = (),
     kept: Mapping[str, Any] | None = None,
 ) -> None:
-    """Refuses a setting that would do nothing. `typed` are the keys of a command line.
+    """Refuses a setting that would have no effect. `typed` are the keys set on the command line.
 
     `kept` are settings that may stay: a stored run's, or those that a sweep uses elsewhere.
 
-    Any script states sizes and a network or an optimiser. Those may stay when it is run with the
-    pooling control, or with an argument in their place.
+    Config files always set capsule sizes, a network and an optimiser. These may also stay under the
+    pooling control, or when an argument of `train` replaces them.
     """
     values, defaults = settings(config), flatten(Config())
     if f"{OPTIONS}.iterations" in values:

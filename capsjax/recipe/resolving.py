@@ -1,4 +1,4 @@
-"""From a config to a network, and to all that trains it."""
+"""Builds a config's network, and everything that trains it."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -26,10 +26,10 @@ from capsjax.tasks import BaseTask
 
 
 class Cadence(NamedTuple):
-    """When a run logs, scores and saves, and when it is good enough to end.
+    """When a run logs, evaluates and saves, and when it stops early.
 
     Attributes:
-        best_by: the figure of validation data that chooses a checkpoint, or "loss".
+        best_by: the validation metric that chooses a checkpoint, or "loss".
         target: the value of the task's first goal at which the run ends.
         advice: what to try if the run diverges.
     """
@@ -51,8 +51,8 @@ class Recipe:
         trained: the names of the weights that the optimiser changes.
         schedule: the learning rate by step; None for a user's own optimiser.
         changes: the random changes to each training image.
-        augment: changes a whole batch of pixels, after those.
-        accumulate: into how many parts a batch is divided.
+        augment: the user's function on a whole batch of pixels, applied after `changes`.
+        accumulate: the number of parts that a batch is split into, for gradient accumulation.
     """
 
     blueprint: Blueprint
@@ -74,7 +74,7 @@ class Recipe:
 def resolve_network(
     config: Config, spec: Spec, resolved: Mapping[str, Any], own: OwnParts
 ) -> Blueprint:
-    """`resolved` is what the config leaves open, as a run has recorded it."""
+    """The network's blueprint. `resolved` has the values that the run recorded for unset keys."""
     if own.network is not None:
         return own_blueprint(own.network, spec, config.model, config.train.dtype)
     model, method, dtype = resolved_config(config, resolved).model, None, config.train.dtype
@@ -98,7 +98,7 @@ def resolve(
     own: OwnParts,
     task: BaseTask | None = None,
 ) -> Recipe:
-    """Without a `task`, it is to name the classes that the network has scores for."""
+    """Builds the recipe. Without `task`, it classifies into the network's classes."""
     train = config.train
     task = task or own.task_for(CLASS_TASKS[getattr(blueprint.abstract, "most_labels", 1) > 1])
     optimizer, schedule = own.optimizer, None
