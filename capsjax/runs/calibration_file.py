@@ -1,4 +1,4 @@
-"""`calibration.json`, which holds for one checkpoint of a run."""
+"""`calibration.json`, which is valid for one checkpoint of a run."""
 
 import contextlib
 import logging
@@ -18,7 +18,7 @@ CALIBRATION = "calibration.json"
 
 
 def check_room_for_calibration(folder: Path, flag: str) -> None:
-    """A camera's calibration, say, may have that name. One of ours that was cut short may go."""
+    """Refuses to replace another program's calibration.json. A truncated one of ours may go."""
     path, start = folder / CALIBRATION, b'{"checkpoint"'
     check_ours(path, lambda old: start.startswith(b"".join(old.split())[: len(start)]), flag)
     if folder.is_dir():
@@ -31,7 +31,7 @@ def calibration_files(folder: Path, calibration: Calibration, step: int) -> dict
 
 
 def write_calibration(folder: Path, calibration: Calibration, step: int) -> None:
-    """With it goes the summary's calibration error, if that was of other coefficients."""
+    """Writes the file, and clears the summary's calibration error if the coefficients changed."""
     files, former = calibration_files(folder, calibration, step), None
     with contextlib.suppress(CapsjaxError):
         former = stored_coefficients(folder, step)
@@ -43,7 +43,7 @@ def write_calibration(folder: Path, calibration: Calibration, step: int) -> None
 
 
 def stored_coefficients(folder: Path, step: int) -> tuple[float, ...] | None:
-    """None unless the run has them for that checkpoint. A damaged file is refused."""
+    """The coefficients for checkpoint `step`, or None. Raises if the file is damaged."""
     if not (path := folder / CALIBRATION).exists():
         return None
     with contextlib.suppress(CapsjaxError, KeyError, TypeError):
@@ -55,7 +55,7 @@ def stored_coefficients(folder: Path, step: int) -> tuple[float, ...] | None:
 
 
 def read_calibration(folder: Path, step: int, *, exclusive: bool) -> Calibration | None:
-    """None for a damaged file too: the run's scores are of use, and `calibrate` must load it."""
+    """The calibration, or None if missing or damaged: the run must load, to be recalibrated."""
     try:
         coefficients = stored_coefficients(folder, step)
     except CapsjaxError as damage:

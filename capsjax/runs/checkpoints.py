@@ -38,12 +38,12 @@ _ARRAY_ITEMS = ("weights", "optimizer")
 
 
 class NoCheckpoint(CapsjaxError):
-    """What was asked for is corrupt or gone, and trying again will not help."""
+    """The checkpoint is corrupt or gone, and trying again will not help."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    """One step's arrays by name, and what else the training loop needs to go on from there."""
+    """One step's arrays by name, and the progress that the training loop needs to resume."""
 
     step: int
     weights: Arrays
@@ -94,7 +94,7 @@ class Checkpoints:
         write_json(self._root / str(step) / _NOTES, self._notes(step) | {"progress": progress})
 
     def keep_only(self, steps: Collection[int]) -> None:
-        """Removes every other checkpoint, and what interrupted saves have left."""
+        """Removes all checkpoints but `steps`, and whatever interrupted saves have left."""
         for path in self._root.glob("*"):
             if path.name.isdecimal() and int(path.name) not in steps:
                 _remove(path)
@@ -103,9 +103,10 @@ class Checkpoints:
         return self._notes(step)["progress"]
 
     def restore(self, steps: Iterable[int], *, with_optimizer: bool = True) -> Checkpoint:
-        """Returns the first of `steps` or, with the optimiser, the first that is undamaged.
+        """Restores the first of `steps`. With the optimiser, it skips damaged ones.
 
-        Training on from an earlier step arrives at the same weights. Predicting with it would not.
+        Resuming from an earlier step reaches the same weights, but predicting with one would be
+        wrong.
         """
         damaged = []
         for step in steps:
@@ -169,7 +170,7 @@ def _orbax() -> Iterator[ocp.Checkpointer]:
 
 
 def _check_readable(checkpoint: Path) -> None:
-    """A fault of the file system may pass, and must not cost a sound checkpoint."""
+    """Raises on a read error, which may be temporary, so it is not mistaken for corruption."""
     try:
         for path in filter(Path.is_file, checkpoint.rglob("*")):
             path.read_bytes()
@@ -191,7 +192,7 @@ def _remove(checkpoint: Path) -> None:
     """Removes what a save writes. Anything else in the folder is the user's."""
     if not checkpoint.is_dir():
         return
-    (checkpoint / _COMMIT_FILE).unlink(missing_ok=True)  # first: half of one must not count
+    (checkpoint / _COMMIT_FILE).unlink(missing_ok=True)  # first, so a half-removed one is ignored
     if checkpoint.is_symlink():
         return
     (checkpoint / _NOTES).unlink(missing_ok=True)
@@ -205,9 +206,9 @@ def _remove(checkpoint: Path) -> None:
 
 
 def _empty(path: Path) -> None:
-    """Google Drive moves a deleted file to the trash, where its size still counts."""
+    """Truncates a file before deletion: Google Drive's trash still counts towards the quota."""
     with contextlib.suppress(OSError):
-        # A link's content is also another name's, such as a backup's.
+        # A link shares its content with another name, such as a backup's.
         if path.is_file() and not path.is_symlink() and path.stat().st_nlink == 1:
             os.truncate(path, 0)
 
@@ -220,7 +221,7 @@ def _checksum(arrays: Arrays) -> int:
 
 
 def _reason(error: Exception) -> str:
-    """The storage layer's messages run to pages, with the cause near the start."""
+    """A short reason. The storage layer's messages run to pages, with the cause near the start."""
     words = getattr(error, "strerror", None) or " ".join(str(error).split()) or repr(error)
     for cause in ("No space left on device", "Disk quota exceeded", "File too large"):
         if cause in words:

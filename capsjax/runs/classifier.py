@@ -50,11 +50,11 @@ class Predictions:
         scores: in the order of `class_names`. For most routings they are not probabilities. For
             reconstruction, each image's mean squared error.
         probabilities: the calibrated scores, or None if the run has not been calibrated.
-        poses: of the class capsules; None for self-routing and the pooling head.
+        poses: the class capsules' poses; None for self-routing and the pooling head.
         paths: the files that were read, or None for arrays.
         values: what a task without classes predicts, such as numbers in the targets' own units.
-        reconstructions: that task's drawings, with pixels from about 0 to 1.
-        masks: of segmentation, each pixel's position in `class_names`, on the input's own grid.
+        reconstructions: for reconstruction, the decoded images, with pixels from about 0 to 1.
+        masks: for segmentation, each pixel's index in `class_names`, at the input's own size.
     """
 
     labels: list[Any] | None
@@ -123,9 +123,10 @@ class Classifier:
         return Predictions(labels, scores, self.probabilities(scores), poses, paths)
 
     def capsules(self, images: Any) -> dict[str, CapsuleLayer]:
-        """Each layer's poses, activations and couplings, in NumPy, for what `predict` takes.
+        """Each layer's poses, activations and couplings, in NumPy. `images` is as for `predict`.
 
-        Our networks' layers are "primary", "hidden 1" and so on, and "class", in that order.
+        The built-in networks' layers are "primary", "hidden 1" and so on, and "class", in that
+        order.
         """
         return self.capsules_of(*self._read(images)[:2])
 
@@ -153,7 +154,7 @@ class Classifier:
         return None if self.calibration is None else np.asarray(self.calibration(scores))
 
     def evaluate(self, labelled: Any = None, *, source: Any = None) -> Evaluation | Figures:
-        """Scores one of the run's own splits, or other labelled images. See `split`."""
+        """Evaluates one of the run's own splits, or other labelled images. See `split`."""
         split = self.split(labelled, source=source)
         return self.evaluation_of(split.labels, self.scores_and_poses(split)[0])
 
@@ -169,7 +170,7 @@ class Classifier:
         return evaluation.calibrated(self.calibration, labels, scores)
 
     def calibrate(self, labelled: Any = None, *, source: Any = None) -> None:
-        """Fits the probabilities on the validation split or on a path's images, and stores them."""
+        """Fits and saves the calibration, on the validation split or on the images at a path."""
         if not self.record.has_classes:
             raise CapsjaxError(f"{self.folder} has no classes, so it has no probabilities to fit.")
         if labelled in ("train", "test"):
@@ -195,7 +196,8 @@ class Classifier:
     def split(self, labelled: Any = None, *, source: Any = None) -> data.Split:
         """Reads labelled images as the run read its own.
 
-        Only the training split has images that the run or its ancestors were trained on.
+        Images that the run or its ancestors trained on are left out, except from the training
+        split.
 
         Args:
             labelled: "train", "validation" or "test"; or the path of a labelled folder, CSV or npz
@@ -216,7 +218,7 @@ class Classifier:
         )
 
     def split_of(self, dataset: data.Dataset, name: str) -> data.Split:
-        """Format 1 held out copies of training images, and what its ancestors had learned."""
+        """A split with its labels loaded, less any trained-on images that format 1 held out."""
         split = getattr(dataset, name)
         split = dataclasses.replace(split, labels=split.labels[:])
         if name == "train" or self.record.first_format > 1:
@@ -226,7 +228,7 @@ class Classifier:
         return _without(split, seen.among(split), f"the {name} split", _TRAINED)
 
     def _other_images(self, path: Any, source: Any, *, is_fitting: bool) -> data.Split:
-        """Those that the run has not trained on and, to fit anything, that test nothing."""
+        """The images at `path` that the run has not trained on, nor tested on if `is_fitting`."""
         if not _is_path(path):
             raise CapsjaxError(
                 "Name a split or a path. For arrays, compare predict(images) with your labels."
@@ -260,7 +262,7 @@ class Classifier:
     def map(
         self, function: Callable[[Weights, ImageBatch], Any], chunks: Iterable[Any], count: int
     ) -> Any:
-        """Joins the results of `function` on batches of one size, cut from `count` images."""
+        """Runs `function` on equal-sized batches of the `count` images, and joins the results."""
         results = []
         with tqdm(total=count, unit="image", leave=False, delay=2, disable=None) as bar:
             for chunk in chunks:
@@ -281,7 +283,7 @@ class Classifier:
         return self.task.scores(output, self.preprocessing.pixels(images))
 
     def _batch_size(self, count: int) -> int:
-        """Powers of two up to the run's own, so that few sizes are ever compiled."""
+        """A power of two, capped at the run's batch size, so that few sizes are ever compiled."""
         train = self.config.train
         return min(train.batch_size // train.accumulate, 1 << (count - 1).bit_length())
 
@@ -289,7 +291,7 @@ class Classifier:
         """The data that the run was trained on. `source` is as for `split`."""
         config, arrays = self.config.data, None
         if config.raw_dir and not Path(config.raw_dir).exists():
-            config = dataclasses.replace(config, raw_dir="")  # the dataset may be had without it
+            config = dataclasses.replace(config, raw_dir="")  # a prepared or downloaded copy may do
         if _is_path(source):
             key = "raw_dir" if config.source in NAMES else "source"
             config = dataclasses.replace(config, **{key: os.fspath(source)})

@@ -1,4 +1,4 @@
-"""`image_hashes.npz`: which images a run and its ancestors have trained on, and which test it."""
+"""`image_hashes.npz`: the images that a run and its ancestors trained on, and its test images."""
 
 import dataclasses
 import io
@@ -26,7 +26,7 @@ EXAMPLES = "image_hashes.npz"
 
 
 class Examples(NamedTuple):
-    """`inherited` are the images that the runs before this one were trained on."""
+    """A run's images. `inherited` are those that its ancestors (`init_from`) were trained on."""
 
     inherited: Seen
     train: Seen
@@ -69,7 +69,7 @@ class Examples(NamedTuple):
 
 
 def run_dataset(folder: Path, record: Record, config: DataConfig, arrays: Any) -> Dataset | None:
-    """The run's own splits of that data, or None if it is no longer the same."""
+    """The run's splits, read from `config` or `arrays`; None if that data has changed."""
     to, config = record.preprocessing.picture_format, Request.of(config, record.task_name)
     if record.first_format == 1:
         return reread_format_1(config, arrays, record.fingerprint, to)
@@ -91,7 +91,7 @@ def inherited_by(folder: Path, record: Record) -> Seen:
 
 
 def examples_of(folder: Path, record: Record, source: str = "", arrays: Any = None) -> Examples:
-    """What the run has stored. Format 1 stored none, so its data is read again if it is at hand.
+    """A run's stored image hashes. Format 1 stored none, so its data is reread if available.
 
     `source` and `arrays` are the data of a run that starts from this one, which may be the same.
     """

@@ -1,6 +1,6 @@
-"""All that decides a run's numbers: its settings, data, starting weights and the user's code.
+"""Everything that decides a run's results: settings, data, starting weights and the user's code.
 
-Resuming, a finished run's reuse and the rows of a comparison all go by what is here.
+It determines whether a run can resume or be reused, and which runs a comparison averages.
 """
 
 import ast
@@ -39,8 +39,8 @@ from capsjax.tasks import BaseTask
 
 logger = logging.getLogger(__name__)
 
-DATA_PATHS = ("data.source", "data.raw_dir", "data.image_dir")  # the fingerprint stands for them
-START_PATHS = ("model.pretrained", "train.init_from")  # and a digest for these
+DATA_PATHS = ("data.source", "data.raw_dir", "data.image_dir")  # compared by the data's fingerprint
+START_PATHS = ("model.pretrained", "train.init_from")  # compared by the weights' digest
 LENGTHS = ("train.epochs", "train.max_steps", "train.target_accuracy")
 _LOGGING = ("train.log_every", "train.log_test", "train.checkpoint_every")
 _PATH = f"{OPTIONS}.path"
@@ -48,15 +48,15 @@ _LAYERS = ("hidden_layer", "class_layer")
 
 
 def deciding_settings(config: Config, own: Iterable[str]) -> dict[str, Any]:
-    """The settings that have a say in the numbers, by dotted key. It imports no user's code."""
+    """The settings that affect a run's results, by dotted key. It imports no user code."""
     incidental = {*DATA_PATHS, *_LOGGING, *idle_keys(config, [*own], imports=False)}
     return {key: value for key, value in settings(config).items() if key not in incidental}
 
 
 def changed_settings(record: Record, config: Config) -> dict[str, tuple[Any, Any]]:
-    """What `config` would change in a stored run, each as it was and as it is.
+    """The settings that `config` would change in a stored run, each as (old, new).
 
-    Lengths and paths may change, and a value may be spelt out that the run had left open.
+    Lengths and paths may change, and an unset key may be set to the value that it resolved to.
     """
     before, now = (deciding_settings(each, record.own) for each in (record.config, config))
     hidden, last = (record.resolved.get(name, {}) for name in _LAYERS)
@@ -68,14 +68,14 @@ def changed_settings(record: Record, config: Config) -> dict[str, tuple[Any, Any
     resolved["train.task"] = before["train.task"] or record.task_name
     free = {*LENGTHS, *idle_keys(config, record.own)}
     free |= {key for key in START_PATHS if before.get(key) and now.get(key)}
-    if record.first_format == 1:  # which could not leave these open, and stored their defaults
+    if record.first_format == 1:  # format 1 could not leave these unset, and stored defaults
         free |= {
             key for key in BY_DATA if (before[key], now[key]) == (FORMAT_1_DEFAULTS[key], None)
         }
-    # What the data had settled may be left to it again, and a user's task has its own check.
+    # An inferred task may be left unset again, and a user's task has its own check.
     free |= {"train.task"} if now["train.task"] is None or "task" in record.own else set()
-    free |= {_PATH} if config.model.routing in METHODS else set()  # all compute one function
-    # A key that is idle on one side is so because of another, which is the one to name.
+    free |= {_PATH} if config.model.routing in METHODS else set()  # all paths compute the same
+    # If a key is unused on one side, report only the other key that makes it so.
     keys = [
         key for key in before | now if key.startswith(OPTIONS) or (key in before and key in now)
     ]
@@ -103,7 +103,7 @@ def weights_digest(weights: Mapping[str, Any], *more: object) -> str:
 
 
 def program_digest(traced: jax.stages.Traced) -> str:
-    """Differs between programs that compute different things, also by one constant.
+    """A digest of a traced program, which changes if even one constant does.
 
     Comments, the names of variables and the place of the code do not count.
     """
@@ -112,10 +112,10 @@ def program_digest(traced: jax.stages.Traced) -> str:
 
 
 def code_of(record: Record, own: OwnParts, programs: Iterable[jax.stages.Traced]) -> dict[str, str]:
-    """Digests of the user's code in a run, or none if it has only ours.
+    """Digests of the user's code in a run; empty if it has none.
 
-    "program" is of the traced `programs`, and so covers all that the code calls or reads. It holds
-    only under the same "packages", which trace them. Under others, "source" is what is left.
+    "program" digests the traced `programs`, so it covers all that the code calls or reads. It is
+    comparable only under the same "packages". Otherwise only the "source" text can be compared.
     """
     config = record.config
     names = {"backbone": config.model.backbone, "routing": config.model.routing}
@@ -124,7 +124,7 @@ def code_of(record: Record, own: OwnParts, programs: Iterable[jax.stages.Traced]
     parts += [part for part in (own.network, own.task, own.augment) if part is not None]
     if not parts and own.optimizer is None:
         return {}
-    # Tracing does not see a task's figures, nor the defaults that the run's record overrules.
+    # Tracing sees neither a task's metrics nor the defaults that the run's record overrides.
     untraced = [_source(own.task), *_attributes(own.task)]
     if is_import(names.get("routing")):
         method = find_method(names["routing"])
@@ -140,7 +140,7 @@ def code_of(record: Record, own: OwnParts, programs: Iterable[jax.stages.Traced]
 
 
 def is_same_code(before: Mapping[str, str], now: Mapping[str, str]) -> bool:
-    """A run that has stored no digests is taken at its word."""
+    """Whether two `code_of` results match. A run that stored no digests always matches."""
     if not before or before.get("program") == now.get("program"):
         return True
     if before.get("packages") == now.get("packages") or before.get("source") != now.get("source"):
@@ -153,7 +153,7 @@ def is_same_code(before: Mapping[str, str], now: Mapping[str, str]) -> bool:
 
 
 def _figures(task: BaseTask | None, spec: Spec) -> str:
-    """A task's figures on made-up scores, which show the constants that its NumPy code reads."""
+    """A task's metrics on made-up scores, which reveal the constants that its NumPy code reads."""
     if task is None:
         return ""
     random, classes, task = (
@@ -166,13 +166,13 @@ def _figures(task: BaseTask | None, spec: Spec) -> str:
     scores = random.rand(len(labels), *spec.outputs or [classes]).astype(np.float32)
     try:
         first, second = (repr(task.metrics(labels, predictions, scores)) for _ in range(2))
-    except Exception:  # they may need the real splits, on which a fault will show
+    except Exception:  # they may need real data; a real bug will show there
         return ""
     return first if first == second else ""  # they may be random
 
 
 def _attributes(task: Any) -> Iterator[str]:
-    """Those that are data, in a form that is the same in every process."""
+    """A task's JSON-serialisable attributes, as text that is the same in every process."""
     for name, value in sorted(getattr(task, "__dict__", {}).items()):
         with contextlib.suppress(TypeError, AttributeError):
             yield json.dumps([name, value], default=lambda array: array.tolist())

@@ -30,7 +30,7 @@ def load(
     Args:
         run: the run folder. It is only read.
         routing: for a run with your own routing, its class or "module:Class".
-        network, task: for a run with your own, what `train` was passed.
+        network, task: for a run with your own network or task, the objects passed to `train`.
         allow_import: import the code that the run names. Without it, nothing is imported.
     """
     folder = local_path(run, "The run folder")
@@ -48,7 +48,7 @@ def load(
     own = OwnParts(network, task, routing=routing).importing(needed)
     step, notes = _standing(folder)
     checkpoint = chosen_checkpoint(folder)
-    # What validation data chose, such as thresholds, holds only for the weights that it scored.
+    # Choices made on validation data, such as thresholds, apply only to the weights they were for.
     kind = Segmenter if record.task_name == SEGMENTATION else Classifier
     return kind(folder, record, checkpoint, own, notes if checkpoint.step == step else {})
 
@@ -68,7 +68,7 @@ def _check_import(folder: Path, key: str, name: str, allow_import: bool) -> None
 
 
 def chosen_checkpoint(folder: Path) -> Checkpoint:
-    """The weights that stand for a run: those that its summary scored, else its best so far."""
+    """The run's chosen weights: the checkpoint in its summary, else its best or latest so far."""
     checkpoints, (preferred, _) = Checkpoints(folder), _standing(folder)
     if not (steps := checkpoints.steps()):
         raise CapsjaxError(f"{folder} has no checkpoint yet.")
@@ -76,7 +76,7 @@ def chosen_checkpoint(folder: Path) -> Checkpoint:
 
 
 def _standing(folder: Path) -> tuple[int | None, dict[str, Any]]:
-    """The step of that checkpoint, if one was chosen, and what the run noted with the choice."""
+    """The chosen checkpoint's step, if there is one, and the notes saved with that choice."""
     checkpoints = Checkpoints(folder)
     try:
         if (folder / SUMMARY).exists():

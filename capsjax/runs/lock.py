@@ -1,8 +1,8 @@
 """Keeps a second process out of a run folder, with neither `flock` nor atomic renames.
 
-Each process writes a claim of its own and then reads the others', so of two that start together at
-least one sees the other. A claim from this machine is dead when its process is. One from another
-machine is dead when its heartbeat has stopped, which is watched for, since clocks differ.
+Each process writes its own claim file and then reads the others', so if two start together, at
+least one sees the other. A claim from this machine is stale once its process has ended. One from
+another machine is stale once its heartbeat stops, which we must watch for, since clocks differ.
 `filelock.SoftFileLease` is not used: Colab's version needs a rename to clear a dead run's lease.
 """
 
@@ -61,7 +61,7 @@ class RunLock:
                 self._folder.rmdir()  # only if the run has left nothing
 
     def check(self) -> None:
-        """Stops a process that was silent for so long that another took the folder."""
+        """Raises if another process has taken the folder, as it may after a long stall here."""
         if not self._claim.exists():
             raise CapsjaxError(f"{self._folder} was removed, or another run has taken it over.")
 
@@ -110,14 +110,14 @@ def _content(path: Path) -> bytes:
 
 
 def _machine() -> list[Any]:
-    """Where a process number means something. Clones and containers may share a host's name."""
+    """Identifies the scope of a PID. A host name alone may be shared by clones and containers."""
     boot, namespace = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
     inode = namespace.stat().st_ino if namespace.exists() else None
     return [socket.gethostname(), _content(boot).decode().strip(), inode]
 
 
 def _birth(pid: int) -> int | None:
-    """Tells a process from a later one with the same number. None if it has ended."""
+    """A process's start time, which detects a reused PID. None if the process has ended."""
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:

@@ -24,7 +24,7 @@ class MetricsLog:
     """Appends to a run's log, after dropping the lines beyond `last_step`."""
 
     def __init__(self, folder: Path, last_step: int) -> None:
-        from tensorboardX.event_file_writer import EventsWriter  # slow, and only training needs it
+        from tensorboardX.event_file_writer import EventsWriter  # slow; only training needs it
 
         self._path = folder / METRICS
         kept = [pair for pair in _lines_and_ends(self._path) if pair[0]["step"] <= last_step]
@@ -40,13 +40,13 @@ class MetricsLog:
     def append(self, line: Line) -> None:
         with writing(self._path):
             content = json.dumps(line).encode() + b"\n"
-            while content:  # a disk that is filling up takes a part
+            while content:  # a nearly full disk may take only part
                 content = content[self._file.write(content) :]
             self._mirror(line)
             self._events.flush()
 
     def sync(self) -> None:
-        """A checkpoint must not reach the disk before the lines that lead up to it."""
+        """Flushes the log to disk, which must happen before the checkpoint that follows it."""
         with writing(self._path):
             os.fsync(self._file.fileno())
 

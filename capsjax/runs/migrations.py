@@ -55,7 +55,7 @@ LACKING = {
     2: {"train.task": None, "data.ignore_label": "", "data.mask_threshold": ""},
 }
 
-# The first runs did not record what their config left open. Only these parts existed then.
+# The first runs did not record their resolved defaults. These are the parts that existed then.
 _WIDTHS = {
     **{"capsnet": 256, "convnet": 16, "resnet20": 16},
     **{"resnet18": 64, "mobilenetv3": 16, "vit_s": 384},
@@ -105,12 +105,12 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
-    """Every run had classes, and stated the values that the task may now choose."""
+    """Format 2 was classification only, and stored values that the task now chooses by default."""
     values, resolved = flatten(content["config"]) | LACKING[2], dict(content["resolved"])
     for key, usual in {"data.augment.shift": 0.08, "data.normalize": "per_image"}.items():
         if values.get(key) == usual:
             values[key], resolved[key] = None, usual
-    # These forms are gone, and the default computes the same.
+    # These methods were removed, and "auto" computes the same.
     if values.get("model.convolution") in ("folded", "banded", "spectral"):
         values["model.convolution"] = "auto"
     layers = (resolved.get(name, {}) for name in ("hidden_layer", "class_layer"))
@@ -126,7 +126,7 @@ def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 left out the keys that came after a run, and some runs lack `resolved`."""
+    """Format 1 lacks the keys added after a run was made, and some runs lack `resolved`."""
     values = FORMAT_1_DEFAULTS | flatten(content["config"])
     resolved = dict(content.get("resolved") or _left_open(values))
     routing, options = values["model.routing"], dict(values["model.routing_options"])
@@ -156,7 +156,7 @@ def _left_open(values: Mapping[str, Any]) -> dict[str, Any]:
     }
     if routing == "pooling":
         return resolved | {"train.loss": "cross_entropy"}
-    if routing not in _ROUTINGS:  # a user's own, which is known only once it is imported
+    if routing not in _ROUTINGS:  # a user's routing, whose defaults need an import
         return resolved
     dim = (
         values["model.capsule_dim"] if routing in ("em", "vb") else 16 - 8 * (backbone == "capsnet")
@@ -171,7 +171,7 @@ def _of_routing(name: str) -> dict[str, Any]:
 
 
 def inherited_defaults(method: Method) -> dict[str, Any]:
-    """What a user's routing had from the layer that it extends, in a run without `resolved`."""
+    """The defaults that a user's routing inherited from a built-in layer, if none were recorded."""
     for name, (loss, _, hidden, last) in _ROUTINGS.items():
         if issubclass(method.layer, METHODS[name].layer):
             loss = getattr(method.layer, "loss", None) or loss

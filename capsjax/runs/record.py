@@ -35,12 +35,12 @@ ROBUSTNESS = "robustness.json"
 
 @dataclasses.dataclass(frozen=True)
 class Targets:
-    """What a run keeps of its task. By default they are classes, which need none of the shapes.
+    """What a run records of its task. The defaults suit classification, which needs no shapes.
 
     Attributes:
-        shape, dtype: of one target.
+        shape, dtype: those of one target.
         outputs, statistics: as in a `Spec`.
-        goals: as the task had them, so that runs are compared without importing it.
+        goals: a copy of the task's, so that runs can be compared without importing it.
     """
 
     task: str = CLASSIFICATION
@@ -61,12 +61,12 @@ class Record:
     """What a run was trained with, and on.
 
     Attributes:
-        resolved: what the config left open.
+        resolved: the values that the config's unset keys resolved to.
         own: the names of the "network", "task", "augment" and "optimizer", if `train` had them.
-        most_labels: of one training image.
+        most_labels: the most labels on one training image.
         starting_weights: a digest of the weights that the run started from, if it did.
         code: digests of the user's code, if there is any: see `identity.code_of`.
-        first_format: the format that the run began in, whose reading of the data it keeps.
+        first_format: the run format that the run began in, which decides how its data is read.
     """
 
     config: Config
@@ -83,9 +83,9 @@ class Record:
 
     @classmethod
     def of(cls, config: Config, defaults: dict[str, Any], dataset: Dataset, own: OwnParts) -> Self:
-        """The record of a new run. The data decides the task, which has a say in the loss."""
+        """The record of a new run. The data decides the task, which in turn limits the loss."""
         labels, has_classes = dataset.train.labels, dataset.task in CLASS_TASKS
-        is_known = isinstance(labels, np.ndarray) or config.data.balanced  # or else, left unread
+        is_known = isinstance(labels, np.ndarray) or config.data.balanced  # else: lazy
         known = labels[:] if is_known else dataset.train.sample.labels
         most = most_labels(known) if has_classes else 1
         targets = (
@@ -128,7 +128,7 @@ class Record:
 
     @property
     def resolved_config(self) -> Config:
-        """The config, with what it leaves open as it was when the run began."""
+        """The config, with its unset keys filled in as they were when the run began."""
         return resolved_config(self.config, self.resolved)
 
     @property
@@ -151,10 +151,10 @@ class Record:
 
     @property
     def deciding_figure(self) -> tuple[str, int]:
-        """What chooses among trials, and 1 or -1 as more or less of it is better."""
+        """The metric that chooses among trials, and its sign: 1 if higher is better, else -1."""
         config, goals = self.resolved_config, self.targets.goals
         name = config.train.best_by or "loss"
-        if name == "loss":  # whose scale may differ between the trials
+        if name == "loss":  # the loss's scale may differ between trials
             name = "balanced_accuracy" if config.data.balanced else next(iter(goals), name)
         return name, goals.get(name, -1)
 

@@ -1,4 +1,4 @@
-"""Reads a run's data again. Its fingerprint tells which reading the run had."""
+"""Reads a run's data again, trying each reading until one gives the run's fingerprint."""
 
 import itertools
 import logging
@@ -37,7 +37,7 @@ def reread(
 def reread_format_1(
     config: DataConfig, arrays: Any, fingerprint: str, to: PictureFormat
 ) -> Dataset | None:
-    """Format 1 asked no questions, found fewer groups, splits and files, and left copies alone."""
+    """`reread` for format 1, which found fewer groups, splits and files, and kept duplicates."""
     for former, source in _readings(_former_configs(config, arrays), arrays, to):
         for kept in _former_splits(source):
             with suppress(CapsjaxError):
@@ -50,7 +50,7 @@ def reread_format_1(
 def _readings(
     configs: list[DataConfig], arrays: Any, to: PictureFormat
 ) -> Iterator[tuple[DataConfig, SourceSplits]]:
-    """A later release may ask where the run's did not, so every answer is tried."""
+    """Yields every reading of the data, since it may be ambiguous now and was not for the run."""
     results = []
     for form, config in itertools.product(_formats(to), configs):
         readings = every_reading(lambda x, form=form: read_splits(x, arrays, form), config)
@@ -77,7 +77,7 @@ def _former_configs(config: DataConfig, arrays: Any) -> list[DataConfig]:
 
 
 def _former_splits(source: SourceSplits) -> Iterator[SourceSplits]:
-    """Format 1 read every array whole, and its first runs took odd metadata for damage."""
+    """Yields format 1's possible splits: never lazy, and at first without images of bad EXIF."""
     for name, split in source.splits.items():
         if split.is_lazy:
             source.splits[name] = Split(split.images, split.labels)

@@ -46,7 +46,7 @@ class Segmenter(Classifier):
         return cast(CaseFormat, self.preprocessing.picture_format)
 
     def predict(self, images: Any) -> Predictions:
-        """`masks` has positions in `class_names`, and `scores` each class's share of a mask."""
+        """Predicts `masks` of class indices. `scores` holds each class's share of a mask."""
         items, paths = self._items(images)
         masks = [mask for _, mask in self._each(items)]
         classes = range(len(self.class_names))
@@ -116,7 +116,7 @@ class Segmenter(Classifier):
         return result
 
     def _items(self, images: Any) -> tuple[list[Any], list[Path] | None]:
-        """An array is one input if it has no further axis, or only that of the channels."""
+        """The inputs as a list, and their paths. An array without a batch axis is one input."""
         if isinstance(images, str | os.PathLike | Image.Image):
             images = [images]
         elif hasattr(images, "shape"):
@@ -136,7 +136,7 @@ class Segmenter(Classifier):
         return chunks, len(items), paths
 
     def _labelled(self, path: Any, splits: tuple[str, ...], to: data.PictureFormat) -> data.Split:
-        # Groups do not matter to a score, and other data need not have the run's column of splits.
+        # Evaluation needs no groups, and other data may lack the run's split column.
         split_column = NONE if self.config.data.split_column == NONE else ""
         keys = {"source": os.fspath(path), "group_column": NONE, "split_column": split_column}
         found = read_cases(dataclasses.replace(self.config.data, **keys), None, self.format).splits

@@ -12,12 +12,12 @@ from typing import Any
 
 from capsjax.errors import CapsjaxError
 
-LEDGER = ".capsjax-checksums"  # of the files that capsjax has written into a folder
+LEDGER = ".capsjax-checksums"  # lists the files that capsjax has written into a folder
 
 
 @contextlib.contextmanager
 def writing(path: Path, mend: str = "") -> Iterator[None]:
-    """Turns a failure to write `path` into one line."""
+    """Turns an `OSError` while writing `path` into a one-line `CapsjaxError`."""
     try:
         yield
     except OSError as error:
@@ -45,7 +45,7 @@ def replace_files(files: Mapping[Path, bytes]) -> None:
                 undo.callback(_quietly, _spare(path).unlink)
                 write_durably(_spare(path), content)
                 _quietly(shutil.copymode, path, _spare(path))
-        undo = undo.pop_all()  # from here on, a spare may be an interrupted file's only whole copy
+        undo = undo.pop_all()  # from here on, a spare may be the only complete copy of a file
     former: dict[Path, bytes | None] = {}
     try:
         for path, content in files.items():
@@ -87,7 +87,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def check_writable(path: Path, mend: str = "Choose another --output.") -> None:
-    """Refuses, ahead of the work, a place where `replace_files` would fail. It makes no folder."""
+    """Raises early if `replace_files` would fail at `path`. It creates no folder."""
     with writing(path, f" {mend}"):
         with tempfile.TemporaryFile(buffering=0, dir=_check_place(path)) as probe:
             probe.write(b"\0")  # a full disk still takes an empty file
@@ -96,7 +96,7 @@ def check_writable(path: Path, mend: str = "Choose another --output.") -> None:
 
 
 def check_ours(path: Path, is_ours: Callable[[bytes], bool], flag: str = "--output") -> None:
-    """For a file that the user has not named: it may replace only what capsjax wrote."""
+    """Refuses to replace a file that capsjax did not write, at a path the user did not name."""
     with writing(path):
         if path.exists() and not (path.is_file() and is_ours(path.read_bytes())):
             raise CapsjaxError(
@@ -123,7 +123,7 @@ def json_keys(content: bytes) -> set[str]:
 
 
 def _check_place(path: Path) -> Path:
-    """Returns the nearest folder that exists. A rename must never replace a device."""
+    """Refuses a path that is a folder or a device. Returns its nearest existing parent folder."""
     for each in (path, _spare(path)):
         if each.exists() and not each.is_file():
             raise OSError(f"{each} is {'a folder' if each.is_dir() else 'no plain file'}")

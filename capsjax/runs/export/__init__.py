@@ -23,24 +23,26 @@ from capsjax.runs.record import RECORD, SUMMARY
 from capsjax.runs.storage import as_json, check_ours, check_writable, json_keys, replace_files
 from capsjax.tasks import MultiLabel
 
-_DESCRIBED = {"class_names", "height", "width", "channels", "resize"}  # by every export
+# the keys in every export's JSON
+_DESCRIBED = {"class_names", "height", "width", "channels", "resize"}
 _SOMETIMES = {"scale", "thresholds", "jax_version"}
 _SOMETIMES |= {field.name for field in dataclasses.fields(CaseFormat)} - _DESCRIBED
 _READER = b"# Written by capsjax export, which replaces it.\n"
 
 
 def export(classifier: Classifier, path: PathLike) -> Path:
-    """Writes the model as ONNX if `path` ends in .onnx, and otherwise through `jax.export`.
+    """Exports the model as ONNX if `path` ends in .onnx, and otherwise through `jax.export`.
 
-    The file maps any number of images [batch, height, width, channels], uint8 or for raw values
-    float32, to scores [batch, classes], or to a regression's values or a reconstruction's errors.
-    As ONNX it also gives a calibrated run's probabilities, or the reconstructions.
-    `prepare`, in NAME.reader.py beside it, makes those images from files as `predict` does.
-    A segmenter's file scores standardised windows, and that reader's `segment` makes whole masks.
+    The model takes any number of images [batch, height, width, channels], as uint8, or float32 for
+    raw values. It returns scores [batch, classes], a regression's values, or reconstruction errors.
+    The ONNX model also returns a calibrated run's probabilities, or the reconstructions.
+
+    NAME.reader.py is written beside it. Its `prepare` turns files into those images, as `predict`
+    does. A segmenter's model scores standardised windows, and its reader's `segment` makes masks.
 
     Returns:
-        The JSON file beside it, which holds the class names, the images' format and, for several
-        labels, each class's threshold.
+        The path of the JSON file beside the model. It holds the class names, the image format and,
+        for multi-label runs, each class's threshold.
     """
     path = local_path(path, "The output")
     description, reader = Path(f"{path}.json"), reader_path(path)
@@ -62,7 +64,7 @@ def export(classifier: Classifier, path: PathLike) -> Path:
     if path.suffix.lower() == ".onnx":
         if (
             classifier.calibration is None
-        ):  # refuses a damaged one, or the file would lack an output
+        ):  # raise if the file is damaged, rather than omit an output
             stored_coefficients(classifier.folder, classifier.step)
         content = _as_onnx(classifier, described)
     else:
@@ -85,7 +87,7 @@ def reader_path(export: PathLike) -> Path:
 
 
 def _as_jax(classifier: Classifier) -> bytes:
-    """For CPU and CUDA. An older JAX than the one that wrote it may not read it."""
+    """Exports for CPU and CUDA. An older JAX than the one that wrote it may not read it."""
     picture_format = classifier.preprocessing.picture_format
     (batch,) = jax.export.symbolic_shape("batch")
     scores = jax.jit(lambda x: classifier.scores_of(classifier.output(classifier.weights, x), x))
@@ -106,7 +108,7 @@ def _as_onnx(classifier: Classifier, described: dict[str, Any]) -> bytes:
 
 
 def default_path(run: Path) -> Path:
-    """In the run's folder. A file that is there is an earlier export if it has its description."""
+    """RUN/model.jaxexport. An existing file is replaced only if it has an export's JSON file."""
     path = run / "model.jaxexport"
     check_ours(path, lambda _: Path(f"{path}.json").exists())
     return path

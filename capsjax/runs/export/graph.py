@@ -15,9 +15,9 @@ from onnx.reference import ReferenceEvaluator
 
 from capsjax.errors import CapsjaxError
 
-_OPSET, _IR_VERSION = 18, 8  # which ONNX Runtime reads from 1.14 on
+_OPSET, _IR_VERSION = 18, 8  # ONNX Runtime reads these from 1.14 on
 _MISSING = "Missing"
-_SMALL = 4096  # numbers, which a constant may hold beyond those that it was computed from
+_SMALL = 4096  # how many more elements than its inputs a folded constant may have
 
 
 class Untranslatable(Exception):
@@ -37,8 +37,8 @@ Value = Tensor | np.ndarray
 class Graph:
     """Call it with an operator's name, inputs and attributes to add a node.
 
-    What needs only constants is computed at once. So the file holds each weight in the layout in
-    which it is used, as other runtimes than ONNX Runtime need it.
+    Operators on constants are folded at once. So the file holds each weight in the layout that uses
+    it, which runtimes other than ONNX Runtime need.
     """
 
     def __init__(self, input_name: str, form: jax.ShapeDtypeStruct) -> None:
@@ -65,14 +65,14 @@ class Graph:
         return output
 
     def missing(self, operation: str) -> Value:
-        """Stands for what cannot be translated, which is a fault only if an output needs it."""
+        """A placeholder for an untranslatable operation: an error only if an output needs it."""
         return self(_MISSING, doc_string=operation)
 
     def cast(self, value: Value, dtype: DTypeLike) -> Value:
         return self("Cast", value, to=_element_type(dtype))
 
     def shape(self, sizes: Sequence[Any]) -> Value:
-        """Sizes that are numbers, or multiples of the batch's."""
+        """A shape tensor, for sizes that are constants or multiples of the batch size."""
         multiples = [x // self._batch if jax.export.is_symbolic_dim(x) else 0 for x in sizes]
         rest = [size - each * self._batch for size, each in zip(sizes, multiples, strict=True)]
         if any(map(jax.export.is_symbolic_dim, multiples + rest)):
@@ -91,7 +91,7 @@ class Graph:
         return value if order == sorted(order) else self("Transpose", value, perm=order)
 
     def model(self, outputs: Mapping[str, tuple[Value, Any]]) -> onnx.ModelProto:
-        """With only the nodes that the outputs need. Each is given with its shape and type."""
+        """The model, with only the nodes that `outputs` need. Each output is (value, its shape)."""
         nodes = [
             helper.make_node("Identity", [self._name(x)], [n]) for n, (x, _) in outputs.items()
         ]

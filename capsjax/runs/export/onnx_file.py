@@ -26,11 +26,11 @@ logger = logging.getLogger(__name__)
 
 _TOLERANCE = 1e-4
 _LARGEST_FILE = 2**31 - 2**26  # protobuf's limit, less room for the graph
-_GRAINS = (2, 3, 4, 6, 8, 12, 24)  # of the images that check the file, in spots along a side
+_GRAINS = (2, 3, 4, 6, 8, 12, 24)  # the test images' textures, in spots along a side
 
 
 def as_onnx(classifier: Classifier, described: Mapping[str, Any]) -> bytes:
-    """In float32, whatever the run was trained in. `described` becomes the file's metadata."""
+    """The model in float32, whatever it was trained in. `described` becomes its metadata."""
     if sum(x.nbytes for x in classifier.weights.values()) > _LARGEST_FILE:
         raise CapsjaxError("An ONNX file holds at most 2 GB. Export to a .jaxexport file instead.")
     config = override(classifier.config, {"train.dtype": "float32"})
@@ -62,7 +62,7 @@ def as_onnx(classifier: Classifier, described: Mapping[str, Any]) -> bytes:
 
 
 def _plain(network: Any) -> Any:
-    """With stock convolutions and the papers' equations, which another runtime tunes for itself."""
+    """Switches to stock convolutions and the papers' equations, which other runtimes can tune."""
     for _, layer in nnx.iter_graph(network):
         if isinstance(layer, Conv):
             layer.method = "lax"
@@ -74,7 +74,7 @@ def _plain(network: Any) -> Any:
 def _check(
     content: bytes, images: np.ndarray, results: dict[str, np.ndarray], classifier: Classifier
 ) -> None:
-    """On a batch and on a single image, against the network as `predict` runs it."""
+    """Checks ONNX Runtime's outputs against `predict`'s, on a batch and on a single image."""
     try:
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         runs: Any = {n: session.run(None, {"images": images[:n]}) for n in (len(images), 1)}
@@ -83,7 +83,7 @@ def _check(
             "ONNX Runtime cannot run this network, so nothing was written. Export to a "
             f".jaxexport file. It says: {' '.join(str(error).split())}"
         ) from error
-    # Numbers are held to a share of their own spread, or to what float32 can tell apart.
+    # For regression, the tolerance scales with the targets' deviation and float32's precision.
     statistics = classifier.record.targets.statistics
     unit = np.add(statistics.get("deviation", 1), 0.01 * np.abs(statistics.get("mean", 0)))
     for count, found in runs.items():
@@ -98,9 +98,9 @@ def _check(
 
 
 def _sample_images(preprocessing: Preprocessing) -> np.ndarray:
-    """Spots from coarse to fine, and noise. The run's own data may be out of reach."""
+    """Synthetic test images, from coarse spots to noise. The run's own data may be unavailable."""
     form, random = preprocessing.picture_format, np.random.default_rng(0)
-    if isinstance(form, CaseFormat):  # whose windows are standardised
+    if isinstance(form, CaseFormat):  # a segmenter takes standardised windows
         return random.standard_normal((2, *form.shape), np.float32)
     height, width, channels = form.shape
 

@@ -47,7 +47,7 @@ def _elementwise(operator: str) -> Rule:
 
 
 def _reduction(operator: str) -> Rule:
-    """Keeps the axes at first: otherwise OpenVINO adds a bias that follows along the wrong one."""
+    """Keeps the axes, then reshapes. Otherwise OpenVINO adds a later bias on the wrong axis."""
     return lambda graph, inputs, _, result, axes, **__: graph.reshape(
         graph(operator, inputs[0], axes, keepdims=1, noop_with_empty_axes=1), result.shape
     )
@@ -98,7 +98,7 @@ def _dynamic_slice(graph: Graph, inputs: Inputs, forms: Forms, result: Any, **_:
 
 
 def _window(graph: Graph, value: Value, shape: Any, starts: Value, sizes: Any) -> Value:
-    """As in JAX, a window that would stick out is moved inside."""
+    """Slices a window. As in JAX, one that would stick out is moved inside."""
     latest = graph.shape([whole - size for whole, size in zip(shape, sizes, strict=True)])
     starts = graph("Min", graph("Max", starts, [0]), latest)
     return graph("Slice", value, starts, graph("Add", starts, graph.shape(sizes)))
@@ -114,7 +114,7 @@ def _gather(
     mode: lax.GatherScatterMode,
     **_: Any,
 ) -> Value:
-    """Indexing by known slices and arrays, in that order, or by each example's computed rows."""
+    """Translates constant slices followed by constant indices, or computed rows per example."""
     (value, indices), shape, numbers = inputs, forms[0].shape, dimension_numbers
     rows = lax.GatherDimensionNumbers((result.ndim - 1,), (1,), (1,), (0,), (0,))
     if numbers == rows and mode == lax.GatherScatterMode.CLIP and slice_sizes[2] == shape[2]:
@@ -146,7 +146,7 @@ def _gather(
 
 
 def _rows_of_each(graph: Graph, value: Value, indices: Value, length: int) -> Value:
-    """Each example's own choice of its rows, as a spatial transformer picks pixels."""
+    """Gathers different rows for each example, as a spatial transformer picks pixels."""
     inside = graph("Clip", graph.cast(indices, np.int64), np.array(0), np.array(length - 1))
     return graph("GatherND", value, inside, batch_dims=1)
 
@@ -172,7 +172,7 @@ def _reverse(graph: Graph, inputs: Inputs, *_: Any, dimensions: Any) -> Value:
 def _product(
     graph: Graph, inputs: Inputs, forms: Forms, result: Any, dimension_numbers: Any, **_: Any
 ) -> Value:
-    """One MatMul, which every runtime has and tunes, unlike Einsum."""
+    """`dot_general` as one MatMul, which every runtime has and tunes, unlike Einsum."""
     matrices = []
     for side, (value, form, summed, shared) in enumerate(
         zip(inputs, forms, *dimension_numbers, strict=True)
@@ -201,7 +201,7 @@ def _convolution(graph: Graph, inputs: Inputs, *_: Any, **parameters: Any) -> Va
 
 
 def _pooling(combine: Callable[[Array, Array], Array], neutral: float) -> Callable[..., Array]:
-    """Along one axis at a time, of shifted slices. That serves any axes and any padding."""
+    """Pools one axis at a time by combining shifted slices, which suits any axes and padding."""
 
     def pool(
         x: Array, window_dimensions: Any, window_strides: Any, padding: Any, **rest: Any
@@ -224,7 +224,7 @@ def _power(x: Array, y: int) -> Array:
 
 
 def _log1p(x: Array, **_: Any) -> Array:
-    """Near 0, where 1 + x would round x away, the series."""
+    """log(1 + x), by its series near 0, where 1 + x would round x away."""
     near = jnp.clip(x, -0.05, 0.05)
     series = near * (1 - near * (1 / 2 - near * (1 / 3 - near * (1 / 4 - near / 5))))
     return jnp.where(jnp.abs(x) < 0.05, series, jnp.log(1 + x))

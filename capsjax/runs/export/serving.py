@@ -1,4 +1,4 @@
-"""What a deployer calls. An export's reader is `portable`, followed by this file."""
+"""Prepares an exported model's input. An export's reader is `portable`, then this file."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -42,12 +42,12 @@ def _prepared(image: Any, to: Format) -> np.ndarray:
     image = os.fspath(image) if isinstance(image, os.PathLike) else image
     try:
         return conform(decoded(image, to), to)
-    except ImportError:  # of tifffile or imagecodecs
+    except ImportError:  # tifffile or imagecodecs is missing
         return conform(stored_by_pillow(image), to)
 
 
 def stored_by_pillow(file: File) -> np.ndarray:
-    """What `stored_values` gives, for the files whose every value Pillow can reach."""
+    """Like `stored_values` with Pillow alone, for files whose values Pillow can read in full."""
     with suppress(UnidentifiedImageError), opened(file) as image:
         if image.format == "PNG":
             return turned(_png_by_pillow(image, file), image.getexif().get(274, 1))
@@ -56,8 +56,9 @@ def stored_by_pillow(file: File) -> np.ndarray:
         is_plain = (
             getattr(image, "n_frames", 1) == 1
             and len(bits) in (1, len(image.getbands()))
-            and tags.get(262) in (1, 2, 3, 5)  # which Pillow neither inverts nor converts
-            and tags.get(338, (2,)) == (2,)  # nor divides by an opacity
+            # colour spaces that Pillow neither inverts nor converts
+            and tags.get(262) in (1, 2, 3, 5)
+            and tags.get(338, (2,)) == (2,)  # no premultiplied alpha
             and (kind, bits[0]) in ((1, 8), (1, 16), (2, 16), (2, 32), (3, 32))
             and (tags.get(284, 1) == 1 or bits[0] == 8)
             and 42113 not in tags  # a value that stands for no data
@@ -73,7 +74,7 @@ def _png_by_pillow(image: ImageFile.ImageFile, file: File) -> np.ndarray:
     clear, coding = image.info.get("transparency"), str(image.tile[0].args)
     if image.mode == "P":
         return np.asarray(image.convert("RGB" if clear is None else "RGBA"))
-    if coding == "LA;16B":  # whose four bytes Pillow can take for colours
+    if coding == "LA;16B":  # read its four bytes as RGBA, to keep them all
         image.tile = [x._replace(args="RGBA") for x in image.tile]
         return np.asarray(image).view(">u2")
     values = _every_bit(image.convert("L") if image.mode == "1" else image, file)
@@ -85,7 +86,7 @@ def _png_by_pillow(image: ImageFile.ImageFile, file: File) -> np.ndarray:
 
 
 def _every_bit(image: Any, file: File) -> np.ndarray:
-    """Of 16-bit colour Pillow keeps the high bytes. Told the other byte order, it keeps the low."""
+    """Reads 16-bit colour in full. Pillow keeps only high bytes, so read again byte-swapped."""
     if len(image.getbands()) == 1 or ";16" not in str(image.tile):
         return np.atleast_3d(image)
 

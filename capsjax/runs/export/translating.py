@@ -80,7 +80,7 @@ def _equation(graph: Graph, equation: Any, inputs: list[Value]) -> Sequence[Valu
 
 
 def _is_folded(name: str, inputs: Sequence[Value], results: Sequence[Any]) -> bool:
-    """JAX computes indices now. Weights are left to the graph, which does not broadcast them."""
+    """Whether to evaluate a constant primitive now. Floats are left to `Graph`'s own folding."""
     sizes = [size for form in results for size in form.shape]
     if any(isinstance(x, Tensor) for x in inputs) or any(map(jax.export.is_symbolic_dim, sizes)):
         return False
@@ -103,7 +103,7 @@ def _scan(
 ) -> list[Value]:
     if jax.export.is_symbolic_dim(length):
         raise Untranslatable
-    # What is scanned over has one axis more than the body sees. The constants precede the carry.
+    # Scanned inputs have one more axis than the body sees. The constants precede the carry.
     whole = sum(x.ndim == y.ndim for x, y in zip(forms, jaxpr.in_avals, strict=True))
     carried = sum(x.ndim == y.ndim for x, y in zip(results, jaxpr.out_avals, strict=True))
     constants, carry = inputs[: whole - carried], inputs[whole - carried : whole]
