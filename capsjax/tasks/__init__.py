@@ -1,4 +1,4 @@
-"""What a network's output means: its loss, its prediction, and the figures of a split."""
+"""What a network's output means: its loss, its prediction, and its metrics."""
 
 from capsjax.tasks.base import BaseTask
 from capsjax.tasks.classification import Task

@@ -1,4 +1,4 @@
-"""What every task says of its targets: the loss, the prediction and a split's figures."""
+"""The base class of every task, which defines the loss, the prediction and the metrics."""
 
 import copy
 import math
@@ -21,16 +21,16 @@ _TAKEN = {"accuracy", "balanced_accuracy", "examples", "interval", "loss", "per_
 
 
 class BaseTask:
-    """Any array as an image's target. Override `loss` and `metrics`, and name the `goals`.
+    """A task whose targets are any arrays. Override `loss` and `metrics`, and set `goals`.
 
     Attributes:
         kind: what the data's targets are read as.
-        goals: the figures that may choose a checkpoint or a trial, with 1 where more is better and
-            -1 where less is. The first is the default; without any, the loss chooses.
-        suitable_losses: the last stands in where a routing's own loss does not suit the task.
+        goals: the metrics that may choose a checkpoint or a trial, with 1 if higher is better and
+            -1 if lower is. The first is the default. With none, the loss chooses.
+        suitable_losses: the built-in losses that fit. The last is used if a routing's own does not.
         targets_survive_moves: whether a shifted image has the same target.
         result: the name of what `scores` gives, in an export.
-        spec: the data, once the task is part of a run.
+        spec: describes the data, once the task is part of a run.
     """
 
     kind: str = OWN
@@ -41,7 +41,7 @@ class BaseTask:
     spec: Spec
 
     def output_shape(self, spec: Spec) -> tuple[int, ...] | None:
-        """Of the network's `scores` for one image; None for one from 0 to 1 for each class."""
+        """The shape of the network's `scores` for one image; None for a 0-to-1 score per class."""
         if not spec.targets.size:
             raise CapsjaxError(f"Without targets, {type(self).__name__} needs an output_shape.")
         return spec.targets.shape
@@ -57,7 +57,7 @@ class BaseTask:
         return scores
 
     def metrics(self, labels: Any, predictions: Any, scores: Any) -> Mapping[str, float]:
-        """A whole split's figures by name, from NumPy arrays."""
+        """A whole split's metrics by name, from NumPy arrays."""
         return {}
 
     def for_spec(self, spec: Spec) -> Self:
@@ -66,15 +66,15 @@ class BaseTask:
         return task
 
     def loss_targets(self, batch: Batch) -> Targets:
-        """What a loss holds the network's output against."""
+        """The targets that the loss compares the network's output with."""
         return batch.targets
 
     def scores(self, output: Output, pixels: Array) -> Float[Array, "batch ..."]:
-        """What is kept of each image's output: for `predict`, a split's figures and an export."""
+        """The part of each image's output that `predict`, the metrics and an export use."""
         return output.scores
 
     def further_results(self, output: Output) -> dict[str, Array]:
-        """What only `predict` and an export give."""
+        """Extra outputs by name, which only `predict` and an export return."""
         return {}
 
     def batch_figures(self, output: Output, batch: Batch) -> dict[str, Float[Array, ""]]:
@@ -82,27 +82,27 @@ class BaseTask:
         return {}
 
     def statistics(self, labels: Any) -> dict[str, list[float]]:
-        """What the run keeps of its training targets, and gives back in `spec.statistics`."""
+        """Statistics of the training targets, which the run stores as `spec.statistics`."""
         return {}
 
     def choose_on_validation(self, labels: Any, scores: Any) -> dict[str, Any]:
-        """What validation data settles of `predict`, as JSON for the run to keep."""
+        """Tunes `predict` on validation data, such as its thresholds. The run stores the JSON."""
         return {}
 
     def with_choices(self, chosen: Mapping[str, Any]) -> Self:
-        """The task with what `choose_on_validation` gave, which may lie among other keys."""
+        """The task with the result of `choose_on_validation` applied. Other keys are ignored."""
         return self
 
     def calibration(self, scores: Any, labels: Any) -> Calibration | None:
-        """From scores to probabilities, where they stand for any."""
+        """Fits a map from scores to probabilities. None if the task has no probabilities."""
         return None
 
     def strata(self, labels: Any) -> Int[np.ndarray, " images"]:
-        """The kinds of example that a sample should draw on evenly."""
+        """A stratum for each example, so that a sample can draw on all strata evenly."""
         return np.zeros(len(labels), int)
 
     def conform_labels(self, labels: Any, classes: int) -> Any:
-        """Other data's targets in the form of the run's own."""
+        """Converts another dataset's targets to the shape of the run's own."""
         if labels.size != len(labels) * self.spec.targets.size:
             raise CapsjaxError(
                 f"The run's targets have the shape {self.spec.targets.shape}, and these have "
@@ -120,7 +120,7 @@ class BaseTask:
         return Figures(len(labels), self._checked_metrics(labels, self.decide(scores), scores))
 
     def summary(self, validation: Any, test: Any) -> dict[str, Any]:
-        """The task's part of `summary.json`, from the evaluations of the splits that there are."""
+        """The task's part of `summary.json`, from the evaluations of the splits that exist."""
         splits = {"validation": validation, "test": test}
         found = {split: each.metrics for split, each in splits.items() if each}
         names = list(dict.fromkeys(name for figures in found.values() for name in figures))
@@ -138,7 +138,7 @@ class BaseTask:
                 f"{type(self).__name__}.metrics must return a dict of numbers, under names other "
                 f"than {', '.join(sorted(taken))}."
             )
-        # JSON has no NaN, which stands for a figure that this split leaves undefined.
+        # A NaN marks a metric that is undefined on this split. JSON has no NaN, so drop it.
         return {name: float(value) for name, value in figures.items() if math.isfinite(value)}
 
 

@@ -1,15 +1,15 @@
-"""Examples, as a step and a user's own code meet them."""
+"""A batch of examples, as the training step and a user's own code see it."""
 
 from typing import NamedTuple
 
 from jaxtyping import Array, Real
 
 Targets = Real[Array, "batch ..."]
-"""Classes, rows of 0 and 1 or of soft labels, numbers, a user's own arrays, or empty rows."""
+"""Class indices, multi-hot or soft labels, numbers, a user's own arrays, or empty rows."""
 
 
 class Batch(NamedTuple):
-    """Images and their targets. A step takes images as they are stored, and hands on pixels."""
+    """Images and their targets. A step takes stored images, and passes on pixels from 0 to 1."""
 
     inputs: Real[Array, "batch height width channels"]
     targets: Targets

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 Scores = Float[np.ndarray, "images classes"]
 
-_FLOOR = 1e-5  # under a logarithm, so that float32's rounding of a score near 0 or 1 is not felt
+_FLOOR = 1e-5  # added inside logarithms, to hide float32's rounding of scores near 0 or 1
 _RIDGE = 1e-3
 _BINS = 15
 _FEW_IMAGES = 20
@@ -41,7 +41,8 @@ class Calibration:
     def fit(cls, scores: Scores, labels: Labels) -> Self:
         """Minimises the cross-entropy, as if one more image had been wrong (after Platt, 1999).
 
-        A small validation split is often all right, which would otherwise call for certainty.
+        A small validation split is often 100% correct, which would otherwise give probabilities of
+        1.
         """
         from scipy import optimize, special
 
@@ -77,7 +78,7 @@ def _terms(scores: Any, library: Any) -> list[Any]:
 
 
 class Bin(NamedTuple):
-    """The claims of about one probability, and the share of them that came true."""
+    """One bin of predicted probabilities: their mean, the share that came true, and their count."""
 
     probability: float
     frequency: float
@@ -85,7 +86,7 @@ class Bin(NamedTuple):
 
 
 def reliability(probabilities: Scores, labels: Labels) -> list[Bin]:
-    """Of 15 equal bins, those in use. An image claims its likeliest class; or, with rows, each."""
+    """The non-empty bins, of 15. It counts an image's top class, or for multi-label every class."""
     claimed, is_true = probabilities.ravel(), labels.ravel() == 1
     if labels.ndim == 1:
         claimed, is_true = probabilities.max(1), probabilities.argmax(1) == labels

@@ -1,4 +1,4 @@
-"""The task of naming one class for each image."""
+"""Single-label classification."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -40,7 +40,7 @@ class Task(BaseTask):
         predictions: Int[np.ndarray, " images"],
         scores: Float[np.ndarray, "images classes"],
     ) -> Mapping[str, float]:
-        """A whole split's figures by name, beside its accuracy. See `usual_metrics`."""
+        """A whole split's metrics by name, other than accuracy. See `usual_metrics`."""
         return usual_metrics(labels, predictions, scores)
 
     def batch_figures(self, output: Output, batch: Batch) -> dict[str, Float[Array, ""]]:
@@ -66,7 +66,6 @@ class Task(BaseTask):
         }
 
     def conform_labels(self, labels: Labels, classes: int) -> Labels:
-        """Other data's labels in the form of the run's own."""
         if labels.ndim == 1:
             return labels
         if len(strays := np.flatnonzero(labels.sum(1) != 1)):
@@ -77,7 +76,7 @@ class Task(BaseTask):
         return labels.argmax(1).astype(np.int32)
 
     def hard_labels(self, labels: Targets) -> Int[Array, " batch"]:
-        """What a prediction is held against, where the labels may be soft."""
+        """Class indices to compare predictions with, from labels that may be soft."""
         return labels if labels.ndim == 1 else labels.argmax(-1)
 
     def label_names(self, prediction: Any, class_names: Sequence[str]) -> str | list[str]:
@@ -85,13 +84,13 @@ class Task(BaseTask):
         return class_names[int(prediction)]
 
     def leading_class(self, scores: Float[Array, "batch classes"]) -> Int[Array, " batch"]:
-        """The one class of each example that a figure explains."""
+        """The one class of each example that the report's evidence maps explain."""
         return self.predict(scores)
 
     def distance_to_mistake(
         self, scores: Float[Array, "batch classes"], labels: Array
     ) -> Float[Array, " batch"]:
-        """How far each example's scores are from a mistake."""
+        """Each example's margin: its label's score minus the best other score."""
         is_label = jax.nn.one_hot(labels, scores.shape[-1], dtype=bool)
         return jnp.where(is_label, scores, 0).sum(-1) - jnp.where(is_label, -1, scores).max(-1)
 
@@ -100,7 +99,6 @@ class Task(BaseTask):
         return agrees.all(tuple(range(1, agrees.ndim)))
 
     def decide(self, scores: Float[np.ndarray, "images classes"]) -> Labels:
-        """`predict`, on the host."""
         values = jnp.asarray(scores)
         predictions, (_, count) = self._checked_prediction(values), self._prediction_form(values)
         predictions = np.asarray(predictions)

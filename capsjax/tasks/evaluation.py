@@ -18,7 +18,7 @@ def figure_format(name: str) -> str:
 
 
 def figure_range(name: str, *, is_share: bool) -> tuple[float, float]:
-    """Where an interval of the figure is cut."""
+    """The bounds that a confidence interval of the metric is clipped to."""
     kind = name.removeprefix("test_").removeprefix("validation_").partition("_")[0]
     ranges = {"r2": (-math.inf, 1.0)} | dict.fromkeys(("mae", "rmse", "mse"), (0.0, math.inf))
     ranges |= dict.fromkeys(("dice", "iou"), (0.0, 1.0))
@@ -27,7 +27,7 @@ def figure_range(name: str, *, is_share: bool) -> tuple[float, float]:
 
 @dataclasses.dataclass(frozen=True)
 class Figures:
-    """The task's `metrics` on one set of so many `examples`. Each is an attribute too."""
+    """A task's `metrics` on a set of `examples` images. Each metric is also an attribute."""
 
     examples: int
     metrics: Mapping[str, float]
@@ -39,7 +39,7 @@ class Figures:
 
     @property
     def figures(self) -> Mapping[str, float]:
-        """Those among which a task names its goals."""
+        """The metrics that a task's goals may name."""
         return self.metrics
 
     logged = figures
@@ -83,7 +83,7 @@ class Evaluation:
         return cls(tuple(class_names), confusion, metrics or {})
 
     def calibrated(self, calibration: Calibration | None, labels: Labels, scores: Scores) -> Self:
-        """With the error of that calibration, if there is one."""
+        """This evaluation with the calibration error of `calibration`, if there is one."""
         error = calibration and calibration_error(np.asarray(calibration(scores)), labels)
         return dataclasses.replace(self, calibration_error=error)
 
@@ -97,12 +97,12 @@ class Evaluation:
 
     @property
     def class_counts(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each class's images, and those of them for which it is predicted."""
+        """For each class, how many images have it, and how many of those are predicted as it."""
         return self.confusion.sum(1), self.confusion.diagonal()
 
     @property
     def only_prediction(self) -> str | None:
-        """What every image is taken for, if their labels differ and the predictions do not."""
+        """The class predicted for every image, if there is one although the labels differ."""
         predicted = np.flatnonzero(self.confusion.sum(0))
         is_constant = len(predicted) == 1 and len(self.per_class) > 1
         return self.class_names[predicted[0]] if is_constant else None

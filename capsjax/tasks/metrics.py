@@ -1,4 +1,4 @@
-"""The figures that a classifier is usually reported with."""
+"""The usual classification metrics."""
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -11,13 +11,13 @@ def usual_metrics(
 ) -> dict[str, float]:
     """ROC AUC, precision, recall and F1, as means over the classes.
 
-    Of two classes the second is the positive one, for the sensitivity and the specificity.
+    With two classes it adds sensitivity and specificity, taking the second class as positive.
     """
     from sklearn import metrics  # slow to import, and `predict` has no use for it
 
     present, figures = np.unique(labels), {}
     if len(present) > 1 and np.isfinite(scores).all():
-        # Capsules' lengths do not add up to 1, and one class's alone ignores its rivals'.
+        # Normalise: capsule lengths do not sum to 1, and one class's length ignores its rivals.
         shares = scores / np.maximum(scores.sum(-1, np.float64, keepdims=True), 1e-30)
         figures["auc"] = np.mean([_auc(shares[:, x], labels == x) for x in present])
     means = metrics.precision_recall_fscore_support(
@@ -38,7 +38,7 @@ def multi_label_metrics(
     predictions: Int[np.ndarray, "images classes"],
     scores: Float[np.ndarray, "images classes"],
 ) -> dict[str, float]:
-    """All but the two matches and `micro_f1` are means over the classes that some image has.
+    """Multi-label metrics. All but `*_match` and `micro_f1` are means over the classes present.
 
     `ranked_match` needs no threshold: an image's labels must have its highest scores.
     """
@@ -67,9 +67,9 @@ def multi_label_metrics(
 
 
 def _auc(values: Float[np.ndarray, " images"], is_positive: Bool[np.ndarray, " images"]) -> float:
-    """The chance that a positive has a higher value than a negative, with a tie as half.
+    """ROC AUC: the chance that a positive has a higher value than a negative, with ties as half.
 
-    For every class, scikit-learn's takes longer than an epoch of GTSRB on a GPU should.
+    scikit-learn's version, run for every class, is too slow beside a GPU epoch of GTSRB.
     """
     negatives, positives = np.sort(values[~is_positive]), values[is_positive]
     below, up_to = (negatives.searchsorted(positives, side) for side in ("left", "right"))

@@ -1,4 +1,4 @@
-"""The task of naming all the classes that an image shows."""
+"""Multi-label classification."""
 
 import copy
 import dataclasses
@@ -22,11 +22,11 @@ _USUAL_THRESHOLD = 0.5
 
 @dataclasses.dataclass(frozen=True)
 class MultiLabelEvaluation(Evaluation):
-    """The accuracy is the exact match, and a class's is its recall.
+    """Multi-label results. Accuracy means exact match, and a class's accuracy means its recall.
 
     Attributes:
         confusion: for each class, the counts by its label (0 or 1) and its prediction.
-        matches: the images whose every class is predicted rightly.
+        matches: the number of images for which every class is predicted correctly.
     """
 
     matches: int = 0
@@ -54,7 +54,7 @@ class MultiLabelEvaluation(Evaluation):
 
 
 class MultiLabel(Task):
-    """Any number of labels an image. Labels and predictions are rows with a 0 or 1 for each class.
+    """Classification with any number of labels per image. Labels and predictions are multi-hot.
 
     A class is predicted where its score reaches its threshold.
 
@@ -122,7 +122,7 @@ class MultiLabel(Task):
 def _best_threshold(
     is_shown: Bool[np.ndarray, " images"], scores: Float[np.ndarray, " images"]
 ) -> float:
-    """That of the highest F1, midway between two scores. Of equals, the nearest to 0.5."""
+    """The threshold with the best F1, midway between two scores. Ties go to the nearest to 0.5."""
     if is_shown.all() or not is_shown.any() or not np.isfinite(scores).all():
         return _USUAL_THRESHOLD
     values = np.unique(scores)

@@ -1,4 +1,4 @@
-"""The task of drawing each image again from its capsules, which needs no labels."""
+"""Reconstructing each image from its capsules, which needs no labels."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,7 @@ from capsjax.tasks.batch import Batch
 
 
 class Reconstruction(BaseTask):
-    """The network's `scores` are a drawing of the pixels, after any augmentation."""
+    """The network's `scores` are a reconstruction of its input pixels, after any augmentation."""
 
     kind = RECONSTRUCTION
     goals: Mapping[str, int] = {"mse": -1, "psnr": 1}

@@ -13,13 +13,13 @@ from capsjax.tasks.batch import Batch
 
 Numbers = Float[np.ndarray, "images *numbers"]
 
-_LEAST_STEPS = 20  # of float32, within one deviation
+_LEAST_STEPS = 20  # one standard deviation of a target must span this many float32 steps
 
 
 class Regression(BaseTask):
-    """The network and the loss work in deviations from each number's mean over the training split.
+    """Regression. The network and the loss see targets standardised over the training split.
 
-    So no unit matters, and several numbers count alike. All else is in the targets' own units.
+    So units do not matter, and several targets count equally. All else is in the targets' units.
     """
 
     kind = REGRESSION
@@ -54,7 +54,8 @@ class Regression(BaseTask):
     ) -> Mapping[str, float]:
         """R² = 1 − Σ(y − ŷ)² / Σ(y − ȳ)², and the mean absolute and root mean squared errors.
 
-        Of several numbers these are the means, beside each one's own, such as "mae_width".
+        With several targets these are means over them, and each also gets its own, as in
+        "mae_width".
         """
         rows = labels.reshape(len(labels), -1).astype(float)
         errors, variance = predictions.reshape(rows.shape) - rows, rows.var(0)

@@ -17,9 +17,9 @@ Overlaps = Int[np.ndarray, "cases 3 classes"]
 
 
 class Segmentation(BaseTask):
-    """The network and the loss see windows, with -1 where a pixel has no label.
+    """Segmentation. The network and the loss see windows, with -1 where a pixel has no label.
 
-    Figures are of whole cases, on their own grids. The first class is the background.
+    Metrics are over whole cases, at their own size. The first class is the background.
     """
 
     kind = SEGMENTATION
@@ -53,7 +53,7 @@ class Segmentation(BaseTask):
 def overlaps(
     truth: np.ndarray, predicted: np.ndarray, classes: int
 ) -> Int[np.ndarray, "3 classes"]:
-    """Of one case. A true label beyond the classes is ignored."""
+    """One case's true, predicted and shared pixels per class. Ignored pixels are left out."""
     counts, parts = np.zeros((256, classes), int), truth.size // 2**20 + 1
     for true, found in zip(*(np.array_split(x, parts) for x in (truth, predicted)), strict=True):
         pairs = true.ravel().astype(int) * classes + found.ravel()
