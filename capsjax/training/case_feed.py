@@ -17,7 +17,7 @@ from capsjax.training.feed import Feed, Watch
 
 
 class CaseFeed(Feed):
-    """Trains on random windows, which follow from the seed and the step, and scores whole cases."""
+    """Trains on random windows, determined by the seed and the step, and evaluates whole cases."""
 
     def score(
         self, weights: Any, split: Split, watch: Watch = iter, validation: SplitResult | None = None

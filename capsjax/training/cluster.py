@@ -39,8 +39,8 @@ def explaining_lost_process(folder: Path) -> Iterator[None]:
 def compile_alike() -> None:
     """Leaves source locations out of a CPU job's programs, so that every process has the same.
 
-    With jaxlib 0.12, Gloo waits for ever on a program that differs even in those. They differ if
-    one process finds it in the compilation cache, or has capsjax at another path.
+    With jaxlib 0.12, Gloo hangs if the programs differ even in source locations. They do if one
+    process finds its program in the compilation cache, or has capsjax at another path.
     """
     if jax.process_count() > 1 and jax.default_backend() == "cpu":
         jax.config.update("jax_traceback_in_locations_limit", 0)
@@ -51,7 +51,7 @@ def join_cluster(coordinator: str | None, processes: int | None, process_id: int
 
     Without arguments, JAX reads the job from the environment of SLURM, MPI and others.
     """
-    # That service would swallow a SIGTERM that came before the loop is there to hear it.
+    # The preemption service would swallow a SIGTERM that came before the loop's handler is set.
     jax.config.update("jax_enable_preemption_service", False)
     if (coordinator, processes, process_id) == (None, None, None):
         method = _detection_method()

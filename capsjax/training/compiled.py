@@ -22,7 +22,7 @@ MOST_STEPS_A_CALL = 64
 
 
 class SplitResult(NamedTuple):
-    """A held-out split's results and mean loss, and the task's choices that they hold under."""
+    """A held-out split's metrics and mean loss, and the task's choices, such as thresholds."""
 
     evaluation: Evaluation | Figures
     loss: float
@@ -70,7 +70,7 @@ class CompiledLearner:
         return step.trace(self.state_shapes, batch)
 
     def traced_steps(self, examples: int) -> jax.stages.Traced:
-        """`_steps`, for so many examples, of which every device holds a copy."""
+        """Traces `_steps` for a training set of `examples` images, copied to every device."""
         images, labels = self._shapes(examples)
         flat = images.update(shape=(examples, math.prod(images.shape[1:])))
         plan = (MOST_STEPS_A_CALL, self.learner.recipe.batch_size), ()
@@ -86,20 +86,21 @@ class CompiledLearner:
         return self.traced_step().lower().compile()
 
     def programs(self) -> Iterator[jax.stages.Traced]:
-        """All that a run computes, in a form that is the same on any number of devices."""
+        """Everything that a run computes, traced in a form that is independent of the devices."""
         learner = self.learner
         batch = Batch._make(self._shapes(learner.recipe.batch_size))
         yield jax.jit(learner.init).trace(np.uint32(0))
         yield jax.jit(learner.step).trace(self.state_shapes, batch)
         yield jax.jit(learner.losses_and_scores).trace(self.state_shapes.weights, batch)
-        if backbone := getattr(learner, "backbone", None):  # whose features the steps start from
+        # a frozen backbone, run outside the step
+        if backbone := getattr(learner, "backbone", None):
             pixels = jax.ShapeDtypeStruct((1, *self.spec.inputs.shape), jnp.float32)
             yield jax.jit(backbone).trace(self.state_shapes.weights, pixels)
 
     def score(
         self, weights: Any, split: Split, batches: Iterable[Batch], chosen: dict[str, Any] | None
     ) -> SplitResult:
-        """Evaluates `batches`, which hold the split's examples in order, and then any others.
+        """Evaluates `batches`, which hold the split's examples in order, followed by padding.
 
         Without `chosen`, the task makes its choices on this split.
         """
@@ -127,7 +128,7 @@ class CompiledLearner:
         rows: Int[Array, "steps batch"],
         count: Int[Array, ""],
     ) -> tuple[TrainState, Metrics]:
-        """A step on each of the first `count` batches of `rows`. Any count runs one program."""
+        """One step on each of the first `count` batches of `rows`. One program serves any count."""
         shape = self.learner.example_form.shape
 
         @jax.jit  # so that it is traced once

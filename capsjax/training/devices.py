@@ -87,7 +87,7 @@ class Devices:
 
 
 def warn_of_emulated_type(dtype: str) -> None:
-    """NVIDIA's cards have bfloat16 from compute capability 8 on. Colab's T4 has 7.5."""
+    """Warns of bfloat16 on NVIDIA cards below compute capability 8, such as Colab's T4."""
     device = jax.local_devices()[0]
     capability = str(getattr(device, "compute_capability", ""))
     if dtype == "bfloat16" and re.match(r"[0-7]\.", capability):
@@ -101,8 +101,8 @@ def warn_of_emulated_type(dtype: str) -> None:
 def use_compilation_cache() -> None:
     """Keeps compiled programs between runs, unless the user has chosen a place for them.
 
-    Not with several processes: only the first writes entries, and a host that compiles for a GPU
-    waits for the others' share of the autotuning, which one that found the entry never sends.
+    It is off with several processes. Only the first writes entries, and a host that compiles for a
+    GPU waits for the others' share of the autotuning, which a host with a cache hit never sends.
     """
     if jax.config.values["jax_compilation_cache_dir"] is not None or jax.process_count() > 1:
         return

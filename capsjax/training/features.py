@@ -36,7 +36,7 @@ _SCANNED_TOGETHER = 256
 
 
 def views_of(config: Config) -> list[tuple[int, bool]]:
-    """Each cached view's number, 0 being the image as it is, and whether it is mirrored."""
+    """Each cached view as (number, is mirrored). View 0 is the unaugmented image."""
     count = config.train.views if config.model.freeze_backbone else None
     mirrors = (False, True) if config.data.augment.flip else (False,)
     return [(view, is_mirrored) for view in range(count or 0) for is_mirrored in mirrors]
@@ -75,7 +75,7 @@ class HeadLearner(Learner):
 
 
 class FeatureCache:
-    """A file for each backbone and view, of records that hold an image's hash and its features."""
+    """One file per backbone and view. Each record holds an image's hash and its features."""
 
     def __init__(self, learner: HeadLearner, weights: Weights) -> None:
         self._learner = learner
@@ -93,11 +93,11 @@ class FeatureCache:
                 splits[name] = self._split(split, [(0, False)])
         for name in ("train", "validation"):
             if name in splits:
-                splits[name].images[:1]  # now, so that the steps' times are the head's alone
+                splits[name].images[:1]  # compute now, so that step times cover only the head
         return dataclasses.replace(dataset, **splits)
 
     def _split(self, split: Split, views: list[tuple[int, bool]]) -> Split:
-        """All images in the first view, then all in the second, and so on."""
+        """The split as features: every image in the first view, then the second, and so on."""
         readers = functools.cache(lambda: [self._reader(split.images, *view) for view in views])
         form = self._learner.example_form
 
@@ -114,11 +114,11 @@ class FeatureCache:
         return Split(StreamedImages(read, np.arange(len(labels)), form.shape, form.dtype), labels)
 
     def _reader(self, images: ImageStack, view: int, is_mirrored: bool) -> Reader:
-        """Adds to the view's file what it lacks of `images`."""
+        """A reader of the view's features. It first computes those that the file lacks."""
         hashes = image_hashes(images)
         pixels = jax.jit(functools.partial(self._pixels, view=view, is_mirrored=is_mirrored))
         blank = np.zeros((_BATCH, *images.shape[1:]), images.dtype), np.zeros(_BATCH, np.uint32)
-        # The programs stand for every setting that changes a feature, and for a user's own code.
+        # The traced programs capture every setting, and any user code, that changes a feature.
         programs = (program_digest(pixels.trace(*blank)), self._program)
         path = cache_dir("features") / digest([*programs, self._checksum])
         with locked(path, "CAPSJAX_CACHE_DIR"), path.open("ab") as file:
@@ -151,7 +151,7 @@ class FeatureCache:
     def _pixels(
         self, images: Array, hashes: UInt32[Array, " batch"], view: int, is_mirrored: bool
     ) -> Array:
-        """A view's random changes follow from the image alone, and so serve every seed."""
+        """A view's pixels. Its augmentation is seeded by the image, so every run can share it."""
         preprocessing, changes = self._learner.preprocessing, self._learner.recipe.changes
         if view == 0:
             pixels = preprocessing.pixels(images)

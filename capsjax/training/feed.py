@@ -1,6 +1,6 @@
 """How examples reach the step: a batch at a time from the host, or from a copy on the devices.
 
-Both feeds give each step the same batch. Either trains only as a context.
+Both feeds give each step the same batch. Enter a feed as a context manager before training.
 """
 
 import contextlib
@@ -43,7 +43,7 @@ class Feed(contextlib.ExitStack):
         return memory.step_memory(self._compiled.step)
 
     def train(self, state: TrainState, steps: range) -> tuple[TrainState, Metrics]:
-        """Starts up to `most_steps` steps. Each metric has their values first, in order."""
+        """Dispatches up to `most_steps` steps. Each metric starts with those steps' values."""
         (step,) = steps
         for ahead in range(step, step + 1 + _AHEAD):
             if ahead not in self._coming:
@@ -55,7 +55,7 @@ class Feed(contextlib.ExitStack):
     ) -> SplitResult:
         """Evaluates every example once. `watch` wraps the loop over batches.
 
-        Only the validation split makes the task's choices. Others take those of its result.
+        The task makes its choices, such as thresholds, on validation data. Other splits reuse them.
         """
         chosen = validation.chosen if validation else {}
         batches = (
@@ -78,7 +78,7 @@ class Feed(contextlib.ExitStack):
         return self._devices.batch(self._dataset.train, self._order.indices(step))
 
     def _held_out(self, split: Split, start: int) -> Batch:
-        """The last batch is filled up with its last example."""
+        """The evaluation batch from `start`. The last batch is padded with the last example."""
         rows = np.arange(start, start + self._scoring_size)
         return self._devices.batch(split, np.minimum(rows, len(split) - 1))
 
@@ -91,7 +91,7 @@ class DeviceFeed(Feed):
     def __init__(self, compiled: CompiledLearner, dataset: Dataset, order: BatchOrder) -> None:
         super().__init__(compiled, dataset, order)
         self._kept: dict[tuple[Split, int], Batch] = {}
-        self._examples: Batch  # once it is entered
+        self._examples: Batch  # set in `__enter__`
 
     def __enter__(self) -> Self:
         train = self._dataset.train
@@ -115,7 +115,7 @@ class DeviceFeed(Feed):
 
     @functools.cached_property
     def _scoring_size(self) -> int:
-        """A batch needs less memory to score than to train on, which bounds how many fit."""
+        """The evaluation batch size: a few training batches, since evaluation needs less memory."""
         size, splits = super()._scoring_size, _splits(self._dataset)
         spare = memory.device_memory() // 2 - sum(map(_bytes, splits))
         longest = max(map(len, splits[1:]), default=size)
@@ -129,9 +129,10 @@ class DeviceFeed(Feed):
 
 
 def choose_feed(compiled: CompiledLearner, dataset: Dataset, order: BatchOrder) -> Feed:
-    """The devices' own copy on an accelerator, if it leaves room for the step. This may compile.
+    """A `DeviceFeed` on an accelerator, if the data leaves room for the step. This may compile.
 
-    A CPU has the data already. CAPSJAX_DATA_ON_DEVICE=1 or 0 says otherwise of any platform.
+    A CPU gains nothing from the copy. CAPSJAX_DATA_ON_DEVICE=1 or 0 overrides the platform's
+    default.
     """
 
     def everywhere(holds: bool) -> bool:

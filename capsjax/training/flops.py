@@ -24,10 +24,10 @@ _SUMS_OVER_VOTES = {
 
 
 def multiply_adds(record: Record, own: OwnParts | None = None) -> int:
-    """ProtoCaps' "FLOPs": of the equations as written, for one view of an image, with no decoder.
+    """ProtoCaps' "FLOPs": the written equations' multiply-adds for one view, with no decoder.
 
-    Convolutions and matrix products count, whichever path computes them. For a user's own routing
-    or network, they are the products that its code makes, with our sums over votes as written.
+    Convolutions and matrix products count, whichever path computes them. A user's own routing or
+    network counts the products in its code, with our sums over votes counted as written.
     """
     model = dataclasses.replace(record.config.model, convolution="lax", test_flip=False)
     plain = dataclasses.replace(record, config=dataclasses.replace(record.config, model=model))
@@ -59,7 +59,7 @@ class _Origin(NamedTuple):
 def _products(
     jaxpr: core.Jaxpr, given: Mapping[Any, _Origin], voted: set[tuple[_Origin, ...]], repeats: int
 ) -> int:
-    """Of a program that runs `repeats` times. `voted` has the poses and weights counted so far."""
+    """Multiply-adds of a jaxpr run `repeats` times. `voted` has the votes already counted."""
     origins, total = defaultdict(lambda: _Origin(object(), repeats), given), 0
     for equation in jaxpr.eqns:
         name, parameters = equation.primitive.name, equation.params
@@ -75,7 +75,8 @@ def _products(
             out_channels = shapes[1][parameters["dimension_numbers"].rhs_spec[0]]
             total += repeats * math.prod(shapes[-1]) * math.prod(shapes[1]) // out_channels
         elif name == "jit" and _is_sum_over_votes(parts[0]):
-            # These form no votes, but as in our equations, the votes count once and then each sum.
+            # These kernels never form the votes. Count as the equations do: votes once, then each
+            # sum.
             summed = shapes[1][-1] if parameters["name"] == "agreement" else shapes[0][-2]
             votes, pair = math.prod(shapes[-1]) * summed, tuple(inputs[:2])
             formed = 0 if pair in voted else max(each.repeats for each in pair)
@@ -97,7 +98,7 @@ def _passed(equation: core.JaxprEqn, part: core.Jaxpr, inputs: list[_Origin]) ->
     if equation.primitive.name != "scan":
         is_call = len(part.invars) == len(inputs) and equation.primitive.name != "while"
         return dict(zip(part.invars, inputs, strict=True)) if is_call else {}
-    # What is scanned over has one axis more than the body sees. The constants precede the carry.
+    # Scanned inputs have one more axis than the body sees. The constants precede the carry.
     whole, carried = (
         sum(len(_shape(x)) == len(_shape(y)) for x, y in zip(outer, inner, strict=True))
         for outer, inner in ((equation.invars, part.invars), (equation.outvars, part.outvars))

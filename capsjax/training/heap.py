@@ -12,7 +12,7 @@ from capsjax.training.switches import switch
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # from <malloc.h>
 _MADV_HUGEPAGE = 14
-_RESERVE = 16 * 2**30  # far more than a step needs, as other blocks break the heap up
+_RESERVE = 16 * 2**30  # far more than a step needs, since other blocks fragment the heap
 _ASYNC_DISPATCH = "jax_cpu_enable_async_dispatch"
 
 
@@ -20,7 +20,7 @@ def reuse_memory_on_cpu() -> None:
     """`reuse_memory`, unless JAX has an accelerator or CAPSJAX_REUSE_MEMORY turns it off."""
     if not switch("CAPSJAX_REUSE_MEMORY", default=True) or platform.libc_ver()[0] != "glibc":
         return
-    # JAX reads this as it starts its back ends, which asking for the default one does.
+    # JAX reads this option when it starts its back ends, which `default_backend` triggers.
     former = jax.config.values[_ASYNC_DISPATCH]
     jax.config.update(_ASYNC_DISPATCH, False)
     if jax.default_backend() == "cpu":
@@ -46,7 +46,7 @@ def reuse_memory() -> None:
     libc.malloc.restype = ctypes.c_void_p
     size = ctypes.c_size_t(min(_RESERVE, host_memory() // 2))
     libc.mallopt(_TRIM_THRESHOLD, -1)
-    libc.mallopt(_MMAP_THRESHOLD, 32 * 2**20)  # its ceiling, to which it no longer rises by itself
+    libc.mallopt(_MMAP_THRESHOLD, 32 * 2**20)  # the maximum; setting it stops auto-tuning
     libc.mallopt(_MMAP_MAX, 0)
     if block := libc.malloc(size):
         libc.madvise(ctypes.c_void_p(block - block % mmap.PAGESIZE), size, _MADV_HUGEPAGE)

@@ -30,8 +30,8 @@ logger = logging.getLogger(__name__)
 TARGET = "train.target_accuracy"
 
 _CALLS_IN_FLIGHT = 2  # so that the devices never wait for the host
-_CALL_SECONDS = 0.25  # a signal waits for the calls in flight
-_SAVE_SECONDS = 120.0  # no count of steps suits both a CPU and a GPU
+_CALL_SECONDS = 0.25  # the target length of a call, since a signal waits for the calls in flight
+_SAVE_SECONDS = 120.0  # by time, since no number of steps suits both a CPU and a GPU
 
 
 class Loop:
@@ -50,7 +50,7 @@ class Loop:
         self.ended_by: str | None = None  # the callback that has ended the run, or `TARGET`
         self._recipe = compiled.learner.recipe
         self.state, self.step, self.progress = state, int(state.step), progress
-        self.scores: dict[str, SplitResult] = {}  # of the current weights, by split
+        self.scores: dict[str, SplitResult] = {}  # the current weights' results, by split
         self._feed, self._dataset, self._order = feed, dataset, order
         self._recorder, self._devices = recorder, compiled.devices
         self._cadence = self._recipe.cadence
@@ -60,7 +60,7 @@ class Loop:
         self._saved_at = time.monotonic()
 
     def run(self, last_step: int) -> None:
-        """Trains to `last_step` and saves it. A signal saves the current step, and is raised."""
+        """Trains to `last_step` and saves. On a signal, it saves the current step and exits."""
         self._bar = tqdm(
             total=last_step,
             initial=self.step,
@@ -83,14 +83,15 @@ class Loop:
                     self._time(self.step - since, time.perf_counter() - started)
                     self._pause(last_step)
                     started, since = time.perf_counter(), self.step
-        self._stop_for(max(self._devices.gather(self._stop.signal)))  # during the last save
+        # a signal during the last save
+        self._stop_for(max(self._devices.gather(self._stop.signal)))
         if self.progress.unlogged:
             self._recorder.log(line := self._line())
             for callback in self._recipe.callbacks:
                 callback(dict(line))
 
     def best_with(self, score: SplitResult) -> dict[str, Any]:
-        """The best step on validation data, if the current one has `score`."""
+        """The best validation result so far, given that the current step's is `score`."""
 
         def merit(step: dict[str, Any]) -> tuple[float, ...]:
             return (0 if by == "loss" else goals.get(by, 1) * step.get(by, 0), -step["loss"])
@@ -107,12 +108,12 @@ class Loop:
         return max(self.progress.best or current, current, key=merit)
 
     def _next_steps(self, last_step: int) -> range:
-        """What one call takes: it ends at the next pause, and soon enough to answer a signal."""
+        """The steps of the next call: up to the next pause, and few enough to answer a signal."""
         cadence = self._cadence
         periods = cadence.log_every, cadence.checkpoint_every, self._order.steps_per_epoch
         counts = [self._feed.most_steps, last_step - self.step]
         counts += [period - self.step % period for period in periods if period]
-        if self._devices.processes == 1:  # several must take the same, and stop only at a pause
+        if self._devices.processes == 1:  # several processes must agree, so they cannot use timings
             seconds = self._step_seconds[-1] if self._step_seconds else math.inf
             counts.append(max(int(_CALL_SECONDS / seconds), 1))
         return range(self.step, self.step + min(counts))
@@ -125,7 +126,7 @@ class Loop:
         return self.step == last_step or (every is not None and self.step % every == 0)
 
     def _last_save_is_old(self) -> bool:
-        """The processes' clocks differ, so all must ask together."""
+        """Whether a timed save is due. All processes must call it, since their clocks differ."""
         if self._cadence.checkpoint_every is not None:
             return False
         return any(self._devices.gather(time.monotonic() - self._saved_at >= _SAVE_SECONDS))
@@ -176,7 +177,7 @@ class Loop:
     def _line(self) -> Line:
         sums = dict(self.progress.unlogged)
         steps = sums.pop("steps")
-        # JSON has no NaN, which a scalar that a user's loss logs may be.
+        # JSON has no NaN, so drop any non-finite scalar that a user's loss logs.
         means = {name: x / steps for name, x in sorted(sums.items()) if math.isfinite(x)}
         return {"step": self.step, "epoch": self.step / self._order.steps_per_epoch, **means}
 
@@ -204,7 +205,7 @@ class Loop:
         try:
             ends = [bool(callback(dict(line))) for callback in callbacks]
         except Exception:
-            if self._devices.processes == 1:  # several can only save together
+            if self._devices.processes == 1:  # several processes can only save together
                 self._save()
             raise
         if place := max(self._devices.gather(ends.index(True) + 1 if any(ends) else 0)):
@@ -233,7 +234,7 @@ class Loop:
             yield batch
 
     def _save(self) -> None:
-        # A user's own optimiser may rightly hold an infinity, such as its best loss so far.
+        # A user's own optimiser may legitimately hold an infinity, such as its best loss so far.
         if not _all_finite(self.state if self._recipe.schedule else self.state.weights):
             self._diverge(f"The weights are not finite after step {self.step}")
         if self._step_seconds:

@@ -65,10 +65,10 @@ def check_fits(needed: int) -> None:
 
 @contextlib.contextmanager
 def explaining_exhaustion() -> Iterator[None]:
-    """`check_fits` cannot know what else will be using a device."""
+    """Turns running out of memory into advice. `check_fits` cannot foresee other programs."""
     try:
         yield
-    except (jax.errors.JaxRuntimeError, ValueError) as error:  # the second after the first call
+    except (jax.errors.JaxRuntimeError, ValueError) as error:  # later calls raise ValueError
         if isinstance(error, CapsjaxError) or not _OUT_OF_MEMORY.search(str(error)):
             raise
         raise CapsjaxError(

@@ -29,9 +29,9 @@ class Progress:
 
     Attributes:
         unlogged: the sums of the metrics, and the count of "steps", since the last logged line.
-        best: the "step", the "loss" and the deciding figures of the best epoch on validation data.
-        seconds: spent in training steps.
-        seconds_per_step: the median, in the latest stretch of training.
+        best: the "step", "loss" and deciding metrics of the best step on validation data.
+        seconds: the time spent in training steps.
+        seconds_per_step: the median since training last started or resumed.
     """
 
     unlogged: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -61,13 +61,13 @@ class Recorder(contextlib.ExitStack):
         return self
 
     def begin(self, record: Record, step: int, progress: Progress) -> None:
-        """Makes the folder what it was when `step` was saved."""
+        """Rewinds the folder to its state when `step` was saved, and opens the log."""
 
         def rewind() -> None:
             record.write(self.folder)
             with writing(self.folder):
                 (self.folder / SUMMARY).unlink(missing_ok=True)
-                if not step:  # it is a former run's, whose steps had other weights
+                if not step:  # any calibration is a former run's, for other weights
                     (self.folder / CALIBRATION).unlink(missing_ok=True)
                 self.checkpoints.keep_only([s for s in self.checkpoints.steps() if s <= step])
             # A run that ended between two logged steps wrote a last line, which is now dropped.
@@ -108,7 +108,7 @@ class Recorder(contextlib.ExitStack):
 
 
 def state_from(checkpoint: Checkpoint, compiled: CompiledLearner) -> TrainState:
-    """The state on the devices. A checkpoint of step 0 holds some first weights, or none."""
+    """The state on the devices. A checkpoint of step 0 holds only the starting weights, if any."""
     seed, replicate = np.uint32(compiled.learner.recipe.seed), compiled.devices.replicate
     if checkpoint.step == 0:
         return compiled.init(seed, checkpoint.weights)
@@ -128,13 +128,13 @@ def state_from(checkpoint: Checkpoint, compiled: CompiledLearner) -> TrainState:
 
 
 def _to_resume(state: TrainState) -> dict[str, Any]:
-    """What only training needs. Whatever reads a checkpoint's weights then gets the scored ones."""
+    """The arrays that only resuming needs: the optimiser's state, and the unaveraged weights."""
     unaveraged = {_UNAVERAGED + name: state.weights[name] for name in state.average}
     return _by_name(state.optimizer) | unaveraged
 
 
 def _by_name(tree: Any) -> dict[str, Any]:
-    """A user's own optimiser may keep random keys, which NumPy cannot hold."""
+    """A tree's leaves by path. Random keys become their data, since NumPy cannot hold them."""
     leaves = jax.tree.leaves_with_path(tree)
     return {_name(path): jax.random.key_data(x) if is_key(x) else x for path, x in leaves}
 

@@ -26,7 +26,7 @@ _OWN_CONFIG = "To resume it as it was, give --workdir alone"
 
 
 class Start(NamedTuple):
-    """At step 0, the checkpoint holds only the weights that do not start at random."""
+    """What a run starts from. At step 0, the checkpoint omits the randomly initialised weights."""
 
     record: Record
     dataset: Dataset
@@ -35,7 +35,7 @@ class Start(NamedTuple):
 
 
 def stored_record(folder: Path, config: Config, own: OwnParts) -> Record | None:
-    """The record of the run that `config` resumes in `folder`; None if there is nothing to lose."""
+    """The record of the run that `config` resumes in `folder`; None if it saved no progress."""
     if folder.exists() and not folder.is_dir():
         raise CapsjaxError(f"The work folder {folder} is a file. Choose another --workdir.")
     if not (folder / RECORD).exists():
@@ -86,7 +86,7 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
         check_model(config.model, config.data.network_sides)
         check_network_suits(config, own.task_name(config.train.task))
         check_pretrained(config.model)
-    digest, inherited = starting_weights(config), Seen()  # refused, if wrong, before the data
+    digest, inherited = starting_weights(config), Seen()  # fails before the data loads
     source = config.train.init_from and local_path(config.train.init_from, "train.init_from")
     if source:
         inherited = examples_of(source, Record.read(source), config.data.source, arrays).trained
@@ -96,7 +96,8 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
     record, weights = dataclasses.replace(record, starting_weights=digest), {}
     if source:
         record, weights = from_run(record, source, own)
-        if record.preprocessing.picture_format.is_raw:  # which the other run's statistics scale
+        # they are scaled by the other run's statistics
+        if record.preprocessing.picture_format.is_raw:
             Record.read(source).preprocessing.check_scale(dataset.train.sample.images)
     elif config.model.pretrained:
         record, weights = from_pretrained(record, load_pretrained(config.model))
@@ -104,7 +105,7 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
 
 
 def check_starting_weights(folder: Path, record: Record, config: Config) -> None:
-    """They may have moved or gone, but the config must not name other weights than the run's."""
+    """Refuses a config that names other starting weights than the run's. They may have moved."""
     key = "train.init_from" if config.train.init_from else "model.pretrained"
     before, now = (flatten(each)[key] for each in (record.config, config))
     place = Path(now).expanduser()

@@ -62,7 +62,7 @@ logger = logging.getLogger(__name__)
 
 
 class NoValidation(CapsjaxError):
-    """A search has nothing to choose on."""
+    """A search has no validation data to choose on."""
 
 
 def train_one(
@@ -78,18 +78,18 @@ def train_one(
 ) -> dict[str, Any]:
     """Trains or resumes a run. A trial leaves the test split unscored. `notes` go into the summary.
 
-    If they say that a callback has ended the run, it is only scored.
+    If `notes` has "ended_by", the run has already stopped early, and is only evaluated.
     """
     own = own.with_task_of(config.train.task)
     config = with_backbone(_portable(config, has_arrays=data is not None), folder, own)
-    stored = stored_record(folder, config, own)  # a refusal should not wait for the data
+    stored = stored_record(folder, config, own)  # refuse before loading the data
     check_room_for_calibration(folder, "--workdir")
     check_limits(config, stored and stored.config)
-    if not (stored and stored.first_format == 1):  # whose config was never checked so
+    if not (stored and stored.first_format == 1):  # format 1 configs predate this check
         check_used(config, own.names, kept=settings(stored.config) if stored else {})
     if not stored:
         warn_of_unscaled_votes(config, own.names)
-    config = without(config, idle_keys(config, own.names))  # a record names only what it used
+    config = without(config, idle_keys(config, own.names))  # record only the settings used
     if stored and not as_stored:
         check_starting_weights(folder, stored, config)
     if config.train.loss:
@@ -219,14 +219,14 @@ def _last_step(config: Config, steps_per_epoch: int, first_step: int, folder: Pa
 
 
 def _list_examples(folder: Path, stored: Record | None, dataset: Dataset, inherited: Seen) -> None:
-    """A run of format 1 gets its list too, once its ancestors' images can be found."""
+    """Writes the image hashes of a new run, or of a format 1 run once its ancestors' are known."""
     is_complete = stored and (inherited or not stored.config.train.init_from)
     if not stored or (is_complete and not (folder / EXAMPLES).exists()):
         Examples.of(dataset, inherited).write(folder)
 
 
 def _has_finished(folder: Path, step: int, last_step: int, config: Config, own: OwnParts) -> bool:
-    """A run that a callback ended goes on if that callback is gone, or the run is made longer."""
+    """Whether the run is done. One that a callback ended resumes if lengthened, or without it."""
     if not (folder / SUMMARY).exists():
         return False
     target = config.train.target_accuracy

@@ -1,4 +1,4 @@
-"""Holds back Ctrl-C, SIGTERM and SIGHUP until the run has saved."""
+"""Defers Ctrl-C, SIGTERM and SIGHUP until the run has saved."""
 
 import signal
 import threading
@@ -13,7 +13,7 @@ class StopRequest:
         self._former: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():  # no other may set handlers
+        if threading.current_thread() is threading.main_thread():  # only it may set handlers
             under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
             for number in [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (not under_nohup):
                 self._former[number] = signal.signal(number, self._note)
@@ -30,5 +30,5 @@ class StopRequest:
 
 
 def stop_as(number: int) -> NoReturn:
-    """Ends as the signal would have."""
+    """Exits as the signal would have."""
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -20,7 +20,7 @@ from capsjax.tasks.batch import Batch
 
 Metrics = dict[str, Float[Array, ""]]
 
-# Folded into an example's key, and far from the small numbers that splitting it folds in.
+# Folded into an example's key. They are far from the small numbers that `split` folds in.
 _FOR_AUGMENT, _FOR_LOSS = 2**31 - 1, 2**31 - 2
 
 
@@ -35,7 +35,7 @@ class TrainState(NamedTuple):
 
     @property
     def scored_weights(self) -> Weights:
-        """Those that stand for the run: with `train.ema` the averages, and else `weights`."""
+        """The weights that are evaluated: the moving averages with `train.ema`, else `weights`."""
         return self.weights | self.average
 
 
@@ -56,7 +56,7 @@ class Learner:
 
     @functools.cached_property
     def example_form(self) -> jax.ShapeDtypeStruct:
-        """Of one of a batch's images."""
+        """The shape and dtype of one input in a batch."""
         form = self.preprocessing.picture_format
         return jax.ShapeDtypeStruct(form.shape, form.dtype)
 
@@ -78,8 +78,8 @@ class Learner:
         trained = {name: state.weights[name] for name in self.recipe.trained}
         others = {name: x for name, x in state.weights.items() if name not in trained}
         task, keys = self.recipe.task, _example_keys(state, len(batch.inputs), axis_name)
-        augmented = self._pixels  # a part at a time, which takes less memory
-        if self.recipe.augment is not None:  # which may mix examples of different parts
+        augmented = self._pixels  # applied to each accumulated part, to save memory
+        if self.recipe.augment is not None:  # it may mix examples, so it gets the whole batch
             key = jax.random.fold_in(keys[0], _FOR_AUGMENT)
             batch = self.recipe.augment(key, self._pixels(batch, keys))
             augmented = lambda batch, keys: batch  # noqa: E731
@@ -98,7 +98,7 @@ class Learner:
             changed = weights_of(network)
             for name, momentum in self.blueprint.momenta.items():
                 changed[name] += _warm_up(state.step, momentum) * (changed[name] - others[name])
-                if name.endswith("var"):  # which rounding can take below 0
+                if name.endswith("var"):  # rounding can take a variance below 0
                     changed[name] = jnp.maximum(changed[name], 0)
             metrics = logged | figures | {"loss": loss}
             return loss, ({name: changed[name] for name in others}, metrics)
@@ -130,7 +130,7 @@ class Learner:
         return losses, self.recipe.task.scores(output, batch.inputs)
 
     def _pixels(self, batch: Batch, keys: Key[Array, " batch"] | None) -> Batch:
-        """The batch with pixels from 0 to 1. `keys` make the config's random changes to them."""
+        """The batch with pixels from 0 to 1. With `keys`, the config's augmentation is applied."""
         if keys is None:
             return batch._replace(inputs=self.preprocessing.pixels(batch.inputs))
         changes = self.recipe.changes
@@ -144,10 +144,10 @@ class Learner:
 
 
 def _warm_up(step: Int[Array, ""], momentum: float) -> Float[Array, ""]:
-    """By how many times its own size to enlarge a running statistic's update.
+    """The extra share of its update to add to a running statistic, early in training.
 
-    The batch then has the weight 2/(2 + step), until that falls to 1 − momentum. A small dataset's
-    run may be shorter than that, and would otherwise be evaluated with the initial statistics.
+    This gives the batch the weight 2/(2 + step), until that falls to 1 − momentum. Without it, a
+    short run on a small dataset would be evaluated with mostly the initial statistics.
     """
     span = round(2 / (1 - momentum), 6) if momentum < 1 else 0
     return jnp.maximum(span / (2 + step) - 1, 0).astype(jnp.float32)
@@ -156,7 +156,7 @@ def _warm_up(step: Int[Array, ""], momentum: float) -> Float[Array, ""]:
 def _example_keys(state: TrainState, count: int, axis_name: str | None) -> Key[Array, " batch"]:
     """One key for each place in the global batch, however the batch is divided."""
     first = 0 if axis_name is None else jax.lax.axis_index(axis_name) * count
-    key = jax.random.fold_in(jax.random.key(~state.seed), state.step)  # `seed` made the weights
+    key = jax.random.fold_in(jax.random.key(~state.seed), state.step)  # `seed` is the weights' key
     return jax.vmap(jax.random.fold_in, (None, 0))(key, first + jnp.arange(count))
 
 

@@ -1,4 +1,4 @@
-"""A run's last act: choose its checkpoint on validation data, then score that once on the test."""
+"""The end of a run: choose its checkpoint on validation data, then test that checkpoint once."""
 
 import functools
 import logging
@@ -50,7 +50,7 @@ def results(
         except NoCheckpoint:
             why = f"the last, as checkpoint {best}, the best on validation data, is corrupt"
     validation, test = score("validation"), score("test")
-    # One that these weights have is either the user's own, or what a new fit would give.
+    # Keep an existing calibration: it is either the user's own, or what a new fit would give.
     calibration = read_calibration(checkpoints.folder, step, exclusive=task.spec.most_labels == 1)
     if calibration is None and dataset.validation is not None:
         calibration = task.calibration(scores["validation"].scores, dataset.validation.labels[:])
@@ -64,7 +64,7 @@ def results(
     return {
         "checkpoint": step,
         **task.summary(validation, test),
-        # Without any other figure, runs are compared by their losses.
+        # A task without goals is compared by its loss.
         **{f"{name}_loss": each.loss for name, each in scores.items() if not task.goals},
         **(scores["validation"].chosen if validation else {}),
         "seconds_per_step": loop.progress.seconds_per_step,

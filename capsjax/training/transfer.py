@@ -26,13 +26,14 @@ def has_checkpoints(folder: Path) -> bool:
 
 
 def with_backbone(config: Config, folder: Path | None, own: OwnParts) -> Config:
-    """In place of `auto`, the backbone of the weights that the run in `folder` starts from."""
+    """Resolves `model.backbone=auto` to the backbone of the weights that the run starts from."""
     model, backbone = config.model, FROM_SCRATCH
     if model.backbone != AUTO or model.architecture or own.network is not None:
         return config
     if folder and has_checkpoints(folder):
         stored = Record.read(folder).config.model
-        # A resume needs no hub. If the run has chosen to train from scratch, that name is gone.
+        # Reuse the stored backbone, so that resuming needs no model hub. A run that chose to train
+        # from scratch has no stored `pretrained` name.
         if (stored.pretrained == model.pretrained or config.train.init_from) and not is_import(
             stored.backbone
         ):
@@ -76,7 +77,7 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
     """Takes the other run's backbone, its normalisation, and every other layer that fits."""
     source = Record.read(folder)
     old, new_format = source.preprocessing, record.preprocessing.picture_format
-    is_standardised = isinstance(new_format, CaseFormat)  # whatever its values are
+    is_standardised = isinstance(new_format, CaseFormat)  # a segmenter standardises any values
     if old.picture_format.values != new_format.values and not is_standardised:
         raise CapsjaxError(
             f"{folder} was trained with data.values={old.picture_format.values}, and this data is "
@@ -103,7 +104,7 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
     if source.config.model.spatial_transformer and not record.config.model.spatial_transformer:
         aligned = f"The backbone of {folder} has learned on aligned images."
         advice = "To keep what aligned them, set model.spatial_transformer=true."
-        if record.config.model.freeze_backbone:  # which could not learn to do without
+        if record.config.model.freeze_backbone:  # a frozen backbone cannot adapt
             raise CapsjaxError(f"{aligned} {advice}")
         logger.info("%s %s", aligned, advice)
     new = ", ".join(layer for layer in ours if layer not in kept) or "none"
@@ -114,7 +115,7 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
 def _normalised(
     record: Record, normalize: str, mean: tuple[float, ...], std: tuple[float, ...]
 ) -> Record:
-    """Weights must see pixels on the scale that they were trained on."""
+    """The record with the starting weights' normalisation, which they must keep seeing."""
     if normalize != record.preprocessing.normalize:
         logger.info("The starting weights bring their own data.normalize, %s.", normalize)
     preprocessing = dataclasses.replace(
