@@ -24,7 +24,7 @@ class _Console(logging.Handler):
 
 
 def show_log(*, stdout_is_free: bool = True) -> None:
-    """Does nothing if the program has set a level on the "capsjax" logger, and so taken charge."""
+    """Prints capsjax's log, unless the program has set a level on the "capsjax" logger itself."""
     logger = logging.getLogger("capsjax")
     if logger.level == logging.NOTSET:
         logger.setLevel(logging.INFO)

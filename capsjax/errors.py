@@ -1,4 +1,4 @@
-"""The error for faults that the caller can mend."""
+"""The exceptions for errors that the caller can fix."""
 
 import difflib
 from collections.abc import Iterable

@@ -19,11 +19,11 @@ def keeping_root_logger() -> Iterator[None]:
 
 @contextlib.contextmanager
 def keeping_global_state() -> Iterator[None]:
-    """The random state too: TFDS draws from it, as JAX and Flax do on import.
+    """Keeps the root logger and the random state, which TFDS, and importing JAX and Flax, change.
 
     Only for work that is done once, since it also rewinds what other threads draw meanwhile.
     """
-    import numpy as np  # not at the top, which `capsjax --help` would wait for
+    import numpy as np  # imported late, to keep `capsjax --help` fast
 
     state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
     try:

@@ -1,4 +1,4 @@
-"""A user's own code, by its `module:name`."""
+"""Imports a user's own code by its `module:name`."""
 
 import importlib
 import sys
@@ -13,7 +13,7 @@ def is_import(name: str | None) -> bool:
 
 
 def imported(name: str, what: str, form: str = "Class") -> Any:
-    """The `what` of this name, from the Python path or else the current directory."""
+    """Imports `module:name` from the Python path or the current directory. `what` is for errors."""
     module_name, _, attributes = name.partition(":")
     parts = [*module_name.split("."), *attributes.split(".")]
     if not all(part.isidentifier() for part in parts) or module_name.endswith(".py"):
@@ -43,7 +43,7 @@ def imported(name: str, what: str, form: str = "Class") -> Any:
 
 
 def name_of(function: Any) -> str:
-    """`module:name` if another process could import it so, and otherwise a name with no colon."""
+    """`module:name` if another process could import `function` by it, or else its bare name."""
     name = getattr(function, "__qualname__", type(function).__qualname__)
     module = getattr(function, "__module__", "__main__")
     is_importable = module != "__main__" and getattr(sys.modules.get(module), name, 0) is function

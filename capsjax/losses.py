@@ -1,6 +1,6 @@
 """Losses for capsule networks. Each returns one value per example.
 
-Labels may be soft: floats T of the scores' shape. A loss is then its expected value under them.
+Labels may be soft: floats T of the scores' shape. A loss is then its expectation under T.
 """
 
 import jax
@@ -27,7 +27,7 @@ def margin_loss(
 ) -> Float[Array, "*batch"]:
     """Σ_j T_j max(0, 0.9 − a_j)² + ½ (1 − T_j) max(0, a_j − 0.1)² (Sabour et al. 2017, Eq. 4).
 
-    `labels` are classes or, for several labels, the rows T of 0 and 1.
+    `labels` are class indices or, for multi-label data, multi-hot rows T.
     """
     shares = _rows(labels) if jnp.shape(labels) == scores.shape else _shares(scores, labels)
     too_short = jax.nn.relu(0.9 - scores) ** 2
@@ -59,7 +59,7 @@ def cross_entropy(
 def binary_cross_entropy(
     logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch classes"] | Soft
 ) -> Float[Array, "*batch"]:
-    """−Σ_j T_j ln σ(z_j) + (1 − T_j) ln σ(−z_j), for log-odds z and rows T of 0 and 1."""
+    """−Σ_j T_j ln σ(z_j) + (1 − T_j) ln σ(−z_j), for log-odds z and multi-hot rows T."""
     if jnp.shape(labels) != logits.shape:
         raise CapsjaxError(
             f"Logits of shape {logits.shape} need a label of 0 or 1 for each, not labels of shape "
@@ -75,15 +75,15 @@ def dice_cross_entropy(
 ) -> Float[Array, " batch"]:
     """The pixels' mean cross-entropy, plus 1 − (2 Σ p t + 1) / (Σ p + Σ t + 1), the soft Dice loss.
 
-    That is a mean over the classes but the first, and its sums span the batch, since one window
-    may lack a class. A pixel whose label is negative does not count.
+    The Dice term is a mean over all classes but the first. Its sums span the batch, since one
+    window may lack a class. Pixels with a negative label are ignored.
     """
     if jnp.shape(masks) != logits.shape[:-1]:
         raise CapsjaxError(
             f"Logits of shape {logits.shape} need masks of shape {logits.shape[:-1]}, not "
             f"{jnp.shape(masks)}."
         )
-    # With the few classes first, every loop runs along the pixels.
+    # With the short class axis first, the inner loops run along the pixels.
     logs = jax.nn.log_softmax(jnp.moveaxis(jax.lax.collapse(logits, 1, -1), -1, 0), axis=0)
     masks = jax.lax.collapse(masks, 1)
     truth, is_known = jax.nn.one_hot(masks, len(logs), axis=0), masks >= 0
@@ -115,14 +115,14 @@ def _rows(labels: Real[Array, "*batch classes"]) -> Array:
 
 
 def _mixed(shares: Array, own: Array, other: Array | float) -> Array:
-    """`own` by each class's share, and `other` by the rest. A share of 0 cancels an infinity."""
+    """shares · own + (1 − shares) · other, where a weight of 0 cancels an infinity."""
     if not is_soft(shares):
         return jnp.where(shares, own, other)
     return shares * jnp.where(shares == 0, 0, own) + (1 - shares) * jnp.where(shares == 1, 0, other)
 
 
 def _shares(scores: Float[Array, "*batch classes"], labels: Int[Array, "*batch"] | Soft) -> Array:
-    """Soft labels as they are, and classes as rows of booleans."""
+    """Soft labels unchanged, or class indices as one-hot rows of booleans."""
     if is_soft(labels) and jnp.shape(labels) == scores.shape:
         return labels
     if jnp.shape(labels) != scores.shape[:-1]:

@@ -1,4 +1,4 @@
-"""Paths as users give them, and where capsjax keeps what it can make again."""
+"""Paths as users give them, and the location of capsjax's caches."""
 
 import os
 import re

@@ -1,7 +1,7 @@
 """Several runs of one config: folds, grids, tuning and the choice of a recipe.
 
-A trial is a run in the `trials` of another run's folder, and never sees the test split. The one
-that validation data chooses is copied up, and is scored there.
+A trial is a run under another run's `trials` folder, and never sees the test split. The trial that
+does best on validation data is copied up to the parent folder, and tested there.
 """
 
 import contextlib
@@ -88,17 +88,17 @@ def train(
     Args:
         config: from `capsjax.load_config` or `capsjax.default_config`, or a nested dict.
         workdir: the run folder.
-        data: in place of `config.data.source`, `(images, labels)`, or a dict of such pairs under
+        data: replaces `config.data.source`. It is `(images, labels)`, or a dict of such pairs under
             "train" and, optionally, "validation" and "test".
-        network: in place of `config.model`, builds a module as `network(spec, rngs)`.
-        task: says what the targets are, the loss, the prediction and the figures of a split.
-        optimizer: in place of the config's optimiser, learning rate and schedule.
-        augment: changes each training batch as `augment(key, batch)`, and may give soft labels.
-        callbacks: each gets every line of `metrics.jsonl`. A true result ends the run.
+        network: replaces `config.model`. It is called as `network(spec, rngs)` to build a module.
+        task: defines the targets, the loss, the prediction and the metrics.
+        optimizer: replaces the config's optimiser, learning rate and schedule.
+        augment: changes each training batch as `augment(key, batch)`, and may return soft labels.
+        callbacks: each is called with every line of `metrics.jsonl`. A true result ends the run.
 
     Returns:
-        What `summary.json` holds. With `data.folds`, each fold is a run inside `workdir`, and this
-        is their means.
+        The contents of `summary.json`. With `data.folds`, each fold is a run inside `workdir`, and
+        the result holds the means over the folds.
     """
     own = OwnParts(network, task, optimizer, callbacks, augment=augment)
     return train_or_resume(config, workdir, data, own)
@@ -107,11 +107,11 @@ def train(
 def train_or_resume(
     given: ConfigLike, workdir: PathLike, data: Any, own: OwnParts, *, as_stored: bool = False
 ) -> Summary:
-    """`as_stored` says that the config is the run's own, so its starting weights do not matter."""
+    """Implements `train`. `as_stored` means the run's own config: skip checking its weights."""
     show_log()
     own.check()
     folder = local_path(workdir, "The work folder")
-    # For a run of an earlier format, a key that a dict leaves out means what it meant then.
+    # For a run in an older format, a key that a dict omits takes that format's default.
     runs = filter(has_checkpoints, (folder, folder / "fold_0", *folder.glob(f"{TRIALS}/*")))
     first_format = min((Record.read(run).first_format for run in runs), default=FORMAT_VERSION)
     config = parse(LACKING.get(first_format, {}) | flatten(given))
@@ -129,7 +129,7 @@ def train_or_resume(
 
 
 def _cross_validate(config: Config, folder: Path, run: Train) -> Summary:
-    """Trains what is missing of `fold_0`, `fold_1` and so on. Each is a run like any other."""
+    """Trains any unfinished runs of `fold_0`, `fold_1` and so on, and averages their metrics."""
     check_limits(config)
     if (folder / RECORD).exists():
         raise CapsjaxError(
@@ -140,14 +140,14 @@ def _cross_validate(config: Config, folder: Path, run: Train) -> Summary:
     for fold in range(folds := config.data.folds or 0):
         logger.info("Run %d of %d: fold_%d", fold + 1, folds, fold)
         runs.append(run(override(config, {"data.fold": fold}), folder / f"fold_{fold}"))
-        if fold == 0:  # whose reading of the classes holds for all, since they are averaged
+        if fold == 0:  # the folds are averaged, so all take fold 0's data-dependent defaults
             first = flatten(Record.read(folder / "fold_0").resolved_config)
             config = override(config, {key: first[key] for key in BY_DATA})
 
     summary: Summary = {"folds": folds, "test_examples": sum(x["test_examples"] for x in runs)}
     rows, record = [], Record.read(folder / "fold_0")
     for name in dict.fromkeys([*record.targets.goals, "loss", *runs[0].get("metrics", ())]):
-        # A figure that a fold leaves undefined has no fair mean.
+        # A metric that is undefined in any fold has no fair mean.
         if None not in (values := [each.get(f"test_{name}") for each in runs]):
             mean, (low, high) = (
                 statistics.mean(values),
@@ -169,7 +169,7 @@ def interval(
 ) -> tuple[float, float]:
     """Student's 95% interval, widened since the folds share training data (Nadeau and Bengio 2003).
 
-    That of a share, whose values all lie from 0 to 1, is cut there.
+    The interval is clipped to the metric's range, such as 0 to 1 for an accuracy.
     """
     from scipy import stats
 
@@ -182,7 +182,7 @@ def interval(
 
 
 class Merit(NamedTuple):
-    """Of trials on validation data. The greater is the better, so the loss breaks a tie."""
+    """A trial's validation result, as a tuple where greater is better and the loss breaks ties."""
 
     figure: float  # negated where less is better
     minus_loss: float
@@ -190,7 +190,7 @@ class Merit(NamedTuple):
 
 
 def _merits(trials: Mapping[str, Sequence[Path]]) -> dict[str, Merit]:
-    """Each candidate's mean over its seeds, by the figure that chose the first's checkpoint."""
+    """Each candidate's merit, averaged over seeds, by the first candidate's deciding metric."""
     figure, sign = Record.read(next(iter(trials.values()))[0]).deciding_figure
 
     def merit(trial: Path) -> tuple[float, float, float]:
@@ -210,17 +210,17 @@ def _notes(choice: str, merits: Mapping[str, Merit]) -> Summary:
 
 
 def _score(config: Config, folder: Path, notes: Summary, run: Train) -> Summary:
-    """Makes the chosen trial the run in `folder`, which has only its test split left to score."""
+    """Copies the chosen trial up to be the run in `folder`, and scores its test split."""
     trial = folder / TRIALS / notes["choice"]
     ended = read_json(trial / SUMMARY)
     notes = notes | {key: ended[key] for key in ("ended_by", "planned_steps") if key in ended}
 
     def copy() -> None:
         with RunLock(folder), writing(folder):
-            if (folder / RECORD).exists():  # a former winner's
+            if (folder / RECORD).exists():  # left by a former winner
                 for name in (SUMMARY, ROBUSTNESS):
                     (folder / name).unlink(missing_ok=True)
-            # First, as they make the folder a run's.
+            # These come first, since they mark the folder as a run.
             replace_files({folder / x: (trial / x).read_bytes() for x in (RECORD, EXAMPLES)})
             shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
             left_out = shutil.ignore_patterns(RECORD, EXAMPLES, SUMMARY, ".*", "*.lock")
@@ -251,7 +251,7 @@ def recipes(config: Config, own: Collection[str] = ()) -> dict[str, Config]:
 
 
 def _first_recipe(config: Config, own: Collection[str], reason: str) -> Config:
-    """For runs that must all have the same one."""
+    """The first recipe, for runs that must all use the same one."""
     for name, recipe in recipes(config, own).items():
         logger.info("%s, so all keep the recipe %r.", reason, name)
         return recipe
@@ -275,7 +275,7 @@ def _train_the_best(
     try:
         notes = choose(config, named, trials, run)
     finally:
-        _remove_if_empty(new)  # as a refused run leaves them
+        _remove_if_empty(new)  # a refused run leaves them empty
     summary = _score(named[notes["choice"]], folder, notes, run)
     Devices().on_primary(lambda: shutil.rmtree(trials, ignore_errors=True))
     return summary
@@ -299,7 +299,8 @@ def choose(config: Config, named: Mapping[str, Config], trials: Path, run: Train
             first,
         )
         return {"choice": first, "trials": {}}
-    # A run that started from these very images holds out others than another start would.
+    # If the starting weights were trained on these images, another start would hold out other
+    # images, and its score would not be comparable.
     known = Examples.read(trials / first)
     has_own_splits = known and np.isin(known.train.hashes, known.inherited.hashes).any()
     merits = _merits({first: [trials / first]})
@@ -320,7 +321,7 @@ def choose(config: Config, named: Mapping[str, Config], trials: Path, run: Train
 
 
 def _stored_recipe(named: Mapping[str, Config], folder: Path, own: OwnParts) -> Config:
-    """The recipe that the run in `folder` resumes with. If none fits, the first is refused."""
+    """The recipe that the run in `folder` can resume with. If none can, raises the first error."""
     refusals = []
     for recipe in named.values():
         try:
@@ -334,7 +335,7 @@ def _stored_recipe(named: Mapping[str, Config], folder: Path, own: OwnParts) -> 
 def search(
     config: ConfigLike, vary: Grid, tune: Grid, workdir: Path, data: Any, own: OwnParts
 ) -> tuple[list[Path], dict[Path, str]]:
-    """Trains what is missing of `plan`. Returns the runs to compare, and each failure's reason."""
+    """Trains `plan`'s unfinished runs. Returns the runs to compare, and each failure's reason."""
     own.check()
     runs = {workdir / name: x for name, x in plan(config, vary, tune, own.names).items()}
     run = functools.partial(train_one, data=data, own=own)
@@ -361,7 +362,7 @@ def search(
 
     compared = {folder: folder for folder in runs if folder.parent == workdir}
     for row in _rows({folder: x for folder, x in runs.items() if folder not in compared}):
-        # A value that failed with one seed is not averaged over the luckier ones.
+        # Drop a value that failed with any seed, rather than average its luckier seeds.
         if whole := {name: x for name, x in row.items() if not failures.keys() & x}:
             merits = _merits(whole)
             logger.info("Choosing for %s:", next(iter(whole.values()))[0].parents[1].name)
@@ -385,7 +386,7 @@ def _rows(trials: Mapping[Path, Config]) -> list[dict[str, list[Path]]]:
 
 
 def _score_once(config: Config, folder: Path, notes: Summary, run: Train) -> None:
-    """Further values or seeds may change the choice, and the new winner then replaces the old."""
+    """Scores the chosen trial, unless it is already the run in `folder`."""
     trial = folder / TRIALS / notes["choice"]
     former = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {}
     is_as_long = former.get("steps") == read_json(trial / SUMMARY)["steps"]
@@ -438,7 +439,7 @@ def _check_meaning(
     if key := min(never.keys() & keys, default=None):
         raise CapsjaxError(f"{key} has no meaning {never[key]}, nor in any other run here.")
     defaults, given = settings(Config()), settings(base)
-    # What the config uses itself is no mistake, even if no run here does.
+    # A setting that the base config uses is no mistake, even if no run here uses it.
     check_used(base, own, kept={key: x for key, x in given.items() if key not in never})
     for key, reason in dict.fromkeys(pair for reasons in unused for pair in reasons.items()):
         if key in keys or given.get(key) != defaults.get(key):
@@ -460,7 +461,7 @@ def _combinations(grid: Grid) -> list[dict[str, Any]]:
 
 
 def _folder_name(values: Mapping[str, Any]) -> str:
-    """Such as "routing=em,iterations=2,seed=0". A checksum keeps apart what had to be changed."""
+    """A name such as "routing=em,iterations=2,seed=0". If sanitised or cut, it gets a checksum."""
     keys = sorted(values, key=lambda key: (key != "model.routing", key))
     keys = [key for key in keys if values[key] != _UNNAMED.get(key, ...)]
     name = ",".join(f"{key.rpartition('.')[2]}={values[key]}" for key in keys) or "default"

@@ -1,4 +1,4 @@
-"""Rows as aligned text, HTML, Markdown, LaTeX or CSV. In each, a cell stays the text that it is."""
+"""Rows as aligned text, HTML, Markdown, LaTeX or CSV, escaped so that cells stay literal text."""
 
 import csv
 import io
@@ -27,7 +27,7 @@ def text_table(
     sides: Sequence[str] = (),
     form: str = "plain",
 ) -> str:
-    """Every cell stays the text that it is. By default all columns but the first are set right."""
+    """An aligned table whose cells are not reformatted. By default all but column 1 align right."""
     cells = [[as_line(str(cell)) for cell in row] for row in (headings, *rows)]
     sides = (sides or ["left", *["right"] * (len(headings) - 1)]) if cells[1:] else ()
     return tabulate(cells[1:], cells[0], form, colalign=sides or None, disable_numparse=True)
@@ -41,7 +41,7 @@ def as_markdown(
 
 
 def as_latex(headings: Sequence[str], rows: Iterable[Sequence[str]], sides: Sequence[str]) -> str:
-    """A `tabular` for the package booktabs. That of `tabulate` leaves brackets and bars as code."""
+    """A `tabular` for the package booktabs. `tabulate`'s own does not escape brackets or bars."""
     first, *others = (
         " & ".join(as_line(cell).translate(_LATEX) for cell in row) + r" \\"
         for row in (headings, *rows)
@@ -52,7 +52,7 @@ def as_latex(headings: Sequence[str], rows: Iterable[Sequence[str]], sides: Sequ
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """The rows as CSV. Text that a spreadsheet would run as a formula gets an apostrophe."""
     return as_text("".join(map(_line, rows)))
 
 

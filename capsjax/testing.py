@@ -22,7 +22,7 @@ __all__ = ["check_routing"]
 
 
 _BATCH = (2, 3)
-_KEPT = 3  # inputs, of 7
+_KEPT = 3  # the inputs that the mask test keeps, out of 7
 
 
 def check_routing(
@@ -129,7 +129,7 @@ def _check_mask(layer: Any, poses: Any, activations: Any, unmasked: RoutingOutpu
 
 
 def _check_kept_alone(layer: Any, smaller: Any, poses: Any, activations: Any) -> None:
-    """Against a layer of fewer inputs, if its arrays are those of `layer` for the first ones."""
+    """Compares a masked call with `smaller`, if its weights can be sliced from `layer`'s."""
     inputs, states = poses.shape[-2], (nnx.state(layer), nnx.state(smaller))
     if jax.tree.structure(states[0]) != jax.tree.structure(states[1]):
         return

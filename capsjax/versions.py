@@ -1,4 +1,4 @@
-"""One line, with the command that mends it, for a JAX and a Flax that do not import together."""
+"""Explains a JAX and a Flax that do not import together, with the command that fixes it."""
 
 import importlib
 import shlex
@@ -49,7 +49,7 @@ class ImportCheck:
 
 
 def _advice(error: Exception) -> str:
-    from importlib import metadata  # not at the top, which `capsjax --help` would wait for
+    from importlib import metadata  # imported late, to keep `capsjax --help` fast
 
     def version(name: str) -> str | None:
         return next((each.version for each in metadata.distributions(name=name)), None)
