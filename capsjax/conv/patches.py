@@ -30,7 +30,8 @@ def patches_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Arr
     def gradient(images: Array, kernel: Array, out_bar: Array) -> tuple[Array, Array]:
         patches, bar = _patches(images, rows, columns), lax.collapse(out_bar, 1, 3)
         if patches.shape[1] >= patches.shape[2]:  # then an image is transposed within the cache
-            kernel_bar = product(patches.mT, bar).sum(axis=0)
+            # Fused with the sum, the product takes twice as long.
+            kernel_bar = materialized(product(patches.mT, bar)).sum(axis=0)
         else:
             kernel_bar = product(lax.collapse(patches, 0, 2).T, lax.collapse(bar, 0, 2))
         # Adding overlapping patches back into the images takes twice as long as XLA's own form.

@@ -21,9 +21,8 @@ SMALL = ((2, 3), (6, 4, 3, 5))
 # Leading axes and sizes at which a CPU splits the work, in each of its ways.
 GROUPS = ((128,), (48, 4, 16, 4))
 SINGLY = ((128,), (3, 4, 40, 4))
-CHUNKS = ((32,), (2048, 4, 17, 5))
 TILES = ((32,), (512, 2, 43, 4))
-MIXTURE_TILES = ((8, 32), (131, 4, 17, 4))  # the last tile is not full
+MIXTURE_TILES = ((8, 32), (131, 4, 17, 4))  # the last tile is not full; the batch is padded
 
 
 def values_and_gradients(run, route, *arguments):
@@ -59,7 +58,7 @@ def both_paths(run, name, shapes, options):
         ("dynamic", TILES, {}),
         ("modified", SMALL, {"iterations": 4}),
         ("prototype", SMALL, {}),
-        ("heinsen", CHUNKS, {"iterations": 3}),
+        ("heinsen", ((32,), (2048, 4, 17, 5)), {"iterations": 3}),
         ("self", GROUPS, {}),
         ("attention", SINGLY, {}),
         ("em", SINGLY, {"iterations": 2}),
@@ -144,6 +143,7 @@ def test_only_a_cpu_keeps_the_rounds_in_a_loop(name):
         ("heinsen", (16, 23, 23), jax.jit),
         ("vb", (2, 3, 5), interpret),
         pytest.param("vb", (8, 23, 21), jax.jit, marks=pytest.mark.slow),
+        pytest.param("vb", (16, 15, 15), jax.jit, marks=pytest.mark.slow),  # a padded batch
     ],
 )
 def test_so_has_that_of_a_layer_that_routes_a_map_itself(name, shapes, run):
@@ -166,7 +166,6 @@ def test_so_has_that_of_a_layer_that_routes_a_map_itself(name, shapes, run):
     [
         *((name, GROUPS) for name in ("self", "vb")),
         *((name, SINGLY) for name in ("attention", "em")),
-        ("heinsen", CHUNKS),
         ("dynamic", TILES),
     ],
 )

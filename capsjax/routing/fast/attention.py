@@ -6,7 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from capsjax.routing.fast.groups import batch_first, batch_last, over_inputs, transform
+from capsjax.routing.fast.groups import (
+    batch_first,
+    batch_last,
+    over_inputs,
+    poses_batch_last,
+    transform,
+)
 from capsjax.routing.votes import summed_votes
 
 
@@ -20,6 +26,6 @@ def route(poses: Array, transforms: Array, priors: Array) -> tuple[Array, Array]
         couplings = jax.nn.softmax(jnp.sum(votes * keys, axis=1), axis=0) + priors[:, None]
         return couplings[:, None] * votes, couplings
 
-    arrays = (batch_last(poses, leading), transforms, priors)
+    arrays = (poses_batch_last(poses, leading), transforms, priors)
     sums, couplings = over_inputs(step, arrays, outputs * out_dim)
     return batch_first(sums, leading), batch_first(couplings, leading)

@@ -16,6 +16,7 @@ import jax.export
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from capsjax.fusion import materialized
 from capsjax.routing.fast.platforms import by_platform
 from capsjax.routing.numerics import wide_type
 
@@ -25,9 +26,33 @@ def batch_last(x: Array, leading: tuple[int, ...]) -> Array:
     return jnp.moveaxis(x.reshape(math.prod(leading), *x.shape[len(leading) :]), 0, -1)
 
 
+def poses_batch_last(poses: Array, leading: tuple[int, ...]) -> Array:
+    """`batch_last`, kept apart from the gathering of windows, whose gradient it would slow."""
+    return materialized(batch_last(materialized(poses), leading))
+
+
 def batch_first(x: Array, leading: tuple[int, ...]) -> Array:
     """Undoes `batch_last`."""
     return jnp.moveaxis(x, -1, 0).reshape((*leading, *x.shape[:-1]))
+
+
+def spare_examples(batch: int) -> int:
+    """How many empty examples a CPU should add to a batch that is the last axis.
+
+    Rows whose length is a large power of two all fall into the same few sets of the cache, and a
+    loop that reads many of them takes up to three times as long. One more cache line parts them.
+    """
+    return 16 if isinstance(batch, int) and batch and batch % 256 == 0 else 0
+
+
+def with_batch(tree: Any, batch: int) -> Any:
+    """Pads each array's last axis with zeros, or cuts it, to that length."""
+
+    def resized(x: Array) -> Array:
+        edges = [(0, 0, 0)] * (x.ndim - 1) + [(0, batch - x.shape[-1], 0)]
+        return x if x.shape[-1] == batch else jax.lax.pad(x, jnp.zeros((), x.dtype), edges)
+
+    return jax.tree.map(resized, tree)
 
 
 def transposed(flat: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:

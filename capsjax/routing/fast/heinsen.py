@@ -1,4 +1,4 @@
-"""Heinsen's routing, a few examples at a time, with the inputs as the last axis."""
+"""Heinsen's routing, with the inputs as the last axis."""
 
 import math
 
@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from capsjax.routing.fast.chunks import in_chunks
 from capsjax.routing.masks import Mask, count_kept, kept
 from capsjax.routing.numerics import layer_norm, product, widen
 from capsjax.routing.weights import HeinsenWeights
@@ -16,20 +15,14 @@ from capsjax.routing.windows import Window
 def route(
     poses: Array, mask: Mask, weights: HeinsenWeights, iterations: int, window: Window | None
 ) -> tuple[Array, Array]:
-    """The output poses and the couplings. A map's windows are gathered chunk by chunk."""
-
-    def of_chunk(poses: Array, mask: Mask) -> tuple[Array, Array]:
-        if window is None:
-            return _rounds(poses.mT, mask, weights, iterations)
-        columns = jnp.concatenate(window.cells(poses.mT), axis=-1)
-        flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, columns.ndim - 2), (columns, mask))
-        out = _rounds(flat[0], flat[1], weights, iterations)
-        return jax.tree.map(lambda x: x.reshape(*columns.shape[:-2], *x.shape[1:]), out)
-
-    leading = poses.shape[:-2] if window is None else poses.shape[:1]
-    routed = poses if window is None else jax.eval_shape(window.gather, poses)
-    size = math.prod(routed.shape[len(leading) : -1]) * max(weights.vote_scale.shape)
-    return in_chunks(of_chunk, (poses, mask), leading, size)
+    """The output poses and the couplings."""
+    columns = poses.mT if window is None else jnp.concatenate(window.cells(poses.mT), axis=-1)
+    leading = columns.shape[:-2]
+    flat = jax.tree.map(
+        lambda x: x.reshape(math.prod(leading), *x.shape[len(leading) :]), (columns, mask)
+    )
+    out = _rounds(flat[0], flat[1], weights, iterations)
+    return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), out)
 
 
 def _rounds(

@@ -16,8 +16,10 @@ from capsjax.routing.fast.groups import (
     batch_last,
     group_sizes,
     in_groups,
+    spare_examples,
     transform,
     transposed,
+    with_batch,
 )
 from capsjax.routing.fast.moments import Fit, Moments
 from capsjax.routing.fast.platforms import suits_tiles
@@ -63,7 +65,8 @@ def fit_mixture(
     def shared(evidence: Float[Array, "inputs batch"]) -> Array:
         if share is None:
             return evidence
-        return batch_last(share(batch_first(evidence, leading)), leading)
+        own = batch_first(with_batch(evidence, batch), leading)
+        return with_batch(batch_last(share(own), leading), evidence.shape[-1])
 
     def refit(group: int, number: Array, state: tuple[Fit, Array]) -> tuple[Fit, Array]:
         fit, _ = state
@@ -100,11 +103,16 @@ def fit_mixture(
     def couple(logits: Float[Array, "inputs outputs batch"]) -> Array:
         return _couplings(logits, shared(jax.nn.logsumexp(logits, axis=1))[:, None], floor)
 
+    def in_tiles() -> tuple[Fit, Array]:
+        given = with_batch((batch_last(poses, leading), arrays[1]), batch + spare_examples(batch))
+        return with_batch(
+            mixture_tiles.iterate(*given, transforms, iterations, update, couple), batch
+        )
+
     groups = group_sizes(arrays[0], outputs * dim)
     on_cpu = partial(iterate, groups["cpu"], unroll=False)
     if side <= mixture_tiles.LONGEST_SIDE and suits_tiles(poses, outputs * dim):
-        given = (batch_last(poses, leading), *arrays[1:], iterations, update, couple)
-        on_cpu = partial(mixture_tiles.iterate, *given)
+        on_cpu = in_tiles
     # An accelerator takes many inputs at once. For the gradient, a loop would copy several arrays
     # as large as their votes into stacks, and out again.
     elsewhere = partial(iterate, groups["default"], unroll=True)

@@ -23,7 +23,7 @@ from jaxtyping import Array, Float
 
 from capsjax.derivatives import with_gradient
 from capsjax.fusion import short_dot
-from capsjax.routing.fast.groups import batch_first, batch_last
+from capsjax.routing.fast.groups import batch_first, batch_last, spare_examples, with_batch
 from capsjax.routing.fast.platforms import by_platform
 from capsjax.routing.numerics import product, wide_type, widen
 from capsjax.routing.votes import is_shared
@@ -90,26 +90,32 @@ def _in_tiles(poses: Array, weights: Array, couplings: Any, outputs: Any) -> _By
         lambda x: batch_last(x, leading), (poses, couplings, outputs)
     )
 
-    def add_tile(total: Array, tile: tuple[Array, Array, Any]) -> tuple[Array, _By]:
-        by = _of_tile(*tile, outputs)
-        return total if by.outputs is None else total + by.outputs, by._replace(outputs=None)
+    batch = poses.shape[-1]
 
-    def in_tiles(count: int) -> _By:
-        tiles, matrices, shares = jax.tree.map(
-            lambda x: _cut(x, count), (poses, weights, couplings)
-        )
+    def in_tiles(setting: tuple[int, int]) -> _By:
+        count, spare = setting
+        *of_inputs, targets = with_batch((poses, couplings, outputs), batch + spare)
+        tiles, shares, matrices = jax.tree.map(lambda x: _cut(x, count), (*of_inputs, weights))
         matrices = jax.lax.collapse(matrices, 1, 3).transpose(0, 2, 3, 1)
+
+        def add_tile(total: Array, tile: tuple[Array, Array, Any]) -> tuple[Array, _By]:
+            by = _of_tile(*tile, targets)
+            return total if by.outputs is None else total + by.outputs, by._replace(outputs=None)
+
         # Zeros like the poses also vary over the same devices, as `shard_map` demands.
-        zeros = jnp.zeros_like(poses, wide_type(poses.dtype), (*out_shape, poses.shape[-1]))
+        zeros = jnp.zeros_like(poses, wide_type(poses.dtype), (*out_shape, batch + spare))
         total, by = jax.lax.scan(add_tile, zeros, (tiles, matrices, shares))
         rows = jax.tree.map(lambda x: _joined(x, inputs), by._replace(weights=None))
-        rows = jax.tree.map(lambda x: batch_first(x, leading), rows._replace(outputs=total))
+        rows = with_batch(rows._replace(outputs=total), batch)
+        rows = jax.tree.map(lambda x: batch_first(x, leading), rows)
         if by.weights is None:
             return rows
         by_weights = by.weights.reshape(count, out_shape[0], in_dim, -1, out_shape[1])
         return rows._replace(weights=_joined(jnp.moveaxis(by_weights, 1, 3), inputs))
 
-    return by_platform(in_tiles, **_tile_counts(*poses.shape))
+    counts = _tile_counts(*poses.shape)
+    on_cpu = (counts["cpu"], spare_examples(batch))
+    return by_platform(in_tiles, cpu=on_cpu, default=(counts["default"], 0))
 
 
 def _of_tile(

@@ -6,7 +6,13 @@ import jax
 from jaxtyping import Array
 
 from capsjax.routing.contract import RoutingOutput
-from capsjax.routing.fast.groups import batch_first, batch_last, over_inputs, transform
+from capsjax.routing.fast.groups import (
+    batch_first,
+    batch_last,
+    over_inputs,
+    poses_batch_last,
+    transform,
+)
 from capsjax.routing.numerics import divide
 
 
@@ -22,7 +28,7 @@ def route(
         return (shares, weighted), couplings
 
     leading, largest = poses.shape[:-2], router if transforms is None else transforms
-    inputs = (batch_last(poses, leading), batch_last(activations, leading))
+    inputs = (poses_batch_last(poses, leading), batch_last(activations, leading))
     arrays = (*inputs, transforms, router, router_bias)
     (mass, total), couplings = over_inputs(step, arrays, math.prod(largest.shape[2:]))
     out = None if total is None else batch_first(divide(total, mass[:, None]), leading)
