@@ -6,7 +6,6 @@ failed = run_parts(
     {
         "Steps, layers and convolutions": ["benchmarks.ratios"],
         "A whole run": ["benchmarks.whole_run", "gtsrb_fast"],
-        "Hollósi et al.'s Figure 25": ["benchmarks.datasets"],
         "Memory and scale": ["benchmarks.scaling"],
         "Start-up and latency": ["benchmarks.latency"],
     }

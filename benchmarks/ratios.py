@@ -12,7 +12,15 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from benchmarks import convolution, own_routing, routing_layers, segmentation, step, torch_step
+from benchmarks import (
+    convolution,
+    datasets,
+    own_routing,
+    routing_layers,
+    segmentation,
+    step,
+    torch_step,
+)
 from benchmarks.timing import hardware, in_milliseconds, markdown_table
 from capsjax.training.heap import reuse_memory
 
@@ -27,6 +35,13 @@ def _step(name: str) -> Timings:
     torch_step.match_jax()
     for row in step.compare(name, step.CASES[name]):
         yield name, _BASELINES[row.against], row.seconds, row.baseline_seconds
+
+
+def _datasets() -> Timings:
+    for title in datasets.DATASETS:
+        seconds = datasets.seconds_by_routing(title)
+        ours = seconds.pop("modified")
+        yield from ((title, f"{name} routing", ours, each) for name, each in seconds.items())
 
 
 def _layers() -> Timings:
@@ -52,7 +67,10 @@ def _own_routing() -> Timings:
 
 GROUPS: dict[str, Callable[[], Timings]] = {
     **{name: partial(_step, name) for name in _STEPS},
-    **{"layers": _layers, "convolutions": _convolutions, "own_routing": _own_routing},
+    "datasets": _datasets,
+    "layers": _layers,
+    "convolutions": _convolutions,
+    "own_routing": _own_routing,
     "segmenters": _segmenters,
 }
 

@@ -6,6 +6,7 @@ from functools import partial, reduce
 from typing import Any
 
 import jax
+import jax.export
 import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
@@ -21,7 +22,8 @@ def materialized(x: Array) -> Array:
     never fuses through a scatter, and one that multiplies two elements by 1 in place costs nothing.
     """
     is_split = any(jax.typeof(x).sharding.spec)  # by an explicit mesh, which refuses the scatter
-    if is_split or x.shape[-1] < 2 or 0 in x.shape:
+    is_free = jax.export.is_symbolic_dim(x.shape[-1])  # so it may be 1
+    if is_split or is_free or x.shape[-1] < 2 or 0 in x.shape:
         return x
     two = (0,) * (x.ndim - 1) + (np.arange(2),)
     return jax.lax.platform_dependent(

@@ -14,7 +14,7 @@ from capsjax.runs.classifier import Classifier
 PAGE = Path(__file__).with_suffix(".md")
 
 _MODULES = ("routing", "layers", "losses", "conv", "data", "analysis", "testing")
-_METHODS = ("predict", "capsules", "evaluate", "calibrate")
+_METHODS = ("predict", "capsules", "evaluate", "split", "calibrate")
 _INTRODUCTION = """# Reference
 
 These are the public functions and layers, with their arguments. [The public API](api.md) says which names are stable.

@@ -56,13 +56,13 @@ def execute(name, folder, checks, **settings):
     return sum("image/png" in output.get("data", {}) for output in outputs)
 
 
-def test_every_notebook_is_tested_and_stored_without_outputs():
+def test_every_notebook_is_tested_and_its_stored_outputs_are_small_results():
     assert tuple(sorted(path.stem for path in NOTEBOOKS.glob("*.ipynb"))) == NAMES
-    for notebook in map(read, NAMES):
-        nbformat.validate(notebook)
-        assert not any(
-            cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells
-        )
+    for name in NAMES:
+        nbformat.validate(notebook := read(name))
+        assert (NOTEBOOKS / f"{name}.ipynb").stat().st_size < 300_000
+        outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+        assert [x for x in outputs if x.output_type == "error"] == []
 
 
 @pytest.mark.parametrize("name", NAMES)

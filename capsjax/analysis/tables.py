@@ -42,6 +42,7 @@ __all__ = [
     "layers",
     "metrics",
     "mistakes",
+    "parse_tree",
     "reliability",
     "results",
     "robustness",

@@ -26,12 +26,12 @@ _CODE = re.compile(r"0\d+")  # a leading zero makes it a name, not a number
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER_LIKE = re.compile(r"[<>~≈$€£]? ?[-+]?\d")
 _MARKERS = (-99, -999, -9999)
-_MISSING = re.compile(f"{NO_VALUE.pattern}|(?i:na|none|missing|unknown)")
+MISSING = re.compile(f"{NO_VALUE.pattern}|(?i:na|none|missing|unknown)")
 _NAMES_CLASSES = re.compile(r"(?i)label|class|categ|species|id$|^\d*$")
 
 
 def is_numeric(cells: Sequence[str] | set[str]) -> bool:
-    known = {cell for cell in cells if not _MISSING.fullmatch(cell)}
+    known = {cell for cell in cells if not MISSING.fullmatch(cell)}
     return bool(known) and all(_NUMBER.fullmatch(x) and not _CODE.fullmatch(x) for x in known)
 
 
@@ -83,7 +83,7 @@ def task_of(listing: Listing, request: Request) -> str:
     counts = Counter(label for source in listing.sources for label in source.labels)
     if request.label_separator or not all(isinstance(label, str) for label in counts):
         return CLASSIFICATION
-    names = {x for x in listing.class_names or ordered(counts) if not _MISSING.fullmatch(x)}
+    names = {x for x in listing.class_names or ordered(counts) if not MISSING.fullmatch(x)}
     if not is_numeric(names):
         _check_no_numbers(names, counts.total(), listing.sources[0].name)
         return CLASSIFICATION
@@ -169,7 +169,7 @@ def _numbers(source: Source) -> np.ndarray:
                 )
 
     def number(cell: str, label: Label) -> float:
-        if _MISSING.fullmatch(cell):
+        if MISSING.fullmatch(cell):
             return np.nan
         if not _NUMBER.fullmatch(plain := cell.replace("−", "-")):
             place = source.place(source.labels.index(label))

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from capsjax.data.classes import NO_VALUE
 from capsjax.data.dataset import Split
-from capsjax.data.targets import is_numeric
+from capsjax.data.targets import MISSING, is_numeric
 
 NEW_VIEW = "is_new_view"  # the attribute of a test image whose viewpoint no training one has
 
@@ -35,7 +34,7 @@ def view_attributes(views: Sequence[View]) -> dict[str, np.ndarray]:
     found = {}
     for angle in views[0]:
         cells = [view.get(angle, "").removesuffix("°").strip() for view in views]
-        if any(map(NO_VALUE.fullmatch, names := set(cells))):
+        if any(map(MISSING.fullmatch, names := set(cells))):
             return {}
         if 2 * len(names) > len(cells):
             continue

@@ -235,6 +235,14 @@ def test_a_list_is_honoured_among_many_other_tables(tmp_path):
     assert [path[-6:-4] for path in load(tmp_path).test.paths] == ["01", "04"]
 
 
+def test_an_image_with_a_list_s_name_does_not_hide_the_list(tmp_path):
+    write(tmp_path)
+    for kind in ("images", "masks"):
+        (tmp_path / kind / "00.png").rename(tmp_path / kind / "test.png")
+    (tmp_path / "test.txt").write_text("01\n04\n")
+    assert [path[-6:-4] for path in load(tmp_path).test.paths] == ["01", "04"]
+
+
 def test_the_fingerprint_follows_a_mask_that_has_only_moved(tmp_path):
     masks = write(tmp_path)
     before = load(tmp_path).fingerprint

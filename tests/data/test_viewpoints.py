@@ -52,7 +52,9 @@ def test_a_new_pair_of_familiar_angles_is_new(table):
     assert_array_equal(test.attributes[NEW_VIEW], [False, True] * 4)
 
 
-@pytest.mark.parametrize("cells", [np.arange(16) * 7.5, ["", *AZIMUTHS[1:]]])
+@pytest.mark.parametrize(
+    "cells", [np.arange(16) * 7.5, *([gap, *AZIMUTHS[1:]] for gap in ("", "Unknown", "na"))]
+)
 def test_a_measurement_or_a_column_with_gaps_is_no_viewpoint(cells, table):
     test = table(elevation=cells)
     assert not angles_of(test)

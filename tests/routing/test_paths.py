@@ -62,7 +62,7 @@ def both_paths(run, name, shapes, options):
         ("self", GROUPS, {}),
         ("attention", SINGLY, {}),
         ("em", SINGLY, {"iterations": 2}),
-        ("em", MIXTURE_TILES, {"start": "ones"}),
+        ("em", MIXTURE_TILES, {"start": "ones", "variance_floor": 0.0}),
         ("vb", GROUPS, {"iterations": 2}),
         ("inverted_attention", GROUPS, {"iterations": 3}),
     ],

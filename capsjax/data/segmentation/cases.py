@@ -65,10 +65,10 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
         raise CapsjaxError("Set data.source to a folder that has images/ beside masks/.")
     root = absolute(config.source)
     pairs = pairs_in_folder(root, config) if arrays is None else pairs_in_arrays(arrays)
+    check_orientations(pairs)
     if to is None:
         if not (trained := [pair for pair in pairs if pair.split == "train"]):
             raise CapsjaxError(f"There are no training images in {config.source or 'the arrays'}.")
-        check_orientations(pairs)
         to = choose_format([*_each(trained, config, _survey)], config)
         if max(to.shrink) > 1 and not config.image_size:
             logger.info(

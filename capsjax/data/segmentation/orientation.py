@@ -35,7 +35,7 @@ def _orientation(item: Any) -> tuple[int, bool]:
     if isinstance(item, str):
         with suppress(Exception), Image.open(item) as image:  # a volume has no such tag
             # A PNG's own `getexif` would decode all its pixels.
-            turn = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+            turn = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
             if turn in range(2, 9):
                 return turn, image.width == image.height
     return 1, False

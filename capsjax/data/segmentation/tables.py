@@ -26,8 +26,9 @@ def groups_and_splits(
     """Each image's group and split, from top-level tables and from lists such as val.txt."""
     stems = {*map(stem_of, map(os.path.basename, images))}  # to skip per-image notes
     tables = [Path(x) for x in others if x.lower().endswith(TABLE_ENDINGS)]
-    tables = [x for x in tables if x.stem not in stems]
     lists = [x for x in tables if split_of(x.stem) in SPLITS and x.stem.count("_") < 3]
+    lists = [x for x in lists if x.stem not in stems or x.parent == root]
+    tables = [x for x in tables if x.stem not in stems]
     names, groups, splits, headings = _names(root, images), {}, {}, []
     for path in dict.fromkeys([*[x for x in tables if x.parent == root], *lists]):
         rows, columns = _columns(path, names, config)

@@ -37,7 +37,7 @@ def batch_first(x: Array, leading: tuple[int, ...]) -> Array:
 
 
 def spare_examples(batch: int) -> int:
-    """How many empty examples a CPU should add to a batch that is the last axis.
+    """How many spare examples a CPU should add to a batch that is the last axis.
 
     Rows whose length is a large power of two all fall into the same few sets of the cache, and a
     loop that reads many of them takes up to three times as long. One more cache line parts them.
@@ -45,12 +45,14 @@ def spare_examples(batch: int) -> int:
     return 16 if isinstance(batch, int) and batch and batch % 256 == 0 else 0
 
 
-def with_batch(tree: Any, batch: int) -> Any:
-    """Pads each array's last axis with zeros, or cuts it, to that length."""
+def with_batch(tree: Any, batch: int, mode: str = "constant") -> Any:
+    """Cuts each array's last axis to that length, or pads it as `jnp.pad` does in that mode."""
 
     def resized(x: Array) -> Array:
-        edges = [(0, 0, 0)] * (x.ndim - 1) + [(0, batch - x.shape[-1], 0)]
-        return x if x.shape[-1] == batch else jax.lax.pad(x, jnp.zeros((), x.dtype), edges)
+        if batch == x.shape[-1]:
+            return x
+        edges = [(0, 0)] * (x.ndim - 1) + [(0, max(batch - x.shape[-1], 0))]
+        return jnp.pad(x, edges, mode)[..., :batch]
 
     return jax.tree.map(resized, tree)
 

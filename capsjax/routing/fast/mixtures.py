@@ -66,7 +66,7 @@ def fit_mixture(
         if share is None:
             return evidence
         own = batch_first(with_batch(evidence, batch), leading)
-        return with_batch(batch_last(share(own), leading), evidence.shape[-1])
+        return with_batch(batch_last(share(own), leading), evidence.shape[-1], "wrap")
 
     def refit(group: int, number: Array, state: tuple[Fit, Array]) -> tuple[Fit, Array]:
         fit, _ = state
@@ -104,10 +104,11 @@ def fit_mixture(
         return _couplings(logits, shared(jax.nn.logsumexp(logits, axis=1))[:, None], floor)
 
     def in_tiles() -> tuple[Fit, Array]:
-        given = with_batch((batch_last(poses, leading), arrays[1]), batch + spare_examples(batch))
-        return with_batch(
-            mixture_tiles.iterate(*given, transforms, iterations, update, couple), batch
-        )
+        padded = batch + spare_examples(batch)
+        # The spare examples are copies. Empty ones have no variance, and could make gradients NaN.
+        rows, activations = with_batch((batch_last(poses, leading), arrays[1]), padded, "wrap")
+        found = mixture_tiles.iterate(rows, activations, transforms, iterations, update, couple)
+        return with_batch(found, batch)
 
     groups = group_sizes(arrays[0], outputs * dim)
     on_cpu = partial(iterate, groups["cpu"], unroll=False)
