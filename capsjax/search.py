@@ -306,7 +306,8 @@ def choose(config: Config, named: Mapping[str, Config], trials: Path, run: Train
     merits = _merits({first: [trials / first]})
     for recipe in config.train.recipes[1:]:
         name, limit, best = recipe["name"], recipe.get("if_below"), merits[choice]
-        if name not in named or (limit and (choice != first or best.figure >= limit)):
+        is_needless = limit is not None and (choice != first or best.figure >= limit)
+        if name not in named or is_needless:
             continue
         if has_own_splits and named[name].train.init_from != named[first].train.init_from:
             continue

@@ -117,3 +117,9 @@ def test_dynamic_routing_passes_over_bfloat16_votes():
     both_ways = with_gradients(lambda *both: routing.dynamic_routing(*both).poses)
     poses, weights = array(128, 2048, 8, dtype="bfloat16"), array(2048, 8, 43, 16)
     assert on_h100(both_ways, array(128, 43, 16), poses, weights).bytes <= 7e9
+
+
+def test_em_routing_stacks_no_votes_for_its_gradient():
+    both_ways = with_gradients(lambda *both: routing.em_routing(*both).poses)
+    weights = routing.MixtureWeights(array(144, 4, 16, 4), array(16), array(16))
+    assert on_h100(both_ways, array(1024, 16, 16), array(1024, 144, 16), weights).bytes <= 5e9
