@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from capsjax.errors import CapsjaxError, unknown
-from results.experiments import EXPERIMENTS, GROUPS
+from results.experiments import EXPERIMENTS, FURTHER, GROUPS
 from results.page import PAGE, render
 from results.plot import PLOT, accuracy_against_time
 from results.recording import OutOfTime, measure, save, saved
@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
         "--data",
         type=Path,
         help="a dataset's official files, a folder with those of each dataset under its name, "
-        "or one of results.small_sets",
+        "or what results.small_sets or results.viewpoints has written",
     )
     parser.add_argument("--runs", type=Path, default="runs/results", help="for the run folders")
     parser.add_argument("--minutes", type=_minutes, help="save and stop after so long")
@@ -71,8 +71,8 @@ def _record(names: list[str], options: argparse.Namespace) -> None:
     deadline = options.minutes and time.time() + 60 * options.minutes
     try:
         for name in names:
-            folder = options.runs / name
-            if result := measure(EXPERIMENTS[name], folder, options.data, deadline):
+            folder, further = options.runs / name, FURTHER.get(name.removesuffix("_pooling"))
+            if result := measure(EXPERIMENTS[name], folder, options.data, deadline, further):
                 save(name, result)
             else:
                 print(f"{folder} has already finished: remove it to measure again.")

@@ -1,6 +1,7 @@
 """Each experiment's name, and the arguments of the `capsjax` command that runs it."""
 
 from results.papers import HOLLOSI, PROTOCAPS
+from results.viewpoints import affine_accuracy, view_figures
 
 _SEEDS = "--vary seed=0,1,2"
 _SMALL_GTSRB = (
@@ -21,10 +22,28 @@ _PUBLISHED_EM = (
 )
 _BASELINES = ("resnet18", "mobilenetv3", "vit_s")
 _EACH_BASELINE = f"--config.model.routing=pooling --vary model.backbone={','.join(_BASELINES)}"
+# In each of these, a capsule has the same transforms at every position.
+_SHARING = (
+    "--vary model.routing=dynamic,modified,vb,prototype --vary model.routing_options.shared=true"
+)
+_ONE_EPOCH_OF_DIGITS = (
+    "--config=mnist_affine --config.train.target_accuracy=None --config.train.epochs=1"
+    " --config.train.schedule=one_cycle --config.train.decay_rate=None"
+    " --tune train.learning_rate=0.003,0.01,0.03"
+)
+_ETH80 = (
+    "--config=quickstart --config.data.image_size=32 --config.train.epochs=3"
+    " --tune train.learning_rate=0.004,0.02,0.1"
+)
 
 
-def _hollosi(dataset: str, routings: str, flags: str) -> str:
-    return f"compare --config={dataset}_modified {flags} --vary model.routing={routings}"
+def _with_control(name: str, flags: str, width: int) -> dict[str, str]:
+    """At that width, the pooling network has about as many parameters as the capsule networks."""
+    control = f"--config.model.routing=pooling --config.model.width={width}"
+    return {
+        name: f"compare {flags} {_SHARING} {_SEEDS}",
+        f"{name}_pooling": f"compare {flags} {control} {_SEEDS}",
+    }
 
 
 def _shortened(dataset: str, epochs: int, rate: str = "3e-3") -> str:
@@ -49,7 +68,8 @@ def _on_imagewoof(varied: str, rate: str = "3e-3") -> str:
 
 _PAPERS = {
     **{
-        f"hollosi_{dataset}": _hollosi(dataset, "modified,dynamic,heinsen", _SEEDS)
+        f"hollosi_{dataset}": f"compare --config={dataset}_modified {_SEEDS}"
+        " --vary model.routing=modified,dynamic,heinsen"
         for dataset in ("gtsrb", "mnist", "fashion_mnist", "cifar10")
     },
     **{
@@ -57,17 +77,19 @@ _PAPERS = {
         for dataset in ("mnist", "fashion_mnist", "cifar10", "imagewoof")
     },
 }
-_SHORT_HOLLOSI = {
-    f"hollosi_{dataset}_short": _hollosi(dataset, "modified,dynamic", "--config.train.epochs=1")
-    for dataset in ("mnist", "fashion_mnist")
-}
 
-GROUPS = {"papers": [*_PAPERS], "papers_short": [*_SHORT_HOLLOSI, "everett_mnist_protocaps"]}
-"""Names for several experiments: the papers' rows for a GPU, and a few of them for a CPU."""
+GROUPS = {"papers": [*_PAPERS]}
+"""Names that stand for several experiments."""
+
+FURTHER = {
+    "affine": affine_accuracy,
+    "new_azimuths": view_figures,
+    "new_elevations": view_figures,
+}
+"""What is measured of an experiment's runs, and of its control's, beside the accuracy."""
 
 EXPERIMENTS = {
     **_PAPERS,
-    **_SHORT_HOLLOSI,
     **{f"hollosi_{x}_{routing}": f"train --config={x}_{routing}" for x, routing in HOLLOSI},
     **{
         f"everett_{dataset}_{method}": f"train {_shortened(dataset, _PROTOCAPS_EPOCHS[dataset])}"
@@ -100,6 +122,9 @@ EXPERIMENTS = {
     " --config.model.width=38 --config.model.decoder=false --config.train.epochs=2",
     "robustness": f"compare --config=mnist_affine {_SEEDS} --robustness"
     " --vary model.routing=dynamic,modified,prototype,em,uniform,pooling",
+    **_with_control("affine", _ONE_EPOCH_OF_DIGITS, 14),
+    **_with_control("new_azimuths", f"{_ETH80} --config.data.source=azimuths.csv", 23),
+    **_with_control("new_elevations", f"{_ETH80} --config.data.source=elevations.csv", 23),
     "mnist_matrix_em": "train --config=mnist_matrix_em --config.train.max_steps=1000",
     "mnist_sabour": "train --config=mnist_sabour",
     "mnist_efficient_capsnet": "train --config=mnist_efficient_capsnet",

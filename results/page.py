@@ -1,5 +1,6 @@
 """Fills the template of docs/results.md with tables of what has been measured."""
 
+import itertools
 import re
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,6 +20,7 @@ _PAPERS = {"hollosi": HOLLOSI, "everett": PROTOCAPS}
 _COLUMNS = ("Accuracy", "Epochs", "Training")
 
 Runs = Sequence[Mapping[str, Any]]
+Seeds = Mapping[str, Sequence[float]]  # by routing
 
 
 class Tables:
@@ -45,22 +47,30 @@ class Tables:
         rows.sort(key=lambda row: row[0])
         return _table(["Dataset", "Method", "Paper", *_COLUMNS, "Experiment"], rows)
 
-    def against_pooling(self, columns: Mapping[str, tuple[str, str]]) -> str:
-        """Pooling's figures, and each routing's lead. A column is an experiment and its figure."""
+    def seeds(self, name: str, figure: str) -> dict[str, list[float]]:
+        """Each routing's figure with every seed, in an experiment and in its separate control."""
+        parts = (self._results[name], self._results.get(f"{name}_pooling", {"variants": {}}))
+        return {
+            variant.partition(",")[0]: [run[figure] for run in runs]
+            for result in parts
+            for variant, runs in result["variants"].items()
+        }
 
-        def cell(routing: str, name: str, figure: str) -> str:
-            runs = self._results[name]["variants"]
-            ours, control = ([run[figure] for run in runs[x]] for x in (routing, "pooling"))
-            if routing == "pooling":
-                return f"{statistics.mean(control):.1%}"
-            lead, low, high = (100 * (x or 0) for x in difference_of(ours, control))
-            text = f"{lead:+.1f}±{high - lead:.1f}".replace("-", "−")
+    @staticmethod
+    def against_pooling(routings: Sequence[str], rows: Mapping[str, Seeds]) -> str:
+        """For each test, pooling's mean and each routing's lead over it, in points."""
+
+        def lead(ours: Sequence[float], control: Sequence[float]) -> str:
+            value, low, high = (100 * (x or 0) for x in difference_of(ours, control))
+            text = f"{value:+z.1f}±{high - value:.1f}".replace("-", "−")
             return f"**{text}**" if low * high > 0 else text
 
-        shared = [{*self._results[name]["variants"]} for name, _ in columns.values()]
-        routings = sorted(set.intersection(*shared), key=lambda x: (x != "pooling", x))
-        rows = [[x, *(cell(x, *column) for column in columns.values())] for x in routings]
-        return _table(["", *columns], rows)
+        def row(title: str, seeds: Seeds) -> list[str]:
+            leads = (lead(seeds[x], seeds["pooling"]) if x in seeds else "" for x in routings)
+            control = f"{100 * statistics.mean(seeds['pooling']):z.1f}".replace("-", "−")
+            return [title, control, *leads]
+
+        return _table(["Test", "pooling", *routings], itertools.starmap(row, rows.items()))
 
     def figure(self, name: str, figure: str) -> Any:
         """Of an experiment's only run, or of the experiment."""

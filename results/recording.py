@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,11 @@ class OutOfTime(Exception):
 
 
 def measure(
-    command: str, workdir: Path, place: Path | None = None, deadline: float | None = None
+    command: str,
+    workdir: Path,
+    place: Path | None = None,
+    deadline: float | None = None,
+    further: Callable[[Path], dict[str, float]] | None = None,
 ) -> Result | None:
     """Runs `command`, or resumes it. None if its runs had all finished before.
 
@@ -51,6 +55,7 @@ def measure(
         place: a named dataset's official files, or a folder that holds them under the dataset's
             name, or else the source itself.
         deadline: by `time.time`, when to stop.
+        further: measures more figures of a finished run's folder.
     """
     options, config = parse(command.split()), config_of(command)
     is_sweep = command.startswith("compare")
@@ -79,7 +84,12 @@ def measure(
         "hardware": hardware(),
         "command_seconds": round(seconds) if is_whole else None,
         **(chosen if is_whole and config.train.choose else {}),
-        "variants": {each.name: [_figures(run) for run in each.runs] for each in variants},
+        "variants": {
+            each.name: [
+                _figures(run) | (further(run.folder) if further else {}) for run in each.runs
+            ]
+            for each in variants
+        },
         "settings": settings(config),
     }
 
@@ -108,6 +118,7 @@ def _figures(run: Run) -> dict[str, Any]:
     kept = ("parameters", "test_examples", "test_accuracy", "validation_accuracy")
     return {
         "seed": run.record.config.seed,
+        "learning_rate": run.record.config.train.learning_rate,
         "epochs": run.metrics[-1]["epoch"],
         "train_seconds": round(run.summary["train_seconds"], 1),
         **{name: run.summary[name] for name in kept},

@@ -91,9 +91,9 @@ def test_the_plot_shows_the_recorded_figures():
 
 
 def test_a_group_goes_on_with_what_has_no_result(monkeypatch, tmp_path):
-    (first, second, third), results, started = GROUPS["papers_short"], {}, []
+    (first, second, *others), results, started = GROUPS["papers"], {}, []
 
-    def measure(command, folder, place, deadline):
+    def measure(command, folder, place, deadline, further):
         started.append(folder.name)
         if len(started) == 2:
             raise OutOfTime
@@ -107,9 +107,9 @@ def test_a_group_goes_on_with_what_has_no_result(monkeypatch, tmp_path):
     }.items():
         monkeypatch.setattr(program, name, value)
     with pytest.raises(SystemExit, match="75"):
-        program.main(["papers_short", "--minutes=9"])
-    program.main(["papers_short", "--minutes=9"])
-    assert started == [first, second, second, third]
+        program.main(["papers", "--minutes=9"])
+    program.main(["papers", "--minutes=9"])
+    assert started == [first, second, second, *others]
     assert all(0 < result["seconds_left"] <= 540 for result in results.values())
 
 
@@ -133,11 +133,13 @@ def test_a_command_is_shown(capsys):
 def test_a_lead_over_pooling_is_bold_only_beyond_its_interval():
     shares = {"em": (0.5, 0.6, 0.7), "dynamic": (0.69, 0.7, 0.71), "pooling": (0.59, 0.6, 0.61)}
     variants = {name: [{"affine": x} for x in each] for name, each in shares.items()}
-    tables = Tables({"robustness": {"hardware": "a CPU", "variants": variants}})
-    assert tables.against_pooling({"Affine": ("robustness", "affine")}).splitlines()[2:] == [
-        "| pooling | 60.0% |",
-        "| dynamic | **+10.0±2.3** |",
-        "| em | +0.0±24.5 |",
+    control = {"variants": {"pooling": variants.pop("pooling")}}
+    variants["dynamic, shared=True"] = variants.pop("dynamic")
+    tables = Tables({"turned": {"variants": variants}, "turned_pooling": control})
+    rows = {"Affine": tables.seeds("turned", "affine"), "Other": {"pooling": [0.2, 0.2]}}
+    assert tables.against_pooling(["dynamic", "em"], rows).splitlines()[2:] == [
+        "| Affine | 60.0 | **+10.0±2.3** | +0.0±24.5 |",
+        "| Other | 20.0 |  |  |",
     ]
 
 
