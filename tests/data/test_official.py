@@ -116,6 +116,7 @@ def test_smallnorb_has_an_example_for_each_camera_with_its_pose(tmp_path):
         "azimuth": [40, 40, 60, 60],
         "lighting": [2, 2, 3, 3],
         "camera": [0, 1, 0, 1],
+        "is_new_view": [True] * 4,  # the training images with these angles went to validation
     }
     train, validation = (
         set(zip(split.labels, split.attributes["instance"], strict=True))

@@ -1,6 +1,6 @@
 """Converts one image to a network's input. Ordinary files need only NumPy and Pillow.
 
-Each export carries a copy of this file, so it imports nothing from capsjax but `CapsjaxError`.
+Each export carries a copy of this file, so `CapsjaxError` is its only capsjax import.
 """
 
 import functools
