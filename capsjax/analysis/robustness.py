@@ -44,6 +44,7 @@ def measure_robustness(study: Study, epsilons: Sequence[float] = EPSILONS) -> di
         figures["affine"] = float(study.task.is_right(scores, split.labels).mean())
     if NEW_VIEW in split.attributes:
         is_new = split.attributes[NEW_VIEW]
+        logger.info("%d of the %d images show a new view.", is_new.sum(), len(split))
         for name, rows in (("familiar_views", ~is_new), ("new_views", is_new)):
             if rows.any():
                 figures[name] = float(study.is_right[rows].mean())

@@ -79,8 +79,13 @@ def _convert(
             break
     _check_errors(done, listing)
     warnings = [f"Left out a broken image: {error}." for error in done.errors]
-    splits = _splits(done.kept, stacks, listing.class_names, finds_groups)
-    return SourceSplits(splits, listing.class_names, survey.format, warnings, len(warnings))
+    views, unusable = view_attributes(
+        [source.views[row] if source.views else {} for source, row in done.kept],
+        lambda at: Source.place(*done.kept[at]),
+    )
+    splits = _splits(done.kept, stacks, views, listing.class_names, finds_groups)
+    left_out = len(warnings)
+    return SourceSplits(splits, listing.class_names, survey.format, warnings + unusable, left_out)
 
 
 @dataclass
@@ -152,6 +157,7 @@ def _check_errors(done: _Conversion, listing: Listing) -> None:
 def _splits(
     kept: list[tuple[Source, int]],
     stacks: dict[str, ImageStack],
+    views: dict[str, np.ndarray],
     class_names: tuple[str, ...],
     finds_groups: bool,
 ) -> dict[str, Split]:
@@ -159,7 +165,6 @@ def _splits(
     groups = [source.groups[row] if source.groups else None for source, row in kept]
     groups = dicom_patients(paths) if finds_groups and not any(groups) else groups
     numbers = numbered(groups, by_name=not paths) if any(groups) else None
-    views = view_attributes([source.views[row] if source.views else {} for source, row in kept])
     splits = {}
     for name, images in stacks.items():
         if not (rows := [at for at, (source, _) in enumerate(kept) if source.split == name]):

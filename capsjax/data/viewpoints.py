@@ -1,13 +1,13 @@
 """Each image's camera viewpoint, and which test images have a viewpoint that training lacks."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from capsjax.data.dataset import Split
-from capsjax.data.targets import MISSING, is_numeric
+from capsjax.data.targets import MISSING
 
 NEW_VIEW = "is_new_view"  # the attribute of a test image whose viewpoint no training one has
 
@@ -15,6 +15,7 @@ View = Mapping[str, str]
 """One image's viewpoint, as table cells keyed by angle name."""
 
 _HEADING = re.compile(r"(?:camera)?(azimuth|elevation|polar|view)(?:point|angle)?(?:deg\w*)?")
+_DEGREES = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) *(?:[°º]|deg\w*\.?)?")
 
 
 def angle_of(heading: str) -> str | None:
@@ -26,23 +27,44 @@ def angles_of(split: Split) -> dict[str, np.ndarray]:
     return {name: values for name, values in split.attributes.items() if angle_of(name)}
 
 
-def view_attributes(views: Sequence[View]) -> dict[str, np.ndarray]:
-    """Each angle's values, as numbers or else as text. Empty if any image lacks a value.
+def view_attributes(
+    views: Sequence[View], place: Callable[[int], str]
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Each angle's values, as numbers or else as text, and warnings about unusable columns.
 
-    Viewpoints recur. A column in which most values differ is a measurement, and is left out.
+    Args:
+        views: each image's viewpoint.
+        place: names the image of that row, for a warning.
     """
-    found = {}
-    for angle in views[0]:
-        cells = [view.get(angle, "").removesuffix("°").strip() for view in views]
-        if any(map(MISSING.fullmatch, names := set(cells))):
-            return {}
-        if 2 * len(names) > len(cells):
+    found, warnings = {}, []
+    for angle in dict.fromkeys(angle for view in views for angle in view):
+        cells = [view.get(angle, "").strip() for view in views]
+        directions = _directions(dict.fromkeys(x for x in cells if not MISSING.fullmatch(x)))
+        if not directions:
             continue
-        if is_numeric({name.lstrip("0") or "0" for name in names}):
-            found[angle] = np.array([float(cell.replace(",", ".")) for cell in cells])
+        if 2 * len(set(directions.values())) > len(cells):
+            warnings.append(
+                f"The {angle} is not taken for a viewpoint, as its values hardly recur."
+            )
+        elif gaps := [row for row, cell in enumerate(cells) if cell not in directions]:
+            # The other angles alone would make some new views look familiar.
+            return {}, [f"Viewpoints will not be scored, as {place(gaps[0])} has no {angle}."]
         else:
-            found[angle] = np.array([cell.casefold() for cell in cells])
-    return found
+            found[angle] = np.array([directions[cell] for cell in cells])
+    return found, warnings
+
+
+def _directions(cells: Iterable[str]) -> dict[str, float | str]:
+    """Each cell's degrees or word. Numbers a whole turn apart, such as -90 and 270, become one."""
+    directions, first = {}, {}
+    for cell in cells:
+        if found := _DEGREES.fullmatch(cell.casefold().replace("−", "-").replace(",", ".")):
+            degrees = float(found[1])
+            # A float32 angle is exact to four decimals at most.
+            directions[cell] = first.setdefault(round(degrees % 360, 3) % 360, degrees)
+        else:
+            directions[cell] = cell.casefold()
+    return directions
 
 
 def with_new_views(test: Split, train: Split) -> Split:

@@ -1,5 +1,7 @@
 """A column of viewpoints is kept, and marks the test images whose view training lacks."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -53,12 +55,35 @@ def test_a_new_pair_of_familiar_angles_is_new(table):
 
 
 @pytest.mark.parametrize(
-    "cells", [np.arange(16) * 7.5, *([gap, *AZIMUTHS[1:]] for gap in ("", "Unknown", "na"))]
+    ("trained", "tested"),
+    [(270, -90), (0, 360), (180, -180), (270.1, -89.9), (270, "−90"), (90, "90 deg"), (0, -1e-9)],
 )
-def test_a_measurement_or_a_column_with_gaps_is_no_viewpoint(cells, table):
-    test = table(elevation=cells)
-    assert not angles_of(test)
-    assert NEW_VIEW not in test.attributes
+@pytest.mark.parametrize("other", [135, "top"])
+def test_a_direction_is_familiar_however_it_is_written(trained, tested, other, table):
+    test = table(azimuth=[trained, "45.0"] * 4 + [tested, 45, other, trained] * 2)
+    assert_array_equal(test.attributes[NEW_VIEW], [False, False, True, False] * 2)
+    assert len(set(test.attributes["azimuth"])) == 3
+
+
+def test_an_elevation_below_the_horizon_keeps_its_sign(table):
+    assert_array_equal(table(elevation=[-10, 10] * 8).attributes["elevation"], [-10, 10] * 4)
+
+
+@pytest.mark.parametrize("first", [0, ""])
+def test_a_measurement_is_no_viewpoint(first, table, caplog):
+    test = table(azimuth=AZIMUTHS, elevation=[first, *np.arange(1, 16) * 7.5])
+    assert [*angles_of(test)] == ["azimuth"]
+    assert "The elevation is not taken for a viewpoint" in caplog.text
+
+
+@pytest.mark.parametrize("gap", ["", "Unknown", "na"])
+def test_a_gap_is_named_and_no_view_is_scored(gap, table, caplog):
+    for _ in ("decoded", "cached"):
+        caplog.clear()
+        test = table(azimuth=AZIMUTHS, elevation=[10] * 3 + [gap] + [10] * 12)
+        assert not angles_of(test)
+        assert NEW_VIEW not in test.attributes
+        assert re.search("not be scored, as .*line 5.* has no elevation", caplog.text)
 
 
 @pytest.mark.parametrize("has_split_array", [True, False])
