@@ -228,3 +228,46 @@ def test_the_column_keys_name_arrays_too(tmp_path):
         load(path, split_column="none", group_column="donor").train.groups, more["donor"]
     )
     assert "'nurse'" in refusal(load, path, group_column="nurse")
+
+
+@pytest.fixture
+def in_folders(tmp_path):
+    paths = [f"{kind}/{name}" for kind, name in zip(KINDS, NAMES, strict=True)]
+    for path, image in zip(paths, IMAGES, strict=True):
+        save(tmp_path / path, image)
+
+    def write(name="t.csv", rows=slice(None), header=True, **columns):
+        frame = pd.DataFrame({"file": paths} | columns)
+        frame[rows].to_csv(tmp_path / name, index=False, header=header)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.mark.parametrize("heading", ["site", "view"])
+def test_a_lone_column_across_class_folders_is_asked_about(heading, in_folders):
+    path = in_folders(**{heading: ["left", "right"] * 6})
+    assert named_labels(answer("the folders cat", path)) == KINDS
+    assert named_labels(answer(f"the column {heading}", path)) == ["left", "right"] * 6
+
+
+def test_folders_give_the_classes_of_every_table(in_folders, tmp_path):
+    in_folders("train.csv", slice(9), site=["left", "right"] * 6)
+    in_folders("test.csv", slice(9, None), site=["left", "right"] * 6)
+    assert named_labels(answer("the table, with the folders", tmp_path), "test") == KINDS[9:]
+
+
+def test_a_column_that_is_surely_the_label_is_not_asked_about(in_folders):
+    coarse, sides = ["pet", "pet", "bird"] * 4, ["left", "right"] * 6
+    assert named_labels(load(in_folders(sort=coarse))) == coarse
+    assert named_labels(load(in_folders(label=sides))) == sides
+    assert named_labels(load(in_folders(header=False, site=sides))) == sides
+
+
+@pytest.mark.parametrize("slip", ["cat.", "Cat", "\uff43\uff41\uff54"])
+def test_a_slip_in_a_label_makes_no_new_class(slip, table):
+    assert "Spell them alike" in refusal(load, table(label=[slip, *KINDS[1:]]))
+
+
+def test_marks_and_single_letters_stay_apart(table):
+    assert len(load(table(label=["-.", "-..", "a", "A"] * 3)).class_names) == 4

@@ -38,6 +38,7 @@ class Columns:
         self.values = [at for at in sheet.inputs if at in taken or at in self.spare]
         self.label_heading, self.notes, self.task = config.label_column, [], config.task
         self.target_names: tuple[str, ...] = ()
+        self.is_label_guessed = False
         named = [x for x in (config.split_column, config.group_column) if x not in ("", NONE)]
         self._reserved = {sheet.find(heading) for heading in named}
 
@@ -91,6 +92,8 @@ class Columns:
         sheet, given = self._sheet, self._config.label_column
         if self.task == RECONSTRUCTION and sheet.names_files:
             return [ANY] * len(sheet.lines)
+        if given == NONE:
+            return None
         at = sheet.find(given) if given else sheet.find(*HEADINGS["label"])
         if given and at is None:
             return self._several(
@@ -108,7 +111,7 @@ class Columns:
                 raise self._which_label(spare, marked)
             if not spare:
                 return [ANY] * len(sheet.lines) if self.task == RECONSTRUCTION else None
-            at = spare[0]
+            at, self.is_label_guessed = spare[0], True
             self.notes.append(f"The column {sheet.headings[at]!r} of {sheet.path} is the label.")
         self.label_heading, cells = sheet.headings[at], self._take(at)
         self.target_names = (self.label_heading,)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,6 +25,8 @@ from capsjax.data.readers.sheets import MissingColumn, Sheet, open_sheet, values
 from capsjax.data.source import UNLABELLED, Label, Listing, Request, Source, split_of
 from capsjax.errors import CapsjaxError, first_few
 
+_STORAGE = re.compile(r"(?i)(part|images?|batch|shard|chunk)[\W_]*\d+$")
+
 
 class _Row(NamedTuple):
     input: Any  # a file, or a row of the table's values
@@ -38,7 +41,7 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
     sources, notes, files, names = [], [], [], ()
     for path in sorted(tables, key=lambda path: tables[path] != "train"):
         sheet = open_sheet(path, config, finder)
-        if sources and config.label_column and not sheet.has(config.label_column):
+        if sources and config.label_column not in ("", NONE) and not sheet.has(config.label_column):
             notes.append(f"{path} has no labels, so there is no {tables[path]} split from it.")
             continue
         columns = Columns(
@@ -104,6 +107,8 @@ def _rows(
     by_line = dict(zip(sheet.lines, labels or (), strict=False))
     own = [by_line[row.line] for row in rows] if labels else names_at(roles.index("{class}"))
     classes = labels if columns.task in ("", *CLASS_TASKS) else None
+    if classes and columns.is_label_guessed and "{class}" in roles:
+        _check_rival_folders(own, names_at(roles.index("{class}")), columns.label_heading, sheet)
     groups = dict(zip(sheet.lines, columns.groups(classes), strict=False))
     rows = _in_parents(rows, own if classes else [None] * len(rows))
     rows = [
@@ -115,6 +120,21 @@ def _rows(
         if sheet.names_files
         else rows
     )
+
+
+def _check_rival_folders(
+    labels: Sequence[Label | None], folders: list[str], heading: str, sheet: Sheet
+) -> None:
+    """A column that cuts across the folders may be a detail, such as the site or the viewpoint."""
+    names = sorted(set(folders))
+    if heading.isdigit() or not all(names) or all(map(_STORAGE.search, names)):
+        return  # a plain list of paths and labels, or folders that are no classes
+    if 1 < len(names) < len(set(zip(folders, labels, strict=True))):
+        readings = {
+            f"the column {heading}": {"label_column": heading},
+            f"the folders {first_few(names, 3)}": {"label_column": NONE},
+        }
+        raise Unclear(f"{sheet.path} has no heading 'label'. What gives the classes?", readings)
 
 
 def _in_parents(rows: list[_Row], labels: Sequence[Label | None]) -> list[_Row]:
