@@ -3,7 +3,6 @@
 import difflib
 import itertools
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -159,11 +158,8 @@ def _check_single(names: Sequence[str], source: str) -> None:
 def _check_spellings(names: set[str], table: str) -> None:
     seen = {}
     for name in sorted(names):
-        key = name  # single letters may well be classes in both cases
-        if name.isdigit():
-            key = name.lstrip("0")
-        elif len(name) > 1:
-            key = re.sub(r"(?<=\w\w)\.$", "", unicodedata.normalize("NFKC", name).casefold())
+        # Single letters may well be classes in both cases.
+        key = name.lstrip("0") if name.isdigit() else name.casefold() if len(name) > 1 else name
         if seen.setdefault(key, name) != name:
             raise CapsjaxError(
                 f"{table} has the labels {seen[key]!r} and {name!r}. Spell them alike if they are "

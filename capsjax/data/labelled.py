@@ -97,10 +97,18 @@ def _one_reading(read: Callable[[Request], Listing], config: Request) -> Listing
         # Never substitute another label column while the run's own is present.
         if candidate not in own and config.label_column and MissingColumn not in map(type, errors):
             break
-        found = [x for *_, x in itertools.islice(every_reading(read, candidate), 50)]
+        # A run whose classes were folders may be given a table that has them in a column.
+        rivals = [replace(candidate, label_column="")] * (candidate.label_column == NONE)
+        readings = (x for keys in (candidate, *rivals) for *_, x in every_reading(read, keys))
+        found = list(itertools.islice(readings, 50))
         fitting = [x for x in found if isinstance(x, Listing)]
         if fitting and all(_content(x) == _content(fitting[0]) for x in fitting):
             return fitting[0]
+        if fitting and rivals:
+            raise CapsjaxError(
+                f"A column of {config.source} and its images' folders give different classes. "
+                "Make them agree, or remove that column."
+            )
         errors += found
     return asking(read, replace(config, image_dir=""))
 

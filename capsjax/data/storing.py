@@ -81,7 +81,7 @@ def _convert(
     warnings = [f"Left out a broken image: {error}." for error in done.errors]
     views, unusable = view_attributes(
         [source.views[row] if source.views else {} for source, row in done.kept],
-        lambda at: Source.place(*done.kept[at]),
+        lambda at: f"{Source.place(*done.kept[at])} ({done.kept[at][0].split} split)",
     )
     splits = _splits(done.kept, stacks, views, listing.class_names, finds_groups)
     left_out = len(warnings)

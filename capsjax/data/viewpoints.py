@@ -39,13 +39,12 @@ def view_attributes(
     found, warnings = {}, []
     for angle in dict.fromkeys(angle for view in views for angle in view):
         cells = [view.get(angle, "").strip() for view in views]
-        directions = _directions(dict.fromkeys(x for x in cells if not MISSING.fullmatch(x)))
+        known = dict.fromkeys(x for x in cells if not MISSING.fullmatch(x))
+        directions = _directions(known, angle)
         if not directions:
             continue
         if 2 * len(set(directions.values())) > len(cells):
-            warnings.append(
-                f"The {angle} is not taken for a viewpoint, as its values hardly recur."
-            )
+            warnings.append(f"Most values of {angle!r} differ. Round them to score viewpoints.")
         elif gaps := [row for row, cell in enumerate(cells) if cell not in directions]:
             # The other angles alone would make some new views look familiar.
             return {}, [f"Viewpoints will not be scored, as {place(gaps[0])} has no {angle}."]
@@ -54,14 +53,15 @@ def view_attributes(
     return found, warnings
 
 
-def _directions(cells: Iterable[str]) -> dict[str, float | str]:
+def _directions(cells: Iterable[str], angle: str) -> dict[str, float | str]:
     """Each cell's degrees or word. Numbers a whole turn apart, such as -90 and 270, become one."""
     directions, first = {}, {}
     for cell in cells:
         if found := _DEGREES.fullmatch(cell.casefold().replace("−", "-").replace(",", ".")):
             degrees = float(found[1])
-            # A float32 angle is exact to four decimals at most.
-            directions[cell] = first.setdefault(round(degrees % 360, 3) % 360, degrees)
+            is_serial_number = angle == "view" and degrees > 360
+            key = degrees if is_serial_number else round(degrees % 360, 3) % 360
+            directions[cell] = first.setdefault(key, degrees)
         else:
             directions[cell] = cell.casefold()
     return directions

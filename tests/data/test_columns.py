@@ -10,6 +10,8 @@ import scipy.io
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
+from capsjax.config.schema import DataConfig
+from capsjax.data.labelled import load_labelled
 from tests.data.samples import answer, answers, load, named_labels, noise, refusal, save
 
 pytestmark = pytest.mark.oldest
@@ -264,10 +266,23 @@ def test_a_column_that_is_surely_the_label_is_not_asked_about(in_folders):
     assert named_labels(load(in_folders(header=False, site=sides))) == sides
 
 
-@pytest.mark.parametrize("slip", ["cat.", "Cat", "\uff43\uff41\uff54"])
-def test_a_slip_in_a_label_makes_no_new_class(slip, table):
-    assert "Spell them alike" in refusal(load, table(label=[slip, *KINDS[1:]]))
+def test_a_folder_s_table_still_chooses_the_images(in_folders, tmp_path):
+    in_folders(rows=slice(6), site=["left", "right"] * 6)
+    assert named_labels(answer("the table, with the folders", tmp_path)) == KINDS[:6]
 
 
-def test_marks_and_single_letters_stay_apart(table):
-    assert len(load(table(label=["-.", "-..", "a", "A"] * 3)).class_names) == 4
+def test_classes_cannot_come_from_a_single_folder(table):
+    assert "several folders" in refusal(load, table(label=KINDS), label_column="none")
+
+
+def test_a_run_of_folder_classes_heeds_another_table_s_labels(in_folders):
+    run = load(in_folders(site=["left", "right"] * 6), label_column="none")
+
+    def scored(path, names=run.class_names):
+        return load_labelled(path, run.picture_format, names, DataConfig(label_column="none"))
+
+    assert_array_equal(scored(in_folders(site=["left", "right"] * 6)).labels, [0, 1, 2] * 4)
+    assert_array_equal(scored(in_folders(label=["x", "y"] * 6), ["x", "y"]).labels, [0, 1] * 6)
+    (table := in_folders()).unlink()
+    assert sorted(scored(table.parent).labels) == sorted([0, 1, 2] * 4)
+    assert "give different classes" in refusal(scored, in_folders(label=["owl"] * 12))

@@ -65,6 +65,10 @@ def test_a_direction_is_familiar_however_it_is_written(trained, tested, other, t
     assert len(set(test.attributes["azimuth"])) == 3
 
 
+def test_numbered_views_do_not_wrap_around(table):
+    assert_array_equal(table(view=[1] * 8 + [1, 361] * 4).attributes[NEW_VIEW], [False, True] * 4)
+
+
 def test_an_elevation_below_the_horizon_keeps_its_sign(table):
     assert_array_equal(table(elevation=[-10, 10] * 8).attributes["elevation"], [-10, 10] * 4)
 
@@ -73,7 +77,7 @@ def test_an_elevation_below_the_horizon_keeps_its_sign(table):
 def test_a_measurement_is_no_viewpoint(first, table, caplog):
     test = table(azimuth=AZIMUTHS, elevation=[first, *np.arange(1, 16) * 7.5])
     assert [*angles_of(test)] == ["azimuth"]
-    assert "The elevation is not taken for a viewpoint" in caplog.text
+    assert "Most values of 'elevation' differ" in caplog.text
 
 
 @pytest.mark.parametrize("gap", ["", "Unknown", "na"])

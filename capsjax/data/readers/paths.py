@@ -36,7 +36,8 @@ _ADVICE = {
 
 def table_keys(config: DataConfig) -> list[str]:
     keys = (*_COLUMN_KEYS, "image_dir", "encoding")
-    return [key for key in keys if getattr(config, key) not in ("", NONE)]
+    given = [key for key in keys if getattr(config, key) not in ("", NONE)]
+    return given + ["label_column"] * (config.label_column == NONE)  # a table without its labels
 
 
 def read_path(path: Path, config: Request) -> Listing:

@@ -97,6 +97,11 @@ def _rows(
         rows = [row._replace(split=part) for row, part in zip(rows, spoken, strict=True)]
     labels, roles = columns.labels(), suggested_roles(set(folders))
     if labels is None and "{class}" not in roles:
+        if config.label_column == NONE:
+            raise MissingColumn(
+                f"With data.label_column=none, folders give the classes, but {sheet.path} does not "
+                "list images in several folders."
+            )
         cause = (
             f"{sheet.path} needs a column with the heading 'label'{sheet.listed}. Name yours with "
             "--config.data.label_column."
@@ -125,7 +130,7 @@ def _rows(
 def _check_rival_folders(
     labels: Sequence[Label | None], folders: list[str], heading: str, sheet: Sheet
 ) -> None:
-    """A column that cuts across the folders may be a detail, such as the site or the viewpoint."""
+    """A column that varies within a folder may be a detail, such as the site or the viewpoint."""
     names = sorted(set(folders))
     if heading.isdigit() or not all(names) or all(map(_STORAGE.search, names)):
         return  # a plain list of paths and labels, or folders that are no classes
