@@ -18,6 +18,8 @@ from capsjax.errors import CapsjaxError, first_few, unknown
 
 ROWS = "rows"  # as data.label_separator: a table has a row for each label
 
+# Digits match in one way only, or a cell that lists long numbers would take minutes to reject.
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 NO_VALUE = re.compile(r"|\?|-|NA|(?i:#?n/a|<na>|nan|null|-?inf)|#[A-Z/0]+[!?]")  # the last: #REF!
 _NO_CLASS = re.compile("(?i)unlabell?ed|unknown")
 _NO_LABEL = re.compile(f"{NO_VALUE.pattern}|(?i:na|none|missing|unlabell?ed|unknown)|-9{{2,}}")

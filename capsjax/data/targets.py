@@ -15,13 +15,12 @@ from capsjax.config.schema import (
     RECONSTRUCTION,
     REGRESSION,
 )
-from capsjax.data.classes import NO_VALUE, names_in, ordered
+from capsjax.data.classes import NO_VALUE, NUMBER, names_in, ordered
 from capsjax.data.questions import Unclear
 from capsjax.data.source import ANY, Label, Listing, Request, Source
 from capsjax.errors import CapsjaxError, first_few
 
 _FEW, _MANY = 4, 16  # counts of distinct numeric labels: few are classes, many may be measurements
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _CODE = re.compile(r"0\d+")  # a leading zero makes it a name, not a number
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER_LIKE = re.compile(r"[<>~≈$€£]? ?[-+]?\d")
@@ -32,7 +31,7 @@ _NAMES_CLASSES = re.compile(r"(?i)label|class|categ|species|id$|^\d*$")
 
 def is_numeric(cells: Sequence[str] | set[str]) -> bool:
     known = {cell for cell in cells if not MISSING.fullmatch(cell)}
-    return bool(known) and all(_NUMBER.fullmatch(x) and not _CODE.fullmatch(x) for x in known)
+    return bool(known) and all(NUMBER.fullmatch(x) and not _CODE.fullmatch(x) for x in known)
 
 
 def task_of_array(targets: Any, request: Request) -> str:
@@ -171,7 +170,7 @@ def _numbers(source: Source) -> np.ndarray:
     def number(cell: str, label: Label) -> float:
         if MISSING.fullmatch(cell):
             return np.nan
-        if not _NUMBER.fullmatch(plain := cell.replace("−", "-")):
+        if not NUMBER.fullmatch(plain := cell.replace("−", "-")):
             place = source.place(source.labels.index(label))
             raise CapsjaxError(f"{place} has {cell!r}, and a target must be a plain number.")
         return float(plain.replace(",", "."))

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from capsjax.data.classes import NUMBER
 from capsjax.data.dataset import Split
 from capsjax.data.targets import MISSING
 
@@ -15,7 +16,7 @@ View = Mapping[str, str]
 """One image's viewpoint, as table cells keyed by angle name."""
 
 _HEADING = re.compile(r"(?:camera)?(azimuth|elevation|polar|view)(?:point|angle)?(?:deg\w*)?")
-_DEGREES = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) *(?:[°º]|deg\w*\.?)?")
+_DEGREES = re.compile(rf"({NUMBER.pattern}) *(?:[°º]|deg\w*\.?)?")
 
 
 def angle_of(heading: str) -> str | None:
@@ -39,11 +40,11 @@ def view_attributes(
     found, warnings = {}, []
     for angle in dict.fromkeys(angle for view in views for angle in view):
         cells = [view.get(angle, "").strip() for view in views]
-        known = dict.fromkeys(x for x in cells if not MISSING.fullmatch(x))
+        known = [x for x in dict.fromkeys(cells) if not MISSING.fullmatch(x)]
         directions = _directions(known, angle)
         if not directions:
             continue
-        if 2 * len(set(directions.values())) > len(cells):
+        if 2 * len(set(directions.values())) > len(cells):  # nearly every test view would be new
             warnings.append(f"Most values of {angle!r} differ. Round them to score viewpoints.")
         elif gaps := [row for row, cell in enumerate(cells) if cell not in directions]:
             # The other angles alone would make some new views look familiar.

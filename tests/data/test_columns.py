@@ -130,6 +130,13 @@ def test_named_columns_of_values_are_channels_and_others_are_not_inputs(tmp_path
     assert len(set(train.groups)) == 6
 
 
+def test_a_short_list_of_long_numbers_is_no_signal(tmp_path):
+    times = [", ".join(str(10**18 + 7 * row + at) for at in range(7)) for row in range(12)]
+    cells = [" ".join(map(str, row)) for row in SIGNALS]
+    pd.DataFrame({"events": times, "wave": cells, "label": KINDS}).to_csv(tmp_path / "t.csv")
+    assert_allclose(load(tmp_path / "t.csv").train.images[:, 0, :, 0], SIGNALS, rtol=1e-6)
+
+
 def test_pixels_in_a_table(tmp_path):
     flat, path = IMAGES.reshape(12, -1), tmp_path / "t.csv"
     rows(pd.DataFrame(flat).add_prefix("pixel"), KINDS).to_csv(path, index=False)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from capsjax.config.schema import DataConfig
-from capsjax.data.classes import NO_VALUE
+from capsjax.data.classes import NO_VALUE, NUMBER
 from capsjax.data.readers.cells import clean, is_image_name, read_cells
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.layouts import MASK_WORD
@@ -26,8 +26,7 @@ HEADINGS = {
 }
 _TOP = 50  # the rows that are searched for the headings
 _LEAST_VALUES = 8  # the fewest numbers in a row that is itself a signal or an image
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
-_NUMBERS = re.compile(rf"\[?\s*({_NUMBER.pattern}[\s,]+){{{_LEAST_VALUES - 1}}}")
+_NUMBERS = re.compile(rf"\[?\s*({NUMBER.pattern}[\s,]+){{{_LEAST_VALUES - 1}}}")
 
 
 def key_of(heading: str) -> str:
@@ -152,7 +151,7 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
     if found := first(_NUMBERS.match):
         return found[0], found[1][:1], False
     # Searching the folder is slow, and a wide table of numbers has no need of it.
-    if not first(_NUMBER.fullmatch, 64):
+    if not first(NUMBER.fullmatch, 64):
         for folders in (False, True):
             if found := first(lambda cell, x=folders: finder.anywhere(cell, folders=x)):
                 hits = {
@@ -161,13 +160,13 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
                 }
                 if max(hits.values()) > 1 or len(top) < 3:
                     return found[0], sorted(hits, key=lambda x: -hits[x]), True
-    if found := first(_NUMBER.fullmatch, _LEAST_VALUES):
+    if found := first(NUMBER.fullmatch, _LEAST_VALUES):
         at = found[0] + (
             _is_ramp(top[found[0]]) and not all(map(_is_ramp, top[found[0] : found[0] + 2]))
         )
         rows = top[at + 1 :] or top[at:]
         is_value = [
-            all(_NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x) for x in column)
+            all(NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x) for x in column)
             for column in zip(*rows, strict=True)
         ]
         return at, np.flatnonzero(is_value).tolist(), False
@@ -176,7 +175,7 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
 
 def _is_ramp(row: list[str]) -> bool:
     """Whether a row's numbers are monotonic, as headings such as wavelengths are."""
-    steps = np.diff([float(x.replace(",", ".")) for x in row if _NUMBER.fullmatch(x)][1:])
+    steps = np.diff([float(x.replace(",", ".")) for x in row if NUMBER.fullmatch(x)][1:])
     return bool((steps > 0).all() or (steps < 0).all())
 
 
@@ -222,7 +221,7 @@ def _numbers(cells: Any, sheet: Sheet) -> np.ndarray:
         return np.array(cells, np.float32)
     except (ValueError, TypeError):
         texts = np.vectorize(clean, [object])(cells)
-    if wrong := [x for x in texts.flat if not (_NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x))]:
+    if wrong := [x for x in texts.flat if not (NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x))]:
         raise CapsjaxError(f"{sheet.path} has {wrong[0]!r} among its values, which is no number.")
     plain = np.vectorize(
         lambda x: "nan" if NO_VALUE.fullmatch(x) else x.replace(",", "."), [object]
