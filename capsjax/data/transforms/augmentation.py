@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from capsjax.config.schema import AugmentConfig
+from capsjax.fusion import materialized
 
 Pixels = Float[Array, "height width channels"]
 Pair = Float[Array, "2"]  # down, then right
@@ -157,6 +158,8 @@ def _sample_axis(pixels: Pixels, positions: Float[Array, "count"], axis: int) ->
 def _sample(pixels: Pixels, down: Array, right: Array) -> Array:
     """Bilinear, like `map_coordinates`, but one gather of 2x2 blocks is far cheaper than four."""
     height, width, channels = pixels.shape
+    # Otherwise XLA repeats the colour changes and the rotation for each value that it gathers.
+    pixels, down, right = map(materialized, (pixels, down, right))
     rows, upper, lower = _neighbours(down, height)
     columns, near, far = _neighbours(right, width)
     padded = jnp.pad(pixels, [(0, 1), (0, 1), (0, 0)])
