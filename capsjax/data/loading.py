@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from capsjax.config.schema import (
     CLASS_TASKS,
@@ -15,6 +16,7 @@ from capsjax.config.schema import (
     SEGMENTATION,
     DataConfig,
 )
+from capsjax.config.validation import validate
 from capsjax.data.assembling import assemble
 from capsjax.data.classes import check_classes, positions, with_meanings
 from capsjax.data.dataset import Dataset, SourceSplits
@@ -39,7 +41,7 @@ logger = logging.getLogger(__name__)
 
 
 def load_dataset(
-    config: DataConfig, arrays: Any = None, *, task: str = "", seen: Seen | None = None
+    config: DataConfig | ConfigDict, arrays: Any = None, *, task: str = "", seen: Seen | None = None
 ) -> Dataset:
     """Loads `config.source`, which is a dataset's name or a path, or else `arrays`.
 
@@ -50,6 +52,8 @@ def load_dataset(
         task: As `train.task`. By default it is inferred from the targets.
         seen: The images that the starting weights were trained on. None of them is held out.
     """
+    if not isinstance(config, DataConfig):
+        config = validate({"data": config}).data
     config = Request.of(config, task)
     wanted = Resizing(config.stored_sides, config.interpolation, config.resize, config.values)
     if wanted.size:

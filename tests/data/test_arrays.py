@@ -5,10 +5,29 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from capsjax.data import PictureFormat, as_pictures, assembling, load_labelled
+from capsjax import CapsjaxError, default_config
+from capsjax.data import (
+    PictureFormat,
+    Preprocessing,
+    as_pictures,
+    assembling,
+    load_dataset,
+    load_labelled,
+)
 from tests.data.samples import class_folders, load, noise, refusal
 
 IMAGES, LABELS = noise(6, 5, 7, 1), np.array([0, 1, 2, 2, 1, 0])
+
+
+def test_an_editable_config_is_validated_and_loads():
+    config = default_config()
+    config.data.validation_fraction, config.data.crop_size = 0.0, 4
+    dataset = load_dataset(config.data, (IMAGES, LABELS))
+    assert_array_equal(dataset.train.images, IMAGES)
+    assert Preprocessing.fit(config.data, dataset).network_shape == (4, 4, 1)
+    config.data.validation_fraction = 2.0
+    with pytest.raises(CapsjaxError, match=r"data\.validation_fraction"):
+        load_dataset(config.data, (IMAGES, LABELS))
 
 
 @pytest.mark.parametrize(
