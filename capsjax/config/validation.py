@@ -176,6 +176,11 @@ def _check_combinations(config: Config) -> None:
             f"data.axes is {data.axes!r}. List an example's axes in their order, as in "
             "length,channels or channels,height,width, or for a flat row height=28,width=28."
         )
+    if model.backbone == "convnet3d" and "channels" in axes:
+        raise CapsjaxError(
+            "convnet3d reads volumes of one channel, as in data.axes=depth,height,width, "
+            f"and data.axes is {data.axes}."
+        )
     if train.loss not in (None, *LOSSES) and not is_import(train.loss):
         raise unknown("train.loss", train.loss, [*LOSSES, "module:function"])
     if train.task not in (None, *TASKS) and not is_import(train.task):

@@ -71,7 +71,9 @@ def test_raw_values_train_predict_export_and_report(make, tmp_path):
 
 @pytest.mark.parametrize(
     ("routing", "backbone"),
-    list(zip(METHODS, [x for x in BACKBONES if x != "dinov2"] * 2, strict=False)),
+    list(
+        zip(METHODS, [x for x in BACKBONES if x not in ("dinov2", "convnet3d")] * 2, strict=False)
+    ),
 )
 def test_kernels_and_windows_of_a_signal_have_one_row(routing, backbone):
     changes = {"model.routing": routing, "model.backbone": backbone, "model.depth": 2}

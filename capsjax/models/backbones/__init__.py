@@ -2,7 +2,7 @@
 
 from capsjax.models.backbones.airbench import Airbench
 from capsjax.models.backbones.capsnet import CapsNetStem
-from capsjax.models.backbones.convnet import ConvNet
+from capsjax.models.backbones.convnet import ConvNet, VolumeNet
 from capsjax.models.backbones.dinov2 import DinoV2
 from capsjax.models.backbones.mobilenet import MobileNetV3
 from capsjax.models.backbones.resnet import ResNet18, ResNet20, ResNet50
@@ -11,6 +11,7 @@ from capsjax.models.backbones.vit import VisionTransformer
 BACKBONES = {
     "capsnet": CapsNetStem,
     "convnet": ConvNet,
+    "convnet3d": VolumeNet,
     "resnet20": ResNet20,
     "resnet18": ResNet18,
     "resnet50": ResNet50,

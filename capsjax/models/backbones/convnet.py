@@ -1,7 +1,11 @@
 """The plain backbone of Hahn et al. (2019), which ProtoCaps keeps."""
 
+import jax
+import jax.numpy as jnp
 from flax import nnx
+from jaxtyping import Array, Float
 
+from capsjax.errors import CapsjaxError
 from capsjax.models.backbones.base import Backbone, ConvNorm, FeatureMap, LayerFactory
 
 _WIDTHS_AND_STRIDES = ((1, 1), (2, 2), (2, 1), (4, 2), (4, 1), (8, 2))
@@ -28,3 +32,27 @@ class ConvNet(Backbone):
         for layer in self.layers:
             features = nnx.relu(layer(features))
         return features
+
+
+class VolumeNet(ConvNet):
+    """The same with 3x3x3 kernels, for a volume whose slices are stored as channels.
+
+    The slices of the last feature volume become channels again, so that any head can follow.
+    """
+
+    def __init__(
+        self, image_shape: tuple[int, int, int], width: int, factory: LayerFactory
+    ) -> None:
+        rows, columns, depth = image_shape
+        if factory.is_signal or depth == 1:
+            raise CapsjaxError(
+                "convnet3d reads volumes, and these inputs are "
+                f"{'signals' if factory.is_signal else 'single slices'}. Choose another "
+                "model.backbone, or set data.axes=depth,height,width for arrays of volumes."
+            )
+        super().__init__((rows, columns, 1), width, factory._replace(is_volume=True))
+        self.out_channels *= self.primary_side(depth)
+
+    def __call__(self, images: Float[Array, "batch height width depth"]) -> FeatureMap:
+        features = super().__call__(jnp.moveaxis(images, 3, 1)[..., None])
+        return jax.lax.collapse(jnp.moveaxis(features, 1, 3), 3)

@@ -1,0 +1,56 @@
+"""The backbone for volumes."""
+
+import numpy as np
+import pytest
+from flax import nnx
+
+import capsjax
+from capsjax import CapsjaxError
+from capsjax.models.backbones import BACKBONES
+from capsjax.models.backbones.base import LayerFactory
+from tests.tiny import tiny_config
+
+VOLUMES = {"model.backbone": "convnet3d", "data.axes": "depth,height,width"}
+
+
+def test_moving_an_object_in_depth_moves_its_features():
+    backbone = BACKBONES["convnet3d"]((9, 16, 61), 2, LayerFactory("float32", "lax", nnx.Rngs(0)))
+    backbone.eval()
+    volume = np.zeros((1, 9, 16, 61), np.float32)
+    volume[..., 20:26] = np.random.default_rng(0).normal(size=(9, 16, 6))
+    features = nnx.jit(lambda module, x: module(x))(
+        backbone, np.concatenate([volume, np.roll(volume, backbone.stride, axis=3)])
+    )
+    assert features.shape == (2, 2, 2, backbone.out_channels)
+    before, after = np.reshape(features, (2, 2, 2, 8, -1))
+    assert before.any()
+    np.testing.assert_allclose(after, np.roll(before, 1, axis=2), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "message"),
+    [
+        ((16, 16), "", "these inputs are single slices"),
+        ((40,), "length", "these inputs are signals"),
+        ((8, 8, 8, 2), "depth,height,width,channels", "volumes of one channel"),
+    ],
+)
+def test_other_inputs_are_refused(shape, axes, message, tmp_path):
+    data = np.random.default_rng(0).normal(size=(20, *shape)), np.arange(20) % 2
+    with pytest.raises(CapsjaxError, match=message):
+        capsjax.train(tiny_config("", VOLUMES | {"data.axes": axes}), tmp_path, data=data)
+
+
+@pytest.mark.slow
+def test_rods_along_the_depth_are_told_from_rods_across_it(tmp_path):
+    random, labels = np.random.default_rng(0), np.arange(200) % 2
+    volumes = random.normal(0, 0.1, (200, 12, 8, 8))
+    for volume, label in zip(volumes, labels, strict=True):
+        corner, sides = random.integers(0, [8, 4, 4]), [(5, 1, 1), (1, 5, 1)][label]
+        volume[tuple(map(slice, corner, corner + sides))] += 1
+    data = {"train": (volumes[:160], labels[:160]), "test": (volumes[160:], labels[160:])}
+    config = tiny_config("", VOLUMES | {"train.epochs": 12, "model.width": 4})
+    summary = capsjax.train(config, tmp_path, data=data)
+    assert summary["test_accuracy"] > 0.9
+    scores = capsjax.load(tmp_path).predict(volumes[160:]).scores
+    assert np.mean(scores.argmax(-1) == labels[160:]) == summary["test_accuracy"]
