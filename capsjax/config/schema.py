@@ -189,3 +189,8 @@ class Config:
     data: DataConfig = DataConfig()
     model: ModelConfig = field(default_factory=ModelConfig)
     train: TrainConfig = TrainConfig()
+
+
+def has_volume_axes(axes: str) -> bool:
+    """Whether `axes`, a value of `data.axes`, describes volumes with one value per voxel."""
+    return {name.partition("=")[0] for name in axes.split(",")} == {"depth", "height", "width"}

@@ -13,7 +13,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from pydantic import TypeAdapter
 
-from capsjax.config.schema import LOSSES, MOST_OPTION, OPTIONS, TASKS, Config
+from capsjax.config.schema import LOSSES, MOST_OPTION, OPTIONS, TASKS, Config, has_volume_axes
 from capsjax.errors import CapsjaxError, unknown
 from capsjax.importing import is_import
 
@@ -176,10 +176,10 @@ def _check_combinations(config: Config) -> None:
             f"data.axes is {data.axes!r}. List an example's axes in their order, as in "
             "length,channels or channels,height,width, or for a flat row height=28,width=28."
         )
-    if model.backbone == "convnet3d" and "channels" in axes:
+    if model.backbone == "convnet3d" and not has_volume_axes(data.axes):
         raise CapsjaxError(
-            "convnet3d reads volumes of one channel, as in data.axes=depth,height,width, "
-            f"and data.axes is {data.axes}."
+            "convnet3d reads arrays of volumes that have no channel axis. State their axes, as in "
+            "data.axes=depth,height,width, or choose another model.backbone."
         )
     if train.loss not in (None, *LOSSES) and not is_import(train.loss):
         raise unknown("train.loss", train.loss, [*LOSSES, "module:function"])

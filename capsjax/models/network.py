@@ -44,7 +44,7 @@ def check_model(config: ModelConfig, sides: tuple[int, int] | None) -> None:
     if not is_import(config.routing):
         height, width = sides or (32, 32)
         nnx.eval_shape(
-            lambda: Network(small, (height, width, 3), 2, is_signal=height == 1, rngs=nnx.Rngs(0))
+            lambda: Network(small, (height, width, 1), 2, is_signal=height == 1, rngs=nnx.Rngs(0))
         )
 
 

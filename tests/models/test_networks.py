@@ -118,6 +118,7 @@ def test_flops_of_a_users_routing_are_its_products():
 def test_each_routing_and_each_backbone_stacks(routing, backbone):
     changes = {"model.routing": routing, "model.backbone": backbone, "model.depth": 3}
     changes |= {"model.width": 6, "model.capsules": 3, "model.convolution": "lax"}
+    changes |= {"data.axes": "depth,height,width"} if backbone == "convnet3d" else {}
     output = traced_output(record("quickstart", changes, (41, 56, 3)))
     assert output.scores.shape == (2, 10)
     assert [layer.activations.ndim for layer in output.routed] == [4, 4, 2]

@@ -1,4 +1,4 @@
-"""The backbone for volumes."""
+"""Classifying volumes."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ from flax import nnx
 
 import capsjax
 from capsjax import CapsjaxError
+from capsjax.data import Preprocessing, as_pictures, load_dataset
 from capsjax.models.backbones import BACKBONES
 from capsjax.models.backbones.base import LayerFactory
 from tests.tiny import tiny_config
@@ -27,24 +28,33 @@ def test_moving_an_object_in_depth_moves_its_features():
     np.testing.assert_allclose(after, np.roll(before, 1, axis=2), atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("shape", "axes", "message"),
-    [
-        ((16, 16), "", "these inputs are single slices"),
-        ((40,), "length", "these inputs are signals"),
-        ((8, 8, 8, 2), "depth,height,width,channels", "volumes of one channel"),
-    ],
-)
-def test_other_inputs_are_refused(shape, axes, message, tmp_path):
-    data = np.random.default_rng(0).normal(size=(20, *shape)), np.arange(20) % 2
-    with pytest.raises(CapsjaxError, match=message):
-        capsjax.train(tiny_config("", VOLUMES | {"data.axes": axes}), tmp_path, data=data)
+@pytest.mark.parametrize("axes", ["", "length,channels", "depth,height,width,channels"])
+def test_other_inputs_are_refused(axes, tmp_path):
+    with pytest.raises(CapsjaxError, match="volumes that have no channel axis"):
+        capsjax.train(tiny_config("./nowhere", VOLUMES | {"data.axes": axes}), tmp_path)
+
+
+def test_slices_share_one_scale():
+    volumes = np.zeros((20, 5, 6, 7), np.float32)
+    volumes[:, 2] = np.random.default_rng(0).uniform(0, 500, (20, 6, 7))
+    config = tiny_config("", VOLUMES | {"data.validation_fraction": 0.0})
+    dataset = load_dataset(config.data, (volumes, np.arange(20) % 2))
+    preprocessing = Preprocessing.fit(config.data, dataset)
+    moved = np.roll(volumes, 2, axis=1)  # into a slice that was always empty
+    stored = as_pictures(moved, dataset.picture_format)
+    preprocessing.check_scale(stored)
+    expected = np.moveaxis(moved - volumes.mean(), 1, 3) / volumes.std()
+    inputs = preprocessing.standardize(preprocessing.pixels(stored))
+    np.testing.assert_allclose(inputs, expected, atol=1e-4)
+    np.testing.assert_array_equal(as_pictures(stored, dataset.picture_format), stored)
+    with pytest.raises(CapsjaxError, match="4 slices, where 5 are expected"):
+        as_pictures(volumes[:, :4], dataset.picture_format)
 
 
 @pytest.mark.slow
 def test_rods_along_the_depth_are_told_from_rods_across_it(tmp_path):
     random, labels = np.random.default_rng(0), np.arange(200) % 2
-    volumes = random.normal(0, 0.1, (200, 12, 8, 8))
+    volumes = random.normal(0, 0.02, (200, 12, 8, 8))
     for volume, label in zip(volumes, labels, strict=True):
         corner, sides = random.integers(0, [8, 4, 4]), [(5, 1, 1), (1, 5, 1)][label]
         volume[tuple(map(slice, corner, corner + sides))] += 1

@@ -52,7 +52,11 @@ RUNS = {
     "inverted_attention_convnet": {"model.routing": "inverted_attention"},
     "attention_vit": {"model.backbone": "vit_s", "model.width": 6},
     "modified_airbench": {"model.backbone": "airbench", "model.test_flip": True},
-    "modified_volumes": {"model.backbone": "convnet3d"},
+    "modified_volumes": {
+        "model.backbone": "convnet3d",
+        "data.axes": "height,width,depth",
+        "data.values": "raw",
+    },
     "modified_aligned": {"model.spatial_transformer": True, "data.normalize": "local_log"},
     "pooling_resnet50": {
         "model.backbone": "resnet50",

@@ -130,8 +130,8 @@ def find_pictures(paths: str | Path | Iterable[str | Path]) -> list[Path]:
             raise missing(path, "The image or folder")
         if path.suffix.lower() == ".npz":
             raise CapsjaxError(
-                f"{path} holds a whole set. Score it with capsjax evaluate, or pass its array to "
-                "`predict` in Python."
+                f"{path} holds a whole set. Save each example as a .npy file, or pass the array to "
+                "`predict` in Python. If the set has labels, capsjax evaluate can score it."
             )
         images, others = separate_images(walk(path)) if path.is_dir() else ([path], [])
         if not images:

@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from capsjax.config.schema import Interpolation, Resize, Values
+from capsjax.config.schema import Interpolation, Resize, Values, has_volume_axes
 from capsjax.data.images.portable import OTHER_PILLOW
 from capsjax.errors import CapsjaxError, unknown
 
@@ -57,6 +57,11 @@ class PictureFormat:
     @property
     def is_signal(self) -> bool:
         return self.is_raw and self.height == 1
+
+    @property
+    def is_volume(self) -> bool:
+        """Whether the channels are the slices of a volume, and so measure one quantity."""
+        return has_volume_axes(self.axes)
 
     @property
     def dtype(self) -> np.dtype:

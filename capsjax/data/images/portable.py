@@ -59,7 +59,10 @@ def conform(image: Image.Image | np.ndarray, to: Format) -> np.ndarray:
     if to.values == "raw":
         values, shape = to_floats(np.asanyarray(image)), (to.height, to.width, to.channels)
         if values.shape[2] != to.channels:
-            raise CapsjaxError(f"It has {values.shape[2]} channels, where the data is {shape}.")
+            what = "slices" if "depth" in to.axes else "channels"
+            raise CapsjaxError(
+                f"It has {values.shape[2]} {what}, where {to.channels} are expected."
+            )
         if to.height == 1 < len(values):  # resizing would average them
             raise CapsjaxError(f"It has {len(values)} rows, where an example is one signal.")
         if values.shape == shape:
@@ -107,7 +110,8 @@ def arranged(stack: np.ndarray, to: Format) -> np.ndarray:
         except ValueError:
             raise CapsjaxError(f"A row of {shape[0]:,} values does not fit {to.axes}.") from None
     # A run trained on channels-first data must still accept its own, channels-last splits.
-    is_usual = len(shape) == 3 and shape[2] == to.channels != shape[0] and "channels," in to.axes
+    leads = to.axes.startswith(("channels,", "depth,"))
+    is_usual = leads and len(shape) == 3 and shape[2] == to.channels != shape[0]
     if to.axes and stack.ndim == 1 + len(sizes) and not is_usual:
         order = [x for x in ("height", "width", "length", "depth", "channels") if x in sizes]
         stack = stack.transpose(0, *(1 + [*sizes].index(name) for name in order))

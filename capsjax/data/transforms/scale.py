@@ -13,16 +13,17 @@ _DIM = 8  # grey levels; if training images are this dark, accept images of only
 
 
 class Scale(NamedTuple):
-    """Value ranges by channel, or over all channels for pixels. See `scale_faults`."""
+    """Value ranges by channel, or over all channels for pixels and volumes. See `scale_faults`."""
 
     low: tuple[float, ...]
     high: tuple[float, ...]
     floor: tuple[float, ...]
 
     @classmethod
-    def of(cls, images: ImageStack) -> Self:
+    def of(cls, images: ImageStack, *, is_pooled: bool = False) -> Self:
         is_pixels = images.dtype == np.uint8
-        rows = (x.reshape(len(x), -1, 1 if is_pixels else x.shape[-1]) for x in chunks(images))
+        ranges = 1 if is_pixels or is_pooled else images.shape[-1]
+        rows = (x.reshape(len(x), -1, ranges) for x in chunks(images))
         least, most = np.concatenate([(x.min(1), x.max(1)) for x in rows], 1, dtype=float)
         peaks = np.maximum(-least, most)[(least != most).any(1)]
         return cls._from(least.min(0), most.max(0), peaks, is_pixels)

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from capsjax.errors import CapsjaxError
 from capsjax.models.backbones.base import Backbone, ConvNorm, FeatureMap, LayerFactory
 
 _WIDTHS_AND_STRIDES = ((1, 1), (2, 2), (2, 1), (4, 2), (4, 1), (8, 2))
@@ -44,12 +43,6 @@ class VolumeNet(ConvNet):
         self, image_shape: tuple[int, int, int], width: int, factory: LayerFactory
     ) -> None:
         rows, columns, depth = image_shape
-        if factory.is_signal or depth == 1:
-            raise CapsjaxError(
-                "convnet3d reads volumes, and these inputs are "
-                f"{'signals' if factory.is_signal else 'single slices'}. Choose another "
-                "model.backbone, or set data.axes=depth,height,width for arrays of volumes."
-            )
         super().__init__((rows, columns, 1), width, factory._replace(is_volume=True))
         self.out_channels *= self.primary_side(depth)
 
