@@ -1,4 +1,4 @@
-"""`gtsrb_fast` on a stronger backbone and for longer, with sizes tried on validation data."""
+"""`gtsrb_fast` with smaller batches and for longer."""
 
 from ml_collections import ConfigDict
 
@@ -7,9 +7,7 @@ from capsjax.config import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("gtsrb_fast")
-    config.model.backbone = "airbench"
-    config.model.width = 24
-    config.model.primary_dim = 8
-    config.model.routing_options.gain = 2.0
+    config.train.batch_size = 64
+    config.train.learning_rate = 0.012
     config.train.epochs = 15
     return config

@@ -13,8 +13,12 @@ def get_config() -> ConfigDict:
     config.data.augment.update(rotation=12.0, zoom=0.15, shift=0.1, shear=0.1)
     config.data.augment.update(brightness=0.3, contrast=0.3, saturation=0.5, gamma=0.5, erase=0.35)
     config.model.spatial_transformer = True
-    config.model.routing_options.gain = 4.0
-    config.train.learning_rate = 0.012
+    config.model.backbone = "airbench"
+    config.model.width = 24
+    config.model.primary_dim = 8
+    config.model.routing_options.gain = 2.0
+    config.train.batch_size = 128
+    config.train.learning_rate = 0.017
     config.train.weight_decay = 0.1
     config.train.epochs = 8
     return config

@@ -4,6 +4,7 @@ from results.papers import HOLLOSI, PROTOCAPS
 from results.viewpoints import affine_accuracy, view_figures
 
 _SEEDS = "--vary seed=0,1,2"
+_FIVE_SEEDS = "--vary seed=0,1,2,3,4"
 _SMALL_GTSRB = (
     "--config=quickstart --config.data.source=gtsrb --config.train.batch_size=128"
     " --config.train.epochs=5 --config.train.min_epoch_steps=None --config.model.scale_votes=false"
@@ -22,7 +23,7 @@ _PUBLISHED_EM = (
 )
 _BASELINES = ("resnet18", "mobilenetv3", "vit_s")
 _EACH_BASELINE = f"--config.model.routing=pooling --vary model.backbone={','.join(_BASELINES)}"
-# In each of these, a capsule has the same transforms at every position.
+# Prototype routing always shares its transforms across positions, and VB's class layer never does.
 _SHARING = (
     "--vary model.routing=dynamic,modified,vb,prototype --vary model.routing_options.shared=true"
 )
@@ -96,8 +97,9 @@ EXPERIMENTS = {
         + _protocaps_flags(method)
         for dataset, method in PROTOCAPS
     },
-    "gtsrb_fast": f"compare --config=gtsrb_fast {_SEEDS}",
-    "gtsrb_fast_pooling": f"compare --config=gtsrb_fast --config.model.routing=pooling {_SEEDS}",
+    "gtsrb_fast": f"compare --config=gtsrb_fast {_FIVE_SEEDS}",
+    "gtsrb_fast_pooling": "compare --config=gtsrb_fast --config.model.routing=pooling"
+    f" {_FIVE_SEEDS}",
     "gtsrb_best": f"compare --config=gtsrb_best {_SEEDS}",
     "gtsrb_best_pooling": "train --config=gtsrb_best --config.model.routing=pooling",
     "cifar10_fast": "train --config=cifar10_fast",
