@@ -25,6 +25,7 @@ _LABELS = {
     "mnist": {"mnist_fast": "mnist_fast", "everett_mnist_protocaps": "ProtoCaps, shortened"},
     "cifar10": {"cifar10_fast": "cifar10_fast"},
 }
+_LABELLED_BELOW = {"gtsrb_fast"}  # beside its point, the label would overprint a neighbour's
 _PAPERS = {"Hollósi et al.": (HOLLOSI, "modified"), "ProtoCaps": (PROTOCAPS, "protocaps")}
 
 
@@ -38,7 +39,8 @@ def accuracy_against_time(results: Mapping[str, Result]) -> Figure:
             minutes = statistics.mean(run["train_seconds"] for run in runs) / 60
             percent = 100 * statistics.mean(run["test_accuracy"] for run in runs)
             panel.plot(minutes, percent, "o", color="C0")
-            panel.annotate(label, (minutes, percent), (6, -3), textcoords="offset points")
+            offset = (2, -14) if name in _LABELLED_BELOW else (6, -3)
+            panel.annotate(label, (minutes, percent), offset, textcoords="offset points")
             longest = max(longest, minutes)
         for paper, (figures, method) in _PAPERS.items():
             if (published := figures.get((dataset, method))) is not None:
