@@ -45,7 +45,8 @@ class Survey:
             raw = [x for x in forms if not (x.is_pixels or (is_mixed and x.is_translucent))]
             if raw and is_mixed:
                 raise self._question(raw[0], next(x for x in forms if depths[x] != depths[raw[0]]))
-            wanted = wanted._replace(values="raw" if raw else "pixels")
+            # A volume of three slices is no colour image.
+            wanted = wanted._replace(values="raw" if raw or before.is_volume else "pixels")
         self.format = choose_format(wanted, +self._trained, are_files=self._are_files)
         self._trained.clear()
         return self.format == before

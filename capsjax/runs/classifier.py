@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 
 from capsjax import data
 from capsjax.data.dataset import SPLITS
+from capsjax.data.images.stacks import image_hashes
 from capsjax.data.labels import Labels
 from capsjax.data.named.names import NAMES
 from capsjax.data.transforms.preprocessing import ImageBatch
@@ -108,7 +109,7 @@ class Classifier:
         return getattr(self.blueprint.traced_output(self.record.spec.inputs.shape), "capsules", ())
 
     def predict(self, images: Any) -> Predictions:
-        """Predicts for a file or folder, a list of them, PIL images, or an array of images.
+        """Predicts for a file or folder, a list of them, PIL images, an array or a `Split`.
 
         Pixels are uint8, or floats from 0 to 1. Raw values and resizing are as in training.
         """
@@ -146,9 +147,21 @@ class Classifier:
                 for start in range(0, count, size)
             )
         else:
+            if (is_split := isinstance(images, data.Split)) or self._are_own(images):
+                images = images.images if is_split else images
+                picture_format = dataclasses.replace(picture_format, axes="")
             paths, chunks = None, [data.as_pictures(images, picture_format)]
             count = len(chunks[0])
         return self.preprocessing.checking_scale(chunks), count, paths
+
+    def _are_own(self, images: Any) -> bool:
+        """Whether `data.axes` has reordered them already, which a cube's shape does not show."""
+        to = self.preprocessing.picture_format
+        may_be = to.axes and getattr(images, "shape", ())[-3:] == to.shape
+        if not (known := may_be and Examples.read(self.folder)):
+            return False
+        hashes = image_hashes(np.reshape(images, (-1, *to.shape)))
+        return bool(np.isin(hashes, (known.train | known.test).hashes).all())
 
     def probabilities(self, scores: Scores) -> Scores | None:
         return None if self.calibration is None else np.asarray(self.calibration(scores))

@@ -64,3 +64,23 @@ def test_rods_along_the_depth_are_told_from_rods_across_it(tmp_path):
     assert summary["test_accuracy"] > 0.9
     scores = capsjax.load(tmp_path).predict(volumes[160:]).scores
     assert np.mean(scores.argmax(-1) == labels[160:]) == summary["test_accuracy"]
+
+
+def test_three_slices_of_bytes_are_not_a_colour_image():
+    volumes = np.random.default_rng(0).integers(0, 256, (20, 3, 6, 7), np.uint8)
+    dataset = load_dataset(tiny_config("", VOLUMES).data, (volumes, np.arange(20) % 2))
+    assert dataset.picture_format.is_raw
+
+
+@pytest.mark.parametrize("axes", ["depth,height,width", "channels,height,width"])
+def test_stored_cubes_are_not_reordered_again(axes, tmp_path):
+    cubes, labels = np.random.default_rng(0).normal(size=(30, 8, 8, 8)), np.arange(30) % 2
+    data = {"train": (cubes[:20], labels[:20]), "test": (cubes[20:], labels[20:])}
+    capsjax.train(tiny_config("", {"data.axes": axes, "train.max_steps": 1}), tmp_path, data=data)
+    model = capsjax.load(tmp_path)
+    split, expected = model.split("test", source=data), model.predict(cubes[20:]).scores
+    np.testing.assert_array_equal(model.predict(split).scores, expected)
+    np.testing.assert_array_equal(model.predict(split.images).scores, expected)
+    np.testing.assert_allclose(model.predict(split.images[0]).scores, expected[:1], atol=1e-6)
+    turned = model.predict(np.moveaxis(cubes[20:], 1, 2)).scores
+    assert not np.allclose(turned, expected)

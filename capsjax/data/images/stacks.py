@@ -72,6 +72,11 @@ def take(images: ImageStack, rows: Rows) -> ImageStack:
     return images[rows]
 
 
+def reshaped(images: ImageStack, image_shape: tuple[int, ...]) -> StreamedImages:
+    """The same values in another shape. Nothing is read or copied yet."""
+    return StreamedImages(images.__getitem__, np.arange(len(images)), image_shape, images.dtype)
+
+
 def chunk_length(image_shape: tuple[int, ...]) -> int:
     """How many images to handle at a time, so that memory does not grow with their number."""
     return max(1, _CHUNK_BYTES // max(1, prod(image_shape)))

@@ -19,7 +19,7 @@ from capsjax.config.schema import (
 )
 from capsjax.data.dataset import Dataset
 from capsjax.data.images.formats import PictureFormat, check_crop
-from capsjax.data.images.stacks import Images, ImageStack, chunks
+from capsjax.data.images.stacks import Images, ImageStack, chunks, reshaped
 from capsjax.data.segmentation.formats import CaseFormat, format_from_json
 from capsjax.data.transforms.augmentation import augment
 from capsjax.data.transforms.scale import Scale
@@ -71,7 +71,9 @@ class Preprocessing:
         if isinstance(form := dataset.picture_format, CaseFormat):
             return WindowPreprocessing(form, normalize=normalization(config, dataset))
         images = dataset.train.sample.images
-        scale = Scale.of(images, is_pooled=form.is_volume)
+        if form.is_volume and form.is_raw:  # its slices measure one quantity
+            images = reshaped(images, (form.height, form.width * form.channels, 1))
+        scale = Scale.of(images)
         for name, split in (("validation", dataset.validation), ("test", dataset.test)):
             try:
                 if split is not None:  # not strict: one outlier in a split is just part of the data
@@ -79,7 +81,7 @@ class Preprocessing:
             except CapsjaxError as error:
                 raise CapsjaxError(f"In the {name} split, {error}") from None
         if form.is_raw:
-            moments = _raw_moments(images, (0, 1, 2, 3) if form.is_volume else (0, 1, 2))
+            moments = (x * (form.channels // len(x)) for x in _raw_moments(images))
             return cls(form, config.crop_size, "per_channel", *moments, scale)
         rule = normalization(config, dataset)
         mean, std = _moments(images) if rule == "per_channel" else ((), ())
@@ -235,15 +237,10 @@ def _moments(images: ImageStack) -> tuple[tuple[float, ...], tuple[float, ...]]:
     return tuple(mean.tolist()), tuple(np.maximum(std, _LEAST_STD).tolist())
 
 
-def _raw_moments(
-    images: ImageStack, axes: tuple[int, ...]
-) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """By channel, the mean and deviation (1 if constant) over `axes`.
-
-    Two passes keep a large offset exact.
-    """
-    count, ones = math.prod(images.shape[axis] for axis in axes), np.ones(images.shape[3])
-    mean = ones * sum(chunk.sum(axes, np.float64) for chunk in chunks(images)) / count
-    std = np.sqrt(ones * sum(np.square(chunk - mean).sum(axes) for chunk in chunks(images)) / count)
+def _raw_moments(images: ImageStack) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each channel's mean and deviation (1 if constant). Two passes keep a large offset exact."""
+    count, axes = math.prod(images.shape[:3]), (0, 1, 2)
+    mean = np.sum([chunk.sum(axes, np.float64) for chunk in chunks(images)], 0) / count
+    std = np.sqrt(sum(np.square(chunk - mean).sum(axes) for chunk in chunks(images)) / count)
     is_constant = std <= 1e-9 * np.abs(mean)
     return tuple(mean.tolist()), tuple(np.where(is_constant, 1, std).tolist())

@@ -20,9 +20,9 @@ class Scale(NamedTuple):
     floor: tuple[float, ...]
 
     @classmethod
-    def of(cls, images: ImageStack, *, is_pooled: bool = False) -> Self:
+    def of(cls, images: ImageStack) -> Self:
         is_pixels = images.dtype == np.uint8
-        ranges = 1 if is_pixels or is_pooled else images.shape[-1]
+        ranges = 1 if is_pixels else images.shape[-1]
         rows = (x.reshape(len(x), -1, ranges) for x in chunks(images))
         least, most = np.concatenate([(x.min(1), x.max(1)) for x in rows], 1, dtype=float)
         peaks = np.maximum(-least, most)[(least != most).any(1)]
