@@ -24,7 +24,7 @@ from benchmarks.timing import (
     print_header,
     print_row,
 )
-from benchmarks.trainer import Case, Trainer
+from benchmarks.trainer import Case, DeviceTrainer, Trainer
 from capsjax.training.heap import reuse_memory
 
 Step = Callable[[], Any]
@@ -78,11 +78,12 @@ CASES = {
 
 def compare(name: str, case: Case, repeats: int = 3, use_compile: bool = True) -> Iterator[Row]:
     """A row for each of the case's baselines. "best" is the fastest of PyTorch's forms."""
-    ours = Trainer(case)
+    trainer = Trainer if jax.default_backend() == "cpu" else DeviceTrainer
+    ours = trainer(case)
 
     def forms(against: str) -> list[Step]:
         if against in _OWN_BASELINES:
-            return [Trainer(case.changed(_OWN_BASELINES[against]))]
+            return [trainer(case.changed(_OWN_BASELINES[against]))]
         if against == "plain":
             return [torch_step.plain(ours)]
         return [build() for build in torch_step.best_forms(ours, use_compile).values()]
@@ -94,7 +95,7 @@ def compare(name: str, case: Case, repeats: int = 3, use_compile: bool = True) -
         if not isinstance(step, Trainer):
             check_agreement(name, losses[ours], losses[step], ours.config.train.dtype)
     times = timed(steps, repeats)
-    memory: Any = ours.compiled.step.memory_analysis()
+    memory: Any = ours.program.memory_analysis()
     costs = (ours.flops(), memory.temp_size_in_bytes)
     for against, steps in baselines.items():
         yield Row(name, against, times[ours], min(times[step] for step in steps), *costs)
@@ -108,7 +109,11 @@ def timed(steps: Sequence[Step], repeats: int = 3) -> dict[Step, float]:
     """The median seconds of steps that have been warmed up."""
     on_cpu = jax.default_backend() == "cpu"
     count, turn = (1, _CPU_TURN_SECONDS) if on_cpu else (_GPU_STEPS_IN_A_ROW, _GPU_TURN_SECONDS)
-    stretches = {step: lambda step=step: [step() for _ in range(count)] for step in steps}
+
+    def stretch(step: Step) -> object:
+        return step.stretch(count) if isinstance(step, Trainer) else [step() for _ in range(count)]
+
+    stretches = {step: partial(stretch, step) for step in steps}
     times = medians(stretches, repeats=repeats, warmups=0, turn=turn)
     return {step: seconds / count for step, seconds in times.items()}
 

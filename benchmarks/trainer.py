@@ -1,7 +1,7 @@
 """capsjax's compiled step, as a training run makes it, with a state and a batch."""
 
 import dataclasses
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +16,7 @@ from capsjax.models import Network
 from capsjax.models.blueprint import Blueprint
 from capsjax.runs.record import Record
 from capsjax.training import Batch, Learner
-from capsjax.training.compiled import CompiledLearner
+from capsjax.training.compiled import MOST_STEPS_A_CALL, CompiledLearner
 from capsjax.training.devices import Devices
 
 Changes = tuple[tuple[str, Any], ...]
@@ -66,11 +66,41 @@ class Trainer:
 
     def __call__(self) -> jax.Array:
         """Starts a step. The loss that it returns is ready once the whole step is."""
-        self.state, metrics = self.compiled.step(self.state, self.batch)
+        self.state, metrics = self.program(self.state, self.batch)
         return metrics["loss"]
+
+    @property
+    def program(self) -> jax.stages.Compiled:
+        return self.compiled.step
+
+    def stretch(self, count: int) -> object:
+        """Starts `count` steps, without waiting for each."""
+        return [self() for _ in range(count)]
 
     def flops(self) -> float | None:
         """XLA counts a loop's body once, so a routing that works in loops gets no count."""
         if self.config.model.routing == "dynamic":
             return None
         return (self.compiled.traced_step().lower().cost_analysis() or {}).get("flops")
+
+
+class DeviceTrainer(Trainer):
+    """Takes many steps a call and gathers each batch on the device, as a run on a GPU does."""
+
+    def __call__(self) -> jax.Array:
+        return self.stretch(1)[0]
+
+    @cached_property
+    def program(self) -> jax.stages.Compiled:
+        return self.compiled.traced_steps(len(self.batch.inputs)).lower().compile()
+
+    def stretch(self, count: int) -> jax.Array:
+        self.state, metrics = self.program(self.state, *self._feed, np.int32(count))
+        return metrics["loss"]
+
+    @cached_property
+    def _feed(self) -> tuple[Batch, jax.Array]:
+        images, labels = jax.device_get(self.batch)
+        rows = np.tile(np.arange(len(images), dtype=np.int32), (MOST_STEPS_A_CALL, 1))
+        examples = Batch(images.reshape(len(images), -1), labels)
+        return self.compiled.devices.replicate((examples, rows))

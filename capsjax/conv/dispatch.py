@@ -12,10 +12,11 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from capsjax.conv.depthwise import depthwise_conv
+from capsjax.conv.dft import dft_conv
 from capsjax.conv.fourier import fourier_conv, fourier_tiling
+from capsjax.conv.gathered import gathered_conv
 from capsjax.conv.geometry import Axis, stock_conv
 from capsjax.conv.patches import patches_conv
-from capsjax.conv.small_maps import folded_conv, sliced_conv, small_map_choice
 from capsjax.conv.winograd import winograd_conv, winograd_tiling
 from capsjax.errors import CapsjaxError, unknown
 
@@ -23,14 +24,15 @@ _PATHS = {
     "fourier": fourier_conv,
     "winograd": winograd_conv,
     "patches": patches_conv,
-    "folded": folded_conv,
-    "sliced": sliced_conv,
+    "dft": dft_conv,
+    "gathered": gathered_conv,
 }
 METHODS = ("auto", "lax", *_PATHS)
 
 _FEW_CHANNELS = 8  # below this, the products are too thin to pay for any transform
-_WIDE_CHANNELS = 256  # the narrowest large kernel that has been timed on a GPU
 _KERNEL_TRANSFORM_TILES = 64  # transforming the kernel takes about as long as so many tiles
+# On an H100, the DFT gains from about this many taps, input channels and outputs in the batch.
+_DFT_TAPS, _DFT_CHANNELS, _DFT_OUTPUTS = 64, 16, 2048
 
 
 def conv2d(
@@ -52,10 +54,9 @@ def conv2d(
         groups: Input and output channels fall into this many groups, which do not mix.
         method: "lax" is XLA's own convolution. "fourier" (for large kernels), "winograd" (for
             small ones) and "patches" are our own forms, which sum in float32 or better.
-            "auto" chooses among them from the shapes on a CPU. On an NVIDIA GPU it is "fourier"
-            for large, wide float32 kernels, and "folded" or "sliced" for other strided kernels
-            that are as large as their output. Everywhere else it is "lax".
-            `jax.jvp` fails on "fourier" and "winograd".
+            "auto" chooses among them from the shapes on a CPU. On an NVIDIA GPU it chooses among
+            "dft" (for large kernels), "gathered" and "lax". Everywhere else it is "lax".
+            `jax.jvp` fails on "fourier", "winograd" and "dft".
     """
     if method not in METHODS:
         raise unknown("convolution method", method, METHODS)
@@ -104,12 +105,9 @@ def _conv2d(
 
     chosen = {"cpu": _choice(images.shape[0], kernel.shape[2], rows, columns)}
     # A symbolic batch is an export's, which takes no gradient and may get one image.
-    if isinstance(images.shape[0], int):
-        # In 16 bits the Fourier form would give up the tensor cores.
-        if chosen["cpu"] == "fourier" and kernel.shape[2] >= _WIDE_CHANNELS and dtype == "float32":
-            chosen["cuda"] = "fourier"
-        elif groups == 1 and (name := small_map_choice(rows, columns)):
-            chosen["cuda"] = name
+    is_fixed = isinstance(images.shape[0], int) and groups == 1
+    if name := is_fixed and _cuda_choice(images.shape[0], *kernel.shape[2:], rows, columns):
+        chosen["cuda"] = name
     forms = {name: partial(own, name) for name in chosen.values()}  # each is traced once
     branches = {platform: forms[name] for platform, name in chosen.items()}
     return lax.platform_dependent(*operands, default=stock, **branches)
@@ -142,6 +140,22 @@ def _choice(batch: int, channels: int, rows: Axis, columns: Axis) -> str:
     transformed = tiles * down.products * across.products * rows.stride * columns.stride
     direct = batch * math.prod(axis.outputs * axis.taps for axis in (rows, columns))
     return name if channels >= _FEW_CHANNELS and 1.5 * transformed < direct else "patches"
+
+
+def _cuda_choice(
+    batch: int, channels: int, out_channels: int, rows: Axis, columns: Axis
+) -> str | None:
+    """The form for an NVIDIA GPU, or `None` for cuDNN's."""
+    outputs, taps = rows.outputs * columns.outputs, rows.taps * columns.taps
+    is_large = taps >= _DFT_TAPS and channels >= _DFT_CHANNELS and batch * outputs >= _DFT_OUTPUTS
+    if is_large and _choice(batch, channels, rows, columns) == "fourier":
+        return "dft"
+    # cuDNN is slow on an image's few channels. The patches may take twice the output's memory.
+    is_thin = channels < _FEW_CHANNELS and taps * channels <= 2 * out_channels
+    # For such a gradient, XLA writes out the zeros that the stride puts between pixels, which can
+    # take forty times the multiplications.
+    is_small_map = rows.stride > 1 and outputs <= taps
+    return "gathered" if is_thin or is_small_map else None
 
 
 def _grouped(

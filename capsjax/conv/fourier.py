@@ -18,7 +18,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from capsjax.conv.geometry import Axis, Tiling, folded, folded_kernel
+from capsjax.conv.geometry import Axis, Tiling, folded_kernel
+from capsjax.conv.tiles import cut_into_tiles, joined_tiles
 from capsjax.fusion import materialized
 
 # Real points magnify rounding, so an accelerator must not multiply in fewer bits.
@@ -32,23 +33,15 @@ def fourier_tiling(axis: Axis) -> Tiling:
 def fourier_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Array:
     """The frequency axes come first, so each transform is a small matrix times a wide one."""
     down, across = fourier_tiling(rows), fourier_tiling(columns)
-    pixels = folded(images, rows, columns, (_whole_steps(down), _whole_steps(across)))
-    tiles = _cut(_cut(pixels, 2, across), 1, down).transpose(2, 4, 0, 1, 3, 5)
-    tiles = _transform(
-        down.matrices.tile, across.matrices.tile, lax.collapse(materialized(tiles), 2, 5)
-    )
+    tiles = cut_into_tiles(images, rows, columns, down, across)
+    tiles = _transform(down.matrices.tile, across.matrices.tile, tiles)
     weights = transformed_kernel(kernel, rows, columns, down, across)
     # XLA repacks its right operand before it multiplies, so the smaller one goes there.
     few_tiles = isinstance(tiles.shape[2], int) and tiles.shape[2] < weights.shape[2]
     out = products(*((weights, tiles) if few_tiles else (tiles, weights)))
     out = _transform(down.matrices.output, across.matrices.output, out)
     out = out.swapaxes(2, 3) if few_tiles else out
-    batch, channels = images.shape[0], kernel.shape[-1]
-    out = materialized(
-        out.reshape(down.step, across.step, batch, down.count, across.count, channels)
-    )
-    out = lax.collapse(lax.collapse(out.transpose(2, 3, 0, 4, 1, 5), 3, 5), 1, 3)
-    return materialized(out[:, : rows.outputs, : columns.outputs])
+    return joined_tiles(out, images.shape[0], rows, columns, down, across)
 
 
 def transformed_kernel(
@@ -65,26 +58,6 @@ def products(left: Array, right: Array) -> Array:
     first, second = (lax.collapse(x, 0, 2) for x in (left, right))
     out = _dot(first, second, (((2,), (2,)), ((0,), (0,))))
     return out.reshape(*left.shape[:2], *out.shape[1:])
-
-
-def _whole_steps(tiles: Tiling) -> int:
-    """The pixels that `_cut` reads."""
-    return tiles.extent if tiles.count == 1 else tiles.extent + -tiles.extent % tiles.step
-
-
-def _cut(pixels: Array, axis: int, tiles: Tiling) -> Array:
-    """Splits an axis into [tile, pixel]. A tile is its own step and the start of the next ones."""
-    if tiles.count == 1:
-        return jnp.expand_dims(pixels, axis)
-    count, step, length = tiles.count, tiles.step, tiles.step + tiles.taps - 1
-    shape = pixels.shape
-    steps = pixels.reshape(*shape[:axis], shape[axis] // step, step, *shape[axis + 1 :])
-    before = (slice(None),) * axis
-    parts = [
-        steps[*before, shift : shift + count, : length - shift * step]
-        for shift in range(-(-length // step))
-    ]
-    return jnp.concatenate(parts, axis + 1)
 
 
 def _multiply(by_row: np.ndarray, by_column: np.ndarray, x: Array) -> Array:

@@ -53,6 +53,11 @@ class Tiling:
         return product_count(self.step, self.taps)
 
     @property
+    def length(self) -> int:
+        """The pixels of one tile."""
+        return self.step + self.taps - 1
+
+    @property
     def extent(self) -> int:
         """The pixels that the tiles cover."""
         return self.count * self.step + self.taps - 1

@@ -23,12 +23,12 @@ def patches_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Arr
 
     def forward(images: Array, kernel: Array) -> Array:
         # With three leading axes, XLA would transpose the whole gradient before the product.
-        patches = lax.collapse(_patches(images, rows, columns), 0, 2)
+        patches = lax.collapse(patches_of(images, rows, columns), 0, 2)
         out = product(patches, lax.collapse(kernel, 0, 3)).astype(images.dtype)
         return out.reshape(images.shape[0], rows.outputs, columns.outputs, kernel.shape[-1])
 
     def gradient(images: Array, kernel: Array, out_bar: Array) -> tuple[Array, Array]:
-        patches, bar = _patches(images, rows, columns), lax.collapse(out_bar, 1, 3)
+        patches, bar = patches_of(images, rows, columns), lax.collapse(out_bar, 1, 3)
         if patches.shape[1] >= patches.shape[2]:  # then an image is transposed within the cache
             # Fused with the sum, the product takes twice as long.
             kernel_bar = materialized(product(patches.mT, bar)).sum(axis=0)
@@ -43,7 +43,7 @@ def patches_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Arr
     return (with_gradient(forward, gradient) if overlaps else forward)(images, kernel)
 
 
-def _patches(images: Array, rows: Axis, columns: Axis) -> Float[Array, "batch positions inputs"]:
+def patches_of(images: Array, rows: Axis, columns: Axis) -> Float[Array, "batch positions inputs"]:
     batch, channels = images.shape[0], images.shape[-1]
     patches = jnp.pad(images, [(0, 0), (rows.padding,) * 2, (columns.padding,) * 2, (0, 0)])
     if rows.taps == columns.taps == 1:

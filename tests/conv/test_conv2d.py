@@ -27,7 +27,7 @@ CASES = {
     "depthwise": ((2, 9, 2, 4), (3, 5, 1, 8), 2, 2, 4),
 }
 OWN = ("fourier", "winograd", "patches")
-FOR_TENSOR_CORES = ("folded", "sliced")
+FOR_TENSOR_CORES = ("dft", "gathered")
 # Large enough for "auto" to choose the Fourier form.
 LARGE = ((32, 14, 12, 8), (9, 9, 8, 5))
 
@@ -74,7 +74,7 @@ def test_values_and_gradients_are_those_of_lax(case):
         assert_close(with_gradients(conv2d, method=method, **options)(*operands(*shapes)), expected)
 
 
-@pytest.mark.parametrize("case", ["primary capsules", "several ragged tiles", "grouped"])
+@pytest.mark.parametrize("case", CASES)
 def test_so_are_those_of_the_forms_for_tensor_cores(case):
     *shapes, stride, padding, groups = CASES[case]
     options = {"stride": stride, "padding": padding, "groups": groups}
@@ -97,11 +97,12 @@ def test_they_multiply_bfloat16_on_cuda_and_lose_little_by_it(method):
 @pytest.mark.parametrize(
     ("images", "kernel", "stride", "padding", "form"),
     [
-        ((2, 24, 20, 3), (9, 9, 3, 4), 2, 0, "folded"),
-        ((2, 13, 12, 3), (7, 7, 3, 4), 2, 3, "folded"),
-        ((2, 16, 15, 3), (9, 9, 3, 4), 2, 0, "sliced"),  # the folded kernel outgrows the output
-        ((2, 21, 24, 3), (9, 9, 3, 4), 4, 1, "sliced"),  # 12x12 taps, once folded
-        ((2, 1, 20, 3), (1, 9, 3, 4), 2, 0, "sliced"),
+        ((32, 24, 24, 16), (9, 9, 16, 4), 2, 0, "dft"),
+        ((2, 24, 24, 16), (9, 9, 16, 4), 2, 0, "gathered"),  # too few images to pay for the DFT
+        ((2, 13, 12, 3), (7, 7, 3, 4), 2, 3, "gathered"),
+        ((2, 1, 20, 3), (1, 9, 3, 4), 2, 0, "gathered"),
+        ((2, 12, 12, 3), (3, 3, 3, 16), 1, 1, "gathered"),  # a first layer
+        ((32, 16, 16, 16), (5, 5, 16, 4), 1, 0, "lax"),
         ((2, 28, 28, 3), (9, 9, 3, 4), 2, 0, "lax"),
         ((2, 12, 12, 3), (9, 9, 3, 4), 1, 0, "lax"),
     ],
@@ -201,13 +202,13 @@ def test_export_with_a_free_batch(kernel_shape):
     ("side", "channels", "dtype", "own"),
     [
         (9, 256, "float32", {"cpu", "cuda"}),
-        (9, 256, "bfloat16", {"cpu"}),
+        (9, 256, "bfloat16", {"cpu", "cuda"}),
         (9, 8, "float32", {"cpu"}),
         (3, 256, "float32", {"cpu"}),
     ],
 )
 def test_which_platforms_leave_the_stock_convolution(side, channels, dtype, own):
-    shapes = (32, 14, 12, channels), (side, side, channels, 5)
+    shapes = (128, 14, 12, channels), (side, side, channels, 5)
     traced = with_gradients(conv2d).trace(*(jax.ShapeDtypeStruct(each, dtype) for each in shapes))
     for platform in ("cpu", "cuda", "tpu"):
         program = traced.lower(lowering_platforms=(platform,)).as_text()
@@ -222,7 +223,7 @@ def test_an_export_for_cuda_keeps_the_stock_convolution():
     assert "stablehlo.convolution" in program
 
 
-@pytest.mark.parametrize("method", ["lax", "patches", *FOR_TENSOR_CORES])
+@pytest.mark.parametrize("method", ["lax", "patches", "gathered"])
 def test_forward_mode(method):
     both = operands((2, 6, 5, 3), (3, 3, 3, 4))
 

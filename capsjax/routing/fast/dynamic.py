@@ -13,7 +13,7 @@ from capsjax.routing.fast.platforms import by_platform, suits_tiles
 from capsjax.routing.fast.primitives import agreement, weighted_sum
 from capsjax.routing.numerics import product, widen
 from capsjax.routing.squashing import Squash
-from capsjax.routing.votes import all_votes, is_shared, summed_votes
+from capsjax.routing.votes import is_shared, summed_votes
 
 _Sum = Callable[[Array], Array]
 
@@ -41,9 +41,8 @@ def route(
 
 def _on_votes(poses: Array, weights: Array) -> tuple[Array, _Sum, _Sum]:
     """The first iteration's sums, the agreement with some outputs, and the weighted sum."""
-    # Every product rounds them to this type. Done once, it is also the type that they and their
-    # gradient are stored in.
-    votes = all_votes(poses, weights).astype(poses.dtype)
+    # In the poses' type, as is their gradient. XLA would drop a cast from float32 as needless.
+    votes = jnp.einsum("...id,idje->...ije", poses, weights.astype(poses.dtype))
     return (
         widen(votes).sum(axis=-3) / weights.shape[-2],
         lambda outputs: product("...ije,...je->...ij", votes, outputs, poses.dtype),
