@@ -106,8 +106,6 @@ EXPERIMENTS = {
     "cifar10_fast_pooling": "train --config=cifar10_fast --config.model.routing=pooling",
     "mnist_fast": "train --config=mnist_fast",
     "fashion_mnist_fast": "train --config=fashion_mnist_fast",
-    "headline": "compare --config=gtsrb_modified --config.train.epochs=5"
-    " --vary model.routing=modified,dynamic,heinsen",
     "routings": f"compare {_SMALL_GTSRB} {_SEEDS}"
     " --vary model.routing=modified,dynamic,uniform,heinsen,attention,prototype,self,em,vb,pooling",
     "squashes": f"compare {_SMALL_GTSRB} {_SEEDS} --vary model.routing=dynamic,modified,uniform"

@@ -60,17 +60,17 @@ class Tables:
     def against_pooling(routings: Sequence[str], rows: Mapping[str, Seeds]) -> str:
         """For each test, pooling's mean and each routing's lead over it, in points."""
 
-        def lead(ours: Sequence[float], control: Sequence[float]) -> str:
-            value, low, high = (100 * (x or 0) for x in difference_of(ours, control))
-            text = f"{value:+z.1f}±{high - value:.1f}".replace("-", "−")
-            return f"**{text}**" if low * high > 0 else text
-
         def row(title: str, seeds: Seeds) -> list[str]:
-            leads = (lead(seeds[x], seeds["pooling"]) if x in seeds else "" for x in routings)
+            leads = (_lead(seeds[x], seeds["pooling"]) if x in seeds else "" for x in routings)
             control = f"{100 * statistics.mean(seeds['pooling']):z.1f}".replace("-", "−")
             return [title, control, *leads]
 
         return _table(["Test", "pooling", *routings], itertools.starmap(row, rows.items()))
+
+    def lead(self, name: str, routing: str, other: str) -> str:
+        """One routing's lead in accuracy over another, in points."""
+        seeds = self.seeds(name, "test_accuracy")
+        return _lead(seeds[routing], seeds[other])
 
     def figure(self, name: str, figure: str) -> Any:
         """Of an experiment's only run, or of the experiment."""
@@ -103,6 +103,12 @@ class Tables:
         return _table(["Routing", "Parameters", "Accuracy"], rows)
 
 
+def _lead(ours: Sequence[float], control: Sequence[float]) -> str:
+    value, low, high = (100 * (x or 0) for x in difference_of(ours, control))
+    text = f"{value:+z.1f}±{high - value:.1f}".replace("-", "−")
+    return f"**{text}**" if low * high > 0 else text
+
+
 def _percents(runs: Runs) -> list[float]:
     return [100 * run["test_accuracy"] for run in runs]
 
@@ -115,8 +121,10 @@ def _accuracy(runs: Runs) -> str:
 
 def _cells(runs: Runs, result: Result) -> tuple[str, ...]:
     minutes = statistics.mean(run["train_seconds"] for run in runs) / 60
-    time = f"{minutes:.{0 if minutes >= 10 else 1}f} min, {_machine(result['hardware'])}"
-    return _accuracy(runs), f"{runs[0]['epochs']:.3g}", time
+    time = (
+        f"{minutes:.{0 if minutes >= 10 else 1}f} min" if minutes >= 1 else f"{60 * minutes:.0f} s"
+    )
+    return _accuracy(runs), f"{runs[0]['epochs']:.3g}", f"{time}, {_machine(result['hardware'])}"
 
 
 def _machine(hardware: str) -> str:

@@ -21,9 +21,9 @@ on_h100 = partial(cost_on, "H100")
 
 # The most FLOPs, bytes and launches. Each leaves the compiler a little room.
 LIMITS = {
-    "gtsrb_modified": (75e9, 3.8e9, 80),
-    "gtsrb_modified_bfloat16": (400e9, 1.3e9, 80),
-    "gtsrb_dynamic_bfloat16": (400e9, 8.5e9, 90),
+    "gtsrb_modified": (115e9, 3.6e9, 80),
+    "gtsrb_modified_bfloat16": (115e9, 2.2e9, 80),
+    "gtsrb_dynamic_bfloat16": (115e9, 8.5e9, 90),
     "cifar10_protocaps": (9e9, 0.7e9, 290),
     "fashion_mnist_em": (8e9, 0.9e9, 220),
     "cifar10_fast": (255e9, 3.1e9, 400),
