@@ -5,7 +5,10 @@ itself. It prints each row as soon as that is known, so a part that is stopped k
 """
 
 import argparse
+import importlib.util
 import os
+import subprocess
+import sys
 
 from benchmarks.parts import run_parts
 
@@ -28,6 +31,12 @@ def command(part: str, is_small: bool) -> list[str]:
     return ["benchmarks.step", part, *(small if is_small else [])]
 
 
+def _has_card() -> bool:
+    """Asked in another process, since this one must leave the card's memory to the parts."""
+    asking = [sys.executable, "-c", "import jax; jax.devices('cuda')"]
+    return subprocess.run(asking, capture_output=True, check=False).returncode == 0
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: {', '.join(PARTS)}")
@@ -36,10 +45,17 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown part {unknown.pop()!r}: choose from {', '.join(PARTS)}")
-    # Naming the platform makes JAX fail, where it would fall back to the CPU.
     os.environ["JAX_PLATFORMS"] = "cpu" if options.cpu else "cuda,cpu"
     os.environ["CAPSJAX_DATA_ON_DEVICE"] = "1"
-    parts = {part: command(part, options.cpu) for part in options.parts or PARTS}
+    names = options.parts or PARTS
+    if not (options.cpu or _has_card()):
+        parser.error(
+            "JAX finds no NVIDIA GPU. Install a CUDA extra, or try small forms with --cpu."
+        )
+    if set(names) & set(_STEPS) and not importlib.util.find_spec("torch"):
+        parser.error('The steps are timed against PyTorch: pip install -e ".[benchmark]".')
+    size = ", in a small form" if options.cpu else ""
+    parts = {part + size: command(part, options.cpu) for part in names}
     if failed := run_parts(parts, 60 * options.minutes):
         raise SystemExit(f"Failed or out of time: {'; '.join(failed)}.")
 

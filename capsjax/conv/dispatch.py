@@ -33,6 +33,7 @@ _FEW_CHANNELS = 8  # below this, the products are too thin to pay for any transf
 _KERNEL_TRANSFORM_TILES = 64  # transforming the kernel takes about as long as so many tiles
 # On an H100, the DFT gains from about this many taps, input channels and outputs in the batch.
 _DFT_TAPS, _DFT_CHANNELS, _DFT_OUTPUTS = 64, 16, 2048
+_DFT_LONGEST = 12  # taps along an axis: the transform's matrix grows with their fourth power
 
 
 def conv2d(
@@ -55,7 +56,8 @@ def conv2d(
         method: "lax" is XLA's own convolution. "fourier" (for large kernels), "winograd" (for
             small ones) and "patches" are our own forms, which sum in float32 or better.
             "auto" chooses among them from the shapes on a CPU. On an NVIDIA GPU it chooses among
-            "dft" (for large kernels), "gathered" and "lax". Everywhere else it is "lax".
+            "lax", "dft" (for large kernels) and "gathered". The last two multiply in the images'
+            type, and so on tensor cores. Everywhere else "auto" is "lax".
             `jax.jvp` fails on "fourier", "winograd" and "dft".
     """
     if method not in METHODS:
@@ -125,7 +127,8 @@ def _own_conv(
         stock = partial(stock_conv, rows=rows, columns=columns, groups=groups)
         sharding = jax.eval_shape(stock, images, kernel).sharding
         path = cast(Callable[..., Array], jax.sharding.auto_axes(path, out_sharding=sharding))
-    widens = is_depthwise or method in ("fourier", "winograd")
+    overflows = method == "dft" and images.dtype == "float16"  # in its sum over a whole tile
+    widens = is_depthwise or overflows or method in ("fourier", "winograd")
     wide = jnp.promote_types(images.dtype, "float32") if widens else images.dtype
     return path(images.astype(wide), kernel.astype(wide)).astype(images.dtype)
 
@@ -148,12 +151,13 @@ def _cuda_choice(
     """The form for an NVIDIA GPU, or `None` for cuDNN's."""
     outputs, taps = rows.outputs * columns.outputs, rows.taps * columns.taps
     is_large = taps >= _DFT_TAPS and channels >= _DFT_CHANNELS and batch * outputs >= _DFT_OUTPUTS
-    if is_large and _choice(batch, channels, rows, columns) == "fourier":
+    fits = max(rows.folded_taps, columns.folded_taps) <= _DFT_LONGEST
+    if is_large and fits and _choice(batch, channels, rows, columns) == "fourier":
         return "dft"
     # cuDNN is slow on an image's few channels. The patches may take twice the output's memory.
     is_thin = channels < _FEW_CHANNELS and taps * channels <= 2 * out_channels
-    # For such a gradient, XLA writes out the zeros that the stride puts between pixels, which can
-    # take forty times the multiplications.
+    # For the gradient of a strided kernel that is as large as its output, XLA writes out the zeros
+    # that the stride puts between pixels. That can take forty times the multiplications.
     is_small_map = rows.stride > 1 and outputs <= taps
     return "gathered" if is_thin or is_small_map else None
 

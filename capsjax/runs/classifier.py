@@ -147,21 +147,31 @@ class Classifier:
                 for start in range(0, count, size)
             )
         else:
-            if (is_split := isinstance(images, data.Split)) or self._are_own(images):
-                images = images.images if is_split else images
-                picture_format = dataclasses.replace(picture_format, axes="")
-            paths, chunks = None, [data.as_pictures(images, picture_format)]
+            paths, chunks = None, [self._pictures(images)]
             count = len(chunks[0])
         return self.preprocessing.checking_scale(chunks), count, paths
 
-    def _are_own(self, images: Any) -> bool:
-        """Whether `data.axes` has reordered them already, which a cube's shape does not show."""
+    def _pictures(self, images: Any) -> np.ndarray:
+        """Arrays have the order of `data.axes`. A split's images are in the network's order."""
         to = self.preprocessing.picture_format
-        may_be = to.axes and getattr(images, "shape", ())[-3:] == to.shape
-        if not (known := may_be and Examples.read(self.folder)):
-            return False
-        hashes = image_hashes(np.reshape(images, (-1, *to.shape)))
-        return bool(np.isin(hashes, (known.train | known.test).hashes).all())
+        as_stored = dataclasses.replace(to, axes="")
+        if isinstance(images, data.Split):
+            return data.as_pictures(images.images, as_stored)
+        pictures = data.as_pictures(images, to)
+        # A cube's shape does not show its order, but the run knows its own images.
+        arrays = images if isinstance(images, list | tuple) else [images]
+        may_be_stored = to.axes and {getattr(x, "shape", ())[-3:] for x in arrays} == {to.shape}
+        if known := may_be_stored and Examples.read(self.folder):
+            given, reordered = (
+                np.isin(image_hashes(x), (known.train | known.validation | known.test).hashes)
+                for x in (data.as_pictures(images, as_stored), pictures)
+            )
+            if (given & ~reordered).any():
+                raise CapsjaxError(
+                    f"These are a split's images, whose axes are no longer {to.axes}. Pass the "
+                    "Split itself, or `split.take(rows)` for some of its images."
+                )
+        return pictures
 
     def probabilities(self, scores: Scores) -> Scores | None:
         return None if self.calibration is None else np.asarray(self.calibration(scores))

@@ -1,4 +1,4 @@
-"""`image_hashes.npz`: the images that a run and its ancestors trained on, and its test images."""
+"""`image_hashes.npz`: the images that a run and its ancestors trained on, and those it held out."""
 
 import dataclasses
 import io
@@ -31,11 +31,12 @@ class Examples(NamedTuple):
     inherited: Seen
     train: Seen
     test: Seen
+    validation: Seen = Seen()  # which not every stored run has listed
 
     @classmethod
     def of(cls, dataset: Dataset, inherited: Seen) -> Self:
-        train, test = (Seen.of(x, dataset.picture_format) for x in (dataset.train, dataset.test))
-        return cls(inherited, train, test)
+        splits = dataset.train, dataset.test, dataset.validation
+        return cls(inherited, *(Seen.of(x, dataset.picture_format) for x in splits))
 
     @property
     def trained(self) -> Seen:
@@ -61,7 +62,7 @@ class Examples(NamedTuple):
 
         try:
             with np.load(path) as file:
-                return cls(*(seen(file, name) for name in cls._fields))
+                return cls(**{name: seen(file, name) for name in cls._fields if name in file})
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise CapsjaxError(
                 f"{path} is damaged ({error!r}). Delete it, and the run's data stands in for it."

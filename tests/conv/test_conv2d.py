@@ -103,6 +103,7 @@ def test_they_multiply_bfloat16_on_cuda_and_lose_little_by_it(method):
         ((2, 1, 20, 3), (1, 9, 3, 4), 2, 0, "gathered"),
         ((2, 12, 12, 3), (3, 3, 3, 16), 1, 1, "gathered"),  # a first layer
         ((32, 16, 16, 16), (5, 5, 16, 4), 1, 0, "lax"),
+        ((16, 26, 26, 16), (15, 15, 16, 1), 1, 0, "lax"),  # the DFT's matrix would be too large
         ((2, 28, 28, 3), (9, 9, 3, 4), 2, 0, "lax"),
         ((2, 12, 12, 3), (9, 9, 3, 4), 1, 0, "lax"),
     ],
@@ -139,6 +140,12 @@ def test_bfloat16_is_rounded_only_once(method):
     assert found.dtype == jnp.bfloat16
     expected = stock(*(x.astype(np.float32) for x in both))
     np.testing.assert_allclose(np.float32(found), expected, rtol=2**-8, atol=1e-3)
+
+
+def test_float16_does_not_overflow_in_the_dft():
+    images, (kernel,) = np.full((1, 20, 20, 2), 255, np.float16), operands((9, 9, 2, 3))
+    found = conv2d(images, kernel.astype(np.float16), method="dft")
+    assert_close(np.float32(found), stock(np.float32(images), kernel), 2e-3)
 
 
 def test_integer_images_become_floats():

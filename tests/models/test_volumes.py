@@ -80,7 +80,13 @@ def test_stored_cubes_are_not_reordered_again(axes, tmp_path):
     model = capsjax.load(tmp_path)
     split, expected = model.split("test", source=data), model.predict(cubes[20:]).scores
     np.testing.assert_array_equal(model.predict(split).scores, expected)
-    np.testing.assert_array_equal(model.predict(split.images).scores, expected)
-    np.testing.assert_allclose(model.predict(split.images[0]).scores, expected[:1], atol=1e-6)
+    stored = split.images[:]
+    mixed, held_out = (
+        np.concatenate([cubes[:1] + 0.1, stored]),
+        model.split("validation", source=data),
+    )
+    for images in stored, stored[0], [*stored], mixed, held_out.images:
+        with pytest.raises(CapsjaxError, match="Pass the Split itself"):
+            model.predict(images)
     turned = model.predict(np.moveaxis(cubes[20:], 1, 2)).scores
     assert not np.allclose(turned, expected)

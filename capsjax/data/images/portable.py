@@ -118,7 +118,8 @@ def arranged(stack: np.ndarray, to: Format) -> np.ndarray:
         sides = (1, stack.shape[1]) if "length" in sizes else stack.shape[1:3]
         return stack.reshape(count, *sides, -1)
     if not 1 <= len(shape) <= 3 or 0 in shape:
-        raise CapsjaxError(f"The shape {tuple(shape)} is not (height, width, channels).")
+        axes = to.axes.replace(",", ", ") or "height, width, channels"
+        raise CapsjaxError(f"The shape {tuple(shape)} is not one example's ({axes}).")
     if len(shape) == 1:
         return stack[:, None, :, None]
     if len(shape) == 2:

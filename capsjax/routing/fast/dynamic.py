@@ -41,7 +41,7 @@ def route(
 
 def _on_votes(poses: Array, weights: Array) -> tuple[Array, _Sum, _Sum]:
     """The first iteration's sums, the agreement with some outputs, and the weighted sum."""
-    # In the poses' type, as is their gradient. XLA would drop a cast from float32 as needless.
+    # Not `all_votes`, which gives float32: XLA may store that even if it is then cast down.
     votes = jnp.einsum("...id,idje->...ije", poses, weights.astype(poses.dtype))
     return (
         widen(votes).sum(axis=-3) / weights.shape[-2],
