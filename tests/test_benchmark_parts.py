@@ -1,7 +1,9 @@
 """A part that fails or runs out of time keeps its rows, and the next one runs."""
 
 import psutil
+import pytest
 
+from benchmarks import gpu
 from benchmarks.parts import run_parts
 
 SLOW = """
@@ -21,3 +23,12 @@ def test_parts_go_on_and_leave_no_worker(tmp_path, monkeypatch, capfd):
     assert words[-1] == "42"
     worker = int(words[words.index("worker") + 1])
     assert not psutil.pid_exists(worker) or psutil.Process(worker).status() == "zombie"
+
+
+def test_the_gpu_parts_do_not_fall_back_to_the_cpu(monkeypatch, capsys):
+    for name in "JAX_PLATFORMS", "CAPSJAX_DATA_ON_DEVICE", "CUDA_VISIBLE_DEVICES":
+        monkeypatch.setenv(name, "")
+    monkeypatch.setattr("sys.argv", ["gpu", "precision"])
+    with pytest.raises(SystemExit):
+        gpu.main()
+    assert "no NVIDIA GPU" in capsys.readouterr().err

@@ -3,6 +3,7 @@
 import difflib
 import itertools
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -99,7 +100,10 @@ def with_meanings(listing: Listing, config: DataConfig) -> Listing:
     meant: dict[Label | None, Label | None] = {x: parts_of(x, separator) for x in counts}
     markers = _markers(ordered(meant.values()), _NO_CLASS if listing.are_folders else _NO_LABEL)
     if listing.sources[0].lines:
-        _check_spellings(set(ordered(meant.values())) - markers, listing.sources[0].name)
+        names, table = set(ordered(meant.values())) - markers, listing.sources[0].name
+        _check_spellings(names, table)
+        if not separator:
+            _check_slips(names, table)
     marked = [x for x in counts if markers & {*names_in(meant[x])}]
     if marked and rule not in ("drop", "class"):
         source = next(source for source in listing.sources if marked[0] in source.labels)
@@ -166,6 +170,20 @@ def _check_spellings(names: set[str], table: str) -> None:
             raise CapsjaxError(
                 f"{table} has the labels {seen[key]!r} and {name!r}. Spell them alike if they are "
                 "one class, or more differently if they are two."
+            )
+
+
+def _check_slips(names: set[str], table: str) -> None:
+    """Asks about names that differ only in full-width letters, punctuation or what joins words."""
+    seen = {}
+    for name in sorted(names):
+        bare = unicodedata.normalize("NFKC", name).rstrip(".,;:。").strip("'\"“”‘’ ")
+        words = re.sub(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])", "", bare)
+        if (first := seen.setdefault(words.casefold() if len(words) > 1 else words, name)) != name:
+            raise Unclear(
+                f"{table} has the labels {first!r} and {name!r}. Spell them alike if they are one "
+                "class.",
+                {"separate classes": {"label_separator": NONE}},
             )
 
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import pytest
 
 import benchmarks
+from benchmarks.trainer import Case, DeviceTrainer, Trainer
 
 SMALL = {"model.width": 4, "model.capsules": 3, "model.convolution": "lax", "train.batch_size": 4}
 
@@ -38,6 +39,13 @@ def test_each_baseline_that_trains_as_capsjax_does_gets_a_row(step, monkeypatch,
     assert tuple(row.against for row in rows) == case.against
     step.print_table(rows, rate=1e11)
     assert capsys.readouterr().out.count("gtsrb") == len(rows)
+
+
+@pytest.mark.slow
+def test_a_stretch_on_the_device_takes_the_same_steps():
+    case = Case("gtsrb_modified", (20, 20, 3), 3).changed(*SMALL.items())
+    singly, together = (kind(case).stretch(3)[:3] for kind in (Trainer, DeviceTrainer))
+    assert together.tolist() == pytest.approx([float(loss) for loss in singly], rel=1e-5)
 
 
 def test_a_baseline_with_another_loss_is_refused(step):

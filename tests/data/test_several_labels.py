@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from capsjax.config.schema import DataConfig
 from capsjax.data import BatchOrder, load_labelled
 from capsjax.data.viewpoints import NEW_VIEW
-from tests.data.samples import load, noise, refusal, save, write_mnist, write_smallnorb
+from tests.data.samples import answer, load, noise, refusal, save, write_mnist, write_smallnorb
 
 PICTURES = noise(4, 4, 4, 3)
 ROWS = np.array([[1, 1, 0], [0, 0, 1], [0, 0, 0], [1, 0, 1]])
@@ -72,6 +72,20 @@ def test_columns_of_ones_may_have_several_in_a_row(table, caplog):
 )
 def test_an_unclear_list_is_refused(table, cells, separator, words):
     assert words in refusal(load, table("labels", cells), label_separator=separator)
+
+
+@pytest.mark.parametrize(
+    "slip", ["sea lion.", "sea lion,", "ｓｅａ lion", "sea_lion", "Sea-Lion", "“sea lion”"]
+)
+def test_labels_that_are_nearly_alike_are_asked_about(table, slip):
+    path = table("label", ["sea lion", slip, "owl", "owl"], "\t")
+    assert f"{slip!r}" in refusal(load, path)
+    assert set(answer("separate classes", path).class_names) == {"sea lion", slip, "owl"}
+
+
+@pytest.mark.parametrize("cells", [["A+", "A-", "A", "a"], ["1-2", "12", "v1.5", "v15"]])
+def test_signs_and_digits_tell_classes_apart(table, cells):
+    assert set(load(table("label", cells)).class_names) == set(cells)
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.float32])
