@@ -108,7 +108,7 @@ def _conv2d(
     chosen = {"cpu": _choice(images.shape[0], kernel.shape[2], rows, columns)}
     # A symbolic batch is an export's, which takes no gradient and may get one image.
     is_fixed = isinstance(images.shape[0], int) and groups == 1
-    if name := is_fixed and _cuda_choice(images.shape[0], *kernel.shape[2:], rows, columns):
+    if name := is_fixed and _cuda_choice(images.shape[0], kernel.shape, rows, columns):
         chosen["cuda"] = name
     forms = {name: partial(own, name) for name in chosen.values()}  # each is traced once
     branches = {platform: forms[name] for platform, name in chosen.items()}
@@ -145,10 +145,9 @@ def _choice(batch: int, channels: int, rows: Axis, columns: Axis) -> str:
     return name if channels >= _FEW_CHANNELS and 1.5 * transformed < direct else "patches"
 
 
-def _cuda_choice(
-    batch: int, channels: int, out_channels: int, rows: Axis, columns: Axis
-) -> str | None:
+def _cuda_choice(batch: int, kernel: tuple[int, ...], rows: Axis, columns: Axis) -> str | None:
     """The form for an NVIDIA GPU, or `None` for cuDNN's."""
+    channels, out_channels = kernel[2:]
     outputs, taps = rows.outputs * columns.outputs, rows.taps * columns.taps
     is_large = taps >= _DFT_TAPS and channels >= _DFT_CHANNELS and batch * outputs >= _DFT_OUTPUTS
     fits = max(rows.folded_taps, columns.folded_taps) <= _DFT_LONGEST

@@ -81,8 +81,8 @@ class Preprocessing:
             except CapsjaxError as error:
                 raise CapsjaxError(f"In the {name} split, {error}") from None
         if form.is_raw:
-            moments = (x * (form.channels // len(x)) for x in _raw_moments(images))
-            return cls(form, config.crop_size, "per_channel", *moments, scale)
+            mean, std = (x * (form.channels // len(x)) for x in _raw_moments(images))
+            return cls(form, config.crop_size, "per_channel", mean, std, scale)
         rule = normalization(config, dataset)
         mean, std = _moments(images) if rule == "per_channel" else ((), ())
         return cls(form, config.crop_size, rule, mean, std, scale)
