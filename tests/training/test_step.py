@@ -115,7 +115,8 @@ def test_the_step_lowers_for_cuda(name):
     batch = Batch(np.zeros((128, 32, 32, 3), np.uint8), np.zeros(128, np.int32))
     traced = jax.jit(learner.step).trace(jax.eval_shape(learner.init, 0), batch)
     lowered = {name: traced.lower(lowering_platforms=(name,)).as_text() for name in ("cpu", "cuda")}
-    assert len(lowered["cuda"]) < len(lowered["cpu"])  # without the CPU's tuning
+    operations = {name: text.count("stablehlo.") for name, text in lowered.items()}
+    assert operations["cuda"] < operations["cpu"]  # without the CPU's tuning
 
 
 @pytest.mark.parametrize(
