@@ -111,7 +111,9 @@ def timed(steps: Sequence[Step], repeats: int = 3) -> dict[Step, float]:
     count, turn = (1, _CPU_TURN_SECONDS) if on_cpu else (_GPU_STEPS_IN_A_ROW, _GPU_TURN_SECONDS)
 
     def stretch(step: Step) -> object:
-        return step.stretch(count) if isinstance(step, Trainer) else [step() for _ in range(count)]
+        if isinstance(step, DeviceTrainer):
+            return step.stretch(count)
+        return [step() for _ in range(count)]
 
     stretches = {step: partial(stretch, step) for step in steps}
     times = medians(stretches, repeats=repeats, warmups=0, turn=turn)

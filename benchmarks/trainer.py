@@ -73,10 +73,6 @@ class Trainer:
     def program(self) -> jax.stages.Compiled:
         return self.compiled.step
 
-    def stretch(self, count: int) -> object:
-        """Starts `count` steps, without waiting for each."""
-        return [self() for _ in range(count)]
-
     def flops(self) -> float | None:
         """XLA counts a loop's body once, so a routing that works in loops gets no count."""
         if self.config.model.routing == "dynamic":
@@ -95,6 +91,7 @@ class DeviceTrainer(Trainer):
         return self.compiled.traced_steps(len(self.batch.inputs)).lower().compile()
 
     def stretch(self, count: int) -> jax.Array:
+        """Starts `count` steps in one call. The result begins with their losses."""
         self.state, metrics = self.program(self.state, *self._feed, np.int32(count))
         return metrics["loss"]
 

@@ -5,7 +5,7 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -162,29 +162,42 @@ def _check_single(names: Sequence[str], source: str) -> None:
 
 
 def _check_spellings(names: set[str], table: str) -> None:
-    seen = {}
-    for name in sorted(names):
-        # Single letters may well be classes in both cases.
-        key = name.lstrip("0") if name.isdigit() else name.casefold() if len(name) > 1 else name
-        if seen.setdefault(key, name) != name:
-            raise CapsjaxError(
-                f"{table} has the labels {seen[key]!r} and {name!r}. Spell them alike if they are "
-                "one class, or more differently if they are two."
-            )
+    def key(name: str) -> str:
+        return name.lstrip("0") if name.isdigit() else _caseless(name)
+
+    if pair := _first_alike(names, key):
+        raise CapsjaxError(
+            f"{table} has the labels {pair[0]!r} and {pair[1]!r}. Spell them alike if they are "
+            "one class, or more differently if they are two."
+        )
 
 
 def _check_slips(names: set[str], table: str) -> None:
     """Asks about names that differ only in full-width letters, punctuation or what joins words."""
+
+    def key(name: str) -> str:
+        bare = unicodedata.normalize("NFKC", name).rstrip(".,;:。").strip("'\"“”‘’ ")
+        return _caseless(re.sub(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])", "", bare))
+
+    if pair := _first_alike(names, key):
+        raise Unclear(
+            f"{table} has the labels {pair[0]!r} and {pair[1]!r}. Spell them alike if they are one "
+            "class.",
+            {"separate classes": {"label_separator": NONE}},
+        )
+
+
+def _first_alike(names: set[str], key: Callable[[str], str]) -> tuple[str, str] | None:
     seen = {}
     for name in sorted(names):
-        bare = unicodedata.normalize("NFKC", name).rstrip(".,;:。").strip("'\"“”‘’ ")
-        words = re.sub(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])", "", bare)
-        if (first := seen.setdefault(words.casefold() if len(words) > 1 else words, name)) != name:
-            raise Unclear(
-                f"{table} has the labels {first!r} and {name!r}. Spell them alike if they are one "
-                "class.",
-                {"separate classes": {"label_separator": NONE}},
-            )
+        if (first := seen.setdefault(key(name), name)) != name:
+            return first, name
+    return None
+
+
+def _caseless(name: str) -> str:
+    """Single letters may well be classes in both cases."""
+    return name.casefold() if len(name) > 1 else name
 
 
 def _markers(names: Sequence[str], usual: re.Pattern[str]) -> set[str]:

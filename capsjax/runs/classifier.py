@@ -158,20 +158,22 @@ class Classifier:
         if isinstance(images, data.Split):
             return data.as_pictures(images.images, as_stored)
         pictures = data.as_pictures(images, to)
-        # A cube's shape does not show its order, but the run knows its own images.
         arrays = images if isinstance(images, list | tuple) else [images]
-        may_be_stored = to.axes and {getattr(x, "shape", ())[-3:] for x in arrays} == {to.shape}
-        if known := may_be_stored and Examples.read(self.folder):
-            given, reordered = (
-                np.isin(image_hashes(x), (known.train | known.validation | known.test).hashes)
-                for x in (data.as_pictures(images, as_stored), pictures)
-            )
-            if (given & ~reordered).any():
-                raise CapsjaxError(
-                    f"These are a split's images, whose axes are no longer {to.axes}. Pass the "
-                    "Split itself, or `split.take(rows)` for some of its images."
-                )
+        if to.axes and {getattr(x, "shape", ())[-3:] for x in arrays} == {to.shape}:
+            self._check_not_stored(data.as_pictures(images, as_stored), pictures)
         return pictures
+
+    def _check_not_stored(self, given: np.ndarray, reordered: np.ndarray) -> None:
+        """A cube's shape does not show its order, but the run knows its own images."""
+        if np.array_equal(given, reordered) or not (known := Examples.read(self.folder)):
+            return
+        own = (known.train | known.validation | known.test).hashes
+        if (np.isin(image_hashes(given), own) & ~np.isin(image_hashes(reordered), own)).any():
+            raise CapsjaxError(
+                "These are a split's images, whose axes are no longer "
+                f"{self.preprocessing.picture_format.axes}. Pass the Split itself, or "
+                "`split.take(rows)` for some of its images."
+            )
 
     def probabilities(self, scores: Scores) -> Scores | None:
         return None if self.calibration is None else np.asarray(self.calibration(scores))

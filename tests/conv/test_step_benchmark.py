@@ -44,7 +44,8 @@ def test_each_baseline_that_trains_as_capsjax_does_gets_a_row(step, monkeypatch,
 @pytest.mark.slow
 def test_a_stretch_on_the_device_takes_the_same_steps():
     case = Case("gtsrb_modified", (20, 20, 3), 3).changed(*SMALL.items())
-    singly, together = (kind(case).stretch(3)[:3] for kind in (Trainer, DeviceTrainer))
+    trainer = Trainer(case)
+    singly, together = [trainer() for _ in range(3)], DeviceTrainer(case).stretch(3)[:3]
     assert together.tolist() == pytest.approx([float(loss) for loss in singly], rel=1e-5)
 
 
