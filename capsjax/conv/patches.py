@@ -10,7 +10,9 @@ from jaxtyping import Array, Float
 
 from capsjax.conv.geometry import Axis, stock_conv
 from capsjax.derivatives import with_gradient
-from capsjax.fusion import materialized
+from capsjax.fusion import added, materialized
+
+_MOST_BLOCKS = 25  # of a kernel, in `_added_back`: each is a term to compile
 
 
 def patches_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Array:
@@ -28,16 +30,17 @@ def patches_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Arr
         return out.reshape(images.shape[0], rows.outputs, columns.outputs, kernel.shape[-1])
 
     def gradient(images: Array, kernel: Array, out_bar: Array) -> tuple[Array, Array]:
-        patches, bar = patches_of(images, rows, columns), lax.collapse(out_bar, 1, 3)
-        if patches.shape[1] >= patches.shape[2]:  # then an image is transposed within the cache
-            # Fused with the sum, the product takes twice as long.
-            kernel_bar = materialized(product(patches.mT, bar)).sum(axis=0)
-        else:
-            kernel_bar = product(lax.collapse(patches, 0, 2).T, lax.collapse(bar, 0, 2))
-        # Adding overlapping patches back into the images takes twice as long as XLA's own form.
-        stock = partial(stock_conv, kernel=kernel.astype(wide), rows=rows, columns=columns)
-        (images_bar,) = jax.vjp(stock, images.astype(wide))[1](out_bar.astype(wide))
-        return images_bar, kernel_bar.reshape(kernel.shape)
+        patches, bar = patches_of(images, rows, columns), lax.collapse(out_bar, 0, 3)
+        # A few images at a time, so that the product transposes them within the cache.
+        parts = _parts(*patches.shape)
+        left, right = (x.reshape(parts, -1, x.shape[-1]) for x in (patches, bar))
+        # Fused with the sum, the product takes twice as long.
+        kernel_bar = materialized(product(left.mT, right)).sum(axis=0).reshape(kernel.shape)
+        if rows.folded_taps * columns.folded_taps > _MOST_BLOCKS:
+            stock = partial(stock_conv, kernel=kernel.astype(wide), rows=rows, columns=columns)
+            return *jax.vjp(stock, images.astype(wide))[1](out_bar.astype(wide)), kernel_bar
+        patches_bar = materialized(product(bar, lax.collapse(kernel, 0, 3).T))
+        return _added_back(patches_bar, images.shape, rows, columns), kernel_bar
 
     overlaps = max(rows.folded_taps, columns.folded_taps) > 1
     return (with_gradient(forward, gradient) if overlaps else forward)(images, kernel)
@@ -59,3 +62,39 @@ def patches_of(images: Array, rows: Axis, columns: Axis) -> Float[Array, "batch 
             mode="promise_in_bounds",
         )
     return lax.collapse(lax.collapse(materialized(patches), 3), 1, 3)
+
+
+def _parts(batch: int, positions: int, inputs: int) -> int:
+    """The most equal parts of a batch in which each has at least as many patches as inputs."""
+    if not isinstance(batch, int):
+        return 1
+    most = min(batch, batch * positions // inputs)
+    return max((count for count in range(1, most + 1) if batch % count == 0), default=1)
+
+
+def _added_back(patches: Array, shape: tuple[int, ...], rows: Axis, columns: Axis) -> Array:
+    """The transpose of `patches_of`, as a sum of shifted maps, where autodiff would scatter.
+
+    The patches do not overlap within one block of stride x stride taps, so each block is a map.
+    XLA's own gradient of a convolution takes up to thirty times as long on a small map.
+    """
+    batch, height, width, channels = shape
+    tall, run = rows.stride, columns.stride * channels  # a block, with its columns and channels
+    sizes = (rows.outputs, columns.outputs, rows.taps, columns.taps * channels)
+    patches = patches.reshape(batch, *sizes).swapaxes(2, 3)
+    whole = (batch, rows.folded_size, tall, columns.folded_size, run)
+
+    def shifted(down: int, across: int) -> Array:
+        block = patches[:, :, down * tall : (down + 1) * tall, :, across * run : (across + 1) * run]
+        return _placed(block, (0, down, 0, across, 0), whole)
+
+    blocks = added(shifted(*at) for at in np.ndindex(rows.folded_taps, columns.folded_taps))
+    padded = lax.collapse(lax.collapse(materialized(blocks), 3), 1, 3)
+    corner = (0, -rows.padding, -columns.padding * channels)
+    return _placed(padded, corner, (batch, height, width * channels)).reshape(shape)
+
+
+def _placed(x: Array, corner: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    """Zeros of that shape, with `x` starting at the corner. What lies outside is cut off."""
+    edges = zip(corner, x.shape, shape, strict=True)
+    return lax.pad(x, jnp.zeros((), x.dtype), [(at, to - at - size, 0) for at, size, to in edges])

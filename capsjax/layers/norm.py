@@ -41,13 +41,16 @@ class BatchNorm(nnx.BatchNorm):
         scale = jax.lax.rsqrt(variance + self.epsilon)
         scale = scale if self.scale is None else scale * self.scale[...]
         shift = -mean * scale if self.bias is None else self.bias[...] - mean * scale
+        scale, shift = materialized(scale), materialized(shift)
         out = x * jnp.broadcast_to(scale, x.shape) + jnp.broadcast_to(shift, x.shape)
         return out.astype(self.dtype or (inputs.dtype if self.scale is None else wide))
 
     def _measure(self, x: Array) -> tuple[Array, Array]:
         """The batch's mean and variance. The running variance is fed the unbiased estimate."""
         axes = tuple(range(x.ndim - 1))
-        count, moments = math.prod(x.shape[:-1]), (x.mean(axes), (x * x).mean(axes))
+        count = math.prod(x.shape[:-1])
+        # Otherwise the gradient of each sum is computed anew for every pixel.
+        moments = tuple(materialized(powers.sum(axes)) / count for powers in (x, x * x))
         if self.axis_name is not None:
             count *= jax.lax.axis_size(self.axis_name)
             moments = jax.lax.pmean(moments, self.axis_name)
