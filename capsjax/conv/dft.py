@@ -27,7 +27,8 @@ def dft_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Array:
         return _transform(waves[..., : x.shape[0], : x.shape[1]], x)
 
     tiles = spectrum(cut_into_tiles(images, rows, columns, down, across))
-    terms = jnp.einsum("fpti,fqoi->fptqo", tiles, spectrum(folded_kernel(kernel, rows, columns)))
+    weights = spectrum(folded_kernel(kernel, rows, columns).mT)
+    terms = jnp.einsum("fpti,fqoi->fptqo", tiles, weights)
     (ac, ad), (bc, bd) = (jnp.unstack(x, axis=2) for x in jnp.unstack(terms, axis=1))
     inverse = (shares * waves[..., : down.step, : across.step]).transpose(2, 3, 0, 1)
     out = _transform(inverse, jnp.stack([ac + bd, bc - ad], axis=1))

@@ -30,7 +30,7 @@ _PATHS = {
 METHODS = ("auto", "lax", *_PATHS)
 
 _FEW_CHANNELS = 8  # below this, the products are too thin to pay for any transform
-_KERNEL_TRANSFORM_TILES = 64  # transforming the kernel takes about as long as so many tiles
+_KERNEL_TRANSFORM_TILES = 24  # transforming the kernel takes about as long as so many tiles
 # On an H100, the DFT gains from about this many taps, input channels and outputs in the batch.
 _DFT_TAPS, _DFT_CHANNELS, _DFT_OUTPUTS = 64, 16, 2048
 _DFT_LONGEST = 12  # taps along an axis: the transform's matrix grows with their fourth power

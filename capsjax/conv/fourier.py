@@ -36,27 +36,23 @@ def fourier_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Arr
     tiles = cut_into_tiles(images, rows, columns, down, across)
     tiles = _transform(down.matrices.tile, across.matrices.tile, tiles)
     weights = transformed_kernel(kernel, rows, columns, down, across)
-    # XLA repacks its right operand before it multiplies, so the smaller one goes there.
-    few_tiles = isinstance(tiles.shape[2], int) and tiles.shape[2] < weights.shape[2]
-    out = products(*((weights, tiles) if few_tiles else (tiles, weights)))
-    out = _transform(down.matrices.output, across.matrices.output, out)
-    out = out.swapaxes(2, 3) if few_tiles else out
+    out = _transform(down.matrices.output, across.matrices.output, products(tiles, weights))
     return joined_tiles(out, images.shape[0], rows, columns, down, across)
 
 
 def transformed_kernel(
     kernel: Array, rows: Axis, columns: Axis, down: Tiling, across: Tiling
 ) -> Array:
-    """[row point, column point, output channel, input channel]."""
-    blocks = folded_kernel(materialized(kernel), rows, columns)
+    """[row point, column point, input channel, output channel]."""
+    blocks = materialized(folded_kernel(kernel, rows, columns))
     return _transform(down.matrices.kernel, across.matrices.kernel, blocks)
 
 
 def products(left: Array, right: Array) -> Array:
-    """left·rightᵀ at every pair of points."""
+    """The matrix product at every pair of points."""
     # One batch axis: with a third, from `vmap`, XLA (jax 0.10) aborts on the gradient.
     first, second = (lax.collapse(x, 0, 2) for x in (left, right))
-    out = _dot(first, second, (((2,), (2,)), ((0,), (0,))))
+    out = _dot(first, second, (((2,), (1,)), ((0,), (0,))))
     return out.reshape(*left.shape[:2], *out.shape[1:])
 
 

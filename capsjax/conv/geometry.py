@@ -95,8 +95,8 @@ def folded(images: Array, rows: Axis, columns: Axis, sizes: tuple[int, int]) -> 
 
 
 def folded_kernel(kernel: Array, rows: Axis, columns: Axis) -> Array:
-    """The kernel for `folded` images, as [row, column, output channel, input channel]."""
+    """The kernel for `folded` images, as [row, column, input channel, output channel]."""
     edges = [(0, -axis.taps % axis.stride) for axis in (rows, columns)]
     shape = (rows.folded_taps, rows.stride, columns.folded_taps, columns.stride, *kernel.shape[2:])
     blocks = jnp.pad(kernel, [*edges, (0, 0), (0, 0)]).reshape(shape)
-    return lax.collapse(blocks.transpose(0, 2, 5, 1, 3, 4), 3)
+    return lax.collapse(blocks.swapaxes(1, 2), 2, 5)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from capsjax.conv.geometry import Axis, stock_conv
+from capsjax.conv.geometry import Axis
 from capsjax.derivatives import with_gradient
 from capsjax.fusion import added, materialized
 
@@ -36,11 +36,11 @@ def patches_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Arr
         left, right = (x.reshape(parts, -1, x.shape[-1]) for x in (patches, bar))
         # Fused with the sum, the product takes twice as long.
         kernel_bar = materialized(product(left.mT, right)).sum(axis=0).reshape(kernel.shape)
-        if rows.folded_taps * columns.folded_taps > _MOST_BLOCKS:
-            stock = partial(stock_conv, kernel=kernel.astype(wide), rows=rows, columns=columns)
-            return *jax.vjp(stock, images.astype(wide))[1](out_bar.astype(wide)), kernel_bar
         patches_bar = materialized(product(bar, lax.collapse(kernel, 0, 3).T))
-        return _added_back(patches_bar, images.shape, rows, columns), kernel_bar
+        if rows.folded_taps * columns.folded_taps <= _MOST_BLOCKS:
+            return _added_back(patches_bar, images.shape, rows, columns), kernel_bar
+        _, scatter = jax.vjp(partial(patches_of, rows=rows, columns=columns), images.astype(wide))
+        return *scatter(patches_bar.reshape(patches.shape)), kernel_bar
 
     overlaps = max(rows.folded_taps, columns.folded_taps) > 1
     return (with_gradient(forward, gradient) if overlaps else forward)(images, kernel)
