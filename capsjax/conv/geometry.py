@@ -100,3 +100,9 @@ def folded_kernel(kernel: Array, rows: Axis, columns: Axis) -> Array:
     shape = (rows.folded_taps, rows.stride, columns.folded_taps, columns.stride, *kernel.shape[2:])
     blocks = jnp.pad(kernel, [*edges, (0, 0), (0, 0)]).reshape(shape)
     return lax.collapse(blocks.swapaxes(1, 2), 2, 5)
+
+
+def placed(x: Array, corner: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    """Zeros of that shape, with `x` starting at the corner. What lies outside is cut off."""
+    edges = zip(corner, x.shape, shape, strict=True)
+    return lax.pad(x, jnp.zeros((), x.dtype), [(at, to - at - size, 0) for at, size, to in edges])

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from capsjax.conv.geometry import Axis
+from capsjax.conv.geometry import Axis, placed
 from capsjax.derivatives import with_gradient
 from capsjax.fusion import added, materialized
 
@@ -86,15 +86,9 @@ def _added_back(patches: Array, shape: tuple[int, ...], rows: Axis, columns: Axi
 
     def shifted(down: int, across: int) -> Array:
         block = patches[:, :, down * tall : (down + 1) * tall, :, across * run : (across + 1) * run]
-        return _placed(block, (0, down, 0, across, 0), whole)
+        return placed(block, (0, down, 0, across, 0), whole)
 
     blocks = added(shifted(*at) for at in np.ndindex(rows.folded_taps, columns.folded_taps))
     padded = lax.collapse(lax.collapse(materialized(blocks), 3), 1, 3)
     corner = (0, -rows.padding, -columns.padding * channels)
-    return _placed(padded, corner, (batch, height, width * channels)).reshape(shape)
-
-
-def _placed(x: Array, corner: tuple[int, ...], shape: tuple[int, ...]) -> Array:
-    """Zeros of that shape, with `x` starting at the corner. What lies outside is cut off."""
-    edges = zip(corner, x.shape, shape, strict=True)
-    return lax.pad(x, jnp.zeros((), x.dtype), [(at, to - at - size, 0) for at, size, to in edges])
+    return placed(padded, corner, (batch, height, width * channels)).reshape(shape)

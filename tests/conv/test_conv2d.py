@@ -25,6 +25,8 @@ CASES = {
     "pointwise": ((2, 5, 6, 3), (1, 1, 3, 4), 2, 1, 1),
     "grouped": ((2, 8, 7, 6), (3, 3, 2, 9), 1, 1, 3),
     "depthwise": ((2, 9, 2, 4), (3, 5, 1, 8), 2, 2, 4),
+    "depthwise, in unequal parts of a batch": ((35, 5, 6, 2), (3, 2, 1, 2), 3, 1, 2),
+    "depthwise, padded beyond the kernel": ((2, 4, 3, 2), (2, 3, 1, 2), 2, 5, 2),
 }
 OWN = ("fourier", "winograd", "patches")
 FOR_TENSOR_CORES = ("dft", "gathered")
@@ -159,6 +161,13 @@ def test_an_empty_batch(method):
     assert out.shape == (0, 4, 3, 4)
 
 
+@pytest.mark.parametrize("groups", [1, 4])
+def test_an_empty_batch_has_no_gradient(groups):
+    both = operands((0, 6, 5, 4), (3, 3, 4 // groups, 4))
+    _, _, kernel_bar = with_gradients(conv2d, groups=groups)(*both)
+    np.testing.assert_array_equal(kernel_bar, np.zeros_like(both[1]))
+
+
 @pytest.mark.parametrize("transform", [jax.vmap, jax.pmap])
 def test_gradients_under_a_mapped_axis(transform):
     images, kernels = operands(*((2, *shape) for shape in LARGE))
@@ -221,6 +230,14 @@ def test_which_platforms_leave_the_stock_convolution(side, channels, dtype, own)
         program = traced.lower(lowering_platforms=(platform,)).as_text()
         assert ("dot_general" in program) == (platform in own)
         assert ("stablehlo.convolution" in program) == (platform not in own)
+
+
+@pytest.mark.parametrize(("side", "stride"), [(9, 2), (9, 1), (3, 2), (3, 1)])
+def test_a_cpu_never_takes_the_stock_gradient_which_is_slow_on_small_maps(side, stride):
+    shapes = (1, 10, 10, 256), (side, side, 256, 256)
+    both_ways = with_gradients(conv2d, stride=stride)
+    traced = both_ways.trace(*(jax.ShapeDtypeStruct(each, "float32") for each in shapes))
+    assert "stablehlo.convolution" not in traced.lower(lowering_platforms=("cpu",)).as_text()
 
 
 def test_an_export_for_cuda_keeps_the_stock_convolution():
