@@ -102,8 +102,9 @@ def with_meanings(listing: Listing, config: DataConfig) -> Listing:
     if listing.sources[0].lines:
         names, table = set(ordered(meant.values())) - markers, listing.sources[0].name
         _check_spellings(names, table)
-        if not separator:
-            _check_slips(names, table)
+        key, answer = ("unknown_labels", "class") if separator else ("label_separator", NONE)
+        if separator != NONE and getattr(config, key) != answer:
+            _check_slips(names, table, {key: answer})
     marked = [x for x in counts if markers & {*names_in(meant[x])}]
     if marked and rule not in ("drop", "class"):
         source = next(source for source in listing.sources if marked[0] in source.labels)
@@ -172,7 +173,7 @@ def _check_spellings(names: set[str], table: str) -> None:
         )
 
 
-def _check_slips(names: set[str], table: str) -> None:
+def _check_slips(names: set[str], table: str, answer: dict[str, str]) -> None:
     """Asks about names that differ only in full-width letters, punctuation or what joins words."""
 
     def key(name: str) -> str:
@@ -183,7 +184,7 @@ def _check_slips(names: set[str], table: str) -> None:
         raise Unclear(
             f"{table} has the labels {pair[0]!r} and {pair[1]!r}. Spell them alike if they are one "
             "class.",
-            {"separate classes": {"label_separator": NONE}},
+            {"separate classes": answer},
         )
 
 

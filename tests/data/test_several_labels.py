@@ -83,6 +83,13 @@ def test_labels_that_are_nearly_alike_are_asked_about(table, slip):
     assert set(answer("separate classes", path).class_names) == {"sea lion", slip, "owl"}
 
 
+def test_so_are_those_in_a_list_of_labels(table):
+    path = table("label", ["cat|owl", "owl|cat.", "owl", "cat"])
+    assert "'cat.'" in refusal(load, path, label_separator="|")
+    dataset = answer("separate classes", path, label_separator="|")
+    assert dataset.class_names == ("cat", "cat.", "owl")
+
+
 @pytest.mark.parametrize("cells", [["A+", "A-", "A", "a"], ["1-2", "12", "v1.5", "v15"]])
 def test_signs_and_digits_tell_classes_apart(table, cells):
     assert set(load(table("label", cells)).class_names) == set(cells)
