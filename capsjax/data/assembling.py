@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
@@ -25,6 +25,13 @@ MEMORY_LIMIT = 256 * 2**20  # bytes of pixels; more than this are streamed from 
 _NO_HASHES = np.empty(0, np.uint64)
 
 
+class Drawn(NamedTuple):
+    """The hashes of a run's training and test images."""
+
+    train: np.ndarray
+    test: np.ndarray
+
+
 def assemble(
     source: SourceSplits,
     config: DataConfig,
@@ -33,6 +40,7 @@ def assemble(
     is_arrays: bool,
     as_stated: bool,
     known: Mapping[str, Bool[np.ndarray, " count"]],
+    drawn: Drawn | None = None,
 ) -> Dataset:
     """Draws any missing splits, logs their sizes, and computes the dataset's fingerprint.
 
@@ -43,6 +51,7 @@ def assemble(
         is_arrays: whether the caller passed the splits, so that validation never becomes test.
         as_stated: whether to keep images that appear in several splits, as official splits do.
         known: in each split, the images that the starting weights were trained on.
+        drawn: a stored run's splits, to take in place of a new draw.
     """
     splits = {part: split.hashed() for part, split in source.splits.items()}
     inherited = np.concatenate([_NO_HASHES, *(splits[x].hashes[known[x]] for x in known)])
@@ -52,18 +61,25 @@ def assemble(
     if config.folds and splits.pop("test", None):
         logger.info("A fold of the training split is scored in place of the test split.")
     if not as_stated:
-        _check_groups(splits, name)
+        if drawn is None:
+            _check_groups(splits, name)
         _leave_out(splits, "train", _hashes(splits, "test"), "are also in the test split")
         _check_trained(splits, source, "is also in the test split. Give each its own images.")
         train = splits["train"]
         splits["train"] = replace(train, groups=with_copies(train.groups, train.hashes))
     if config.folds:
         train, fold = splits["train"], config.fold or 0
-        labels = _strata(train, source)
-        _move(splits, fold_of(labels, train.groups, train.hashes, config.folds, fold), "test")
+        if drawn is None:
+            held = fold_of(_strata(train, source), train.groups, train.hashes, config.folds, fold)
+        else:
+            held = np.isin(train.hashes, drawn.test)
+        _move(splits, held, "test")
         needs = "cross-validation needs two images, and two groups, of each class"
         _check_trained(splits, source, f"falls in fold {fold}: {needs}.")
-    if "validation" not in splits and config.validation_fraction:
+    if "validation" not in splits and drawn is not None:
+        if (held := ~np.isin(splits["train"].hashes, drawn.train)).any():
+            _move(splits, held, "validation")
+    elif "validation" not in splits and config.validation_fraction:
         labels = _strata(splits["train"], source)
         fraction: Any = config.validation_fraction
         if source.task == SEGMENTATION:  # Dice needs a held-out case of each class

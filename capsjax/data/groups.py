@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import statistics
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
@@ -16,11 +17,12 @@ Groups = Int[np.ndarray, " count"]
 Words = tuple[str, ...]
 
 LEAST_GROUPS = 5  # per class; fewer are more likely to be subtypes or sites than patients
-is_group_heading = re.compile(
-    r"(group|patient|subject|person|participant|speaker|case|lesion|study|series|session|slide"
-    r"|track|video|k?fold)(id|no|nr|num|number|code|name|uid|instanceuid)?"
-).fullmatch
-_PERSON = re.compile("patient|subject|person|participant|speaker")
+_WHO, _ID = "patient|subject|person|participant|speaker", "u?id|idx|identifier|no|nr|num|number"
+_PERSON = rf"(id)?({_WHO})(s|code|name|index|key)?|.*({_WHO}|subj)({_ID})|mrn"
+_OTHER = "group|case|lesion|study|series|session|slide|track|video|k?fold"
+is_person_heading = re.compile(_PERSON).fullmatch
+is_group_heading = re.compile(rf"{_PERSON}|({_OTHER})({_ID}|code|name|instanceuid)?").fullmatch
+_PERSON_IN_PATH = re.compile(rf"(?<![a-z])(?:{_WHO}|pat|subj?)[ _.#-]*(\d+)", re.IGNORECASE)
 _WORDS = re.compile(r"[^\W\d_]+|\d+")
 _HASH = re.compile(r"[\da-f]{8,}")  # a file name that is a hash, whose prefix means nothing
 
@@ -30,10 +32,12 @@ def group_column(columns: dict[str, list[str]], labels: Sequence[Hashable]) -> s
     found = {}
     for heading, cells in columns.items():
         by_class = Counter(label for label, _ in set(zip(labels, cells, strict=True)))
-        is_id = heading.endswith("id") and min(by_class.values()) >= LEAST_GROUPS
+        counts = by_class.values()  # a rare class may have few groups, but a class's own ID has one
+        is_varied = max(counts) >= LEAST_GROUPS and statistics.median_low(counts) > 1
+        is_id = heading.endswith("id") and is_varied
         is_named, distinct = is_group_heading(heading), len({*cells} - {""})
         if (is_named and distinct > 1) or (is_id and distinct < len(cells)):
-            is_person, is_few = _PERSON.match(heading), distinct < LEAST_GROUPS
+            is_person, is_few = is_person_heading(heading), distinct < LEAST_GROUPS
             found[heading] = (not is_person, is_few, not is_named, distinct + cells.count(""))
     if not found:
         return None
@@ -42,10 +46,24 @@ def group_column(columns: dict[str, list[str]], labels: Sequence[Hashable]) -> s
     wider = [
         heading
         for heading, (_, is_few, is_unnamed, _) in found.items()
-        if not (is_few or is_unnamed)
-        and len({*zip(own, columns[heading], strict=True)}) == len({*own})
+        if not (is_few or is_unnamed or divides(columns[heading], own))
     ]
     return min([best, *wider], key=lambda heading: found[heading][-1])
+
+
+def divides(groups: Sequence[Hashable], people: Sequence[Hashable]) -> bool:
+    """Whether any one person is in several groups."""
+    known = {pair for pair in zip(groups, people, strict=True) if pair[1] is not None}
+    return len(known) > len({person for _, person in known})
+
+
+def with_patients(groups: list[str | None], paths: Sequence[str]) -> list[str | None]:
+    """The groups, or the patients of DICOM files if the groups would divide one of them."""
+    patients = dicom_patients(paths)
+    if not any(groups):
+        return patients
+    is_finer = len(set(patients)) >= LEAST_GROUPS and divides(numbered(groups).tolist(), patients)
+    return patients if is_finer else groups
 
 
 def dicom_patients(paths: Sequence[str]) -> list[str | None]:
@@ -60,13 +78,27 @@ def dicom_patients(paths: Sequence[str]) -> list[str | None]:
 
 
 def groups_in_paths(paths: Sequence[str], classes: Sequence[Label | None]) -> Groups | None:
-    """Infers groups from the folders inside a class, or else the first words of the file names."""
+    """Infers groups from the paths. They never divide a numbered person, such as patient_07."""
     labels = [label if isinstance(label, str) else "" for label in classes]
     # The first and last paths in sorted order have the same common root as all the paths.
     root = len(os.path.commonpath([min(paths), max(paths)]))
+    paths = [path[root:] for path in paths]
+    groups = _by_leading_words(paths, labels)
+    people = [found and int(found[1]) for found in map(_PERSON_IN_PATH.search, paths)]
+    by_class = Counter(x for x, y in set(zip(labels, people, strict=True)) if y is not None)
+    if max(by_class.values(), default=0) < LEAST_GROUPS:
+        return groups
+    own = range(len(paths)) if groups is None else groups.tolist()
+    if not divides(own, people):
+        return groups
+    return numbered([(x,) if y is None else y for x, y in zip(own, people, strict=True)])
+
+
+def _by_leading_words(paths: Sequence[str], labels: Sequence[str]) -> Groups | None:
+    """By the folders inside a class, or else by the first words of the file names."""
     folders, names = [], []
     for path, label in zip(paths, labels, strict=True):
-        *above, name = path[root:].lower().split("/")
+        *above, name = path.lower().split("/")
         folders.append(tuple(part for part in above if part != label.lower()))
         name = name.rpartition(".")[0].removeprefix(label.lower() if label.isalpha() else "")
         names.append((name,) if _HASH.fullmatch(name) else tuple(_WORDS.findall(name)))
@@ -80,7 +112,7 @@ def groups_in_paths(paths: Sequence[str], classes: Sequence[Label | None]) -> Gr
             for each, label, path in zip(words, labels, paths, strict=True)
         ]
         if len(set(zip(keys, labels, strict=True))) < len(paths):
-            return numbered(keys, by_name=False)
+            return numbered(keys)
     return None
 
 
@@ -95,7 +127,7 @@ def _depth(words: list[Words], are_names: bool) -> int:
     return 0
 
 
-def numbered(groups: Sequence[Hashable], *, by_name: bool) -> Groups:
+def numbered(groups: Sequence[Hashable], *, by_name: bool = False) -> Groups:
     """Numbers the groups by name or by first appearance. Stored runs' splits rely on the order."""
     keys = [object() if group is None else group for group in groups]
     names = sorted(set(keys), key=str) if by_name and None not in groups else dict.fromkeys(keys)

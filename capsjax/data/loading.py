@@ -17,7 +17,7 @@ from capsjax.config.schema import (
     DataConfig,
 )
 from capsjax.config.validation import validate
-from capsjax.data.assembling import assemble
+from capsjax.data.assembling import Drawn, assemble
 from capsjax.data.classes import check_classes, positions, with_meanings
 from capsjax.data.dataset import Dataset, SourceSplits
 from capsjax.data.images.finding import absolute, exists
@@ -68,6 +68,7 @@ def dataset_of(
     seen: Seen | None,
     *,
     as_stated: bool = False,
+    drawn: Drawn | None = None,
 ) -> Dataset:
     """Builds a run's dataset. `as_stated` keeps images shared by splits, as named datasets do."""
     read, known = functools.cache(lambda to: read_splits(config, arrays, to).splits), {}
@@ -82,6 +83,7 @@ def dataset_of(
         is_arrays=arrays is not None,
         as_stated=as_stated or is_named(config, arrays),
         known=known,
+        drawn=drawn,
     )
 
 

@@ -12,7 +12,7 @@ from capsjax.config.schema import NONE, READING_KEYS, DataConfig
 from capsjax.data import cache
 from capsjax.data.classes import names_in, positions
 from capsjax.data.dataset import FILE_HASH, SourceSplits, Split, sample_rows
-from capsjax.data.groups import dicom_patients, groups_in_paths, numbered
+from capsjax.data.groups import groups_in_paths, numbered, with_patients
 from capsjax.data.images.conforming import conform_batch, form_of, naming
 from capsjax.data.images.decoding import Broken, in_parallel
 from capsjax.data.images.formats import FormatRequest, PictureFormat
@@ -31,17 +31,17 @@ _FEW_BROKEN, _BROKEN_SHARE = 2, 0.05
 
 def store(listing: Listing, wanted: FormatRequest, config: DataConfig) -> SourceSplits:
     """The listing's splits. What comes from files is decoded once, and kept in the cache."""
-    sources, finds_groups = listing.sources, config.group_column != NONE
+    sources, group_column = listing.sources, config.group_column
     files = [*listing.files, *(path for x in sources if x.are_files for path in x.inputs)]
     if not files:
-        return _convert(listing, wanted, None, finds_groups)
+        return _convert(listing, wanted, None, group_column)
     # One file of arrays or values gives different data under different reading keys.
-    keys = [getattr(config, key) for key in READING_KEYS] if listing.files else finds_groups
+    keys = [getattr(config, key) for key in READING_KEYS] if listing.files else group_column
     request = ([(x.name, x.split) for x in sources], wanted, keys)
     content: list[Any] = [(x.labels, x.groups, x.lines, x.views) for x in sources]
     content += [(x.targets.shape, x.targets.tobytes()) for x in sources if x.targets is not None]
     state = cache.digest([listing.class_names, content, *map(cache.stamp, files)])
-    return cache.cached(request, state, lambda at: _convert(listing, wanted, at, finds_groups))
+    return cache.cached(request, state, lambda at: _convert(listing, wanted, at, group_column))
 
 
 def streamed(read: Callable[[int], Any], rows: Rows, to: PictureFormat, name: str) -> ImageStack:
@@ -59,7 +59,7 @@ def streamed(read: Callable[[int], Any], rows: Rows, to: PictureFormat, name: st
 
 
 def _convert(
-    listing: Listing, wanted: FormatRequest, folder: Path | None, finds_groups: bool
+    listing: Listing, wanted: FormatRequest, folder: Path | None, group_column: str
 ) -> SourceSplits:
     survey = Survey(wanted, are_files=listing.sources[0].are_files)
     is_streamed = folder is None and any(source.is_on_disk for source in listing.sources)
@@ -83,7 +83,7 @@ def _convert(
         [source.views[row] if source.views else {} for source, row in done.kept],
         lambda at: f"{Source.place(*done.kept[at])} ({done.kept[at][0].split} split)",
     )
-    splits = _splits(done.kept, stacks, views, listing.class_names, finds_groups)
+    splits = _splits(done.kept, stacks, views, listing.class_names, group_column)
     left_out = len(warnings)
     return SourceSplits(splits, listing.class_names, survey.format, warnings + unusable, left_out)
 
@@ -159,11 +159,11 @@ def _splits(
     stacks: dict[str, ImageStack],
     views: dict[str, np.ndarray],
     class_names: tuple[str, ...],
-    finds_groups: bool,
+    group_column: str,
 ) -> dict[str, Split]:
     paths = [source.inputs[row] for source, row in kept] if kept[0][0].are_files else []
     groups = [source.groups[row] if source.groups else None for source, row in kept]
-    groups = dicom_patients(paths) if finds_groups and not any(groups) else groups
+    groups = groups if group_column else with_patients(groups, paths)
     numbers = numbered(groups, by_name=not paths) if any(groups) else None
     splits = {}
     for name, images in stacks.items():
@@ -181,7 +181,7 @@ def _splits(
             split.attributes[FILE_HASH] = np.array([*map(file_hash, files)], np.uint64)
         if numbers is not None:
             split = replace(split, groups=numbers[rows])
-        elif split.paths and name == "train" and finds_groups:
+        elif split.paths and name == "train" and group_column != NONE:
             split = replace(split, groups=groups_in_paths(split.paths, labels))
         splits[name] = split
     return splits

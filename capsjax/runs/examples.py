@@ -12,6 +12,7 @@ import numpy as np
 
 from capsjax.config.schema import DataConfig
 from capsjax.data import Dataset, PictureFormat
+from capsjax.data.assembling import Drawn
 from capsjax.data.loading import read_splits
 from capsjax.data.seen import Seen
 from capsjax.data.source import Request
@@ -74,7 +75,8 @@ def run_dataset(folder: Path, record: Record, config: DataConfig, arrays: Any) -
     to, config = record.preprocessing.picture_format, Request.of(config, record.task_name)
     if record.first_format == 1:
         return reread_format_1(config, arrays, record.fingerprint, to)
-    return reread(config, arrays, record.fingerprint, to, inherited_by(folder, record))
+    drawn = (stored := Examples.read(folder)) and Drawn(stored.train.hashes, stored.test.hashes)
+    return reread(config, arrays, record.fingerprint, to, inherited_by(folder, record), drawn)
 
 
 def inherited_by(folder: Path, record: Record) -> Seen:

@@ -11,6 +11,7 @@ import numpy as np
 
 from capsjax.config.schema import NONE, DataConfig
 from capsjax.data import Dataset, PictureFormat, Split
+from capsjax.data.assembling import Drawn
 from capsjax.data.dataset import SourceSplits
 from capsjax.data.images.portable import OTHER_PILLOW, opened
 from capsjax.data.loading import dataset_of, is_named, read_splits
@@ -24,10 +25,23 @@ _MOST_READINGS = 20
 
 
 def reread(
-    config: DataConfig, arrays: Any, fingerprint: str, to: PictureFormat, seen: Seen | None = None
+    config: DataConfig,
+    arrays: Any,
+    fingerprint: str,
+    to: PictureFormat,
+    seen: Seen | None = None,
+    drawn: Drawn | None = None,
 ) -> Dataset | None:
-    """The dataset of a run, or None if the source no longer gives that fingerprint."""
+    """The dataset of a run, or None if the source no longer gives that fingerprint.
+
+    With `drawn`, a run keeps its splits even if the data's groups are found differently now.
+    """
     for _, source in _readings([config], arrays, to):
+        if drawn is not None:
+            with suppress(CapsjaxError):
+                dataset = dataset_of(source, config, arrays, seen, drawn=drawn)
+                if dataset.fingerprint == fingerprint:
+                    return dataset
         dataset = dataset_of(source, config, arrays, seen)
         if dataset.fingerprint == fingerprint:
             return dataset

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pydicom
 import pytest
 from numpy.testing import assert_array_equal
@@ -75,7 +76,13 @@ def test_a_patient_in_two_classes_and_a_copy_join_their_groups(tmp_path):
     assert len(set(train.groups)) == len(set(groups.values())) - 1
 
 
-@pytest.mark.parametrize("heading", ["Patient ID", "subject", "lesion_id", "case no.", "eye_id"])
+@pytest.mark.parametrize(
+    "heading",
+    [
+        *("Patient ID", "subject", "lesion_id", "case no.", "eye_id", "id_patient", "Patients"),
+        *("MRN", "subject_idx", "anon_patient_identifier"),
+    ],
+)
 def test_groups_in_a_column(heading, tmp_path):
     groups = write(tmp_path, "{v}{g:02}")
     rows = [f"{path},{x % 2},{x % 2},{PEOPLE[x]},{30 + x % 5}" for path, x in groups.items()]
@@ -97,6 +104,53 @@ def test_another_column_wins_only_if_it_holds_patients_whole(heading, cells, cou
     (tmp_path / "t.csv").write_text("\n".join([f"path,label,patient,{heading}", *rows]))
     assert len(set(load(tmp_path / "t.csv").train.groups)) == count
     assert_whole(tmp_path / "t.csv", groups)
+
+
+def test_a_rare_class_does_not_hide_a_column_of_ids(tmp_path):
+    rows = [f"{x},{int(y < 3)},{y}" for x, y in write(tmp_path, "{v}{g:02}").items()]
+    (tmp_path / "t.csv").write_text("\n".join(["path,label,animal_id", *rows]))
+    assert len(set(load(tmp_path / "t.csv").train.groups)) == 12
+
+
+def test_a_patient_who_is_named_only_on_their_first_row(tmp_path):
+    groups = write(tmp_path, "{v}{g:02}")
+    rows = [f"{x},{y % 2},{PEOPLE[y] * (at % 3 == 0)}" for at, (x, y) in enumerate(groups.items())]
+    (tmp_path / "t.csv").write_text("\n".join(["path,label,patient", *rows]))
+    assert_whole(tmp_path / "t.csv", groups)
+
+
+def test_a_second_table_of_patients_may_lack_a_row(tmp_path):
+    groups = write(tmp_path, "{v}{g:02}")
+    rows = [(x, y % 2, PEOPLE[y]) for x, y in groups.items()]
+    table = pd.DataFrame(rows, columns=["path", "label", "patient"])
+    table[["path", "label"]].to_csv(tmp_path / "t.csv", index=False)
+    table[["path", "patient"]][1:].to_csv(tmp_path / "people.csv", index=False)
+    assert len(set(load(tmp_path / "t.csv").train.groups)) == 12 + 1
+
+
+def test_among_arrays_the_subject_wins_over_the_session(tmp_path):
+    at = np.arange(36)
+    arrays = {"session": at % 18, "subject": at // 3, "x": noise(36, 4, 4), "y": at // 18}
+    np.savez(tmp_path / "a.npz", **arrays)
+    assert len({*zip(load(tmp_path / "a.npz").train.groups, at // 3, strict=True)}) == 12
+
+
+def test_numbered_patients_win_over_the_folders_above_them(tmp_path):
+    groups = {}
+    for group, view in np.ndindex(12, 5):
+        path = tmp_path / "ab"[group % 2] / f"{group % 2}view{view}" / f"pat{group}.png"
+        groups[str(save(path, noise(4, 4, seed=5 * group + view)))] = group
+    assert_whole(tmp_path, groups)
+
+
+def test_inner_folders_on_both_sides_of_a_stated_split_are_asked_about(tmp_path):
+    write(tmp_path / "train", "{who}/{v}")
+    save(tmp_path / "test/a/ann/0.png", noise(4, 4, seed=98))
+    save(tmp_path / "test/b/zed/0.png", noise(4, 4, seed=99))
+    found = answers(tmp_path)
+    anew, stated = found["new splits of whole groups"], found["these splits regardless"]
+    assert (len(anew.train), len(set(anew.train.groups)), anew.test) == (38, 13, None)
+    assert (len(set(stated.train.groups)), len(stated.test)) == (12, 2)
 
 
 def test_a_patient_on_both_sides_of_a_stated_split_is_asked_about(tmp_path):
@@ -140,3 +194,21 @@ def test_dicom_is_rescaled_upright_in_tone_and_grouped_by_patient(tmp_path):
         groups[dicom(path, stored, f"P{at // 3}", photometric, **tags)] = at // 3
     assert_array_equal(load(tmp_path).train.images[..., 0], stack)
     assert_whole(tmp_path, groups)
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "count"),
+    [
+        ("scanner_id", np.arange(36) % 5, 12),
+        ("StudyInstanceUID", np.arange(36) // 2, 12),
+        ("group", np.arange(36) // 6, 6),
+    ],
+)
+def test_a_column_never_divides_the_patients_of_dicom_files(heading, cells, count, tmp_path):
+    stack = np.random.default_rng(0).integers(1, 4095, (36, 6, 6), np.uint16)
+    paths = [dicom(tmp_path / f"{at}.dcm", x, f"P{at // 3}") for at, x in enumerate(stack)]
+    table = pd.DataFrame({"path": paths, "label": np.arange(36) // 18, heading: cells})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    assert len(set(load(tmp_path / "t.csv").train.groups)) == count
+    stated = load(tmp_path / "t.csv", group_column=heading)
+    assert len(set(stated.train.groups)) == len(set(cells))

@@ -125,6 +125,18 @@ def test_changed_pictures_are_refused(copy, pictures, tmp_path):
         capsjax.train(tiny_config(changed, {"train.epochs": 5}), copy)
 
 
+def test_a_run_keeps_its_splits_when_its_data_shows_other_groups(pictures, tmp_path):
+    rows = [f"{x},{x.parent.name}" for x in sorted((pictures / "train").glob("*/*.png"))]
+    (table := tmp_path / "t.csv").write_text("\n".join(["path,label", *rows]))
+    capsjax.train(tiny_config(table, {"train.epochs": 1}), tmp_path / "run")
+    held_out = capsjax.load(tmp_path / "run").split("validation").paths
+
+    rows = [f"{row},{at // 3}" for at, row in enumerate(rows)]
+    table.write_text("\n".join(["path,label,patient", *rows]))
+    assert capsjax.data.load_dataset(tiny_config(table).data).validation.paths != held_out
+    assert capsjax.load(tmp_path / "run").split("validation").paths == held_out
+
+
 @pytest.mark.parametrize("name", ["config.json", "metrics.jsonl", "image_hashes.npz"])
 def test_another_programs_folder_is_refused(tmp_path, pictures, name):
     (tmp_path / name).write_text("{}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION
 from capsjax.data.classes import ordered
-from capsjax.data.groups import is_group_heading
+from capsjax.data.groups import group_column, is_group_heading
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.arrays import array_labels, with_class_names
 from capsjax.data.readers.columns import stated_splits
@@ -148,7 +148,7 @@ def _keys(name: str, arrays: dict[str, Any], config: Request) -> _Keys:
             return found
         raise MissingColumn(f"data.{setting} is {given!r}, but {holds}")
 
-    groups, *_ = *candidates("group_column", lambda key: is_group_heading(_role(key))), ""
+    groups = _grouping(arrays, candidates("group_column", lambda key: is_group_heading(_role(key))))
     splits, *_ = *candidates("split_column", lambda key: _role(key) in HEADINGS["split"]), ""
     spare = [key for key in spare if key not in (groups, splits)]
     if config.task == RECONSTRUCTION:
@@ -159,6 +159,14 @@ def _keys(name: str, arrays: dict[str, Any], config: Request) -> _Keys:
         readings = readings or {"learning without labels": {"task": RECONSTRUCTION}}
         raise Unclear(f"{holds} Which are the labels?", readings)
     return _Keys(images, labels[0], groups, splits)
+
+
+def _grouping(arrays: dict[str, Any], keys: list[str]) -> str:
+    """Chooses among arrays of groups as among a table's columns."""
+    keys = [key for key in keys if arrays[key].size == arrays[keys[0]].size]
+    columns = {_role(key): [*map(str, np.ravel(arrays[key]))] for key in keys}
+    best = group_column(columns, [None] * arrays[keys[0]].size) if len(keys) > 1 else None
+    return next((key for key in keys if best in (None, _role(key))), "")
 
 
 def _role(key: str) -> str:
@@ -178,7 +186,7 @@ def _arrays(path: Path) -> dict[str, Any]:
         import scipy.io
 
         if not h5py.is_hdf5(path):
-            return {key: x for key, x in scipy.io.loadmat(path).items() if key[0] != "_"}
+            return {x: _plain(y) for x, y in scipy.io.loadmat(path).items() if x[0] != "_"}
         file, keys = h5py.File(path), []
         file.visit(keys.append)
         arrays = {key: x for key in keys if isinstance(x := file[key], h5py.Dataset)}
@@ -187,3 +195,10 @@ def _arrays(path: Path) -> dict[str, Any]:
         is_pickle = "allow_pickle" in str(error) or "Python objects" in str(error)
         reason = "it may hold pickled objects, which could run code" if is_pickle else error
         raise CapsjaxError(f"Cannot read {path}: {reason}. Save plain arrays again.") from None
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    """MATLAB keeps names in a cell array, or pads them with spaces to one length."""
+    if array.dtype == object and all(np.size(cell) < 2 for cell in array.flat):
+        array = np.reshape([x.item() if x.size else "" for x in array.flat], array.shape)
+    return np.char.rstrip(array) if array.dtype.kind == "U" else array

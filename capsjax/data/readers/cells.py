@@ -46,10 +46,7 @@ def read_cells(path: Path, encoding: str) -> np.ndarray:
     ending = path.suffix.lower()
     try:
         if ending == ".xlsx":
-            sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False)
-            if len(sheets) > 1 and any(map(split_of, sheets)):
-                raise CapsjaxError(f"{path} has a sheet for each split. Save each as a CSV file.")
-            return next(iter(sheets.values())).to_numpy(object)
+            return _only_table(path, _worksheets(path, pd))
         if ending == ".parquet":
             table = pd.read_parquet(path)
         elif ending == ".mat":
@@ -71,6 +68,34 @@ def read_cells(path: Path, encoding: str) -> np.ndarray:
         reason = " ".join(str(error).split()).rstrip(".")
         hint = " Look for a stray quote." * isinstance(error, pd.errors.ParserError | csv.Error)
         raise CapsjaxError(f"Cannot read {path}: {reason}.{hint}") from None
+
+
+def _worksheets(path: Path, pd: Any) -> dict[str, np.ndarray]:
+    """Each sheet's cells. A cell that is merged down a column belongs to all its rows."""
+    with pd.ExcelFile(path, "openpyxl", engine_kwargs={"read_only": False}) as file:
+        tables = pd.read_excel(file, None, header=None, dtype=object, keep_default_na=False)
+        sheets = {name: table.to_numpy(object, copy=True) for name, table in tables.items()}
+        for name, cells in sheets.items():
+            for left, top, _, bottom in (x.bounds for x in file.book[name].merged_cells.ranges):
+                merged = cells[top - 1 : bottom, left - 1 : left]
+                merged[1:] = merged[:1]
+    return sheets
+
+
+def _only_table(path: Path, sheets: dict[str, np.ndarray]) -> np.ndarray:
+    """The sheet that lists the examples. Others may hold notes, but no further examples."""
+    if len(sheets) > 1 and any(map(split_of, sheets)):
+        raise CapsjaxError(f"{path} has a sheet for each split. Save each as a CSV file.")
+    images = {x: {*filter(is_image_name, map(clean, y.flat))} for x, y in sheets.items()}
+    main = max(sheets, key=lambda name: (len(images[name]) > 1, len(sheets[name]) > 9))
+    for name, cells in sheets.items():
+        is_twin = not images[main] and np.array_equal(cells[:1], sheets[main][:1])
+        if name != main and (len(images[name] - images[main]) > 1 or (is_twin and len(cells) > 1)):
+            raise CapsjaxError(
+                f"{path} has examples on the sheets {main!r} and {name!r}. Put those that you want "
+                "on one sheet, and remove the other."
+            )
+    return sheets[main]
 
 
 def _text(path: Path, encoding: str) -> str:

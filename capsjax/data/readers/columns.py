@@ -1,5 +1,6 @@
 """What a table's columns say of each row: its label, its split and its group."""
 
+import itertools
 import re
 from collections import Counter
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION, REGRESSION
 from capsjax.data.classes import NO_VALUE, marked_labels, plain_label
-from capsjax.data.groups import group_column, is_group_heading
+from capsjax.data.groups import group_column, is_group_heading, is_person_heading
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.sheets import HEADINGS, Sheet, family_of, key_of
 from capsjax.data.source import ANY, Label, Request, name_splits, split_of
@@ -62,7 +63,7 @@ class Columns:
             self.notes.append(
                 f"These columns of {self._sheet.path} are no input: {first_few(rest)}."
             )
-        return channels
+        return [_in_order(columns, headings) for columns in channels]
 
     def splits(self) -> list[str | None] | None:
         """Each row's split, or None for a row left out. None if no column gives splits."""
@@ -214,6 +215,10 @@ class Columns:
         if given is None:
             return []
         cells = self._take(sheet.require(given, "group_column"))
+        filled = [*filter(None, cells)]
+        # Merged cells, once saved as text, name a person only on the first of their rows.
+        if is_person_heading(key_of(given)) and len({*filled}) == len(filled) < 0.7 * len(cells):
+            cells = itertools.accumulate(cells, lambda above, cell: cell or above)
         return [None if NO_VALUE.fullmatch(cell) else plain_label(cell) for cell in cells]
 
     def views(self) -> dict[int, View]:
@@ -244,6 +249,14 @@ def stated_splits(
         )
     names, notes = name_splits(Counter(cells))
     return [names.get(cell) for cell in cells], notes
+
+
+def _in_order(columns: list[int], headings: list[str]) -> list[int]:
+    """Undoes a sorting of the headings as text, which gives t1, t10, t11, t2."""
+    names = [headings[at] for at in columns]
+    if names != sorted(names) or not all(re.fullmatch(r"\D*\d+\D*", name) for name in names):
+        return columns
+    return sorted(columns, key=lambda at: int(re.sub(r"\D", "", headings[at])))
 
 
 def _marks(cells: list[str] | set[str]) -> list[int] | None:

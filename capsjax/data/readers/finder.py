@@ -2,8 +2,10 @@
 
 import filecmp
 import functools
+import itertools
 import os
 import posixpath
+from collections.abc import Iterable
 from pathlib import Path
 
 from capsjax.data.images.finding import IMAGE_ENDINGS, missing, plain_name, walk
@@ -40,9 +42,15 @@ class Finder:
                 return []
         return index.get(path, [])
 
-    def search(self, cell: str, split: str, where: str) -> list[str]:
-        """The image that `cell` names, or its folder's images. Prefers a match in `split`."""
+    def search(self, cell: str, row: Iterable[str], split: str | None, where: str) -> list[str]:
+        """The image that `cell` names, or its folder's images.
+
+        Among images of one name, prefers those in a folder that the `row` names, and in `split`.
+        """
         if len(found := self.anywhere(cell)) > 1:
+            inside = (self._index[0].get(f"{folder}/{cell}", []) for folder in dict.fromkeys(row))
+            found = [*itertools.chain(*inside)] or found
+        if len(found) > 1 and split:
             start = len(str(self.root))
             found = [x for x in found if split in map(split_of, x[start:].split("/"))] or found
         if any(not filecmp.cmp(found[0], other, shallow=False) for other in found[1:]):

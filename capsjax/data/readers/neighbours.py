@@ -29,7 +29,7 @@ def with_neighbours(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
         if given == NONE or any(fits(key_of(heading)) for heading in sheet.headings):
             continue
         if neighbours is None:
-            neighbours = _listing_all(names, tables[:_MOST_TABLES], config, finder)
+            neighbours = _listing_most(names, tables[:_MOST_TABLES], config, finder)
         columns = ((x, at, y) for x in neighbours for at, y in enumerate(x.headings))
         if (found := next((x for x in columns if fits(key_of(x[2]))), None)) is None:
             continue
@@ -38,12 +38,12 @@ def with_neighbours(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
             readings = {"those splits": {key: heading}, "no stated splits": {key: NONE}}
             raise Unclear(f"{other.path} has splits for the images of {sheet.path.name}.", readings)
         cells = dict(zip(_names(other), other.cells[:, at], strict=True))
-        wider = np.column_stack([sheet.cells, np.array([cells[x] for x in names], object)])
+        wider = np.column_stack([sheet.cells, np.array([cells.get(x) for x in names], object)])
         sheet = replace(sheet, headings=[*sheet.headings, heading], cells=wider)
     return sheet
 
 
-def _listing_all(
+def _listing_most(
     names: list[str], tables: list[Path], config: DataConfig, finder: Finder
 ) -> list[Sheet]:
     found = []
@@ -52,7 +52,7 @@ def _listing_all(
             sheet = open_sheet(path, DataConfig(encoding=config.encoding), finder)
             if sheet.headings == ["1", "2"] and re.search("(?i)split|partition", path.stem):
                 sheet = replace(sheet, headings=["path", "split"])
-            if sheet.names_files and set(names) <= set(_names(sheet)):
+            if sheet.names_files and 2 * len({*names} - {*_names(sheet)}) < len({*names}):
                 found.append(sheet)
     return found
 

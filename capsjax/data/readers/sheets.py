@@ -13,6 +13,7 @@ import numpy as np
 
 from capsjax.config.schema import DataConfig
 from capsjax.data.classes import NO_VALUE, NUMBER
+from capsjax.data.groups import is_group_heading
 from capsjax.data.readers.cells import clean, is_image_name, read_cells
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.layouts import MASK_WORD
@@ -24,6 +25,7 @@ HEADINGS = {
     "label": ("label", "labels", "class", "classname", "classid", "category", "target"),
     "split": ("split", "subset", "set", "partition", "usage"),
 }
+_IMAGE_ID = re.compile("(image|img|file|photo|picture)(id|no|nr|num|number|name|index)?")
 _TOP = 50  # the rows that are searched for the headings
 _LEAST_VALUES = 8  # the fewest numbers in a row that is itself a signal or an image
 _NUMBERS = re.compile(rf"\[?\s*({NUMBER.pattern}[\s,]+){{{_LEAST_VALUES - 1}}}")
@@ -130,6 +132,9 @@ def _with_inputs(sheet: Sheet, given: str, finder: Finder) -> Sheet:
     cells = {at: clean(sheet.cells[0, at]) for at in inputs}
     if usual is not None and (usual in inputs or not is_image_name(cells[inputs[0]])):
         return replace(sheet, inputs=[usual])
+    if not is_image_name(cells[inputs[0]]):
+        first, *rivals = _id_columns(sheet, finder) or inputs[:1]
+        return replace(sheet, inputs=[first], rivals=tuple(rivals))
     inputs = [at for at in inputs if not MASK_WORD.search(key_of(sheet.headings[at]))] or inputs
     files = {}
     for at in inputs if len(inputs) > 1 else ():
@@ -137,6 +142,25 @@ def _with_inputs(sheet: Sheet, given: str, finder: Finder) -> Sheet:
             files.setdefault(found[0], at)
     first, *rivals = files.values() or inputs[:1]
     return replace(sheet, inputs=[first], rivals=tuple(rivals))
+
+
+def _id_columns(sheet: Sheet, finder: Finder) -> list[int]:
+    """The columns whose IDs may name the images. Any numbers match files such as 1.png."""
+    keys, hits, first = [*map(key_of, sheet.headings)], {}, {}
+    if all(map(str.isdigit, keys)):  # a plain list of IDs and labels
+        return []
+    for at, key in enumerate(keys):
+        cells = tuple(map(clean, sheet.cells[:_TOP, at]))
+        is_other = key in HEADINGS["label"] or MASK_WORD.search(key)
+        if not is_other and first.setdefault(cells, at) == at:
+            found = (finder.anywhere(x) or finder.anywhere(x, folders=True) for x in {*cells})
+            hits[at] = sum(map(bool, found))
+    most = max([2, *hits.values()])
+    named = [at for at in hits if hits[at] > 1 and _IMAGE_ID.fullmatch(keys[at])]
+    columns = named or [at for at in hits if hits[at] >= 0.95 * most]
+    ids = [at for at in columns if keys[at].endswith("id") or is_group_heading(keys[at])]
+    # Row numbers, as pandas writes them, give way to IDs.
+    return [at for at in columns if not (ids and keys[at] in ("1", "unnamed0"))]
 
 
 def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int], bool]:
@@ -165,8 +189,8 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
             _is_ramp(top[found[0]]) and not all(map(_is_ramp, top[found[0] : found[0] + 2]))
         )
         rows = top[at + 1 :] or top[at:]
-        is_value = [
-            all(NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x) for x in column)
+        is_value = [  # a stray word is refused later, and must not drop its column
+            2 * sum(bool(NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x)) for x in column) > len(rows)
             for column in zip(*rows, strict=True)
         ]
         return at, np.flatnonzero(is_value).tolist(), False
@@ -206,7 +230,7 @@ def values_of(sheet: Sheet, channels: list[list[int]], axes: str) -> Any:
             return rows
         values = np.stack(rows)
     else:
-        values = _numbers(sheet.cells[:, sorted(columns) if axes else columns], sheet)
+        values = _numbers(sheet.cells[:, columns], sheet)
     if np.array_equal(values, small := np.nan_to_num(values).clip(0, 255).astype(np.uint8)):
         values = small
     count, side = len(values), math.isqrt(values.shape[1])

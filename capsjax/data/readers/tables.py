@@ -15,7 +15,7 @@ from capsjax.config.schema import CLASS_TASKS, NONE, REGRESSION
 from capsjax.data.classes import ROWS, names_in
 from capsjax.data.groups import LEAST_GROUPS
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.cells import is_image_name
+from capsjax.data.readers.cells import clean, is_image_name
 from capsjax.data.readers.columns import Columns
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.folders import relative
@@ -38,7 +38,7 @@ class _Row(NamedTuple):
 
 def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Listing:
     """Reads tables, given each one's split. Skips a held-out table that lacks the label column."""
-    sources, notes, files, names = [], [], [], ()
+    sources, notes, files, names, layout = [], [], [], (), []
     for path in sorted(tables, key=lambda path: tables[path] != "train"):
         sheet = open_sheet(path, config, finder)
         if sources and config.label_column not in ("", NONE) and not sheet.has(config.label_column):
@@ -52,8 +52,12 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
         rows = _rows(sheet, columns, None if is_whole else tables[path], config, finder)
         config = replace(config, label_column=columns.label_heading, task=columns.task)
         names = names or columns.target_names
-        values = None if sheet.names_files else values_of(sheet, columns.inputs(), config.axes)
-        files += [] if sheet.names_files else [str(path)]
+        values = None
+        if not sheet.names_files:
+            channels = _channels(sheet, columns.inputs(), layout, config.axes)
+            layout = layout or [[sheet.headings[at] for at in channel] for channel in channels]
+            values = values_of(sheet, channels, config.axes)
+            files.append(str(path))
         views = columns.views()
         for split in dict.fromkeys(row.split for row in rows if row.split):
             own = [row for row in rows if row.split == split]
@@ -70,6 +74,16 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
     return Listing(
         sources, (), tuple(notes), files=tuple(files), task=config.task, target_names=names
     )
+
+
+def _channels(
+    sheet: Sheet, channels: list[list[int]], layout: list[list[str]], axes: str
+) -> list[list[int]]:
+    """The value columns, in the first table's `layout` if this one has the same headings."""
+    places = {sheet.headings[at]: at for channel in channels for at in channel}
+    if sorted(places) == sorted(itertools.chain(*layout)):
+        return [[places[heading] for heading in channel] for channel in layout]
+    return [sorted(itertools.chain(*channels))] if axes and len(channels) > 1 else channels
 
 
 def _rows(
@@ -172,7 +186,7 @@ def _with_files(
             raise CapsjaxError(f"{where} has no path. Fill it in, or remove the row.")
         if not files and not searches:
             raise finder.missing(cell, where)
-        files = files or finder.search(cell, row.split or "", where)
+        files = files or finder.search(cell, map(clean, sheet.cells[row.input]), row.split, where)
         group = cell if len(files) > 1 else None
         found += [_Row(file, None, row.split, group, row.line) for file in files]
     if comments:

@@ -1,0 +1,119 @@
+"""Tables as pandas, Excel and MATLAB save them are read like clean ones."""
+
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import scipy.io
+from numpy.testing import assert_allclose
+
+from tests.data.samples import answers, load, named_labels, noise, refusal, save
+
+IDS = np.random.default_rng(0).permutation(20)
+LABELS = np.where(IDS % 2, "odd", "even")
+
+
+@pytest.fixture
+def numbered(tmp_path):
+    for at in range(21):
+        save(tmp_path / f"images/{at}.png", noise(4, 4, seed=at))
+    return tmp_path
+
+
+def labels_by_number(dataset):
+    stems = (int(Path(path).stem) for path in dataset.train.paths)
+    return dict(zip(stems, named_labels(dataset), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("before", "heading", "index"),
+    [({}, "image_id", True), ({}, "id", True), ({"No": range(1, 21)}, "Image No.", False)],
+)
+def test_row_numbers_are_not_taken_for_the_images(before, heading, index, numbered):
+    pd.DataFrame(before | {heading: IDS, "label": LABELS}).to_csv(numbered / "t.csv", index=index)
+    assert labels_by_number(load(numbered / "t.csv")) == dict(zip(IDS, LABELS, strict=True))
+
+
+def test_two_columns_of_numbers_that_name_images_are_asked_about(numbered):
+    table = pd.DataFrame({"No": range(1, 21), "code": IDS, "label": LABELS})
+    table.to_csv(numbered / "t.csv", index=False)
+    found = answers(numbered / "t.csv")
+    assert list(found) == ["No", "code"]
+    assert labels_by_number(found["code"]) == dict(zip(IDS, LABELS, strict=True))
+
+
+def test_labels_are_not_taken_for_the_names_of_slices(tmp_path):
+    for at in range(24):
+        save(tmp_path / f"images/s{at // 3}/{at % 3}.png", noise(4, 4, seed=at))
+    table = pd.DataFrame({"study": [f"s{at}" for at in range(8)], "label": np.arange(8) % 2})
+    table.to_csv(tmp_path / "t.csv")
+    assert named_labels(load(tmp_path / "t.csv")) == [str(at // 3 % 2) for at in range(24)]
+
+
+def test_a_name_that_recurs_is_found_in_the_folder_that_its_row_names(tmp_path):
+    rows = [(f"{at}.png", name) for name in ("cat", "dog") for at in range(4)]
+    paths = [save(tmp_path / y / x, noise(4, 4, seed=at)) for at, (x, y) in enumerate(rows)]
+    pd.DataFrame(rows, columns=["file", "label"]).to_csv(tmp_path / "t.csv", index=False)
+    assert load(tmp_path / "t.csv").train.paths == tuple(map(str, paths))
+
+
+def workbook(path, **sheets):
+    with pd.ExcelWriter(path) as writer:
+        for name, table in sheets.items():
+            table.to_excel(writer, sheet_name=name, index=False)
+    return path
+
+
+@pytest.mark.parametrize("ending", [".png", ""])
+def test_no_sheet_of_examples_is_passed_over(ending, numbered):
+    table = pd.DataFrame({"file": [f"{x}{ending}" for x in IDS], "label": LABELS})
+    path = workbook(numbered / "t.xlsx", About=pd.DataFrame({"Notes": ["none"]}), Labels=table)
+    assert labels_by_number(load(path)) == dict(zip(IDS, LABELS, strict=True))
+    workbook(path, North=table[:12], South=table[12:])
+    assert "'North' and 'South'" in refusal(load, path)
+
+
+def test_a_merged_cell_belongs_to_all_its_rows(numbered):
+    book = openpyxl.Workbook()
+    for row in [["Our scans"], [], ["Lesion", "File", "Label"]]:
+        book.active.append(row)
+    for at in range(20):
+        book.active.append([f"L{at // 2}", f"{at}.png", "ab"[at // 10]])
+    for cells in ["A1:C1", "C4:C13", *(f"A{at}:A{at + 1}" for at in range(4, 24, 2))]:
+        book.active.merge_cells(cells)
+    book.save(numbered / "t.xlsx")
+    dataset = load(numbered / "t.xlsx")
+    assert named_labels(dataset) == [*"a" * 10, *"b" * 10]
+    assert dataset.train.groups.tolist() == [at // 2 for at in range(20)]
+
+
+@pytest.fixture
+def signals():
+    values = np.random.default_rng(0).normal(size=(12, 24)).round(3)
+    headings = [f"{channel}{at}" for channel in "xy" for at in range(12)]
+    table = pd.DataFrame(values, columns=headings).assign(label=["a", "b"] * 6)
+    return table, values.reshape(12, 2, 1, 12).transpose(0, 2, 3, 1)
+
+
+def test_a_word_among_the_values_does_not_drop_its_column(signals, tmp_path):
+    table = signals[0].astype(object)
+    table.iloc[5, 7] = "missing"
+    table.to_csv(tmp_path / "t.csv", index=False)
+    assert "'missing' among its values" in refusal(load, tmp_path / "t.csv")
+
+
+def test_value_columns_are_matched_by_their_headings(signals, tmp_path):
+    table, expected = signals
+    table[:8].sort_index(axis=1).to_csv(tmp_path / "train.csv", index=False)
+    table.iloc[8:, ::-1].to_csv(tmp_path / "test.csv", index=False)
+    dataset = load(tmp_path)
+    assert_allclose(np.concatenate([dataset.train.images, dataset.test.images]), expected, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", [str, object])
+def test_the_names_of_matlab(dtype, tmp_path):
+    arrays = {"X": noise(6, 4, 4), "y": np.array(["cat", "horse"] * 3, dtype)}
+    scipy.io.savemat(tmp_path / "a.mat", arrays)
+    assert named_labels(load(tmp_path / "a.mat")) == ["cat", "horse"] * 3
