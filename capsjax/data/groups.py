@@ -18,7 +18,7 @@ Words = tuple[str, ...]
 
 LEAST_GROUPS = 5  # per class; fewer are more likely to be subtypes or sites than patients
 _WHO, _ID = "patient|subject|person|participant|speaker", "u?id|idx|identifier|no|nr|num|number"
-_PERSON = rf"(id)?({_WHO})(s|code|name|index|key)?|.*({_WHO}|subj)({_ID})|mrn"
+_PERSON = rf"(id)?({_WHO})(code|name|index|key)?|.*({_WHO}|subj)({_ID})|patients|mrn"
 _OTHER = "group|case|lesion|study|series|session|slide|track|video|k?fold"
 is_person_heading = re.compile(_PERSON).fullmatch
 is_group_heading = re.compile(rf"{_PERSON}|({_OTHER})({_ID}|code|name|instanceuid)?").fullmatch

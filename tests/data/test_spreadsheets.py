@@ -59,6 +59,23 @@ def test_a_name_that_recurs_is_found_in_the_folder_that_its_row_names(tmp_path):
     assert load(tmp_path / "t.csv").train.paths == tuple(map(str, paths))
 
 
+def test_the_split_counts_before_the_folder_that_a_row_names(tmp_path):
+    rows = [(f"{at}.png", "ab"[at % 2], x) for x in ("train", "test") for at in range(4)]
+    homes = [tmp_path / z / (y * (z == "train")) / x for x, y, z in rows]
+    paths = [str(save(path, noise(4, 4, seed=at))) for at, path in enumerate(homes)]
+    pd.DataFrame(rows, columns=["file", "label", "split"]).to_csv(tmp_path / "t.csv", index=False)
+    dataset = load(tmp_path / "t.csv")
+    assert [*dataset.train.paths, *dataset.test.paths] == paths
+
+
+def test_a_counter_with_an_images_heading_does_not_win_unasked(numbered):
+    table = pd.DataFrame({"id": IDS * 1.0, "image_no": IDS % 4, "label": LABELS})
+    table.to_csv(numbered / "t.csv", index=False)
+    assert labels_by_number(answers(numbered / "t.csv")["id"]) == dict(
+        zip(IDS, LABELS, strict=True)
+    )
+
+
 def workbook(path, **sheets):
     with pd.ExcelWriter(path) as writer:
         for name, table in sheets.items():
@@ -69,7 +86,8 @@ def workbook(path, **sheets):
 @pytest.mark.parametrize("ending", [".png", ""])
 def test_no_sheet_of_examples_is_passed_over(ending, numbered):
     table = pd.DataFrame({"file": [f"{x}{ending}" for x in IDS], "label": LABELS})
-    path = workbook(numbered / "t.xlsx", About=pd.DataFrame({"Notes": ["none"]}), Labels=table)
+    notes = pd.DataFrame({"To check": ["20.png", "0.png"], "by": ["A", "B"]})
+    path = workbook(numbered / "t.xlsx", About=notes[["by"]], Labels=table, Notes=notes)
     assert labels_by_number(load(path)) == dict(zip(IDS, LABELS, strict=True))
     workbook(path, North=table[:12], South=table[12:])
     assert "'North' and 'South'" in refusal(load, path)
@@ -115,5 +133,5 @@ def test_value_columns_are_matched_by_their_headings(signals, tmp_path):
 @pytest.mark.parametrize("dtype", [str, object])
 def test_the_names_of_matlab(dtype, tmp_path):
     arrays = {"X": noise(6, 4, 4), "y": np.array(["cat", "horse"] * 3, dtype)}
-    scipy.io.savemat(tmp_path / "a.mat", arrays)
+    scipy.io.savemat(tmp_path / "a.mat", arrays | {"options": {}})
     assert named_labels(load(tmp_path / "a.mat")) == ["cat", "horse"] * 3

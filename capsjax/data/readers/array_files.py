@@ -199,6 +199,7 @@ def _arrays(path: Path) -> dict[str, Any]:
 
 def _plain(array: np.ndarray) -> np.ndarray:
     """MATLAB keeps names in a cell array, or pads them with spaces to one length."""
-    if array.dtype == object and all(np.size(cell) < 2 for cell in array.flat):
+    cells = array.flat if array.dtype == object else [None]
+    if all(isinstance(x, np.ndarray) and x.size < 2 and x.dtype.kind in "Uiuf" for x in cells):
         array = np.reshape([x.item() if x.size else "" for x in array.flat], array.shape)
     return np.char.rstrip(array) if array.dtype.kind == "U" else array

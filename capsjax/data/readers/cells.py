@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import itertools
 import json
 import re
 from pathlib import Path
@@ -83,14 +84,18 @@ def _worksheets(path: Path, pd: Any) -> dict[str, np.ndarray]:
 
 
 def _only_table(path: Path, sheets: dict[str, np.ndarray]) -> np.ndarray:
-    """The sheet that lists the examples. Others may hold notes, but no further examples."""
-    if len(sheets) > 1 and any(map(split_of, sheets)):
+    """The first sheet that holds a table. Others may hold notes, but no further examples."""
+    if len(sheets) == 1:
+        return next(iter(sheets.values()))
+    if any(map(split_of, sheets)):
         raise CapsjaxError(f"{path} has a sheet for each split. Save each as a CSV file.")
-    images = {x: {*filter(is_image_name, map(clean, y.flat))} for x, y in sheets.items()}
-    main = max(sheets, key=lambda name: (len(images[name]) > 1, len(sheets[name]) > 9))
-    for name, cells in sheets.items():
-        is_twin = not images[main] and np.array_equal(cells[:1], sheets[main][:1])
-        if name != main and (len(images[name] - images[main]) > 1 or (is_twin and len(cells) > 1)):
+    main = max(sheets, key=lambda name: len(sheets[name]) > 2 and sheets[name].shape[1] > 1)
+    rows = {x: [frozenset(map(clean, row)) - {""} for row in y] for x, y in sheets.items()}
+    images = {x: {*filter(is_image_name, itertools.chain(*y))} for x, y in rows.items()}
+    for name in sheets:
+        is_twin = any(len(row) > 1 and row in rows[main][:5] for row in rows[name][:5])
+        has_more = 4 * len(images[name] - images[main]) > len(rows[main])
+        if (is_twin and {*rows[name]} - {*rows[main]}) or (has_more and "mask" not in name.lower()):
             raise CapsjaxError(
                 f"{path} has examples on the sheets {main!r} and {name!r}. Put those that you want "
                 "on one sheet, and remove the other."

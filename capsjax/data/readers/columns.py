@@ -10,7 +10,7 @@ from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION, REGRESSION
 from capsjax.data.classes import NO_VALUE, marked_labels, plain_label
 from capsjax.data.groups import group_column, is_group_heading, is_person_heading
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.sheets import HEADINGS, Sheet, family_of, key_of
+from capsjax.data.readers.sheets import HEADINGS, Sheet, family_of, is_row_number, key_of
 from capsjax.data.source import ANY, Label, Request, name_splits, split_of
 from capsjax.data.targets import is_numeric
 from capsjax.data.viewpoints import View, angle_of
@@ -35,7 +35,7 @@ class Columns:
         values = [at for at in sheet.inputs[2:-1] if re.search(r"\d$", sheet.headings[at])]
         taken = set(values if len(sheet.inputs) > 1 else sheet.inputs)
         columns = {at: sheet.column(at) for at in range(len(sheet.headings)) if at not in taken}
-        self.spare = {at: x for at, x in columns.items() if any(x) and not _is_index(x)}
+        self.spare = {at: x for at, x in columns.items() if any(x) and not is_row_number(x)}
         self.values = [at for at in sheet.inputs if at in taken or at in self.spare]
         self.label_heading, self.notes, self.task = config.label_column, [], config.task
         self.target_names: tuple[str, ...] = ()
@@ -215,9 +215,7 @@ class Columns:
         if given is None:
             return []
         cells = self._take(sheet.require(given, "group_column"))
-        filled = [*filter(None, cells)]
-        # Merged cells, once saved as text, name a person only on the first of their rows.
-        if is_person_heading(key_of(given)) and len({*filled}) == len(filled) < 0.7 * len(cells):
+        if is_person_heading(key_of(given)) and _names_once(cells):
             cells = itertools.accumulate(cells, lambda above, cell: cell or above)
         return [None if NO_VALUE.fullmatch(cell) else plain_label(cell) for cell in cells]
 
@@ -269,6 +267,8 @@ def _flagged(heading: str) -> str | None:
     return split_of(heading) if re.match("(?i)is|[a-z]+$", heading) else None
 
 
-def _is_index(cells: list[str]) -> bool:
-    first = int(cells[0] == "1")
-    return len(cells) > 4 and all(cell == str(at) for at, cell in enumerate(cells, first))
+def _names_once(cells: list[str]) -> bool:
+    """Whether each name heads a run of blanks, as merged cells do once they are saved as text."""
+    names = [*filter(None, cells)]
+    runs = sum(bool(above) and not cell for above, cell in itertools.pairwise(cells))
+    return bool(cells[0]) and len({*names}) == len(names) < 2 * runs

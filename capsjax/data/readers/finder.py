@@ -19,7 +19,7 @@ class Finder:
     """Looks under `root`, with either kind of slash and in either Unicode form."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root, self._in_split = root, functools.cache(self._narrowed)
 
     def at_path(self, cell: str, folder: Path) -> list[str]:
         """The file at that path from `folder` or from the root, if there is one."""
@@ -40,19 +40,17 @@ class Finder:
             first, _, path = path.partition("/")
             if first in self._index[1]:
                 return []
-        return index.get(path, [])
+        return index.get(path) or index.get(path.removesuffix(".0"), [])  # an ID saved as a float
 
     def search(self, cell: str, row: Iterable[str], split: str | None, where: str) -> list[str]:
         """The image that `cell` names, or its folder's images.
 
-        Among images of one name, prefers those in a folder that the `row` names, and in `split`.
+        Among images of one name, prefers those in `split`, and then in a folder that `row` names.
         """
         if len(found := self.anywhere(cell)) > 1:
+            own = self._in_split(cell, split)
             inside = (self._index[0].get(f"{folder}/{cell}", []) for folder in dict.fromkeys(row))
-            found = [*itertools.chain(*inside)] or found
-        if len(found) > 1 and split:
-            start = len(str(self.root))
-            found = [x for x in found if split in map(split_of, x[start:].split("/"))] or found
+            found = [file for file in itertools.chain(*inside) if file in own] or [*own]
         if any(not filecmp.cmp(found[0], other, shallow=False) for other in found[1:]):
             common = Path(os.path.commonpath(found))
             readings = {}
@@ -64,6 +62,11 @@ class Finder:
         if found := found[:1] or self.anywhere(cell, folders=True):
             return found
         raise self.missing(cell, where)
+
+    def _narrowed(self, cell: str, split: str | None) -> dict[str, None]:
+        found, start = self.anywhere(cell), len(str(self.root))
+        own = [x for x in found if split and split in map(split_of, x[start:].split("/"))]
+        return dict.fromkeys(own or found)
 
     def missing(self, cell: str, where: str) -> CapsjaxError:
         return CapsjaxError(

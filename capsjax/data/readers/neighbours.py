@@ -52,7 +52,7 @@ def _listing_most(
             sheet = open_sheet(path, DataConfig(encoding=config.encoding), finder)
             if sheet.headings == ["1", "2"] and re.search("(?i)split|partition", path.stem):
                 sheet = replace(sheet, headings=["path", "split"])
-            if sheet.names_files and 2 * len({*names} - {*_names(sheet)}) < len({*names}):
+            if sheet.names_files and 10 * len({*names} - {*_names(sheet)}) <= len({*names}):
                 found.append(sheet)
     return found
 

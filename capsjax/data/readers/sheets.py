@@ -155,12 +155,21 @@ def _id_columns(sheet: Sheet, finder: Finder) -> list[int]:
         if not is_other and first.setdefault(cells, at) == at:
             found = (finder.anywhere(x) or finder.anywhere(x, folders=True) for x in {*cells})
             hits[at] = sum(map(bool, found))
-    most = max([2, *hits.values()])
+    best = [at for at in hits if hits[at] >= 0.95 * max([2, *hits.values()])]
     named = [at for at in hits if hits[at] > 1 and _IMAGE_ID.fullmatch(keys[at])]
-    columns = named or [at for at in hits if hits[at] >= 0.95 * most]
-    ids = [at for at in columns if keys[at].endswith("id") or is_group_heading(keys[at])]
-    # Row numbers, as pandas writes them, give way to IDs.
-    return [at for at in columns if not (ids and keys[at] in ("1", "unnamed0"))]
+    ids = [at for at in best if keys[at].endswith("id") and not is_group_heading(keys[at])]
+    ids = [at for at in ids if not is_row_number(sheet.column(at))]
+    found = [at for at in best if at in named] or [*(ids or best), *named]
+    # Row numbers, as pandas writes them, give way to any ID.
+    has_id = any(
+        at in named or keys[at].endswith("id") or is_group_heading(keys[at]) for at in found
+    )
+    return [at for at in found if not (has_id and keys[at] in ("1", "unnamed0"))]
+
+
+def is_row_number(cells: list[str]) -> bool:
+    first = int(cells[0] == "1")
+    return len(cells) > 4 and all(cell == str(at) for at, cell in enumerate(cells, first))
 
 
 def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int], bool]:
@@ -188,13 +197,24 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
         at = found[0] + (
             _is_ramp(top[found[0]]) and not all(map(_is_ramp, top[found[0] : found[0] + 2]))
         )
-        rows = top[at + 1 :] or top[at:]
-        is_value = [  # a stray word is refused later, and must not drop its column
-            2 * sum(bool(NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x)) for x in column) > len(rows)
-            for column in zip(*rows, strict=True)
-        ]
-        return at, np.flatnonzero(is_value).tolist(), False
+        return at, _value_columns(top[at + 1 :] or top[at:], top[at - 1] if at else None), False
     return len(top), [], False
+
+
+def _value_columns(rows: list[list[str]], header: list[str] | None) -> list[int]:
+    """The columns of numbers. One with a stray word stays among its kind, to be refused later."""
+    columns = [*zip(*rows, strict=True)]
+    pure = [all(NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x) for x in y) for y in columns]
+    if header is None:
+        is_kin = [any(pure[:at]) and any(pure[at:]) for at in range(len(pure))]
+    else:
+        families = {*itertools.compress(map(family_of, header), pure)}
+        is_kin = [family_of(x) != x and family_of(x) in families for x in header]
+    return [
+        at
+        for at, column in enumerate(columns)
+        if pure[at] or (is_kin[at] and any(map(NUMBER.fullmatch, column)))
+    ]
 
 
 def _is_ramp(row: list[str]) -> bool:
