@@ -1,6 +1,7 @@
 """Images and masks as people save them, and the windows that are cut from them."""
 
 import dataclasses
+import io
 import json
 import re
 import shlex
@@ -13,7 +14,7 @@ from PIL import Image, ImageOps
 from capsjax import CapsjaxError
 from capsjax.config.schema import AugmentConfig, DataConfig
 from capsjax.data import PictureFormat, load_dataset, read_pictures
-from capsjax.data.segmentation.cases import CASES
+from capsjax.data.segmentation.cases import CASES, read_cases
 from capsjax.data.segmentation.drawing import random_window
 from capsjax.data.segmentation.masks import mask_file
 from capsjax.data.segmentation.scans import Scan, as_stored, gridded, read_scan
@@ -117,6 +118,13 @@ def test_every_form_of_mask_gives_the_same_classes_and_is_written_back(form, tmp
         ("train/{}.png", "train_labels/{}_L.png"),
         ("case{}/image.png", "case{}/gt.png"),
         ("images/train/{}.png", "annotations/training/{}.bmp"),
+        ("ct/{}.png", "masks/{}.png"),
+        ("train/CXR_png/{}.png", "train/masks/{}_mask.png"),
+        ("img_dir/train/{}.png", "ann_dir/train/{}.png"),
+        ("train/{}.png", "trainannot/{}.png"),
+        ("imgs/{}.png", "gts/{}.png"),
+        ("train_{}.bmp", "train_{}_anno.bmp"),
+        ("images/ann/{}.png", "masks/ann/{}.png"),
     ],
 )
 def test_usual_layouts_pair_up(image, mask, tmp_path):
@@ -448,3 +456,224 @@ def test_a_table_that_lacks_some_images_groups_is_asked_about(tmp_path):
     write(tmp_path)
     (tmp_path / "cases.csv").write_text("name,patient\n00,a\n01,b\n02,b")
     assert answers(tmp_path) == [{"group_column": "none"}]
+
+
+def stems(split):
+    return [path.rpartition("/")[2].partition(".")[0] for path in split.paths]
+
+
+def test_a_split_s_name_may_be_joined_to_its_masks_folder(tmp_path):
+    write(tmp_path, image="train/{}.png", mask="trainannot/{}.png")
+    test = write(tmp_path, image="test/{}.png", mask="testannot/{}.png", first=10, count=2)
+    np.testing.assert_array_equal(masks_of(load(tmp_path).test), test)
+
+
+def write_numbered(root, heading, row):
+    """Images 0.png to 11.png, and a table in another order that holds out the first three."""
+    write(root, count=12)
+    for path in [*root.glob("*/*.png")]:
+        path.rename(path.with_stem(str(int(path.stem))))
+    rows = [
+        row.format(at=at, next=at + 1, image=x) + (",test" if x < 3 else ",train")
+        for at, x in enumerate(reversed(range(12)))
+    ]
+    (root / "meta.csv").write_text("\n".join([heading + ",split", *rows]))
+
+
+@pytest.mark.parametrize(
+    ("heading", "row"),
+    [
+        (",image", "{at},{image}.png"),
+        (",tile", "{at},{image}"),
+        ("id,tile", "{next},{image}.png"),
+        ("id,image_id", "{at},{image}"),
+        ("", "{image}.png"),
+    ],
+)
+def test_row_numbers_are_not_taken_for_names(heading, row, tmp_path):
+    write_numbered(tmp_path, heading, row)
+    assert stems(load(tmp_path).test) == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("heading", "row", "message"),
+    [
+        ("id,tile", "{next},{image}", "Columns 1 and 2 .* name different images"),
+        (",image", "{at},other{image}.png", "names none of the images"),
+        (",image", "{next},other{image}.png", "names none of the images"),
+    ],
+)
+def test_a_table_whose_images_are_in_doubt_is_refused(heading, row, message, tmp_path):
+    write_numbered(tmp_path, heading, row)
+    with pytest.raises(CapsjaxError, match=message):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "name", "text"),
+    [
+        ("c_{}_0000", "c_{}", "test.txt", "c_01\nc_04"),
+        ("case{}_slice0", "case{}_slice0", "test_ids.txt", "case1\ncase4"),
+        ("case_{}_a", "case_{}_a", "meta.csv", "case,split\ncase_01,test\ncase_04,test"),
+        ("0{}", "0{}", "meta.csv", "id,split\n0,train\n1,test\n4.0,test"),
+        ("{}_sat", "{}_mask", "test.txt", "masks/01_mask.png\nmasks/04_mask.png"),
+    ],
+)
+def test_a_list_may_shorten_the_names_or_give_the_masks(image, mask, name, text, tmp_path):
+    write(tmp_path, image=f"images/{image}.png", mask=f"masks/{mask}.png", count=12)
+    (tmp_path / name).write_text(text)
+    assert stems(load(tmp_path).test) == [image.format("01"), image.format("04")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("my [lists]/test.txt", "x\ny"),
+        ("meta.csv", "id,split\nx,train\ny,train\nz,test"),
+        ("meta.csv", "id,patient\nx,a\ny,a\nz,b"),
+    ],
+)
+def test_splits_or_patients_of_unknown_images_are_asked_about(name, text, tmp_path):
+    write(tmp_path)
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text(text)
+    with pytest.raises(CapsjaxError, match="names none of the images") as error:
+        load(tmp_path)
+    (keys,) = error.value.readings.values()
+    assert len(load(tmp_path, **keys).train) == 6
+
+
+def test_logs_and_lists_of_unlabelled_images_change_nothing(tmp_path):
+    write(tmp_path)
+    (tmp_path / "imagesTs").mkdir()
+    Image.new("L", (32, 24)).save(tmp_path / "imagesTs/new.png")
+    for name, text in {
+        "test.txt": "new",
+        "val_loss.csv": "1,0.5\n2,0.4",
+        "log.csv": "epoch,phase\n7,train\n7,val\n8,train\n8,val",
+        "sizes.csv": "split,images\ntrain,60\ntest,20",
+    }.items():
+        (tmp_path / name).write_text(text)
+    assert len(load(tmp_path).train) == 6
+
+
+@pytest.mark.parametrize("form", ["{part}/{kind}/p{patient}", "{kind}/{part}/p{patient}"])
+def test_a_patient_s_folder_in_two_splits_is_asked_about(form, tmp_path):
+    for patient in range(6):
+        for at, part in enumerate(("train", "test")):
+            own = form.format(part=part, patient=patient, kind="{kind}") + "/{{}}.png"
+            names = {kind: own.format(kind=kind + "s") for kind in ("image", "mask")}
+            write(tmp_path, count=2, first=4 * patient + 2 * at, **names)
+    whole, regardless = answers(tmp_path)
+    assert len(load(tmp_path, **regardless).test) == 12
+    paths = load(tmp_path, **whole, folds=6, fold=0).test.paths
+    assert len(paths) == 4
+    assert len({path.split("/")[-2] for path in paths}) == 1
+    for folder in [*tmp_path.glob("**/test/**/p?")]:
+        folder.rename(folder.with_name(folder.name + "0"))
+    assert len(load(tmp_path).test) == 12
+
+
+@pytest.mark.parametrize("array", ["images", "masks"])
+@pytest.mark.parametrize("affine", [TURNED, np.diag([-1, -1, 1, 1])])
+def test_an_array_follows_the_voxel_order_of_its_nifti_partner(array, affine, tmp_path):
+    mask = blobs(0, (16, 20, 24))[1]
+    for kind in ("images", "masks"):
+        (tmp_path / kind).mkdir()
+        if kind == array:
+            np.save(tmp_path / kind / "a.npy", mask)
+        else:
+            nibabel.Nifti1Image(mask, affine).to_filename(tmp_path / kind / "a.nii.gz")
+    (case,) = load(tmp_path).train.attributes[CASES]
+    np.testing.assert_array_equal(case.scan.values[..., 0], case.mask)
+
+
+def layer(*colours):
+    return lambda mask: Image.fromarray(np.array(colours, np.uint8)[mask])
+
+
+WHITE_LAYER = layer((255, 255, 255, 0), (255, 255, 255, 255))
+
+
+def adaptive(mask):
+    return Image.fromarray(255 * mask).convert("P", palette=Image.Palette.ADAPTIVE)
+
+
+def grey(mask):
+    return Image.fromarray(255 * mask)
+
+
+@pytest.mark.parametrize(
+    ("save", "other"),
+    [(WHITE_LAYER, WHITE_LAYER), (layer((0, 0, 0, 0), (0, 0, 0, 255)),) * 2, (adaptive, grey)],
+)
+def test_masks_that_look_alike_or_empty_are_read_so(save, other, tmp_path):
+    masks = write(tmp_path, save, classes=1)
+    masks[0] = 0 * masks[0]
+    for number in (0, 1):
+        other(masks[number]).save(tmp_path / f"masks/0{number}.png")
+    np.testing.assert_array_equal(masks_of(load(tmp_path).train), masks)
+
+
+def test_black_on_a_transparent_background_is_a_class(tmp_path):
+    save = layer((0, 0, 0, 0), (0, 0, 0, 255), (255, 0, 0, 255))
+    masks = write(tmp_path, save)
+    masks[0] = masks[0] % 2
+    save(masks[0]).save(tmp_path / "masks/00.png")
+    dataset = load(tmp_path)
+    np.testing.assert_array_equal(masks_of(dataset.train), masks)
+    written = mask_file(masks[1], Scan(masks[1]), dataset.picture_format)
+    np.testing.assert_array_equal(Image.open(io.BytesIO(written)), save(masks[1]))
+    joined = load(tmp_path, mask_threshold="1")
+    np.testing.assert_array_equal(masks_of(joined.train), np.clip(masks, 0, 1))
+    Image.new("RGB", (32, 24)).save(tmp_path / "masks/00.png")
+    with pytest.raises(CapsjaxError, match=r"may be the background of \S+00.png"):
+        load(tmp_path)
+
+
+def test_a_transparent_margin_leaves_black_the_background(tmp_path):
+    save = layer((0, 0, 0, 255), (255, 255, 255, 255), (0, 0, 0, 0))
+    masks = write(tmp_path, save)
+    np.testing.assert_array_equal(masks_of(load(tmp_path).train), np.equal(masks, 1))
+
+
+def test_colours_under_a_wholly_transparent_mask_count_only_if_no_mask_uses_alpha(tmp_path):
+    masks = write(tmp_path, layer((0, 0, 0, 0), (255, 0, 0, 0)), classes=1)
+    np.testing.assert_array_equal(masks_of(load(tmp_path).train), masks)
+    WHITE_LAYER(masks[0]).save(tmp_path / "masks/00.png")
+    with pytest.raises(CapsjaxError, match="wholly transparent"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("colour", [(255, 255, 255), (0, 0, 0), (200, 0, 0)])
+def test_a_soft_transparent_edge_is_asked_about_and_cut_halfway(colour, tmp_path):
+    def soft(mask):
+        alpha = np.select([mask > 0, np.roll(mask, 1, 1) > 0], [255, 40]).astype(np.uint8)
+        return Image.fromarray(np.dstack([np.full((*mask.shape, 3), colour, np.uint8), alpha]))
+
+    masks = write(tmp_path, soft, classes=1)
+    np.testing.assert_array_equal(masks_of(load(tmp_path, **answers(tmp_path)[0]).train), masks)
+
+
+BINARY = [grey, adaptive, Image.fromarray, lambda mask: Image.fromarray(mask > 0), WHITE_LAYER]
+
+
+@pytest.mark.parametrize("threshold", ["", "1", "128"])
+@pytest.mark.parametrize("trained", BINARY[:3])
+def test_a_binary_run_reads_any_two_valued_masks(trained, threshold, tmp_path):
+    write(tmp_path / "own", trained, classes=1)
+    to = load(tmp_path / "own").picture_format
+    config = DataConfig(source=str(tmp_path / "new"), mask_threshold=threshold)
+    for save in BINARY:
+        masks = write(tmp_path / "new", save, classes=1)
+        np.testing.assert_array_equal(masks_of(read_cases(config, None, to).splits["train"]), masks)
+
+
+def test_a_binary_run_s_advice_on_more_values_works(tmp_path):
+    write(tmp_path / "own", grey, classes=1)
+    to, masks = load(tmp_path / "own").picture_format, write(tmp_path / "new")
+    config = DataConfig(source=str(tmp_path / "new"))
+    with pytest.raises(CapsjaxError, match="mask_threshold to the least foreground value"):
+        read_cases(config, None, to)
+    found = read_cases(dataclasses.replace(config, mask_threshold="1"), None, to)
+    np.testing.assert_array_equal(masks_of(found.splits["train"]), np.clip(masks, 0, 1))

@@ -16,16 +16,36 @@ from jaxtyping import Int, UInt8
 from capsjax.config.schema import NONE, SEGMENTATION, DataConfig
 from capsjax.data.cache import preparing
 from capsjax.data.dataset import MASK_HASH, SourceSplits, Split
-from capsjax.data.groups import groups_in_paths, numbered
+from capsjax.data.groups import numbered
 from capsjax.data.images.decoding import attempt, in_parallel
 from capsjax.data.images.finding import absolute
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.images.stacks import StreamedImages
 from capsjax.data.segmentation.formats import CaseFormat
-from capsjax.data.segmentation.masks import Mask, classes_of, read_mask, stated
+from capsjax.data.segmentation.masks import (
+    Mask,
+    classes_of,
+    is_binary,
+    read_mask,
+    stated,
+    with_foreground,
+    without_alpha,
+)
 from capsjax.data.segmentation.orientation import check_orientations
-from capsjax.data.segmentation.pairing import Pair, pairs_in_arrays, pairs_in_folder
-from capsjax.data.segmentation.scans import Gridded, Scan, gridded, read_scan
+from capsjax.data.segmentation.pairing import (
+    Pair,
+    inferred_groups,
+    pairs_in_arrays,
+    pairs_in_folder,
+)
+from capsjax.data.segmentation.scans import (
+    Gridded,
+    Scan,
+    as_stored,
+    gridded,
+    import_nibabel,
+    read_scan,
+)
 from capsjax.data.segmentation.surveying import Survey, choose_format
 from capsjax.data.segmentation.windows import Span, Tile, windows_of
 from capsjax.errors import CapsjaxError, first_few
@@ -66,6 +86,7 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
     root = absolute(config.source)
     pairs = pairs_in_folder(root, config) if arrays is None else pairs_in_arrays(arrays)
     check_orientations(pairs)
+    is_trained = to is not None
     if to is None:
         if not (trained := [pair for pair in pairs if pair.split == "train"]):
             raise CapsjaxError(f"There are no training images in {config.source or 'the arrays'}.")
@@ -76,18 +97,18 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
                 "data.image_size sets another scale.",
                 max(to.shrink),
             )
-    cases, counts, hashes = _stored(pairs, config, to)
+    reading = _for_run(pairs, config, to) if is_trained and is_binary(to) else (config, to)
+    cases, counts, hashes = _stored(pairs, *reading)
     # Blank slices get distinct hashes, so that different patients' do not count as copies.
     hashes[hashes[:, 0] == 0, 0] = np.flatnonzero(hashes[:, 0] == 0)
     groups = [pair.group for pair in pairs]
     numbers = numbered(groups, by_name=False) if any(groups) else None
-    splits = {}
+    infers = numbers is None and arrays is None and config.group_column != NONE
+    splits, inferred = {}, inferred_groups(pairs) if infers else {}
     for name in dict.fromkeys(pair.split for pair in pairs):
         rows = np.flatnonzero([pair.split == name for pair in pairs])
         paths = tuple(pairs[row].image for row in rows) if arrays is None else None
-        own = None if numbers is None else numbers[rows]
-        if own is None and paths and name == "train":
-            own = groups_in_paths(paths, [""] * len(paths))
+        own = inferred.get(name) if numbers is None else numbers[rows]
         splits[name] = Split(
             StreamedImages(
                 lambda x: middles([y.scan for y in cases[x]], to), rows, to.shape, to.dtype
@@ -117,6 +138,26 @@ def _survey(pair: Pair, scan: Scan, mask: Mask) -> Survey:
     return Survey.of(_mask_name(pair), scan, mask)
 
 
+def _for_run(
+    pairs: Sequence[Pair], config: DataConfig, to: CaseFormat
+) -> tuple[DataConfig, CaseFormat]:
+    """How a run with one foreground class reads masks that may mark it with another value."""
+    shown = _shown(pairs, config)
+    if shown == {"0"} and _shown(pairs, plain := replace(config, mask_threshold="")) == {"0", "1"}:
+        config, shown = plain, {"0", "1"}  # the threshold was for masks that reach 255
+    return config, with_foreground(to, shown, config)
+
+
+def _shown(pairs: Sequence[Pair], config: DataConfig) -> set[str]:
+    """Every value or colour in the masks. Faulty masks are reported when the cases are read."""
+
+    def read(pair: Pair) -> list[str]:
+        mask = attempt(lambda: read_mask(pair.mask, config), _mask_name(pair))
+        return mask.colours or without_alpha(mask.values) if isinstance(mask, Mask) else []
+
+    return {value for values in in_parallel(read, pairs, _LARGE) for value in values}
+
+
 def _mask_name(pair: Pair) -> str:
     return pair.mask if isinstance(pair.mask, str) else f"the mask of {pair.name}"
 
@@ -130,7 +171,7 @@ def _each(
         if isinstance(
             mask := attempt(lambda: read_mask(pair.mask, config), _mask_name(pair)), Mask
         ):
-            return attempt(lambda: work(pair, _under(pair, mask), mask), pair.name)
+            return attempt(lambda: work(pair, *_aligned(pair, mask)), pair.name)
         return mask
 
     faults = []
@@ -143,9 +184,16 @@ def _each(
         raise CapsjaxError(f"Cannot use {first_few(faults, 3)}.")
 
 
-def _under(pair: Pair, mask: Mask) -> Scan:
-    """Reads the pair's image, and raises unless the mask lies exactly over it."""
+def _aligned(pair: Pair, mask: Mask) -> tuple[Scan, Mask]:
+    """The pair's image, and the mask on its axes. Raises unless the mask lies exactly over it."""
     scan, name = read_scan(pair.image, mask.codes.ndim), _mask_name(pair)
+    # An array has no orientation of its own, so it follows the voxel order of its NIfTI partner.
+    if mask.nifti is None and scan.nifti and scan.nifti.shape[:3] == mask.codes.shape:
+        nibabel = import_nibabel()
+        turns = nibabel.io_orientation(scan.nifti.affine)
+        mask = mask._replace(codes=nibabel.apply_orientation(mask.codes, turns))
+    elif scan.nifti is None and mask.nifti and mask.nifti.shape[:3] == scan.values.shape[:-1]:
+        mask = mask._replace(codes=as_stored(mask.codes, Scan(mask.codes, nifti=mask.nifti)))
     if (sides := scan.values.shape[:-1]) != mask.codes.shape:
         own, other = ("x".join(map(str, x)) for x in (sides, mask.codes.shape))
         is_turned = sides == mask.codes.shape[::-1] and len(sides) == 2
@@ -155,7 +203,7 @@ def _under(pair: Pair, mask: Mask) -> Scan:
         corners = np.vstack([np.array([*np.ndindex(2, 2, 2)]).T * np.c_[list(sides)], np.ones(8)])
         if abs(np.linalg.solve(scan.affine, mask.affine @ corners) - corners).max() > 0.5:
             raise CapsjaxError(f"by their affines, {name} lies elsewhere. Give it the image's")
-    return scan
+    return scan, mask
 
 
 def _stored(

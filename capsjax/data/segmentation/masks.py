@@ -2,8 +2,10 @@
 
 import gzip
 import io
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,8 @@ from capsjax.data.segmentation.scans import Scan, stored_scan
 from capsjax.errors import CapsjaxError, first_few
 
 IGNORED = 255  # the class index of ignored pixels in a stored mask
+CLEAR = "0,0,0,0"  # the value of transparent pixels
+OUTLINES, FADES, HIDES = "outlines", "fades", "hides"  # what alpha may do to a mask's colours
 
 
 class Mask(NamedTuple):
@@ -25,6 +29,8 @@ class Mask(NamedTuple):
     values: list[str]
     colours: list[str]
     affine: np.ndarray | None = None
+    nifti: Any = None
+    alpha: str = ""
 
 
 def numbers_of(value: str) -> list[float]:
@@ -48,24 +54,29 @@ def stated(config: DataConfig, key: str) -> str:
 
 
 def read_mask(item: Any, config: DataConfig) -> Mask:
-    stored, palette = stored_scan(item), None
+    stored, palette, has_alpha = stored_scan(item), None, False
     if isinstance(stored, Image.Image):
         palette = stored.getpalette() if stored.mode == "P" else None
         is_plain = stored.mode in ("P", "L", "LA", "1") or stored.mode[0] in "IF"
         pixels = np.asarray(stored if is_plain else stored.convert("RGBA"))
-        stored = Scan(_opaque(np.atleast_3d(pixels)))
+        stored, has_alpha = Scan(np.atleast_3d(pixels)), pixels.ndim == 3
     elif not isinstance(stored, Scan):
         if stored.ndim == 3 and len(stored) == 1:
             raise CapsjaxError(f"it has the shape {stored.shape}: put any channels last")
         has_channels = stored.ndim == 4 or (stored.ndim == 3 and stored.shape[-1] in (1, 3))
         stored = Scan(stored if has_channels else stored[..., None])
-    codes, numbers = _distinct(_one_plane(stored.values))
-    values, colours = [value_of(x) for x in numbers], []
+    codes, numbers = _distinct(stored.values if has_alpha else _one_plane(stored.values))
+    values, alpha = _seen(numbers) if has_alpha else ([*map(value_of, numbers)], "")
+    colours = []
     if palette:
         table = np.pad(palette, (0, 768)).reshape(-1, 3)
         colours = [value_of(table[int(x[0])]) for x in numbers]
         colours = colours if len(set(colours)) == len(colours) else []
     if threshold := stated(config, "mask_threshold"):
+        if CLEAR in values:
+            areas = np.bincount(codes.ravel())
+            black, clear = (areas[np.equal(values, x)].sum() for x in ("0", CLEAR))
+            values = without_alpha(values, is_drawn=clear > black)
         ignored, least = stated(config, "ignore_label"), max(numbers_of(threshold))
         sides = ("0", "255" if least > 1 and ignored != "255" else "1")
         levels = colours if colours and not any("," in x for x in colours) else values
@@ -76,18 +87,33 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
         colours = []
     if len(merged := list(dict.fromkeys(values))) < len(values):
         codes = np.array([*map(merged.index, values)])[codes]
-    return Mask(codes, merged, colours, stored.affine)
+    return Mask(codes, merged, colours, stored.affine, stored.nifti, alpha)
 
 
-def _opaque(values: np.ndarray) -> np.ndarray:
-    """Drops alpha. Transparent pixels are background; in an all-black mask, alpha is the mask."""
-    if values.shape[-1] == 1:
-        return values
-    values, opacity = values[..., :-1], values[..., -1:]
-    if opacity.all() or not opacity.any():
-        return values
-    values = np.where(opacity > 0, values, 0)
-    return values if values.any() else opacity
+def _seen(pixels: np.ndarray) -> tuple[list[str], str]:
+    """The values of a mask's distinct pixels, and what their last channel, alpha, does to them.
+
+    A colour with several opacities fades to black, so that its soft edges are like a grey mask's.
+    """
+    colours, alpha = pixels[:, :-1].astype(float), pixels[:, -1]
+    values = [*map(value_of, colours)]
+    if len({*values}) > 1 and (alpha.all() or not alpha.any()):  # alpha outlines nothing
+        return values, "" if alpha.any() else HIDES
+    shades = Counter(value for value, opacity in zip(values, alpha, strict=True) if opacity)
+    for at, (value, opacity) in enumerate(zip(values, alpha, strict=True)):
+        if not opacity:
+            values[at] = CLEAR
+        elif value == "0" and (shades[value] > 1 or (opacity < 255 and len(values) > 1)):
+            values[at] = value_of(opacity)  # black cannot fade, so its opacity stands for it
+        elif shades[value] > 1:
+            values[at] = value_of(np.rint(colours[at] * opacity / 255))
+    return values, FADES if shades.total() > len(shades) else OUTLINES * (CLEAR in values)
+
+
+def without_alpha(values: list[str], *, is_drawn: bool = False) -> list[str]:
+    """Makes transparent pixels 0. Black becomes 255 if it `is_drawn`, or is all that shows."""
+    black = "255" if is_drawn or {*values} == {CLEAR, "0"} else "0"
+    return [{CLEAR: "0", "0": black}.get(x, x) for x in values]
 
 
 def _one_plane(values: np.ndarray) -> np.ndarray:
@@ -119,24 +145,49 @@ def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def in_palette(values: list[str], colours: list[str], palette: Mapping[str, str]) -> list[str]:
-    """A mask's values as the dataset names them: by the shared palette's numbers, or by colour."""
+    """A mask's values as the dataset names them: by the shared palette's numbers, or by colour.
+
+    The palette starts with the background.
+    """
     numbers = {colour: value for value, colour in palette.items()}
-    if not colours:
-        return [x if x in palette else numbers.get(x, x) for x in values]
-    return [numbers.get(y, x) if palette else y for x, y in zip(values, colours, strict=True)]
+    if colours:
+        return [numbers.get(y, x) if palette else y for x, y in zip(values, colours, strict=True)]
+    # In a mask without a palette, 0 may be black or the palette's first number.
+    shows_colours = any(x in numbers and x not in palette for x in values)
+    if shows_colours or ({*values} <= {*numbers} and values != [*palette][:1]):
+        return [numbers.get(x, x) for x in values]
+    return values
+
+
+def is_binary(to: CaseFormat) -> bool:
+    """Whether the run has one foreground class, on black."""
+    return len(to.mask_values) == 2 and [*filter(None, to.palette[:1]), to.mask_values[0]][0] == "0"
+
+
+def with_foreground(to: CaseFormat, shown: Collection[str], config: DataConfig) -> CaseFormat:
+    """A binary run's format for masks that show black and one other value, whichever it is."""
+    ignored = stated(config, "ignore_label")
+    if len(marks := {*shown} - {"0", ignored}) != 1 or (to.palette and ignored):
+        return to
+    return replace(to, mask_values=("0", *marks), palette=())
 
 
 def classes_of(mask: Mask, to: CaseFormat, config: DataConfig) -> UInt8[np.ndarray, "*space"]:
     palette = {x: y for x, y in zip(to.mask_values, to.palette, strict=False) if y}
     known, ignored = {x: at for at, x in enumerate(to.mask_values)}, stated(config, "ignore_label")
-    values = in_palette(mask.values, mask.colours, palette)
+    values = mask.values if CLEAR in known else without_alpha(mask.values)
+    values = in_palette(values, mask.colours, palette)
     is_ignored = [ignored in x for x in zip(values, mask.colours or values, strict=True)]
     labels = [IGNORED if y else known.get(x) for x, y in zip(values, is_ignored, strict=True)]
     if new := [x for x, label in zip(values, labels, strict=True) if label is None]:
+        advice = ["Mend it"]
+        if is_binary(to) and not (to.palette and ignored):
+            advice += ["set data.mask_threshold to the least foreground value"]
+        if len(new) == 1 and not ignored:
+            advice += [f"set data.ignore_label={new[0]}"]
         raise CapsjaxError(
             f"it has the value {first_few(new)}, and the training masks have only "
-            f"{first_few(to.mask_values, 12)}. Mend it, or set data.mask_threshold or "
-            "data.ignore_label"
+            f"{first_few(to.mask_values, 12)}. {', or '.join(advice)}"
         )
     return np.array(labels, np.uint8)[mask.codes]
 
@@ -170,5 +221,7 @@ def _table(to: CaseFormat) -> np.ndarray:
     """Each class's value, in the smallest type that holds them."""
     rows = [numbers_of(value) for value in to.mask_values]
     table = np.array([np.resize(x, 3) if max(map(len, rows)) > 1 else x[0] for x in rows])
+    if CLEAR in to.mask_values:
+        table = np.column_stack([table, [255 * (x != CLEAR) for x in to.mask_values]])
     fits = (x for x in (np.uint8, np.uint16) if np.array_equal(table.astype(int).astype(x), table))
     return table.astype(next(fits, np.float32))

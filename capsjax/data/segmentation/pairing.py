@@ -6,13 +6,15 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.dataset import SPLIT_NAMES
-from capsjax.data.groups import dicom_patients
+from capsjax.data.groups import Groups, dicom_patients, groups_in_paths, numbered
 from capsjax.data.images.finding import (
     missing,
     no_images,
@@ -31,6 +33,8 @@ logger = logging.getLogger(__name__)
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
 _MASK = re.compile(r"mask|label|annot|seg(s?$|m)|gt$|ground|truth|manual|trimap").match
+_SHORT_MASK = re.compile(r"ann(o|s?$)|gts$").match  # a last resort, since Ann may be a patient
+_GLUED = re.compile(r"^(train|val|test)(?=annot|mask|label|gts?$)", re.IGNORECASE)
 _IMAGE = re.compile(r"imag|img|input|photo|picture|scans?$|volume|frames$|raw$|original").match
 _DECATHLON = {"tr": "train", "va": "validation", "ts": "test"}
 _LAYOUT = "Put the images in images/ and their masks, with the same names, in masks/."
@@ -69,15 +73,16 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
         logger.info("Passed over %d images of a split that has no masks.", len(unlabelled))
     spare = sorted(masks - {*found.values()})
     if lacking := sorted(set(images) - found.keys() - set(unlabelled)):
-        hint = f"No image has the name of {spare[0]}" if spare else "An empty one needs a file too"
+        hint = "An empty one needs a file too"
+        hint = f"No image has the name and the subfolders of {spare[0]}" if spare else hint
         raise CapsjaxError(f"There is no mask for {first_few(lacking, 3)}. {hint}. {_LAYOUT}")
     if spare:
         raise CapsjaxError(
             f"There is no image for {first_few(spare, 3)}. Remove such masks or, if an image has "
             "several, join them into one."
         )
+    groups, listed = groups_and_splits(root, found, {x: splits[x] for x in images}, others, config)
     images = [*found]
-    groups, listed = groups_and_splits(root, images, others, config)
     if not groups and config.group_column != NONE:
         groups = dict(zip(images, dicom_patients(images), strict=False))
     for image in images:  # a held-out folder wins over a table; otherwise the table decides
@@ -93,11 +98,38 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
     return [Pair(x, found[x], x, splits[x], groups.get(x)) for x in images]
 
 
-def _masks(root: Path, parts: Parts) -> set[str]:
+def inferred_groups(pairs: Sequence[Pair]) -> dict[str, Groups | None]:
+    """The training images' groups by their paths, and those of any split that shares a group.
+
+    Where the groups are folders, train/images/pat0 and test/images/pat0 are the same one.
+    """
+    trained = [pair.image for pair in pairs if pair.split == "train"]
+    if not trained or (own := groups_in_paths(trained, [""] * len(trained))) is None:
+        return {}
+    folders = {pair.image: Path(pair.image.lower()).parts[:-1] for pair in pairs}
+    depths = range(max(map(len, folders.values())))
+    for cut in (slice(start, depth + 1) for depth in depths for start in (0, depth)):
+        keys = [folders[image][cut] for image in trained]
+        if len({*keys}) == len({*own}) == len({*zip(keys, own, strict=True)}):
+            bare = {x: tuple(y for y in folders[x][cut] if not _folder_split(y)) for x in folders}
+            if len({bare[image] for image in trained}) > 1:
+                break
+    else:
+        return {"train": own}
+    numbers = numbered([bare[pair.image] for pair in pairs], by_name=False)
+    splits = np.array([pair.split for pair in pairs])
+    found = {str(split): numbers[splits == split] for split in np.unique(splits)}
+    shared = {x: y for x, y in found.items() if np.isin(y, found["train"]).any()}
+    return shared if len(shared) > 1 or len({*found["train"]}) < len({*own}) else {"train": own}
+
+
+def _masks(root: Path, parts: Parts, is_mask: Callable[[str], Any] = _MASK) -> set[str]:
     """The files that are masks, judging by their folders' names or else by their file names."""
-    folders = {file: name for file in parts if (name := _mask_folder(parts[file][:-1]))}
+    folders = {file: name for file in parts if (name := _mask_folder(parts[file][:-1], is_mask))}
     if len(folders) in (0, len(parts)):
-        masks = {file for file in parts if any(map(_MASK, _words(parts[file][-1])))}
+        masks = {file for file in parts if any(map(is_mask, _words(parts[file][-1])))}
+        if not masks and is_mask is _MASK:
+            return _masks(root, parts, _SHORT_MASK)
         if len(masks) in (0, len(parts)):
             raise CapsjaxError(f"{root} has no {'images' if masks else 'masks'}. {_LAYOUT}")
         return masks
@@ -114,20 +146,20 @@ def _masks(root: Path, parts: Parts) -> set[str]:
 
 
 def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORDS.findall(plain_name(name))]
+    return [word.lower() for word in _WORDS.findall(_GLUED.sub(r"\1_", plain_name(name)))]
 
 
-def _mask_folder(folders: tuple[str, ...]) -> str | None:
+def _mask_folder(folders: tuple[str, ...], is_mask: Callable[[str], Any]) -> str | None:
     """The name of the innermost folder named for masks or images, if it is named for masks."""
     for name in reversed(folders):
-        if (is_mask := any(map(_MASK, _words(name)))) or any(map(_IMAGE, _words(name))):
-            return name if is_mask else None
+        if (has_masks := any(map(is_mask, _words(name)))) or any(map(_IMAGE, _words(name))):
+            return name if has_masks else None
     return None
 
 
 def _folder_split(name: str) -> str | None:
     *rest, last = _words(name) or [""]
-    return split_of(name) or (_DECATHLON.get(last) if rest else None)
+    return split_of(_GLUED.sub(r"\1_", name)) or (_DECATHLON.get(last) if rest else None)
 
 
 def _stated_split(parts: tuple[str, ...]) -> str | None:
@@ -147,14 +179,15 @@ def _matched(images: list[str], masks: list[str], parts: Parts) -> dict[str, str
     """Maps each image to its mask: by equal names, or else ignoring words such as "mask"."""
 
     def is_role(word: str) -> bool:
-        return bool(_MASK(word) or _IMAGE(word) or word in SPLIT_NAMES)
+        return bool(_MASK(word) or _SHORT_MASK(word) or _IMAGE(word) or word in SPLIT_NAMES)
 
     def place(file: str) -> tuple[str, ...]:
         above = parts[file][:-1]
         kept = [x.lower() for x in above if not (any(map(is_role, _words(x))) or _folder_split(x))]
-        return (*filter(None, map(_folder_split, above)), *kept)
+        # A folder that no mask lies in, such as ct/ beside masks/, cannot tell masks apart.
+        return (*filter(None, map(_folder_split, above)), *(x for x in kept if x in of_masks))
 
-    keys = {}
+    keys, of_masks = {}, {x.lower() for mask in masks for x in parts[mask][:-1]}
     for files in (images, masks):
         words = {x: [word for word in _words(parts[x][-1]) if not is_role(word)] for x in files}
         # Also try without a suffix that all images, or all masks, share, such as nnU-Net's _0000.

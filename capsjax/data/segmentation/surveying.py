@@ -10,7 +10,18 @@ import numpy as np
 from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.questions import Unclear
 from capsjax.data.segmentation.formats import CaseFormat
-from capsjax.data.segmentation.masks import IGNORED, Mask, in_palette, numbers_of, stated
+from capsjax.data.segmentation.masks import (
+    CLEAR,
+    FADES,
+    HIDES,
+    IGNORED,
+    OUTLINES,
+    Mask,
+    in_palette,
+    numbers_of,
+    stated,
+    without_alpha,
+)
 from capsjax.data.segmentation.scans import Scan, moments
 from capsjax.errors import CapsjaxError, first_few
 
@@ -31,6 +42,7 @@ class Survey(NamedTuple):
     colours: list[str]
     areas: np.ndarray
     edges: np.ndarray
+    alpha: str
 
     @classmethod
     def of(cls, name: str, scan: Scan, mask: Mask) -> "Survey":
@@ -43,13 +55,21 @@ class Survey(NamedTuple):
         spacing = np.ones(codes.ndim) if scan.spacing is None else scan.spacing
         own = (scan.values.shape, spacing, scan.values.dtype == "u1", moments(scan.values, False))
         areas = np.bincount(codes.ravel(), minlength=count)
-        return cls(name, *own, mask.values, mask.colours, areas, np.transpose(edges))
+        return cls(name, *own, mask.values, mask.colours, areas, np.transpose(edges), mask.alpha)
 
 
 def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     first = surveys[0]
     if odd := [x for x in surveys if len(x.shape) != len(first.shape)]:
         raise CapsjaxError(f"Of {first.name} and {odd[0].name}, only one is a volume.")
+    by_alpha = {x.alpha: x.name for x in surveys}
+    if HIDES in by_alpha and by_alpha.keys() & {OUTLINES, FADES}:
+        raise CapsjaxError(
+            f"{by_alpha[HIDES]} is wholly transparent, but has colours underneath. Save it as an "
+            "empty mask, or without transparency."
+        )
+    if not _has_black_class(surveys):
+        surveys = [x._replace(values=without_alpha(x.values)) for x in surveys]
     palette = _palette(surveys)
     surveys = [x._replace(values=in_palette(x.values, x.colours, palette)) for x in surveys]
     areas, edges = Counter[str](), defaultdict(lambda: np.zeros(len(first.spacing)))
@@ -69,6 +89,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     ((largest, area),) = areas.most_common(1)
     is_on_white = palette.get(largest, largest) == "255" and area > 0.75 * areas.total()
     background = black if black in areas and not is_on_white else largest
+    background = CLEAR if CLEAR in areas else background
     values = sorted(areas, key=lambda x: (x != background, numbers_of(x)))
     sides = np.array([x.shape[:-1] * x.spacing / spacing for x in surveys])
     shrink = _shrink(np.median(sides, axis=0), spacing, min(map(min, runs.values())), config)
@@ -95,9 +116,32 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     )
 
 
+def _has_black_class(surveys: Sequence[Survey]) -> bool:
+    """Whether black is one of several colours that are drawn on a transparent background."""
+
+    def area(survey: Survey, value: str) -> int:
+        return survey.areas[survey.values.index(value)] if value in survey.values else 0
+
+    layers = [x for x in surveys if CLEAR in x.values]
+    black, clear = (sum(area(x, value) for x in layers) for value in ("0", CLEAR))
+    has_colours = any({*x.values} - {"0", CLEAR} for x in layers)
+    if not black or (has_colours and black >= clear):
+        return False
+    for solid in (x for x in surveys if not area(x, CLEAR) and 2 * area(x, "0") > x.areas.sum()):
+        raise CapsjaxError(
+            f"Black is a class in masks with a transparent background, but may be the background "
+            f"of {solid.name}. Save the masks without transparency, with a value for each class."
+        )
+    return has_colours
+
+
 def _palette(surveys: Sequence[Survey]) -> dict[str, str]:
-    """The colour of each mask number. Empty if the masks' palettes disagree."""
-    pairs = {pair for x in surveys for pair in zip(x.values, x.colours, strict=False)}
+    """The colour of each mask number, commonest first. Empty if the masks' palettes disagree."""
+    areas = Counter[tuple[str, str]]()
+    for survey in surveys:
+        for value, colour, area in zip(survey.values, survey.colours, survey.areas, strict=False):
+            areas[value, colour] += int(area)
+    pairs = [pair for pair, _ in areas.most_common()]
     is_shared = len(dict(pairs)) == len({colour for _, colour in pairs}) == len(pairs)
     return dict(pairs) if is_shared else {}
 
@@ -107,7 +151,7 @@ def _check_values(surveys: Sequence[Survey], runs: dict[str, float], config: Dat
         raise CapsjaxError(
             f"The training masks have only the value {first_few(runs)}, so nothing is marked."
         )
-    levels = sorted(max(numbers_of(value)) for value in runs)
+    levels = sorted(max(numbers_of(value)) for value in runs if value != CLEAR)
     fullest = max(surveys, key=lambda survey: len(survey.values))
     has = f"Masks such as {fullest.name} have the values {first_few(sorted(runs, key=numbers_of))}"
     as_classes = {"a class for each value": {"mask_threshold": NONE}} if len(runs) < IGNORED else {}
@@ -117,6 +161,7 @@ def _check_values(surveys: Sequence[Survey], runs: dict[str, float], config: Dat
         is_grey = not any("," in value for value in runs)
         thin = [run for run in runs.values() if run < 2.5]
         is_thin = len(runs) > 2 and (len(thin) > 1 or 1 in thin or (are_close and is_grey))
+        is_thin |= len(runs) > 2 and any(x.alpha == FADES for x in surveys)
         is_jpeg = fullest.name.lower().endswith((".jpg", ".jpeg")) and len(runs) > 2
         if is_jpeg or (is_thin and not (is_counted and len(runs) < 32)):
             half = {"mask_threshold": f"{(levels[-1] + (levels[-1] > 1)) / 2:g}"}

@@ -1,37 +1,82 @@
 """Reads groups and splits from the tables and lists beside the images."""
 
+import glob
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.dataset import SPLITS
-from capsjax.data.groups import group_column
+from capsjax.data.groups import group_column, is_group_heading
 from capsjax.data.images.finding import plain_name, stem_of
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.cells import TABLE_ENDINGS, clean, read_cells
+from capsjax.data.readers.cells import TABLE_ENDINGS, clean, is_image_name, read_cells
 from capsjax.data.readers.sheets import HEADINGS, key_of
-from capsjax.data.source import split_of
+from capsjax.data.source import split_and_rest, split_of
 from capsjax.errors import CapsjaxError, first_few, unknown
 
 Stated = dict[str, str]  # a group or a split, by image path
 Rows = list[Sequence[str]]  # the images that each row names
+Name = tuple[str, ...]  # folders and a stem
+
+_IMAGE_HEADING = re.compile(r"(image|img|picture|file)(id|name|path|file|filename)?|name|path")
+_LIST_WORD = re.compile(r"(list|id|name|file|img|case|patient|subject|split|fold|vol|slice)s?")
+
+
+class Names(NamedTuple):
+    """The images for each name that a row may use.
+
+    Attributes:
+        exact: by an image's name, or a patient folder's.
+        loose: without leading zeros, and also by a name's first words or by the mask's name.
+    """
+
+    exact: dict[Name, list[str]]
+    loose: dict[Name, list[str]]
+
+
+class Column(NamedTuple):
+    """A column that names images. Of several, the one of the highest `rank` is believed."""
+
+    rows: Rows
+    headings: list[str]
+    rank: tuple[bool, ...]  # file endings, a heading for images, any heading, exact names
+    distinct: int
 
 
 def groups_and_splits(
-    root: Path, images: Sequence[str], others: Sequence[str], config: DataConfig
+    root: Path,
+    masks: Mapping[str, str],
+    folders: Mapping[str, str],
+    others: Sequence[str],
+    config: DataConfig,
 ) -> tuple[Stated, Stated]:
-    """Each image's group and split, from top-level tables and from lists such as val.txt."""
-    stems = {*map(stem_of, map(os.path.basename, images))}  # to skip per-image notes
+    """Each image's group and split, from top-level tables and from lists such as val.txt.
+
+    `masks` has each image's mask, and `folders` the split that each image's path states, also for
+    images without masks.
+    """
+    stems = {*map(stem_of, map(os.path.basename, masks))}  # to skip per-image notes
     tables = [Path(x) for x in others if x.lower().endswith(TABLE_ENDINGS)]
     lists = [x for x in tables if split_of(x.stem) in SPLITS and x.stem.count("_") < 3]
     lists = [x for x in lists if x.stem not in stems or x.parent == root]
     tables = [x for x in tables if x.stem not in stems]
-    names, groups, splits, headings = _names(root, images), {}, {}, []
-    for path in dict.fromkeys([*[x for x in tables if x.parent == root], *lists]):
-        rows, columns = _columns(path, names, config)
+    paths = dict.fromkeys([*[x for x in tables if x.parent == root], *lists])
+    names, groups, splits, headings, unmatched = (
+        _names(root, masks if paths else {}),
+        {},
+        {},
+        [],
+        {},
+    )
+    for path in paths:
+        cells = _cells(path, config)
+        # The numbers in a file such as val_loss.csv are no shortened names.
+        rows, columns = _columns(path, cells, names, path not in lists or _is_list(path))
+        unmatched |= {path: cells} if cells and not rows else {}
         headings += columns
         if config.group_column != NONE:
             key = key_of(config.group_column) or _usual_group(columns, len(rows))
@@ -43,7 +88,44 @@ def groups_and_splits(
         if (given := getattr(config, key)) not in ("", NONE) and key_of(given) not in headings:
             error = unknown(f"data.{key}", given, headings)
             raise CapsjaxError(f"{error} It heads a column of a table in {root} that names images.")
+    known = {"train", *splits.values(), *(folders[image] for image in masks)}
+    for path, cells in unmatched.items():
+        if lost := _lost(path, cells, known, bool(groups), config):
+            everyone = _names(root, {image: masks.get(image, image) for image in folders})
+            if not _columns(path, cells, everyone, True)[0]:
+                ban = "!/" + re.sub(r"\s", "?", glob.escape(str(path.relative_to(root))))
+                raise Unclear(
+                    f"{path} states {lost}, but names none of the images, such as "
+                    f"{os.path.relpath(min(masks), root)}. List them by name, under a heading "
+                    "such as 'image' if there are several columns.",
+                    {"ignoring that file": {"pattern": f"{config.pattern} {ban}".strip()}},
+                )
     return groups, splits
+
+
+def _is_list(path: Path) -> bool:
+    """Whether the file's name, like test.txt or val_ids.csv, says only that it lists a split."""
+    split, rest = split_and_rest(path.stem)
+    return split in SPLITS and all(map(_LIST_WORD.fullmatch, rest))
+
+
+def _lost(
+    path: Path, cells: list[list[str]], known: set[str], has_groups: bool, config: DataConfig
+) -> str:
+    """What a file plainly states beyond the `known` splits: "splits", "patients" or nothing."""
+    above = _headings(cells)
+    below = zip(*cells[cells.index(above) + 1 :], strict=True)
+    columns = {key_of(x): [*filter(None, own)] for x, own in zip(above, below, strict=False)}
+    if columns.keys() & {"epoch", "step", "loss", "count"}:  # a log or a tally
+        return ""
+    # A summary has one row for each split or patient, and so assigns nothing.
+    columns = {key: own for key, own in columns.items() if len({*own}) < len(own)}
+    if config.split_column != NONE:
+        named = _splits(columns, path, config) or [split_of(path.stem)] * _is_list(path)
+        if {*named} - known:
+            return "splits"
+    people = (x for x in columns if is_group_heading(x) and x.startswith(("patient", "subject")))
+    return "patients" * (not has_groups and config.group_column != NONE and any(people))
 
 
 def _add(stated: Stated, rows: Rows, cells: Iterable[str], path: Path, key: str) -> None:
@@ -77,44 +159,104 @@ def _splits(columns: dict[str, list[str]], path: Path, config: DataConfig) -> li
     return []
 
 
-def _endings(path: str) -> list[tuple[str, ...]]:
+def _endings(path: str) -> list[Name]:
     """Every suffix of a path, from the whole path to the file name, without the extension."""
     *above, name = plain_name(path).lower().replace("\\", "/").split("/")
     return [(*above[start:], stem_of(name)) for start in range(len(above) + 1)]
 
 
-def _names(root: Path, images: Sequence[str]) -> dict[tuple[str, ...], list[str]]:
-    """The images for each name that a row may use: an image's, or a patient folder's."""
-    names = defaultdict(list)
-    for image in images:
-        endings = _endings(str(Path(image).relative_to(root)))
-        folders = [(x,) for x in endings[0][:-1] if not split_of(x)]
-        for name in {*endings, *folders}:
-            names[name].append(image)
-    return {name: own for name, own in names.items() if len(own) < len(images)}
+def _unpadded(name: Name) -> Name:
+    """A name as it survives a spreadsheet, which makes 7 or 7.0 of 007."""
+    return tuple(re.sub(r"(?<!\d)0+(?=\d)|(?<=\d)\.0$", "", part) for part in name)
 
 
-def _columns(
-    path: Path, names: Mapping[tuple[str, ...], list[str]], config: DataConfig
-) -> tuple[Rows, dict[str, list[str]]]:
-    """The images of each row, and the columns by their plain headings."""
+def _names(root: Path, masks: Mapping[str, str]) -> Names:
+    exact, loose = defaultdict(list), defaultdict(list)
+    for image, mask in masks.items():
+        endings, of_mask = (_endings(os.path.relpath(x, root)) for x in (image, mask))
+        own = {*endings, *((x,) for x in endings[0][:-1] if not split_of(x))}
+        stem = endings[0][-1]
+        starts = [stem[: gap.start()] for gap in re.finditer(r"(?<=[^\W_])[\W_]", stem)]
+        # Headings and splits are cells too, and names often start with such a word.
+        starts = [
+            x
+            for x in starts
+            if not (x.isalpha() and (split_of(x) or is_group_heading(x) or _is_for_images(x)))
+        ]
+        for name in own:
+            exact[name].append(image)
+        for name in {*map(_unpadded, [*own, *of_mask, *((x,) for x in starts)])}:
+            loose[name].append(image)
+    return Names(*({x: y for x, y in z.items() if len(y) < len(masks)} for z in (exact, loose)))
+
+
+def _is_for_images(heading: str) -> bool:
+    return bool(_IMAGE_HEADING.fullmatch(key_of(heading)))
+
+
+def _cells(path: Path, config: DataConfig) -> list[list[str]]:
     try:
         cells = [[*map(clean, row)] for row in read_cells(path, config.encoding)]
     except CapsjaxError:
         if path.suffix.lower() == ".txt" and not split_of(path.stem):  # it may be any note
-            return [], {}
+            return []
         raise
+    return [row for row in cells if any(row)]
 
-    def images(cell: str) -> Sequence[str]:
-        return next(filter(None, map(names.get, _endings(cell))), ())
 
-    cells = [row for row in cells if any(row)]
-    named = ([*map(images, column)] for column in zip(*cells, strict=True))
-    rows = max(named, key=lambda column: len({x[0] for x in column if x}), default=[])
-    if (first := next((at for at, row in enumerate(rows) if row), None)) is None:
+def _headings(rows: list[list[str]]) -> list[str]:
+    """The first of the fullest rows. An index column may lack its heading."""
+    return max(rows, key=lambda row: sum(map(bool, row[1:])), default=[])
+
+
+def _column(cells: list[list[str]], at: int, names: Names, pads: bool) -> Column | None:
+    """The column `at`, if it names images. With `pads`, a bare number may name them loosely."""
+
+    def images(among: dict[Name, list[str]], endings: Iterable[Name]) -> Sequence[str]:
+        return next(filter(None, map(among.get, endings)), ())
+
+    own = [row[at] for row in cells]
+    endings = {cell: _endings(cell) for cell in {*own}}
+    rows = [images(names.exact, endings[cell]) for cell in own]
+    taken = {image for row in rows for image in row}
+    for line, cell in enumerate(own):
+        if not rows[line] and (pads or not cell.replace(".", "").isdigit()):
+            found = images(names.loose, map(_unpadded, endings[cell]))
+            rows[line] = [image for image in found if image not in taken]
+    if not (lines := [line for line, row in enumerate(rows) if row]):
+        return None
+    above = _headings(cells[: lines[0]])
+    is_index = bool(above) and key_of(above[at]) in ("", "unnamed0", "index")
+    if is_index:  # it stands for the images only if it is no row number and nothing else does
+        is_count = {*own} >= {*map(str, range(len(own) - cells.index(above) - 1))}
+        if is_count or (own[lines[0]].isdigit() and any(map(_is_for_images, above))):
+            return None
+    has_endings = all(is_image_name(own[line]) for line in lines)
+    rank = (has_endings, bool(above) and _is_for_images(above[at]), not is_index, bool(taken))
+    return Column(rows, above, rank, len({rows[line][0] for line in lines}))
+
+
+def _columns(
+    path: Path, cells: list[list[str]], names: Names, pads: bool
+) -> tuple[Rows, dict[str, list[str]]]:
+    """The images of each row, and the columns by their plain headings."""
+    width = len(cells[0]) if cells else 0
+    found = {at: x for at in range(width) if (x := _column(cells, at, names, pads))}
+    if not found:
         return [], {}
-    above = max(cells[:first], key=lambda row: sum(map(bool, row)), default=[])
+    most = max(x.distinct for x in found.values())
+    found = {at: x for at, x in found.items() if 2 * x.distinct > most}
+    best = found[chosen := max(found, key=lambda at: (found[at].rank, found[at].distinct))]
+    for at, rival in found.items():
+        # A column whose numbers recur, such as an age, only happens to name images.
+        is_alike = rival.rank == best.rank and rival.distinct == sum(map(bool, rival.rows))
+        pairs = zip(best.rows, rival.rows, strict=True)
+        if is_alike and any(x and y and {*x}.isdisjoint(y) for x, y in pairs):
+            raise CapsjaxError(
+                f"Columns {min(at, chosen) + 1} and {max(at, chosen) + 1} of {path} name different "
+                "images. Give only the right one the heading 'image'."
+            )
     # Drop the rows for other images, and repeated headings.
-    cells = [row for row, own in zip(cells, rows, strict=True) if own]
-    columns = zip(above, zip(*cells, strict=True), strict=False)
-    return [*filter(None, rows)], {key_of(name): list(own) for name, own in columns if name}
+    cells = [row for row, own in zip(cells, best.rows, strict=True) if own]
+    columns = zip(best.headings, zip(*cells, strict=True), strict=False)
+    return [*filter(None, best.rows)], {key_of(name): list(own) for name, own in columns if name}
