@@ -94,6 +94,7 @@ class Dataset:
     """The splits of a run. `fingerprint` changes with their content, and with nothing else.
 
     `task` says what the labels are. For regression, `class_names` are the targets' names.
+    `label_column` has the headings that the labels came from, if the source is a table.
     """
 
     train: Split
@@ -103,6 +104,7 @@ class Dataset:
     fingerprint: str
     picture_format: PictureFormat
     task: str = CLASSIFICATION
+    label_column: str = ""
 
 
 @dataclass(eq=False)
@@ -115,6 +117,7 @@ class SourceSplits:
     warnings: list[str] = field(default_factory=list)
     left_out: int = 0  # the number of images that the warnings report as left out
     task: str = CLASSIFICATION
+    label_column: str = ""
 
     @property
     def has_classes(self) -> bool:

@@ -3,11 +3,17 @@
 import itertools
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from capsjax.config.schema import CLASS_TASKS, CLASSIFICATION, NONE, REGRESSION, DataConfig
+from capsjax.config.schema import (
+    CLASS_TASKS,
+    CLASSIFICATION,
+    MULTILABEL,
+    NONE,
+    REGRESSION,
+    DataConfig,
+)
 from capsjax.data.assembling import in_memory_if_small, log_counts
 from capsjax.data.classes import match_classes, names_in, ordered
 from capsjax.data.dataset import Split
@@ -31,12 +37,13 @@ def load_labelled(
     *,
     splits: Sequence[str] = ("test", "validation", "train"),
     task: str = CLASSIFICATION,
+    column: str = "",
 ) -> Split:
     """Loads a labelled folder, table or array file in a trained run's image format and classes.
 
     If the source has several splits, this returns the first of `splits` that it has. The keys of
-    `config` apply where they fit. If the data is ambiguous, the reading with the run's classes
-    wins.
+    `config` apply where they fit, and so does `column`, the headings that the run's labels came
+    from. If the data is still ambiguous, the reading with the run's classes wins.
     """
     if not exists(path := absolute(path)):
         raise missing(path, "The labelled data")
@@ -50,12 +57,17 @@ def load_labelled(
         sources = [source for source in listing.sources if source.split == split]
         notes = listing.notes + (f"Using the {split} split of {path}.",) * (len(has) > 1)
         if task not in CLASS_TASKS:
-            if not _are_same_targets(listing.class_names, class_names):
+            is_sole = bool(config.label_column) or not listing.other_numbers
+            if not _are_same_targets(listing.class_names, class_names, is_sole):
                 raise CapsjaxError(
                     f"The run has the targets {first_few(class_names)}, and {path} has "
-                    f"{first_few(listing.class_names)}."
+                    f"{first_few([*listing.class_names, *listing.other_numbers])}."
                 )
             return listing._replace(sources=sources, notes=notes)
+        headings = {*map(key_of, listing.label_column.split(","))}
+        if task == MULTILABEL and headings < {*map(key_of, class_names)}:
+            lacking = [name for name in class_names if key_of(name) not in headings]
+            raise CapsjaxError(f"{path} has no column for the run's class {lacking[0]!r}. Add it.")
         used = ordered(label for source in sources for label in source.labels)
         matched = match_classes([aliases.get(name, name) for name in used], class_names)
         ours = {name: class_names[at] for name, at in zip(used, matched, strict=True)}
@@ -64,13 +76,12 @@ def load_labelled(
         return listing._replace(sources=sources, class_names=tuple(class_names), notes=notes)
 
     config = replace(Request.of(config or DataConfig(), task), source=str(path), group_column=NONE)
-    listing = None
-    if task == REGRESSION and not config.label_column:  # its columns may have the run's names
-        with suppress(CapsjaxError):
-            named_columns = replace(config, label_column=",".join(class_names), image_dir="")
-            listing = None if class_names[0].isdigit() else read(named_columns)
-            config = named_columns if listing else config
-    source = stored(listing or _one_reading(read, config), picture_format, config)
+    if not column and task in (REGRESSION, MULTILABEL):  # its columns may have the run's names
+        column = ",".join(class_names)
+    # A number is no heading, but a column's place in a table that has none.
+    column = config.label_column or ("" if column.split(",")[0].isdigit() else column)
+    listing = _one_reading(read, config, column)
+    source = stored(listing, picture_format, replace(config, label_column=listing.label_column))
     for warning in source.warnings:
         logger.warning("%s", warning)
     (split,) = source.splits.values()
@@ -78,24 +89,28 @@ def load_labelled(
     return in_memory_if_small({"labelled": split})["labelled"]
 
 
-def _are_same_targets(names: Sequence[str], others: Sequence[str]) -> bool:
-    """Whether the target names match. A generic heading such as "target" matches any name."""
+def _are_same_targets(names: Sequence[str], others: Sequence[str], is_sole: bool) -> bool:
+    """Whether the target names match. A heading such as "target" matches any, if `is_sole`."""
     nameless = {"value", *HEADINGS["label"]}
     pairs = [
         {key_of(x) for x in pair if not x.isdigit()} for pair in zip(names, others, strict=False)
     ]
-    return len(names) == len(others) and all(len(pair - nameless) < 2 for pair in pairs)
+    fit = (len(x) < 2 or len(x - nameless) < 1 + is_sole for x in pairs)
+    return len(names) == len(others) and all(fit)
 
 
-def _one_reading(read: Callable[[Request], Listing], config: Request) -> Listing:
+def _one_reading(read: Callable[[Request], Listing], config: Request, column: str) -> Listing:
     """Reads the data with the run's data keys, dropping those that fit only the run's own data."""
-    texts = [replace(config, image_dir="", encoding=x) for x in ("", config.encoding)]
-    own = [*texts, config, *(replace(x, pattern="", split_column="") for x in texts)]
-    others = [replace(x, path_column="", label_column="") for x in own[3:]]
-    errors = []
-    for candidate in dict.fromkeys([*own, *others, replace(own[3], pattern="{class}/**")]):
+    preferred = replace(config, label_column=column)
+    texts = [replace(preferred, image_dir="", encoding=x) for x in ("", config.encoding)]
+    layouts = [replace(x, pattern="", split_column="") for x in texts]
+    bare = [replace(x, path_column="") for x in layouts]
+    own, others = [*texts, preferred, *layouts, *bare], [replace(x, label_column="") for x in bare]
+    by_folders = replace(layouts[0], label_column=config.label_column, pattern="{class}/**")
+    has_column = bool(column)
+    for candidate in dict.fromkeys([*own, *others, by_folders]):
         # Never substitute another label column while the run's own is present.
-        if candidate not in own and config.label_column and MissingColumn not in map(type, errors):
+        if candidate not in own and has_column:
             break
         # A run whose classes were folders may be given a table that has them in a column.
         rivals = [replace(candidate, label_column="")] * (candidate.label_column == NONE)
@@ -109,8 +124,8 @@ def _one_reading(read: Callable[[Request], Listing], config: Request) -> Listing
                 f"A column of {config.source} and its images' folders give different classes. "
                 "Make them agree, or remove that column."
             )
-        errors += found
-    return asking(read, replace(config, image_dir=""))
+        has_column &= not (candidate in bare and MissingColumn in map(type, found))
+    return asking(read, replace(preferred if has_column else config, image_dir=""))
 
 
 def _content(listing: Listing) -> object:

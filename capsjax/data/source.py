@@ -98,6 +98,8 @@ class Listing(NamedTuple):
         are_folders: whether the labels are folders' names, which a person has chosen.
         task: the task that the targets are for, once it is known.
         target_names: the headings of the labels' columns.
+        label_column: the value of `data.label_column` that selects a table's labels.
+        other_numbers: the headings of a table's other columns of numbers.
     """
 
     sources: list[Source]
@@ -109,6 +111,8 @@ class Listing(NamedTuple):
     are_folders: bool = False
     task: str = ""
     target_names: tuple[str, ...] = ()
+    label_column: str = ""
+    other_numbers: tuple[str, ...] = ()
 
 
 @functools.lru_cache(4096)

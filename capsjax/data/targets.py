@@ -23,7 +23,7 @@ from capsjax.errors import CapsjaxError, first_few
 _FEW, _MANY = 4, 16  # counts of distinct numeric labels: few are classes, many may be measurements
 _CODE = re.compile(r"0\d+")  # a leading zero makes it a name, not a number
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_NUMBER_LIKE = re.compile(r"[<>~≈$€£]? ?[-+]?\d")
+_NUMBER_LIKE = re.compile(r"([<>~≈¢-¥₠-₿]|[A-Z]{0,2}\$|[A-Z]{3} )? ?[-+]?\d")
 _MARKERS = (-99, -999, -9999)
 MISSING = re.compile(f"{NO_VALUE.pattern}|(?i:na|none|missing|unknown)")
 _NAMES_CLASSES = re.compile(r"(?i)label|class|categ|species|id$|^\d*$")

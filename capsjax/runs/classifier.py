@@ -271,7 +271,15 @@ class Classifier:
 
     def _labelled(self, path: Any, splits: tuple[str, ...], to: data.PictureFormat) -> data.Split:
         keys, task = self.config.data, self.record.task_name
-        split = data.load_labelled(path, to, self.class_names, keys, splits=splits, task=task)
+        split = data.load_labelled(
+            path,
+            to,
+            self.class_names,
+            keys,
+            splits=splits,
+            task=task,
+            column=self.record.targets.column,
+        )
         labels = self.task.conform_labels(split.labels, len(self.class_names))
         return dataclasses.replace(split, labels=labels)
 

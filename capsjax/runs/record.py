@@ -41,6 +41,7 @@ class Targets:
         shape, dtype: those of one target.
         outputs, statistics: as in a `Spec`.
         goals: a copy of the task's, so that runs can be compared without importing it.
+        column: the headings that the labels came from, if the source was a table.
     """
 
     task: str = CLASSIFICATION
@@ -49,6 +50,7 @@ class Targets:
     outputs: tuple[int, ...] | None = None
     statistics: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     goals: dict[str, int] = dataclasses.field(default_factory=lambda: dict(Task.goals))
+    column: str = dataclasses.field(default="", compare=False)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
@@ -108,7 +110,9 @@ class Record:
             resolved |= {"data.balanced": by_data["data.balanced"]} if has_own_goals else by_data
         outputs = task.output_shape(record.spec)
         learned = {"outputs": outputs and tuple(outputs), "statistics": task.statistics(known)}
-        targets = dataclasses.replace(targets, **learned, goals=dict(task.goals))
+        targets = dataclasses.replace(
+            targets, **learned, goals=dict(task.goals), column=dataset.label_column
+        )
         return dataclasses.replace(record, resolved=resolved, targets=targets)
 
     @property

@@ -128,7 +128,7 @@ class Columns:
             at
             for at, cells in self.spare.items()
             if len(set(cells)) > 1
-            and is_numeric(set(cells))
+            and _mostly_numbers({*cells})
             and not (at in self._reserved or is_group_heading(key_of(headings[at])))
             and not (at in self.values and families.count(families[at]) > 1)
         ]
@@ -272,3 +272,8 @@ def _names_once(cells: list[str]) -> bool:
     names = [*filter(None, cells)]
     runs = sum(bool(above) and not cell for above, cell in itertools.pairwise(cells))
     return bool(cells[0]) and len({*names}) == len(names) < 2 * runs
+
+
+def _mostly_numbers(cells: set[str]) -> bool:
+    """A bad cell must not hide its column, or another would be taken unasked."""
+    return is_numeric(cells) or 2 * sum(is_numeric({cell}) for cell in cells) > len(cells)

@@ -38,7 +38,7 @@ class _Row(NamedTuple):
 
 def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Listing:
     """Reads tables, given each one's split. Skips a held-out table that lacks the label column."""
-    sources, notes, files, names, layout = [], [], [], (), []
+    sources, notes, files, names, layout, numbers = [], [], [], (), [], []
     for path in sorted(tables, key=lambda path: tables[path] != "train"):
         sheet = open_sheet(path, config, finder)
         if sources and config.label_column not in ("", NONE) and not sheet.has(config.label_column):
@@ -58,6 +58,8 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
             layout = layout or [[sheet.headings[at] for at in channel] for channel in channels]
             values = values_of(sheet, channels, config.axes)
             files.append(str(path))
+        if sheet.names_files and config.task == REGRESSION:
+            numbers += [sheet.headings[at] for at in columns.measurements()]
         views = columns.views()
         for split in dict.fromkeys(row.split for row in rows if row.split):
             own = [row for row in rows if row.split == split]
@@ -72,7 +74,13 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
         if lines := [row.line for row in rows if not row.split]:
             notes.append(f"Left out rows of {path} that are in no split: line {first_few(lines)}.")
     return Listing(
-        sources, (), tuple(notes), files=tuple(files), task=config.task, target_names=names
+        sources,
+        notes=tuple(notes),
+        files=tuple(files),
+        task=config.task,
+        target_names=names,
+        label_column=config.label_column,
+        other_numbers=tuple(numbers),
     )
 
 

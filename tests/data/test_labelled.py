@@ -1,0 +1,67 @@
+"""New labelled data is read from the columns that the run trained on."""
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import capsjax
+from capsjax.data import PictureFormat, load_labelled
+from tests.data.samples import answers, load, noise, refusal, save
+from tests.tiny import tiny_config
+
+FORMAT = PictureFormat(12, 12, 1)
+
+
+@pytest.fixture
+def table(tmp_path):
+    def write(name="t", **columns):
+        seeds = range(ord(name), ord(name) + len(next(iter(columns.values()))))
+        paths = [save(tmp_path / f"{name}_{x}.png", noise(12, 12, seed=x)) for x in seeds]
+        pd.DataFrame({"path": paths} | columns).to_csv(tmp_path / f"{name}.csv", index=False)
+        return tmp_path / f"{name}.csv"
+
+    return write
+
+
+def test_a_run_remembers_the_column_that_it_found(table, tmp_path):
+    config = tiny_config(table("A", tumour=["no", "yes"] * 20), {"train.epochs": 1})
+    capsjax.train(config, tmp_path / "run")
+    model = capsjax.load(tmp_path / "run")
+    smoker = ["no", "no", "yes", "yes"]
+    split = model.split(table(smoker=smoker, tumour=["yes", "no", "no", "yes"]))
+    assert_array_equal(split.labels, [1, 0, 0, 1])
+    assert "'noo'" in refusal(model.split, table(smoker=smoker, tumour=["noo", "no", "no", "yes"]))
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"weight": ["63 g", 2, 3]}, "line 2 has '63 g'"),
+        ({"weight": [-999, 2, 3]}, "may mark a missing one"),
+        ({"weight_g": [7, 2, 3]}, "has label, weight_g"),
+    ],
+)
+def test_no_other_column_stands_in_for_a_target(columns, message, table):
+    path = table(label=[0, 1, 1], **columns)
+    assert message in refusal(load_labelled, path, FORMAT, ["weight"], task="regression")
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [({"bird": [2, 0, 1]}, "line 2 has '2'"), ({}, "no column for the run's class 'bird'")],
+)
+def test_no_class_counts_as_absent_for_want_of_its_column(columns, message, table):
+    path = table(cat=[1, 1, 0], dog=[1, 0, 1], **columns)
+    classes = ["bird", "cat", "dog"]
+    assert message in refusal(load_labelled, path, FORMAT, classes, task="multilabel")
+
+
+def test_a_bad_cell_does_not_hand_the_target_to_another_column(table):
+    path = table(temperature=[20, 25, 21, 30], weight=["<1", 2.5, 3.5, 7])
+    assert "Which is the label?" in refusal(load, path, task="regression")
+
+
+@pytest.mark.parametrize("currency", ["₹", "¥", "R$ ", "USD "])
+def test_prices_are_not_taken_for_classes_unasked(currency, table):
+    path = table(target=[f"{currency}{100 + 7 * at}" for at in range(20)])
+    assert list(answers(path)) == ["a class for each label"]
