@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from capsjax.fusion import materialized
 from capsjax.routing.fast.groups import (
     batch_first,
     batch_last,
@@ -22,8 +23,10 @@ def route(poses: Array, transforms: Array, priors: Array) -> tuple[Array, Array]
     keys = batch_last(summed_votes(poses, transforms), leading) / math.sqrt(out_dim)
 
     def step(pose: Array, transforms: Array, priors: Array) -> tuple[Array, Array]:
-        votes = transform(transforms, pose)
-        couplings = jax.nn.softmax(jnp.sum(votes * keys, axis=1), axis=0) + priors[:, None]
+        # Stored, or the softmax's gradient would be computed anew for each element of a vote.
+        votes = materialized(transform(transforms, pose))
+        logits = materialized(jnp.sum(votes * keys, axis=1))
+        couplings = materialized(jax.nn.softmax(logits, axis=0) + priors[:, None])
         return couplings[:, None] * votes, couplings
 
     arrays = (poses_batch_last(poses, leading), transforms, priors)
