@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.dataset import SPLITS
-from capsjax.data.groups import group_column, is_group_heading
+from capsjax.data.groups import group_column, is_group_heading, is_person_heading
 from capsjax.data.images.finding import plain_name, stem_of
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.cells import TABLE_ENDINGS, clean, is_image_name, read_cells
@@ -65,13 +65,8 @@ def groups_and_splits(
     lists = [x for x in lists if x.stem not in stems or x.parent == root]
     tables = [x for x in tables if x.stem not in stems]
     paths = dict.fromkeys([*[x for x in tables if x.parent == root], *lists])
-    names, groups, splits, headings, unmatched = (
-        _names(root, masks if paths else {}),
-        {},
-        {},
-        [],
-        {},
-    )
+    names = _names(root, masks if paths else {})
+    groups, splits, headings, unmatched = {}, {}, [], {}
     for path in paths:
         cells = _cells(path, config)
         # The numbers in a file such as val_loss.csv are no shortened names.
@@ -124,8 +119,8 @@ def _lost(
         named = _splits(columns, path, config) or [split_of(path.stem)] * _is_list(path)
         if {*named} - known:
             return "splits"
-    people = (x for x in columns if is_group_heading(x) and x.startswith(("patient", "subject")))
-    return "patients" * (not has_groups and config.group_column != NONE and any(people))
+    has_people = any(map(is_person_heading, columns))
+    return "patients" * (has_people and not has_groups and config.group_column != NONE)
 
 
 def _add(stated: Stated, rows: Rows, cells: Iterable[str], path: Path, key: str) -> None:
