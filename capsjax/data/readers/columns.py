@@ -216,7 +216,8 @@ class Columns:
             return []
         cells = self._take(sheet.require(given, "group_column"))
         if is_person_heading(key_of(given)) and _names_once(cells):
-            cells = itertools.accumulate(cells, lambda above, cell: cell or above)
+            for at in range(1, len(cells)):
+                cells[at] = cells[at] or cells[at - 1]
         return [None if NO_VALUE.fullmatch(cell) else plain_label(cell) for cell in cells]
 
     def views(self) -> dict[int, View]:

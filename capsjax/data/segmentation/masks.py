@@ -76,7 +76,7 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
         if CLEAR in values:
             areas = np.bincount(codes.ravel())
             black, clear = (areas[np.equal(values, x)].sum() for x in ("0", CLEAR))
-            values = without_alpha(values, is_drawn=clear > black)
+            values = without_alpha(values, is_drawn=bool(clear > black))
         ignored, least = stated(config, "ignore_label"), max(numbers_of(threshold))
         sides = ("0", "255" if least > 1 and ignored != "255" else "1")
         levels = colours if colours and not any("," in x for x in colours) else values

@@ -98,7 +98,7 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
     return [Pair(x, found[x], x, splits[x], groups.get(x)) for x in images]
 
 
-def inferred_groups(pairs: Sequence[Pair]) -> dict[str, Groups | None]:
+def inferred_groups(pairs: Sequence[Pair]) -> Mapping[str, Groups]:
     """The training images' groups by their paths, and those of any split that shares a group.
 
     Where the groups are folders, train/images/pat0 and test/images/pat0 are the same one.
