@@ -677,3 +677,40 @@ def test_a_binary_run_s_advice_on_more_values_works(tmp_path):
         read_cases(config, None, to)
     found = read_cases(dataclasses.replace(config, mask_threshold="1"), None, to)
     np.testing.assert_array_equal(masks_of(found.splits["train"]), np.clip(masks, 0, 1))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"test.csv": "id,name\nliver_01,liver\nlung_03,lung"},
+        {"test.csv": "liver\nliver_01\nlung_03"},
+        {"test.txt": "liver_01\nlung_03", "test_results.csv": "class,dice\nliver,0.8"},
+        {"test.txt": "liver_01\nlung_03", "val.txt": "absent_1\nabsent_2"},
+    ],
+)
+def test_a_word_that_many_names_start_with_moves_no_image(files, tmp_path):
+    for first, organ in (0, "liver"), (4, "lung"):
+        names = {"image": f"images/{organ}_{{}}.png", "mask": f"masks/{organ}_{{}}.png"}
+        write(tmp_path, count=4, first=first, **names)
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert stems(load(tmp_path).test) == ["liver_01", "lung_03"]
+
+
+def test_grades_are_no_shortened_names(tmp_path):
+    write(tmp_path)
+    (tmp_path / "clinical.csv").write_text("patient,grade\nP0,1\nP1,2\nP2,1")
+    assert load(tmp_path).train.groups is None
+
+
+@pytest.mark.parametrize(("classes", "opacities"), [(1, [100, 161]), (2, [128, 255])])
+def test_a_translucent_brush_and_the_soft_edges_of_classes_count_whole(
+    classes, opacities, tmp_path
+):
+    def save(mask):
+        alpha = np.resize(opacities, mask.shape) * (mask > 0)
+        colours = np.array([(0, 0, 0), (0, 255, 0), (255, 0, 0)])[mask]
+        return Image.fromarray(np.dstack([colours, alpha]).astype(np.uint8))
+
+    masks = write(tmp_path, save, classes=classes)
+    np.testing.assert_array_equal(masks_of(load(tmp_path).train), masks)

@@ -2,7 +2,6 @@
 
 import gzip
 import io
-from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -93,21 +92,23 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
 def _seen(pixels: np.ndarray) -> tuple[list[str], str]:
     """The values of a mask's distinct pixels, and what their last channel, alpha, does to them.
 
-    A colour with several opacities fades to black, so that its soft edges are like a grey mask's.
+    A lone colour with a soft edge fades to black, so that the edge is like a grey mask's.
     """
     colours, alpha = pixels[:, :-1].astype(float), pixels[:, -1]
     values = [*map(value_of, colours)]
     if len({*values}) > 1 and (alpha.all() or not alpha.any()):  # alpha outlines nothing
         return values, "" if alpha.any() else HIDES
-    shades = Counter(value for value, opacity in zip(values, alpha, strict=True) if opacity)
-    for at, (value, opacity) in enumerate(zip(values, alpha, strict=True)):
+    shown = [value for value, opacity in zip(values, alpha, strict=True) if opacity]
+    is_black, is_soft = {*shown} == {"0"}, ((alpha > 0) & (alpha < alpha.max() / 2)).any()
+    fades = len({*shown}) == 1 < len(shown) and (is_soft or is_black)
+    for at, opacity in enumerate(alpha):
         if not opacity:
             values[at] = CLEAR
-        elif value == "0" and (shades[value] > 1 or (opacity < 255 and len(values) > 1)):
+        elif is_black and (fades or (opacity < 255 and len(values) > 1)):
             values[at] = value_of(opacity)  # black cannot fade, so its opacity stands for it
-        elif shades[value] > 1:
+        elif fades:
             values[at] = value_of(np.rint(colours[at] * opacity / 255))
-    return values, FADES if shades.total() > len(shades) else OUTLINES * (CLEAR in values)
+    return values, FADES if fades else OUTLINES * (CLEAR in values)
 
 
 def without_alpha(values: list[str], *, is_drawn: bool = False) -> list[str]:

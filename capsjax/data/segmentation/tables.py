@@ -43,7 +43,7 @@ class Column(NamedTuple):
 
     rows: Rows
     headings: list[str]
-    rank: tuple[bool, ...]  # file endings, a heading for images, any heading, exact names
+    rank: tuple[bool, ...]  # file endings, more than a word, an image's heading, any heading, exact
     distinct: int
 
 
@@ -69,7 +69,7 @@ def groups_and_splits(
     groups, splits, headings, unmatched = {}, {}, [], {}
     for path in paths:
         cells = _cells(path, config)
-        # The numbers in a file such as val_loss.csv are no shortened names.
+        # The cells of a file such as val_loss.csv are no shortened names.
         rows, columns = _columns(path, cells, names, path not in lists or _is_list(path))
         unmatched |= {path: cells} if cells and not rows else {}
         headings += columns
@@ -83,7 +83,8 @@ def groups_and_splits(
         if (given := getattr(config, key)) not in ("", NONE) and key_of(given) not in headings:
             error = unknown(f"data.{key}", given, headings)
             raise CapsjaxError(f"{error} It heads a column of a table in {root} that names images.")
-    known = {"train", *splits.values(), *(folders[image] for image in masks)}
+    # Once one list has matched, another that matches nothing names images that are not here.
+    known = {*SPLITS} if splits else {"train", *(folders[image] for image in masks)}
     for path, cells in unmatched.items():
         if lost := _lost(path, cells, known, bool(groups), config):
             everyone = _names(root, {image: masks.get(image, image) for image in folders})
@@ -111,7 +112,7 @@ def _lost(
     above = _headings(cells)
     below = zip(*cells[cells.index(above) + 1 :], strict=True)
     columns = {key_of(x): [*filter(None, own)] for x, own in zip(above, below, strict=False)}
-    if columns.keys() & {"epoch", "step", "loss", "count"}:  # a log or a tally
+    if columns.keys() & {"epoch", "step", "loss", "count", "model", "dice"}:  # a log or a tally
         return ""
     # A summary has one row for each split or patient, and so assigns nothing.
     columns = {key: own for key, own in columns.items() if len({*own}) < len(own)}
@@ -204,20 +205,24 @@ def _headings(rows: list[list[str]]) -> list[str]:
     return max(rows, key=lambda row: sum(map(bool, row[1:])), default=[])
 
 
-def _column(cells: list[list[str]], at: int, names: Names, pads: bool) -> Column | None:
-    """The column `at`, if it names images. With `pads`, a bare number may name them loosely."""
+def _column(cells: list[list[str]], at: int, names: Names, shortens: bool) -> Column | None:
+    """The column `at`, if it names images. If it `shortens`, a column of IDs may do so loosely."""
 
     def images(among: dict[Name, list[str]], endings: Iterable[Name]) -> Sequence[str]:
         return next(filter(None, map(among.get, endings)), ())
 
     own = [row[at] for row in cells]
     endings = {cell: _endings(cell) for cell in {*own}}
-    rows = [images(names.exact, endings[cell]) for cell in own]
-    taken = {image for row in rows for image in row}
-    for line, cell in enumerate(own):
-        if not rows[line] and (pads or not cell.replace(".", "").isdigit()):
-            found = images(names.loose, map(_unpadded, endings[cell]))
-            rows[line] = [image for image in found if image not in taken]
+    found = {cell: images(names.exact, endings[cell]) for cell in endings}
+    taken = {image for row in found.values() for image in row}
+    top = key_of(_headings(cells)[at])
+    is_id = not top.isalpha() or top.endswith("id") or _is_for_images(top) or is_group_heading(top)
+    for cell in endings if shortens and (is_id or len(cells[0]) == 1) else ():
+        # Beside whole names, a mere word such as "tile" is a heading.
+        if not (found[cell] or (taken and cell.isalpha())):
+            loose = images(names.loose, map(_unpadded, endings[cell]))
+            found[cell] = [image for image in loose if image not in taken]
+    rows = [found[cell] for cell in own]
     if not (lines := [line for line, row in enumerate(rows) if row]):
         return None
     above = _headings(cells[: lines[0]])
@@ -227,16 +232,18 @@ def _column(cells: list[list[str]], at: int, names: Names, pads: bool) -> Column
         if is_count or (own[lines[0]].isdigit() and any(map(_is_for_images, above))):
             return None
     has_endings = all(is_image_name(own[line]) for line in lines)
-    rank = (has_endings, bool(above) and _is_for_images(above[at]), not is_index, bool(taken))
+    is_specific = bool(taken) or not any(own[line].isalpha() for line in lines)
+    is_headed = bool(above) and _is_for_images(above[at])
+    rank = (has_endings, is_specific, is_headed, not is_index, bool(taken))
     return Column(rows, above, rank, len({rows[line][0] for line in lines}))
 
 
 def _columns(
-    path: Path, cells: list[list[str]], names: Names, pads: bool
+    path: Path, cells: list[list[str]], names: Names, shortens: bool
 ) -> tuple[Rows, dict[str, list[str]]]:
     """The images of each row, and the columns by their plain headings."""
     width = len(cells[0]) if cells else 0
-    found = {at: x for at in range(width) if (x := _column(cells, at, names, pads))}
+    found = {at: x for at in range(width) if (x := _column(cells, at, names, shortens))}
     if not found:
         return [], {}
     most = max(x.distinct for x in found.values())
