@@ -80,8 +80,7 @@ def load_labelled(
         column = ",".join(class_names)
     # A number is no heading, but a column's place in a table that has none.
     column = config.label_column or ("" if column.split(",")[0].isdigit() else column)
-    listing = _one_reading(read, config, column)
-    source = stored(listing, picture_format, replace(config, label_column=listing.label_column))
+    source = stored(_one_reading(read, config, column), picture_format, config)
     for warning in source.warnings:
         logger.warning("%s", warning)
     (split,) = source.splits.values()

@@ -36,6 +36,12 @@ def test_row_numbers_are_not_taken_for_the_images(before, heading, index, number
     assert labels_by_number(load(numbered / "t.csv")) == dict(zip(IDS, LABELS, strict=True))
 
 
+def test_a_few_numbers_that_happen_to_name_images_do_not_win(numbered):
+    table = pd.DataFrame({"segment_id": IDS, "floor": IDS % 3, "label": LABELS})
+    table.to_csv(numbered / "t.csv", index=False)
+    assert labels_by_number(load(numbered / "t.csv")) == dict(zip(IDS, LABELS, strict=True))
+
+
 def test_two_columns_of_numbers_that_name_images_are_asked_about(numbered):
     table = pd.DataFrame({"No": range(1, 21), "code": IDS, "label": LABELS})
     table.to_csv(numbered / "t.csv", index=False)

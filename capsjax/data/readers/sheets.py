@@ -151,11 +151,11 @@ def _id_columns(sheet: Sheet, finder: Finder) -> list[int]:
         return []
     for at, key in enumerate(keys):
         cells = tuple(map(clean, sheet.cells[:_TOP, at]))
-        is_other = key in HEADINGS["label"] or MASK_WORD.search(key)
-        if not is_other and first.setdefault(cells, at) == at:
+        if key not in HEADINGS["label"] and first.setdefault(cells, at) == at:
             found = (finder.anywhere(x) or finder.anywhere(x, folders=True) for x in {*cells})
             hits[at] = sum(map(bool, found))
     best = [at for at in hits if hits[at] >= 0.95 * max([2, *hits.values()])]
+    best = [at for at in best if not MASK_WORD.search(keys[at])] or best
     named = [at for at in hits if hits[at] > 1 and _IMAGE_ID.fullmatch(keys[at])]
     ids = [at for at in best if keys[at].endswith("id") and not is_group_heading(keys[at])]
     ids = [at for at in ids if not is_row_number(sheet.column(at))]
