@@ -12,7 +12,7 @@ from jaxtyping import Bool
 
 from capsjax.config.schema import NONE, OWN, RECONSTRUCTION, REGRESSION, SEGMENTATION, DataConfig
 from capsjax.data.dataset import MASK_HASH, Dataset, SourceSplits, Split
-from capsjax.data.groups import with_copies
+from capsjax.data.groups import PER_SPLIT, with_copies
 from capsjax.data.labels import class_counts, strata
 from capsjax.data.questions import Unclear
 from capsjax.data.splitting import fold_of, hold_out, hold_out_unseen
@@ -61,8 +61,8 @@ def assemble(
     if config.folds and splits.pop("test", None):
         logger.info("A fold of the training split is scored in place of the test split.")
     if not as_stated:
-        if drawn is None:
-            _check_groups(splits, name)
+        if drawn is None and config.group_column != PER_SPLIT:
+            _check_groups(splits, name, config)
         _leave_out(splits, "train", _hashes(splits, "test"), "are also in the test split")
         _check_trained(splits, source, "is also in the test split. Give each its own images.")
         train = splits["train"]
@@ -168,18 +168,18 @@ def _strata(split: Split, source: SourceSplits) -> np.ndarray:
     return strata(split.labels) if are_known else np.zeros(len(split), int)
 
 
-def _check_groups(splits: dict[str, Split], name: str) -> None:
-    trained = splits["train"].groups
+def _check_groups(splits: dict[str, Split], name: str, config: DataConfig) -> None:
+    trained, regardless = splits["train"].groups, NONE if config.group_column else PER_SPLIT
     for part, split in splits.items():
         if part == "train" or trained is None or split.groups is None:
             continue
         if (shared := np.isin(split.groups, trained)).any():
             raise Unclear(
-                f"{shared.sum():,} {part} images of {name}{_such_as(split, shared)} are of a "
-                "patient or group that is also trained on, which flatters the scores.",
+                f"{shared.sum():,} {part} images of {name}{_such_as(split, shared)} seem "
+                "to be of a patient or group that is also trained on, which flatters the scores.",
                 {
                     "new splits of whole groups": {"split_column": NONE},
-                    "these splits regardless": {"group_column": NONE},
+                    "these splits regardless": {"group_column": regardless},
                 },
             )
 

@@ -20,6 +20,7 @@ from capsjax.config.validation import validate
 from capsjax.data.assembling import Drawn, assemble
 from capsjax.data.classes import check_classes, positions, with_meanings
 from capsjax.data.dataset import Dataset, SourceSplits
+from capsjax.data.groups import PER_SPLIT
 from capsjax.data.images.finding import absolute, exists
 from capsjax.data.images.formats import FormatRequest, PictureFormat, Resizing, check_crop
 from capsjax.data.labels import as_rows
@@ -94,6 +95,8 @@ def is_named(config: DataConfig, arrays: Any) -> bool:
 def read_splits(config: DataConfig, arrays: Any, wanted: FormatRequest) -> SourceSplits:
     """The splits that the data provides, before any validation split or fold is drawn."""
     config = Request.of(config)
+    if config.group_column == PER_SPLIT:  # the groups are found as usual
+        config = replace(config, group_column="")
     if config.task == SEGMENTATION:
         return read_cases(config, arrays, wanted if isinstance(wanted, CaseFormat) else None)
     for key in (key for key in ("ignore_label", "mask_threshold") if getattr(config, key)):

@@ -12,12 +12,13 @@ from capsjax.config.schema import NONE, READING_KEYS, DataConfig
 from capsjax.data import cache
 from capsjax.data.classes import names_in, positions
 from capsjax.data.dataset import FILE_HASH, SourceSplits, Split, sample_rows
-from capsjax.data.groups import groups_in_paths, numbered, with_patients
+from capsjax.data.groups import numbered, with_patients
 from capsjax.data.images.conforming import conform_batch, form_of, naming
 from capsjax.data.images.decoding import Broken, in_parallel
 from capsjax.data.images.formats import FormatRequest, PictureFormat
 from capsjax.data.images.portable import arranged, conform, decoded
 from capsjax.data.images.stacks import Images, ImageStack, Rows, StreamedImages, chunk_length
+from capsjax.data.path_groups import groups_in_paths
 from capsjax.data.seen import file_hash
 from capsjax.data.source import ANY, Listing, Source
 from capsjax.data.surveying import Survey
@@ -165,13 +166,15 @@ def _splits(
     groups = [source.groups[row] if source.groups else None for source, row in kept]
     groups = groups if group_column else with_patients(groups, paths)
     numbers = numbered(groups, by_name=not paths) if any(groups) else None
+    labels, parts = [x.labels[row] for x, row in kept], [source.split for source, _ in kept]
+    if numbers is None and paths and group_column != NONE:
+        numbers = groups_in_paths(paths, labels, parts)
     splits = {}
     for name, images in stacks.items():
-        if not (rows := [at for at, (source, _) in enumerate(kept) if source.split == name]):
+        if not (rows := [at for at, part in enumerate(parts) if part == name]):
             continue
-        labels = [source.labels[row] for source, row in map(kept.__getitem__, rows)]
         if kept[0][0].targets is None:
-            split = Split(images, positions(labels, class_names))
+            split = Split(images, positions([labels[row] for row in rows], class_names))
         else:
             targets: Any = [x.targets[row] for x, row in map(kept.__getitem__, rows)]  # pyright: ignore[reportOptionalSubscript]
             split = Split(images, as_stored(np.array(targets)))
@@ -179,9 +182,5 @@ def _splits(
         if paths:
             split = replace(split, paths=(files := tuple(paths[row] for row in rows)))
             split.attributes[FILE_HASH] = np.array([*map(file_hash, files)], np.uint64)
-        if numbers is not None:
-            split = replace(split, groups=numbers[rows])
-        elif split.paths and name == "train" and group_column != NONE:
-            split = replace(split, groups=groups_in_paths(split.paths, labels))
-        splits[name] = split
+        splits[name] = split if numbers is None else replace(split, groups=numbers[rows])
     return splits

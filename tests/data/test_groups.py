@@ -143,14 +143,47 @@ def test_numbered_patients_win_over_the_folders_above_them(tmp_path):
     assert_whole(tmp_path, groups)
 
 
-def test_inner_folders_on_both_sides_of_a_stated_split_are_asked_about(tmp_path):
-    write(tmp_path / "train", "{who}/{v}")
-    save(tmp_path / "test/a/ann/0.png", noise(4, 4, seed=98))
-    save(tmp_path / "test/b/zed/0.png", noise(4, 4, seed=99))
+@pytest.mark.parametrize(
+    ("template", "known", "new"),
+    [
+        ("{who}/{v}", "a/ann/0", "b/zed/0"),
+        ("{who}_{v}", "a/ann_7", "b/zed_0"),
+        ("{g:05}_{v:05}", "a/00002_00007", "b/00031_00000"),
+        ("img_{g:03}{suffix}", "a/img_004_rot180", "b/img_099"),
+        ("patient{g}_{v}", "b/Patient_004_0", "b/patient99_0"),
+    ],
+)
+def test_a_path_s_group_on_both_sides_of_a_split_is_asked_about(template, known, new, tmp_path):
+    write(tmp_path / "train", template)
+    save(tmp_path / f"test/{new}.png", noise(4, 4, seed=99))
+    assert len(load(tmp_path).test) == 1
+    save(tmp_path / f"test/{known}.png", noise(4, 4, seed=98))
     found = answers(tmp_path)
     anew, stated = found["new splits of whole groups"], found["these splits regardless"]
     assert (len(anew.train), len(set(anew.train.groups)), anew.test) == (38, 13, None)
     assert (len(set(stated.train.groups)), len(stated.test)) == (12, 2)
+
+
+@pytest.mark.parametrize(
+    ("template", "name"),
+    [
+        ("{g}_{v}", "a/2_1"),  # the numbering restarts
+        ("{g}_{v}", "a/3_7"),  # each class has its own numbers
+        ("{g:05}_{v:05}", "a/00002"),
+        ("train_{g}/{v}", "a/test_2/7"),
+        ("{g}{v}_{v}", "a/20_7"),
+    ],
+)
+def test_a_held_out_name_that_matches_by_chance_is_no_question(template, name, tmp_path):
+    write(tmp_path / "train", template)
+    save(tmp_path / f"test/{name}.png", noise(4, 4, seed=99))
+    assert len(load(tmp_path).test) == 1
+
+
+def test_a_patient_with_one_image_on_each_side_is_asked_about(tmp_path):
+    for at, (split, eye) in enumerate([("train", "l"), ("test", "r")] * 12):
+        save(tmp_path / split / "ab"[at // 12] / f"patient{at // 2}{eye}.png", noise(4, 4, seed=at))
+    assert len(set(answers(tmp_path)["new splits of whole groups"].train.groups)) == 12
 
 
 def test_a_patient_on_both_sides_of_a_stated_split_is_asked_about(tmp_path):

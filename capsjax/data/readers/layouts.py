@@ -77,7 +77,7 @@ def check_one_reading(root: Path, paths: Sequence[str], roles: list[str], banned
     folders = folders_of(x for x in paths if not (word and word in f"/{x.lower()}"))
     masks = f" Files with {word!r} in their path look like masks." if word else ""
     masks += " To predict masks, use --config=segment." * bool(word)
-    tests = (_stray_split, _initials, _recurring, _divided)
+    tests = (_stray_split, _initials, _recurring)
     doubts = (test(root, folders, roles) for test in tests)
     if doubt := next(filter(None, doubts), None):
         cause, readings = doubt
@@ -151,26 +151,6 @@ def _recurring(root: Path, folders: set[Folder], roles: list[str]) -> Doubt | No
     return (
         f"The names {first_few(inner, 3)} recur inside {first_few(outer, 3)} of {root}.",
         readings,
-    )
-
-
-def _divided(root: Path, folders: set[Folder], roles: list[str]) -> Doubt | None:
-    """train/a/p1 and test/a/p1: inner folders that count as groups lie in several splits."""
-    if "{split}" not in roles:
-        return None
-    split, at, inner = roles.index("{split}"), roles.index("{class}"), len(roles)
-    found = {(split_of(x[split]) == "train", x[at], x[inner]) for x in folders if len(x) > inner}
-    sizes = Counter(label for is_trained, label, _ in found if is_trained)
-    shared = [
-        y for z, x, y in found if not z and sizes[x] >= LEAST_GROUPS and (True, x, y) in found
-    ]
-    if not shared:
-        return None
-    pooled = pattern_of([*(x.replace("{split}", "*") for x in roles), "{group}"])
-    return (
-        f"Folders such as {min(shared)} are in the training split of {root} and in a held-out "
-        "one. If each holds one patient or group, that flatters the scores.",
-        {"new splits of whole groups": pooled, "these splits regardless": pattern_of(roles)},
     )
 
 

@@ -21,6 +21,7 @@ from capsjax.data.images.decoding import attempt, in_parallel
 from capsjax.data.images.finding import absolute
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.images.stacks import StreamedImages
+from capsjax.data.path_groups import groups_in_paths
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import (
     Mask,
@@ -34,7 +35,7 @@ from capsjax.data.segmentation.masks import (
 from capsjax.data.segmentation.orientation import check_orientations
 from capsjax.data.segmentation.pairing import (
     Pair,
-    inferred_groups,
+    folder_split,
     pairs_in_arrays,
     pairs_in_folder,
 )
@@ -103,18 +104,18 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
     hashes[hashes[:, 0] == 0, 0] = np.flatnonzero(hashes[:, 0] == 0)
     groups = [pair.group for pair in pairs]
     numbers = numbered(groups, by_name=False) if any(groups) else None
-    infers = numbers is None and arrays is None and config.group_column != NONE
-    splits, inferred = {}, inferred_groups(pairs) if infers else {}
-    for name in dict.fromkeys(pair.split for pair in pairs):
-        rows = np.flatnonzero([pair.split == name for pair in pairs])
-        paths = tuple(pairs[row].image for row in rows) if arrays is None else None
-        own = inferred.get(name) if numbers is None else numbers[rows]
+    images, parts, splits = [pair.image for pair in pairs], [pair.split for pair in pairs], {}
+    if numbers is None and arrays is None and config.group_column != NONE:
+        numbers = groups_in_paths(images, [""] * len(images), parts, folder_split)
+    for name in dict.fromkeys(parts):
+        rows = np.flatnonzero(np.equal(parts, name))
+        paths = tuple(images[row] for row in rows) if arrays is None else None
         splits[name] = Split(
             StreamedImages(
                 lambda x: middles([y.scan for y in cases[x]], to), rows, to.shape, to.dtype
             ),
             counts[rows],
-            None if config.group_column == NONE else own,
+            None if numbers is None else numbers[rows],
             paths,
             {CASES: cases[rows], MASK_HASH: hashes[rows, 1]},
             is_lazy=True,

@@ -6,15 +6,13 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.dataset import SPLIT_NAMES
-from capsjax.data.groups import Groups, dicom_patients, groups_in_paths, numbered
+from capsjax.data.groups import dicom_patients
 from capsjax.data.images.finding import (
     missing,
     no_images,
@@ -98,31 +96,6 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
     return [Pair(x, found[x], x, splits[x], groups.get(x)) for x in images]
 
 
-def inferred_groups(pairs: Sequence[Pair]) -> Mapping[str, Groups]:
-    """The training images' groups by their paths, and those of any split that shares a group.
-
-    Where the groups are folders, train/images/pat0 and test/images/pat0 are the same one.
-    """
-    trained = [pair.image for pair in pairs if pair.split == "train"]
-    if not trained or (own := groups_in_paths(trained, [""] * len(trained))) is None:
-        return {}
-    folders = {pair.image: Path(pair.image.lower()).parts[:-1] for pair in pairs}
-    depths = range(max(map(len, folders.values())))
-    for cut in (slice(start, depth + 1) for depth in depths for start in (0, depth)):
-        keys = [folders[image][cut] for image in trained]
-        if len({*keys}) == len({*own}) == len({*zip(keys, own, strict=True)}):
-            bare = {x: tuple(y for y in folders[x][cut] if not _folder_split(y)) for x in folders}
-            if len({bare[image] for image in trained}) > 1:
-                break
-    else:
-        return {"train": own}
-    numbers = numbered([bare[pair.image] for pair in pairs], by_name=False)
-    splits = np.array([pair.split for pair in pairs])
-    found = {str(split): numbers[splits == split] for split in np.unique(splits)}
-    shared = {x: y for x, y in found.items() if np.isin(y, found["train"]).any()}
-    return shared if len(shared) > 1 or len({*found["train"]}) < len({*own}) else {"train": own}
-
-
 def _masks(root: Path, parts: Parts, is_mask: Callable[[str], Any] = _MASK) -> set[str]:
     """The files that are masks, judging by their folders' names or else by their file names."""
     folders = {file: name for file in parts if (name := _mask_folder(parts[file][:-1], is_mask))}
@@ -157,13 +130,13 @@ def _mask_folder(folders: tuple[str, ...], is_mask: Callable[[str], Any]) -> str
     return None
 
 
-def _folder_split(name: str) -> str | None:
+def folder_split(name: str) -> str | None:
     *rest, last = _words(name) or [""]
     return split_of(_GLUED.sub(r"\1_", name)) or (_DECATHLON.get(last) if rest else None)
 
 
 def _stated_split(parts: tuple[str, ...]) -> str | None:
-    return next(filter(None, map(_folder_split, parts[:-1])), None)
+    return next(filter(None, map(folder_split, parts[:-1])), None)
 
 
 def _splits(parts: Parts) -> dict[str, str]:
@@ -183,9 +156,9 @@ def _matched(images: list[str], masks: list[str], parts: Parts) -> dict[str, str
 
     def place(file: str) -> tuple[str, ...]:
         above = parts[file][:-1]
-        kept = [x.lower() for x in above if not (any(map(is_role, _words(x))) or _folder_split(x))]
+        kept = [x.lower() for x in above if not (any(map(is_role, _words(x))) or folder_split(x))]
         # A folder that no mask lies in, such as ct/ beside masks/, cannot tell masks apart.
-        return (*filter(None, map(_folder_split, above)), *(x for x in kept if x in of_masks))
+        return (*filter(None, map(folder_split, above)), *(x for x in kept if x in of_masks))
 
     keys, of_masks = {}, {x.lower() for mask in masks for x in parts[mask][:-1]}
     for files in (images, masks):
