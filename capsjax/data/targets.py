@@ -24,7 +24,7 @@ _FEW, _MANY = 4, 16  # counts of distinct numeric labels: few are classes, many 
 _CODE = re.compile(r"0\d+")  # a leading zero makes it a name, not a number
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER_LIKE = re.compile(r"([<>~≈¢-¥₠-₿]|[A-Z]{0,2}\$|[A-Z]{3} )? ?[-+]?\d")
-_MARKERS = (-99, -999, -9999)
+_MARKERS = (-99, -999, -9999, 999, 9999, 99999)
 MISSING = re.compile(f"{NO_VALUE.pattern}|(?i:na|none|missing|unknown)")
 _NAMES_CLASSES = re.compile(r"(?i)label|class|categ|species|id$|^\d*$")
 
@@ -184,11 +184,12 @@ def _numbers(source: Source) -> np.ndarray:
 
 
 def _missing(source: Source, targets: np.ndarray, request: Request) -> np.ndarray:
-    """Which targets are missing: NaN, or a marker such as -999 far below all the other values."""
+    """Which targets are missing: NaN, or a marker such as -999 far beyond all the other values."""
     rows = targets.reshape(len(targets), -1) if targets.size else targets
     is_blank, is_marked = ~np.isfinite(rows), np.zeros(rows.shape, bool)
     for marker in _MARKERS if request.unknown_labels != "class" else ():
-        is_far = ((rows > marker / 2) | np.isin(rows, _MARKERS) | is_blank).all(0)
+        is_short = rows > marker / 2 if marker < 0 else rows < marker / 4
+        is_far = (is_short | np.isin(rows, _MARKERS) | is_blank).all(0)
         is_marked |= (rows == marker) & is_far
     is_missing = (is_blank | is_marked).any(1)
     if is_missing.any() and request.unknown_labels != "drop":

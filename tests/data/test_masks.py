@@ -565,7 +565,8 @@ def test_a_patient_s_folder_in_two_splits_is_asked_about(form, tmp_path):
             names = {kind: own.format(kind=kind + "s") for kind in ("image", "mask")}
             write(tmp_path, count=2, first=4 * patient + 2 * at, **names)
     whole, regardless = answers(tmp_path)
-    assert len(load(tmp_path, **regardless).test) == 12
+    assert len((stated := load(tmp_path, **regardless)).test) == 12
+    assert len(set(stated.train.groups)) == 6
     paths = load(tmp_path, **whole, folds=6, fold=0).test.paths
     assert len(paths) == 4
     assert len({path.split("/")[-2] for path in paths}) == 1
@@ -635,6 +636,31 @@ def test_a_transparent_margin_leaves_black_the_background(tmp_path):
     save = layer((0, 0, 0, 255), (255, 255, 255, 255), (0, 0, 0, 0))
     masks = write(tmp_path, save)
     np.testing.assert_array_equal(masks_of(load(tmp_path).train), np.equal(masks, 1))
+
+
+def test_large_black_and_transparent_areas_are_asked_about(tmp_path):
+    def save(mask):
+        mask[:, :8] = 3
+        return layer((0, 0, 0, 255), (0, 255, 0, 255), (255, 0, 0, 255), (9, 9, 9, 0))(mask)
+
+    masks = np.array(write(tmp_path, save))
+    ignored, black = (masks_of(load(tmp_path, **keys).train) for keys in answers(tmp_path))
+    np.testing.assert_array_equal(ignored, np.array([0, 1, 2, 255])[masks])
+    np.testing.assert_array_equal(black, np.array([1, 2, 3, 0])[masks])
+
+
+@pytest.mark.parametrize("hidden", [(0, 0, 0), (255, 255, 255), (71, 112, 76)])
+@pytest.mark.parametrize("clear", [0, 1])
+@pytest.mark.parametrize("threshold", ["", "1"])
+def test_a_palette_s_transparent_entry_is_the_background(hidden, clear, threshold, tmp_path):
+    def save(mask):
+        colours = np.roll(np.array([hidden, (0, 0, 0)], np.uint8), clear, 0)
+        image = with_palette(mask ^ clear, colours)
+        image.info["transparency"] = clear
+        return image
+
+    masks = write(tmp_path, save, classes=1)
+    np.testing.assert_array_equal(masks_of(load(tmp_path, mask_threshold=threshold).train), masks)
 
 
 def test_colours_under_a_wholly_transparent_mask_count_only_if_no_mask_uses_alpha(tmp_path):

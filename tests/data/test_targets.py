@@ -92,7 +92,7 @@ def test_changed_numbers_are_not_taken_from_the_cache(tmp_path):
     assert second.fingerprint != first.fingerprint
 
 
-@pytest.mark.parametrize("marker", [np.nan, -999])
+@pytest.mark.parametrize("marker", [np.nan, -999, 9999])
 def test_a_missing_number_is_asked_about(marker, tmp_path):
     prices = np.where(np.arange(COUNT) == 3, marker, PRICES)
     for given in ({"source": table(tmp_path, label=prices)}, {"arrays": (IMAGES, prices)}):

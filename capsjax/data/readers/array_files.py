@@ -164,9 +164,11 @@ def _keys(name: str, arrays: dict[str, Any], config: Request) -> _Keys:
 def _grouping(arrays: dict[str, Any], keys: list[str]) -> str:
     """Chooses among arrays of groups as among a table's columns."""
     keys = [key for key in keys if arrays[key].size == arrays[keys[0]].size]
+    if len(keys) < 2:
+        return "".join(keys)
     columns = {_role(key): [*map(str, np.ravel(arrays[key]))] for key in keys}
-    best = group_column(columns, [None] * arrays[keys[0]].size) if len(keys) > 1 else None
-    return next((key for key in keys if best in (None, _role(key))), "")
+    best = group_column(columns, [None] * arrays[keys[0]].size)
+    return next(key for key in keys if best in (None, _role(key)))
 
 
 def _role(key: str) -> str:

@@ -206,7 +206,7 @@ def _value_columns(rows: list[list[str]], header: list[str] | None) -> list[int]
     columns = [*zip(*rows, strict=True)]
     pure = [all(NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x) for x in y) for y in columns]
     if header is None:
-        is_kin = [any(pure[:at]) and any(pure[at:]) for at in range(len(pure))]
+        is_kin = np.logical_or.accumulate(pure) & np.logical_or.accumulate(pure[::-1])[::-1]
     else:
         families = {*itertools.compress(map(family_of, header), pure)}
         is_kin = [family_of(x) != x and family_of(x) in families for x in header]

@@ -17,7 +17,7 @@ from capsjax.data.segmentation.scans import Scan, stored_scan
 from capsjax.errors import CapsjaxError, first_few
 
 IGNORED = 255  # the class index of ignored pixels in a stored mask
-CLEAR = "0,0,0,0"  # the value of transparent pixels
+CLEAR, TRANSPARENT = "0,0,0,0", "transparent"  # such pixels' value, and their name in a config
 OUTLINES, FADES, HIDES = "outlines", "fades", "hides"  # what alpha may do to a mask's colours
 
 
@@ -46,6 +46,8 @@ def stated(config: DataConfig, key: str) -> str:
     """The value of `ignore_label` or `mask_threshold`, or "" if it is unset or "none"."""
     if (text := getattr(config, key)).lower() in ("", NONE):
         return ""
+    if text.lower() == TRANSPARENT and key == "ignore_label":
+        return CLEAR
     with suppress(ValueError):
         if len(numbers := numbers_of(text.strip("()[]"))) in (1, 3):
             return value_of(numbers)
@@ -55,8 +57,8 @@ def stated(config: DataConfig, key: str) -> str:
 def read_mask(item: Any, config: DataConfig) -> Mask:
     stored, palette, has_alpha = stored_scan(item), None, False
     if isinstance(stored, Image.Image):
-        palette = stored.getpalette() if stored.mode == "P" else None
-        is_plain = stored.mode in ("P", "L", "LA", "1") or stored.mode[0] in "IF"
+        palette = _palette_of(stored)
+        is_plain = palette is not None or stored.mode in ("L", "LA", "1") or stored.mode[0] in "IF"
         pixels = np.asarray(stored if is_plain else stored.convert("RGBA"))
         stored, has_alpha = Scan(np.atleast_3d(pixels)), pixels.ndim == 3
     elif not isinstance(stored, Scan):
@@ -67,16 +69,15 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
     codes, numbers = _distinct(stored.values if has_alpha else _one_plane(stored.values))
     values, alpha = _seen(numbers) if has_alpha else ([*map(value_of, numbers)], "")
     colours = []
-    if palette:
-        table = np.pad(palette, (0, 768)).reshape(-1, 3)
-        colours = [value_of(table[int(x[0])]) for x in numbers]
+    if palette is not None:
+        colours = [value_of(palette[int(x[0])]) for x in numbers]
         colours = colours if len(set(colours)) == len(colours) else []
     if threshold := stated(config, "mask_threshold"):
-        if CLEAR in values:
+        ignored, least = stated(config, "ignore_label"), max(numbers_of(threshold))
+        if CLEAR in values and ignored != CLEAR:
             areas = np.bincount(codes.ravel())
             black, clear = (areas[np.equal(values, x)].sum() for x in ("0", CLEAR))
             values = without_alpha(values, is_drawn=bool(clear > black))
-        ignored, least = stated(config, "ignore_label"), max(numbers_of(threshold))
         sides = ("0", "255" if least > 1 and ignored != "255" else "1")
         levels = colours if colours and not any("," in x for x in colours) else values
         values = [
@@ -87,6 +88,20 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
     if len(merged := list(dict.fromkeys(values))) < len(values):
         codes = np.array([*map(merged.index, values)])[codes]
     return Mask(codes, merged, colours, stored.affine, stored.nifti, alpha)
+
+
+def _palette_of(image: Image.Image) -> UInt8[np.ndarray, "256 3"] | None:
+    """Each number's colour, or None if the image must be read by its colours and their alpha."""
+    if image.mode != "P":
+        return None
+    shown = image.crop((0, 0, 256, 1))
+    shown.putdata(range(256))
+    colours = np.array(shown.convert("RGBA"))[0]
+    if not colours[0, 3]:
+        colours[0] = 0
+    # Number 255 often marks unlabelled pixels, which `data.ignore_label` must be able to name.
+    is_outlined = colours[0, 3] and not colours[1:255, 3].all()
+    return None if is_outlined else colours[:, :3]
 
 
 def _seen(pixels: np.ndarray) -> tuple[list[str], str]:
@@ -176,7 +191,7 @@ def with_foreground(to: CaseFormat, shown: Collection[str], config: DataConfig) 
 def classes_of(mask: Mask, to: CaseFormat, config: DataConfig) -> UInt8[np.ndarray, "*space"]:
     palette = {x: y for x, y in zip(to.mask_values, to.palette, strict=False) if y}
     known, ignored = {x: at for at, x in enumerate(to.mask_values)}, stated(config, "ignore_label")
-    values = mask.values if CLEAR in known else without_alpha(mask.values)
+    values = mask.values if CLEAR in (*known, ignored) else without_alpha(mask.values)
     values = in_palette(values, mask.colours, palette)
     is_ignored = [ignored in x for x in zip(values, mask.colours or values, strict=True)]
     labels = [IGNORED if y else known.get(x) for x, y in zip(values, is_ignored, strict=True)]

@@ -16,6 +16,7 @@ from capsjax.data.segmentation.masks import (
     HIDES,
     IGNORED,
     OUTLINES,
+    TRANSPARENT,
     Mask,
     in_palette,
     numbers_of,
@@ -68,7 +69,8 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
             f"{by_alpha[HIDES]} is wholly transparent, but has colours underneath. Save it as an "
             "empty mask, or without transparency."
         )
-    if not _has_black_class(surveys):
+    ignored = stated(config, "ignore_label")
+    if ignored != CLEAR and not _has_black_class(surveys, config):
         surveys = [x._replace(values=without_alpha(x.values)) for x in surveys]
     palette = _palette(surveys)
     surveys = [x._replace(values=in_palette(x.values, x.colours, palette)) for x in surveys]
@@ -77,7 +79,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
         for value, area, edge in zip(survey.values, survey.areas, survey.edges, strict=True):
             areas[value] += int(area)
             edges[value] += edge / survey.spacing
-    if ignored := stated(config, "ignore_label"):
+    if ignored:
         ignored = next((x for x, colour in palette.items() if colour == ignored), ignored)
         areas.pop(ignored, 0)
     # A value's mean run of pixels along each axis, in the units of the spacing.
@@ -116,7 +118,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     )
 
 
-def _has_black_class(surveys: Sequence[Survey]) -> bool:
+def _has_black_class(surveys: Sequence[Survey], config: DataConfig) -> bool:
     """Whether black is one of several colours that are drawn on a transparent background."""
 
     def area(survey: Survey, value: str) -> int:
@@ -125,7 +127,18 @@ def _has_black_class(surveys: Sequence[Survey]) -> bool:
     layers = [x for x in surveys if CLEAR in x.values]
     black, clear = (sum(area(x, value) for x in layers) for value in ("0", CLEAR))
     has_colours = any({*x.values} - {"0", CLEAR} for x in layers)
-    if not black or (has_colours and black >= clear):
+    if has_colours and black >= clear and config.ignore_label.lower() != NONE:
+        if config.ignore_label or black > 10 * clear:  # only a margin is transparent
+            return False
+        raise Unclear(
+            f"Masks such as {layers[0].name} have both transparent and black areas. Which are the "
+            "background?",
+            {
+                "black, with transparent pixels unlabelled": {"ignore_label": TRANSPARENT},
+                "the transparent ones, with black as a class": {"ignore_label": NONE},
+            },
+        )
+    if not black:
         return False
     for solid in (x for x in surveys if not area(x, CLEAR) and 2 * area(x, "0") > x.areas.sum()):
         raise CapsjaxError(
