@@ -10,6 +10,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 Flat = Callable[..., Sequence[jax.Array]]
+Linear = Callable[[jax.Array], jax.Array]
 
 
 def with_gradient(function: Callable[..., Any], gradient: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,6 +29,11 @@ def with_gradient(function: Callable[..., Any], gradient: Callable[..., Any]) ->
         return _joined(*both)(*jax.tree.map(lambda x: x + jnp.asarray(zero, x.dtype), arguments))
 
     return call
+
+
+def with_transpose(function: Linear, transpose: Linear) -> Linear:
+    """The linear `function`, whose reverse pass is `transpose(cotangent)`."""
+    return with_gradient(function, lambda _, cotangent: (transpose(cotangent),))
 
 
 def _at_precision(precision: str | None, function: Callable[..., Any], *arguments: Any) -> Any:

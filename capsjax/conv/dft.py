@@ -8,13 +8,15 @@ The correlation of N pixels is y_n = Σ_θ ((ac + bd) cos θn + (bc − ad) sin 
 One matrix product of (a, b) with (c, d) sums all four terms over the input channels.
 """
 
-import jax
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from capsjax.conv.geometry import Axis, Tiling, folded_kernel
 from capsjax.conv.tiles import cut_into_tiles, joined_tiles
+from capsjax.derivatives import with_transpose
 
 _MOST_OUTPUTS = 12  # along a tile: the transform's cost for each pixel grows with the tile's area
 
@@ -52,13 +54,7 @@ def _waves(height: int, width: int) -> tuple[Float[np.ndarray, "θ 2 height widt
     return waves, shares[:, None, None, None]
 
 
-def _multiply(matrix: np.ndarray, x: Array) -> Array:
-    return jnp.tensordot(matrix.astype(x.dtype), x, 2)
-
-
-# Autodiff would put the wide array on the left, which leaves a slow transposition to be done.
-_transform = jax.custom_vjp(_multiply, nondiff_argnums=(0,))
-_transform.defvjp(
-    lambda *arguments: (_multiply(*arguments), None),
-    lambda matrix, _, x: (_multiply(matrix.transpose(2, 3, 0, 1), x),),
-)
+def _transform(matrix: np.ndarray, x: Array) -> Array:
+    # Autodiff would put the wide array on the left, which leaves a slow transposition to be done.
+    both = (matrix, matrix.transpose(2, 3, 0, 1))
+    return with_transpose(*(partial(jnp.tensordot, y.astype(x.dtype), axes=2) for y in both))(x)

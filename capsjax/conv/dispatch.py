@@ -58,7 +58,6 @@ def conv2d(
             "auto" chooses among them from the shapes on a CPU. On an NVIDIA GPU it chooses among
             "lax", "dft" (for large kernels) and "gathered". The last two multiply in the images'
             type, and so on tensor cores. Everywhere else "auto" is "lax".
-            `jax.jvp` fails on "fourier", "winograd" and "dft".
     """
     if method not in METHODS:
         raise unknown("convolution method", method, METHODS)

@@ -12,7 +12,6 @@ For 9x9 at stride 2 on a 24x24 map, that is 169 products where the direct form h
 
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -20,6 +19,7 @@ from jaxtyping import Array
 
 from capsjax.conv.geometry import Axis, Tiling, folded_kernel
 from capsjax.conv.tiles import cut_into_tiles, joined_tiles
+from capsjax.derivatives import with_transpose
 from capsjax.fusion import materialized
 
 # Real points magnify rounding, so an accelerator must not multiply in fewer bits.
@@ -66,9 +66,7 @@ def _multiply(by_row: np.ndarray, by_column: np.ndarray, x: Array) -> Array:
     return _dot(each, x, (((2,), (1,)), ((0,), (0,))))
 
 
-# Autodiff would put the wide array on the left, and transpose it before and after.
-_transform = jax.custom_vjp(_multiply, nondiff_argnums=(0, 1))
-_transform.defvjp(
-    lambda *arguments: (_multiply(*arguments), None),
-    lambda by_row, by_column, _, x: (_multiply(by_row.T, by_column.T, x),),
-)
+def _transform(by_row: np.ndarray, by_column: np.ndarray, x: Array) -> Array:
+    # Autodiff would put the wide array on the left, and transpose it before and after.
+    back = partial(_multiply, by_row.T, by_column.T)
+    return with_transpose(partial(_multiply, by_row, by_column), back)(x)

@@ -5,7 +5,8 @@ cheaper as weighted sums of slices than as matrix products, and such sums read a
 their own layout, so no tile is ever copied out.
 """
 
-import jax
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -13,6 +14,7 @@ from jaxtyping import Array
 
 from capsjax.conv.fourier import products, transformed_kernel
 from capsjax.conv.geometry import Axis, Tiling, folded
+from capsjax.derivatives import with_transpose
 from capsjax.fusion import materialized
 
 Pair = tuple[np.ndarray, np.ndarray]  # [points, pixels of a tile], for the rows and the columns
@@ -25,13 +27,16 @@ def winograd_tiling(axis: Axis) -> Tiling:
 def winograd_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Array:
     down, across = winograd_tiling(rows), winograd_tiling(columns)
     steps = (down.step, across.step)
-    pixels = folded(images, rows, columns, (down.extent, across.extent))
-    tiles = _to_points((down.matrices.tile, across.matrices.tile), steps, pixels)
+    inputs = (down.matrices.tile, across.matrices.tile)
+    outputs = (down.matrices.output.T, across.matrices.output.T)
+    # Each is the other's gradient. Autodiff would make a reduction and a padding of every term.
+    to_points = with_transpose(partial(_spread, inputs, steps), partial(_collect, inputs, steps))
+    to_pixels = with_transpose(partial(_collect, outputs, steps), partial(_spread, outputs, steps))
+    tiles = to_points(folded(images, rows, columns, (down.extent, across.extent)))
     weights = transformed_kernel(kernel, rows, columns, down, across)
     out = products(lax.collapse(tiles, 2, 5), weights)
     out = out.reshape(*tiles.shape[:5], kernel.shape[-1])
-    out = _to_pixels((down.matrices.output.T, across.matrices.output.T), steps, out)
-    return out[:, : rows.outputs, : columns.outputs]
+    return to_pixels(out)[:, : rows.outputs, : columns.outputs]
 
 
 def _spread(matrices: Pair, steps: tuple[int, int], pixels: Array) -> Array:
@@ -78,16 +83,3 @@ def _combined(matrix: np.ndarray, terms: list[Array] | tuple[Array, ...], axis: 
         for weights, term in zip(matrix.T, terms, strict=True)
     )
     return sum(rest, first)
-
-
-# Each is the other's gradient, where autodiff would make a reduction and a padding of every term.
-_to_points = jax.custom_vjp(_spread, nondiff_argnums=(0, 1))
-_to_points.defvjp(
-    lambda *arguments: (_spread(*arguments), None),
-    lambda matrices, steps, _, gradient: (_collect(matrices, steps, gradient),),
-)
-_to_pixels = jax.custom_vjp(_collect, nondiff_argnums=(0, 1))
-_to_pixels.defvjp(
-    lambda *arguments: (_collect(*arguments), None),
-    lambda matrices, steps, _, gradient: (_spread(matrices, steps, gradient),),
-)

@@ -247,12 +247,13 @@ def test_an_export_for_cuda_keeps_the_stock_convolution():
     assert "stablehlo.convolution" in program
 
 
-@pytest.mark.parametrize("method", ["lax", "patches", "gathered"])
-def test_forward_mode(method):
+@pytest.mark.parametrize("method", METHODS)
+def test_forward_mode_alone_and_over_reverse_mode(method):
     both = operands((2, 6, 5, 3), (3, 3, 3, 4))
 
     def forward(conv):
-        return jax.jit(lambda *both: jax.jvp(conv, both, both))(*both)
+        gradient = jax.grad(lambda *both: jnp.sum(conv(*both) ** 2), (0, 1))
+        return jax.jit(lambda *both: [jax.jvp(x, both, both) for x in (conv, gradient)])(*both)
 
     assert_close(forward(partial(conv2d, method=method)), forward(stock))
 
