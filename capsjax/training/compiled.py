@@ -40,20 +40,12 @@ class CompiledLearner:
 
     def init(self, seed: np.uint32, given: Weights | None = None) -> TrainState:
         """The first state, with the `given` weights in place of random ones."""
-        given = given or {}
-
-        def the_rest(seed: Array) -> TrainState:
-            state = self.learner.init(seed)
-            return state._replace(
-                weights={n: x for n, x in state.weights.items() if n not in given}
-            )
-
         # It runs once, and optimising its random number generators takes five times as long.
         quickly = {"xla_backend_optimization_level": 1}
-        state = jax.jit(the_rest, out_shardings=self.devices.replicated, compiler_options=quickly)(
-            seed
+        init = jax.jit(
+            self.learner.init, out_shardings=self.devices.replicated, compiler_options=quickly
         )
-        return state._replace(weights=state.weights | self.devices.replicate(given))
+        return init(seed, self.devices.replicate(given))
 
     @property
     def state_bytes(self) -> int:

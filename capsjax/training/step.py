@@ -60,9 +60,10 @@ class Learner:
         form = self.preprocessing.picture_format
         return jax.ShapeDtypeStruct(form.shape, form.dtype)
 
-    def init(self, seed: int | UInt32[Array, ""]) -> TrainState:
-        """The state before the first step."""
-        weights = self.blueprint.initial_weights(seed)
+    def init(self, seed: int | UInt32[Array, ""], given: Weights | None = None) -> TrainState:
+        """The state before the first step, with the `given` weights in place of random ones."""
+        # Some optimisers, such as the schedule-free ones, keep a copy of the weights they start at.
+        weights = self.blueprint.initial_weights(seed) | (given or {})
         optimizer = self.recipe.optimizer.init(
             {name: weights[name] for name in self.recipe.trained}
         )

@@ -195,6 +195,14 @@ def test_a_network_fine_tunes_from_its_own_kind_only(own_run, run, pictures, tmp
     np.testing.assert_array_equal(first["head/kernel"], second["head/kernel"])
 
 
+def test_an_optimiser_that_remembers_its_start_gets_the_starting_weights(run, pictures, tmp_path):
+    config = tiny_config(pictures, {"train.max_steps": 2, "train.init_from": run, "seed": 5})
+    capsjax.train(config, tmp_path, optimizer=optax.contrib.schedule_free_sgd(1e-9))
+    source, tuned = capsjax.load(run), capsjax.load(tmp_path)
+    for name in source.blueprint.parameter_names:
+        np.testing.assert_allclose(tuned.weights[name], source.weights[name], atol=1e-5)
+
+
 @pytest.mark.slow
 def test_only_runs_of_the_same_objects_are_seeds_of_one_setting(pictures, tmp_path):
     def network(spec, rngs):
