@@ -46,11 +46,9 @@ def load(
         if given.get(key) is None:
             _check_import(folder, key, name, allow_import)
     own = OwnParts(network, task, routing=routing).importing(needed)
-    step, notes = _standing(folder)
-    checkpoint = chosen_checkpoint(folder)
-    # Choices made on validation data, such as thresholds, apply only to the weights they were for.
+    checkpoint, choices = chosen_checkpoint(folder)
     kind = Segmenter if record.task_name == SEGMENTATION else Classifier
-    return kind(folder, record, checkpoint, own, notes if checkpoint.step == step else {})
+    return kind(folder, record, checkpoint, own, choices)
 
 
 def _check_import(folder: Path, key: str, name: str, allow_import: bool) -> None:
@@ -67,21 +65,24 @@ def _check_import(folder: Path, key: str, name: str, allow_import: bool) -> None
         )
 
 
-def chosen_checkpoint(folder: Path) -> Checkpoint:
-    """The run's chosen weights: the checkpoint in its summary, else its best or latest so far."""
-    checkpoints, (preferred, _) = Checkpoints(folder), _standing(folder)
+def chosen_checkpoint(folder: Path) -> tuple[Checkpoint, dict[str, Any]]:
+    """The checkpoint in the run's summary, else its best or latest so far.
+
+    With it come the choices that validation data made for those weights, such as thresholds.
+    """
+    checkpoints = Checkpoints(folder)
     if not (steps := checkpoints.steps()):
         raise CapsjaxError(f"{folder} has no checkpoint yet.")
-    return checkpoints.restore([preferred or steps[0]], with_optimizer=False)
-
-
-def _standing(folder: Path) -> tuple[int | None, dict[str, Any]]:
-    """The chosen checkpoint's step, if there is one, and the notes saved with that choice."""
-    checkpoints = Checkpoints(folder)
     try:
         if (folder / SUMMARY).exists():
-            return (summary := read_json(folder / SUMMARY))["checkpoint"], summary
-        best = checkpoints.progress(checkpoints.steps()[0])["best"] or {}
-    except (CapsjaxError, LookupError):
-        return None, {}
-    return best.get("step"), best
+            choices = read_json(folder / SUMMARY)
+            step = choices["checkpoint"]
+        else:
+            choices = checkpoints.progress(steps[0])["best"] or {}
+            step = choices.get("step", steps[0])
+    except (CapsjaxError, KeyError) as error:  # the latest may be far worse than the chosen one
+        raise CapsjaxError(
+            f"Cannot tell which checkpoint stands for {folder} ({error}). To choose one again, "
+            "delete any summary.json there and repeat the train command."
+        ) from error
+    return checkpoints.restore([step], with_optimizer=False), choices

@@ -56,7 +56,8 @@ def starting_weights(config: Config) -> str:
     if config.train.init_from:
         folder = local_path(config.train.init_from, "train.init_from")
         old = Record.read(folder).preprocessing
-        return weights_digest(chosen_checkpoint(folder).weights, old.normalize, old.mean, old.std)
+        checkpoint, _ = chosen_checkpoint(folder)
+        return weights_digest(checkpoint.weights, old.normalize, old.mean, old.std)
     return weights_digest(*load_pretrained(config.model)) if config.model.pretrained else ""
 
 
@@ -83,7 +84,8 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
             f"{folder} was trained with data.values={old.picture_format.values}, and this data is "
             f"{new_format.values}. Add --config.data.values={old.picture_format.values}."
         )
-    theirs = _layers(chosen_checkpoint(folder).weights)
+    checkpoint, _ = chosen_checkpoint(folder)
+    theirs = _layers(checkpoint.weights)
     ours = _layers(record.blueprint(own).shapes)
     if not record.is_whole_network:
         check_same_shapes(theirs.get("backbone", {}), ours.get("backbone", {}), str(folder))

@@ -163,6 +163,14 @@ def test_what_is_not_a_readable_run_is_named(run, tmp_path):
             capsjax.load(tmp_path)
 
 
+@pytest.mark.parametrize("content", ["", '{"checkpoint": 2', "{}"])
+def test_a_damaged_summary_does_not_make_the_latest_checkpoint_stand_in(run, tmp_path, content):
+    copy = shutil.copytree(run, tmp_path / "run")
+    (copy / "summary.json").write_text(content)
+    with pytest.raises(CapsjaxError, match=r"which checkpoint.*delete any summary.json"):
+        capsjax.load(copy)
+
+
 @pytest.mark.parametrize("name", ["config.json", "config"])
 def test_export_does_not_overwrite_a_record(classifier, tmp_path, name):
     with pytest.raises(CapsjaxError, match="could overwrite"):
