@@ -170,3 +170,31 @@ def test_the_reader_takes_bytes_images_and_arrays_as_predict_does(name, files):
             assert_array_equal(serving.prepare(image, vars(form)), as_pictures(image, form))
         found = serving.prepare([deep.read_bytes()], vars(form))
         assert_array_equal(found, read_pictures([deep], form))
+
+
+@pytest.mark.parametrize(
+    ("form", "shape", "count"),
+    [
+        (PictureFormat(8, 10, 3), (9, 14, 3), 1),
+        (PictureFormat(8, 10, 3), (9, 14), 1),
+        (PictureFormat(8, 10, 1), (9, 14, 4), 1),
+        (PictureFormat(8, 10, 1), (5, 9, 14), 5),
+        (PictureFormat(8, 10, 3), (5, 9, 14, 3), 5),
+        (PictureFormat(8, 10, 3, axes="channels,height,width"), (3, 9, 14), 1),
+        (PictureFormat(8, 10, 3, axes="channels,height,width"), (5, 3, 9, 14), 5),
+        (PictureFormat(8, 10, 1, axes="height=8,width=10"), (5, 80), 5),
+        (PictureFormat(8, 10, 5, values="raw"), (9, 14, 5), 1),
+        (PictureFormat(1, 20, 2, "stretch", values="raw"), (33, 2), 1),
+        (PictureFormat(1, 20, 1, "stretch", values="raw"), (33,), 1),
+        (PictureFormat(1, 20, 1, "stretch", values="raw"), (5, 33), 5),
+    ],
+)
+def test_the_reader_tells_one_array_from_a_stack_as_predict_does(form, shape, count):
+    found = serving.prepare(noise(*shape), vars(form))
+    assert len(found) == count
+    assert_array_equal(found, as_pictures(noise(*shape), form))
+
+
+def test_the_reader_takes_an_array_of_paths(files):
+    paths, form = [files["plain.png"], files["grey.jpg"]], RUNS["crop"][0]
+    assert_array_equal(serving.prepare(np.array(paths), vars(form)), read_pictures(paths, form))

@@ -27,15 +27,31 @@ def prepare(images: Iterable[Any], about: Mapping[str, Any]) -> np.ndarray:
     """The model's input [batch, height, width, channels]. Bad input raises a ValueError or OSError.
 
     Args:
-        images: each a path, a file's bytes, a Pillow image, or an array as in training.
+        images: each a path, a file's bytes, a Pillow image, or an array as in training. One
+            image may also be given alone.
         about: the content of the export's JSON file.
     """
     to = SimpleNamespace(**about)
-    images = [images] if isinstance(images, File | Image.Image) else images
+    images = [images] if _is_one_image(images, to) else images
     batch = np.stack([_prepared(x, to) for x in images])
     if scale := about.get("scale"):
         check_scale(scale_faults(batch, **scale), scale["low"], scale["high"])
     return batch
+
+
+def _is_one_image(images: Any, to: Format) -> bool:
+    """Follows `as_pictures`. Otherwise, each row of a colour image would pass for a grey image."""
+    if not hasattr(images, "shape") or np.asarray(images).dtype.kind not in "biuf":  # as for paths
+        return isinstance(images, File | Image.Image)
+    shape, is_raw = tuple(images.shape), to.values == "raw"
+    if len(shape) < 2 or shape == (to.height, to.width, to.channels):
+        return True
+    if to.axes:
+        return "=" not in to.axes and len(shape) == len(to.axes.split(","))
+    if is_raw and to.height == 1:
+        return len(shape) == 2 and shape[1] == to.channels
+    depths = (to.channels,) if is_raw else (1, 3, 4)
+    return len(shape) == 2 or (len(shape) == 3 and shape[2] in depths)
 
 
 def _prepared(image: Any, to: Format) -> np.ndarray:
