@@ -106,6 +106,9 @@ class Segmenter(Classifier):
             yield (header := headers.pop(number)), as_stored(mask, header)
 
     def _scan(self, item: Any, number: int) -> tuple[Scan, Gridded]:
+        if isinstance(item, Gridded):
+            return Scan(item.values), item
+
         def read() -> tuple[Scan, Gridded]:
             scan = read_scan(item, len(self.format.window))
             return scan, gridded(scan, self.format)
@@ -117,7 +120,9 @@ class Segmenter(Classifier):
 
     def _items(self, images: Any) -> tuple[list[Any], list[Path] | None]:
         """The inputs as a list, and their paths. An array without a batch axis is one input."""
-        if isinstance(images, str | os.PathLike | Image.Image):
+        if isinstance(images, data.Split):  # only a file tells how a volume's axes are stored
+            images = images.paths or [case.scan for case in images.attributes[CASES]]
+        elif isinstance(images, str | os.PathLike | Image.Image):
             images = [images]
         elif hasattr(images, "shape"):
             further = len(images.shape) - len(self.format.window)

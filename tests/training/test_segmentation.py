@@ -1,5 +1,6 @@
 """Segmentation from a folder to masks, figures, a report and an export."""
 
+import dataclasses
 import json
 import runpy
 
@@ -86,6 +87,14 @@ def test_predict_takes_any_size_and_kind_of_input(trained):
     assert model.capsules(image)["hidden 2"].poses.shape == (1, 3, 4, 2, 4)
     with pytest.raises(CapsjaxError, match="5 channels"):
         model.predict([np.ones((24, 32, 5))])
+
+
+def test_predict_and_capsules_take_a_split(folder, trained):
+    model = capsjax.load(trained[0])
+    split, expected = model.split("test"), model.predict(folder / "test/images").masks
+    for each in (split, dataclasses.replace(split, paths=None)):  # the second is as from arrays
+        np.testing.assert_array_equal(model.predict(each).masks, expected)
+        assert len(model.capsules(each)["hidden 2"].poses) == 3
 
 
 def test_predict_replaces_only_the_masks_that_it_wrote(folder, trained, tmp_path):
