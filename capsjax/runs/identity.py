@@ -45,6 +45,7 @@ LENGTHS = ("train.epochs", "train.max_steps", "train.target_accuracy")
 _LOGGING = ("train.log_every", "train.log_test", "train.checkpoint_every")
 _PATH = f"{OPTIONS}.path"
 _LAYERS = ("hidden_layer", "class_layer")
+_LIBRARIES = ("capsjax", "flax", "typing", "abc")  # of the classes that a user's may inherit from
 
 
 def deciding_settings(config: Config, own: Iterable[str]) -> dict[str, Any]:
@@ -156,11 +157,8 @@ def _figures(task: BaseTask | None, spec: Spec) -> str:
     """A task's metrics on made-up scores, which reveal the constants that its NumPy code reads."""
     if task is None:
         return ""
-    random, classes, task = (
-        np.random.RandomState(0),
-        len(spec.class_names) or 2,
-        task.for_spec(spec),
-    )
+    task, classes = task.for_spec(spec), len(spec.class_names) or 2
+    random = np.random.RandomState(0)
     shape = (4 * classes, *spec.targets.shape)
     labels, predictions = random.randint(0, 2 if spec.targets.shape else classes, (2, *shape))
     scores = random.rand(len(labels), *spec.outputs or [classes]).astype(np.float32)
@@ -201,12 +199,7 @@ def _source(part: Any) -> str:
     members = [part, *(member for kind in kinds for member in vars(kind).values())]
     texts = []
     for function in filter(inspect.isfunction, members):
-        if (function.__module__ or "").partition(".")[0] not in (
-            "capsjax",
-            "flax",
-            "typing",
-            "abc",
-        ):
+        if (function.__module__ or "").partition(".")[0] not in _LIBRARIES:
             try:
                 texts.append(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function)))))
             # It was typed at a prompt, is a lambda within a statement, or its file has changed.

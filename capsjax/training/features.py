@@ -102,10 +102,8 @@ class FeatureCache:
         form = self._learner.example_form
 
         def read(rows: Rows) -> np.ndarray:
-            features, (view, image) = (
-                np.empty((len(rows), *form.shape), "f"),
-                divmod(rows, len(split)),
-            )
+            features = np.empty((len(rows), *form.shape), form.dtype)
+            view, image = divmod(rows, len(split))
             for place, reader in enumerate(readers()):
                 features[view == place] = reader(image[view == place])
             return features

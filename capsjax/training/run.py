@@ -26,12 +26,7 @@ from capsjax.importing import name_of
 from capsjax.recipe.augmenting import checked
 from capsjax.recipe.objectives import find_objective
 from capsjax.recipe.own_parts import OwnParts
-from capsjax.recipe.relevance import (
-    check_used,
-    idle_keys,
-    warn_of_unscaled_votes,
-    without,
-)
+from capsjax.recipe.relevance import check_used, idle_keys, warn_of_unscaled_votes, without
 from capsjax.recipe.resolving import resolve
 from capsjax.runs.calibration_file import check_room_for_calibration
 from capsjax.runs.examples import EXAMPLES, Examples
@@ -42,11 +37,7 @@ from capsjax.training import memory
 from capsjax.training.case_feed import CaseFeed
 from capsjax.training.cluster import compile_alike, explaining_lost_process
 from capsjax.training.compiled import CompiledLearner
-from capsjax.training.devices import (
-    Devices,
-    use_compilation_cache,
-    warn_of_emulated_type,
-)
+from capsjax.training.devices import Devices, use_compilation_cache, warn_of_emulated_type
 from capsjax.training.features import FeatureCache, HeadLearner, views_of
 from capsjax.training.feed import Feed, choose_feed
 from capsjax.training.flops import multiply_adds

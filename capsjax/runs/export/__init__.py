@@ -62,9 +62,7 @@ def export(classifier: Classifier, path: PathLike) -> Path:
         thresholds = np.broadcast_to(task.thresholds, len(classifier.class_names))
         described["thresholds"] = thresholds.tolist()
     if path.suffix.lower() == ".onnx":
-        if (
-            classifier.calibration is None
-        ):  # raise if the file is damaged, rather than omit an output
+        if classifier.calibration is None:  # a damaged file raises, so that no output is omitted
             stored_coefficients(classifier.folder, classifier.step)
         content = _as_onnx(classifier, described)
     else:

@@ -32,14 +32,7 @@ _ELEMENTWISE = {
     "le": "LessOrEqual",
     "ge": "GreaterOrEqual",
 }
-_UNCHANGED = (
-    "stop_gradient",
-    "copy",
-    "copy_p",
-    "name",
-    "xla_metadata_value",
-    "sharding_constraint",
-)
+_UNCHANGED = ("stop_gradient", "copy", "name", "xla_metadata_value", "sharding_constraint")
 
 
 def _elementwise(operator: str) -> Rule:
