@@ -31,11 +31,13 @@ class Table:
             "x_low" and "x_high" as its interval.
         rows: unrounded, with None where there is no value.
         formats: how each column is displayed.
+        is_verbatim: show every column under its own name, as for names that the user chose.
     """
 
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
     formats: Sequence[Format]
+    is_verbatim: bool = False
 
     @classmethod
     def of(cls, formats: Mapping[str, Format], rows: Sequence[Sequence[Any]]) -> "Table":
@@ -84,11 +86,12 @@ class Table:
                 for row, value in enumerate(values, 1):
                     if value is not None:
                         shown[-1][1][row] += joined[name].format(_text(value, form))
-            else:
+                continue
+            heading, side = name, "left" if form is None else "right"
+            if not self.is_verbatim:
                 joined = {name + ending: words for ending, words in _JOINED.items()}
                 heading = _HEADINGS.get(name, name if "." in name else name.replace("_", " "))
-                side = "left" if form is None else "right"
-                shown.append((side, [heading, *(_text(x, form) for x in values)]))
+            shown.append((side, [heading, *(_text(x, form) for x in values)]))
         return shown
 
 

@@ -58,8 +58,9 @@ _METRICS: dict[str, Format] = {"precision": ".2%", "recall": ".2%", "f1": ".2%"}
 def curves(study: Study) -> Table:
     """The run's log, a row for each logged step."""
     lines = read_metrics(study.classifier.folder)
-    names = dict.fromkeys(["step", "epoch", *(name for line in lines for name in line)], ".6g")
-    return Table.of(names, [[line.get(name) for name in names] for line in lines])
+    names = list(dict.fromkeys(["step", "epoch", *(name for line in lines for name in line)]))
+    rows = [[line.get(name) for name in names] for line in lines]
+    return Table(names, rows, [".6g"] * len(names), is_verbatim=True)
 
 
 def classes(study: Study) -> Table:
@@ -106,7 +107,10 @@ def confusion(study: Study) -> Table:
         ]
         return Table.of({"class": None, **dict.fromkeys(outcomes, ",")}, rows)
     rows = [[name, *row] for name, row in zip(names, counts, strict=True)]
-    return Table(["label", *names], rows, [None, *[","] * len(names)])
+    heading = "label"
+    while heading in names:  # a row's dict needs distinct keys
+        heading += "_"
+    return Table([heading, *names], rows, [None, *[","] * len(names)], is_verbatim=True)
 
 
 def reliability(study: Study) -> Table:
@@ -137,7 +141,8 @@ def errors(study: Study) -> Table:
         rows.append(
             [paths[row] if paths else row, float(study.errors[row]), *np.ravel(pairs).tolist()]
         )
-    return Table(["image", "error", *columns], rows, [None, *[".4g"] * (1 + len(columns))])
+    formats = [None, *[".4g"] * (1 + len(columns))]
+    return Table(["image", "error", *columns], rows, formats, is_verbatim=True)
 
 
 def cases(study: Study) -> Table:

@@ -145,3 +145,16 @@ def test_a_pooling_run_on_arrays_with_nothing_held_out(tmp_path):
     assert "has no capsules" in page
     assert "a sample of 6 images" in page
     assert "Evidence for the class" in figure_texts(page)
+
+
+@pytest.mark.parametrize(
+    ("names", "first"),
+    [(("risk", "risk_high", "risk_low"), "label"), (("f1", "label", "no_label"), "label_")],
+)
+def test_every_class_keeps_its_own_column_of_the_confusion_table(run, names, first):
+    study = Study(run)
+    study.class_names = names
+    table, counts = tables.confusion(study), study.evaluation.confusion[0].tolist()
+    lines = [line.split() for line in str(table).splitlines()]
+    assert lines[:2] == [[first, *names], [names[0], *map(str, counts)]]
+    assert next(iter(table)) == {first: names[0], **dict(zip(names, counts, strict=True))}
