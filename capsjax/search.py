@@ -14,6 +14,7 @@ import re
 import shutil
 import statistics
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ import optax
 from capsjax.config import Config, validate
 from capsjax.config.history import recipes_of
 from capsjax.config.overrides import override
-from capsjax.config.schema import RECIPE_TERMS
+from capsjax.config.schema import READING_KEYS, RECIPE_TERMS
 from capsjax.config.validation import ConfigLike, check_limits, flatten, parse, settings
 from capsjax.console import show_log
 from capsjax.errors import CapsjaxError
@@ -69,7 +70,8 @@ TRIALS = "trials"
 
 _LEAST_VALIDATION_EXAMPLES = 30
 _UNNAMED = {"model.iterations": None, "model.window": None, "model.decoder": False}
-_DRAWS = ("seed", "data.source", "data.validation_fraction", "data.folds", "data.fold")
+# These draw the random numbers, or decide which images and labels a trial is scored on.
+_DRAWS = ("seed", *(f"data.{x}" for x in (*READING_KEYS, "validation_fraction", "folds", "fold")))
 
 
 def train(
@@ -378,11 +380,13 @@ def search(
 
 def _rows(trials: Mapping[Path, Config]) -> list[dict[str, list[Path]]]:
     """For each setting, the folders of each tuned value's seeds."""
-    firsts: dict[Path, str] = {}
-    rows: dict[str, dict[str, list[Path]]] = {}
+    # Two settings may share a trial, if its value leaves no meaning to the key that they differ in.
+    setting_of: dict[Path, str] = defaultdict(str)
     for folder, config in trials.items():
-        setting = firsts.setdefault(folder.parent, repr(dataclasses.replace(config, seed=0)))
-        rows.setdefault(setting, {}).setdefault(folder.name, []).append(folder)
+        setting_of[folder.parent] += repr(dataclasses.replace(config, seed=0))
+    rows: dict[str, dict[str, list[Path]]] = defaultdict(dict)
+    for folder in trials:
+        rows[setting_of[folder.parent]].setdefault(folder.name, []).append(folder)
     return list(rows.values())
 
 
@@ -391,10 +395,16 @@ def _score_once(config: Config, folder: Path, notes: Summary, run: Train) -> Non
     trial = folder / TRIALS / notes["choice"]
     former = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {}
     is_as_long = former.get("steps") == read_json(trial / SUMMARY)["steps"]
-    if not (is_as_long and Record.read(folder) == Record.read(trial)):
+    if is_as_long and Record.read(folder) == Record.read(trial):
+        if former | notes != former:
+            write_json(folder / SUMMARY, former | notes)
+    elif former and "choice" not in former:  # `train` wrote this summary, and no trial has a copy
+        raise CapsjaxError(
+            f"{folder} has trained on since it was chosen, and the winning trial would replace "
+            "it. Move that run to keep it, or delete its summary.json."
+        )
+    else:
         _score(config, folder, notes, run)
-    elif former | notes != former:
-        write_json(folder / SUMMARY, former | notes)
 
 
 def plan(

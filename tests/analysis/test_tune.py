@@ -10,6 +10,7 @@ import capsjax
 from capsjax import CapsjaxError, search
 from capsjax.analysis import compare, sweep, tables
 from capsjax.cli import main
+from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.record import Record
 from tests.analysis.fakes import OWN, write_run
 from tests.tiny import TINY, shapes, tiny_config
@@ -65,6 +66,40 @@ def test_each_row_takes_its_best_mean_and_chooses_again_among_more_values(scored
     assert [row[RATE] for row in tables.results(compare(tmp_path))] == [0.2, 0.3]
     trials = {"learning_rate=0.1": 0.7, "learning_rate=0.2": 0.8}
     assert comparison.runs[0].summary["trials"] == pytest.approx(trials)
+
+
+def test_rows_that_share_a_trial_still_choose_apart(run, tmp_path, monkeypatch):
+    accuracies = {("pooling", None): 0.7, ("dynamic", 1): 0.6, ("dynamic", 3): 0.9}
+    chosen = []
+
+    def train(config, folder, is_trial=False, **_):
+        setting = config.model.routing, config.model.iterations
+        if is_trial:
+            write_run(run, folder, {}, validation_accuracy=accuracies[setting])
+            shutil.copy(run / "image_hashes.npz", folder)
+        else:
+            chosen.append(setting)
+
+    monkeypatch.setattr(search, "train_one", train)
+    vary, tune = {"model.iterations": [1, 3]}, {"model.routing": ["pooling", "dynamic"]}
+    search.search(tiny_config(), vary, tune, tmp_path, None, OwnParts())
+    assert chosen == [("pooling", None), ("dynamic", 3)]
+
+
+@pytest.mark.parametrize("key", ["data.label_column", "data.group_column", "data.unknown_labels"])
+def test_a_key_that_changes_the_validation_data_is_not_tuned(key):
+    with pytest.raises(CapsjaxError, match="cannot be tuned"):
+        search.plan(tiny_config(), {}, {key: ["drop", "class"]})
+
+
+def test_a_winner_that_has_trained_on_is_not_replaced(scored, tmp_path):
+    vary, tune = {"model.routing": ["dynamic", "pooling"]}, {RATE: [0.1, 0.2]}
+    winner = sweep(tiny_config(), vary, tmp_path, tune=tune).runs[0]
+    longer = {key: x for key, x in winner.summary.items() if key != "choice"} | {"steps": 999}
+    (winner.folder / "summary.json").write_text(json.dumps(longer))
+    failures = sweep(tiny_config(), vary, tmp_path, tune=tune).failures
+    assert "has trained on since it was chosen" in failures[winner.folder]
+    assert json.loads((winner.folder / "summary.json").read_text()) == longer
 
 
 def test_a_row_without_the_tuned_key_has_no_trials():
