@@ -154,7 +154,11 @@ def best_classes(comparison: Comparison) -> Table:
     if not all(results):
         raise NotApplicable("Accuracy by class is kept for the test split, and a run has none.")
     counts = [{name: row["examples"] for name, row in result.items()} for result in results]
-    if any(count != counts[0] for count in counts):
+    # Stratified folds have equal counts. A fingerprint alone also differs with the images' size.
+    records = [run.record for run in comparison.runs]
+    origins = {(x.config.data.source, x.config.data.fold) for x in records}
+    has_other_images = len(origins) > 1 and len({x.fingerprint for x in records}) > 1
+    if has_other_images or any(count != counts[0] for count in counts):
         raise NotApplicable("The runs' test splits differ, so their classes cannot be compared.")
 
     def mean(variant: Variant, name: str) -> float:

@@ -22,7 +22,7 @@ from capsjax.runs.identity import deciding_settings, identity
 from capsjax.runs.metrics import Line, read_metrics
 from capsjax.runs.record import RECORD, ROBUSTNESS, SUMMARY, Record
 from capsjax.runs.storage import read_json
-from capsjax.search import Grid, search
+from capsjax.search import TRIALS, Grid, search
 from capsjax.tasks import BaseTask
 
 ROUTING = "model.routing"
@@ -42,10 +42,10 @@ class Run(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        record = Record.read(folder)
-        if not (folder / SUMMARY).exists():
-            raise CapsjaxError(f"{folder} has not finished. Repeat its train command to resume it.")
-        return cls(folder, record, read_json(folder / SUMMARY), read_metrics(folder))
+        has_begun = (folder / RECORD).exists() or (folder / TRIALS).is_dir()
+        if has_begun and not (folder / SUMMARY).exists():
+            raise CapsjaxError(f"{folder} has not finished. Repeat its command to resume it.")
+        return cls(folder, Record.read(folder), read_json(folder / SUMMARY), read_metrics(folder))
 
     @property
     def robustness(self) -> dict[str, Any]:
@@ -159,11 +159,18 @@ def compare(runs: PathLike | Iterable[PathLike]) -> Comparison:
     """
     folders = {}
     for given in [runs] if isinstance(runs, str | os.PathLike) else runs:
-        path = local_path(given, "The run folder")
-        inside = [] if (path / RECORD).exists() else sorted(path.glob(f"*/{RECORD}"))
-        for folder in [record.parent for record in inside] or [path]:
+        for folder in _runs_in(local_path(given, "The run folder")):
             folders.setdefault(folder.resolve(), folder)
     return gather(list(folders.values()), {})
+
+
+def _runs_in(path: Path) -> list[Path]:
+    """`path` if it is a run. Otherwise its runs, with their folds and those still in trials."""
+    if (path / RECORD).exists():
+        return [path]
+    records = [*path.glob(f"*/{RECORD}"), *path.glob(f"*/fold_*/{RECORD}")]
+    choosing = {record.parents[2] for record in path.glob(f"*/{TRIALS}/*/{RECORD}")}
+    return sorted({record.parent for record in records} | choosing) or [path]
 
 
 def sweep(

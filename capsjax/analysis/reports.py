@@ -374,8 +374,14 @@ def notices(comparison: Comparison) -> list[str]:
         found.append("The runs differ in their data: its images, their size, or the splits.")
     if len({run.summary.get("devices") for run in runs}) > 1:
         found.append("The runs used different devices, so step time and memory do not compare.")
-    if len({str(run.robustness.get("protocol")) for run in runs}) > 1:
-        found.append("Robustness was measured on different images, or not for every run.")
+    tests = [run.robustness for run in runs]
+    if len({str([x.get("protocol"), sorted(x.get("figures", ()))]) for x in tests}) > 1:
+        found.append(
+            "Robustness was measured on different images, at different strengths, or not for "
+            "every run."
+        )
+    if others := sorted({x["protocol"]["images"] for x in tests if x} - {"the test split"}):
+        found.append(f"Robustness was measured on {' and '.join(others)}, not on the test split.")
     if any(len(variant.runs) == 1 for variant in comparison.variants):
         found.append("With one seed, a setting has no spread: a small difference may be chance.")
     return found

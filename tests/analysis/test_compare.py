@@ -1,5 +1,6 @@
 """`capsjax compare`: grouping finished runs, and training the missing ones."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from capsjax import CapsjaxError, search
 from capsjax.analysis import NotApplicable, compare, figures, sweep, tables
 from capsjax.cli import main
+from capsjax.runs.record import Record
 from tests.analysis.fakes import OWN, write_run
 from tests.tiny import TINY, tiny_config
 
@@ -55,6 +57,25 @@ def test_runs_without_a_test_split_have_no_best_classes(run, runs, tmp_path):
     assert tables.results(comparison).rows[1][2] is None
     with pytest.raises(NotApplicable, match="test split"):
         tables.best_classes(comparison)
+
+
+def test_folds_with_equal_counts_have_no_best_classes(run, tmp_path):
+    for fold in (0, 1):
+        folder = write_run(run, tmp_path / f"fold_{fold}", {"data.folds": 2, "data.fold": fold})
+        dataclasses.replace(Record.read(folder), fingerprint=str(fold)).write(folder)
+    with pytest.raises(NotApplicable, match="test splits differ"):
+        tables.best_classes(compare(tmp_path))
+
+
+def test_a_folder_stands_for_its_folds_and_its_runs_in_trials_too(run, runs):
+    folder = runs[0].parent
+    fold = write_run(run, folder / "d/fold_0", {"data.folds": 2, "data.fold": 0})
+    for name in "ae":
+        write_run(run, folder / name / "trials/frozen", {})
+    comparison = compare(folder)
+    assert {x.folder for x in comparison.runs} == {*runs, fold}
+    assert list(comparison.failures) == [folder / "e"]
+    assert "has not finished" in comparison.failures[folder / "e"]
 
 
 def test_the_same_seed_twice_is_not_a_spread(run, runs, tmp_path):

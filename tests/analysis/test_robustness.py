@@ -14,6 +14,7 @@ from flax import nnx
 from capsjax import CapsjaxError, analysis
 from capsjax.analysis import Study, compare, measure_robustness, tables, warps
 from capsjax.analysis.attacks import Attacker
+from capsjax.analysis.reports import notices
 from capsjax.cli import main
 from capsjax.data import PictureFormat, Preprocessing, Split
 from capsjax.data.viewpoints import NEW_VIEW
@@ -121,6 +122,20 @@ def test_figures_that_cannot_be_kept_are_printed(run, tmp_path, capsys, caplog, 
     main(["robustness", str(run)])
     assert capsys.readouterr().out.count("25.00%") == 2
     assert "only printed" in caplog.text
+
+
+def test_a_comparison_warns_of_other_images_and_strengths(run, tmp_path, monkeypatch):
+    runs = [shutil.copytree(run, tmp_path / name) for name in "ab"]
+    monkeypatch.setattr(analysis, "measure_robustness", lambda _, x: {f"pgd_{x[0]}": 0.25})
+
+    def warnings(*arguments):
+        for folder, argument in zip(runs, arguments, strict=True):
+            main(["robustness", str(folder), argument])
+        return " ".join(x for x in notices(compare(runs)) if "Robustness" in x)
+
+    assert not warnings("test", "test")
+    assert "on the train split, not on the test split" in warnings("train", "train")
+    assert "different strengths" in warnings("--epsilons=0.1", "--epsilons=0.2")
 
 
 def test_a_bad_strength_or_a_file_of_the_users_is_refused(run, study, tmp_path):
