@@ -4,9 +4,9 @@ import base64
 import dataclasses
 import io
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib as mpl
@@ -17,9 +17,32 @@ from capsjax.analysis.display import Table
 from capsjax.console import as_text
 from capsjax.errors import NotApplicable
 from capsjax.paths import PathLike, local_path
-from capsjax.runs.storage import LEDGER, check_ours, check_writable, checksum, read_ledger
+from capsjax.runs.storage import (
+    LEDGER,
+    check_ours,
+    check_writable,
+    checksum,
+    read_ledger,
+    replace_files,
+    writing,
+)
 
 _IN_EVERY_PAGE = b'<nav>\n<a href="#section-1">Results</a>'
+
+
+class Form(NamedTuple):
+    """A form in which a table can be downloaded."""
+
+    name: str
+    kind: str
+    text_of: Callable[[Table], str]
+
+
+FORMS = {
+    "csv": Form("CSV", "text/csv;charset=utf-8", Table.csv),
+    "md": Form("Markdown", "text/plain;charset=utf-8", Table.markdown),
+    "tex": Form("LaTeX", "text/plain;charset=utf-8", Table.latex),
+}
 
 
 @dataclasses.dataclass
@@ -65,34 +88,32 @@ class Page:
             block = Block(title, str(reason), applies=False)
         self.sections.setdefault(section, []).append(block)
 
-    def files(self, path: Path, *, for_papers: bool = False) -> dict[Path, bytes]:
-        """The contents of the page and its tables. `for_papers` adds Markdown and LaTeX tables."""
+    def write(self, path: Path, forms: Sequence[str], more: Mapping[Path, bytes]) -> None:
+        """Writes the page, its tables in each of `forms` (keys of `FORMS`), and `more` files."""
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("capsjax.analysis"),
             autoescape=True,
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
         )
-        forms = {"csv": Table.csv} | (
-            {"md": Table.markdown, "tex": Table.latex} if for_papers else {}
+        downloads = {ending: FORMS[ending] for ending in forms}
+        content = environment.get_template("page.html").render(
+            page=self, downloads=downloads, address=_address
         )
-        environment.filters["address"] = lambda table, ending: _address(
-            f"text/{'csv' if ending == 'csv' else 'plain'};charset=utf-8", forms[ending](table)
-        )
-        names = {"csv": "CSV", "md": "Markdown", "tex": "LaTeX"}
-        downloads = {ending: names[ending] for ending in forms}
-        content = environment.get_template("page.html").render(page=self, downloads=downloads)
-        blocks = (block for blocks in self.sections.values() for block in blocks)
         folder = _tables_of(path)
         new = {
-            folder / f"{block.name}.{ending}": form(block.table).encode()
+            folder / f"{block.name}.{ending}": form.text_of(block.table).encode()
+            for blocks in self.sections.values()
             for block in blocks
-            for ending, form in forms.items()
+            for ending, form in downloads.items()
             if block.table is not None
         }
-        ledger = _check_tables(folder, new) | set(map(checksum, new.values()))
-        page = as_text(content).encode()
-        return {folder / LEDGER: b"\n".join(sorted(ledger)), **new, path: page}
+        former = _former_tables(folder)
+        ledger = b"\n".join(sorted(read_ledger(folder) | set(map(checksum, new.values()))))
+        replace_files({folder / LEDGER: ledger, **new, path: as_text(content).encode(), **more})
+        for stale in former - new.keys():  # it would pass for a table of this page
+            with writing(stale):
+                stale.unlink()
 
 
 def page_path(output: PathLike, name: str) -> Path:
@@ -102,9 +123,8 @@ def page_path(output: PathLike, name: str) -> Path:
         path /= name
         check_ours(path, lambda page: _IN_EVERY_PAGE in page)
     check_writable(path)
-    check_writable((folder := _tables_of(path)) / LEDGER)
-    found = (x for x in folder.glob("*") if x.suffix in (".csv", ".md", ".tex"))
-    _check_tables(folder, (x for x in found if x.stem in tables.__all__))
+    check_writable(_tables_of(path) / LEDGER)
+    _former_tables(_tables_of(path))
     return path
 
 
@@ -112,13 +132,14 @@ def _tables_of(page: Path) -> Path:
     return page.with_name(f"{page.stem}_tables")
 
 
-def _check_tables(folder: Path, paths: Iterable[Path]) -> set[bytes]:
-    """Refuses to replace a table that the user wrote or changed. Returns our tables' checksums."""
+def _former_tables(folder: Path) -> set[Path]:
+    """The tables of an earlier page. Refuses one that the user wrote or changed."""
     ours = read_ledger(folder)
-    for path in paths:
+    found = {x for x in folder.glob("*") if x.stem in tables.__all__ and x.suffix[1:] in FORMS}
+    for path in sorted(found):
         check_ours(path, lambda table: checksum(table) in ours)
         check_writable(path)
-    return ours
+    return found
 
 
 def _svg(figure: Figure) -> str:

@@ -27,7 +27,7 @@ from capsjax.paths import PathLike
 from capsjax.runs.classifier import Classifier
 from capsjax.runs.loading import load
 from capsjax.runs.record import RECORD, SUMMARY
-from capsjax.runs.storage import as_json, check_ours, check_writable, json_keys, replace_files
+from capsjax.runs.storage import as_json, check_ours, check_writable, json_keys
 from capsjax.search import TRIALS
 
 logger = logging.getLogger(__name__)
@@ -56,14 +56,14 @@ def report(
     show_log()
     if isinstance(subject, Comparison):
         path = comparison_path(output or ".")
-        files = _comparison_page(subject).files(path, for_papers=True)
-        replace_files(files | {path.with_suffix(".json"): as_json(_results(subject))})
+        results = {path.with_suffix(".json"): as_json(_results(subject))}
+        _comparison_page(subject).write(path, ["csv", "md", "tex"], results)
     else:
         run = subject if isinstance(subject, Study | Classifier) else load(subject)
         path = report_path(run.classifier if isinstance(run, Study) else run, output)
         study = run if isinstance(run, Study) else Study(run)
         logger.info("Examining %s images of %s.", f"{len(study.split):,}", study.split_name)
-        replace_files(_run_page(study).files(path))
+        _run_page(study).write(path, ["csv"], {})
     return path
 
 

@@ -2,12 +2,13 @@
 
 import dataclasses
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 from capsjax import CapsjaxError, search
-from capsjax.analysis import NotApplicable, compare, figures, sweep, tables
+from capsjax.analysis import NotApplicable, compare, figures, report, sweep, tables
 from capsjax.cli import main
 from capsjax.runs.record import Record
 from tests.analysis.fakes import OWN, write_run
@@ -101,6 +102,15 @@ def test_the_command_goes_on_without_an_unfinished_run(runs, tmp_path, monkeypat
     assert [x["test_accuracy"] for x in results["settings"]] == [0.5, 0.9]
     assert list(results["failures"]) == ["runs/c"]
     assert Path("comparison_tables/results.csv").read_text().startswith("setting,seeds,test_acc")
+
+
+def test_a_new_page_leaves_no_table_of_the_former_one(runs, tmp_path):
+    report(compare(runs), tmp_path)
+    folder = tmp_path / "comparison_tables"
+    shutil.copy(folder / "best_classes.csv", folder / "kept.csv")
+    report(compare(runs[0]), tmp_path)
+    names = {"results", "intervals", "metrics", "settings", "runs", "kept"}
+    assert {path.stem for path in folder.glob("[!.]*")} == names
 
 
 def test_the_results_never_replace_a_runs_own_file(runs):
