@@ -149,13 +149,12 @@ def _cross_validate(config: Config, folder: Path, run: Train) -> Summary:
     summary: Summary = {"folds": folds, "test_examples": sum(x["test_examples"] for x in runs)}
     rows, record = [], Record.read(folder / "fold_0")
     for name in dict.fromkeys([*record.targets.goals, "loss", *runs[0].get("metrics", ())]):
+        key = f"test_{name}"
         # A metric that is undefined in any fold has no fair mean.
-        if None not in (values := [each.get(f"test_{name}") for each in runs]):
-            mean, (low, high) = (
-                statistics.mean(values),
-                interval(values, name, is_share=record.has_classes),
-            )  # pyright: ignore[reportArgumentType]
-            key = f"test_{name}"
+        if all(each.get(key) is not None for each in runs):
+            values = [each[key] for each in runs]
+            mean = statistics.mean(values)
+            low, high = interval(values, name, is_share=record.has_classes)
             summary |= {key: mean, f"{key}_interval": [low, high], f"{key}_by_fold": values}
             form = ".4f" if 1e-2 < abs(mean) < 1e4 else ".4g"
             rows.append([name, f"{mean:{form}}", f"{low:{form}} to {high:{form}}"])

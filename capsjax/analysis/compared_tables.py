@@ -1,7 +1,7 @@
 """The tables of a comparison."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -42,40 +42,36 @@ def results(comparison: Comparison) -> Table:
     """
     tuned = dict.fromkeys(key for run in comparison.runs for key in run.tuned)
     figures = _figures(comparison)
-    spread = {name + end: form for name, form in figures.items() for end in ("", "_sd")}
     rows = [
         [
             variant.name,
             *(variant.settings.get(key) for key in tuned),
             len(variant.runs),
-            *(x for name in figures for x in _mean_and_deviation(variant, name)),
-            *(_mean_and_deviation(variant, name)[0] for name in COSTS),
+            *_spreads(variant, figures),
+            *(mean_of(_values(variant, name)).value for name in COSTS),
         ]
         for variant in comparison.variants
     ]
-    return Table.of({"setting": None, **tuned, "seeds": "d", **spread, **COSTS}, rows)
+    return Table.of(
+        {"setting": None, **tuned, "seeds": "d", **_with_deviations(figures), **COSTS}, rows
+    )
 
 
 def compared_metrics(comparison: Comparison) -> Table:
     rows = [
-        [variant.name, name, *(x for key in keys for x in _mean_and_deviation(variant, key))]
+        [variant.name, name, *_spreads(variant, [f"test_{name}", f"validation_{name}"])]
         for variant in comparison.variants
         for name in dict.fromkeys(x for run in variant.runs for x in run.summary.get("metrics", ()))
-        for keys in [(f"test_{name}", f"validation_{name}")]
     ]
-    spread = dict.fromkeys(("test", "test_sd", "validation", "validation_sd"), "#.4g")
+    spread = _with_deviations({"test": "#.4g", "validation": "#.4g"})
     return Table.of({"setting": None, "metric": None, **spread}, rows)
 
 
 def compared_robustness(comparison: Comparison) -> Table:
     if not (names := _robustness_names(comparison)):
         raise NotApplicable("capsjax compare --robustness measures it, or capsjax robustness RUN.")
-    rows = [
-        [variant.name, *(x for name in names for x in _mean_and_deviation(variant, name))]
-        for variant in comparison.variants
-    ]
-    spread = {name + end: ".1%" for name in names for end in ("", "_sd")}
-    return Table.of({"setting": None, **spread}, rows)
+    rows = [[variant.name, *_spreads(variant, names)] for variant in comparison.variants]
+    return Table.of({"setting": None, **_with_deviations(dict.fromkeys(names, ".1%"))}, rows)
 
 
 def intervals(comparison: Comparison) -> Table:
@@ -85,20 +81,12 @@ def intervals(comparison: Comparison) -> Table:
         is_tested = any(_values(variant, f"test_{figure}") for variant in comparison.variants)
         names.append(f"{'test' if is_tested else 'validation'}_{figure}")
     for name in [*names, *(x for x in _robustness_names(comparison) if x not in _UNCHANGED)]:
+        bounds = figure_range(name, is_share=are_shares)
         for variant in comparison.variants:
             values, control = _values(variant, name), comparison.control_of(variant)
-            theirs, bounds = (
-                _values(control, name) if control else [],
-                figure_range(name, is_share=are_shares),
-            )
-            row = [
-                name,
-                variant.name,
-                len(values),
-                *mean_of(values, bounds),
-                control and control.name,
-            ]
-            rows.append([*row, *difference_of(values, theirs, bounds)])
+            mean = mean_of(values, bounds)
+            gap = difference_of(values, _values(control, name) if control else [], bounds)
+            rows.append([name, variant.name, len(values), *mean, control and control.name, *gap])
     of_mean, of_difference = (".2%", _points) if are_shares else ("#.4g", "+#.3g")
     formats: dict[str, Format] = {"figure": None, "setting": None, "seeds": "d"}
     formats |= {f"mean{end}": of_mean for end in _ENDS} | {"control": None}
@@ -120,10 +108,16 @@ def _values(variant: Variant, name: str) -> list[float]:
     return [value for each in figures if (value := each.get(name)) is not None]
 
 
-def _mean_and_deviation(variant: Variant, name: str) -> Sequence[float | None]:
-    values = _values(variant, name)
-    mean = statistics.mean(values) if values else None
-    return mean, statistics.stdev(values) if len(values) > 1 else None
+def _spreads(variant: Variant, names: Iterable[str]) -> Iterator[float | None]:
+    """Each figure's mean over seeds, followed by its standard deviation."""
+    for name in names:
+        values = _values(variant, name)
+        yield statistics.mean(values) if values else None
+        yield statistics.stdev(values) if len(values) > 1 else None
+
+
+def _with_deviations(formats: Mapping[str, Format]) -> dict[str, Format]:
+    return {name + end: form for name, form in formats.items() for end in ("", "_sd")}
 
 
 def runs(comparison: Comparison) -> Table:

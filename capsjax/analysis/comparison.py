@@ -62,11 +62,8 @@ class Run(NamedTuple):
         own = self.record.own
         values = deciding_settings(self.record.config, own)
         del values["seed"]
-        values |= {
-            key: flatten(self.record.resolved_config)[key]
-            for key in (*BY_DATA, *BY_TASK)
-            if key in values
-        }
+        resolved = flatten(self.record.resolved_config)
+        values |= {key: resolved[key] for key in (*BY_DATA, *BY_TASK) if key in values}
         values["train.task"] = self.record.task_name
         if code := self.record.code.get("program"):
             values["code"] = code[:6]
@@ -247,9 +244,8 @@ def _variants(groups: Sequence[list[Run]]) -> list[Variant]:
     tuned = dict.fromkeys(key for run in firsts for key in run.tuned)
     keys = [x for x in keys if _differs(x, [y for y in untuned if x in y or x not in tuned])]
     told = [[x.get(key) for key in keys if key != "code"] for x in settings]
-    if all(
-        told.count(each) == 1 for each in told
-    ):  # show the code digest only if no other key tells the settings apart
+    # Show the code digest only if no other key tells the settings apart.
+    if all(told.count(each) == 1 for each in told):
         keys = [key for key in keys if key != "code"]
     # Tuned values get their own columns, so a row's name does not depend on the tuning.
     names = [_name({key: values.get(key) for key in keys or [ROUTING]}) for values in untuned]

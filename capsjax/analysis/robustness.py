@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from numbers import Real
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from capsjax.analysis import warps
@@ -39,8 +38,7 @@ def measure_robustness(study: Study, epsilons: Sequence[float] = EPSILONS) -> di
     logger.info("Testing the robustness of %s, on %s.", classifier.folder, study.split_name)
     figures = {"clean": float(study.is_right.mean())}
     if min(split.images.shape[1:3]) > 1:
-        scored = jax.jit(lambda weights, images: classifier.output(weights, images).scores)
-        scores = classifier.map(scored, _distorted(study), len(split))
+        scores, *_ = classifier.results(_distorted(study), len(split))
         figures["affine"] = float(study.task.is_right(scores, split.labels).mean())
     if NEW_VIEW in split.attributes:
         is_new = split.attributes[NEW_VIEW]

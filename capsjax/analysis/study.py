@@ -64,11 +64,11 @@ class Study:
         if not isinstance(run, Classifier):
             run = load(run, routing=routing, network=network, task=task, allow_import=allow_import)
         self.classifier = run
-        self.class_names = self.classifier.class_names
-        path = self.classifier.folder / SUMMARY
+        self.class_names = run.class_names
+        path = run.folder / SUMMARY
         self.summary = read_json(path) if path.exists() else None
-        self.split_name, self.split = _named_split(self.classifier, labelled, source)
-        self._strata = self.classifier.task.strata(self.split.labels)
+        self.split_name, self.split = _named_split(run, labelled, source)
+        self._strata = run.task.strata(self.split.labels)
         self.sample_rows = stratified(self._strata, sample)
         self.sample = self.split.take(self.sample_rows)
         self._probe = jax.jit(self._scores_and_activations)
@@ -146,6 +146,10 @@ class Study:
         """Each case's mean Dice over classes; 1 if it has no true or predicted foreground."""
         _ = self.segmenter
         return np.ma.masked_invalid(by_case(self.scores)["dice"]).mean(1).filled(1)
+
+    def name_of(self, row: int) -> str | int:
+        """An image's file or, for arrays, its row."""
+        return self.split.paths[row] if self.split.paths else row
 
     def describe(self, label: Any) -> str:
         """A label or a prediction in words."""

@@ -117,8 +117,8 @@ def reliability(study: Study) -> Table:
     """The observed frequency in each of 15 bins of predicted probability."""
     if (probabilities := study.classifier.probabilities(study.scores)) is None:
         raise NotApplicable("The run has no probabilities. capsjax calibrate RUN fits them.")
-    rows = map(list, calibration.reliability(probabilities, study.split.labels))
-    return Table.of({"probability": ".1%", "frequency": ".1%", "claims": ","}, [*rows])
+    rows = list(calibration.reliability(probabilities, study.split.labels))
+    return Table.of({"probability": ".1%", "frequency": ".1%", "claims": ","}, rows)
 
 
 def mistakes(study: Study) -> Table:
@@ -126,35 +126,31 @@ def mistakes(study: Study) -> Table:
     rows = []
     for row in study.mistakes.tolist():
         pair = [study.split.labels[row], study.predictions[row]]
-        image = study.split.paths[row] if study.split.paths else row
-        rows.append([image, *map(study.describe, pair), *(study.score_of(row, x) for x in pair)])
+        scores = [study.score_of(row, x) for x in pair]
+        rows.append([study.name_of(row), *map(study.describe, pair), *scores])
     texts = dict.fromkeys(("image", "label", "prediction"))
     return Table.of({**texts, "label_score": ".3f", "prediction_score": ".3f"}, rows)
 
 
 def errors(study: Study) -> Table:
     """Every image of a regression or a reconstruction, with the largest squared error first."""
-    names, paths, rows = study.class_names, study.split.paths, []
+    names, rows = study.class_names, []
     columns = [f"{name} {side}" for name in names for side in ("target", "prediction")]
     for row in study.mistakes.tolist():
         pairs = np.stack([study.split.labels[row], study.predictions[row]], -1) if names else []
-        rows.append(
-            [paths[row] if paths else row, float(study.errors[row]), *np.ravel(pairs).tolist()]
-        )
+        rows.append([study.name_of(row), float(study.errors[row]), *np.ravel(pairs).tolist()])
     formats = [None, *[".4g"] * (1 + len(columns))]
     return Table(["image", "error", *columns], rows, formats, is_verbatim=True)
 
 
 def cases(study: Study) -> Table:
     """Dice and IoU by case and class, worst case first. A class with no pixels is left out."""
-    names, paths, rows = study.segmenter.class_names[1:], study.split.paths, []
+    names, rows = study.segmenter.class_names[1:], []
     figures = np.stack([*by_case(study.scores).values()], -1)
     for row in study.dice.argsort(kind="stable").tolist():
         for name, pair, pixels in zip(names, figures[row], study.scores[row].T[1:], strict=True):
             if pixels.any():
-                rows.append(
-                    [paths[row] if paths else row, name, *pair.tolist(), *pixels[:2].tolist()]
-                )
+                rows.append([study.name_of(row), name, *pair.tolist(), *pixels[:2].tolist()])
     formats = {"image": None, "class": None, "dice": ".4f", "iou": ".4f"}
     return Table.of(formats | {"true_pixels": ",", "predicted_pixels": ","}, rows)
 

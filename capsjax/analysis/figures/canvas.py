@@ -3,7 +3,7 @@
 import functools
 import io
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
 import matplotlib as mpl
@@ -15,6 +15,7 @@ from matplotlib.ticker import PercentFormatter
 
 WIDTH = 10  # inches; the report shows figures at their true size
 WRONG = "#b2182b"
+_IN_A_ROW = 6  # images
 _MOST_CURVES = 6  # the most channels of a signal that are plotted
 
 # The first font ships with Matplotlib. Missing glyphs come from the next installed font.
@@ -88,3 +89,17 @@ def show_image(axes: Axes, pixels: np.ndarray, *, as_curves: bool = True) -> Non
         axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, interpolation="none", aspect=aspect)
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set_visible(len(pixels) == 1)
+
+
+def captioned(images: np.ndarray, targets: Sequence[str], predictions: Sequence[str]) -> Figure:
+    """A grid of images, each with its target above and its wrong prediction below."""
+    lines = -(-len(images) // _IN_A_ROW)
+    figure, axes = panels(lines, _IN_A_ROW, 2.25 * lines)
+    for panel, pixels, above, below in zip(axes.flat, images, targets, predictions, strict=False):
+        show_image(panel, pixels)
+        panel.set_title(escaped(above, 23, 2), size=8, pad=3)
+        panel.set_xlabel(escaped(below, 23, 2), size=8, color=WRONG, labelpad=3)
+    for panel in axes.flat[len(images) :]:
+        panel.set_axis_off()
+    figure.get_layout_engine().set(hspace=0.1)
+    return figure

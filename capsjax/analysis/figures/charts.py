@@ -87,8 +87,7 @@ def confusion(study: Study) -> Figure:
 @styled
 def reliability(study: Study) -> Figure:
     """The reliability diagram: observed frequency against probability. Area shows the count."""
-    bins = [[*row.values()] for row in tables.reliability(study)]
-    probability, frequency, claims = np.transpose(bins)
+    probability, frequency, claims = np.transpose(tables.reliability(study).rows)
     figure, [[axes]] = panels(1, 1, 3.6, 4.2)
     axes.plot([0, 1], [0, 1], color="0.4", lw=1, ls=":")
     axes.scatter(probability, frequency, 12 + 200 * claims / claims.max(), clip_on=False)

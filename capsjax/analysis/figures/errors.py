@@ -3,7 +3,15 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from capsjax.analysis.figures.canvas import WIDTH, WRONG, chart, escaped, panels, show_image, styled
+from capsjax.analysis.figures.canvas import (
+    WIDTH,
+    captioned,
+    chart,
+    escaped,
+    panels,
+    show_image,
+    styled,
+)
 from capsjax.analysis.study import Study
 from capsjax.errors import NotApplicable
 from capsjax.tasks import Reconstruction, Regression
@@ -40,16 +48,9 @@ def largest_errors(study: Study) -> Figure:
     rows = study.mistakes[:_SHOWN]
     if isinstance(study.classifier.task, Reconstruction):
         return _with_drawings(study, rows)
-    figure, [axes] = panels(1, _SHOWN, 2.5)
-    for panel, row, pixels in zip(axes, rows, study.pixels(study.split.take(rows)), strict=False):
-        show_image(panel, pixels)
-        panel.set_title(escaped(study.describe(study.split.labels[row]), 23, 2), size=8, pad=3)
-        panel.set_xlabel(
-            escaped(study.describe(study.predictions[row]), 23, 2), size=8, color=WRONG
-        )
-    for panel in axes[len(rows) :]:
-        panel.set_axis_off()
-    return figure
+    split = study.split.take(rows)
+    targets, values = ([*map(study.describe, x)] for x in (split.labels, study.predictions[rows]))
+    return captioned(study.pixels(split), targets, values)
 
 
 @styled

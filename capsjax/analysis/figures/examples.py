@@ -10,7 +10,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from capsjax.analysis.figures.canvas import WRONG, escaped, panels, show_image, styled
+from capsjax.analysis.figures.canvas import WRONG, captioned, escaped, panels, show_image, styled
 from capsjax.analysis.layers import method_of
 from capsjax.analysis.maps import over_pixels
 from capsjax.analysis.study import Study
@@ -23,6 +23,7 @@ from capsjax.models.decoder import Decoder
 
 _NUDGES = np.linspace(-0.25, 0.25, 5)  # Sabour et al.'s range, for a pose of length 1
 _MOST_DIMENSIONS = 16
+_MOST_MISTAKES = 18
 _MOST_DRAWINGS = 4  # reconstructions per image
 _LEAST_RATIO = 0.01  # floor on coupling / uniform coupling, so that its logarithm is finite
 
@@ -36,23 +37,14 @@ def mistakes(study: Study) -> Figure:
     for row in study.mistakes:
         seen[pair := (study.split.labels[row].tobytes(), study.predictions[row].tobytes())] += 1
         turns.append(seen[pair])
-    rows = study.mistakes[np.sort(np.argsort(turns, kind="stable")[:18])]
-    lines = -(-len(rows) // 6)
-    figure, axes = panels(lines, 6, 2.25 * lines)
-    for panel, row, pixels in zip(
-        axes.flat, rows, study.pixels(study.split.take(rows)), strict=False
-    ):
-        label, prediction = (
-            escaped(f"{study.describe(x)} ({study.score_of(row, x):.2f})", 23, 2)
-            for x in (study.split.labels[row], study.predictions[row])
-        )
-        show_image(panel, pixels / max(pixels.max(), 1 / 255))  # many mistakes are nearly black
-        panel.set_title(label, size=8, pad=3)
-        panel.set_xlabel(prediction, size=8, color=WRONG, labelpad=3)
-    for panel in axes.flat[len(rows) :]:
-        panel.set_axis_off()
-    figure.get_layout_engine().set(hspace=0.1)
-    return figure
+    rows = study.mistakes[np.sort(np.argsort(turns, kind="stable")[:_MOST_MISTAKES])]
+    pixels = study.pixels(study.split.take(rows))
+    brightest = np.maximum(pixels.max((1, 2, 3), keepdims=True), 1 / 255)
+    labels, predictions = (
+        [f"{study.describe(x[row])} ({study.score_of(row, x[row]):.2f})" for row in rows]
+        for x in (study.split.labels, study.predictions)
+    )
+    return captioned(pixels / brightest, labels, predictions)  # many mistakes are nearly black
 
 
 @styled

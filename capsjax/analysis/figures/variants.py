@@ -97,11 +97,8 @@ def _by_epoch(variant: Variant, key: str) -> Curve:
 def accuracy_against_flops(comparison: Comparison) -> Figure:
     """The main metric and its deviation, against FLOPs (Everett et al. 2023, Figure 1)."""
     rows, name = list(tables.results(comparison)), comparison.figures[0]
-    keys = [
-        key
-        for key in (f"test_{name}", f"validation_{name}")
-        if any(x[key] is not None for x in rows)
-    ]
+    keys = [f"test_{name}", f"validation_{name}"]
+    keys = [key for key in keys if any(row[key] is not None for row in rows)]
     if not keys:
         raise NotApplicable("The runs have neither a test nor a validation split.")
     figure, axes = panels(1, len(keys), 3.4 + _legend_height(comparison), sharex=True, sharey=True)
