@@ -1,12 +1,22 @@
 """`capsjax predict`, `evaluate`, `calibrate` and `export`: the commands that use a trained run."""
 
 import json
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from capsjax.cli.parsing import Options, add_command, add_labelled, add_run, load_run
 from capsjax.cli.streams import show
 from capsjax.console import as_line, as_text
 from capsjax.errors import CapsjaxError
+from capsjax.tabular import as_csv
+
+
+class _Result(NamedTuple):
+    """What `predict` prints for one image: as text, as CSV and as JSON."""
+
+    text: str
+    cells: dict[str, Any]
+    fields: dict[str, Any]
 
 
 def add_predict(commands: Any) -> None:
@@ -39,37 +49,18 @@ def _predict(options: Options) -> None:
         raise CapsjaxError(f"--output is for masks, and {classifier.folder} predicts none.")
     predictions = classifier.predict(options.paths)
     paths = [as_text(str(path)) for path in predictions.paths or []]
-    if predictions.labels is None:
-        _show_values(options, classifier, paths, predictions.values)
-        return
-    scores = [
-        dict(zip(classifier.class_names, x.tolist(), strict=True)) for x in predictions.scores
-    ]
-    pairs = list(zip(scores, predictions.labels, strict=True))
-    ranked = [_ranked(*pair, options.top or options.json * len(pair[0])) for pair in pairs]
-    rows = list(zip(paths, predictions.labels, ranked, strict=True))
-    if options.json:
-        for row, (path, label, best) in enumerate(rows):
-            line = {"path": path, "label" if isinstance(label, str) else "labels": label}
-            line["scores"] = dict(best)
-            if (known := predictions.probabilities) is not None:
-                by_name = dict(zip(classifier.class_names, known[row].tolist(), strict=True))
-                line["probabilities"] = {name: by_name[name] for name, _ in best}
-            show(json.dumps(line))
-    elif options.csv:
-        from capsjax.tabular import as_csv
-
-        width = max(1, *map(len, ranked))
-        places = ["", *(f"_{place + 1}" for place in range(1, width))]
-        header = ["path", *(name + place for place in places for name in ("label", "score"))]
-        cells = [
-            [path, *(x for name, s in best for x in (name, round(s, 6)))] for path, _, best in rows
-        ]
-        show(as_csv([header, *(row + [""] * (len(header) - len(row)) for row in cells)]), end="")
+    describe = _values if predictions.labels is None else _classes
+    results = list(zip(paths, describe(classifier, predictions, options), strict=True))
+    if options.csv:
+        columns = max((result.cells for _, result in results), key=len)
+        rows = [[path, *map(result.cells.get, columns)] for path, result in results]
+        show(as_csv([["path", *columns], *rows]), end="")
+    elif options.json:
+        for path, result in results:
+            show(json.dumps({"path": path, **result.fields}))
     else:
-        for path, _, best in rows:
-            named = ", ".join(f"{name} ({score:.3f})" for name, score in best)
-            show(as_line(f"{path}: {named or '(no class)'}"))
+        for path, result in results:
+            show(as_line(f"{path}: {result.text}"))
 
 
 def _write_masks(options: Options, segmenter: Any) -> None:
@@ -82,35 +73,38 @@ def _write_masks(options: Options, segmenter: Any) -> None:
         show(as_line(as_text(f"{image}: {mask}")))
 
 
-def _show_values(options: Options, model: Any, paths: list[str], values: Any) -> None:
-    """Prints the predictions of a task without classes. For reconstruction, it prints the error."""
-    from capsjax.tabular import as_csv
-
+def _values(model: Any, predictions: Any, options: Options) -> Iterator[_Result]:
+    """The predictions of a task without classes. For reconstruction, they are the errors."""
     if options.top is not None:
         raise CapsjaxError(f"--top ranks classes, and {model.folder} has none.")
-    # Converting through text keeps a float32 from printing spurious float64 digits.
-    rows = [[float(str(x)) for x in row] for row in values.reshape(len(values), -1).astype("f")]
     names = model.class_names or ("error" if model.task.result == "errors" else "value",)
-    names = names if len(names) == len(rows[0]) else [*map(str, range(len(rows[0])))]
-    if options.csv:
-        cells = [[path, *row] for path, row in zip(paths, rows, strict=True)]
-        show(as_csv([["path", *names], *cells]), end="")
-        return
-    for path, row in zip(paths, rows, strict=True):
-        named = dict(zip(names, row, strict=True))
+    for values in predictions.values:
+        # Converting through text keeps a float32 from printing spurious float64 digits.
+        row = [float(str(x)) for x in values.astype("f").ravel()]
+        keys = names if len(names) == len(row) else map(str, range(len(row)))
+        named = dict(zip(keys, row, strict=True))
         text = ", ".join(f"{name} {value:.6g}" for name, value in named.items())
-        show(
-            json.dumps({"path": path, "values": named})
-            if options.json
-            else as_line(f"{path}: {text}")
-        )
+        yield _Result(text, named, {"values": named})
 
 
-def _ranked(scores: dict[str, float], label: str | list[str], top: int) -> list[tuple[str, float]]:
-    """The predicted classes (not always the best scored), then others by score, `top` in all."""
-    names = [label] if isinstance(label, str) else label
-    ranked = sorted(scores.items(), key=lambda pair: (pair[0] not in names, -pair[1]))
-    return ranked[: top or len(names)]
+def _classes(model: Any, predictions: Any, options: Options) -> Iterator[_Result]:
+    """The predicted classes (not always the best scored), then others by score, `--top` in all."""
+    for row, label in enumerate(predictions.labels):
+        scores = dict(zip(model.class_names, predictions.scores[row].tolist(), strict=True))
+        predicted = [label] if isinstance(label, str) else label
+        ranked = sorted(scores, key=lambda name: (name not in predicted, -scores[name]))
+        ranked = ranked[: options.top or len(scores if options.json else predicted)]
+        cells: dict[str, Any] = {"label": None, "score": None}
+        for place, name in enumerate(ranked, 1):
+            ending = f"_{place}" if place > 1 else ""
+            cells |= {f"label{ending}": name, f"score{ending}": round(scores[name], 6)}
+        fields: dict[str, Any] = {"label" if isinstance(label, str) else "labels": label}
+        fields["scores"] = {name: scores[name] for name in ranked}
+        if (known := predictions.probabilities) is not None:
+            by_name = dict(zip(model.class_names, known[row].tolist(), strict=True))
+            fields["probabilities"] = {name: by_name[name] for name in ranked}
+        text = ", ".join(f"{name} ({scores[name]:.3f})" for name in ranked)
+        yield _Result(text or "(no class)", cells, fields)
 
 
 def add_evaluate(commands: Any) -> None:
