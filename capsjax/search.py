@@ -197,8 +197,9 @@ def _merits(trials: Mapping[str, Sequence[Path]]) -> dict[str, Merit]:
     def merit(trial: Path) -> tuple[float, float, float]:
         summary = read_json(trial / SUMMARY)
         lines = (x for x in read_metrics(trial) if x["step"] == summary["checkpoint"])
-        loss = next(lines, {}).get("validation_loss", 0)
-        value = summary.get(f"validation_{figure}", loss if figure == "loss" else -sign * 1e30)
+        # A run that ends within an epoch logs no loss there. NaN neither wins nor loses.
+        loss = (next(lines, {}) | summary).get("validation_loss", math.nan)
+        value = summary.get(f"validation_{figure}", -sign * 1e30)
         return sign * value, -loss, value
 
     return {name: Merit(*np.mean([*map(merit, x)], 0).tolist()) for name, x in trials.items()}

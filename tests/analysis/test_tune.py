@@ -92,6 +92,18 @@ def test_a_key_that_changes_the_validation_data_is_not_tuned(key):
         search.plan(tiny_config(), {}, {key: ["drop", "class"]})
 
 
+def test_a_loss_that_was_not_logged_breaks_no_tie(run, tmp_path, monkeypatch):
+    def train(config, folder, is_trial=False, **_):
+        if is_trial:  # the second ends within an epoch, as train.max_steps may make it
+            ending = {"checkpoint": 1} if config.train.learning_rate == 0.2 else {}
+            write_run(run, folder, {RATE: config.train.learning_rate}, **ending)
+            shutil.copy(run / "image_hashes.npz", folder)
+
+    monkeypatch.setattr(search, "train_one", train)
+    (winner,), _ = search.search(tiny_config(), {}, {RATE: [0.1, 0.2]}, tmp_path, None, OwnParts())
+    assert Record.read(winner).config.train.learning_rate == 0.1
+
+
 def test_a_winner_that_has_trained_on_is_not_replaced(scored, tmp_path):
     vary, tune = {"model.routing": ["dynamic", "pooling"]}, {RATE: [0.1, 0.2]}
     winner = sweep(tiny_config(), vary, tmp_path, tune=tune).runs[0]
