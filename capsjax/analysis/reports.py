@@ -10,13 +10,7 @@ from capsjax.analysis.comparison import Comparison
 from capsjax.analysis.layers import DEAD_BELOW, method_of
 from capsjax.analysis.page import Page, page_path
 from capsjax.analysis.study import Study
-from capsjax.config.schema import (
-    CLASSIFICATION,
-    OWN,
-    RECONSTRUCTION,
-    REGRESSION,
-    SEGMENTATION,
-)
+from capsjax.config.schema import CLASSIFICATION, OWN, RECONSTRUCTION, REGRESSION, SEGMENTATION
 from capsjax.config.validation import flatten
 from capsjax.console import show_log
 from capsjax.data.viewpoints import angles_of
@@ -118,10 +112,9 @@ def _headline(study: Study) -> str:
 
 
 def _add_figures(page: Page) -> None:
-    page.add(
-        "Results", "Metrics", "The task's figures, over all these images.", table=tables.metrics
-    )
-    page.add("Results", "Curves", _CURVES, figure=figures.curves, table=tables.curves)
+    add = functools.partial(page.add, "Results")
+    add("Metrics", "The task's figures, over all these images.", table=tables.metrics)
+    add("Curves", _CURVES, figure=figures.curves, table=tables.curves)
 
 
 def _add_numbers(page: Page) -> None:
@@ -150,11 +143,7 @@ def _add_masks(page: Page) -> None:
 
 def _add_results(page: Page) -> None:
     add = functools.partial(page.add, "Results")
-    add(
-        "Averages",
-        "F1 is also known as the Dice score.",
-        table=tables.averages,
-    )
+    add("Averages", "F1 is also known as the Dice score.", table=tables.averages)
     if page.subject.evaluation.metrics:
         positive = page.subject.evaluation.positive
         note = f" The positive class is “{positive}”." if positive else ""
@@ -354,15 +343,9 @@ def _comparison_page(comparison: Comparison) -> Page:
             "The classes on which each setting has the best mean test accuracy. Ties share a class."
         )
         add("Share of best classes", text, table=tables.best_classes)
-    page.add(
-        "Runs", "Settings", "The keys that differ. A dash is the default.", table=tables.settings
-    )
-    page.add(
-        "Runs",
-        "Each run",
-        "To look inside one, run capsjax report on its folder.",
-        table=tables.runs,
-    )
+    add = functools.partial(page.add, "Runs")
+    add("Settings", "The keys that differ. A dash is the default.", table=tables.settings)
+    add("Each run", "To look inside one, run capsjax report on its folder.", table=tables.runs)
     return page
 
 

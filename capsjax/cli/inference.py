@@ -70,7 +70,7 @@ def _write_masks(options: Options, segmenter: Any) -> None:
             "leave out --top, --csv and --json."
         )
     for image, mask in segmenter.write_masks(options.paths, options.output):
-        show(as_line(as_text(f"{image}: {mask}")))
+        show(as_line(f"{image}: {mask}"))
 
 
 def _values(model: Any, predictions: Any, options: Options) -> Iterator[_Result]:
