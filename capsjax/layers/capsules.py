@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from capsjax.errors import CapsjaxError
-from capsjax.layers.description import Method, build_layer
+from capsjax.layers.description import Method, build_layer, layer_options
 from capsjax.layers.methods import find_method
 from capsjax.layers.options import positive
 from capsjax.routing import RoutingOutput, Window
@@ -53,7 +53,7 @@ class ConvCapsules(nnx.Module):
         is_whole = isinstance(window, Window)
         self.window = window if is_whole else Window(window, stride, padding, upsample)
         self.in_shape, self.out_shape = (in_types, in_dim), (out_types, out_dim)
-        self.activated = method.primary == "activated"
+        self.activated, self.routes_maps = method.primary == "activated", method.routes_maps
         sizes = (math.prod(self.window.sides) * in_types, in_dim, out_types, out_dim)
         self.layer = build_layer(
             method, sizes, options or {}, defaults=method.hidden_options, dtype=dtype, rngs=rngs
@@ -72,7 +72,7 @@ class ConvCapsules(nnx.Module):
         if activations is None and self.activated:
             # Before the padding, which must stay inactive.
             activations = activations_or_ones(poses, None)
-        if hasattr(self.layer, "route_map"):
+        if self.routes_maps:
             route = _masked(self.layer.route_map, mask)
             return route(poses, activations, self.window)
         inputs = jax.tree.map(self.window.gather, (poses, activations))
@@ -117,11 +117,10 @@ class ClassCapsules(nnx.Module):
         self.out_shape = (classes, out_dim if method.class_poses else None)
         sizes = (math.prod(in_shape), in_dim, *self.out_shape)
         self.gain, options = 1.0, dict(options or {})
-        if scale_votes and method.takes("init_length"):
+        if scale_votes and method.scales_votes:
             self.gain = _INPUTS_A_CLASS * classes / sizes[0]
-            length = options.get(
-                "init_length", method.class_options.get("init_length", INIT_LENGTH)
-            )
+            chosen = layer_options(method, options, method.class_options)
+            length = chosen.get("init_length", INIT_LENGTH)
             options["init_length"] = positive("init_length", length) / self.gain
         self.layer = build_layer(
             method,

@@ -61,6 +61,8 @@ class Method:
         control: From a layer to one with its weights and uniform couplings, or why there is none.
         sums_votes: Whether an output is a squashed sum of the votes, with W as `layer.weights`.
         shared_couplings: If all inputs have the same couplings, a layer's words for that.
+        is_lenient: As some stored runs were trained, any `**options` counts as `init_length`, and
+            an inherited `route_map` takes the place of a subclass's `__call__`.
     """
 
     name: str
@@ -79,6 +81,22 @@ class Method:
     control: Callable[[Any], nnx.Module] | str = first_iteration
     sums_votes: bool = False
     shared_couplings: Callable[[Any], str] | None = None
+    is_lenient: bool = False
+
+    @property
+    def scales_votes(self) -> bool:
+        """Whether its weights can start smaller, to make up for larger inputs."""
+        return self.takes("init_length") if self.is_lenient else self.names("init_length")
+
+    @property
+    def routes_maps(self) -> bool:
+        """Whether it has a `route_map`, and no subclass has changed the `__call__` beside it."""
+        for base in self.layer.__mro__:
+            if "route_map" in vars(base):
+                return True
+            if "__call__" in vars(base) and not self.is_lenient:
+                return False
+        return False
 
     def takes(self, option: str) -> bool:
         """Whether the layer has a keyword of this name, or takes any."""

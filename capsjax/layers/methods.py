@@ -68,7 +68,7 @@ def _describe(layer: Any) -> Method:
     traits: dict[str, Any] = {"multiply_adds": None, "sums_votes": False, "shared_couplings": None}
     if "iterations" not in inspect.signature(base.layer.__init__).parameters:
         traits["control"] = first_iteration
-    if base.names("init_length") and not base.hidden_options:
+    if Method(name, layer).scales_votes and not base.hidden_options:
         traits["hidden_options"] = STACKABLE
     for trait, choices in TRAITS.items():
         value = getattr(layer, trait, None)

@@ -19,6 +19,7 @@ from capsjax.config.schema import (
 from capsjax.config.validation import flatten, parse
 from capsjax.data.segmentation.drawing import CHANGES
 from capsjax.errors import CapsjaxError, unknown
+from capsjax.importing import is_import
 from capsjax.layers.description import Method, layer_options
 from capsjax.layers.methods import METHODS, find_method
 from capsjax.models.architectures import find_architecture
@@ -54,6 +55,8 @@ def defaults_of(config: Config, *, has_own_network: bool = False) -> dict[str, A
     }
     for options in layers.values() if model.routing in METHODS else ():
         del options["path"]  # it changes no result, and may differ on a resume
+    if is_import(model.routing):
+        resolved["lenient_routing"] = False
     sizes = {
         "model.primary_dim": primary_dim(model, method, backbone or Backbone),
         "model.window": model.window or method.window,
@@ -96,13 +99,18 @@ def defaults_for_task(config: Config, task: BaseTask) -> dict[str, Any]:
         for name, off in vars(AugmentConfig()).items():
             is_set = getattr(data.augment, name) not in (None, off)
             meaningless[f"data.augment.{name}"] = is_set and name not in CHANGES
-    for key in (key for key, is_set in meaningless.items() if is_set):
-        if not isinstance(task, Task):
+    for key, is_set in meaningless.items():
+        if is_set and not isinstance(task, Task):
             raise CapsjaxError(
                 f"{key} has no meaning for data with {TARGETS[task.kind]}: unset it."
             )
+    first_goal = next(iter(task.goals), "loss")
+    if train.target_accuracy and first_goal != "accuracy":
+        raise CapsjaxError(
+            f"train.target_accuracy needs a task whose first goal is accuracy, not {first_goal}."
+        )
     # A single validation image has a loss, but no R².
-    best_by = "loss" if task.kind == REGRESSION else next(iter(task.goals), "loss")
+    best_by = "loss" if task.kind == REGRESSION else first_goal
     return {
         "data.augment.shift": augmentation(data.augment, task).shift,
         "data.balanced": False,
@@ -135,4 +143,5 @@ def resolved_method(method: Method, resolved: Mapping[str, Any]) -> Method:
         method,
         hidden_options=resolved.get("hidden_layer", method.hidden_options),
         class_options=resolved.get("class_layer", method.class_options),
+        is_lenient=resolved.get("lenient_routing", True),
     )

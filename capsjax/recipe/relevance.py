@@ -61,7 +61,7 @@ def idle_keys(config: Config, own: Collection[str] = (), *, imports: bool = True
 
     routing = f"for the routing {model.routing!r}"
     if "network" in own:
-        add(options, idle[OPTIONS])
+        add(options if model.spatial_transformer else [*options, "train.dtype"], idle[OPTIONS])
     elif model.routing == POOLING:
         sized = ("model.capsules", "model.capsule_dim") if model.architecture else ()
         add([key for key in _CAPSULES + options if key not in sized], routing)
@@ -71,6 +71,11 @@ def idle_keys(config: Config, own: Collection[str] = (), *, imports: bool = True
         needs |= dict(zip(options, model.routing_options, strict=True))
         add([key for key, option in needs.items() if not method.takes(option)], routing)
         add([] if method.class_poses else ["model.decoder"], routing)
+        if model.architecture in ("", "efficient_capsnet") and model.depth == 1:
+            fixed = [key for key, option in needs.items() if option in method.class_fixed]
+            add(fixed, f"{routing} without hidden capsule layers")
+    if model.routing in METHODS and model.routing_options.get("init_scale") is not None:
+        add([key for key in options if key.endswith(".init_length")], "beside init_scale")
     if model.architecture:
         add(_OF_A_HEAD + _OF_A_BACKBONE, f"for model.architecture={model.architecture}")
     if model.architecture == "segcaps":
@@ -103,9 +108,9 @@ def warn_of_unscaled_votes(config: Config, own: Collection[str] = ()) -> None:
     if "network" in own or not is_import(model.routing):
         return
     method = find_method(model.routing)
-    unscaled = tuple(each.layer for each in METHODS.values() if not each.takes("init_length"))
+    unscaled = tuple(each.layer for each in METHODS.values() if not each.scales_votes)
     may_sum_votes = method.primary == "squashed" and not issubclass(method.layer, unscaled)
-    if may_sum_votes and not method.takes("init_length"):
+    if may_sum_votes and not method.scales_votes:
         logger.warning(
             "%s has no keyword init_length, so it gets neither model.scale_votes nor the starting "
             "size of our weights. If it squashes a sum of votes, a fair comparison needs both: add "

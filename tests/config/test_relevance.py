@@ -11,6 +11,7 @@ from capsjax import CapsjaxError
 from capsjax.cli import main
 from capsjax.config import validate
 from capsjax.config.loading import shipped_configs
+from capsjax.recipe.defaults import defaults_for_task
 from capsjax.recipe.relevance import check_used
 from tests.tiny import shapes, tiny_config
 from tests.training.own_parts import Network
@@ -33,6 +34,9 @@ def command(config, settings, folder):
         "model.capsules=4 model.routing=pooling",
         "model.iterations=2 model.routing=pooling",
         "model.routing_options.gain=2 model.routing=em",
+        "model.routing_options.squash=exp_squash model.routing=heinsen",
+        "model.routing_options.residual=true model.routing=prototype",
+        "model.routing_options.init_length=1 model.routing_options.init_scale=1",
         "model.scale_votes=true model.routing=em",
         "model.window=3",
         "model.width=4 model.backbone=mine:Backbone",
@@ -87,6 +91,22 @@ def test_an_argument_supersedes_the_recipes_settings_but_not_later_ones(tmp_path
         capsjax.train(config, tmp_path, network=Network)
 
 
+def test_an_option_that_the_class_layer_fixes_still_reaches_hidden_layers(tmp_path):
+    settings = "model.routing=heinsen model.routing_options.squash=exp_squash model.depth=2"
+    with pytest.raises(SystemExit, match=ACCEPTED):
+        command("quickstart", settings, tmp_path)
+
+
+def test_the_compute_type_does_not_reach_a_users_network(tmp_path):
+    config = capsjax.default_config()
+    config.data.source, config.train.dtype = "./nowhere", "bfloat16"
+    with pytest.raises(CapsjaxError, match="dtype=bfloat16 would do nothing with your own network"):
+        capsjax.train(config, tmp_path, network=Network)
+    config.model.spatial_transformer = True
+    with pytest.raises(CapsjaxError, match=ACCEPTED):
+        capsjax.train(config, tmp_path, network=Network)
+
+
 def test_a_config_files_own_idle_setting_is_refused(tmp_path):
     lines = ["c = capsjax.default_config()", "c.model.routing, c.model.depth = 'pooling', 3"]
     path = tmp_path / "mine.py"
@@ -108,3 +128,13 @@ def test_a_record_names_nothing_that_an_argument_replaced(tmp_path):
     wrappers = {"spatial_transformer": config.model.spatial_transformer, "test_flip": False}
     assert (stored["model"], stored["data"]["source"]) == (wrappers, "")
     assert not {"optimizer", "learning_rate", "schedule"} & stored["train"].keys()
+
+
+def test_a_target_accuracy_is_not_compared_with_another_goal():
+    class Graded(capsjax.tasks.Task):
+        goals = {"distance": -1}  # noqa: RUF012
+
+    config = tiny_config("", {"train.target_accuracy": 0.9})
+    assert defaults_for_task(config, capsjax.tasks.MultiLabel())["train.best_by"] == "accuracy"
+    with pytest.raises(CapsjaxError, match="first goal is accuracy, not distance"):
+        defaults_for_task(config, Graded())
