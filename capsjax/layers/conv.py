@@ -24,7 +24,7 @@ class Conv(nnx.Module):
         kernel_size: int | tuple[int, int],
         *,
         stride: int = 1,
-        padding: int = 0,
+        padding: int | tuple[int, int] = 0,
         groups: int = 1,
         use_bias: bool = True,
         kernel_init: nnx.Initializer = _HE_UNIFORM,
@@ -43,37 +43,19 @@ class Conv(nnx.Module):
         self, images: Float[Array, "batch height width in_channels"]
     ) -> Float[Array, "batch new_height new_width out_channels"]:
         dtype = self.dtype or jnp.result_type(images, self.kernel[...])
+        padding = self.padding
+        if isinstance(padding, tuple):  # `conv2d` pads both axes alike
+            images = jnp.pad(images, [(0, 0), *[(side, side) for side in padding], (0, 0)])
+            padding = 0
         out = conv2d(
             images.astype(dtype),
             self.kernel[...].astype(dtype),
             stride=self.stride,
-            padding=self.padding,
+            padding=padding,
             groups=self.groups,
             method=self.method,
         )
         return out if self.bias is None else out + self.bias[...].astype(dtype)
-
-
-class SignalConv(Conv):
-    """The same along the width alone. A 3x3 kernel's nine weights all go into its one row."""
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: int,
-        *,
-        padding: int = 0,
-        **options: Any,
-    ) -> None:
-        taps = 9 if kernel_size == 3 and padding else kernel_size
-        super().__init__(in_channels, out_channels, (1, taps), **options)
-        self.border = padding + (taps - kernel_size) // 2
-
-    def __call__(
-        self, images: Float[Array, "batch 1 length in_channels"]
-    ) -> Float[Array, "batch 1 new_length out_channels"]:
-        return super().__call__(jnp.pad(images, [(0, 0), (0, 0), (self.border,) * 2, (0, 0)]))
 
 
 class VolumeConv(Conv):

@@ -9,7 +9,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from capsjax.layers.conv import Conv, SignalConv, VolumeConv
+from capsjax.layers.conv import Conv, VolumeConv
 from capsjax.layers.norm import BatchNorm
 
 FeatureMap = Float[Array, "batch height width channels"]
@@ -26,15 +26,15 @@ class LayerFactory(NamedTuple):
     is_volume: bool = False
 
     def conv(self, in_channels: int, out_channels: int, kernel_size: int, **options: Any) -> Conv:
-        return (SignalConv if self.is_signal else VolumeConv if self.is_volume else Conv)(
-            in_channels,
-            out_channels,
-            kernel_size,
-            method=self.convolution,
-            dtype=self.dtype,
-            rngs=self.rngs,
-            **options,
-        )
+        """For a signal the kernel has one row, which holds all nine weights of a padded 3x3."""
+        options |= {"method": self.convolution, "dtype": self.dtype, "rngs": self.rngs}
+        if self.is_signal:
+            padding = options.pop("padding", 0)
+            taps = 9 if kernel_size == 3 and padding else kernel_size
+            border = padding + (taps - kernel_size) // 2
+            return Conv(in_channels, out_channels, (1, taps), padding=(0, border), **options)
+        kind = VolumeConv if self.is_volume else Conv
+        return kind(in_channels, out_channels, kernel_size, **options)
 
     def batch_norm(self, features: int) -> BatchNorm:
         return BatchNorm(features, dtype=self.dtype, rngs=self.rngs)
