@@ -15,13 +15,11 @@ from capsjax.layers.description import Method
 from capsjax.layers.options import cast
 from capsjax.models.architectures.base import Architecture
 from capsjax.models.backbones.base import ConvNorm, LayerFactory
-from capsjax.models.backbones.resnet import Block
+from capsjax.models.backbones.resnet import Block, stages
 from capsjax.models.heads import Capsules, Output, logit_scores, stack_output
 from capsjax.models.spec import Spec
 from capsjax.routing import RoutingOutput
 from capsjax.routing.numerics import layer_norm, widen
-
-_BLOCK_WIDTHS = (1, 1, 1, 2, 2, 2, 2)
 
 
 class InvertedAttentionCapsules(Architecture):
@@ -37,11 +35,9 @@ class InvertedAttentionCapsules(Architecture):
 
     def build(self, spec: Spec, config: ModelConfig, method: Method, factory: LayerFactory) -> None:
         width, types, dim = config.width or self.default_width, config.capsules, config.capsule_dim
-        widths = [multiple * width for multiple in _BLOCK_WIDTHS]
         self.stem = ConvNorm(spec.inputs.shape[2], width, 3, factory)
-        pairs = zip([width, *widths], widths, strict=False)
-        self.blocks = nnx.data([Block(*pair, factory, projects=True) for pair in pairs])
-        self.primary = factory.conv(widths[-1], types * dim, 1, use_bias=False)
+        self.blocks = stages(Block, width, (3, 4), factory)
+        self.primary = factory.conv(2 * width, types * dim, 1, use_bias=False)
         self.scale, self.shift = nnx.Param(jnp.ones(dim)), nnx.Param(jnp.zeros(dim))
         common = {"options": config.layer_options, "dtype": factory.dtype, "rngs": factory.rngs}
         self.hidden, sides = nnx.data([]), [math.ceil(side / 2) for side in spec.inputs.shape[:2]]

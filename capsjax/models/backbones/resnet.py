@@ -1,6 +1,8 @@
 """Residual networks (He et al. 2016): ResNet-20 for small images, ResNet-18 and ResNet-50."""
 
 import re
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -20,14 +22,18 @@ class Block(nnx.Module):
     """Two 3x3 convolutions and a shortcut, which is projected or padded where it must widen."""
 
     def __init__(
-        self, in_channels: int, out_channels: int, factory: LayerFactory, *, projects: bool
+        self,
+        in_channels: int,
+        width: int,
+        stride: int,
+        factory: LayerFactory,
+        projects: bool = True,
     ) -> None:
-        self.added_channels = out_channels - in_channels
-        stride = 2 if self.added_channels else 1
-        self.first = ConvNorm(in_channels, out_channels, 3, factory, stride=stride)
-        self.second = ConvNorm(out_channels, out_channels, 3, factory)
+        self.out_channels, self.added_channels = width, width - in_channels
+        self.first = ConvNorm(in_channels, width, 3, factory, stride=stride)
+        self.second = ConvNorm(width, width, 3, factory)
         self.projection = (
-            ConvNorm(in_channels, out_channels, 1, factory, stride=stride)
+            ConvNorm(in_channels, width, 1, factory, stride=stride)
             if projects and self.added_channels
             else None
         )
@@ -49,6 +55,7 @@ class Bottleneck(nnx.Module):
     """Convolutions of 1x1, 3x3 and 1x1, whose middle has a quarter of the channels."""
 
     def __init__(self, in_channels: int, width: int, stride: int, factory: LayerFactory) -> None:
+        self.out_channels = 4 * width
         self.first = ConvNorm(in_channels, width, 1, factory)
         self.second = ConvNorm(width, width, 3, factory, stride=stride)
         self.third = ConvNorm(width, 4 * width, 1, factory)
@@ -64,13 +71,17 @@ class Bottleneck(nnx.Module):
         return nnx.relu(self.third(narrow) + shortcut)
 
 
-def _blocks(
-    width: int, stages: int, length: int, factory: LayerFactory, *, projects: bool
-) -> list[Block]:
-    """Each stage after the first halves the map and doubles the channels."""
-    widths = [width * 2**stage for stage in range(stages) for _ in range(length)]
-    pairs = zip([width, *widths], widths, strict=False)
-    return nnx.data([Block(*pair, factory, projects=projects) for pair in pairs])
+def stages(
+    block: Callable[..., Any], width: int, lengths: Sequence[int], factory: LayerFactory
+) -> list[Any]:
+    """The blocks of each stage. Each stage after the first halves the map and doubles the width."""
+    blocks, channels = [], width
+    for stage, length in enumerate(lengths):
+        for place in range(length):
+            stride = 2 if stage and not place else 1
+            blocks.append(block(channels, width * 2**stage, stride, factory))
+            channels = blocks[-1].out_channels
+    return nnx.data(blocks)
 
 
 class ResNet20(Backbone):
@@ -84,7 +95,7 @@ class ResNet20(Backbone):
         self, image_shape: tuple[int, int, int], width: int, factory: LayerFactory
     ) -> None:
         self.stem = ConvNorm(image_shape[2], width, 3, factory)
-        self.blocks = _blocks(width, 3, 3, factory, projects=False)
+        self.blocks = stages(partial(Block, projects=False), width, (3, 3, 3), factory)
         self.out_channels, self.stride = 4 * width, 4
 
     def __call__(self, images: FeatureMap) -> FeatureMap:
@@ -99,6 +110,7 @@ class ResNet18(Backbone):
 
     default_width = 64
     published_as = "resnet18"
+    block: ClassVar[type[nnx.Module]] = Block
     stage_lengths: ClassVar[tuple[int, ...]] = (2, 2, 2, 2)
 
     def __init__(
@@ -106,11 +118,8 @@ class ResNet18(Backbone):
     ) -> None:
         self.in_channels = 3 if image_shape[2] == 1 else image_shape[2]
         self.stem = ConvNorm(self.in_channels, width, 7, factory, stride=2)
-        self.blocks, self.out_channels = self._stages(width, factory)
-        self.stride = 32
-
-    def _stages(self, width: int, factory: LayerFactory) -> tuple[list[Any], int]:
-        return _blocks(width, 4, 2, factory, projects=True), 8 * width
+        self.blocks = stages(self.block, width, self.stage_lengths, factory)
+        self.out_channels, self.stride = self.blocks[-1].out_channels, 32
 
     @classmethod
     def from_published(cls, tensors: Tensors) -> Tensors:
@@ -150,13 +159,5 @@ class ResNet50(ResNet18):
     """The same with bottleneck blocks, which stride in their 3x3 convolution, as timm's do."""
 
     published_as = "resnet50"
+    block = Bottleneck
     stage_lengths = (3, 4, 6, 3)
-
-    def _stages(self, width: int, factory: LayerFactory) -> tuple[list[Any], int]:
-        blocks, channels = [], width
-        for stage, length in enumerate(self.stage_lengths):
-            for place in range(length):
-                stride = 2 if stage and not place else 1
-                blocks.append(Bottleneck(channels, width * 2**stage, stride, factory))
-                channels = 4 * width * 2**stage
-        return nnx.data(blocks), channels
