@@ -15,8 +15,7 @@ from capsjax.models import Output, Spec
 from capsjax.tasks.base import BaseTask
 from capsjax.tasks.batch import Batch, Targets
 from capsjax.tasks.calibration import Calibration, Scores
-from capsjax.tasks.evaluation import Evaluation
-from capsjax.tasks.metrics import usual_metrics
+from capsjax.tasks.evaluation import Evaluation, roc_auc
 
 
 class Task(BaseTask):
@@ -40,8 +39,28 @@ class Task(BaseTask):
         predictions: Int[np.ndarray, " images"],
         scores: Float[np.ndarray, "images classes"],
     ) -> Mapping[str, float]:
-        """A whole split's metrics by name, other than accuracy. See `usual_metrics`."""
-        return usual_metrics(labels, predictions, scores)
+        """ROC AUC, precision, recall and F1, as means over the classes.
+
+        With two classes it adds sensitivity and specificity, taking the second class as positive.
+        """
+        from sklearn import metrics  # slow to import, and `predict` has no use for it
+
+        present, figures = np.unique(labels), {}
+        if len(present) > 1 and np.isfinite(scores).all():
+            # Normalise: capsule lengths do not sum to 1, and one class's length ignores its rivals.
+            shares = scores / np.maximum(scores.sum(-1, np.float64, keepdims=True), 1e-30)
+            figures["auc"] = np.mean([roc_auc(shares[:, x], labels == x) for x in present])
+        means = metrics.precision_recall_fscore_support(
+            labels,
+            predictions,
+            average="macro",
+            zero_division=0,  # pyright: ignore[reportArgumentType]
+        )
+        figures |= zip(("precision", "recall", "f1"), means, strict=False)
+        for name, label in (("sensitivity", 1), ("specificity", 0)):
+            if scores.shape[-1] == 2 and label in present:
+                figures[name] = metrics.recall_score(labels == label, predictions == label)
+        return {name: float(value) for name, value in figures.items()}
 
     def batch_figures(self, output: Output, batch: Batch) -> dict[str, Float[Array, ""]]:
         return {"accuracy": self.is_right(output.scores, self.hard_labels(batch.targets)).mean()}

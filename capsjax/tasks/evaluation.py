@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Float, Int
 
 from capsjax.data.labels import Labels
 from capsjax.tabular import text_table
@@ -172,3 +172,15 @@ class Evaluation:
             f"{self._ACCURACY} {self.accuracy:.2%} on {self.examples:,} images (95% interval "
             f"{low:.2%} to {high:.2%}); {self._CLASS_MEAN} {self.balanced_accuracy:.2%}."
         ) + (further and f"\n{further}.")
+
+
+def roc_auc(
+    values: Float[np.ndarray, " images"], is_positive: Bool[np.ndarray, " images"]
+) -> float:
+    """The chance that a positive has a higher value than a negative, with ties as half.
+
+    scikit-learn's version, run for every class, is too slow beside a GPU epoch of GTSRB.
+    """
+    negatives, positives = np.sort(values[~is_positive]), values[is_positive]
+    below, up_to = (negatives.searchsorted(positives, side) for side in ("left", "right"))
+    return np.mean(below + up_to) / (2 * len(negatives))

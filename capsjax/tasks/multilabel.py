@@ -14,8 +14,7 @@ from capsjax.data.labels import Labels, as_rows
 from capsjax.losses import is_soft
 from capsjax.tasks.batch import Targets
 from capsjax.tasks.classification import Task
-from capsjax.tasks.evaluation import Evaluation
-from capsjax.tasks.metrics import multi_label_metrics
+from capsjax.tasks.evaluation import Evaluation, roc_auc
 
 _USUAL_THRESHOLD = 0.5
 
@@ -75,7 +74,34 @@ class MultiLabel(Task):
         predictions: Int[np.ndarray, "images classes"],
         scores: Float[np.ndarray, "images classes"],
     ) -> Mapping[str, float]:
-        return multi_label_metrics(labels, predictions, scores)
+        """All but `*_match` and `micro_f1` are means over the classes present.
+
+        `ranked_match` needs no threshold: an image's labels must have its highest scores.
+        """
+        from sklearn import metrics
+
+        is_shown, is_predicted = labels == 1, predictions == 1
+        lowest, rival = np.where(is_shown, scores, np.inf), np.where(is_shown, -np.inf, scores)
+        figures = {
+            "exact_match": np.mean((labels == predictions).all(1)),
+            "ranked_match": np.mean(lowest.min(1) > rival.max(1)),
+        }
+        if len(present := np.flatnonzero(is_shown.any(0))):
+            found, shown, said = (
+                x.sum(0) for x in (is_shown & is_predicted, is_shown, is_predicted)
+            )
+            figures["precision"] = np.mean(found[present] / np.maximum(said[present], 1))
+            figures["recall"] = np.mean(found[present] / shown[present])
+            figures["f1"] = np.mean(2 * found[present] / (said + shown)[present])
+            figures["micro_f1"] = 2 * found.sum() / (said + shown).sum()
+        if len(present) and np.isfinite(scores).all():
+            precisions = [
+                metrics.average_precision_score(is_shown[:, x], scores[:, x]) for x in present
+            ]
+            figures["mean_average_precision"] = np.mean(precisions)
+            if mixed := [x for x in present if not is_shown[:, x].all()]:
+                figures["auc"] = np.mean([roc_auc(scores[:, x], is_shown[:, x]) for x in mixed])
+        return {name: float(value) for name, value in figures.items()}
 
     def choose_on_validation(
         self, labels: Labels, scores: Float[np.ndarray, "images classes"]
