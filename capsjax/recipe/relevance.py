@@ -73,7 +73,8 @@ def idle_keys(config: Config, own: Collection[str] = (), *, imports: bool = True
         add([] if method.class_poses else ["model.decoder"], routing)
         if model.architecture in ("", "efficient_capsnet") and model.depth == 1:
             fixed = [key for key, option in needs.items() if option in method.class_fixed]
-            add(fixed, f"{routing} without hidden capsule layers")
+            unsized = [] if method.class_poses or method.matrix_poses else ["model.capsule_dim"]
+            add(fixed + unsized, f"{routing} without hidden capsule layers")
     if model.routing in METHODS and model.routing_options.get("init_scale") is not None:
         add([key for key in options if key.endswith(".init_length")], "beside init_scale")
     if model.architecture:
@@ -157,15 +158,15 @@ def check_used(
 
     `kept` are settings that may stay: a stored run's, or those that a sweep uses elsewhere.
 
-    Config files always set capsule sizes, a network and an optimiser. These may also stay under the
-    pooling control, or when an argument of `train` replaces them.
+    Config files always set capsule sizes, a network and an optimiser. These may also stay under a
+    routing that has no use for them, or when an argument of `train` replaces them.
     """
     values, defaults = settings(config), flatten(Config())
     if f"{OPTIONS}.iterations" in values:
         raise CapsjaxError(f"Set model.iterations in place of {OPTIONS}.iterations.")
     may_stay = replaced_keys(own).keys() - {*_OF_A_BACKBONE, "model.architecture"}
     may_stay |= {"train.recipes"}  # train.choose is their switch
-    may_stay |= {*_SIZES} if config.model.routing == POOLING else set()
+    may_stay |= set() if config.model.architecture == "segcaps" else {*_SIZES}
     may_stay |= {key for key in values if key.startswith(OPTIONS) and "network" in own}
     for key, reason in idle_keys(config, own).items():
         harmless: list[Any] = [_off().get(key, ...), (kept or {}).get(key, ...)]

@@ -37,6 +37,7 @@ def command(config, settings, folder):
         "model.routing_options.squash=exp_squash model.routing=heinsen",
         "model.routing_options.residual=true model.routing=prototype",
         "model.routing_options.init_length=1 model.routing_options.init_scale=1",
+        "model.capsule_dim=4 model.routing=self",
         "model.scale_votes=true model.routing=em",
         "model.window=3",
         "model.width=4 model.backbone=mine:Backbone",
