@@ -21,7 +21,7 @@ def depthwise_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> A
     def forward(images: Array, kernel: Array) -> Array:
         padded = _padded(images, rows, columns)
         terms = (
-            padded[:, _under(rows, row), _under(columns, column)] * kernel[None, None, row, column]
+            padded[:, rows.under(row), columns.under(column)] * kernel[None, None, row, column]
             for row, column in taps
         )
         return materialized(added(terms))
@@ -77,11 +77,6 @@ def _kernel_bar(out_bar: Array, padded: Array, rows: Axis, columns: Axis) -> Arr
 def _padded(images: Array, rows: Axis, columns: Axis) -> Array:
     edges = [(0, 0), (rows.padding,) * 2, (columns.padding,) * 2, (0, 0)]
     return materialized(jnp.pad(images, edges))
-
-
-def _under(axis: Axis, tap: int) -> slice:
-    """The pixels of the padded image that this tap meets."""
-    return slice(tap, tap + (axis.outputs - 1) * axis.stride + 1, axis.stride)
 
 
 def _used(axis: Axis) -> list[int]:

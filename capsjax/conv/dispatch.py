@@ -29,7 +29,7 @@ _PATHS = {
 }
 METHODS = ("auto", "lax", *_PATHS)
 
-_FEW_CHANNELS = 8  # below this, the products are too thin to pay for any transform
+FEW_CHANNELS = 8  # below this, the products are too thin to pay for any transform
 _KERNEL_TRANSFORM_TILES = 24  # transforming the kernel takes about as long as so many tiles
 # On an H100, the DFT gains from about this many taps, input channels and outputs in the batch.
 _DFT_TAPS, _DFT_CHANNELS, _DFT_OUTPUTS = 64, 16, 2048
@@ -141,7 +141,7 @@ def _choice(batch: int, channels: int, rows: Axis, columns: Axis) -> str:
     tiles = batch * down.count * across.count + _KERNEL_TRANSFORM_TILES
     transformed = tiles * down.products * across.products * rows.stride * columns.stride
     direct = batch * math.prod(axis.outputs * axis.taps for axis in (rows, columns))
-    return name if channels >= _FEW_CHANNELS and 1.5 * transformed < direct else "patches"
+    return name if channels >= FEW_CHANNELS and 1.5 * transformed < direct else "patches"
 
 
 def _cuda_choice(batch: int, kernel: tuple[int, ...], rows: Axis, columns: Axis) -> str | None:
@@ -153,7 +153,7 @@ def _cuda_choice(batch: int, kernel: tuple[int, ...], rows: Axis, columns: Axis)
     if is_large and fits and _choice(batch, channels, rows, columns) == "fourier":
         return "dft"
     # cuDNN is slow on an image's few channels. The patches may take twice the output's memory.
-    is_thin = channels < _FEW_CHANNELS and taps * channels <= 2 * out_channels
+    is_thin = channels < FEW_CHANNELS and taps * channels <= 2 * out_channels
     # For the gradient of a strided kernel that is as large as its output, XLA writes out the zeros
     # that the stride puts between pixels. That can take forty times the multiplications.
     is_small_map = rows.stride > 1 and outputs <= taps

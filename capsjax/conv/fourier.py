@@ -34,18 +34,11 @@ def fourier_conv(images: Array, kernel: Array, rows: Axis, columns: Axis) -> Arr
     """The frequency axes come first, so each transform is a small matrix times a wide one."""
     down, across = fourier_tiling(rows), fourier_tiling(columns)
     tiles = cut_into_tiles(images, rows, columns, down, across)
-    tiles = _transform(down.matrices.tile, across.matrices.tile, tiles)
-    weights = transformed_kernel(kernel, rows, columns, down, across)
-    out = _transform(down.matrices.output, across.matrices.output, products(tiles, weights))
-    return joined_tiles(out, images.shape[0], rows, columns, down, across)
-
-
-def transformed_kernel(
-    kernel: Array, rows: Axis, columns: Axis, down: Tiling, across: Tiling
-) -> Array:
-    """[row point, column point, input channel, output channel]."""
+    tiles = transform(down.matrices.tile, across.matrices.tile, tiles)
     blocks = materialized(folded_kernel(kernel, rows, columns))
-    return _transform(down.matrices.kernel, across.matrices.kernel, blocks)
+    weights = transform(down.matrices.kernel, across.matrices.kernel, blocks)
+    out = transform(down.matrices.output, across.matrices.output, products(tiles, weights))
+    return joined_tiles(out, images.shape[0], rows, columns, down, across)
 
 
 def products(left: Array, right: Array) -> Array:
@@ -66,7 +59,7 @@ def _multiply(by_row: np.ndarray, by_column: np.ndarray, x: Array) -> Array:
     return _dot(each, x, (((2,), (1,)), ((0,), (0,))))
 
 
-def _transform(by_row: np.ndarray, by_column: np.ndarray, x: Array) -> Array:
+def transform(by_row: np.ndarray, by_column: np.ndarray, x: Array) -> Array:
     # Autodiff would put the wide array on the left, and transpose it before and after.
     back = partial(_multiply, by_row.T, by_column.T)
     return with_transpose(partial(_multiply, by_row, by_column), back)(x)

@@ -32,6 +32,10 @@ class Axis(NamedTuple):
         """How many such pixels the kernel meets."""
         return self.outputs + self.folded_taps - 1
 
+    def under(self, tap: int) -> slice:
+        """The pixels of the padded image that this tap meets."""
+        return slice(tap, tap + (self.outputs - 1) * self.stride + 1, self.stride)
+
 
 @dataclass(frozen=True)
 class Tiling:

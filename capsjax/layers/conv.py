@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from capsjax.conv import conv2d
-from capsjax.routing.windows import Window
+from capsjax.conv.volumes import conv3d
 
 _HE_UNIFORM = nnx.initializers.he_uniform()
 
@@ -40,39 +39,30 @@ class Conv(nnx.Module):
         self.method, self.dtype = method, dtype
 
     def __call__(
-        self, images: Float[Array, "batch height width in_channels"]
-    ) -> Float[Array, "batch new_height new_width out_channels"]:
+        self, images: Float[Array, "batch *space in_channels"]
+    ) -> Float[Array, "batch *new_space out_channels"]:
         dtype = self.dtype or jnp.result_type(images, self.kernel[...])
+        out = self._convolve(images.astype(dtype), self.kernel[...].astype(dtype))
+        return out if self.bias is None else out + self.bias[...].astype(dtype)
+
+    def _convolve(self, images: Array, kernel: Array) -> Array:
         padding = self.padding
         if isinstance(padding, tuple):  # `conv2d` pads both axes alike
             images = jnp.pad(images, [(0, 0), *[(side, side) for side in padding], (0, 0)])
             padding = 0
-        out = conv2d(
-            images.astype(dtype),
-            self.kernel[...].astype(dtype),
-            stride=self.stride,
-            padding=padding,
-            groups=self.groups,
-            method=self.method,
-        )
-        return out if self.bias is None else out + self.bias[...].astype(dtype)
+        options = {"stride": self.stride, "padding": padding, "groups": self.groups}
+        return conv2d(images, kernel, **options, method=self.method)
 
 
 class VolumeConv(Conv):
-    """The same along three axes: a 2-D convolution of the slices under the kernel, as channels.
-
-    On a CPU that is several times as fast as XLA's own 3-D form.
-    """
+    """The same along three axes. The kernel's depth is stored among its input channels."""
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: int, **options: Any
     ) -> None:
         super().__init__(kernel_size * in_channels, out_channels, kernel_size, **options)
 
-    def __call__(
-        self, images: Float[Array, "batch depth height width in_channels"]
-    ) -> Float[Array, "batch new_depth new_height new_width out_channels"]:
-        slices = Window((self.kernel.shape[0],), self.stride, self.padding).cells(images)
-        stacked = jnp.concatenate(slices, axis=-1)
-        out = super().__call__(jax.lax.collapse(stacked, 0, 2))
-        return out.reshape(*stacked.shape[:2], *out.shape[1:])
+    def _convolve(self, images: Array, kernel: Array) -> Array:
+        side, _, _, out_channels = kernel.shape
+        kernel = jnp.moveaxis(kernel.reshape(side, side, side, -1, out_channels), 2, 0)
+        return conv3d(images, kernel, stride=self.stride, padding=self.padding, method=self.method)
