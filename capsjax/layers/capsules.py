@@ -14,9 +14,10 @@ from jaxtyping import Array, Bool, Float
 from capsjax.errors import CapsjaxError
 from capsjax.layers.description import Method, build_layer, layer_options
 from capsjax.layers.methods import find_method
-from capsjax.layers.options import positive
-from capsjax.routing import RoutingOutput, Window
-from capsjax.routing.masks import Mask, check_mask, gather_mask
+from capsjax.layers.options import cast, positive
+from capsjax.layers.window_sums import window_sums
+from capsjax.routing import RoutingOutput, Window, length
+from capsjax.routing.masks import Mask, check_mask, gather_mask, kept
 from capsjax.routing.numerics import activations_or_ones
 from capsjax.routing.votes import INIT_LENGTH
 from capsjax.routing.windows import PerAxis
@@ -58,6 +59,7 @@ class ConvCapsules(nnx.Module):
         self.layer = build_layer(
             method, sizes, options or {}, defaults=method.hidden_options, dtype=dtype, rngs=rngs
         )
+        self.from_sums = method.from_sums
 
     def __call__(
         self,
@@ -75,6 +77,8 @@ class ConvCapsules(nnx.Module):
         if self.routes_maps:
             route = _masked(self.layer.route_map, mask)
             return route(poses, activations, self.window)
+        if self.from_sums and self.layer.path == "auto":
+            return self._by_sums(self.from_sums, poses, mask)
         inputs = jax.tree.map(self.window.gather, (poses, activations))
         inputs += (gather_mask(self.window, mask),)
         leading = inputs[0].shape[:-2]
@@ -82,6 +86,15 @@ class ConvCapsules(nnx.Module):
         flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, len(leading)), inputs)
         out = _route(self.layer, self.out_shape, *flat)
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), out)
+
+    def _by_sums(self, from_sums: Callable[..., Any], poses: Array, mask: Mask) -> RoutingOutput:
+        layer, inputs = self.layer, math.prod(self.window.sides) * self.in_shape[0]
+        poses = kept(cast(poses * layer.gain, layer.dtype), mask)
+        sums = window_sums(poses, layer.weights[...], self.window)
+        out, row = from_sums(layer, jax.lax.collapse(sums, 0, -2))
+        out, row = out.reshape(sums.shape), row.reshape(*sums.shape[:-2], 1, sums.shape[-2])
+        couplings = kept(row.repeat(inputs, axis=-2), gather_mask(self.window, mask))
+        return RoutingOutput(out, length(out), couplings)
 
 
 class ClassCapsules(nnx.Module):
@@ -120,8 +133,8 @@ class ClassCapsules(nnx.Module):
         if scale_votes and method.scales_votes:
             self.gain = _INPUTS_A_CLASS * classes / sizes[0]
             chosen = layer_options(method, options, method.class_options)
-            length = chosen.get("init_length", INIT_LENGTH)
-            options["init_length"] = positive("init_length", length) / self.gain
+            start = chosen.get("init_length", INIT_LENGTH)
+            options["init_length"] = positive("init_length", start) / self.gain
         self.layer = build_layer(
             method,
             sizes,

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from flax import nnx
 from jax.typing import DTypeLike
+from jaxtyping import Array
 
 from capsjax.errors import CapsjaxError, unknown
 
@@ -60,6 +61,8 @@ class Method:
             path computes them. Elementwise work, such as softmax, does not count.
         control: From a layer to one with its weights and uniform couplings, or why there is none.
         sums_votes: Whether an output is a squashed sum of the votes, with W as `layer.weights`.
+        from_sums: If it reads only the summed votes, from a layer and those sums to the output
+            poses and the one row of couplings. The layer has `weights`, `gain`, `dtype` and `path`.
         shared_couplings: If all inputs have the same couplings, a layer's words for that.
         is_lenient: As some stored runs were trained, any `**options` counts as `init_length`, and
             an inherited `route_map` takes the place of a subclass's `__call__`.
@@ -80,6 +83,7 @@ class Method:
     multiply_adds: Callable[[Any, Sizes], int] | None = None
     control: Callable[[Any], nnx.Module] | str = first_iteration
     sums_votes: bool = False
+    from_sums: Callable[[Any, Array], tuple[Array, Array]] | None = None
     shared_couplings: Callable[[Any], str] | None = None
     is_lenient: bool = False
 

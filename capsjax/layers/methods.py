@@ -65,7 +65,8 @@ def _describe(layer: Any) -> Method:
         return base
 
     # A subclass may compute anything, so what follows from the equations no longer holds.
-    traits: dict[str, Any] = {"multiply_adds": None, "sums_votes": False, "shared_couplings": None}
+    traits: dict[str, Any] = dict.fromkeys(("multiply_adds", "from_sums", "shared_couplings"))
+    traits["sums_votes"] = False
     if "iterations" not in inspect.signature(base.layer.__init__).parameters:
         traits["control"] = first_iteration
     if Method(name, layer).scales_votes and not base.hidden_options:

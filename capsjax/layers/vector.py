@@ -12,6 +12,7 @@ from capsjax.layers.options import cast, check_sizes, choice, find_squash, flag,
 from capsjax.layers.weights import WeightsModule
 from capsjax.routing import RoutingOutput
 from capsjax.routing.contract import RoutingPath, check_iterations, check_path
+from capsjax.routing.fast.modified import from_sums
 from capsjax.routing.masks import Mask
 from capsjax.routing.modified import READINGS
 from capsjax.routing.squashing import Squash
@@ -233,6 +234,14 @@ def _modified_cost(layer: ModifiedRouting, sizes: Sizes) -> int:
     return sizes.votes * (sizes.in_dim + layer.iterations) + norms
 
 
+def _modified_from_sums(layer: ModifiedRouting, sums: Array) -> tuple[Array, Array]:
+    return from_sums(sums, layer.iterations, layer.squash, READINGS[layer.reading])
+
+
+def _uniform_from_sums(layer: UniformRouting, sums: Array) -> tuple[Array, Array]:
+    return from_sums(sums, 1, layer.squash, routing.length)
+
+
 def _modified_couplings(layer: ModifiedRouting) -> str:
     effect = (
         " In the class layer they only favour the capsule that is longest already, which never "
@@ -259,6 +268,7 @@ MODIFIED = Method(
     hidden_options={**STACKABLE, "squash": "squash"},
     multiply_adds=_modified_cost,
     sums_votes=True,
+    from_sums=_modified_from_sums,
     shared_couplings=_modified_couplings,
 )
 UNIFORM = Method(
@@ -268,6 +278,7 @@ UNIFORM = Method(
     multiply_adds=lambda _, sizes: sizes.votes * (sizes.in_dim + 1),  # the votes and their sum
     control="Uniform routing's couplings are uniform already.",
     sums_votes=True,
+    from_sums=_uniform_from_sums,
     shared_couplings=lambda _: f"Uniform routing's {_SHARED}",
 )
 ATTENTION = Method(

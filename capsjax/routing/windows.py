@@ -58,6 +58,10 @@ class Window:
         return self._each(self.padding)
 
     @property
+    def upsamplings(self) -> tuple[int, ...]:
+        return self._each(self.upsample)
+
+    @property
     def centre(self) -> int:
         """The middle one's place among `cells`."""
         return int(np.ravel_multi_index([side // 2 for side in self.sides], self.sides))
@@ -65,7 +69,7 @@ class Window:
     def positions(self, *sides: int) -> tuple[int, ...]:
         """The sides of the output map."""
         least = np.subtract(self.sides, np.multiply(2, self.paddings))
-        if ((spare := np.multiply(sides, self._each(self.upsample)) - least) < 0).any():
+        if ((spare := np.multiply(sides, self.upsamplings) - least) < 0).any():
             given, own, needed = ("x".join(map(str, x)) for x in (sides, self.sides, least))
             raise CapsjaxError(
                 f"A {given} map of capsules is too small for a {own} window with padding "
@@ -80,7 +84,7 @@ class Window:
         counts = self.positions(*capsules.shape[1 : 1 + self.axes])
         border = [(0, 0), *[(pad, pad) for pad in self.paddings]]
         border += [(0, 0)] * (capsules.ndim - len(border))
-        padded = jnp.pad(repeated(capsules, self._each(self.upsample)), border)
+        padded = jnp.pad(repeated(capsules, self.upsamplings), border)
 
         def cell(corner: tuple[int, ...]) -> Array:
             x, along = padded, zip(corner, counts, self.strides, strict=True)

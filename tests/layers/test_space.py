@@ -50,6 +50,38 @@ def test_upsampling_repeats_each_cell(method):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("method", "options", "window"),
+    [
+        ("modified", {"gain": 3.0}, {"window": (3, 3), "padding": 1}),
+        ("modified", {"reading": "sum"}, {"window": (3, 2), "stride": 2, "upsample": (1, 2)}),
+        ("modified", {"squash": jnp.tanh}, {"window": (3, 3), "padding": (1, 0)}),
+        ("modified", {"shared": True}, {"window": (2, 2)}),
+        ("modified", {}, {"window": (3, 3, 3), "padding": 1}),
+        ("uniform", {"gain": 0.5}, {"window": (1, 2, 3), "stride": 2, "padding": 1}),
+    ],
+)
+def test_summing_windows_by_a_convolution_gives_the_equations(method, options, window):
+    poses = normal(2, *(6, 7, 5)[: len(window["window"])], 2, 4)
+    mask = poses[..., 0] > -1
+
+    def results(path):
+        given = {"options": options | {"path": path}, "rngs": nnx.Rngs(0)}
+        layer = ConvCapsules(method, 2, 4, 3, 4, **window, **given)
+
+        def total(layer, poses):
+            out = layer(jnp.where(mask[..., None], poses, jnp.nan), mask=mask)
+            return sum(jnp.cos(3 * x).sum() for x in out), out
+
+        return nnx.jit(nnx.grad(total, argnums=(0, 1), has_aux=True))(layer, poses)
+
+    for found, expected in zip(
+        *(jax.tree.leaves(results(x)) for x in ("auto", "plain")), strict=True
+    ):
+        assert found.shape == expected.shape
+        assert np.linalg.norm(found - expected) <= 2e-5 * np.linalg.norm(expected)
+
+
 def test_a_volume_of_capsules_is_classified():
     layer = ClassCapsules("modified", (2, 3, 4, 2), 4, 5, 4, rngs=nnx.Rngs(0))
     assert layer(normal(1, 2, 3, 4, 2, 4)).couplings.shape == (1, 48, 5)
