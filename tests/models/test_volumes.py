@@ -6,7 +6,7 @@ from flax import nnx
 
 import capsjax
 from capsjax import CapsjaxError
-from capsjax.data import Preprocessing, as_pictures, load_dataset
+from capsjax.data import PictureFormat, Preprocessing, as_pictures, load_dataset
 from capsjax.models.backbones import BACKBONES
 from capsjax.models.backbones.base import LayerFactory
 from tests.tiny import tiny_config
@@ -70,6 +70,13 @@ def test_three_slices_of_bytes_are_not_a_colour_image():
     volumes = np.random.default_rng(0).integers(0, 256, (20, 3, 6, 7), np.uint8)
     dataset = load_dataset(tiny_config("", VOLUMES).data, (volumes, np.arange(20) % 2))
     assert dataset.picture_format.is_raw
+
+
+@pytest.mark.parametrize("axes", ["depth,height,width", "channels,height,width"])
+def test_a_volume_as_wide_as_the_run_is_deep_keeps_its_axes(axes):
+    to = PictureFormat(8, 8, 8, values="raw", axes=axes)
+    with pytest.raises(CapsjaxError, match=r"It has 7 \w+, where 8"):
+        as_pictures(np.ones((2, 7, 8, 8)), to)
 
 
 @pytest.mark.parametrize("axes", ["depth,height,width", "channels,height,width"])

@@ -9,7 +9,15 @@ import numpy as np
 from PIL import Image
 
 from capsjax.data.images.formats import Form, PictureFormat
-from capsjax.data.images.portable import arranged, conform, decoded, has_band, to_bytes, to_floats
+from capsjax.data.images.portable import (
+    arranged,
+    conform,
+    decoded,
+    has_band,
+    is_one_example,
+    to_bytes,
+    to_floats,
+)
 from capsjax.data.images.stacks import Images, chunks
 from capsjax.errors import CapsjaxError
 
@@ -48,24 +56,14 @@ def as_pictures(images: Any, picture_format: PictureFormat) -> Images:
     to = picture_format
     if not isinstance(images, list | tuple | Image.Image | str | Path):
         images = np.asanyarray(images)
-        return conform_batch(images[None] if _is_one(images.shape, to) else images, to, "The array")
+        stack = images[None] if is_one_example(images.shape, to) else images
+        return conform_batch(stack, to, "The array")
     images = images if isinstance(images, list | tuple) else [images]
     if paths := [x for x in images if isinstance(x, str | Path)]:
         raise CapsjaxError(f"Expected an array or a Pillow image, not the path {paths[0]}.")
     with naming("The array"):
         conformed = [conform(decoded(x, to), to) for x in images]
     return np.array(conformed, to.dtype).reshape(-1, *to.shape)
-
-
-def _is_one(shape: tuple[int, ...], to: PictureFormat) -> bool:
-    if len(shape) < 2 or shape == to.shape:
-        return True
-    if to.axes:
-        return "=" not in to.axes and len(shape) == len(to.axes.split(","))
-    if to.is_signal:
-        return len(shape) == 2 and shape[1] == to.channels
-    depths = (to.channels,) if to.is_raw else (1, 3, 4)
-    return len(shape) == 2 or (len(shape) == 3 and shape[2] in depths)
 
 
 def form_of(image: Image.Image | np.ndarray) -> Form:

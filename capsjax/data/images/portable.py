@@ -110,7 +110,9 @@ def arranged(stack: np.ndarray, to: Format) -> np.ndarray:
         except ValueError:
             raise CapsjaxError(f"A row of {shape[0]:,} values does not fit {to.axes}.") from None
     # A run trained on channels-first data must still accept its own, channels-last splits.
-    leads = to.axes.startswith(("channels,", "depth,"))
+    is_stored = shape == [to.height, to.width, to.channels]
+    is_photo = to.axes.startswith("channels,") and to.channels <= 4  # which may have any size
+    leads = is_photo or (is_stored and to.axes.startswith(("channels,", "depth,")))
     is_usual = leads and len(shape) == 3 and shape[2] == to.channels != shape[0]
     if to.axes and stack.ndim == 1 + len(sizes) and not is_usual:
         order = [x for x in ("height", "width", "length", "depth", "channels") if x in sizes]
@@ -125,6 +127,18 @@ def arranged(stack: np.ndarray, to: Format) -> np.ndarray:
     if len(shape) == 2:
         return stack[:, None] if to.height == 1 and shape[1] == to.channels else stack[..., None]
     return stack
+
+
+def is_one_example(shape: tuple[int, ...], to: Format) -> bool:
+    """Whether an array of this shape is one example, as opposed to a stack of them."""
+    if len(shape) < 2 or shape == (to.height, to.width, to.channels):
+        return True
+    if to.axes:
+        return "=" not in to.axes and len(shape) == len(to.axes.split(","))
+    if to.values == "raw" and to.height == 1:
+        return len(shape) == 2 and shape[1] == to.channels
+    depths = (to.channels,) if to.values == "raw" else (1, 3, 4)
+    return len(shape) == 2 or (len(shape) == 3 and shape[2] in depths)
 
 
 # Files

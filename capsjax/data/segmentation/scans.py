@@ -14,7 +14,7 @@ from capsjax.data.images.portable import File, Format, decoded, has_band, on_whi
 from capsjax.errors import CapsjaxError
 
 NIFTI_ENDINGS = (".nii", ".nii.gz")
-AS_STORED = SimpleNamespace(values="pixels", drafts=False, axes="", height=0, channels=0)
+AS_STORED = SimpleNamespace(values="pixels", drafts=False, axes="", height=0, width=0, channels=0)
 
 _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
 _SAME_SPACING = 0.03  # a smaller relative difference is not worth the blur of resampling

@@ -15,6 +15,7 @@ from capsjax.data.images.portable import (
     check_scale,
     conform,
     decoded,
+    is_one_example,
     opened,
     scale_faults,
     turned,
@@ -32,26 +33,14 @@ def prepare(images: Iterable[Any], about: Mapping[str, Any]) -> np.ndarray:
         about: the content of the export's JSON file.
     """
     to = SimpleNamespace(**about)
-    images = [images] if _is_one_image(images, to) else images
+    if hasattr(images, "shape") and (array := np.asanyarray(images)).dtype.kind in "biuf":
+        images = [array] if is_one_example(array.shape, to) else array
+    elif isinstance(images, File | Image.Image):
+        images = [images]
     batch = np.stack([_prepared(x, to) for x in images])
     if scale := about.get("scale"):
         check_scale(scale_faults(batch, **scale), scale["low"], scale["high"])
     return batch
-
-
-def _is_one_image(images: Any, to: Format) -> bool:
-    """Follows `as_pictures`. Otherwise, each row of a colour image would pass for a grey image."""
-    if not hasattr(images, "shape") or np.asarray(images).dtype.kind not in "biuf":  # as for paths
-        return isinstance(images, File | Image.Image)
-    shape, is_raw = tuple(images.shape), to.values == "raw"
-    if len(shape) < 2 or shape == (to.height, to.width, to.channels):
-        return True
-    if to.axes:
-        return "=" not in to.axes and len(shape) == len(to.axes.split(","))
-    if is_raw and to.height == 1:
-        return len(shape) == 2 and shape[1] == to.channels
-    depths = (to.channels,) if is_raw else (1, 3, 4)
-    return len(shape) == 2 or (len(shape) == 3 and shape[2] in depths)
 
 
 def _prepared(image: Any, to: Format) -> np.ndarray:
