@@ -54,7 +54,8 @@ class Predictions:
         poses: the class capsules' poses; None for self-routing and the pooling head.
         paths: the files that were read, or None for arrays.
         values: what a task without classes predicts, such as numbers in the targets' own units.
-        reconstructions: for reconstruction, the decoded images, with pixels from about 0 to 1.
+        reconstructions: for reconstruction, the decoded images, with pixels from about 0 to 1
+            or raw values in their own units.
         masks: for segmentation, each pixel's index in `class_names`, at the input's own size.
     """
 
@@ -117,11 +118,15 @@ class Classifier:
         scores, poses, further = self.results(chunks, count)
         decided = self.task.decide(scores)
         if not isinstance(self.task, Task):
-            return Predictions(
-                None, scores, None, poses, paths, decided, further.get("reconstructions")
-            )
+            drawn = self.in_own_units(further).get("reconstructions")
+            return Predictions(None, scores, None, poses, paths, decided, drawn)
         labels = [self.task.label_names(each, self.class_names) for each in decided]
         return Predictions(labels, scores, self.probabilities(scores), poses, paths)
+
+    def in_own_units(self, further: dict[str, Any]) -> dict[str, Any]:
+        """A task's further results, with any reconstructions of raw values in the data's units."""
+        restore = self.preprocessing.restored
+        return {name: restore(x) if name == "reconstructions" else x for name, x in further.items()}
 
     def capsules(self, images: Any) -> dict[str, CapsuleLayer]:
         """Each layer's poses, activations and couplings, in NumPy. `images` is as for `predict`.

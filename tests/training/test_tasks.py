@@ -127,6 +127,20 @@ def test_exports_give_the_predictions(regression, reconstruction, tmp_path):
     assert_allclose(drawn, found.reconstructions, atol=1e-4)
 
 
+@pytest.mark.slow
+def test_raw_values_are_reconstructed_in_their_own_units(tmp_path):
+    random = np.random.default_rng(0)
+    signals = random.normal([50, -3e4], [2, 700], (40, 1, 32, 2)).astype("f")
+    capsjax.train(tiny_config("", {"train.max_steps": 2}), tmp_path / "run", data=(signals, None))
+    found = (model := capsjax.load(tmp_path / "run")).predict(signals)
+    errors = (found.reconstructions - signals) / (6 * np.array(model.preprocessing.std))
+    assert_allclose(np.square(errors).mean((1, 2, 3)), found.values, 1e-3)
+    capsjax.export(model, tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    (drawn,) = session.run(["reconstructions"], {"images": signals})
+    assert_allclose(drawn, found.reconstructions, 1e-4)
+
+
 def test_the_commands_print_the_numbers(regression, tmp_path, capsys):
     Image.fromarray(IMAGES[0]).save(path := tmp_path / "one.png")
     expected = capsjax.load(regression).predict(path).values[0]

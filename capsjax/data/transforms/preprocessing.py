@@ -139,6 +139,13 @@ class Preprocessing:
         variance = mean(jnp.square(centred))
         return centred * jax.lax.rsqrt(jnp.maximum(variance, _LEAST_STD**2))
 
+    def restored(self, pixels: Any) -> Any:
+        """Undoes the scaling of raw values in `pixels`, which gives them in their own units."""
+        if not self.picture_format.is_raw:
+            return pixels
+        mean, std = (np.array(x, np.float32, ndmin=pixels.ndim) for x in (self.mean, self.std))
+        return (pixels - 0.5) * (_DEVIATIONS * std) + mean
+
     @property
     def known_scale(self) -> Scale | None:
         """`scale`, or for an older run an estimate from its mean and deviation."""

@@ -39,7 +39,8 @@ def as_onnx(classifier: Classifier, described: Mapping[str, Any]) -> bytes:
 
     def results(network: Any, images: Any) -> dict[str, Any]:
         output, task = network(classifier.inputs(images)), classifier.task
-        return {task.result: classifier.scores_of(output, images)} | task.further_results(output)
+        further = classifier.in_own_units(task.further_results(output))
+        return {task.result: classifier.scores_of(output, images)} | further
 
     def outputs(images: Any) -> dict[str, Any]:
         found = results(_plain(blueprint.network(classifier.weights)), images)
@@ -83,13 +84,15 @@ def _check(
             "ONNX Runtime cannot run this network, so nothing was written. Export to a "
             f".jaxexport file. It says: {' '.join(str(error).split())}"
         ) from error
-    # For regression, the tolerance scales with the targets' deviation and float32's precision.
+    # In the data's own units, the tolerance scales with its spread and float32's precision.
     statistics = classifier.record.targets.statistics
-    unit = np.add(statistics.get("deviation", 1), 0.01 * np.abs(statistics.get("mean", 0)))
+    usual = np.add(statistics.get("deviation", 1), 0.01 * np.abs(statistics.get("mean", 0)))
+    low, high = (classifier.preprocessing.restored(np.full(1, x)) for x in (0, 1))
     for count, found in runs.items():
         wanted = results | {"probabilities": classifier.probabilities(found[0])}
         for output, theirs in zip(session.get_outputs(), found, strict=True):
             ours: Any = wanted[output.name]
+            unit = high - low + 0.01 * abs(low) if output.name == "reconstructions" else usual
             if not (gap := (np.abs(ours[:count] - theirs) / unit).max()) <= _TOLERANCE:
                 raise CapsjaxError(
                     f"ONNX Runtime's {output.name} differ from capsjax's by {gap:.2g}, which is "
