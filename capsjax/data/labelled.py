@@ -21,8 +21,8 @@ from capsjax.data.images.finding import absolute, exists, missing
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.loading import listing_of, stored
 from capsjax.data.named import names as named
-from capsjax.data.questions import asking, every_reading
-from capsjax.data.readers.sheets import HEADINGS, MissingColumn, key_of
+from capsjax.data.questions import MissingColumn, asking, every_reading
+from capsjax.data.readers.sheets import HEADINGS, key_of
 from capsjax.data.source import Listing, Request
 from capsjax.errors import CapsjaxError, first_few
 

@@ -16,6 +16,10 @@ Readings = Mapping[str, Mapping[str, str]]
 _MOST_READINGS = 9
 
 
+class MissingColumn(CapsjaxError):
+    """A table lacks a column that it needs."""
+
+
 class Unclear(CapsjaxError):
     """A question that only the user can answer."""
 
@@ -66,8 +70,11 @@ def asking(read: Callable[[Keys], Result], config: Keys) -> Result:
                 if not isinstance(result, CapsjaxError):
                     working[" and ".join([meaning, *meanings])] = {**keys, **more}
                     break
-                faults.append(f" For {meaning}: {result}")
-        if not working:
-            fault = faults[0] if len(faults) > 1 else ""  # a lone reading was only a suggestion
-            raise CapsjaxError(question.cause + fault) from None
-        raise Unclear(question.cause, working) from None
+                faults.append((meaning, result))
+        if working:
+            raise Unclear(question.cause, working) from None
+        if len(faults) < 2:  # a lone reading was only a suggestion
+            raise CapsjaxError(question.cause) from None
+        if all(isinstance(error, MissingColumn) for _, error in faults):  # whatever the answer
+            raise faults[-1][1] from None
+        raise CapsjaxError("{} For {}: {}".format(question.cause, *faults[0])) from None

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import capsjax
+from capsjax.config.schema import DataConfig
 from capsjax.data import PictureFormat, load_labelled
 from tests.data.samples import answers, load, noise, refusal, save
 from tests.tiny import tiny_config
@@ -65,3 +66,12 @@ def test_a_bad_cell_does_not_hand_the_target_to_another_column(table):
 def test_prices_are_not_taken_for_classes_unasked(currency, table):
     path = table(target=[f"{currency}{100 + 7 * at}" for at in range(20)])
     assert list(answers(path)) == ["a class for each label"]
+
+
+def test_a_missing_column_is_named_although_a_neighbour_has_splits(table):
+    path = table(diameter=[1.5, 2.5, 3.5])
+    both = pd.read_csv(path).assign(weight=1, split=["train", "train", "test"])
+    both.to_csv(path.with_name("all.csv"), index=False)
+    keys = DataConfig(label_column="weight")
+    message = refusal(load_labelled, path, FORMAT, ["weight"], keys, task="regression")
+    assert message == f"data.label_column is 'weight', which {path} lacks (it has path, diameter)."

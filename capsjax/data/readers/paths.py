@@ -11,14 +11,14 @@ from typing import Any
 
 from capsjax.config.schema import NONE, RECONSTRUCTION, DataConfig
 from capsjax.data.images.finding import absolute, missing, no_images, separate_images, walk
-from capsjax.data.questions import Readings, Unclear
+from capsjax.data.questions import MissingColumn, Readings, Unclear
 from capsjax.data.readers.array_files import ARRAY_ENDINGS, is_labels, read_array_files
 from capsjax.data.readers.cells import TABLE_ENDINGS
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.folders import read_folders, read_layout, relative
 from capsjax.data.readers.layouts import folder_of, folders_of, pattern_of, suggested_roles
 from capsjax.data.readers.patterns import parts_of
-from capsjax.data.readers.sheets import MissingColumn, Sheet, open_sheet
+from capsjax.data.readers.sheets import Sheet, open_sheet
 from capsjax.data.readers.tables import read_tables
 from capsjax.data.source import ANY, UNLABELLED, Listing, Request, Source, split_of
 from capsjax.errors import CapsjaxError, first_few

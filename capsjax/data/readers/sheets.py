@@ -14,6 +14,7 @@ import numpy as np
 from capsjax.config.schema import DataConfig
 from capsjax.data.classes import NO_VALUE, NUMBER
 from capsjax.data.groups import is_group_heading
+from capsjax.data.questions import MissingColumn
 from capsjax.data.readers.cells import clean, is_image_name, read_cells
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.layouts import MASK_WORD
@@ -82,10 +83,6 @@ class Sheet:
     @property
     def listed(self) -> str:
         return f" (it has {first_few(self.headings, 30)})"
-
-
-class MissingColumn(CapsjaxError):
-    """A table lacks a column that it needs."""
 
 
 def open_sheet(path: Path, config: DataConfig, finder: Finder) -> Sheet:

@@ -14,14 +14,14 @@ import numpy as np
 from capsjax.config.schema import CLASS_TASKS, NONE, REGRESSION
 from capsjax.data.classes import ROWS, names_in
 from capsjax.data.groups import LEAST_GROUPS
-from capsjax.data.questions import Unclear
+from capsjax.data.questions import MissingColumn, Unclear
 from capsjax.data.readers.cells import clean, is_image_name
 from capsjax.data.readers.columns import Columns
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.folders import relative
 from capsjax.data.readers.layouts import folder_of, split_level, suggested_roles
 from capsjax.data.readers.neighbours import with_neighbours
-from capsjax.data.readers.sheets import MissingColumn, Sheet, open_sheet, values_of
+from capsjax.data.readers.sheets import Sheet, open_sheet, values_of
 from capsjax.data.source import UNLABELLED, Label, Listing, Request, Source, split_of
 from capsjax.errors import CapsjaxError, first_few
 
