@@ -114,3 +114,10 @@ def test_a_broken_config_file_gets_one_line(tmp_path, code, message):
     with pytest.raises(CapsjaxError, match=message) as raised:
         load_config(tmp_path / "mine.py")
     assert "\n" not in str(raised.value)
+
+
+def test_no_value_unsets_a_key_of_text():
+    keys = ("train.init_from", "model.pretrained", "data.pattern", "data.group_column")
+    config = override({"train": {"init_from": "run"}}, dict.fromkeys(keys, "None"))
+    assert (config.train.init_from, config.model.pretrained, config.data.pattern) == ("", "", "")
+    assert config.data.group_column == "none"
