@@ -6,6 +6,7 @@ def test_my_routing():
     check_routing(MyRouting, iterations=2)
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -34,6 +35,7 @@ def check_routing(
 
     - It returns a `RoutingOutput` of the right shapes, for any leading axes or none.
     - Each input's couplings sum to 1 over the outputs, unless `couplings_sum_to_one` is off.
+    - As a class layer, its activations lie between 0 and 1, however long the poses are.
     - In evaluation mode, an example scores the same alone and in a batch, a call changes no
       state, and `jit`, `vmap` and eager calls agree.
     - Values and gradients are finite for zero poses, identical votes, one active input and no
@@ -52,14 +54,17 @@ def check_routing(
     poses = random.standard_normal((*_BATCH, sizes.inputs, sizes.in_dim), np.float32)
     activations = random.random(poses.shape[:-1], np.float32)
 
-    def build(sizes: Sizes) -> Any:
-        return build_layer(method, sizes, options, rngs=nnx.Rngs(0))
+    def build(sizes: Sizes, fixed: Mapping[str, Any] | None = None) -> Any:
+        return build_layer(method, sizes, options, fixed=fixed, rngs=nnx.Rngs(0))
 
     layer = nnx.jit(lambda: build(sizes))()
     # Weights that start at zero would hide faults.
     _map_parameters(layer, lambda x: x + 0.2 * random.standard_normal(x.shape, np.float32))
     layer.eval()
     out = _check_calls(layer, sizes, poses, activations)
+    last = nnx.jit(lambda: build(sizes, method.class_fixed))() if method.class_fixed else layer
+    scores = _differentiate(last, 100 * poses, activations)[1].activations
+    _require(not (abs(scores - 0.5) > 0.501).any(), "Class scores must lie between 0 and 1.")
     if couplings_sum_to_one:
         sums = np.sum(out.couplings, axis=-1)
         _require(

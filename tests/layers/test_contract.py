@@ -68,6 +68,12 @@ class Transposed(FixedRouting):
         return out._replace(couplings=out.couplings.mT)
 
 
+class Unbounded(FixedRouting):
+    def __call__(self, poses, activations=None):
+        out = super().__call__(poses)
+        return out._replace(activations=out.activations * abs(poses).mean((-2, -1))[..., None])
+
+
 class Masks(FixedRouting):
     def __call__(self, poses, activations=None, mask=None):
         if mask is None:
@@ -102,6 +108,7 @@ def test_a_users_routing_with_a_mask_keeps_the_contract():
     ("layer", "rule"),
     [
         (WrongSoftmaxAxis, "sum to 1.*pass couplings_sum_to_one=False"),
+        (Unbounded, "between 0 and 1"),
         (MixesTheBatch, "same alone"),
         (Remembers, "change no state"),
         (UnsafeNorm, "Gradients must be finite for zero poses"),
