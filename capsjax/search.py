@@ -12,7 +12,6 @@ import logging
 import math
 import re
 import shutil
-import statistics
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -30,6 +29,7 @@ from capsjax.config.schema import READING_KEYS, RECIPE_TERMS
 from capsjax.config.validation import ConfigLike, check_limits, flatten, parse, settings
 from capsjax.console import show_log
 from capsjax.errors import CapsjaxError
+from capsjax.intervals import over_folds
 from capsjax.models.network import check_names
 from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike, local_path
@@ -56,7 +56,7 @@ from capsjax.tabular import text_table
 from capsjax.tasks import BaseTask
 from capsjax.tasks.evaluation import figure_range
 from capsjax.training.devices import Devices
-from capsjax.training.resuming import stored_record
+from capsjax.training.resuming import OtherRun, stored_record
 from capsjax.training.run import NoValidation, train_one
 from capsjax.training.transfer import has_checkpoints, with_backbone
 
@@ -153,8 +153,8 @@ def _cross_validate(config: Config, folder: Path, run: Train) -> Summary:
         # A metric that is undefined in any fold has no fair mean.
         if all(each.get(key) is not None for each in runs):
             values = [each[key] for each in runs]
-            mean = statistics.mean(values)
-            low, high = interval(values, name, is_share=record.has_classes)
+            is_share = record.has_classes and min(values) >= 0 and max(values) <= 1
+            mean, low, high = over_folds(values, figure_range(name, is_share=is_share))
             summary |= {key: mean, f"{key}_interval": [low, high], f"{key}_by_fold": values}
             form = ".4f" if 1e-2 < abs(mean) < 1e4 else ".4g"
             rows.append([name, f"{mean:{form}}", f"{low:{form}} to {high:{form}}"])
@@ -163,23 +163,6 @@ def _cross_validate(config: Config, folder: Path, run: Train) -> Summary:
     table = text_table(["", "mean", "95% interval"], rows)
     logger.info("The held-out images of %d folds:\n%s", folds, table)
     return summary
-
-
-def interval(
-    values: Sequence[float], name: str = "", *, is_share: bool = True
-) -> tuple[float, float]:
-    """Student's 95% interval, widened since the folds share training data (Nadeau and Bengio 2003).
-
-    The interval is clipped to the metric's range, such as 0 to 1 for an accuracy.
-    """
-    from scipy import stats
-
-    folds, mean = len(values), statistics.mean(values)
-    error = statistics.stdev(values) * math.sqrt(1 / folds + 1 / (folds - 1))
-    radius = float(stats.t.ppf(0.975, folds - 1)) * error
-    is_share = is_share and min(values) >= 0 and max(values) <= 1
-    least, most = figure_range(name, is_share=is_share)
-    return max(least, mean - radius), min(most, mean + radius)
 
 
 class Merit(NamedTuple):
@@ -343,6 +326,7 @@ def search(
     runs = {workdir / name: x for name, x in plan(config, vary, tune, own.names).items()}
     run = functools.partial(train_one, data=data, own=own)
     failures: dict[Path, str] = {}
+    untried: set[Path] = set()  # their folders hold other runs
 
     def attempt(folder: Path, action: Callable[..., object], *arguments: Any, **how: Any) -> None:
         try:
@@ -351,6 +335,7 @@ def search(
             _remove_if_empty(folder.parents[:2])
             raise
         except Exception as error:  # a user's routing may raise anything
+            untried.update([folder] * isinstance(error, OtherRun))
             kind = "" if isinstance(error, CapsjaxError) else f"{type(error).__name__}: "
             failures[folder] = kind + " ".join(str(error).split())
             logger.warning("%s failed: %s", folder.relative_to(workdir), failures[folder])
@@ -366,7 +351,9 @@ def search(
     compared = {folder: folder for folder in runs if folder.parent == workdir}
     for row in _rows({folder: x for folder, x in runs.items() if folder not in compared}):
         # Drop a value that failed with any seed, rather than average its luckier seeds.
-        if whole := {name: x for name, x in row.items() if not failures.keys() & x}:
+        whole = {name: x for name, x in row.items() if not failures.keys() & x}
+        if whole and untried.isdisjoint(itertools.chain(*row.values())):
+            _check_same_validation([trials[0] for trials in whole.values()])
             merits = _merits(whole)
             logger.info("Choosing for %s:", next(iter(whole.values()))[0].parents[1].name)
             notes = _notes(max(merits, key=merits.__getitem__), merits)
@@ -376,6 +363,22 @@ def search(
                 compared[trial] = folder = trial.parents[1]
                 attempt(folder, _score_once, runs[trial], folder, notes, run)
     return [compared[folder] for folder in runs if folder in compared], failures
+
+
+def _check_same_validation(trials: Sequence[Path]) -> None:
+    """Starting weights keep the images that they were trained on out of the validation split."""
+    known = {trial: x for trial in trials if (x := Examples.read(trial))}
+    for (one, own), (other, theirs) in itertools.pairwise(known.items()):
+        if np.array_equal(own.inherited.hashes, theirs.inherited.hashes):
+            continue
+        counts = {read_json(x / SUMMARY)["validation_examples"] for x in (one, other)}
+        are_alike = own.validation.formats == theirs.validation.formats  # or the hashes all differ
+        is_same = np.array_equal(own.validation.hashes, theirs.validation.hashes)
+        if len(counts) > 1 or (are_alike and not is_same):
+            raise CapsjaxError(
+                f"{one.name} and {other.name} are scored on different validation images, since "
+                "the starting weights were trained on some of this data. Use --vary for them."
+            )
 
 
 def _rows(trials: Mapping[Path, Config]) -> list[dict[str, list[Path]]]:

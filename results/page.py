@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from capsjax.analysis.intervals import difference_of
+from capsjax.intervals import difference_of
 from results.papers import DATASET_TITLES, HOLLOSI, PROTOCAPS
 from results.recording import Result
 

@@ -2,14 +2,15 @@
 
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from capsjax.analysis.comparison import Comparison, Variant
 from capsjax.analysis.display import Format, Table
-from capsjax.analysis.intervals import difference_of, mean_of
 from capsjax.console import in_units
 from capsjax.errors import NotApplicable
+from capsjax.intervals import Estimate, difference_of, mean_of, over_folds
 from capsjax.tasks.evaluation import figure_format, figure_range
 
 
@@ -87,8 +88,32 @@ def intervals(comparison: Comparison) -> Table:
             mean = mean_of(values, bounds)
             gap = difference_of(values, _values(control, name) if control else [], bounds)
             rows.append([name, variant.name, len(values), *mean, control and control.name, *gap])
+    return _estimates("seeds", rows, are_shares=are_shares)
+
+
+def cross_validation(comparison: Comparison) -> Table:
+    """Each test metric's mean over folds, and its difference from the control, fold by fold.
+
+    A fold counts with its mean over seeds. The 95% intervals are Nadeau and Bengio's (2003).
+    """
+    if not (settings := comparison.cross_validations):
+        raise NotApplicable("No setting has a run of every fold. data.folds makes them.")
+    rows, are_shares = [], comparison.figures == ["accuracy"]
+    for name in (f"test_{figure}" for figure in comparison.figures):
+        means = {x: [mean_of(_values(fold, name)).value for fold in y] for x, y in settings.items()}
+        scores = {x: np.array(y, float) for x, y in means.items() if None not in y}
+        for setting, values in scores.items():
+            controls = [*map(comparison.control_of, settings[setting])]
+            control = next((x for x in scores if settings[x] == controls), None)
+            mean = over_folds(values.tolist(), figure_range(name, is_share=are_shares))
+            gap = over_folds((values - scores[control]).tolist()) if control else Estimate()
+            rows.append([name, setting, len(values), *mean, control, *gap])
+    return _estimates("folds", rows, are_shares=are_shares)
+
+
+def _estimates(count: str, rows: list[list[Any]], *, are_shares: bool) -> Table:
     of_mean, of_difference = (".2%", _points) if are_shares else ("#.4g", "+#.3g")
-    formats: dict[str, Format] = {"figure": None, "setting": None, "seeds": "d"}
+    formats: dict[str, Format] = {"figure": None, "setting": None, count: "d"}
     formats |= {f"mean{end}": of_mean for end in _ENDS} | {"control": None}
     return Table.of(formats | {f"difference{end}": of_difference for end in _ENDS}, rows)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -24,6 +24,8 @@ from capsjax.runs.record import RECORD, ROBUSTNESS, SUMMARY, Record
 from capsjax.runs.storage import read_json
 from capsjax.search import TRIALS, Grid, search
 from capsjax.tasks import BaseTask
+
+Settings = Mapping[str, Any]
 
 ROUTING = "model.routing"
 
@@ -132,6 +134,20 @@ class Comparison:
         return None
 
     @property
+    def cross_validations(self) -> dict[str, list[Variant]]:
+        """The settings that have a run of every fold: by name, their variants in order of fold."""
+        settings = [_but_for_the_fold(variant.runs[0]) for variant in self.variants]
+        whole = []
+        for own in (x for at, x in enumerate(settings) if x not in settings[:at]):
+            alike = (x for x, other in zip(self.variants, settings, strict=True) if other == own)
+            folds = {x.runs[0].record.config.data.fold: x for x in alike}
+            if len(folds) == own.get("data.folds"):
+                whole.append((own, [folds[x] for x in range(len(folds))]))
+        settings = [own for own, _ in whole]
+        keys = _telling_keys(settings, settings, ()) or [ROUTING]
+        return {_name({key: own.get(key) for key in keys}): folds for own, folds in whole}
+
+    @property
     def runs(self) -> list[Run]:
         return [run for variant in self.variants for run in variant.runs]
 
@@ -236,17 +252,12 @@ def _variants(groups: Sequence[list[Run]]) -> list[Variant]:
     if len({run.record.fingerprint for run in firsts}) > 1:
         for values, run in zip(settings, firsts, strict=True):
             values["data.source"] = run.record.config.data.source
-    keys = dict.fromkeys([ROUTING, *(key for values in settings for key in values)])
     untuned = [
         {key: x for key, x in values.items() if key not in run.tuned}
         for values, run in zip(settings, firsts, strict=True)
     ]
     tuned = dict.fromkeys(key for run in firsts for key in run.tuned)
-    keys = [x for x in keys if _differs(x, [y for y in untuned if x in y or x not in tuned])]
-    told = [[x.get(key) for key in keys if key != "code"] for x in settings]
-    # Show the code digest only if no other key tells the settings apart.
-    if all(told.count(each) == 1 for each in told):
-        keys = [key for key in keys if key != "code"]
+    keys = _telling_keys(settings, untuned, tuned)
     # Tuned values get their own columns, so a row's name does not depend on the tuning.
     names = [_name({key: values.get(key) for key in keys or [ROUTING]}) for values in untuned]
     shown = [*(keys or [ROUTING]), *tuned]
@@ -259,13 +270,32 @@ def _variants(groups: Sequence[list[Run]]) -> list[Variant]:
     return [Variant(*parts) for parts in zip(names, settings, groups, strict=True)]
 
 
-def _differs(key: str, settings: Sequence[Mapping[str, Any]]) -> bool:
+def _telling_keys(
+    settings: Sequence[Settings], untuned: Sequence[Settings], tuned: Collection[str]
+) -> list[str]:
+    """The keys in which the settings differ, other than by their tuning."""
+    keys = dict.fromkeys([ROUTING, *(key for values in settings for key in values)])
+    keys = [x for x in keys if _differs(x, [y for y in untuned if x in y or x not in tuned])]
+    told = [[x.get(key) for key in keys if key != "code"] for x in settings]
+    # Show the code digest only if no other key tells the settings apart.
+    is_told = all(told.count(each) == 1 for each in told)
+    return [key for key in keys if key != "code" or not is_told]
+
+
+def _but_for_the_fold(run: Run) -> dict[str, Any]:
+    """The settings that a run shares with the other folds, each of which is tuned by itself."""
+    given = flatten(run.record.config)
+    values = run.settings | {key: given[key] for key in (*BY_DATA, "data.source")}
+    return {key: x for key, x in values.items() if key not in (*run.tuned, "data.fold")}
+
+
+def _differs(key: str, settings: Sequence[Settings]) -> bool:
     """Whether the runs differ in `key`. A run that lacks a config key does not use it: skip it."""
     values = [x.get(key) for x in settings if key in x or key not in _CONFIG_KEYS]
     return any(value != values[0] for value in values)
 
 
-def _name(settings: Mapping[str, Any]) -> str:
+def _name(settings: Settings) -> str:
     def word(key: str, value: Any) -> str:
         if key in (ROUTING, "data.source"):
             return Path(value).name or "arrays"

@@ -304,6 +304,13 @@ def _comparison_page(comparison: Comparison) -> Page:
     )
     page = Page(comparison, "Comparison", lead, notices(comparison))
     add = functools.partial(page.add, "Results")
+    if comparison.cross_validations:
+        add(
+            "Cross-validation",
+            "The mean over folds, and its difference from the setting without routing. The 95% "
+            "intervals allow for the training images that the folds share.",
+            table=tables.cross_validation,
+        )
     add(
         f"{title} and cost",
         f"The mean ± the sample standard deviation over seeds. {_FLOPS} {_STEP}",
@@ -353,7 +360,9 @@ def notices(comparison: Comparison) -> list[str]:
     """What a reader must know before trusting the comparison."""
     runs = comparison.runs
     found = [f"Left out {_place(folder)}: {why}" for folder, why in comparison.failures.items()]
-    if len({run.record.fingerprint for run in runs}) > 1:
+    splits = {(run.record.config.data.fold, run.record.fingerprint) for run in runs}
+    are_folds = len({fold for fold, _ in splits} - {None}) == len(splits)
+    if len({x for _, x in splits}) > 1 and not (are_folds and comparison.cross_validations):
         found.append("The runs differ in their data: its images, their size, or the splits.")
     if len({run.summary.get("devices") for run in runs}) > 1:
         found.append("The runs used different devices, so step time and memory do not compare.")

@@ -152,7 +152,9 @@ def _compare(options: Options) -> None:
         page = report(comparison, output)
     finally:  # print the results even if the page cannot be written
         show(tables.results(comparison))
-        if any(map(comparison.control_of, comparison.variants)):
+        if comparison.cross_validations:
+            show(f"\n{tables.cross_validation(comparison)}")
+        elif any(map(comparison.control_of, comparison.variants)):
             show(f"\n{tables.intervals(comparison)}")
         elif any(run.robustness for run in comparison.runs):
             show(f"\n{tables.robustness(comparison)}")

@@ -25,6 +25,10 @@ from capsjax.training.transfer import from_pretrained, from_run, starting_weight
 _OWN_CONFIG = "To resume it as it was, give --workdir alone"
 
 
+class OtherRun(CapsjaxError):
+    """The folder holds a run that the command cannot resume."""
+
+
 class Start(NamedTuple):
     """What a run starts from. At step 0, the checkpoint omits the randomly initialised weights."""
 
@@ -129,8 +133,8 @@ def check_code(folder: Path, record: Record, code: dict[str, str]) -> None:
         raise _refusal(folder, reason)
 
 
-def _refusal(folder: Path, reason: str) -> CapsjaxError:
-    return CapsjaxError(
-        f"Cannot resume {folder}: {reason}. To start afresh, choose another --workdir; to "
-        f"fine-tune these weights there, add --config.train.init_from={folder}."
+def _refusal(folder: Path, reason: str) -> OtherRun:
+    return OtherRun(
+        f"Cannot resume {folder}: {reason}. To start afresh, delete it or choose another "
+        f"--workdir; to fine-tune these weights there, add --config.train.init_from={folder}."
     )

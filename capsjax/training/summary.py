@@ -64,8 +64,8 @@ def results(
     return {
         "checkpoint": step,
         **task.summary(validation, test),
-        # A task without goals is compared by its loss.
-        **{f"{name}_loss": each.loss for name, each in scores.items() if not task.goals},
+        # A task without goals is compared by its loss, and trials break their ties by it.
+        **{f"{x}_loss": y.loss for x, y in scores.items() if x == "validation" or not task.goals},
         **(scores["validation"].chosen if validation else {}),
         "seconds_per_step": loop.progress.seconds_per_step,
         "train_seconds": loop.progress.seconds,

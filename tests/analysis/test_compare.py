@@ -1,6 +1,7 @@
 """`capsjax compare`: grouping finished runs, and training the missing ones."""
 
 import dataclasses
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from capsjax import CapsjaxError, search
 from capsjax.analysis import NotApplicable, compare, figures, report, sweep, tables
+from capsjax.analysis.reports import notices
 from capsjax.cli import main
 from capsjax.runs.record import Record
 from tests.analysis.fakes import OWN, write_run
@@ -66,6 +68,23 @@ def test_folds_with_equal_counts_have_no_best_classes(run, tmp_path):
         dataclasses.replace(Record.read(folder), fingerprint=str(fold)).write(folder)
     with pytest.raises(NotApplicable, match="test splits differ"):
         tables.best_classes(compare(tmp_path))
+
+
+def test_folds_are_pooled_and_paired_with_the_control(run, tmp_path):
+    accuracies = {"dynamic": [0.5, 0.7, 0.9], "pooling": [0.4, 0.5, 0.6], "uniform": [0.1]}
+    for routing, values in accuracies.items():
+        for (fold, value), seed in itertools.product(enumerate(values), (0, 1)):
+            changes = {"model.routing": routing, "seed": seed, "data.folds": 3, "data.fold": fold}
+            folder = tmp_path / f"{routing}{seed}" / f"fold_{fold}"
+            write_run(run, folder, changes, test_accuracy=value + 0.1 * seed - 0.05)
+            dataclasses.replace(Record.read(folder), fingerprint=str(fold)).write(folder)
+    dynamic, pooling = tables.cross_validation(comparison := compare(tmp_path))
+    assert [dynamic[x] for x in ("setting", "folds", "control")] == ["dynamic", 3, "pooling"]
+    # 4.303 · 0.1 · √(1/3 + 1/2) = 0.3928, for the control and for the differences alike.
+    assert (pooling["mean"], pooling["mean_low"]) == pytest.approx((0.5, 0.1072), abs=1e-4)
+    gap = dynamic["difference"], dynamic["difference_high"]
+    assert gap == pytest.approx((0.2, 0.5928), abs=1e-4)
+    assert notices(comparison) == []
 
 
 def test_a_folder_stands_for_its_folds_and_its_runs_in_trials_too(run, runs):

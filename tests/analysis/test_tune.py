@@ -12,6 +12,7 @@ from capsjax.analysis import compare, sweep, tables
 from capsjax.cli import main
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.record import Record
+from capsjax.training.resuming import OtherRun
 from tests.analysis.fakes import OWN, write_run
 from tests.tiny import TINY, shapes, tiny_config
 
@@ -179,3 +180,30 @@ def test_a_tuning_with_own_parts_resumes_after_an_interruption(tmp_path):
     (run,) = sweep(config, {}, tmp_path, tune=tune, **parts).runs
     assert steps == [2, 4, 6, 8, 9, 2, 4, 6, 8, 6, 8, 9]  # from the second trial's step 5
     assert Record.read(run.folder).own.keys() == {"optimizer", "augment"}
+
+
+def test_a_row_with_a_trial_of_other_code_is_not_chosen(scored, tmp_path, monkeypatch):
+    def train(config, folder, train=search.train_one, **options):
+        if (config.model.routing, config.train.learning_rate) == ("dynamic", 0.1):
+            raise OtherRun("Your code has changed.")
+        train(config, folder, **options)
+
+    monkeypatch.setattr(search, "train_one", train)
+    sweep(
+        tiny_config(), {"model.routing": ["dynamic", "pooling"]}, tmp_path, tune={RATE: [0.1, 0.2]}
+    )
+    assert scored == [("pooling", 0.1, 0)]
+
+
+@pytest.mark.slow
+def test_starting_weights_that_change_the_validation_images_are_not_tuned(tmp_path):
+    config, (images, labels) = tiny_config("", {"train.max_steps": 1}), shapes(30)
+    capsjax.train(config, tmp_path / "start", data=(images[::2], labels[::2]))
+    tune = {"train.init_from": ["None", str(tmp_path / "start")]}
+    with pytest.raises(CapsjaxError, match="different validation images"):
+        sweep(config, {}, tmp_path / "a", tune=tune, data=(images, labels))
+    assert not [*tmp_path.glob("a/*/summary.json")]
+    assert (
+        len(sweep(config, {}, tmp_path / "b", tune=tune, data=(images[1::2], labels[1::2])).runs)
+        == 1
+    )

@@ -13,11 +13,12 @@ from capsjax import CapsjaxError, analysis
 from capsjax.cli import main
 from capsjax.config.overrides import override
 from capsjax.data import PictureFormat, Preprocessing
+from capsjax.intervals import over_folds
 from capsjax.layers.methods import METHODS
 from capsjax.models.backbones import BACKBONES
 from capsjax.runs.metrics import read_metrics
 from capsjax.runs.record import Record
-from capsjax.search import interval, plan
+from capsjax.search import plan
 from capsjax.tasks import Task
 from tests.data.samples import load, noise, refusal
 from tests.tiny import shapes, tiny_config
@@ -154,8 +155,8 @@ def test_a_sweep_trains_every_fold_of_every_setting():
 
 def test_the_interval_of_folds():
     # Their deviation is 0.1, Student's t is 4.303, and the variance counts 1/3 + 1/2 times.
-    assert interval([0.4, 0.5, 0.6]) == pytest.approx((0.1072, 0.8928), abs=1e-4)
-    assert interval([0.8, 1.0])[1] == 1
+    assert over_folds([0.4, 0.5, 0.6]) == pytest.approx((0.5, 0.1072, 0.8928), abs=1e-4)
+    assert over_folds([0.8, 1.0], (0, 1))[2] == 1
 
 
 @pytest.mark.slow

@@ -1,11 +1,9 @@
-"""Confidence intervals over seeds, for a setting's mean and its difference from the control."""
+"""Confidence intervals over seeds or folds, for a mean and for a difference."""
 
 import math
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
-
-from scipy import stats
 
 
 class Estimate(NamedTuple):
@@ -37,10 +35,25 @@ def difference_of(
     return Estimate(difference, max(difference - radius, -most), min(difference + radius, most))
 
 
+def over_folds(
+    values: Sequence[float], bounds: tuple[float, float] = (-math.inf, math.inf)
+) -> tuple[float, float, float]:
+    """Like `mean_of`, but wider, since the folds share training data (Nadeau and Bengio 2003)."""
+    folds, mean = len(values), statistics.mean(values)
+    radius = _student(folds - 1) * statistics.stdev(values) * math.sqrt(1 / folds + 1 / (folds - 1))
+    return mean, max(mean - radius, bounds[0]), min(mean + radius, bounds[1])
+
+
 def _radius(*groups: Sequence[float]) -> float:
     variances = [statistics.variance(group) / len(group) for group in groups]
     if not (total := sum(variances)):
         return 0.0
     pairs = zip(variances, groups, strict=True)
     freedom = 1 / sum((variance / total) ** 2 / (len(group) - 1) for variance, group in pairs)
-    return float(stats.t.ppf(0.975, freedom)) * math.sqrt(total)
+    return _student(freedom) * math.sqrt(total)
+
+
+def _student(freedom: float) -> float:
+    from scipy import stats  # slow to import
+
+    return float(stats.t.ppf(0.975, freedom))
