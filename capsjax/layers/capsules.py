@@ -32,6 +32,7 @@ class ConvCapsules(nnx.Module):
     The layer sees the types of every cell of a window as its inputs, ordered by row, column and
     type. One that treats windows in its own way defines `route_map(poses, activations, window)`.
     `window`, `stride`, `padding` and `upsample` are as in `Window`, and set the map's axes.
+    `convolution` is `conv2d`'s method, for the routings whose sum over a window is a convolution.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class ConvCapsules(nnx.Module):
         padding: PerAxis = 0,
         upsample: PerAxis = 1,
         options: Mapping[str, Any] | None = None,
+        convolution: str = "auto",
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
     ) -> None:
@@ -54,12 +56,12 @@ class ConvCapsules(nnx.Module):
         is_whole = isinstance(window, Window)
         self.window = window if is_whole else Window(window, stride, padding, upsample)
         self.in_shape, self.out_shape = (in_types, in_dim), (out_types, out_dim)
-        self.activated, self.routes_maps = method.primary == "activated", method.routes_maps
+        self.activated, self.convolution = method.primary == "activated", convolution
+        self.kind, self.routes_maps = method.layer, method.routes_maps
         sizes = (math.prod(self.window.sides) * in_types, in_dim, out_types, out_dim)
         self.layer = build_layer(
             method, sizes, options or {}, defaults=method.hidden_options, dtype=dtype, rngs=rngs
         )
-        self.from_sums = method.from_sums
 
     def __call__(
         self,
@@ -74,11 +76,12 @@ class ConvCapsules(nnx.Module):
         if activations is None and self.activated:
             # Before the padding, which must stay inactive.
             activations = activations_or_ones(poses, None)
-        if self.routes_maps:
+        method = find_method(type(self.layer))  # a caller may have replaced the layer
+        if self.routes_maps if method.layer is self.kind else method.routes_maps:
             route = _masked(self.layer.route_map, mask)
             return route(poses, activations, self.window)
-        if self.from_sums and self.layer.path == "auto":
-            return self._by_sums(self.from_sums, poses, mask)
+        if method.from_sums and self.layer.path == "auto":
+            return self._by_sums(method.from_sums, poses, mask)
         inputs = jax.tree.map(self.window.gather, (poses, activations))
         inputs += (gather_mask(self.window, mask),)
         leading = inputs[0].shape[:-2]
@@ -90,7 +93,7 @@ class ConvCapsules(nnx.Module):
     def _by_sums(self, from_sums: Callable[..., Any], poses: Array, mask: Mask) -> RoutingOutput:
         layer, inputs = self.layer, math.prod(self.window.sides) * self.in_shape[0]
         poses = kept(cast(poses * layer.gain, layer.dtype), mask)
-        sums = window_sums(poses, layer.weights[...], self.window)
+        sums = window_sums(poses, layer.weights[...], self.window, self.convolution)
         out, row = from_sums(layer, jax.lax.collapse(sums, 0, -2))
         out, row = out.reshape(sums.shape), row.reshape(*sums.shape[:-2], 1, sums.shape[-2])
         couplings = kept(row.repeat(inputs, axis=-2), gather_mask(self.window, mask))

@@ -13,7 +13,10 @@ from capsjax.routing.windows import Window, repeated
 
 
 def window_sums(
-    poses: Float[Array, "batch *space types in_dim"], weights: Transforms, window: Window
+    poses: Float[Array, "batch *space types in_dim"],
+    weights: Transforms,
+    window: Window,
+    method: str,
 ) -> Float[Array, "batch *new_space outputs out_dim"]:
     """U_j = Σ_i W_ij u_i over each window's inputs. A CPU never copies the windows out."""
     window.positions(*poses.shape[1:-2])  # refuses a map that is too small
@@ -25,8 +28,11 @@ def window_sums(
         kernel = widen(jnp.asarray(weights, poses.dtype))
         kernel = kernel.reshape(*window.sides, features.shape[-1], -1)
         conv = conv2d if window.axes == 2 else conv3d
-        out = conv(features, kernel, stride=window.strides[0], padding=window.paddings[0])
+        steps = {"stride": window.strides[0], "padding": window.paddings[0]}
+        out = conv(features, kernel, **steps, method=method)
         return out.reshape(*out.shape[:-1], *weights.shape[2:])
 
     is_even = window.axes > 1 and len({*window.strides}) == len({*window.paddings}) == 1
-    return by_platform(sums, cpu=is_even and not is_shared(weights), default=False)
+    return by_platform(
+        sums, cpu=is_even and method != "lax" and not is_shared(weights), default=False
+    )

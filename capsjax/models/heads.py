@@ -159,7 +159,16 @@ class CapsuleHead(nnx.Module):
             sliding = Window(window, stride, window // 2)
             if factory.is_signal:
                 sliding = Window((1, window), stride, (0, window // 2))
-            layer = ConvCapsules(method, types, dim, types, out_dim, window=sliding, **common)
+            layer = ConvCapsules(
+                method,
+                types,
+                dim,
+                types,
+                out_dim,
+                window=sliding,
+                convolution=factory.convolution,
+                **common,
+            )
             channels = types * out_dim if method.hidden_norm else None
             self.hidden.append(HiddenCapsules(layer, channels, factory))
             sides, dim = list(sliding.positions(*sides)), out_dim

@@ -82,6 +82,13 @@ def test_summing_windows_by_a_convolution_gives_the_equations(method, options, w
         assert np.linalg.norm(found - expected) <= 2e-5 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize(("built", "given"), [("uniform", "modified"), ("modified", "dynamic")])
+def test_a_replaced_layer_runs_its_own_equations(built, given):
+    one, other = (ConvCapsules(x, 2, 4, 3, 4, window=2, rngs=nnx.Rngs(0)) for x in (built, given))
+    one.layer, poses = other.layer, normal(1, 3, 3, 2, 4)
+    np.testing.assert_array_equal(one(poses).poses, other(poses).poses)
+
+
 def test_a_volume_of_capsules_is_classified():
     layer = ClassCapsules("modified", (2, 3, 4, 2), 4, 5, 4, rngs=nnx.Rngs(0))
     assert layer(normal(1, 2, 3, 4, 2, 4)).couplings.shape == (1, 48, 5)

@@ -44,6 +44,7 @@ class _Routed(nnx.Module):
             stride=stride,
             padding=1,
             options=config.layer_options,
+            convolution=factory.convolution,
             dtype=factory.dtype,
             rngs=factory.rngs,
         )

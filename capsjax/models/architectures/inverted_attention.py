@@ -42,7 +42,17 @@ class InvertedAttentionCapsules(Architecture):
         common = {"options": config.layer_options, "dtype": factory.dtype, "rngs": factory.rngs}
         self.hidden, sides = nnx.data([]), [math.ceil(side / 2) for side in spec.inputs.shape[:2]]
         for stride in (2, 1):
-            layer = ConvCapsules(method, types, dim, types, dim, window=3, stride=stride, **common)
+            layer = ConvCapsules(
+                method,
+                types,
+                dim,
+                types,
+                dim,
+                window=3,
+                stride=stride,
+                convolution=factory.convolution,
+                **common,
+            )
             self.hidden.append(layer)
             sides = layer.window.positions(*sides)
         grid = (sides[0], sides[1], types)

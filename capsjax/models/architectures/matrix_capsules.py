@@ -39,7 +39,17 @@ class MatrixCapsules(Architecture):
         common = {"options": config.layer_options, "dtype": factory.dtype, "rngs": factory.rngs}
         self.hidden = nnx.data(
             [
-                ConvCapsules(method, types, dim, types, dim, window=3, stride=stride, **common)
+                ConvCapsules(
+                    method,
+                    types,
+                    dim,
+                    types,
+                    dim,
+                    window=3,
+                    stride=stride,
+                    convolution=factory.convolution,
+                    **common,
+                )
                 for stride in (2, 1)
             ]
         )
