@@ -12,6 +12,7 @@ from capsjax.data.groups import LEAST_GROUPS, Groups, divides, numbered, person_
 from capsjax.data.source import Label, split_of
 
 Words = tuple[str, ...]
+Keys = Sequence[Hashable]  # equal for the images of one group
 
 _WORDS = re.compile(r"[^\W\d_]+|\d+")
 _HASH = re.compile(r"[\da-f]{8,}")  # a file name that is a hash, whose prefix means nothing
@@ -43,9 +44,13 @@ def groups_in_paths(
     if max(by_class.values(), default=0) >= LEAST_GROUPS:
         if divides(keys, people):
             keys = [x if y is None else ("person", y) for x, y in zip(keys, people, strict=True)]
-        homes = dict(zip(people, keys, strict=True))
-        pairs = zip(held, held_keys, strict=True)
-        held_keys = [key if x.person is None else homes.get(x.person) for x, key in pairs]
+        # Where most numbers recur in several classes, each class may number its own people.
+        restarts = 2 * (by_class.total() - len({*people} - {None})) >= min(by_class.values())
+        homes = {(x.label * restarts, x.person): y for x, y in zip(trained, keys, strict=True)}
+        held_keys = [
+            key if x.person is None else homes.get((x.label * restarts, x.person))
+            for x, key in zip(held, held_keys, strict=True)
+        ]
     if len({*keys}) == len(keys) and {*keys}.isdisjoint(held_keys):
         return None
     groups = np.empty(len(rows), np.int64)
@@ -88,9 +93,7 @@ def _without_splits(folders: set[str], is_split: Callable[[str], object]) -> dic
     }
 
 
-def _by_leading_words(
-    trained: list[_Clues], held: list[_Clues]
-) -> tuple[list[Hashable], list[Hashable]]:
+def _by_leading_words(trained: list[_Clues], held: list[_Clues]) -> tuple[Keys, Keys]:
     """Keys by folders, or else by names. A held-out image has a key only if training shares it."""
     for are_names in (False, True):
         words = [(x.label, x.name if are_names else x.folders) for x in (*trained, *held)]
@@ -120,7 +123,7 @@ def _depth(words: list[Words], are_names: bool) -> int:
     return 0
 
 
-def _alike(trained: list[_Clues], held: list[_Clues], keys: list[Hashable]) -> list[Hashable]:
+def _alike(trained: list[_Clues], held: list[_Clues], keys: Keys) -> Keys:
     """Drops the keys that match by chance: in names of another form, or if numbering restarts."""
     names = {(x.label, x.name) for x in trained}
     forms = {tuple(map(str.isdigit, name)) for _, name in names}

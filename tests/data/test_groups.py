@@ -180,6 +180,13 @@ def test_a_held_out_name_that_matches_by_chance_is_no_question(template, name, t
     assert len(load(tmp_path).test) == 1
 
 
+def test_each_class_may_number_its_own_patients(tmp_path):
+    for at, (label, patient) in enumerate([*np.ndindex(2, 6), (0, 7), (1, 7), (1, 8)]):
+        split = "test" if (label, patient) == (0, 7) else "train"
+        save(tmp_path / split / "ab"[label] / f"patient{patient}.png", noise(4, 4, seed=at))
+    assert len(load(tmp_path).test) == 1
+
+
 def test_a_patient_with_one_image_on_each_side_is_asked_about(tmp_path):
     for at, (split, eye) in enumerate([("train", "l"), ("test", "r")] * 12):
         save(tmp_path / split / "ab"[at // 12] / f"patient{at // 2}{eye}.png", noise(4, 4, seed=at))
