@@ -352,10 +352,13 @@ def search(
     for row in _rows({folder: x for folder, x in runs.items() if folder not in compared}):
         # Drop a value that failed with any seed, rather than average its luckier seeds.
         whole = {name: x for name, x in row.items() if not failures.keys() & x}
-        if whole and untried.isdisjoint(itertools.chain(*row.values())):
-            _check_same_validation([trials[0] for trials in whole.values()])
+        if not whole or untried.intersection(itertools.chain(*row.values())):
+            continue
+        firsts = [trials[0] for trials in whole.values()]
+        attempt(home := firsts[0].parents[1], _check_same_validation, firsts)
+        if home not in failures:
             merits = _merits(whole)
-            logger.info("Choosing for %s:", next(iter(whole.values()))[0].parents[1].name)
+            logger.info("Choosing for %s:", home.name)
             notes = _notes(max(merits, key=merits.__getitem__), merits)
             for trial in whole[notes["choice"]]:
                 keys = deciding_settings(runs[trial], own.names)

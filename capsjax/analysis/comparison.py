@@ -136,16 +136,20 @@ class Comparison:
     @property
     def cross_validations(self) -> dict[str, list[Variant]]:
         """The settings that have a run of every fold: by name, their variants in order of fold."""
-        settings = [_but_for_the_fold(variant.runs[0]) for variant in self.variants]
-        whole = []
-        for own in (x for at, x in enumerate(settings) if x not in settings[:at]):
-            alike = (x for x, other in zip(self.variants, settings, strict=True) if other == own)
-            folds = {x.runs[0].record.config.data.fold: x for x in alike}
-            if len(folds) == own.get("data.folds"):
-                whole.append((own, [folds[x] for x in range(len(folds))]))
-        settings = [own for own, _ in whole]
+        whole: list[list[Variant]] = []
+        # `train` gives every fold the defaults that fold 0's data chose. A sweep leaves them unset.
+        for as_given in (False, True):
+            shared = [_but_for_the_fold(x.runs[0], as_given=as_given) for x in self.variants]
+            for own in shared:
+                alike = (x for x, other in zip(self.variants, shared, strict=True) if other == own)
+                folds = {x.runs[0].record.config.data.fold or 0: x for x in alike}
+                ordered = [folds[x] for x in sorted(folds)]
+                if len(folds) == own.get("data.folds") and ordered not in whole:
+                    whole.append(ordered)
+        settings = [_but_for_the_fold(folds[0].runs[0], as_given=False) for folds in whole]
         keys = _telling_keys(settings, settings, ()) or [ROUTING]
-        return {_name({key: own.get(key) for key in keys}): folds for own, folds in whole}
+        names = [_name({key: own.get(key) for key in keys}) for own in settings]
+        return dict(zip(names, whole, strict=True))
 
     @property
     def runs(self) -> list[Run]:
@@ -282,10 +286,12 @@ def _telling_keys(
     return [key for key in keys if key != "code" or not is_told]
 
 
-def _but_for_the_fold(run: Run) -> dict[str, Any]:
+def _but_for_the_fold(run: Run, *, as_given: bool) -> dict[str, Any]:
     """The settings that a run shares with the other folds, each of which is tuned by itself."""
     given = flatten(run.record.config)
-    values = run.settings | {key: given[key] for key in (*BY_DATA, "data.source")}
+    values = run.settings | {key: given[key] for key in (*BY_DATA * as_given, "data.source")}
+    if "code" in values:  # a traced program holds its own fold's statistics
+        values["code"] = run.record.code.get("source", "")[:6]
     return {key: x for key, x in values.items() if key not in (*run.tuned, "data.fold")}
 
 

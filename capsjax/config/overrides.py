@@ -6,16 +6,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from capsjax.config.schema import NONE, OPTIONS, Config
+from capsjax.config.schema import OPTIONS, Config
 from capsjax.config.validation import ConfigLike, check_limits, flatten, parse, type_of
 
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 _MAY_BE_EMPTY = {key for key, default in flatten(Config()).items() if default == ""}
-# For these, "none" says that the data has no such thing, where an empty value has it inferred.
-_HAVE_A_NONE = {
-    *("data.label_column", "data.split_column", "data.group_column", "data.label_separator"),
-    *("data.ignore_label", "data.mask_threshold"),
-}
 
 
 def override(config: ConfigLike, changes: Mapping[str, Any]) -> Config:
@@ -26,7 +21,7 @@ def override(config: ConfigLike, changes: Mapping[str, Any]) -> Config:
         if isinstance(value, str) and (is_option or type_of(key) is not str):
             value = _parsed(value)
         elif key in _MAY_BE_EMPTY and value in (None, "None"):
-            value = NONE if key in _HAVE_A_NONE and value is not None else ""
+            value = ""
         if is_option:
             values[OPTIONS] = {**values[OPTIONS], key.removeprefix(f"{OPTIONS}."): value}
         else:

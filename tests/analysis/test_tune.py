@@ -182,6 +182,16 @@ def test_a_tuning_with_own_parts_resumes_after_an_interruption(tmp_path):
     assert Record.read(run.folder).own.keys() == {"optimizer", "augment"}
 
 
+@pytest.mark.slow
+def test_the_folds_of_a_trained_run_with_code_of_its_own_are_pooled(tmp_path):
+    changes = {"model.routing": OWN, "data.normalize": "per_channel", "data.folds": 2}
+    config = tiny_config("", changes | {"train.max_steps": 1})
+    summary = capsjax.train(config, tmp_path, data=shapes(12))
+    (row,) = tables.cross_validation(compare(tmp_path))
+    found = [row[x] for x in ("mean", "mean_low", "mean_high")]
+    assert found == pytest.approx([summary["test_accuracy"], *summary["test_accuracy_interval"]])
+
+
 def test_a_row_with_a_trial_of_other_code_is_not_chosen(scored, tmp_path, monkeypatch):
     def train(config, folder, train=search.train_one, **options):
         if (config.model.routing, config.train.learning_rate) == ("dynamic", 0.1):

@@ -120,4 +120,4 @@ def test_no_value_unsets_a_key_of_text():
     keys = ("train.init_from", "model.pretrained", "data.pattern", "data.group_column")
     config = override({"train": {"init_from": "run"}}, dict.fromkeys(keys, "None"))
     assert (config.train.init_from, config.model.pretrained, config.data.pattern) == ("", "", "")
-    assert config.data.group_column == "none"
+    assert config.data.group_column == ""  # which infers the groups, where "none" ignores them
