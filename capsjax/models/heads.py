@@ -148,6 +148,7 @@ class CapsuleHead(nnx.Module):
         dim = primary_dim(config, method, type(backbone))
         window = config.window or method.window
         common = {"options": config.layer_options, "dtype": factory.dtype, "rngs": factory.rngs}
+        of_maps = common | {"convolution": factory.convolution}
 
         activated = method.primary == "activated"
         self.primary = PrimaryCapsules(backbone, types, dim, factory, activated=activated)
@@ -159,16 +160,7 @@ class CapsuleHead(nnx.Module):
             sliding = Window(window, stride, window // 2)
             if factory.is_signal:
                 sliding = Window((1, window), stride, (0, window // 2))
-            layer = ConvCapsules(
-                method,
-                types,
-                dim,
-                types,
-                out_dim,
-                window=sliding,
-                convolution=factory.convolution,
-                **common,
-            )
+            layer = ConvCapsules(method, types, dim, types, out_dim, window=sliding, **of_maps)
             channels = types * out_dim if method.hidden_norm else None
             self.hidden.append(HiddenCapsules(layer, channels, factory))
             sides, dim = list(sliding.positions(*sides)), out_dim

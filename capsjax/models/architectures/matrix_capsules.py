@@ -37,19 +37,10 @@ class MatrixCapsules(Architecture):
         self.primary = factory.conv(width, types * (dim + 1), 1)
         self.shape = (types, dim)
         common = {"options": config.layer_options, "dtype": factory.dtype, "rngs": factory.rngs}
+        of_maps = common | {"convolution": factory.convolution}
         self.hidden = nnx.data(
             [
-                ConvCapsules(
-                    method,
-                    types,
-                    dim,
-                    types,
-                    dim,
-                    window=3,
-                    stride=stride,
-                    convolution=factory.convolution,
-                    **common,
-                )
+                ConvCapsules(method, types, dim, types, dim, window=3, stride=stride, **of_maps)
                 for stride in (2, 1)
             ]
         )
