@@ -11,9 +11,10 @@ from capsjax.analysis import warps
 from capsjax.analysis.attacks import Attacker
 from capsjax.analysis.study import Study
 from capsjax.data.images.stacks import Images, chunks
+from capsjax.data.labels import agree
 from capsjax.data.viewpoints import NEW_VIEW
 from capsjax.errors import CapsjaxError
-from capsjax.runs.record import ROBUSTNESS
+from capsjax.runs.record import ROBUSTNESS, ROBUSTNESS_KEYS
 from capsjax.runs.storage import check_ours, json_keys, write_json
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ def measure_robustness(study: Study, epsilons: Sequence[float] = EPSILONS) -> di
     figures = {"clean": float(study.is_right.mean())}
     if min(split.images.shape[1:3]) > 1:
         scores, *_ = classifier.results(_distorted(study), len(split))
-        figures["affine"] = float(study.task.is_right(scores, split.labels).mean())
+        figures["affine"] = float(agree(study.task.decide(scores), split.labels).mean())
     if NEW_VIEW in split.attributes:
         is_new = split.attributes[NEW_VIEW]
         logger.info("%d of the %d images show a new view.", is_new.sum(), len(split))
@@ -59,7 +60,7 @@ def _distorted(study: Study) -> Iterator[Images]:
 
 def robustness_path(run: Path) -> Path:
     path = run / ROBUSTNESS
-    check_ours(path, lambda old: json_keys(old) == {"checkpoint", "protocol", "figures"}, "run")
+    check_ours(path, lambda old: json_keys(old) == ROBUSTNESS_KEYS, "run")
     return path
 
 

@@ -31,6 +31,7 @@ from capsjax.tasks import BaseTask, Task
 RECORD = "config.json"
 SUMMARY = "summary.json"
 ROBUSTNESS = "robustness.json"
+ROBUSTNESS_KEYS = {"checkpoint", "protocol", "figures"}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,8 +13,8 @@ from capsjax.runs.calibration_file import CALIBRATION, calibration_files
 from capsjax.runs.checkpoints import Checkpoint, Checkpoints, check_same_shapes
 from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import Line, MetricsLog
-from capsjax.runs.record import SUMMARY, Record
-from capsjax.runs.storage import as_json, replace_files, writing
+from capsjax.runs.record import ROBUSTNESS, ROBUSTNESS_KEYS, SUMMARY, Record
+from capsjax.runs.storage import as_json, json_keys, replace_files, writing
 from capsjax.tasks.calibration import Calibration
 from capsjax.training.compiled import CompiledLearner
 from capsjax.training.devices import Devices
@@ -67,8 +67,11 @@ class Recorder(contextlib.ExitStack):
             record.write(self.folder)
             with writing(self.folder):
                 (self.folder / SUMMARY).unlink(missing_ok=True)
-                if not step:  # any calibration is a former run's, for other weights
+                if not step:  # these are a former run's, for other weights
                     (self.folder / CALIBRATION).unlink(missing_ok=True)
+                    tested = self.folder / ROBUSTNESS
+                    if tested.is_file() and json_keys(tested.read_bytes()) == ROBUSTNESS_KEYS:
+                        tested.unlink()
                 self.checkpoints.keep_only([s for s in self.checkpoints.steps() if s <= step])
             # A run that ended between two logged steps wrote a last line, which is now dropped.
             self._log = MetricsLog(self.folder, step - bool(progress.unlogged))

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
+import capsjax
 from capsjax import CapsjaxError, analysis
 from capsjax.analysis import Study, compare, measure_robustness, tables, warps
 from capsjax.analysis.attacks import Attacker
@@ -23,7 +24,7 @@ from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import Checkpoint
 from capsjax.runs.classifier import Classifier
 from capsjax.runs.record import Record
-from tests.tiny import tiny_config
+from tests.tiny import shapes, tiny_config
 
 
 def attacker(lead, pixels):
@@ -147,3 +148,11 @@ def test_a_bad_strength_or_a_file_of_the_users_is_refused(run, study, tmp_path):
     (run / "robustness.json").write_text("mine")
     with pytest.raises(SystemExit, match="not as capsjax wrote it"):
         main(["robustness", str(run)])
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_a_new_run_does_not_inherit_a_former_one_s_figures(is_ours, tmp_path):
+    former = {"checkpoint": 1, "protocol": {}, "figures": {"clean": 1}} if is_ours else {"mine": 1}
+    (path := tmp_path / "robustness.json").write_text(json.dumps(former))
+    capsjax.train(tiny_config("", {"train.max_steps": 1}), tmp_path, data=shapes(8))
+    assert path.exists() != is_ours
