@@ -14,6 +14,7 @@ from capsjax.data.source import Label, split_of
 Words = tuple[str, ...]
 Keys = Sequence[Hashable]  # equal for the images of one group
 
+_LARGE_GROUP, _MANY_GROUPS = 50, 20  # in images, and in one class
 _WORDS = re.compile(r"[^\W\d_]+|\d+")
 _HASH = re.compile(r"[\da-f]{8,}")  # a file name that is a hash, whose prefix means nothing
 
@@ -29,14 +30,14 @@ def groups_in_paths(
     paths: Sequence[str],
     classes: Sequence[Label | None],
     splits: Sequence[str],
-    is_split: Callable[[str], object] = split_of,
+    split_of_folder: Callable[[str], str | None] = split_of,
 ) -> Groups | None:
     """Infers groups, which never divide a numbered person, such as patient_07.
 
     A held-out image gets the number of the training group that it belongs to, or else -1.
-    `is_split` recognises the name of a split's folder.
+    `split_of_folder` gives the split that a folder's name states, if any.
     """
-    rows, is_trained = _clues(paths, classes, is_split), np.equal(splits, "train")
+    rows, is_trained = _clues(paths, classes, split_of_folder), np.equal(splits, "train")
     trained, held = ([rows[at] for at in np.flatnonzero(x)] for x in (is_trained, ~is_trained))
     keys, held_keys = _by_leading_words(trained, held)
     people = [x.person for x in trained]
@@ -61,12 +62,14 @@ def groups_in_paths(
 
 
 def _clues(
-    paths: Sequence[str], classes: Sequence[Label | None], is_split: Callable[[str], object]
+    paths: Sequence[str],
+    classes: Sequence[Label | None],
+    split_of_folder: Callable[[str], str | None],
 ) -> list[_Clues]:
     # The first and last paths in sorted order have the same common root as all the paths.
     root = len(os.path.commonpath([min(paths), max(paths)]))
     parts = [path[root:].rpartition("/") for path in paths]
-    folders = _without_splits({folder for folder, _, _ in parts}, is_split)
+    folders = _without_splits({folder for folder, _, _ in parts}, split_of_folder)
     rows = []
     for (folder, _, file), label in zip(parts, classes, strict=True):
         label = label if isinstance(label, str) else ""
@@ -78,14 +81,19 @@ def _clues(
     return rows
 
 
-def _without_splits(folders: set[str], is_split: Callable[[str], object]) -> dict[str, Words]:
-    """Each folder's parts, but for splits. Many names such as train_001 are groups, and stay."""
+def _without_splits(
+    folders: set[str], split_of_folder: Callable[[str], str | None]
+) -> dict[str, Words]:
+    """Each folder's parts, but for splits. Names such as train_1 and train_2 may be groups."""
     named = defaultdict(set)
     for depth, name in {pair for folder in folders for pair in enumerate(folder.split("/"))}:
-        if is_split(name):
+        if split_of_folder(name):
             named[depth].add(name)
     splits = {
-        (x, name) for x, names in named.items() if len(names) < LEAST_GROUPS for name in names
+        (x, name)
+        for x, names in named.items()
+        if len({*map(split_of_folder, names)}) == len(names)
+        for name in names
     }
     return {
         folder: tuple(y.lower() for x, y in enumerate(folder.split("/")) if (x, y) not in splits)
@@ -106,7 +114,7 @@ def _by_leading_words(trained: list[_Clues], held: list[_Clues]) -> tuple[Keys, 
         # IDs may restart in each class, so a held-out image must share the class too.
         shared = [key if (x, key) in known and key else None for x, key in pairs[len(trained) :]]
         if are_names and len(known) < len(trained):
-            return keys, _alike(trained, held, shared)
+            return keys, _convincing(trained, keys, held, shared)
         if not are_names and (len(known) < len(trained) or any(shared)):
             return keys, shared
     return [*range(len(trained))], [None] * len(held)
@@ -123,13 +131,35 @@ def _depth(words: list[Words], are_names: bool) -> int:
     return 0
 
 
-def _alike(trained: list[_Clues], held: list[_Clues], keys: Keys) -> Keys:
-    """Drops the keys that match by chance: in names of another form, or if numbering restarts."""
+def _convincing(trained: list[_Clues], keys: Keys, held: list[_Clues], shared: Keys) -> Keys:
+    """The `shared` keys, if they seem to name patients or objects, and do not match by chance."""
+    by_class = defaultdict(list)
+    for clues, key in zip(trained, keys, strict=True):
+        by_class[clues.label].append((key, clues.name))
+    labels = {x.label for x, key in zip(held, shared, strict=True) if key}
+    labels = {label for label in labels if _are_ids(*zip(*by_class[label], strict=True))}
     names = {(x.label, x.name) for x in trained}
-    forms = {tuple(map(str.isdigit, name)) for _, name in names}
-    keys = [
-        y if tuple(map(str.isdigit, x.name)) in forms else None
-        for x, y in zip(held, keys, strict=True)
+    forms = {_form(name) for _, name in names}
+    shared = [
+        key if x.label in labels and _form(x.name) in forms else None
+        for x, key in zip(held, shared, strict=True)
     ]
-    recur = [(x.label, x.name) in names for x, key in zip(held, keys, strict=True) if key]
-    return keys if 2 * sum(recur) < len(recur) else [None] * len(keys)
+    # If whole names recur, each split has numbered its images afresh.
+    recur = [(x.label, x.name) in names for x, key in zip(held, shared, strict=True) if key]
+    is_clear = 2 * sum(recur) < len(recur) and 20 * len(recur) >= len(held)
+    return shared if is_clear else [None] * len(held)
+
+
+def _are_ids(keys: Sequence[Words], names: Sequence[Words]) -> bool:
+    """Tells a class's IDs from random names, and from a few sources, years or breeds."""
+    sizes = Counter(keys).values()
+    is_numbered = 10 * sum(any(_form(key)) for key in keys) >= 9 * len(keys)
+    forms = Counter(map(_form, keys if is_numbered else names))
+    is_regular = 10 * max(forms.values()) >= 9 * len(keys)
+    are_grouped = 2 * sum(size for size in sizes if size > 1) > len(keys)
+    are_kinds = max(sizes) > _LARGE_GROUP and not (is_numbered and len(sizes) >= _MANY_GROUPS)
+    return is_regular and are_grouped and not are_kinds
+
+
+def _form(words: Words) -> tuple[bool, ...]:
+    return tuple(map(str.isdigit, words))

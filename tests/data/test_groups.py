@@ -1,5 +1,6 @@
 """Whatever shows a group keeps it whole, in validation data and in folds."""
 
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -178,6 +179,34 @@ def test_a_held_out_name_that_matches_by_chance_is_no_question(template, name, t
     write(tmp_path / "train", template)
     save(tmp_path / f"test/{name}.png", noise(4, 4, seed=99))
     assert len(load(tmp_path).test) == 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda at: str(uuid.uuid5(uuid.NAMESPACE_OID, str(at))),
+        lambda at: f"{2007 + at % 5}_{at:06}",
+        lambda at: f"{PEOPLE[at % 5]}_breed_{at}",
+        lambda at: f"n0144_{at}" if at % 9 else f"ILSVRC2012_val_{at:08}",
+    ],
+)
+def test_random_names_years_and_breeds_on_both_sides_are_no_question(name, tmp_path):
+    for at in range(330):
+        save(
+            tmp_path / ("test" if at % 11 == 0 else "train") / f"a/{name(at)}.png",
+            noise(4, 4, seed=at),
+        )
+    save(tmp_path / "train/b/0.png", noise(4, 4, seed=999))
+    assert len(load(tmp_path).test) == 30
+
+
+def test_numbered_parts_of_one_split_keep_their_folders_apart(tmp_path):
+    for at, (part, label, inner, frame) in enumerate(np.ndindex(3, 2, 4, 2)):
+        save(
+            tmp_path / f"train_{part}/{'ab'[label]}/{label}x{inner}/{frame}.png",
+            noise(4, 4, seed=at),
+        )
+    assert len(set(load(tmp_path, pattern="*/{class}/**").train.groups)) == 24
 
 
 def test_each_class_may_number_its_own_patients(tmp_path):
