@@ -193,7 +193,10 @@ def _missing(source: Source, targets: np.ndarray, request: Request) -> np.ndarra
         is_marked |= (rows == marker) & is_far
     is_missing = (is_blank | is_marked).any(1)
     if is_missing.any() and request.unknown_labels != "drop":
-        readings = {f"leaving out those ({is_missing.sum():,})": {"unknown_labels": "drop"}}
+        which = first_few([f"{x:g}" for x in np.unique(rows[is_marked])]) or "no number"
+        readings = {
+            f"leaving out those with {which} ({is_missing.sum():,})": {"unknown_labels": "drop"}
+        }
         has, row = "no number as its target", int(is_blank.any(1).argmax())
         if not is_blank.any():
             readings["that number as it is"] = {"unknown_labels": "class"}

@@ -649,6 +649,20 @@ def test_large_black_and_transparent_areas_are_asked_about(tmp_path):
     np.testing.assert_array_equal(black, np.array([1, 2, 3, 0])[masks])
 
 
+@pytest.mark.parametrize("void", [3, 19, 255])
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_palette_s_transparent_entry_can_be_ignored(void, is_named, tmp_path):
+    def save(mask):
+        mask[:, :2] = void
+        image = with_palette(mask, np.pad(COLOURS, [(0, 253), (0, 0)], constant_values=99))
+        image.info["transparency"] = void
+        return image
+
+    masks = np.array(write(tmp_path, save))
+    found = load(tmp_path, ignore_label="transparent" if is_named else str(void))
+    np.testing.assert_array_equal(masks_of(found.train), np.where(masks == void, 255, masks))
+
+
 @pytest.mark.parametrize("hidden", [(0, 0, 0), (255, 255, 255), (71, 112, 76)])
 @pytest.mark.parametrize("clear", [0, 1])
 @pytest.mark.parametrize("threshold", ["", "1"])

@@ -57,7 +57,8 @@ def stated(config: DataConfig, key: str) -> str:
 def read_mask(item: Any, config: DataConfig) -> Mask:
     stored, palette, has_alpha = stored_scan(item), None, False
     if isinstance(stored, Image.Image):
-        palette = _palette_of(stored)
+        if stored.mode == "P" and stated(config, "ignore_label") != CLEAR:
+            palette = _palette_of(stored)
         is_plain = palette is not None or stored.mode in ("L", "LA", "1") or stored.mode[0] in "IF"
         pixels = np.asarray(stored if is_plain else stored.convert("RGBA"))
         stored, has_alpha = Scan(np.atleast_3d(pixels)), pixels.ndim == 3
@@ -90,18 +91,14 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
     return Mask(codes, merged, colours, stored.affine, stored.nifti, alpha)
 
 
-def _palette_of(image: Image.Image) -> UInt8[np.ndarray, "256 3"] | None:
-    """Each number's colour, or None if the image must be read by its colours and their alpha."""
-    if image.mode != "P":
-        return None
+def _palette_of(image: Image.Image) -> UInt8[np.ndarray, "256 3"]:
+    """Each number's colour, in which transparency shows as the black of a background."""
     shown = image.crop((0, 0, 256, 1))
     shown.putdata(range(256))
     colours = np.array(shown.convert("RGBA"))[0]
-    if not colours[0, 3]:
-        colours[0] = 0
-    # Number 255 often marks unlabelled pixels, which `data.ignore_label` must be able to name.
-    is_outlined = colours[0, 3] and not colours[1:255, 3].all()
-    return None if is_outlined else colours[:, :3]
+    if not colours[1, 3] and tuple(colours[0]) == (0, 0, 0, 255):  # drawn in black
+        colours[0] = 255
+    return colours[:, :3] * (colours[:, 3:] > 0)
 
 
 def _seen(pixels: np.ndarray) -> tuple[list[str], str]:
