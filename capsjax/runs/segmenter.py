@@ -19,7 +19,7 @@ from capsjax.data.images.finding import absolute, stem_of
 from capsjax.data.segmentation.cases import CASES, middles, read_cases
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import mask_ending, mask_file
-from capsjax.data.segmentation.scans import Gridded, Scan, as_stored, gridded, read_scan
+from capsjax.data.segmentation.scans import Gridded, Scan, as_stored, gridded, oriented, read_scan
 from capsjax.data.segmentation.windows import segmented, windows_of
 from capsjax.errors import CapsjaxError
 from capsjax.paths import PathLike, local_path
@@ -110,7 +110,7 @@ class Segmenter(Classifier):
             return Scan(item.values), item
 
         def read() -> tuple[Scan, Gridded]:
-            scan = read_scan(item, len(self.format.window))
+            scan = oriented(read_scan(item, len(self.format.window)), self.format)
             return scan, gridded(scan, self.format)
 
         name = item if isinstance(item, Path) else f"image {number}"

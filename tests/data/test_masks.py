@@ -17,7 +17,7 @@ from capsjax.data import PictureFormat, load_dataset, read_pictures
 from capsjax.data.segmentation.cases import CASES, read_cases
 from capsjax.data.segmentation.drawing import random_window
 from capsjax.data.segmentation.masks import mask_file
-from capsjax.data.segmentation.scans import Scan, as_stored, gridded, read_scan
+from capsjax.data.segmentation.scans import Scan, as_stored, gridded, oriented, read_scan
 from capsjax.data.segmentation.windows import segmented, windows_of
 
 COLOURS = np.array([[0, 0, 0], [0, 128, 0], [200, 0, 0]], np.uint8)
@@ -587,6 +587,30 @@ def test_an_array_follows_the_voxel_order_of_its_nifti_partner(array, affine, tm
             nibabel.Nifti1Image(mask, affine).to_filename(tmp_path / kind / "a.nii.gz")
     (case,) = load(tmp_path).train.attributes[CASES]
     np.testing.assert_array_equal(case.scan.values[..., 0], case.mask)
+
+
+@pytest.mark.parametrize("affine", [TURNED, np.diag([-1, 1, 1, 1])])
+def test_an_array_has_the_voxel_order_of_the_training_files(affine, tmp_path):
+    write_volumes(tmp_path, [affine, affine])
+    dataset, file = load(tmp_path), tmp_path / "imagesTr/scan_1.nii.gz"
+    to, case = dataset.picture_format, dataset.train.attributes[CASES][1]
+    image, mask = np.asarray(nibabel.load(file).dataobj), blobs(1, (16, 20, 24))[1]
+    scan = oriented(read_scan(image, 3), to)
+    np.testing.assert_array_equal(scan.values, read_scan(file, 3).values)
+    np.testing.assert_array_equal(as_stored(case.mask, scan), mask)
+    again = read_cases(DataConfig(), ([image], [mask]), to).splits["train"]
+    np.testing.assert_array_equal(masks_of(again), [case.mask])
+
+
+def test_an_orientation_that_the_run_cannot_know_is_refused(tmp_path):
+    write_volumes(tmp_path, [np.eye(4), TURNED])
+    image, mask = blobs(0, (16, 20, 24))
+    with pytest.raises(CapsjaxError, match="Give it as NIfTI"):
+        oriented(read_scan(image, 3), load(tmp_path).picture_format)
+    to = load("", ([image], [mask])).picture_format
+    assert oriented(read_scan(tmp_path / "imagesTr/scan_0.nii.gz", 3), to).order == "RAS"
+    with pytest.raises(CapsjaxError, match="trained on arrays"):
+        oriented(read_scan(tmp_path / "imagesTr/scan_1.nii.gz", 3), to)
 
 
 def layer(*colours):

@@ -44,7 +44,8 @@ from capsjax.data.segmentation.scans import (
     Scan,
     as_stored,
     gridded,
-    import_nibabel,
+    in_ras,
+    oriented,
     read_scan,
 )
 from capsjax.data.segmentation.surveying import Survey, choose_format
@@ -190,11 +191,9 @@ def _aligned(pair: Pair, mask: Mask) -> tuple[Scan, Mask]:
     scan, name = read_scan(pair.image, mask.codes.ndim), _mask_name(pair)
     # An array has no orientation of its own, so it follows the voxel order of its NIfTI partner.
     if mask.nifti is None and scan.nifti and scan.nifti.shape[:3] == mask.codes.shape:
-        nibabel = import_nibabel()
-        turns = nibabel.io_orientation(scan.nifti.affine)
-        mask = mask._replace(codes=nibabel.apply_orientation(mask.codes, turns))
+        mask = mask._replace(codes=in_ras(mask.codes, scan.order))
     elif scan.nifti is None and mask.nifti and mask.nifti.shape[:3] == scan.values.shape[:-1]:
-        mask = mask._replace(codes=as_stored(mask.codes, Scan(mask.codes, nifti=mask.nifti)))
+        mask = mask._replace(codes=as_stored(mask.codes, Scan(mask.codes, order=mask.order)))
     if (sides := scan.values.shape[:-1]) != mask.codes.shape:
         own, other = ("x".join(map(str, x)) for x in (sides, mask.codes.shape))
         is_turned = sides == mask.codes.shape[::-1] and len(sides) == 2
@@ -215,6 +214,8 @@ def _stored(
     def convert(pair: Pair, scan: Scan, mask: Mask) -> tuple[Case, list[int], list[int]]:
         if mask.codes.ndim != len(to.window):
             raise CapsjaxError(f"it has {mask.codes.ndim} axes, and the run has {len(to.window)}")
+        is_array, scan = not scan.order, oriented(scan, to)
+        mask = mask._replace(codes=in_ras(mask.codes, scan.order)) if is_array else mask
         try:
             classes = classes_of(mask, to, config)
         except CapsjaxError as error:

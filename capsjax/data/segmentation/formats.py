@@ -19,6 +19,8 @@ class CaseFormat(PictureFormat):
         mean, deviation: the training data's; empty if each input is standardised on its own.
         mask_values: each class's number or colour in a mask, such as "255" or "255,0,0".
         palette: the colours of those numbers, where the masks have a palette.
+        voxel_order: that of the training files, such as "LAS"; "mixed" if theirs differ, and
+            "arrays" if none has any. If it is empty, an array is taken as RAS.
     """
 
     window: tuple[int, ...] = ()
@@ -28,6 +30,7 @@ class CaseFormat(PictureFormat):
     deviation: tuple[float, ...] = ()
     mask_values: tuple[str, ...] = ()
     palette: tuple[str, ...] = ()
+    voxel_order: str = ""
 
     @property
     def shape(self) -> Any:

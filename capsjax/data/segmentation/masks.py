@@ -29,6 +29,7 @@ class Mask(NamedTuple):
     colours: list[str]
     affine: np.ndarray | None = None
     nifti: Any = None
+    order: str = ""
     alpha: str = ""
 
 
@@ -88,7 +89,7 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
         colours = []
     if len(merged := list(dict.fromkeys(values))) < len(values):
         codes = np.array([*map(merged.index, values)])[codes]
-    return Mask(codes, merged, colours, stored.affine, stored.nifti, alpha)
+    return Mask(codes, merged, colours, stored.affine, stored.nifti, stored.order, alpha)
 
 
 def _palette_of(image: Image.Image) -> UInt8[np.ndarray, "256 3"]:

@@ -15,6 +15,7 @@ from capsjax.errors import CapsjaxError
 
 NIFTI_ENDINGS = (".nii", ".nii.gz")
 AS_STORED = SimpleNamespace(values="pixels", drafts=False, axes="", height=0, width=0, channels=0)
+ARRAYS, MIXED = "arrays", "mixed"  # in place of the training volumes' voxel order
 
 _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
 _SAME_SPACING = 0.03  # a smaller relative difference is not worth the blur of resampling
@@ -28,11 +29,13 @@ class Scan(NamedTuple):
         values: [*space, channels].
         affine: for a NIfTI volume, the map from voxel indices to millimetres.
         nifti: the volume as it is stored.
+        order: the voxel order that it was turned from, such as "LAS".
     """
 
     values: np.ndarray
     affine: np.ndarray | None = None
     nifti: Any = None
+    order: str = ""
 
     @property
     def spacing(self) -> np.ndarray | None:
@@ -95,7 +98,7 @@ def _flattened(image: Image.Image) -> Image.Image:
     return image if image.mode[0] in "LIF" and image.mode != "LAB" else image.convert("RGB")
 
 
-def import_nibabel() -> Any:
+def _import_nibabel() -> Any:
     try:
         import nibabel
     except ImportError:
@@ -104,24 +107,52 @@ def import_nibabel() -> Any:
 
 
 def _nifti(path: str) -> Scan:
-    nibabel = import_nibabel()
+    nibabel = _import_nibabel()
     stored = nibabel.load(path, mmap=False)
     values = np.asarray(stored.dataobj)
     values = values.reshape(*(*values.shape, 1, 1)[:3], -1)
     turns = nibabel.io_orientation(stored.affine)
     affine = stored.affine @ nibabel.orientations.inv_ornt_aff(turns, values.shape[:3])
     affine[:3] *= _MILLIMETRES.get(stored.header.get_xyzt_units()[0], 1)
-    return Scan(nibabel.apply_orientation(values, turns), affine, stored)
+    order = "".join(nibabel.orientations.ornt2axcodes(turns))
+    return Scan(in_ras(values, order), affine, stored, order)
+
+
+def in_ras(values: np.ndarray, order: str) -> np.ndarray:
+    """A volume of that voxel order, with its axes running to the right, the front and the top."""
+    axes, flipped = _turns(order)
+    return np.moveaxis(np.flip(values, flipped), range(len(axes)), axes)
 
 
 def as_stored(mask: np.ndarray, scan: Scan) -> np.ndarray:
-    """A mask of the scan, with its axes in the order and direction of the scan's file."""
-    if scan.nifti is None:
-        return mask
-    nibabel = import_nibabel()
-    turns = nibabel.io_orientation(scan.nifti.affine)
-    back = nibabel.orientations.ornt_transform(nibabel.io_orientation(np.eye(4)), turns)
-    return nibabel.apply_orientation(mask, back).reshape(scan.nifti.shape[:3])
+    """A mask of the scan, with its axes in the order and direction that the scan was given in."""
+    axes, flipped = _turns(scan.order)
+    mask = np.flip(np.moveaxis(mask, axes, range(len(axes))), flipped)
+    return mask if scan.nifti is None else mask.reshape(scan.nifti.shape[:3])
+
+
+def _turns(order: str) -> tuple[list[int], tuple[int, ...]]:
+    flipped = tuple(axis for axis, end in enumerate(order) if end in "LPI")
+    return ["RLAPSI".index(end) // 2 for end in order], flipped
+
+
+def oriented(scan: Scan, to: Format) -> Scan:
+    """An array has no orientation of its own, so it takes that of the run's training files."""
+    if scan.spacing is not None:
+        is_plain = scan.order == "RAS" and abs(scan.spacing - 1).max() < _SAME_SPACING
+        if to.voxel_order == ARRAYS and not is_plain:
+            raise CapsjaxError(
+                "the run was trained on arrays, whose orientation and voxel size are unknown. Give "
+                "this volume as an array like those"
+            )
+    elif to.voxel_order == MIXED:
+        raise CapsjaxError(
+            "it is an array, whose orientation is unknown, as the training files' differ. Give it "
+            "as NIfTI"
+        )
+    elif to.voxel_order not in ("", ARRAYS):
+        return Scan(in_ras(scan.values, to.voxel_order), order=to.voxel_order)
+    return scan
 
 
 def gridded(scan: Scan, to: Format) -> Gridded:

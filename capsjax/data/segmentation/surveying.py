@@ -23,7 +23,7 @@ from capsjax.data.segmentation.masks import (
     stated,
     without_alpha,
 )
-from capsjax.data.segmentation.scans import Scan, moments
+from capsjax.data.segmentation.scans import ARRAYS, MIXED, Scan, moments
 from capsjax.errors import CapsjaxError, first_few
 
 _WINDOWS = {2: 128, 3: 32}  # the side, by the number of axes
@@ -44,6 +44,7 @@ class Survey(NamedTuple):
     areas: np.ndarray
     edges: np.ndarray
     alpha: str
+    order: str
 
     @classmethod
     def of(cls, name: str, scan: Scan, mask: Mask) -> "Survey":
@@ -56,7 +57,16 @@ class Survey(NamedTuple):
         spacing = np.ones(codes.ndim) if scan.spacing is None else scan.spacing
         own = (scan.values.shape, spacing, scan.values.dtype == "u1", moments(scan.values, False))
         areas = np.bincount(codes.ravel(), minlength=count)
-        return cls(name, *own, mask.values, mask.colours, areas, np.transpose(edges), mask.alpha)
+        return cls(
+            name,
+            *own,
+            mask.values,
+            mask.colours,
+            areas,
+            np.transpose(edges),
+            mask.alpha,
+            scan.order,
+        )
 
 
 def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
@@ -103,6 +113,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     is_pixels = depth in (1, 3) and all(x.is_8_bit for x in surveys)
     is_shared = config.normalize == "per_channel"
     mean, deviation = _statistics(surveys, depth) if is_shared else ((), ())
+    order, *others = {x.order for x in surveys} - {""} or {ARRAYS}
     return CaseFormat(
         window[-2],
         window[-1],
@@ -113,6 +124,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
         shrink=tuple(shrink.tolist()),
         mask_values=tuple(values),
         palette=tuple(palette.get(x, "") for x in values) if palette else (),
+        voxel_order="" if len(window) < 3 else MIXED if others else order,
         mean=mean,
         deviation=deviation,
     )

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from capsjax.data.images.portable import Format
-from capsjax.data.segmentation.scans import Gridded, as_stored, gridded, read_scan
+from capsjax.data.segmentation.scans import Gridded, as_stored, gridded, oriented, read_scan
 
 _OVERLAP = 0.25  # the least overlap of neighbouring windows
 
@@ -100,6 +100,6 @@ def segment(run: Callable[[np.ndarray], Any], image: Any, about: dict[str, Any])
         about: the content of the export's JSON file.
     """
     to = SimpleNamespace(**about)
-    scan = read_scan(image, len(to.window))
+    scan = oriented(read_scan(image, len(to.window)), to)
     (mask,) = segmented(lambda x: run(windows_of(x, to, len(x))), [gridded(scan, to)], to, 4)
     return as_stored(mask, scan)
