@@ -335,9 +335,11 @@ def search(
             _remove_if_empty(folder.parents[:2])
             raise
         except Exception as error:  # a user's routing may raise anything
-            untried.update([folder] * isinstance(error, OtherRun))
             kind = "" if isinstance(error, CapsjaxError) else f"{type(error).__name__}: "
             failures[folder] = kind + " ".join(str(error).split())
+            if isinstance(error, OtherRun):
+                untried.add(folder)
+                failures[folder] += " To train only this run again, delete its folder."
             logger.warning("%s failed: %s", folder.relative_to(workdir), failures[folder])
 
     # Seed by seed, so that an interrupted search has some result for every setting. Trials come

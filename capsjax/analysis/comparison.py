@@ -1,6 +1,7 @@
 """Compares finished runs. It reads only their JSON files: no weights, data or code."""
 
 import dataclasses
+import functools
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -89,6 +90,10 @@ class Variant(NamedTuple):
     settings: dict[str, Any]
     runs: list[Run]
 
+    @property
+    def fold(self) -> int | None:
+        return self.runs[0].record.config.data.fold
+
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
@@ -105,15 +110,20 @@ class Comparison:
     control: str | None = None
 
     def __post_init__(self) -> None:
-        if self.control not in (None, *(names := [variant.name for variant in self.variants])):
+        names = [*self.cross_validations, *(variant.name for variant in self.variants)]
+        if self.control not in (None, *names):
             raise unknown("control", self.control, names)
 
     def control_of(self, variant: Variant) -> Variant | None:
         """The baseline for `variant`: `control`, or else the most similar one without routing.
 
         It must use the same data. Pooling is preferred to uniform routing. A tie gives None.
+        A cross-validated `control` stands for its fold of the same images.
         """
         others = [x for x in self.variants if x is not variant]
+        for name, folds in self.cross_validations.items():
+            if self.control in (name, *(x.name for x in folds)):
+                return next((x for x in folds if x is not variant and x.fold == variant.fold), None)
         if self.control is not None:
             return next((x for x in others if x.name == self.control), None)
 
@@ -133,7 +143,7 @@ class Comparison:
                 return None if is_tie else found[0]
         return None
 
-    @property
+    @functools.cached_property
     def cross_validations(self) -> dict[str, list[Variant]]:
         """The settings that have a run of every fold: by name, their variants in order of fold."""
         whole: list[list[Variant]] = []
@@ -142,7 +152,7 @@ class Comparison:
             shared = [_but_for_the_fold(x.runs[0], as_given=as_given) for x in self.variants]
             for own in shared:
                 alike = (x for x, other in zip(self.variants, shared, strict=True) if other == own)
-                folds = {x.runs[0].record.config.data.fold or 0: x for x in alike}
+                folds = {x.fold or 0: x for x in alike}
                 ordered = [folds[x] for x in sorted(folds)]
                 if len(folds) == own.get("data.folds") and ordered not in whole:
                     whole.append(ordered)

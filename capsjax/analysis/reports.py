@@ -364,6 +364,10 @@ def notices(comparison: Comparison) -> list[str]:
     are_folds = len({fold for fold, _ in splits} - {None}) == len(splits)
     if len({x for _, x in splits}) > 1 and not (are_folds and comparison.cross_validations):
         found.append("The runs differ in their data: its images, their size, or the splits.")
+    pooled = [fold.name for folds in comparison.cross_validations.values() for fold in folds]
+    lone = [x.name for x in comparison.variants if x.fold is not None and x.name not in pooled]
+    if pooled and lone:
+        found.append(f"Cross-validation leaves out {'; '.join(lone)}: other folds are missing.")
     if len({run.summary.get("devices") for run in runs}) > 1:
         found.append("The runs used different devices, so step time and memory do not compare.")
     tests = [run.robustness for run in runs]

@@ -135,6 +135,6 @@ def check_code(folder: Path, record: Record, code: dict[str, str]) -> None:
 
 def _refusal(folder: Path, reason: str) -> OtherRun:
     return OtherRun(
-        f"Cannot resume {folder}: {reason}. To start afresh, delete it or choose another "
-        f"--workdir; to fine-tune these weights there, add --config.train.init_from={folder}."
+        f"Cannot resume {folder}: {reason}. To start afresh, choose another --workdir; to "
+        f"fine-tune these weights there, add --config.train.init_from={folder}."
     )

@@ -84,7 +84,11 @@ def test_folds_are_pooled_and_paired_with_the_control(run, tmp_path):
     assert (pooling["mean"], pooling["mean_low"]) == pytest.approx((0.5, 0.1072), abs=1e-4)
     gap = dynamic["difference"], dynamic["difference_high"]
     assert gap == pytest.approx((0.2, 0.5928), abs=1e-4)
-    assert notices(comparison) == []
+    assert notices(comparison) == [
+        "Cross-validation leaves out uniform, fold=0: other folds are missing."
+    ]
+    _, pooling = tables.cross_validation(dataclasses.replace(comparison, control="dynamic"))
+    assert (pooling["control"], pooling["difference"]) == ("dynamic", pytest.approx(-0.2))
 
 
 def test_a_folder_stands_for_its_folds_and_its_runs_in_trials_too(run, runs):
