@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -148,7 +148,7 @@ class CapsuleHead(nnx.Module):
         dim = primary_dim(config, method, type(backbone))
         window = config.window or method.window
         common = {"options": config.layer_options, "dtype": factory.dtype, "rngs": factory.rngs}
-        of_maps = common | {"convolution": factory.convolution}
+        of_maps: Any = common | {"convolution": factory.convolution}
 
         activated = method.primary == "activated"
         self.primary = PrimaryCapsules(backbone, types, dim, factory, activated=activated)

@@ -40,7 +40,7 @@ class InvertedAttentionCapsules(Architecture):
         self.primary = factory.conv(2 * width, types * dim, 1, use_bias=False)
         self.scale, self.shift = nnx.Param(jnp.ones(dim)), nnx.Param(jnp.zeros(dim))
         common = {"options": config.layer_options, "dtype": factory.dtype, "rngs": factory.rngs}
-        of_maps = common | {"convolution": factory.convolution}
+        of_maps: Any = common | {"convolution": factory.convolution}
         self.hidden, sides = nnx.data([]), [math.ceil(side / 2) for side in spec.inputs.shape[:2]]
         for stride in (2, 1):
             layer = ConvCapsules(method, types, dim, types, dim, window=3, stride=stride, **of_maps)

@@ -1,6 +1,7 @@
 """Matrix capsules with EM routing (Hinton, Sabour and Frosst, 2018)."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +38,7 @@ class MatrixCapsules(Architecture):
         self.primary = factory.conv(width, types * (dim + 1), 1)
         self.shape = (types, dim)
         common = {"options": config.layer_options, "dtype": factory.dtype, "rngs": factory.rngs}
-        of_maps = common | {"convolution": factory.convolution}
+        of_maps: Any = common | {"convolution": factory.convolution}
         self.hidden = nnx.data(
             [
                 ConvCapsules(method, types, dim, types, dim, window=3, stride=stride, **of_maps)
