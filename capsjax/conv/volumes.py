@@ -47,12 +47,9 @@ def conv3d(
 
 def _suits_tiles(volumes: Array, kernel: Array, axes: list[Axis]) -> bool:
     batch, channels = volumes.shape[0], volumes.shape[-1]
-    # An export's batch is symbolic, and an explicit mesh refuses most reshapes.
-    if not isinstance(batch, int) or any(
-        any(jax.typeof(x).sharding.spec) for x in (volumes, kernel)
-    ):
-        return False
+    is_split = any(any(jax.typeof(x).sharding.spec) for x in (volumes, kernel))
     is_small = all(x.taps == 3 and x.stride == 1 and x.outputs > 0 for x in axes)
-    if not is_small or channels < FEW_CHANNELS:
+    # An export's batch is symbolic, and an explicit mesh refuses most reshapes.
+    if not isinstance(batch, int) or is_split or not is_small or channels < FEW_CHANNELS:
         return False
     return batch * math.prod(winograd_tiling(x).count for x in axes) >= _LEAST_TILES

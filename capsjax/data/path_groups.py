@@ -11,6 +11,7 @@ import numpy as np
 from capsjax.data.groups import LEAST_GROUPS, Groups, divides, numbered, person_in_path
 from capsjax.data.source import Label, split_of
 
+SplitOf = Callable[[str], str | None]
 Words = tuple[str, ...]
 Keys = Sequence[Hashable]  # equal for the images of one group
 
@@ -30,7 +31,7 @@ def groups_in_paths(
     paths: Sequence[str],
     classes: Sequence[Label | None],
     splits: Sequence[str],
-    split_of_folder: Callable[[str], str | None] = split_of,
+    split_of_folder: SplitOf = split_of,
 ) -> Groups | None:
     """Infers groups, which never divide a numbered person, such as patient_07.
 
@@ -62,9 +63,7 @@ def groups_in_paths(
 
 
 def _clues(
-    paths: Sequence[str],
-    classes: Sequence[Label | None],
-    split_of_folder: Callable[[str], str | None],
+    paths: Sequence[str], classes: Sequence[Label | None], split_of_folder: SplitOf
 ) -> list[_Clues]:
     # The first and last paths in sorted order have the same common root as all the paths.
     root = len(os.path.commonpath([min(paths), max(paths)]))
@@ -81,9 +80,7 @@ def _clues(
     return rows
 
 
-def _without_splits(
-    folders: set[str], split_of_folder: Callable[[str], str | None]
-) -> dict[str, Words]:
+def _without_splits(folders: set[str], split_of_folder: SplitOf) -> dict[str, Words]:
     """Each folder's parts, but for splits. Names such as train_1 and train_2 may be groups."""
     named = defaultdict(set)
     for depth, name in {pair for folder in folders for pair in enumerate(folder.split("/"))}:

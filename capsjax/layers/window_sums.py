@@ -33,6 +33,5 @@ def window_sums(
         return out.reshape(*out.shape[:-1], *weights.shape[2:])
 
     is_even = window.axes > 1 and len({*window.strides}) == len({*window.paddings}) == 1
-    return by_platform(
-        sums, cpu=is_even and method != "lax" and not is_shared(weights), default=False
-    )
+    on_cpu = is_even and method != "lax" and not is_shared(weights)
+    return by_platform(sums, cpu=on_cpu, default=False)
