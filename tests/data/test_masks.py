@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 from capsjax import CapsjaxError
 from capsjax.config.schema import AugmentConfig, DataConfig
 from capsjax.data import PictureFormat, load_dataset, read_pictures
+from capsjax.data.seen import Seen
 from capsjax.data.segmentation.cases import CASES, read_cases
 from capsjax.data.segmentation.drawing import random_window
 from capsjax.data.segmentation.masks import mask_file
@@ -611,6 +612,42 @@ def test_an_orientation_that_the_run_cannot_know_is_refused(tmp_path):
     assert oriented(read_scan(tmp_path / "imagesTr/scan_0.nii.gz", 3), to).order == "RAS"
     with pytest.raises(CapsjaxError, match="trained on arrays"):
         oriented(read_scan(tmp_path / "imagesTr/scan_1.nii.gz", 3), to)
+
+
+def test_arrays_beside_volumes_take_their_voxel_size_and_their_mask_s_order(tmp_path):
+    write_volumes(tmp_path, [np.diag([-2, 1, 1, 1]), TURNED, TURNED])
+    for number in (1, 2):
+        image = nibabel.load(path := tmp_path / f"imagesTr/scan_{number}.nii.gz")
+        np.save(tmp_path / f"imagesTr/scan_{number}.npy", np.asarray(image.dataobj))
+        expected = read_scan(path, 3).values
+        path.unlink()
+    dataset = load(tmp_path)
+    assert dataset.picture_format.spacing == (2, 1, 1)
+    np.testing.assert_array_equal(dataset.train.attributes[CASES][2].scan.values, expected)
+
+
+def test_a_volume_is_recognised_in_an_array_of_its_voxels(tmp_path):
+    write_volumes(tmp_path, [TURNED])
+    voxels = np.asarray(nibabel.load(tmp_path / "imagesTr/scan_0.nii.gz").dataobj)
+    both = load(tmp_path), load("", ([voxels], [blobs(0, (16, 20, 24))[1]]))
+    for one, other in (both, both[::-1]):
+        assert Seen.of(one.train, one.picture_format).among(other.train).all()
+
+
+def test_shared_statistics_convert_or_refuse_another_bit_depth():
+    image, mask = blobs(0)
+    to = load("", ([image], [mask]), normalize="per_channel").picture_format
+    np.testing.assert_allclose(gridded(read_scan(image / 255, 2), to).values[..., 0], image, 1e-6)
+    to = load("", ([image * np.uint16(257)], [mask]), normalize="per_channel").picture_format
+    with pytest.raises(CapsjaxError, match="another scale"):
+        gridded(read_scan(image, 2), to)
+
+
+def test_a_pillow_image_of_a_tiff_on_its_side_is_read_as_its_file_is(tmp_path):
+    Image.fromarray(blobs(0)[0]).save(path := tmp_path / "a.tif", tiffinfo={274: 6})
+    with Image.open(path) as image:
+        np.testing.assert_array_equal(read_scan(image, 2).values[..., 0], np.rot90(blobs(0)[0], -1))
+        assert image.filename == str(path)
 
 
 def layer(*colours):

@@ -205,6 +205,10 @@ def _drafted(image: ImageFile.ImageFile, to: Format) -> ImageFile.ImageFile:
 
 def upright(image: Image.Image) -> Image.Image:
     """Applies the EXIF orientation. Unlike `exif_transpose`, it survives a mistyped tag."""
+    if isinstance(image, ImageFile.ImageFile) and image.tile and image.format == "TIFF":
+        image.filename, name = "", image.filename  # see `opened`
+        image.load()
+        image.filename = name
     image.load()  # loading a TIFF applies its orientation
     with suppress(Exception):  # Pillow raises many kinds, and most images have no orientation tag
         image = image.transpose(Image.Transpose[_TURNS[image.getexif()[_ORIENTATION]]])

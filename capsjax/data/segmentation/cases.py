@@ -15,7 +15,7 @@ from jaxtyping import Int, UInt8
 
 from capsjax.config.schema import NONE, SEGMENTATION, DataConfig
 from capsjax.data.cache import preparing
-from capsjax.data.dataset import MASK_HASH, SourceSplits, Split
+from capsjax.data.dataset import FILE_HASH, MASK_HASH, SourceSplits, Split
 from capsjax.data.groups import numbered
 from capsjax.data.images.decoding import attempt, in_parallel
 from capsjax.data.images.finding import absolute
@@ -40,6 +40,7 @@ from capsjax.data.segmentation.pairing import (
     pairs_in_folder,
 )
 from capsjax.data.segmentation.scans import (
+    ARRAYS,
     Gridded,
     Scan,
     as_stored,
@@ -102,7 +103,8 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
     reading = _for_run(pairs, config, to) if is_trained and is_binary(to) else (config, to)
     cases, counts, hashes = _stored(pairs, *reading)
     # Blank slices get distinct hashes, so that different patients' do not count as copies.
-    hashes[hashes[:, 0] == 0, 0] = np.flatnonzero(hashes[:, 0] == 0)
+    blank = np.flatnonzero(hashes[:, 0] == 0)
+    hashes[blank, 0] = hashes[blank, 2] = blank
     groups = [pair.group for pair in pairs]
     numbers = numbered(groups, by_name=False) if any(groups) else None
     images, parts, splits = [pair.image for pair in pairs], [pair.split for pair in pairs], {}
@@ -118,7 +120,7 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
             counts[rows],
             None if numbers is None else numbers[rows],
             paths,
-            {CASES: cases[rows], MASK_HASH: hashes[rows, 1]},
+            {CASES: cases[rows], MASK_HASH: hashes[rows, 1], FILE_HASH: hashes[rows, 2]},
             is_lazy=True,
             known_hashes=hashes[rows, 0],
         )
@@ -214,8 +216,9 @@ def _stored(
     def convert(pair: Pair, scan: Scan, mask: Mask) -> tuple[Case, list[int], list[int]]:
         if mask.codes.ndim != len(to.window):
             raise CapsjaxError(f"it has {mask.codes.ndim} axes, and the run has {len(to.window)}")
-        is_array, scan = not scan.order, oriented(scan, to)
-        mask = mask._replace(codes=in_ras(mask.codes, scan.order)) if is_array else mask
+        order = mask.order if mask.order and to.voxel_order not in ("", ARRAYS) else to.voxel_order
+        given, scan = scan, oriented(scan, replace(to, voxel_order=order))
+        mask = mask if given.order else mask._replace(codes=in_ras(mask.codes, scan.order))
         try:
             classes = classes_of(mask, to, config)
         except CapsjaxError as error:
@@ -226,6 +229,9 @@ def _stored(
         points = [np.transpose(np.unravel_index(x, classes.shape)) for x in drawn]
         is_blank = scan.values.min() == scan.values.max()
         hashes = [0 if is_blank else _hash(scan.values), _hash(classes, scan.spacing)]
+        # In its stored order, a volume matches an array of its voxels in a run of any orientation.
+        voxels = as_stored(scan.values, Scan(scan.values, order=scan.order))
+        hashes.append(hashes[0] if is_blank or scan.order in ("", "RAS") else _hash(voxels))
         return Case(gridded(scan, to), classes, points), counts, hashes
 
     folder, results = cache_dir("data"), []

@@ -158,6 +158,8 @@ def oriented(scan: Scan, to: Format) -> Scan:
 def gridded(scan: Scan, to: Format) -> Gridded:
     """Resamples a scan to the network's grid. One without a spacing gets the training data's."""
     values, sides = scan.values, scan.values.shape[:-1]
+    is_unit = values.dtype.kind == "f" and to.mean and values.min() >= 0 and values.max() <= 1
+    values = 255 * values if is_unit and to.values == "pixels" else values
     if to.values == "pixels" and (values.shape[-1], to.channels) == (3, 1):
         values = values @ np.array([[0.299], [0.587], [0.114]], np.float32)
     if values.shape[-1] != to.channels and (values.shape[-1], to.channels) != (1, 3):
@@ -173,7 +175,10 @@ def gridded(scan: Scan, to: Format) -> Gridded:
     mean, deviation = moments(values, to.values == "pixels")
     if to.mean:
         is_far = (abs(mean - to.mean) + deviation > 40 * np.array(to.deviation)).any()
-        if is_far or ((abs(mean) + deviation < np.divide(to.deviation, 90)).all() and mean.any()):
+        least = np.divide(to.deviation, 90)
+        if scan.values.dtype == np.uint8 and to.values == "raw":  # perhaps an 8-bit copy
+            least = (np.abs(to.mean) + to.deviation) / 10
+        if is_far or ((abs(mean) + deviation < least).all() and mean.any()):
             raise CapsjaxError("its values are on another scale than the training data's")
         mean, deviation = np.array(to.mean), np.array(to.deviation)
     return Gridded(values, mean, np.where(deviation > 0, deviation, 1), sides)
