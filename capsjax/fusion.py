@@ -13,6 +13,11 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array
 
 
+def is_split(*arrays: Array) -> bool:
+    """Whether an explicit mesh splits any of them. It then refuses most reshapes and scatters."""
+    return any(any(jax.typeof(x).sharding.spec) for x in arrays)
+
+
 @jax.jit
 def materialized(x: Array) -> Array:
     """`x` itself. On a CPU it is written to memory once, in its own shape, and so is its gradient.
@@ -21,9 +26,8 @@ def materialized(x: Array) -> Array:
     often without vector instructions. It drops `lax.optimization_barrier` before it fuses, but it
     never fuses through a scatter, and one that multiplies two elements by 1 in place costs nothing.
     """
-    is_split = any(jax.typeof(x).sharding.spec)  # by an explicit mesh, which refuses the scatter
     is_free = jax.export.is_symbolic_dim(x.shape[-1])  # so it may be 1
-    if is_split or is_free or x.shape[-1] < 2 or 0 in x.shape:
+    if is_split(x) or is_free or x.shape[-1] < 2 or 0 in x.shape:
         return x
     two = (0,) * (x.ndim - 1) + (np.arange(2),)
     return jax.lax.platform_dependent(

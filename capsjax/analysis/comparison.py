@@ -110,9 +110,9 @@ class Comparison:
     control: str | None = None
 
     def __post_init__(self) -> None:
-        names = [*self.cross_validations, *(variant.name for variant in self.variants)]
-        if self.control not in (None, *names):
-            raise unknown("control", self.control, names)
+        names = [variant.name for variant in self.variants]
+        if self.control not in (None, *names) and self.control not in self.cross_validations:
+            raise unknown("control", self.control, [*self.cross_validations, *names])
 
     def control_of(self, variant: Variant) -> Variant | None:
         """The baseline for `variant`: `control`, or else the most similar one without routing.

@@ -19,6 +19,7 @@ from capsjax.conv.geometry import Axis, stock_conv
 from capsjax.conv.patches import patches_conv
 from capsjax.conv.winograd import winograd_conv, winograd_tiling
 from capsjax.errors import CapsjaxError, unknown
+from capsjax.fusion import is_split
 
 _PATHS = {
     "fourier": fourier_conv,
@@ -121,8 +122,7 @@ def _own_conv(
     path = partial(depthwise_conv if is_depthwise else _PATHS[method], rows=rows, columns=columns)
     if groups > 1 and not is_depthwise:
         path = partial(_grouped, path, groups)
-    # An explicit mesh refuses most reshapes, so the compiler follows the split axes instead.
-    if any(any(jax.typeof(x).sharding.spec) for x in (images, kernel)):
+    if is_split(images, kernel):  # the compiler then follows the split axes through the reshapes
         stock = partial(stock_conv, rows=rows, columns=columns, groups=groups)
         sharding = jax.eval_shape(stock, images, kernel).sharding
         path = cast(Callable[..., Array], jax.sharding.auto_axes(path, out_sharding=sharding))

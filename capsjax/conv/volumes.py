@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from capsjax.conv.dispatch import FEW_CHANNELS, conv2d
 from capsjax.conv.geometry import Axis
 from capsjax.conv.winograd import winograd_tiling, winograd_volume_conv
+from capsjax.fusion import is_split
 
 _LEAST_TILES = 16  # fewer do not pay for transforming the kernel along a third axis
 
@@ -47,9 +48,8 @@ def conv3d(
 
 def _suits_tiles(volumes: Array, kernel: Array, axes: list[Axis]) -> bool:
     batch, channels = volumes.shape[0], volumes.shape[-1]
-    is_split = any(any(jax.typeof(x).sharding.spec) for x in (volumes, kernel))
     is_small = all(x.taps == 3 and x.stride == 1 and x.outputs > 0 for x in axes)
-    # An export's batch is symbolic, and an explicit mesh refuses most reshapes.
-    if not isinstance(batch, int) or is_split or not is_small or channels < FEW_CHANNELS:
+    is_fixed = isinstance(batch, int)  # an export's batch is symbolic
+    if not (is_fixed and is_small) or is_split(volumes, kernel) or channels < FEW_CHANNELS:
         return False
     return batch * math.prod(winograd_tiling(x).count for x in axes) >= _LEAST_TILES

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -147,8 +147,7 @@ class CapsuleHead(nnx.Module):
         types, out_dim = config.capsules, config.capsule_dim
         dim = primary_dim(config, method, type(backbone))
         window = config.window or method.window
-        common = {"options": config.layer_options, "dtype": factory.dtype, "rngs": factory.rngs}
-        of_maps: Any = common | {"convolution": factory.convolution}
+        options = config.layer_options
 
         activated = method.primary == "activated"
         self.primary = PrimaryCapsules(backbone, types, dim, factory, activated=activated)
@@ -160,7 +159,7 @@ class CapsuleHead(nnx.Module):
             sliding = Window(window, stride, window // 2)
             if factory.is_signal:
                 sliding = Window((1, window), stride, (0, window // 2))
-            layer = ConvCapsules(method, types, dim, types, out_dim, window=sliding, **of_maps)
+            layer = factory.capsules(method, options, types, dim, types, out_dim, window=sliding)
             channels = types * out_dim if method.hidden_norm else None
             self.hidden.append(HiddenCapsules(layer, channels, factory))
             sides, dim = list(sliding.positions(*sides)), out_dim
@@ -174,7 +173,9 @@ class CapsuleHead(nnx.Module):
             out_dim,
             needs_poses=config.decoder,
             scale_votes=config.scale_votes,
-            **common,
+            options=options,
+            dtype=factory.dtype,
+            rngs=factory.rngs,
         )
         self.maps = tuple(maps)  # height, width, types and dim of each routing layer's input
         self.method = method

@@ -43,7 +43,7 @@ from capsjax.data.segmentation.scans import (
     ARRAYS,
     Gridded,
     Scan,
-    as_stored,
+    from_ras,
     gridded,
     in_ras,
     oriented,
@@ -195,7 +195,7 @@ def _aligned(pair: Pair, mask: Mask) -> tuple[Scan, Mask]:
     if mask.nifti is None and scan.nifti and scan.nifti.shape[:3] == mask.codes.shape:
         mask = mask._replace(codes=in_ras(mask.codes, scan.order))
     elif scan.nifti is None and mask.nifti and mask.nifti.shape[:3] == scan.values.shape[:-1]:
-        mask = mask._replace(codes=as_stored(mask.codes, Scan(mask.codes, order=mask.order)))
+        mask = mask._replace(codes=from_ras(mask.codes, mask.order))
     if (sides := scan.values.shape[:-1]) != mask.codes.shape:
         own, other = ("x".join(map(str, x)) for x in (sides, mask.codes.shape))
         is_turned = sides == mask.codes.shape[::-1] and len(sides) == 2
@@ -230,7 +230,7 @@ def _stored(
         is_blank = scan.values.min() == scan.values.max()
         hashes = [0 if is_blank else _hash(scan.values), _hash(classes, scan.spacing)]
         # In its stored order, a volume matches an array of its voxels in a run of any orientation.
-        voxels = as_stored(scan.values, Scan(scan.values, order=scan.order))
+        voxels = from_ras(scan.values, scan.order)
         hashes.append(hashes[0] if is_blank or scan.order in ("", "RAS") else _hash(voxels))
         return Case(gridded(scan, to), classes, points), counts, hashes
 

@@ -124,10 +124,15 @@ def in_ras(values: np.ndarray, order: str) -> np.ndarray:
     return np.moveaxis(np.flip(values, flipped), range(len(axes)), axes)
 
 
+def from_ras(values: np.ndarray, order: str) -> np.ndarray:
+    """The inverse of `in_ras`."""
+    axes, flipped = _turns(order)
+    return np.flip(np.moveaxis(values, axes, range(len(axes))), flipped)
+
+
 def as_stored(mask: np.ndarray, scan: Scan) -> np.ndarray:
     """A mask of the scan, with its axes in the order and direction that the scan was given in."""
-    axes, flipped = _turns(scan.order)
-    mask = np.flip(np.moveaxis(mask, axes, range(len(axes))), flipped)
+    mask = from_ras(mask, scan.order)
     return mask if scan.nifti is None else mask.reshape(scan.nifti.shape[:3])
 
 
@@ -158,8 +163,8 @@ def oriented(scan: Scan, to: Format) -> Scan:
 def gridded(scan: Scan, to: Format) -> Gridded:
     """Resamples a scan to the network's grid. One without a spacing gets the training data's."""
     values, sides = scan.values, scan.values.shape[:-1]
-    is_unit = values.dtype.kind == "f" and to.mean and values.min() >= 0 and values.max() <= 1
-    values = 255 * values if is_unit and to.values == "pixels" else values
+    needs_bytes = to.values == "pixels" and to.mean and values.dtype.kind == "f"
+    values = 255 * values if needs_bytes and values.min() >= 0 and values.max() <= 1 else values
     if to.values == "pixels" and (values.shape[-1], to.channels) == (3, 1):
         values = values @ np.array([[0.299], [0.587], [0.114]], np.float32)
     if values.shape[-1] != to.channels and (values.shape[-1], to.channels) != (1, 3):

@@ -7,7 +7,6 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from capsjax.config.schema import ModelConfig
-from capsjax.layers import ConvCapsules
 from capsjax.layers.description import Method
 from capsjax.models.architectures.base import Segmenting
 from capsjax.models.backbones.base import ConvNorm, LayerFactory
@@ -38,16 +37,8 @@ class _Routed(nnx.Module):
         self, config: ModelConfig, method: Method, axes: int, factory: LayerFactory, stride: int = 1
     ) -> None:
         self.shape = types, dim = config.capsules, config.capsule_dim
-        self.routing = ConvCapsules(
-            *(method, types, dim, types, dim),
-            window=(3,) * axes,
-            stride=stride,
-            padding=1,
-            options=config.layer_options,
-            convolution=factory.convolution,
-            dtype=factory.dtype,
-            rngs=factory.rngs,
-        )
+        layer = (method, config.layer_options, types, dim, types, dim)
+        self.routing = factory.capsules(*layer, window=(3,) * axes, stride=stride, padding=1)
         self.norm = factory.batch_norm(types * dim)
 
     def __call__(self, features: Features, seen: list[Capsules]) -> Features:

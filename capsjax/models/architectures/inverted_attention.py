@@ -1,6 +1,7 @@
 """The network of Tsai, Srivastava, Goh and Salakhutdinov (2020), with its concurrent routing."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from jaxtyping import Array, Float
 
 from capsjax import routing
 from capsjax.config.schema import ModelConfig
-from capsjax.layers import ClassCapsules, ConvCapsules
+from capsjax.layers import ClassCapsules
 from capsjax.layers.description import Method
 from capsjax.layers.options import cast
 from capsjax.models.architectures.base import Architecture
@@ -40,11 +41,10 @@ class InvertedAttentionCapsules(Architecture):
         self.primary = factory.conv(2 * width, types * dim, 1, use_bias=False)
         self.scale, self.shift = nnx.Param(jnp.ones(dim)), nnx.Param(jnp.zeros(dim))
         common = {"options": config.layer_options, "dtype": factory.dtype, "rngs": factory.rngs}
-        of_maps: Any = common | {"convolution": factory.convolution}
+        hidden = partial(factory.capsules, method, config.layer_options, types, dim, types, dim)
         self.hidden, sides = nnx.data([]), [math.ceil(side / 2) for side in spec.inputs.shape[:2]]
         for stride in (2, 1):
-            layer = ConvCapsules(method, types, dim, types, dim, window=3, stride=stride, **of_maps)
-            self.hidden.append(layer)
+            self.hidden.append(layer := hidden(window=3, stride=stride))
             sides = layer.window.positions(*sides)
         grid = (sides[0], sides[1], types)
         self.classes = ClassCapsules(method, grid, dim, len(spec.class_names), dim, **common)

@@ -1,7 +1,7 @@
 """Matrix capsules with EM routing (Hinton, Sabour and Frosst, 2018)."""
 
 import math
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,6 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from capsjax.config.schema import ModelConfig
-from capsjax.layers import ConvCapsules
 from capsjax.layers.description import Method, build_layer
 from capsjax.models.architectures.base import Architecture
 from capsjax.models.backbones.base import LayerFactory
@@ -38,13 +37,8 @@ class MatrixCapsules(Architecture):
         self.primary = factory.conv(width, types * (dim + 1), 1)
         self.shape = (types, dim)
         common = {"options": config.layer_options, "dtype": factory.dtype, "rngs": factory.rngs}
-        of_maps: Any = common | {"convolution": factory.convolution}
-        self.hidden = nnx.data(
-            [
-                ConvCapsules(method, types, dim, types, dim, window=3, stride=stride, **of_maps)
-                for stride in (2, 1)
-            ]
-        )
+        hidden = partial(factory.capsules, method, config.layer_options, *self.shape, *self.shape)
+        self.hidden = nnx.data([hidden(window=3, stride=stride) for stride in (2, 1)])
         sizes = (types, dim, len(spec.class_names), dim)
         self.classes = build_layer(method, sizes, defaults=method.class_options, **common)
 

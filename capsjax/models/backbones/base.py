@@ -1,7 +1,7 @@
 """What backbones share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -9,7 +9,9 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from capsjax.layers.capsules import ConvCapsules
 from capsjax.layers.conv import Conv, VolumeConv
+from capsjax.layers.description import Method
 from capsjax.layers.norm import BatchNorm
 
 FeatureMap = Float[Array, "batch height width channels"]
@@ -35,6 +37,13 @@ class LayerFactory(NamedTuple):
             return Conv(in_channels, out_channels, (1, taps), padding=(0, border), **options)
         kind = VolumeConv if self.is_volume else Conv
         return kind(in_channels, out_channels, kernel_size, **options)
+
+    def capsules(
+        self, method: Method, options: Mapping[str, Any], *sizes: int, **window: Any
+    ) -> ConvCapsules:
+        """A hidden capsule layer, whose `sizes` and `window` are as `ConvCapsules` takes them."""
+        own: Any = {"convolution": self.convolution, "dtype": self.dtype, "rngs": self.rngs}
+        return ConvCapsules(method, *sizes, options=options, **own, **window)
 
     def batch_norm(self, features: int) -> BatchNorm:
         return BatchNorm(features, dtype=self.dtype, rngs=self.rngs)

@@ -9,6 +9,8 @@ import jax
 import jax.export
 from jaxtyping import Array, Float
 
+from capsjax.fusion import is_split
+
 Setting = TypeVar("Setting")
 Result = TypeVar("Result")
 
@@ -30,7 +32,6 @@ def by_platform(route: Callable[[Setting], Result], *, cpu: Setting, default: Se
 def suits_tiles(poses: Float[Array, "*batch inputs in_dim"], size: int) -> bool:
     """Whether a CPU should route in tiles, if one input's votes hold `size` numbers an example."""
     votes = math.prod(poses.shape[:-1]) * size
-    # Tiles rearrange the batch, which a mesh with explicit axes does not allow.
-    if jax.export.is_symbolic_dim(votes) or any(jax.typeof(poses).sharding.spec):
+    if jax.export.is_symbolic_dim(votes) or is_split(poses):  # tiles rearrange the batch
         return False
     return math.prod(poses.shape[:-2]) >= _LEAST_EXAMPLES and votes >= _LEAST_VOTES
