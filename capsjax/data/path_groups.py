@@ -1,9 +1,10 @@
 """Groups that only the images' paths show: inner folders, or the first words of file names."""
 
+import math
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,8 @@ Words = tuple[str, ...]
 Keys = Sequence[Hashable]  # equal for the images of one group
 
 _LARGE_GROUP, _MANY_GROUPS = 50, 20  # in images, and in one class
-_WORDS = re.compile(r"[^\W\d_]+|\d+")
-_HASH = re.compile(r"[\da-f]{8,}")  # a file name that is a hash, whose prefix means nothing
+_HASH = r"(?<![^\W_])[\da-f]{8,}(?:(?:-[\da-f]{4}){3}-[\da-f]{12})?(?![^\W_])"  # or a UUID
+_WORDS = re.compile(rf"{_HASH}|[^\W\d_]+|\d+")  # a hash is one word, as its prefix means nothing
 
 
 class _Clues(NamedTuple):
@@ -46,8 +47,7 @@ def groups_in_paths(
     if max(by_class.values(), default=0) >= LEAST_GROUPS:
         if divides(keys, people):
             keys = [x if y is None else ("person", y) for x, y in zip(keys, people, strict=True)]
-        # Where most numbers recur in several classes, each class may number its own people.
-        restarts = 2 * (by_class.total() - len({*people} - {None})) >= min(by_class.values())
+        restarts = _restart_in_each_class((x.label, x.person) for x in rows if x.person is not None)
         homes = {(x.label * restarts, x.person): y for x, y in zip(trained, keys, strict=True)}
         held_keys = [
             key if x.person is None else homes.get((x.label * restarts, x.person))
@@ -73,7 +73,7 @@ def _clues(
     for (folder, _, file), label in zip(parts, classes, strict=True):
         label = label if isinstance(label, str) else ""
         name = file.lower().rpartition(".")[0].removeprefix(label.lower() * label.isalpha())
-        words = (name,) if _HASH.fullmatch(name) else tuple(_WORDS.findall(name))
+        words = tuple(_WORDS.findall(name))
         inner = tuple(x for x in folders[folder] if x != label.lower())
         found = person_in_path(f"{folder}/{file}")
         rows.append(_Clues(label, inner, words, int(found[1]) if found else None))
@@ -108,13 +108,30 @@ def _by_leading_words(trained: list[_Clues], held: list[_Clues]) -> tuple[Keys, 
         depths = {label: _depth(each, are_names) for label, each in by_class.items()}
         pairs = [(x, y[: depths[x]] if depths.get(x) else at) for at, (x, y) in enumerate(words)]
         known, keys = {*pairs[: len(trained)]}, [key for _, key in pairs[: len(trained)]]
-        # IDs may restart in each class, so a held-out image must share the class too.
-        shared = [key if (x, key) in known and key else None for x, key in pairs[len(trained) :]]
+        restarts = _restart_in_each_class(x for x in pairs if isinstance(x[1], tuple))
+        homes = {(label * restarts, key): key for label, key in known if key}
+        shared = [homes.get((label * restarts, key)) for label, key in pairs[len(trained) :]]
         if are_names and len(known) < len(trained):
             return keys, _convincing(trained, keys, held, shared)
         if not are_names and (len(known) < len(trained) or any(shared)):
             return keys, shared
     return [*range(len(trained))], [None] * len(held)
+
+
+def _restart_in_each_class(pairs: Iterable[tuple[str, Hashable]]) -> bool:
+    """Whether each class may count its own groups. If so, equal IDs of two classes mean nothing."""
+    by_class = defaultdict(set)
+    for label, key in pairs:
+        by_class[label].add(key)
+    counts = [*map(len, by_class.values())]
+    recurring = sum(counts) - len(set().union(*by_class.values()))
+    starts = [min(map(_number, keys)) for keys in by_class.values()]
+    return 2 * recurring >= min(counts, default=1) and 2 * sum(x <= 1 for x in starts) > len(starts)
+
+
+def _number(key: Hashable) -> float:
+    """The last number in an ID, or infinity if it has none."""
+    return float([math.inf, *re.findall(r"\d+", str(key))][-1])
 
 
 def _depth(words: list[Words], are_names: bool) -> int:
@@ -130,25 +147,35 @@ def _depth(words: list[Words], are_names: bool) -> int:
 
 def _convincing(trained: list[_Clues], keys: Keys, held: list[_Clues], shared: Keys) -> Keys:
     """The `shared` keys, if they seem to name patients or objects, and do not match by chance."""
-    by_class = defaultdict(list)
+    ids = defaultdict(dict)  # by class, each name's key
     for clues, key in zip(trained, keys, strict=True):
-        by_class[clues.label].append((key, clues.name))
+        ids[clues.label][clues.name] = key
     labels = {x.label for x, key in zip(held, shared, strict=True) if key}
-    labels = {label for label in labels if _are_ids(*zip(*by_class[label], strict=True))}
-    names = {(x.label, x.name) for x in trained}
-    forms = {_form(name) for _, name in names}
+    forms = {x: {*map(_form, ids[x])} for x in labels & ids.keys() if _are_ids(ids[x])}
     shared = [
-        key if x.label in labels and _form(x.name) in forms else None
+        key if x.label in forms and (x.name == key or _form(x.name) in forms[x.label]) else None
         for x, key in zip(held, shared, strict=True)
     ]
-    # If whole names recur, each split has numbered its images afresh.
-    recur = [(x.label, x.name) in names for x, key in zip(held, shared, strict=True) if key]
-    is_clear = 2 * sum(recur) < len(recur) and 20 * len(recur) >= len(held)
-    return shared if is_clear else [None] * len(held)
+    found = [(x, key) for x, key in zip(held, shared, strict=True) if key]
+    is_chance = 20 * len(found) < len(held) or _is_numbered_afresh(found, ids)
+    return [None] * len(held) if is_chance else shared
 
 
-def _are_ids(keys: Sequence[Words], names: Sequence[Words]) -> bool:
-    """Tells a class's IDs from random names, and from a few sources, years or breeds."""
+def _is_numbered_afresh(
+    found: list[tuple[_Clues, Hashable]], ids: Mapping[str, Mapping[Words, Words]]
+) -> bool:
+    """Whether held-out images only repeat the names of each class's first few training groups."""
+    repeats = sum(x.name == key or x.name in ids[x.label] for x, key in found)
+    shared = {(x.label, key) for x, key in found}
+    last = dict(sorted((label, _number(key)) for label, key in shared))
+    others = {(label, key) for label in last for key in ids[label].values()} - shared
+    are_later = {_number(key) > last[label] for label, key in others}
+    return 2 * repeats >= len(found) and are_later == {True}
+
+
+def _are_ids(ids: Mapping[Words, Words]) -> bool:
+    """Tells the IDs in a class's names from random names, and from sources, years or breeds."""
+    names, keys = ids.keys(), ids.values()
     sizes = Counter(keys).values()
     is_numbered = 10 * sum(any(_form(key)) for key in keys) >= 9 * len(keys)
     forms = Counter(map(_form, keys if is_numbered else names))
@@ -159,4 +186,4 @@ def _are_ids(keys: Sequence[Words], names: Sequence[Words]) -> bool:
 
 
 def _form(words: Words) -> tuple[bool, ...]:
-    return tuple(map(str.isdigit, words))
+    return tuple(not word.isalpha() for word in words)

@@ -1,5 +1,6 @@
 """Whatever shows a group keeps it whole, in validation data and in folds."""
 
+import itertools
 import uuid
 from pathlib import Path
 
@@ -14,12 +15,17 @@ from tests.data.samples import answers, load, noise, save
 PEOPLE = ["ann", "bo", "cy", "dee", "eli", "flo", "gus", "hal", "ivy", "jo", "kit", "lu"]
 
 
+def some_uuid(number):
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, str(number)))
+
+
 def write(root, template):
     """Twelve groups of three, by file."""
     groups = {}
     for group, view in np.ndindex(12, 3):
         suffix = ["", "_flip", "_rot90"][view]
-        name = template.format(g=group, v=view, who=PEOPLE[group], suffix=suffix, c="ab"[group % 2])
+        about = {"who": PEOPLE[group], "id": some_uuid(group), "c": "ab"[group % 2]}
+        name = template.format(g=group, v=view, suffix=suffix, **about)
         groups[
             str(save(root / "ab"[group % 2] / f"{name}.png", noise(4, 4, seed=3 * group + view)))
         ] = group
@@ -152,6 +158,11 @@ def test_numbered_patients_win_over_the_folders_above_them(tmp_path):
         ("{g:05}_{v:05}", "a/00002_00007", "b/00031_00000"),
         ("img_{g:03}{suffix}", "a/img_004_rot180", "b/img_099"),
         ("patient{g}_{v}", "b/Patient_004_0", "b/patient99_0"),
+        ("{g}_{v}", "a/3_7", "b/99_0"),  # under another class
+        ("{who}/{v}", "b/ann/0", "b/zed/0"),
+        ("{g}_aug{v}", "a/4", "b/99"),  # only its copies are trained on
+        ("clip{g}_{v}", "a/clip4_0", "b/clip99_0"),  # each split numbers the frames from 0
+        ("{id}{suffix}", f"a/{some_uuid(4)}_rot180", f"b/{some_uuid(99)}"),
     ],
 )
 def test_a_path_s_group_on_both_sides_of_a_split_is_asked_about(template, known, new, tmp_path):
@@ -168,9 +179,9 @@ def test_a_path_s_group_on_both_sides_of_a_split_is_asked_about(template, known,
 @pytest.mark.parametrize(
     ("template", "name"),
     [
-        ("{g}_{v}", "a/2_1"),  # the numbering restarts
-        ("{g}_{v}", "a/3_7"),  # each class has its own numbers
-        ("{g:05}_{v:05}", "a/00002"),
+        ("{g}_{v}", "a/0_1"),  # the numbering restarts
+        ("{g:05}_{v:05}", "a/00000"),
+        ("s{v}{c}/{g}", "a/s0a/4"),  # a few folders, which each number their images
         ("train_{g}/{v}", "a/test_2/7"),
         ("{g}{v}_{v}", "a/20_7"),
     ],
@@ -184,7 +195,7 @@ def test_a_held_out_name_that_matches_by_chance_is_no_question(template, name, t
 @pytest.mark.parametrize(
     "name",
     [
-        lambda at: str(uuid.uuid5(uuid.NAMESPACE_OID, str(at))),
+        some_uuid,
         lambda at: f"{2007 + at % 5}_{at:06}",
         lambda at: f"{PEOPLE[at % 5]}_breed_{at}",
         lambda at: f"n0144_{at}" if at % 9 else f"ILSVRC2012_val_{at:08}",
@@ -209,11 +220,15 @@ def test_numbered_parts_of_one_split_keep_their_folders_apart(tmp_path):
     assert len(set(load(tmp_path, pattern="*/{class}/**").train.groups)) == 24
 
 
-def test_each_class_may_number_its_own_patients(tmp_path):
-    for at, (label, patient) in enumerate([*np.ndindex(2, 6), (0, 7), (1, 7), (1, 8)]):
+@pytest.mark.parametrize("name", ["patient{}", "{}_{}"])
+def test_each_class_may_number_its_own_patients_but_only_from_the_start(name, tmp_path):
+    cases = itertools.product([1, 500], [*np.ndindex(2, 6), (0, 7), (1, 7), (1, 8)], range(2))
+    for at, (start, (label, patient), view) in enumerate(cases):
         split = "test" if (label, patient) == (0, 7) else "train"
-        save(tmp_path / split / "ab"[label] / f"patient{patient}.png", noise(4, 4, seed=at))
-    assert len(load(tmp_path).test) == 1
+        path = f"{start}/{split}/{'ab'[label]}/{name.format(start + patient, view)}.png"
+        save(tmp_path / path, noise(4, 4, seed=at))
+    assert len(load(tmp_path / "1").test) == name.count("{}")
+    assert "new splits of whole groups" in answers(tmp_path / "500")
 
 
 def test_a_patient_with_one_image_on_each_side_is_asked_about(tmp_path):

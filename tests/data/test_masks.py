@@ -18,6 +18,7 @@ from capsjax.data.seen import Seen
 from capsjax.data.segmentation.cases import CASES, read_cases
 from capsjax.data.segmentation.drawing import random_window
 from capsjax.data.segmentation.masks import mask_file
+from capsjax.data.segmentation.pairing import pairs_in_folder
 from capsjax.data.segmentation.scans import Scan, as_stored, gridded, oriented, read_scan
 from capsjax.data.segmentation.windows import segmented, windows_of
 
@@ -143,6 +144,14 @@ def test_names_may_recur_between_splits_and_a_split_may_lack_masks(tmp_path):
     for path in (tmp_path / "test/masks").iterdir():
         path.unlink()
     np.testing.assert_array_equal(masks_of(load(tmp_path).test), validation)
+
+
+def test_numbered_parts_of_a_split_may_repeat_their_names(tmp_path):
+    write(tmp_path / "train_1")
+    write(tmp_path / "train_2")
+    pairs = pairs_in_folder(tmp_path, DataConfig())
+    assert len(pairs) == 12
+    assert all(pair.mask == pair.image.replace("/images/", "/masks/") for pair in pairs)
 
 
 def test_a_test_image_is_not_trained_on(tmp_path):

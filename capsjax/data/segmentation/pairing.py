@@ -65,7 +65,7 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
     parts = {file: (*Path(file).relative_to(root).parts[:-1], stem_of(file)) for file in files}
     masks = _masks(root, parts)
     images = [file for file in files if file not in masks]
-    found, splits = _matched(images, [*masks], parts), _splits(parts)
+    found, splits = _matched(images, sorted(masks), parts), _splits(parts)
     with_masks = {"train", *(splits[file] for file in masks)}
     if unlabelled := [file for file in images if splits[file] not in with_masks]:
         logger.info("Passed over %d images of a split that has no masks.", len(unlabelled))
@@ -149,7 +149,10 @@ def _splits(parts: Parts) -> dict[str, str]:
 
 
 def _matched(images: list[str], masks: list[str], parts: Parts) -> dict[str, str]:
-    """Maps each image to its mask: by equal names, or else ignoring words such as "mask"."""
+    """Maps each image to its mask: by equal names, or else ignoring words such as "mask".
+
+    Among several masks, such as those in train_1 and train_2, the nearest one is the image's.
+    """
 
     def is_role(word: str) -> bool:
         return bool(_MASK(word) or _SHORT_MASK(word) or _IMAGE(word) or word in SPLIT_NAMES)
@@ -176,6 +179,8 @@ def _matched(images: list[str], masks: list[str], parts: Parts) -> dict[str, str
             by_key[key].append(mask)
     for image in images:
         own = next(filter(None, map(by_key.get, keys[image])), [])
+        shared = [len({*parts[image][:-1]} & {*parts[mask][:-1]}) for mask in own]
+        own = [mask for mask, count in zip(own, shared, strict=True) if count == max(shared)]
         if len(own) > 1:
             raise CapsjaxError(f"{image} has several masks: {first_few(own, 3)}. Keep one.")
         found |= {image: own[0]} if own else {}
