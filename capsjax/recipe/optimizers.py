@@ -6,9 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
+from flax import nnx
 
 from capsjax.config.schema import DECAY_RATES, MOST_STEPS, TrainConfig
 from capsjax.errors import CapsjaxError
+from capsjax.layers import ClassCapsules, ConvCapsules
 from capsjax.recipe.muon import kernel_muon
 
 _WARM_UP_SHARE = 0.25
@@ -52,6 +54,17 @@ def make_optimizer(config: TrainConfig, schedule: optax.Schedule) -> optax.Gradi
     update = optax.adam(schedule) if config.optimizer == "adam" else optax.sgd(schedule, 0.9)
     decay = config.weight_decay
     return optax.chain(optax.add_decayed_weights(decay) if decay else optax.identity(), update)
+
+
+def check_vote_weights(network: nnx.Module) -> None:
+    """Refuses a user's vote weights that Muon would train, since ours get AdamW."""
+    for _, module in nnx.iter_modules(network):
+        layer = module.layer if isinstance(module, ClassCapsules | ConvCapsules) else None
+        if len(getattr(getattr(layer, "kernel", None), "shape", ())) == 4:
+            raise CapsjaxError(
+                f"Muon would take {type(layer).__name__}.kernel for a convolution's, whereas the "
+                "built-in routings' vote weights get AdamW. Rename it, for example to `weights`."
+            )
 
 
 def _adamw(schedule: optax.Schedule, decay: float) -> optax.GradientTransformation:

@@ -43,12 +43,15 @@ class Task(BaseTask):
 
         With two classes it adds sensitivity and specificity, taking the second class as positive.
         """
+        from scipy import special
         from sklearn import metrics  # slow to import, and `predict` has no use for it
 
         present, figures = np.unique(labels), {}
         if len(present) > 1 and np.isfinite(scores).all():
             # Normalise: capsule lengths do not sum to 1, and one class's length ignores its rivals.
             shares = scores / np.maximum(scores.sum(-1, np.float64, keepdims=True), 1e-30)
+            if scores.min() < 0:  # a user's network gave logits
+                shares = special.log_softmax(scores.astype(float), -1)
             figures["auc"] = np.mean([roc_auc(shares[:, x], labels == x) for x in present])
         means = metrics.precision_recall_fscore_support(
             labels,
@@ -111,7 +114,8 @@ class Task(BaseTask):
     ) -> Float[Array, " batch"]:
         """Each example's margin: its label's score minus the best other score."""
         is_label = jax.nn.one_hot(labels, scores.shape[-1], dtype=bool)
-        return jnp.where(is_label, scores, 0).sum(-1) - jnp.where(is_label, -1, scores).max(-1)
+        rival = jnp.where(is_label, -jnp.inf, scores).max(-1)
+        return jnp.where(is_label, scores, 0).sum(-1) - rival
 
     def is_right(self, scores: Float[Array, "batch classes"], labels: Any) -> Bool[Array, " batch"]:
         agrees = self._checked_prediction(scores) == labels

@@ -25,6 +25,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.importing import name_of
 from capsjax.recipe.augmenting import checked
 from capsjax.recipe.objectives import find_objective
+from capsjax.recipe.optimizers import check_vote_weights
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.relevance import check_used, idle_keys, warn_of_unscaled_votes, without
 from capsjax.recipe.resolving import resolve
@@ -104,6 +105,8 @@ def train_one(
             )
         _check_agreement(devices, record, checkpoint.step)
         order, compiled = prepare(record, dataset, devices, own)
+        if not stored and own.optimizer is None and config.train.optimizer == "muon":
+            check_vote_weights(compiled.learner.blueprint.abstract)
         code = code_of(record, own, compiled.programs())
         check_code(folder, record, code)
         first_step = checkpoint.step

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from capsjax import layers, routing
+import capsjax
+from capsjax import CapsjaxError, layers, routing
 from capsjax.layers.methods import find_method
 from capsjax.recipe.defaults import defaults_of
 from capsjax.recipe.relevance import warn_of_unscaled_votes
@@ -36,6 +37,12 @@ class Forwarding(layers.EMRouting):
 class Swallowing(FixedRouting):
     def __init__(self, *sizes, rngs, **_):
         super().__init__(*sizes, rngs=rngs)
+
+
+class NamedKernel(FixedRouting):
+    def __init__(self, *sizes, rngs):
+        super().__init__(*sizes, rngs=rngs)
+        self.kernel = nnx.Param(self.weights[...])
 
 
 def hidden_poses(method):
@@ -83,6 +90,14 @@ def test_votes_are_not_scaled_for_a_class_that_merely_takes_any_keyword(kind, ca
     assert run.blueprint().abstract.head.classes.gain == 1
     warn_of_unscaled_votes(run.config)
     assert ("neither model.scale_votes" in caplog.text) == (kind is Swallowing)
+
+
+def test_muon_refuses_vote_weights_that_it_would_take_for_a_convolution_s(tmp_path):
+    changes = {"model.routing": f"{__name__}:NamedKernel", "train.optimizer": "muon"}
+    data = np.arange(8 * 64, dtype=np.float32).reshape(8, 8, 8, 1), np.arange(8) % 2
+    with pytest.raises(CapsjaxError, match=r"take NamedKernel\.kernel for a convolution's"):
+        capsjax.train(changes, tmp_path, data=data)
+    assert not (tmp_path / "config.json").exists()
 
 
 def test_an_earlier_run_keeps_the_network_that_it_trained():

@@ -104,6 +104,15 @@ def test_the_auc_is_scikit_learns_with_ties():
     assert Task().evaluate("abcde", labels, scores).metrics["auc"] == pytest.approx(expected)
 
 
+def test_logits_in_place_of_scores_give_the_auc_of_their_softmax_and_their_own_margins():
+    random = np.random.default_rng(0)
+    labels = random.integers(0, 3, 100)
+    logits = (3 * random.normal(size=(100, 3)) + 2 * np.eye(3)[labels] - 1).astype(np.float32)
+    expected = roc_auc_score(labels, jax.nn.softmax(logits), multi_class="ovr")
+    assert Task().evaluate("abc", labels, logits).metrics["auc"] == pytest.approx(expected)
+    assert Task().distance_to_mistake(np.float32([[-2, -5, -7]]), np.array([0])).item() == 3
+
+
 def test_the_usual_metrics_by_hand():
     ill = np.float32([0.1, 0.3, 0.6, 0.4, 0.9])
     scores = np.stack([1 - ill, ill], -1) * np.float32([[1], [0.9], [0.1], [1], [0.5]])
