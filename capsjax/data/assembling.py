@@ -22,6 +22,7 @@ from capsjax.errors import CapsjaxError, first_few
 logger = logging.getLogger(__name__)
 
 MEMORY_LIMIT = 256 * 2**20  # bytes of pixels; more than this are streamed from the cache
+_FEW_COPIES, _COPIES_SHARE = 2, 0.05
 _NO_HASHES = np.empty(0, np.uint64)
 
 
@@ -63,6 +64,8 @@ def assemble(
     if not as_stated:
         if drawn is None and config.group_column != PER_SPLIT:
             _check_groups(splits, name, config)
+        if drawn is None and source.has_classes:
+            check_copies(splits["train"], name)
         _leave_out(splits, "train", _hashes(splits, "test"), "are also in the test split")
         _check_trained(splits, source, "is also in the test split. Give each its own images.")
         train = splits["train"]
@@ -182,6 +185,21 @@ def _check_groups(splits: dict[str, Split], name: str, config: DataConfig) -> No
                     "these splits regardless": {"group_column": regardless},
                 },
             )
+
+
+def check_copies(split: Split, name: object) -> None:
+    """Refuses files of one label each if many are in several classes. A few are label noise."""
+    if not split.paths or split.labels.ndim != 1:
+        return
+    hashes = split.hashed().hashes
+    pairs = np.unique(np.stack([hashes, split.labels.astype(np.uint64)], 1), axis=0)
+    images, counts = np.unique(pairs[:, 0], return_counts=True)
+    if len(torn := images[counts > 1]) > max(_FEW_COPIES, _COPIES_SHARE * len(images)):
+        raise CapsjaxError(
+            f"{len(torn):,} images of {name} have copies in several classes"
+            f"{_such_as(split, np.isin(hashes, torn))}. Keep each in one class or, if an image has "
+            "several labels, list them in a table's cell, as in 'cat; dog'."
+        )
 
 
 def log_counts(source: object, splits: dict[str, Split], loaded: SourceSplits) -> None:

@@ -16,11 +16,15 @@ Groups = Int[np.ndarray, " count"]
 PER_SPLIT = "per_split"  # as data.group_column: the groups of different splits are unrelated
 LEAST_GROUPS = 5  # per class; fewer are more likely to be subtypes or sites than patients
 _WHO, _ID = "patient|subject|person|participant|speaker", "u?id|idx|identifier|no|nr|num|number"
-_PERSON = rf"(id)?({_WHO})(code|name|index|key)?|.*({_WHO}|subj)({_ID})|patients|mrn"
+_ANYONE = f"{_WHO}|subj|donor|volunteer|user|animal"
+_PERSON = rf"(id)?({_ANYONE})(code|name|index|key|id.+)?|.*({_ANYONE})({_ID})|patients|mrn"
+_WHOLE_NUMBER = re.compile(r"^0*(\d+)(\.0*)?$")
 _OTHER = "group|case|lesion|study|series|session|slide|track|video|k?fold"
 is_person_heading = re.compile(_PERSON).fullmatch
 is_group_heading = re.compile(rf"{_PERSON}|({_OTHER})({_ID}|code|name|instanceuid)?").fullmatch
-person_in_path = re.compile(rf"(?<![a-z])(?:{_WHO}|pat|subj?)[ _.#-]*(\d+)", re.IGNORECASE).search
+person_in_path = re.compile(
+    rf"(?<![a-z])(?:{_WHO}|case|pat|subj?)[ _.#-]*(\d+)", re.IGNORECASE
+).search
 
 
 def group_column(columns: dict[str, list[str]], labels: Sequence[Hashable]) -> str | None:
@@ -38,11 +42,12 @@ def group_column(columns: dict[str, list[str]], labels: Sequence[Hashable]) -> s
     if not found:
         return None
     own = columns[best := min(found, key=found.__getitem__)]
-    # A coarser column, such as a family ID, is better if it never divides a person.
+    # A coarser column is better if it never divides a group. A scanner's ID does not beat a person.
     wider = [
         heading
         for heading, (_, is_few, is_unnamed, _) in found.items()
-        if not (is_few or is_unnamed or divides(columns[heading], own))
+        if not (is_few or (is_unnamed and is_person_heading(best)))
+        and not divides(columns[heading], own)
     ]
     return min([best, *wider], key=lambda heading: found[heading][-1])
 
@@ -75,10 +80,17 @@ def dicom_patients(paths: Sequence[str]) -> list[str | None]:
 
 def numbered(groups: Sequence[Hashable], *, by_name: bool = False) -> Groups:
     """Numbers the groups by name or by first appearance. Stored runs' splits rely on the order."""
-    keys = [object() if group is None else group for group in groups]
+    first = {}  # by an ID's plain form, its first spelling
+    same = {x: first.setdefault(_plain_id(x), x) for x in dict.fromkeys(groups)}
+    keys = [object() if group is None else same[group] for group in groups]
     names = sorted(set(keys), key=str) if by_name and None not in groups else dict.fromkeys(keys)
     numbers = dict(zip(names, itertools.count()))
     return np.array([numbers[key] for key in keys], np.int64)
+
+
+def _plain_id(group: Hashable) -> Hashable:
+    """007, 7 and 7.0 are one ID, and so are P7 and p7."""
+    return _WHOLE_NUMBER.sub(r"\1", group).lower() if isinstance(group, str) else group
 
 
 def with_copies(groups: Groups | None, hashes: np.ndarray) -> Groups | None:

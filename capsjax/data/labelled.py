@@ -14,7 +14,7 @@ from capsjax.config.schema import (
     REGRESSION,
     DataConfig,
 )
-from capsjax.data.assembling import in_memory_if_small, log_counts
+from capsjax.data.assembling import check_copies, in_memory_if_small, log_counts
 from capsjax.data.classes import match_classes, names_in, ordered
 from capsjax.data.dataset import Split
 from capsjax.data.images.finding import absolute, exists, missing
@@ -52,6 +52,8 @@ def load_labelled(
     def read(config: Request) -> Listing:
         listing = listing_of(config)
         has = {source.split for source in listing.sources if source.rows}
+        if has == {"train", "validation"} and "test" not in splits:
+            has = {"train"}  # as in training, its validation split is its test split
         if (split := next((name for name in splits if name in has), None)) is None:
             raise CapsjaxError(f"{path} has no {' or '.join(splits)} split.")
         sources = [source for source in listing.sources if source.split == split]
@@ -64,10 +66,7 @@ def load_labelled(
                     f"{first_few([*listing.class_names, *listing.other_numbers])}."
                 )
             return listing._replace(sources=sources, notes=notes)
-        headings = {*map(key_of, listing.label_column.split(","))}
-        if task == MULTILABEL and headings < {*map(key_of, class_names)}:
-            lacking = [name for name in class_names if key_of(name) not in headings]
-            raise CapsjaxError(f"{path} has no column for the run's class {lacking[0]!r}. Add it.")
+        _check_columns(listing, class_names, column if task == CLASSIFICATION else None, path)
         used = ordered(label for source in sources for label in source.labels)
         matched = match_classes([aliases.get(name, name) for name in used], class_names)
         ours = {name: class_names[at] for name, at in zip(used, matched, strict=True)}
@@ -84,8 +83,33 @@ def load_labelled(
     for warning in source.warnings:
         logger.warning("%s", warning)
     (split,) = source.splits.values()
+    if task in CLASS_TASKS:
+        check_copies(split, path)
     log_counts(path, {"labelled": split}, source)
     return in_memory_if_small({"labelled": split})["labelled"]
+
+
+def _check_columns(
+    listing: Listing, class_names: Sequence[str], column: str | None, path: Path
+) -> None:
+    """Refuses labels that would match the run's classes, but answer another question.
+
+    `column` gave the labels of a run with one label an image, and is None for one with several.
+    """
+    found = listing.label_column
+    if column is None:
+        are_rows = not found and isinstance(listing.sources[0].labels[0], tuple)
+        headings = {*map(key_of, listing.class_names if are_rows else found.split(","))}
+        if headings < {*map(key_of, class_names)}:
+            lacking = [name for name in class_names if key_of(name) not in headings]
+            raise CapsjaxError(f"{path} has no column for the run's class {lacking[0]!r}. Add it.")
+    elif len(class_names) == 2 or all(map(str.isdigit, class_names)):  # such as yes and no
+        are_headings = all(x not in ("", NONE) and "," not in x for x in (found, column))
+        if are_headings and not _are_same_targets([found], [column], is_sole=True):
+            raise CapsjaxError(
+                f"The run's labels came from the column {column!r}, and {path} has {found!r}. If "
+                "they mean the same, give it that heading."
+            )
 
 
 def _are_same_targets(names: Sequence[str], others: Sequence[str], is_sole: bool) -> bool:

@@ -1,10 +1,12 @@
-"""Groups that only the images' paths show: inner folders, or the first words of file names."""
+"""Groups that only the images' paths show: inner folders, or the names of files."""
 
 import math
 import os
 import re
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ Words = tuple[str, ...]
 Keys = Sequence[Hashable]  # equal for the images of one group
 
 _LARGE_GROUP, _MANY_GROUPS = 50, 20  # in images, and in one class
+_SHARD = re.compile(r"(?i)(part|batch|shard|chunk|^train|^val[a-z]*|^test)[\W_]*\d+([\W_]+of.*)?$")
 _HASH = r"(?<![^\W_])[\da-f]{8,}(?:(?:-[\da-f]{4}){3}-[\da-f]{12})?(?![^\W_])"  # or a UUID
 _WORDS = re.compile(rf"{_HASH}|[^\W\d_]+|\d+")  # a hash is one word, as its prefix means nothing
 
@@ -44,7 +47,7 @@ def groups_in_paths(
     keys, held_keys = _by_leading_words(trained, held)
     people = [x.person for x in trained]
     by_class = Counter(x for x, y in {(x.label, x.person) for x in trained} if y is not None)
-    if max(by_class.values(), default=0) >= LEAST_GROUPS:
+    if max(by_class.values(), default=0) > 1:  # as with a column of patients, a few are enough
         if divides(keys, people):
             keys = [x if y is None else ("person", y) for x, y in zip(keys, people, strict=True)]
         restarts = _restart_in_each_class((x.label, x.person) for x in rows if x.person is not None)
@@ -60,6 +63,24 @@ def groups_in_paths(
     known = dict(zip(keys, numbers.tolist(), strict=True))
     groups[~is_trained] = [known.get(key, -1) for key in held_keys]
     return groups
+
+
+def groups_in_files(
+    files: Sequence[str], classes: Sequence[Label | None], splits: Sequence[str]
+) -> Groups | None:
+    """Takes each file of examples, but for numbered shards, as one recording or person."""
+    trained = {
+        (x, y) for x, y, split in zip(files, classes, splits, strict=True) if split == "train"
+    }
+    counts = Counter(label for _, label in trained).values()
+    if statistics.median_low(counts or [0]) < LEAST_GROUPS:
+        return None
+    root = os.path.commonpath([min(files), max(files)])
+    names = {file: os.path.relpath(file, root) for file in {*files}}
+    if all(_SHARD.search(Path(name).stem) for name in names.values()):
+        return None
+    people = {x: int(found[1]) for x, name in names.items() if (found := person_in_path(name))}
+    return numbered([people.get(file, file) for file in files])
 
 
 def _clues(

@@ -22,6 +22,7 @@ _SPLIT_WORDS = {
     **{"eval": "validation", "evaluation": "validation", "holdout": "test"},
     **dict.fromkeys(("pred", "predict", "prediction", "unlabeled", UNLABELLED), UNLABELLED),
 }
+_GLUED = re.compile(r"(?i)(?<![a-z])([xy](?=train|test|val)|(train|test|val)(?=[xy]\b|label))")
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ class Listing(NamedTuple):
 @functools.lru_cache(4096)
 def split_and_rest(name: str) -> tuple[str | None, tuple[str, ...]]:
     """The split in a name such as training_set, seg_test or TestData, and the other words."""
+    name = _GLUED.sub(r"\g<0>_", name)
     words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     stems = [re.sub("(set|data|images?)$", "", word) for word in words]
     split = next((_SPLIT_WORDS[stem] for stem in stems if stem in _SPLIT_WORDS), None)

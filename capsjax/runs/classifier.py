@@ -142,8 +142,9 @@ class Classifier:
     def _read(self, images: Any) -> tuple[Iterable[Any], int, list[Path] | None]:
         """Images at the run's size, in chunks; their count; and their files, if they have any."""
         picture_format = self.preprocessing.picture_format
-        images = [images] if _is_path(images) else images
-        images = list(images) if isinstance(images, Iterator) else images
+        images = [images] if _is_path(images) or isinstance(images, bytes) else images
+        holds_items = getattr(getattr(images, "dtype", None), "kind", "") in ("O", "U")
+        images = list(images) if holds_items or isinstance(images, Iterator) else images
         if isinstance(images, list | tuple) and all(map(_is_path, images)):
             paths = data.find_pictures(images)
             count, size = len(paths), self._batch_size(len(paths))
@@ -153,7 +154,8 @@ class Classifier:
             )
         else:
             paths, chunks = None, [self._pictures(images)]
-            count = len(chunks[0])
+            if not (count := len(chunks[0])):
+                raise CapsjaxError("No images were given.")
         return self.preprocessing.checking_scale(chunks), count, paths
 
     def _pictures(self, images: Any) -> np.ndarray:

@@ -54,25 +54,34 @@ class Segmenter(Classifier):
         return Predictions(None, np.array(shares), None, None, paths, masks=masks)
 
     def write_masks(self, images: Any, folder: PathLike) -> Iterator[tuple[Path, Path]]:
-        """Writes each file's mask, and yields both paths. It replaces only masks that it wrote."""
+        """Writes each file's mask, and yields both paths. It replaces only its earlier masks."""
         folder = local_path(folder, "The output")
-        paths = [*dict.fromkeys(data.find_pictures(images))]
+        check_writable(ledger := folder / LEDGER)
+        ours, paths = read_ledger(folder), [*dict.fromkeys(data.find_pictures(images))]
+        inside = (x for x in paths if ours and absolute(folder) in absolute(x).parents)
+        masks = {x for x in inside if checksum(x.read_bytes()) in ours}
+        paths = [path for path in paths if path not in masks] or paths
         whole = [absolute(path) for path in paths]
         root, sources = os.path.commonpath([path.parent for path in whole]), {}
-        check_writable(ledger := folder / LEDGER)
-        ours = read_ledger(folder)
+        claimed = {entry.partition(b":")[0] for entry in ours if b":" in entry}
         for path, place in zip(paths, whole, strict=True):
             name = stem_of(path) + mask_ending(path.name, self.format)
             target = folder / place.parent.relative_to(root) / name
             if (other := sources.setdefault(str(target).lower(), (path, target))[0]) != path:
                 raise CapsjaxError(f"{other} and {path} would both get {target}. Rename one.")
             check_ours(target, lambda content: checksum(content) in ours)
+            old = target.read_bytes() if target.exists() else None
+            if old and checksum(old) in claimed and _claim(old, path) not in ours:
+                raise CapsjaxError(
+                    f"{target} is the mask of another input than {path}. Give both inputs in one "
+                    "call, or choose another --output."
+                )
         for (path, target), (scan, mask) in zip(sources.values(), self._each(paths), strict=True):
             content = mask_file(mask, scan, self.format)
             with writing(ledger):
                 folder.mkdir(parents=True, exist_ok=True)
                 with ledger.open("ab") as file:
-                    file.write(checksum(content) + b"\n")
+                    file.write(b"%s %s\n" % (checksum(content), _claim(content, path)))
             replace_files({target: content})
             yield path, target
 
@@ -122,7 +131,7 @@ class Segmenter(Classifier):
         """The inputs as a list, and their paths. An array without a batch axis is one input."""
         if isinstance(images, data.Split):  # only a file tells how a volume's axes are stored
             images = images.paths or [case.scan for case in images.attributes[CASES]]
-        elif isinstance(images, str | os.PathLike | Image.Image):
+        elif isinstance(images, str | os.PathLike | Image.Image) or hasattr(images, "get_qform"):
             images = [images]
         elif hasattr(images, "shape"):
             further = len(images.shape) - len(self.format.window)
@@ -144,11 +153,25 @@ class Segmenter(Classifier):
         # Evaluation needs no groups, and other data may lack the run's split column.
         split_column = NONE if self.config.data.split_column == NONE else ""
         keys = {"source": os.fspath(path), "group_column": NONE, "split_column": split_column}
-        found = read_cases(dataclasses.replace(self.config.data, **keys), None, self.format).splits
+        source = read_cases(dataclasses.replace(self.config.data, **keys), None, self.format)
+        found, theirs = source.splits, source.class_names
+        for own, other, value in zip(
+            self.class_names, theirs, self.format.mask_values, strict=True
+        ):
+            if own != other and (own in theirs or other in self.class_names):
+                raise CapsjaxError(
+                    f"The masks' value {value} is {own!r} in the run, and {other!r} in {path}. "
+                    "Number the masks as the run's were."
+                )
         name = next(name for name in splits if name in found)
         if len(found) > 1:
             logger.info("Using the %s split of %s.", name, path)
         return found[name]
+
+
+def _claim(mask: bytes, source: Path) -> bytes:
+    """A ledger's entry for the input that a mask belongs to."""
+    return checksum(mask) + b":" + checksum(os.fsencode(source.resolve()))
 
 
 def _with_bar(items: Any) -> Iterable[Any]:

@@ -84,11 +84,20 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
             f"{folder} was trained with data.values={old.picture_format.values}, and this data is "
             f"{new_format.values}. Add --config.data.values={old.picture_format.values}."
         )
+    is_shared = isinstance(old.picture_format, CaseFormat) and old.picture_format.mean
+    if is_shared and is_standardised and record.config.data.normalize is None:
+        raise CapsjaxError(
+            f"{folder} was trained with data.normalize=per_channel. Add "
+            "--config.data.normalize=per_channel, or per_image to standardise each input alone."
+        )
     checkpoint, _ = chosen_checkpoint(folder)
     theirs = _layers(checkpoint.weights)
     ours = _layers(record.blueprint(own).shapes)
     if not record.is_whole_network:
-        check_same_shapes(theirs.get("backbone", {}), ours.get("backbone", {}), str(folder))
+        whose = str(folder)
+        if (channels := old.picture_format.channels) != new_format.channels:
+            whose += f", whose inputs have {channels} channels and not {new_format.channels},"
+        check_same_shapes(theirs.get("backbone", {}), ours.get("backbone", {}), whose)
     if not is_standardised:
         record = _normalised(record, old.normalize, old.mean, old.std)
     if (source.class_names, source.has_classes) != (record.class_names, record.has_classes):

@@ -30,7 +30,8 @@ _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "JPEG2000", "AVI
 _TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE"}
 _TURNS |= {6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
 _NPY, _PNG, _TIFF = b"\x93NUMPY", b"\x89PNG", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_BITS, _PHOTOMETRIC, _ORIENTATION, _PLANAR, _EXTRA, _NO_DATA = 258, 262, 274, 284, 338, 42113
+_BITS, _PHOTOMETRIC, _ORIENTATION, _PLANAR = 258, 262, 274, 284
+_EXTRA, _SAMPLE_FORMAT, _NO_DATA = 338, 339, 42113
 
 
 def decoded(item: Any, to: Format, *, exact: bool = False) -> Image.Image | np.ndarray:
@@ -137,7 +138,13 @@ def is_one_example(shape: tuple[int, ...], to: Format) -> bool:
         return "=" not in to.axes and len(shape) == len(to.axes.split(","))
     if to.values == "raw" and to.height == 1:
         return len(shape) == 2 and shape[1] == to.channels
+    if len(shape) == 2 and shape[1] == to.height * to.width * to.channels > to.width:
+        raise CapsjaxError(f"The array {shape} seems to hold flattened images. Reshape them.")
     depths = (to.channels,) if to.values == "raw" else (1, 3, 4)
+    if len(shape) == 3 and 1 < shape[0] == to.channels and shape[2] not in depths:
+        raise CapsjaxError(
+            f"The array {shape} may be one image, or {shape[0]} grey ones. Put the channels last."
+        )
     return len(shape) == 2 or (len(shape) == 3 and shape[2] in depths)
 
 
@@ -188,7 +195,9 @@ def _is_misread(image: ImageFile.ImageFile) -> bool:
 def _may_hold_more(image: ImageFile.ImageFile) -> bool:
     coding = str([tile.args for tile in image.tile])
     is_deep = image.mode[0] in "IF" or (image.format != "BMP" and ";16" in coding)
-    return is_deep or _has_pages(image) or 0 in getattr(image, "tag_v2", {}).get(_EXTRA, ())
+    tags = getattr(image, "tag_v2", {})
+    is_signed = 2 in tags.get(_SAMPLE_FORMAT, ())
+    return is_deep or is_signed or _has_pages(image) or 0 in tags.get(_EXTRA, ())
 
 
 def _has_pages(image: Image.Image) -> bool:
@@ -237,10 +246,9 @@ def stored_values(file: File, to: Format) -> np.ndarray:
     kind = kind_of(file)
     with _stream(file) as content:
         if kind == "npy":
-            values = np.load(content, allow_pickle=False)
-            return arranged((values if to.axes else _channels_last(values))[None], to)[0]
+            return _from_saved(np.load(content, allow_pickle=False), to)
         if kind in ("tiff", "dicom"):
-            return _tiff(content) if kind == "tiff" else _dicom(content)
+            return _tiff(content, to) if kind == "tiff" else _dicom(content)
         if kind == "png" and b"acTL" not in (stored := content.read())[:200]:  # not animated
             return _png(stored)
     with opened(file) as image:
@@ -260,23 +268,37 @@ def _png(content: bytes) -> np.ndarray:
     return values
 
 
-def _tiff(file: BinaryIO) -> np.ndarray:
+def is_saved_array(series: Any) -> bool:
+    """Whether a TIFF's series is an array that tifffile saved, whose axes have no names."""
+    return series.axes == "QYX" and series.kind == "shaped"
+
+
+def _from_saved(values: np.ndarray, to: Format) -> np.ndarray:
+    if not to.axes and has_channels_first(values.shape):
+        values = np.moveaxis(values, 0, 2)
+    return arranged(values[None], to)[0]
+
+
+def _planes(series: Any, to: Format) -> np.ndarray:
+    if is_saved_array(series):
+        return _from_saved(series.asarray(), to)
+    values = np.moveaxis(series.asarray(), [*map(series.axes.index, "YX")], (0, 1))
+    return values.reshape(*values.shape[:2], -1)
+
+
+def _tiff(file: BinaryIO, to: Format) -> np.ndarray:
     import tifffile
 
     with tifffile.TiffFile(file) as tiff:
         first: Any = tiff.series[0]
         page = first.keyframe
         _check_size(first.size // 4)
-        # Bands that were written one by one are a series each. A thumbnail has another shape.
-        same = [
-            x.asarray() for x in tiff.series if x.shape == first.shape and not x.keyframe.is_mask
-        ]
+        # Bands that were written one by one are a series each. A thumbnail has another size.
+        sizes = [(x.keyframe.imagelength, x.keyframe.imagewidth) for x in tiff.series]
+        same = (x for x, size in zip(tiff.series, sizes, strict=True) if size == sizes[0])
+        values = np.dstack([_planes(x, to) for x in same if not x.keyframe.is_mask])
         tags = {code: page.tags.valueof(code) for code in (_ORIENTATION, _NO_DATA)}
-        colours = page.colormap if page.photometric == 3 else None
-    if first.axes == "QYX" and first.kind == "shaped":  # a saved array, whose axes have no names
-        values = np.dstack([_channels_last(each) for each in same])
-    else:
-        values = np.moveaxis(np.stack(same), [first.axes.index(x) + 1 for x in "YX"], (0, 1))
+        colours = page.colormap if page.photometric == 3 and values.itemsize == 1 else None
     if tags[_NO_DATA] and values.itemsize > 1:  # an 8-bit no-data value is no outlier
         values = np.where(values == float(tags[_NO_DATA]), np.nan, values).astype(np.float32)
     if colours is not None:
@@ -307,21 +329,24 @@ def _dicom(file: BinaryIO) -> np.ndarray:
         values = processing.apply_color_lut(values, scan)
     elif not (is_padding := stored == scan.get("PixelPaddingValue")).all():
         values = np.where(is_padding, values[~is_padding].min(), values)
-    scaled = processing.apply_modality_lut(values, scan)
-    is_8_bit = values.dtype == np.uint8 and np.array_equal(scaled, values)
-    frames = (values if is_8_bit else scaled.astype(np.float32)).reshape(
-        int(scan.get("NumberOfFrames") or 1), scan.Rows, scan.Columns, -1
-    )
-    return np.dstack([*frames])
+    frames = values.reshape(int(scan.get("NumberOfFrames") or 1), scan.Rows, scan.Columns, -1)
+    scaled = [processing.apply_modality_lut(x, _rescaling(scan, at)) for at, x in enumerate(frames)]
+    is_8_bit = values.dtype == np.uint8 and np.array_equal(scaled, frames)
+    return np.dstack([*frames]) if is_8_bit else np.dstack(scaled).astype(np.float32)
 
 
-def _channels_last(values: np.ndarray) -> np.ndarray:
-    """Moves channels last. They are first if the other axes are equal, or clearly longer."""
-    if values.ndim != 3:
-        return values
-    first, second, third = values.shape
-    leads = first != second and (second == third or 1 < first <= min(16, second / 1.5, third / 1.5))
-    return np.moveaxis(values, 0, 2) if leads else values
+def _rescaling(scan: Any, frame: int) -> Any:
+    """Where a frame's slope and intercept are. An enhanced file has them in its groups."""
+    own = scan.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1]
+    groups = [*own, *scan.get("SharedFunctionalGroupsSequence", [])]
+    return next((x for y in groups for x in y.get("PixelValueTransformationSequence", [])), scan)
+
+
+def has_channels_first(shape: tuple[int, ...]) -> bool:
+    """Whether a saved array's last two of three axes are equal, or clearly the longer ones."""
+    if len(shape) != 3 or shape[0] == shape[1]:
+        return False
+    return shape[1] == shape[2] or 1 < shape[0] <= min(16, shape[1] / 1.5, shape[2] / 1.5)
 
 
 def _check_size(pixels: int) -> None:

@@ -1,7 +1,7 @@
 """Images and labels in .npz, .npy, .h5 or .mat files. Nothing is unpickled."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from capsjax.data.groups import group_column, is_group_heading
 from capsjax.data.questions import MissingColumn, Unclear
 from capsjax.data.readers.arrays import array_labels, with_class_names
 from capsjax.data.readers.columns import stated_splits
+from capsjax.data.readers.layouts import MASK_WORD
 from capsjax.data.readers.sheets import HEADINGS, key_of
 from capsjax.data.source import ANY, Listing, Request, Source, split_and_rest, split_of
 from capsjax.data.targets import array_targets, task_of_array
@@ -28,32 +29,44 @@ def is_labels(name: str) -> bool:
     return bool(_LABELS & {*split_and_rest(name)[1]})
 
 
+def is_inputs(name: str) -> bool:
+    return {*split_and_rest(name)[1]} <= _IMAGES
+
+
 def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> Listing:
     """Lists the arrays. Their split comes from their key or, with several files, their path."""
     sets: dict[tuple[str, str], dict[str, Any]] = {}
     class_names, unnamed = set(), []
     for path in paths:
         arrays, name = _arrays(path), str(path.relative_to(root).with_suffix(""))
+        inner = _labelled_groups(arrays)
         for key, array in arrays.items():
             key = key if len(arrays) > 1 else f"{name}/{key}".rstrip("/")
             if key_of(key).endswith("classnames"):
                 class_names.add(tuple(array_labels(np.ravel(array), array.size, config, key)[0]))
                 continue
-            if not (split := split_of(key) or (len(paths) > 1 and split_of(name))):
+            own = None if _is_flag(key) else split_of(key)
+            if not (split := own or (len(paths) > 1 and split_of(name))):
                 unnamed.append(path)
             # Files of one array each belong together, unless they are numbered apart.
             numbers = "".join(f"*{x}*" for x in re.findall(r"\d+", name))
             home = str(path) if len(arrays) > 1 or len(paths) == 1 else f"{root}/{numbers}"
+            home += f"/{_parent(key)}" * (_parent(key) in inner)
             sets.setdefault((home.rstrip("/"), split or ""), {})[key] = array
     if len(paths) > 1 and unnamed and any(split for _, split in sets):
         raise CapsjaxError(f"Which split is {unnamed[0]}? Put train, val or test in its name.")
     if len(class_names) > 1:
         raise CapsjaxError(f"The class_names of the files in {root} differ.")
     names, has_training = next(iter(class_names), ()), any(split == "train" for _, split in sets)
-    sources, notes, columns, part = [], [], [], Listing([])
-    for (name, split), arrays in sets.items():
-        if split or not has_training:  # beside test_images, plain images are the training split
-            part = _listing(name, split or "train", arrays, config, names)
+    sources, notes, columns, part, groups_by = [], [], [], Listing([]), ""
+    for (name, split), arrays in sorted(sets.items(), key=lambda x: x[0][1] not in ("", "train")):
+        is_bare = len(arrays) == 1 and not is_labels(*arrays) and config.task != RECONSTRUCTION
+        if is_bare and sources and split not in ("", "train"):
+            notes.append(f"{first_few(arrays)} of {name} has no labels, so it is no {split} split.")
+        elif split or not has_training:  # beside test_images, plain images are the training split
+            keys = _keys(name, arrays, config, groups_by)
+            groups_by = groups_by or _role(keys.groups)
+            part = _listing(name, split or "train", arrays, keys, config, names)
             config = replace(config, task=part.task or config.task)
             sources += part.sources
             notes += part.notes
@@ -66,19 +79,42 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
     return part._replace(sources=sources, class_names=names, notes=tuple(notes), files=files)
 
 
+def _labelled_groups(arrays: dict[str, Any]) -> set[str]:
+    """The groups of an HDF5 file, if several have inputs and labels of their own."""
+    labelled = {_parent(key) for key in arrays if _LABELS & {_role(key)}}
+    with_inputs = {_parent(x) for x in arrays if arrays[x].ndim > 1 and not is_labels(x)}
+    return found if len(found := labelled & with_inputs) > 1 else set()
+
+
+class _Keys(NamedTuple):
+    images: str
+    labels: str
+    groups: str
+    splits: str
+
+
 def _listing(
-    name: str, split: str, arrays: dict[str, Any], config: Request, names: tuple[str, ...]
+    name: str,
+    split: str,
+    arrays: dict[str, Any],
+    keys: _Keys,
+    config: Request,
+    names: tuple[str, ...],
 ) -> Listing:
     """The listing of one set of arrays. It names classes only if the labels are multi-hot."""
-    keys = _keys(name, arrays, config)
     images = arrays[keys.images]
     labels = np.asarray(arrays[keys.labels]) if keys.labels else np.zeros(len(images))
     if len(images) not in (*labels.shape[:1], labels.size) and images.shape[-1] == labels.size:
         images = np.moveaxis(images, -1, 0)  # as MATLAB's users stack them
+    elif len(images) not in (len(labels), labels.size) and images.shape[-1] == labels.shape[-1]:
+        images, labels = np.moveaxis(images, -1, 0), labels.T
+    headings = ("_".join(split_and_rest(keys.labels)[1]),) * bool(keys.labels)
+    headings = () if is_labels(keys.labels) else headings
     if (task := task_of_array(labels, config)) in CLASS_TASKS:
         (labels, columns), targets = array_labels(labels, len(images), config, name), None
     else:
         targets = array_targets(labels, len(images), task, name)
+        headings = names if names and len(names) == targets[:1].size else headings
         labels, columns, names = [ANY] * len(images), (), ()
     if columns and names and len(columns) != len(names):
         raise CapsjaxError(
@@ -86,11 +122,11 @@ def _listing(
         )
 
     def cells(key: str) -> list[str]:
-        if (size := arrays[key].size) != len(images):
+        if (size := arrays[key].size) == 1 and arrays[key].ndim != 1:  # one subject's file
+            return _cells(arrays[key]) * len(images)
+        if size != len(images):
             raise CapsjaxError(f"{name} has {len(images):,} images but {size:,} {key}.")
-        return [
-            x.decode() if isinstance(x, bytes) else str(x) for x in np.ravel(arrays[key]).tolist()
-        ]
+        return _cells(arrays[key])
 
     groups = cells(keys.groups) if keys.groups else None
     if groups and _role(keys.groups) == "track":  # track numbers restart in each class
@@ -118,27 +154,30 @@ def _listing(
             notes.append(f"Left out {splits.count(None):,} images of {name} that are in no split.")
     if unused := [key for key in arrays if key not in (*keys, *angles.values())]:
         notes.append(f"These arrays of {name} are not used: {first_few(unused)}.")
-    task, headings = "" if targets is None else task, ("_".join(split_and_rest(keys.labels)[1]),)
-    headings = () if is_labels(keys.labels) or not keys.labels else headings
+    task = "" if targets is None else task
     return Listing(sources, columns, tuple(notes), task=task, target_names=headings)
 
 
-class _Keys(NamedTuple):
-    images: str
-    labels: str
-    groups: str
-    splits: str
-
-
-def _keys(name: str, arrays: dict[str, Any], config: Request) -> _Keys:
+def _keys(name: str, arrays: dict[str, Any], config: Request, groups_by: str) -> _Keys:
+    """Each array's role. `groups_by` is the array that gave the training split its groups."""
     holds = f"{name} holds {first_few(arrays, 12)}."
     inputs = [key for key in arrays if not is_labels(key) and arrays[key].ndim > 1]
     if not inputs:
         raise CapsjaxError(
             f"{holds} Name the arrays 'images' and 'labels', or 'x_train' and so on."
         )
+    if config.path_column:
+        inputs = [
+            x for x in inputs if key_of(config.path_column) in (key_of(x), _role(x))
+        ] or inputs
     # Masks may be as large, so a usual name comes first.
-    images = max(inputs, key=lambda x: ({*split_and_rest(x)[1]} <= _IMAGES, arrays[x].size))
+    inputs = [x for x in inputs if is_inputs(x)] or inputs
+    images = max(inputs, key=lambda x: arrays[x].size)
+    rivals = [x for x in inputs if arrays[x].shape[1:] == arrays[images].shape[1:]]
+    if len(rivals := [x for x in rivals if not MASK_WORD.search(x.lower())]) > 1:
+        readings = {f"{x} alone": {"path_column": _role(x) if split_of(x) else x} for x in rivals}
+        raise Unclear(f"{holds} Which are the inputs? To use several, join them.", readings)
+    images = next(iter(rivals), images)
     spare = [key for key in arrays if key != images and (arrays[key].ndim <= 2 or is_labels(key))]
 
     def candidates(setting: str, is_usual: Callable[[str], object]) -> list[str]:
@@ -148,27 +187,46 @@ def _keys(name: str, arrays: dict[str, Any], config: Request) -> _Keys:
             return found
         raise MissingColumn(f"data.{setting} is {given!r}, but {holds}")
 
-    groups = _grouping(arrays, candidates("group_column", lambda key: is_group_heading(_role(key))))
-    splits, *_ = *candidates("split_column", lambda key: _role(key) in HEADINGS["split"]), ""
-    spare = [key for key in spare if key not in (groups, splits)]
-    if config.task == RECONSTRUCTION:
-        return _Keys(images, "", groups, splits)
-    fitting = [key for key in spare if len(arrays[images]) in arrays[key].shape]
-    if len(labels := candidates("label_column", is_labels) or fitting) != 1:
+    named = candidates("group_column", lambda key: is_group_heading(_role(key)))
+    is_split = lambda key: _role(key) in HEADINGS["split"] or _is_flag(key)  # noqa: E731
+    splits, *_ = *candidates("split_column", is_split), ""
+    spare = [key for key in spare if key != splits]
+    fitting = [x for x in spare if x not in named and len(arrays[images]) in arrays[x].shape]
+    labels = [""] if config.task == RECONSTRUCTION else candidates("label_column", is_labels)
+    if len(labels := labels or fitting) != 1:
         readings = {x: {"label_column": _role(x) if split_of(x) else x} for x in labels}
         readings = readings or {"learning without labels": {"task": RECONSTRUCTION}}
-        raise Unclear(f"{holds} Which are the labels?", readings)
-    return _Keys(images, labels[0], groups, splits)
+        ask = "Which are the labels?" if labels else "Any labels must be an array, such as y."
+        raise Unclear(f"{holds} {ask}", readings)
+    others = [x for x in fitting if config.group_column == "" and _role(x).endswith("id")]
+    others = [x for x in (*named, *others) if x != labels[0]]
+    shared = (key for key in others if _role(key) == groups_by)
+    groups = next(shared, None) or _grouping(arrays, others, labels[0])
+    return _Keys(images, labels[0], groups or next((x for x in named if x in others), ""), splits)
 
 
-def _grouping(arrays: dict[str, Any], keys: list[str]) -> str:
+def _grouping(arrays: dict[str, Any], keys: list[str], labels: str) -> str | None:
     """Chooses among arrays of groups as among a table's columns."""
-    keys = [key for key in keys if arrays[key].size == arrays[keys[0]].size]
-    if len(keys) < 2:
-        return "".join(keys)
-    columns = {_role(key): [*map(str, np.ravel(arrays[key]))] for key in keys}
-    best = group_column(columns, [None] * arrays[keys[0]].size)
-    return next(key for key in keys if best in (None, _role(key)))
+    count = max((arrays[key].size for key in keys), default=0)
+    keys = [key for key in keys if arrays[key].size == count]
+    are_classes = bool(labels) and arrays[labels].size == count
+    classes = _cells(arrays[labels]) if are_classes and arrays[labels].dtype.kind != "f" else None
+    best = group_column({_role(x): _cells(arrays[x]) for x in keys}, classes or [None] * count)
+    return next((key for key in keys if _role(key) == best), None)
+
+
+def _cells(array: Any) -> list[str]:
+    return [x.decode() if isinstance(x, bytes) else str(x) for x in np.ravel(array).tolist()]
+
+
+def _is_flag(key: str) -> bool:
+    """Whether an array marks the examples of a split, as is_test does."""
+    split, words = split_and_rest(key)
+    return bool(split) and words == ("is",)
+
+
+def _parent(key: str) -> str:
+    return key.rpartition("/")[0]
 
 
 def _role(key: str) -> str:
@@ -188,7 +246,7 @@ def _arrays(path: Path) -> dict[str, Any]:
         import scipy.io
 
         if not h5py.is_hdf5(path):
-            return {x: _plain(y) for x, y in scipy.io.loadmat(path).items() if x[0] != "_"}
+            return dict(_fields({x: y for x, y in scipy.io.loadmat(path).items() if x[0] != "_"}))
         file, keys = h5py.File(path), []
         file.visit(keys.append)
         arrays = {key: x for key in keys if isinstance(x := file[key], h5py.Dataset)}
@@ -197,6 +255,15 @@ def _arrays(path: Path) -> dict[str, Any]:
         is_pickle = "allow_pickle" in str(error) or "Python objects" in str(error)
         reason = "it may hold pickled objects, which could run code" if is_pickle else error
         raise CapsjaxError(f"Cannot read {path}: {reason}. Save plain arrays again.") from None
+
+
+def _fields(arrays: dict[str, Any], parent: str = "") -> Iterator[tuple[str, np.ndarray]]:
+    """MATLAB's arrays, with those inside a struct."""
+    for key, x in arrays.items():
+        if x.dtype.names and x.size == 1:
+            yield from _fields({name: x[name].item() for name in x.dtype.names}, f"{parent}{key}/")
+        else:
+            yield parent + key, _plain(x)
 
 
 def _plain(array: np.ndarray) -> np.ndarray:

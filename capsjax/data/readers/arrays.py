@@ -20,7 +20,7 @@ from capsjax.data.images.finding import plain_name
 from capsjax.data.questions import Unclear
 from capsjax.data.source import ANY, Label, Listing, Request, Source
 from capsjax.data.targets import array_targets, task_of_array
-from capsjax.errors import CapsjaxError, unknown
+from capsjax.errors import CapsjaxError, first_few, unknown
 
 _ROWS = "Give one label an image or, for several, a row with a 0 or 1 for each class."
 _OTHER = "Other targets need capsjax.tasks.Regression, or a subclass of BaseTask."
@@ -144,17 +144,17 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
         if data is not None:
             given[SPLIT_NAMES[key]] = _parted(data, f"The {SPLIT_NAMES[key]} data", config.task)
     task = task_of_array(given["train"][1], config) if "train" in given else CLASSIFICATION
-    sources, class_names, headings = [], [], ()
+    sources, class_names, headings, widths = [], [], (), set()
     for split, (inputs, targets) in given.items():
         name, count = (
             f"The {split} data",
             len(inputs.sample if isinstance(inputs, Pairs) else inputs),
         )
+        columns = tuple(map(str, getattr(targets, "columns", ())))  # a data frame's columns
+        if (headings := headings or columns) != (columns or headings):
+            raise CapsjaxError(f"{name} has the targets {columns}, and another {headings}.")
         if task not in CLASS_TASKS:
-            columns = tuple(map(str, getattr(targets, "columns", ())))  # a data frame's columns
-            if headings and columns and columns != headings:
-                raise CapsjaxError(f"{name} has the targets {columns}, and another {headings}.")
-            targets, headings = array_targets(targets, count, task, name), headings or columns
+            targets = array_targets(targets, count, task, name)
             sources += [Source(name, split, inputs, [ANY] * count, targets=targets)] * bool(count)
             continue
         if isinstance(inputs, Pairs):
@@ -162,6 +162,9 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
             names = names or _range_of(ordered(labels))
         else:
             labels, names = array_labels(targets, count, config, name)
+            widths |= {*np.shape(targets)[1:]} - {1} if count > 1 else set()
+            if len(widths) > 1:
+                raise CapsjaxError(f"The splits' rows of labels have {first_few(widths)} columns.")
         class_names += names
         sources += [Source(name, split, inputs, labels)] if labels else []
     if not any(source.split == "train" for source in sources):

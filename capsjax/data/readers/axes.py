@@ -9,11 +9,14 @@ from PIL import Image
 from capsjax.config.schema import DataConfig
 from capsjax.data.dataset import sample_rows
 from capsjax.data.images.conforming import has_8_bits
+from capsjax.data.images.portable import has_channels_first, is_saved_array, kind_of
 from capsjax.data.questions import Unclear
 from capsjax.data.source import Source
 from capsjax.errors import CapsjaxError
 
 _FIRST, _LAST = "channels,height,width", "height,width,channels"
+_OF_A_FILE = {"volumes": "depth,height,width", "channels first": _FIRST, "channels last": _LAST}
+_FEW_BANDS = 16
 
 
 def find_axes(source: Source, config: DataConfig) -> str:
@@ -21,11 +24,10 @@ def find_axes(source: Source, config: DataConfig) -> str:
     arrays = []
     for row in sample_rows(len(source), 8).tolist():
         item = source[row][0]
-        if isinstance(item, str) and item.lower().endswith(".npy"):
+        if isinstance(item, str):
             with suppress(Exception):  # a broken file is named later
-                array = np.load(item)
-                arrays += [array] if array.ndim < 3 or config.axes else []
-        elif not isinstance(item, str | bytes | Image.Image):
+                arrays += [x for x in _saved_array(item) if config.axes or _is_unclear(x.shape)]
+        elif not isinstance(item, bytes | Image.Image):
             arrays.append(np.asarray(item))
     if config.axes:
         count = len(config.axes.split(","))
@@ -37,12 +39,31 @@ def find_axes(source: Source, config: DataConfig) -> str:
     for shape in (array.shape for array in arrays):
         if len(shape) == 3 and shape[0] in (1, 3) and shape[1] == shape[2] > 4:
             return _FIRST  # as PyTorch has them
-        if readings := _readings(shape, are_pixels):
+        is_file = source.are_files and len(shape) == 3
+        if readings := _OF_A_FILE if is_file else _readings(shape, are_pixels):
             keys = {meaning: {"axes": axes} for meaning, axes in readings.items()}
             raise Unclear(
                 f"{source.name} has examples of shape {shape}, whose axes are unclear.", keys
             )
     return ""
+
+
+def _saved_array(file: str) -> list[np.ndarray]:
+    """A file's array, if the file does not say what its axes are."""
+    if (kind := kind_of(file)) != "tiff":
+        return [np.load(file)] if kind == "npy" else []
+    import tifffile
+
+    with tifffile.TiffFile(file) as tiff:
+        return [series.asarray() for series in tiff.series[:1] if is_saved_array(series)]
+
+
+def _is_unclear(shape: tuple[int, ...]) -> bool:
+    """Of a file's array. With three axes, it is clear if two are equal or the last is short."""
+    if len(shape) != 3:
+        return len(shape) < 3
+    is_last = shape[0] == shape[1] or shape[2] <= min(_FEW_BANDS, *shape[:2])
+    return not (is_last or has_channels_first(shape))
 
 
 def _readings(shape: tuple[int, ...], are_pixels: bool) -> dict[str, str]:

@@ -19,6 +19,7 @@ from capsjax.data.source import split_of
 from capsjax.errors import CapsjaxError
 
 TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".jsonl", ".xlsx", ".parquet")
+LEAST_VALUES = 8  # the fewest numbers in a row that is itself a signal or an image
 _ENCODINGS = {
     **{"cp1252": "Western European", "cp1250": "Central European", "cp1251": "Cyrillic"},
     **{"gbk": "Chinese", "shift_jis": "Japanese", "cp949": "Korean"},
@@ -33,23 +34,37 @@ def is_image_name(cell: str) -> bool:
 
 def clean(cell: Any) -> str:
     if not isinstance(cell, str):
-        cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
+        cell = _as_list(cell)
         return "" if cell is None or cell != cell else str(cell)
     cell = cell.replace("\u200b", "").strip()
     is_formula = cell.startswith('="') and cell.endswith('"')  # ="007" stops spreadsheet conversion
     return plain_name(cell[2:-1] if is_formula else cell)
 
 
+def _as_list(cell: Any) -> Any:
+    if not isinstance(cell, np.ndarray):
+        return cell
+    return [*map(_as_list, cell)] if cell.dtype == object else cell.tolist()
+
+
 def read_cells(path: Path, encoding: str) -> np.ndarray:
     """A table as a [lines, columns] object array for `clean`. Headings are an ordinary row."""
+    return every_table(path, encoding)[0]
+
+
+def every_table(path: Path, encoding: str) -> list[np.ndarray]:
+    """The cells of the file's table, and then those of a workbook's other sheets."""
     import pandas as pd
 
     ending = path.suffix.lower()
     try:
         if ending == ".xlsx":
-            return _only_table(path, _worksheets(path, pd))
+            sheets = _worksheets(path, pd)
+            return [sheets.pop(_main_sheet(path, sheets)), *sheets.values()]
         if ending == ".parquet":
             table = pd.read_parquet(path)
+            if table.index.names != [None] or table.index.dtype.kind not in "iu":
+                table = table.reset_index(drop={*table.index.names} <= {*table.columns})
         elif ending == ".mat":
             import scipy.io
 
@@ -61,8 +76,8 @@ def read_cells(path: Path, encoding: str) -> np.ndarray:
             text = io.StringIO(_text(path, encoding))
             table = pd.DataFrame([json.loads(line) for line in text if line.strip()], dtype=object)
         else:
-            return _delimited(_text(path, encoding), pd)
-        return np.vstack([table.columns.to_numpy(object), table.to_numpy(object, na_value=None)])
+            return [_delimited(_text(path, encoding), pd)]
+        return [np.vstack([table.columns.to_numpy(object), table.to_numpy(object, na_value=None)])]
     except CapsjaxError:
         raise
     except Exception as error:  # each format has its own kinds
@@ -83,10 +98,10 @@ def _worksheets(path: Path, pd: Any) -> dict[str, np.ndarray]:
     return sheets
 
 
-def _only_table(path: Path, sheets: dict[str, np.ndarray]) -> np.ndarray:
+def _main_sheet(path: Path, sheets: dict[str, np.ndarray]) -> str:
     """The first sheet that holds a table. Others may hold notes, but no further examples."""
     if len(sheets) == 1:
-        return next(iter(sheets.values()))
+        return next(iter(sheets))
     if any(map(split_of, sheets)):
         raise CapsjaxError(f"{path} has a sheet for each split. Save each as a CSV file.")
     main = max(sheets, key=lambda name: len(sheets[name]) > 2 and sheets[name].shape[1] > 1)
@@ -94,13 +109,15 @@ def _only_table(path: Path, sheets: dict[str, np.ndarray]) -> np.ndarray:
     images = {x: {*filter(is_image_name, itertools.chain(*y))} for x, y in rows.items()}
     for name in sheets:
         is_twin = any(len(row) > 1 and row in rows[main][:5] for row in rows[name][:5])
+        # Sheets of values that have one shape may be a signal's channels.
+        is_twin |= sheets[name].shape == sheets[main].shape and len(rows[name][-1]) >= LEAST_VALUES
         has_more = 4 * len(images[name] - images[main]) > len(rows[main])
         if (is_twin and {*rows[name]} - {*rows[main]}) or (has_more and "mask" not in name.lower()):
             raise CapsjaxError(
                 f"{path} has examples on the sheets {main!r} and {name!r}. Put those that you want "
                 "on one sheet, and remove the other."
             )
-    return sheets[main]
+    return main
 
 
 def _text(path: Path, encoding: str) -> str:

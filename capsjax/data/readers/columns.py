@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 
 from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION, REGRESSION
-from capsjax.data.classes import NO_VALUE, marked_labels, plain_label
+from capsjax.data.classes import NO_VALUE, NUMBER, marked_labels, plain_label
 from capsjax.data.groups import group_column, is_group_heading, is_person_heading
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.sheets import HEADINGS, Sheet, family_of, is_row_number, key_of
@@ -17,6 +17,9 @@ from capsjax.data.viewpoints import View, angle_of
 from capsjax.errors import CapsjaxError, first_few
 
 _LEAST_LENGTH = 4  # the fewest columns that make a channel
+_ROWS_A_CLASS = 10  # with fewer, a column may follow the label by chance
+_ID = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
+_WEAK_LABELS = ("category", "target")  # either may be the label, or some other trait
 _MARKS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x"), 1),
     **dict.fromkeys(("0", "false", "no", "n", ""), 0),
@@ -35,13 +38,23 @@ class Columns:
         values = [at for at in sheet.inputs[2:-1] if re.search(r"\d$", sheet.headings[at])]
         taken = set(values if len(sheet.inputs) > 1 else sheet.inputs)
         columns = {at: sheet.column(at) for at in range(len(sheet.headings)) if at not in taken}
-        self.spare = {at: x for at, x in columns.items() if any(x) and not is_row_number(x)}
+        self.spare = {
+            at: cells
+            for at, cells in columns.items()
+            if any(cells) and (self._is_person(at) or not is_row_number(cells))
+        }
         self.values = [at for at in sheet.inputs if at in taken or at in self.spare]
         self.label_heading, self.notes, self.task = config.label_column, [], config.task
         self.target_names: tuple[str, ...] = ()
-        self.is_label_guessed = False
+        self.is_label_guessed, self.group_heading = False, ""
         named = [x for x in (config.split_column, config.group_column) if x not in ("", NONE)]
         self._reserved = {sheet.find(heading) for heading in named}
+
+    def _is_group(self, at: int) -> bool:
+        return bool(is_group_heading(key_of(self._sheet.headings[at])))
+
+    def _is_person(self, at: int) -> bool:
+        return bool(is_person_heading(key_of(self._sheet.headings[at])))
 
     def _take(self, at: int) -> list[str]:
         self.spare.pop(at, None)
@@ -57,13 +70,41 @@ class Columns:
         rest = [
             headings[at] for at in self.values if families[family_of(headings[at])] not in channels
         ]
-        if 2 * len(rest) >= len(self.values):
+        is_named = any(
+            x not in ("", "*") and x[0] != "!" for x in self._config.path_column.split(",")
+        )
+        if 2 * len(rest) >= len(self.values) or (rest and is_named):
             return [self.values]
         if rest:
             self.notes.append(
                 f"These columns of {self._sheet.path} are no input: {first_few(rest)}."
             )
         return [_in_order(columns, headings) for columns in channels]
+
+    def check_inputs(self, channels: list[list[int]], labels: list[Label | None]) -> None:
+        """Asks about inputs that may give the answer away: an ID, or a target in another form."""
+        sheet, main = self._sheet, max(channels, key=len)
+        main = main if len({family_of(sheet.headings[at]) for at in main}) == 1 else ()
+        targets = {family_of(x) for x in self.target_names if family_of(x) != x}
+        classes = len({*labels})
+
+        def tells(at: int) -> bool:
+            if _ID.search(sheet.headings[at]) or family_of(sheet.headings[at]) in targets:
+                return True
+            cells = sheet.column(at) if len(labels) >= _ROWS_A_CLASS * classes else ()
+            return len({*cells}) > 1 and len({*zip(labels, cells, strict=True)}) == classes
+
+        others = sorted({*itertools.chain(*channels)} - {*main})
+        if found := [sheet.headings[at] for at in others if tells(at)]:
+            without = ",".join(f"!{heading}" for heading in found)
+            raise Unclear(
+                f"The columns {first_few(found)} of {sheet.path} seem to hold an ID or a target, "
+                "which the network should not see.",
+                {
+                    "inputs without them": {"path_column": without},
+                    "with them": {"path_column": "*"},
+                },
+            )
 
     def splits(self) -> list[str | None] | None:
         """Each row's split, or None for a row left out. None if no column gives splits."""
@@ -100,15 +141,23 @@ class Columns:
             return self._several(
                 [sheet.require(x.strip(), "label_column") for x in given.split(",")]
             )
+        weak = [x for x in map(sheet.find, _WEAK_LABELS) if x in self.spare and x is not None]
+        if not given and at in weak and not _are_alike([self.spare[x] for x in weak]):
+            raise self._which_label(weak, [])
         if at is None:
             are_numbers = self.task not in ("", RECONSTRUCTION, *CLASS_TASKS)
             spare = self.measurements() if are_numbers else self._candidates()
             marked = [x for x in spare if _marks(self.spare[x]) is not None and not are_numbers]
+            named = [x for x in marked if not self._is_group(x)]
+            if len(named) < 2 or not all(map(self._is_person, {*marked} - {*named})):
+                marked = named  # but beside other classes' columns, "person" is a class too
             if len(spare) > 1 and spare == marked and not self._one_hot(marked):
                 self.label_heading = ",".join(sheet.headings[x] for x in marked)
                 self.notes.append(f"The classes of {sheet.path} are {self.label_heading}.")
                 return self._marked(marked)
-            if len(spare) > 1:
+            if len(spare) == 1 and self._is_group(spare[0]):
+                spare = []
+            if len(spare) > 1 or (spare and not self.task and self._has_fractions(but=spare[0])):
                 raise self._which_label(spare, marked)
             if not spare:
                 return [ANY] * len(sheet.lines) if self.task == RECONSTRUCTION else None
@@ -129,9 +178,14 @@ class Columns:
             for at, cells in self.spare.items()
             if len(set(cells)) > 1
             and _mostly_numbers({*cells})
-            and not (at in self._reserved or is_group_heading(key_of(headings[at])))
+            and not (at in self._reserved or self._is_group(at))
             and not (at in self.values and families.count(families[at]) > 1)
         ]
+
+    def _has_fractions(self, but: int) -> bool:
+        """Whether another column that is no input could be a regression's target."""
+        cells = {x for at in {*self.measurements()} - {but, *self.values} for x in self.spare[at]}
+        return any(NUMBER.fullmatch(x) and {*plain_label(x)} & {*".,"} for x in cells)
 
     def _several(self, columns: list[int]) -> list[Label | None]:
         """Labels from several columns, each holding one class's marks or one regression target."""
@@ -148,7 +202,11 @@ class Columns:
         found = []
         for at, cells in self.spare.items():
             names = {*map(plain_label, set(cells))}
-            is_other = at in self._reserved or is_group_heading(key_of(self._sheet.headings[at]))
+            # A column "person" may mark a class, and a column "group" may name a diagnosis.
+            are_words = len(names) <= 9 and not any(map(str.isdigit, "".join(names)))
+            is_other = at in self._reserved or (
+                self._is_group(at) and not (are_words or _marks(names))
+            )
             is_value = at in self.values and len(self.values) > 1
             if is_value and (len(names) < 2 or not all(re.fullmatch(r"-?\d+", x) for x in names)):
                 continue
@@ -214,7 +272,7 @@ class Columns:
             given = group_column(columns, labels or [None] * len(sheet.lines))
         if given is None:
             return []
-        cells = self._take(sheet.require(given, "group_column"))
+        self.group_heading, cells = given, self._take(sheet.require(given, "group_column"))
         if is_person_heading(key_of(given)) and _names_once(cells):
             for at in range(1, len(cells)):
                 cells[at] = cells[at] or cells[at - 1]
@@ -248,6 +306,11 @@ def stated_splits(
         )
     names, notes = name_splits(Counter(cells))
     return [names.get(cell) for cell in cells], notes
+
+
+def _are_alike(columns: list[list[str]]) -> bool:
+    """Whether the columns give the same classes, perhaps under other names."""
+    return {len({*cells}) for cells in columns} == {len({*zip(*columns, strict=True)})}
 
 
 def _in_order(columns: list[int], headings: list[str]) -> list[int]:

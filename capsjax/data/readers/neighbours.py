@@ -1,61 +1,85 @@
 """Groups and splits that a second table, beside that of the labels, gives for the same images."""
 
+import itertools
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from capsjax.config.schema import NONE, DataConfig
-from capsjax.data.groups import is_group_heading
+from capsjax.data.groups import is_group_heading, is_person_heading
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.cells import is_image_name
+from capsjax.data.readers.cells import TABLE_ENDINGS, every_table, is_image_name
 from capsjax.data.readers.finder import Finder
-from capsjax.data.readers.sheets import HEADINGS, Sheet, key_of, open_sheet
+from capsjax.data.readers.sheets import HEADINGS, Sheet, key_of, sheet_of
 from capsjax.errors import CapsjaxError
 
 _MOST_TABLES = 10  # any more are probably one file per image
+_is_split_heading = HEADINGS["split"].__contains__
+# By key, a heading that makes a search needless, and one that is worth adding.
+_HEADINGS = {
+    "group_column": (is_person_heading, is_group_heading),
+    "split_column": (_is_split_heading, _is_split_heading),
+}
 
 
 def with_neighbours(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
-    """Adds group and split columns from neighbouring tables, where the sheet lacks its own."""
-    usual = {"group_column": is_group_heading, "split_column": HEADINGS["split"].__contains__}
-    tables = sorted(set(sheet.path.parent.glob(f"*{sheet.path.suffix}")) - {sheet.path})
-    neighbours, names = None, _names(sheet)
-    for key, is_usual in usual.items():
-        given = getattr(config, key)
-        fits = key_of(given).__eq__ if given else is_usual
-        if given == NONE or any(fits(key_of(heading)) for heading in sheet.headings):
-            continue
-        if neighbours is None:
-            neighbours = _listing_most(names, tables[:_MOST_TABLES], config, finder)
-        columns = ((x, at, y) for x in neighbours for at, y in enumerate(x.headings))
-        if (found := next((x for x in columns if fits(key_of(x[2]))), None)) is None:
-            continue
-        other, at, heading = found
-        if key == "split_column" and not given:
-            readings = {"those splits": {key: heading}, "no stated splits": {key: NONE}}
-            raise Unclear(f"{other.path} has splits for the images of {sheet.path.name}.", readings)
-        cells = dict(zip(_names(other), other.cells[:, at], strict=True))
-        wider = np.column_stack([sheet.cells, np.array([cells.get(x) for x in names], object)])
-        sheet = replace(sheet, headings=[*sheet.headings, heading], cells=wider)
+    """Adds the group and split columns that the sheet lacks, from the tables beside it."""
+    keys, fits = {*map(key_of, sheet.headings)}, {}
+    for name, (is_enough, is_usual) in _HEADINGS.items():
+        given = getattr(config, name)
+        is_given = key_of(given).__eq__
+        if given != NONE and not any(map(is_given if given else is_enough, keys)):
+            fits[name] = is_given if given else is_usual
+    for other, rows in _listing_most(sheet, config, finder) if fits else ():
+        for name, (at, heading) in itertools.product([*fits], enumerate(other.headings)):
+            if key_of(heading) in keys or not fits[name](key_of(heading)):
+                continue
+            if name == "split_column" and not config.split_column:
+                readings = {"those splits": {name: heading}, "no stated splits": {name: NONE}}
+                cause = f"{other.path} has splits for the images of {sheet.path.name}."
+                raise Unclear(cause, readings)
+            cells = np.append(other.cells[:, at], None)[rows]
+            wider = np.column_stack([sheet.cells, cells])
+            sheet = replace(sheet, headings=[*sheet.headings, heading], cells=wider)
+            keys.add(key_of(heading))
     return sheet
 
 
 def _listing_most(
-    names: list[str], tables: list[Path], config: DataConfig, finder: Finder
-) -> list[Sheet]:
-    found = []
-    for path in tables:
-        with suppress(CapsjaxError):  # not a table of images
-            sheet = open_sheet(path, DataConfig(encoding=config.encoding), finder)
-            if sheet.headings == ["1", "2"] and re.search("(?i)split|partition", path.stem):
-                sheet = replace(sheet, headings=["path", "split"])
-            if sheet.names_files and 10 * len({*names} - {*_names(sheet)}) <= len({*names}):
-                found.append(sheet)
-    return found
+    sheet: Sheet, config: DataConfig, finder: Finder
+) -> Iterator[tuple[Sheet, list[int]]]:
+    """The tables that list most of the sheet's images, with each image's row there, or -1."""
+    beside = (x for x in sheet.path.parent.iterdir() if x.suffix.lower() in TABLE_ENDINGS)
+    paths = sorted(beside, key=lambda x: (x.suffix != sheet.path.suffix, x))
+    paths = [x for x in paths if x != sheet.path or x.suffix.lower() == ".xlsx"]
+    for path in paths[:_MOST_TABLES]:
+        tables = []
+        with suppress(CapsjaxError):
+            tables = every_table(path, config.encoding)[path == sheet.path :]
+        for cells in tables:
+            with suppress(CapsjaxError):  # not a table of images
+                other = sheet_of(cells, path, DataConfig(), finder)
+                if other.headings == ["1", "2"] and re.search("(?i)split|partition", path.stem):
+                    other = replace(other, headings=["path", "split"])
+                if other.names_files and 10 * (rows := _rows_in(other, sheet)).count(-1) <= len(
+                    rows
+                ):
+                    yield other, rows
 
 
-def _names(sheet: Sheet) -> list[str]:
-    return [x.rpartition(".")[0] if is_image_name(x) else x for x in sheet.column(sheet.inputs[0])]
+def _rows_in(other: Sheet, sheet: Sheet) -> list[int]:
+    """Matches the images by as many of their paths' last parts as both tables give."""
+    theirs, ours = ([*map(_parts, x.column(x.inputs[0]))] for x in (other, sheet))
+    depth = min(max(map(len, x)) for x in (theirs, ours))
+    places = {parts[-depth:]: row for row, parts in enumerate(theirs)}
+    if len(places) < len({*theirs}):  # the parts that are left out tell some images apart
+        return [-1] * len(ours)
+    return [places.get(parts[-depth:], -1) for parts in ours]
+
+
+def _parts(cell: str) -> tuple[str, ...]:
+    path = cell.rpartition(".")[0] if is_image_name(cell) else cell
+    return tuple(part for part in re.split(r"[\\/]", path) if part != ".")

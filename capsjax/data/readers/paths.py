@@ -12,7 +12,7 @@ from typing import Any
 from capsjax.config.schema import NONE, RECONSTRUCTION, DataConfig
 from capsjax.data.images.finding import absolute, missing, no_images, separate_images, walk
 from capsjax.data.questions import MissingColumn, Readings, Unclear
-from capsjax.data.readers.array_files import ARRAY_ENDINGS, is_labels, read_array_files
+from capsjax.data.readers.array_files import ARRAY_ENDINGS, is_inputs, is_labels, read_array_files
 from capsjax.data.readers.cells import TABLE_ENDINGS
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.folders import read_folders, read_layout, relative
@@ -68,7 +68,9 @@ def _read_folder(root: Path, config: Request, finder: Finder) -> Listing:
         if not (tables := [Path(x) for x in others if fits(paths[x]) or fits(_family(paths[x]))]):
             raise CapsjaxError(f"No table of {root} matches data.pattern {layout!r}.")
         return _read_tables(root, tables, images, config, finder)
-    if layout and images:
+    if layout and not images:
+        raise CapsjaxError(f"data.pattern is for images or tables, and would do nothing in {root}.")
+    if layout:
         if keys:
             raise CapsjaxError(f"data.{keys[0]} is for a table, and data.pattern reads none.")
         return _passing_over(read_layout(root, images, layout), others)
@@ -77,7 +79,8 @@ def _read_folder(root: Path, config: Request, finder: Finder) -> Listing:
     outer = [] if has_classes else [x for x in (*images, *others) if _is_outer(paths[x])]
     arrays = [Path(x) for x in outer if x.lower().endswith(ARRAY_ENDINGS)]
     npy = [Path(x) for x in outer if x.lower().endswith(".npy")]
-    arrays = arrays or (npy if any(is_labels(x.stem) for x in npy) else [])
+    are_sets = all(is_inputs(x.stem) and not re.search(r"\d", x.stem) for x in npy)
+    arrays = arrays or (npy if are_sets or any(is_labels(x.stem) for x in npy) else [])
     if arrays:
         unread = [x for x in others if Path(x) not in arrays]
         return _passing_over(read_array_files(arrays, root, config), unread)
@@ -229,12 +232,15 @@ def _read_tables(
     if "train" not in chosen.values():
         chosen = {table: chosen.get(table, "train") for table in tables}
     homes = [(table.parent, split) for table, split in chosen.items()]
-    if len(set(homes)) < len(homes):
+    every = f"*{tables[0].suffix}"  # tables of values may each hold a subject or a class
+    may_join = not images and len(tables) == len([*root.rglob(every)])
+    if len(set(homes)) < len(homes) and not (may_join and "*" in parts_of(config.pattern)[0]):
         trained = relative(root, [str(x) for x in chosen if chosen[x] == "train"])
         sizes = Counter(map(_family, relative(root, list(map(str, chosen)))))
         # Offer each table with its siblings for the other splits, unless those are the ambiguity.
         names = (_family(x) if 1 < sizes[_family(x)] < len(chosen) else x for x in trained)
         readings = {name: {"pattern": glob.escape(name)} for name in names}
+        readings = {"all of them together": {"pattern": every}} | readings if may_join else readings
         raise Unclear(f"Several tables in {root} list its examples.", readings)
     listing = read_tables(chosen, config, finder)
     listed = {file for source in listing.sources if source.are_files for file in source.inputs}

@@ -15,7 +15,7 @@ from capsjax.config.schema import DataConfig
 from capsjax.data.classes import NO_VALUE, NUMBER
 from capsjax.data.groups import is_group_heading
 from capsjax.data.questions import MissingColumn
-from capsjax.data.readers.cells import clean, is_image_name, read_cells
+from capsjax.data.readers.cells import LEAST_VALUES, clean, is_image_name, read_cells
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.layouts import MASK_WORD
 from capsjax.errors import CapsjaxError, first_few
@@ -28,8 +28,7 @@ HEADINGS = {
 }
 _IMAGE_ID = re.compile("(image|img|file|photo|picture)(id|no|nr|num|number|name|index)?")
 _TOP = 50  # the rows that are searched for the headings
-_LEAST_VALUES = 8  # the fewest numbers in a row that is itself a signal or an image
-_NUMBERS = re.compile(rf"\[?\s*({NUMBER.pattern}[\s,]+){{{_LEAST_VALUES - 1}}}")
+_NUMBERS = re.compile(rf"[\[\s]*({NUMBER.pattern}[\s,]+){{{LEAST_VALUES - 1}}}")
 
 
 def key_of(heading: str) -> str:
@@ -45,8 +44,8 @@ def family_of(heading: str) -> str:
 class Sheet:
     """A table. `inputs` are the columns that name the images, hold them, or hold their values.
 
-    `rivals` are other columns that name images. A missing heading becomes the column's number, from
-    1.
+    `rivals` are other columns that could be the input. A missing heading becomes the column's
+    number, from 1.
     """
 
     path: Path
@@ -81,12 +80,20 @@ class Sheet:
         return at
 
     @property
+    def has_lists(self) -> bool:
+        """Whether a cell holds all the values of an example, or of one of its channels."""
+        return len(self.inputs) == 1 or bool(_NUMBERS.match(clean(self.cells[0, self.inputs[0]])))
+
+    @property
     def listed(self) -> str:
         return f" (it has {first_few(self.headings, 30)})"
 
 
 def open_sheet(path: Path, config: DataConfig, finder: Finder) -> Sheet:
-    cells = read_cells(path, config.encoding)
+    return sheet_of(read_cells(path, config.encoding), path, config, finder)
+
+
+def sheet_of(cells: np.ndarray, path: Path, config: DataConfig, finder: Finder) -> Sheet:
     lines = [at for at, row in enumerate(cells) if any(map(clean, row))]
     top = [list(map(clean, cells[at])) for at in lines[:_TOP]]
     first, inputs, names_files = _first_example(top, finder)
@@ -100,7 +107,11 @@ def open_sheet(path: Path, config: DataConfig, finder: Finder) -> Sheet:
         raise CapsjaxError(f"There are no images in {path}. Give a path and a label on each row.")
     width = max((at + 1 for at, heading in enumerate(header) if heading), default=0)
     is_headed = {*map(key_of, header)} & usual and sum(map(bool, header)) > 1
-    if is_headed and (long := [x + 1 for x in lines if any(map(clean, cells[x, width:]))]):
+    long = [x + 1 for x in lines if any(map(clean, cells[x, width:]))] if is_headed else []
+    if len(long) == len(lines) and is_row_number([*map(clean, cells[lines, 0])]):
+        header, width = ["", *header[:-1]], width + 1  # R gives its row numbers no heading
+        long = [x + 1 for x in lines if any(map(clean, cells[x, width:]))]
+    if long:
         raise CapsjaxError(
             f"{path}, line {long[0]} has more cells than headings. Quote a cell with a comma."
         )
@@ -109,12 +120,15 @@ def open_sheet(path: Path, config: DataConfig, finder: Finder) -> Sheet:
         inputs = [x for x in inputs if (x or not has_index) and any(map(clean, cells[lines, x]))]
     headings = [heading or str(at + 1) for at, heading in enumerate(header)]
     sheet = Sheet(path, headings, cells[lines], [x + 1 for x in lines], inputs, names_files)
-    return _with_inputs(sheet, config.path_column, finder)
+    return _with_inputs(sheet, config, finder)
 
 
-def _with_inputs(sheet: Sheet, given: str, finder: Finder) -> Sheet:
+def _with_inputs(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
     """Chooses among the columns that may hold the inputs."""
+    given = config.path_column
     inputs, usual = sheet.inputs, None if given else sheet.find(*HEADINGS["path"])
+    if inputs and not sheet.names_files and {*given} & {*",*!"} and sheet.find(given) is None:
+        return replace(sheet, inputs=_listed(sheet, given))
     if given or (usual is not None and not inputs):
         at = sheet.require(given, "path_column") if usual is None else usual
         holds_input = isinstance(cell := sheet.cells[0, at], dict) or _NUMBERS.match(clean(cell))
@@ -125,7 +139,11 @@ def _with_inputs(sheet: Sheet, given: str, finder: Finder) -> Sheet:
             "--config.data.path_column, and the images' folder with --config.data.image_dir."
         )
     if not sheet.names_files:
-        return sheet
+        if not sheet.has_lists:
+            return sheet
+        labels = {*HEADINGS["label"], key_of(config.label_column)}
+        first, *rivals = [x for x in inputs if key_of(sheet.headings[x]) not in labels] or inputs
+        return replace(sheet, inputs=[first], rivals=tuple(rivals))
     cells = {at: clean(sheet.cells[0, at]) for at in inputs}
     if usual is not None and (usual in inputs or not is_image_name(cells[inputs[0]])):
         return replace(sheet, inputs=[usual])
@@ -139,6 +157,23 @@ def _with_inputs(sheet: Sheet, given: str, finder: Finder) -> Sheet:
             files.setdefault(found[0], at)
     first, *rivals = files.values() or inputs[:1]
     return replace(sheet, inputs=[first], rivals=tuple(rivals))
+
+
+def _listed(sheet: Sheet, given: str) -> list[int]:
+    """The columns of values that a list such as `x*,age` or `!id` selects."""
+    chosen, dropped = [], []
+    for term in map(str.strip, given.split(",")):
+        fits = re.compile(".*".join(map(re.escape, term.lstrip("!").split("*"))), re.IGNORECASE)
+        found = [at for at in sheet.inputs if fits.fullmatch(sheet.headings[at])]
+        if not (found or term.startswith("!")):
+            raise MissingColumn(
+                f"data.path_column lists {term!r}, which is no column of values in "
+                f"{sheet.path}{sheet.listed}."
+            )
+        (dropped if term.startswith("!") else chosen).extend(found)
+    if not (kept := [at for at in dict.fromkeys(chosen or sheet.inputs) if at not in dropped]):
+        raise MissingColumn(f"data.path_column leaves no column of {sheet.path}.")
+    return kept
 
 
 def _id_columns(sheet: Sheet, finder: Finder) -> list[int]:
@@ -179,7 +214,7 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
     if found := first(lambda x: is_image_name(x) and x[-4:] != ".npy") or first(is_image_name):
         return *found, True
     if found := first(_NUMBERS.match):
-        return found[0], found[1][:1], False
+        return *found, False
     # Searching the folder is slow, and a wide table of numbers has no need of it.
     if not first(NUMBER.fullmatch, 64):
         for folders in (False, True):
@@ -190,7 +225,7 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
                 }
                 if max(hits.values()) > 1 or len(top) < 3:
                     return found[0], sorted(hits, key=lambda x: -hits[x]), True
-    if found := first(NUMBER.fullmatch, _LEAST_VALUES):
+    if found := first(NUMBER.fullmatch, LEAST_VALUES):
         at = found[0] + (
             _is_ramp(top[found[0]]) and not all(map(_is_ramp, top[found[0] : found[0] + 2]))
         )
@@ -230,7 +265,7 @@ def _first_row(top: list[list[str]], first: int, usual: set[str]) -> int:
     # A row without an image is still an example if it shares a cell value with later rows.
     later = {pair for row in top[first:] for pair in enumerate(row) if pair[1]}
     is_title = [
-        later.isdisjoint(enumerate(row)) or (_is_ramp(row) and len(row) >= _LEAST_VALUES)
+        later.isdisjoint(enumerate(row)) or (_is_ramp(row) and len(row) >= LEAST_VALUES)
         for row in top[:first]
     ]
     return [*is_title, False].index(False)
@@ -241,11 +276,13 @@ def values_of(sheet: Sheet, channels: list[list[int]], axes: str) -> Any:
     columns = [at for channel in channels for at in channel]
     if isinstance(sheet.cells[0, columns[0]], dict):  # as Hugging Face stores images in Parquet
         return [cell["bytes"] for cell in sheet.cells[:, columns[0]]]
-    if len(columns) == 1:
-        rows = [_numbers(re.findall(r"[^][\s,]+", x), sheet) for x in sheet.column(columns[0])]
-        if len(set(map(len, rows))) > 1:
+    if sheet.has_lists:
+        cells = zip(sheet.lines, *map(sheet.column, columns), strict=True)
+        rows = [_in_lists(lists, line, sheet) for line, *lists in cells]
+        if len({row.shape for row in rows}) > 1:
             return rows
-        values = np.stack(rows)
+        if (values := np.stack(rows)).ndim > 2:
+            return values
     else:
         values = _numbers(sheet.cells[:, columns], sheet)
     if np.array_equal(values, small := np.nan_to_num(values).clip(0, 255).astype(np.uint8)):
@@ -255,6 +292,17 @@ def values_of(sheet: Sheet, channels: list[list[int]], axes: str) -> Any:
         return values.reshape(count, len(channels), 1, -1).transpose(0, 2, 3, 1)
     is_image = "pixel" in key_of(sheet.headings[columns[0]]) and side**2 == values.shape[1]
     return values.reshape(count, side, side) if is_image and not axes else values
+
+
+def _in_lists(cells: list[str], line: int, sheet: Sheet) -> np.ndarray:
+    """One example. Several cells are its channels, and one cell may hold a list of lists."""
+    lists = [x for cell in cells for x in re.split(r"\][\s,]*\[", cell)]
+    parts = [_numbers(re.findall(r"[^][\s,]+", x), sheet) for x in lists]
+    if len({*map(len, parts)}) > 1 or any(re.search(r"\[\s*\[\s*\[", x) for x in cells):
+        raise CapsjaxError(f"{sheet.path}, line {line} needs flat lists of values of one length.")
+    if len(cells) > 1:
+        return np.stack(parts, -1)[None]
+    return np.stack(parts) if len(parts) > 1 else parts[0]
 
 
 def _numbers(cells: Any, sheet: Sheet) -> np.ndarray:

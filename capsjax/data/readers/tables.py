@@ -39,22 +39,26 @@ class _Row(NamedTuple):
 def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Listing:
     """Reads tables, given each one's split. Skips a held-out table that lacks the label column."""
     sources, notes, files, names, layout, numbers = [], [], [], (), [], []
+    groups_by = ""
     for path in sorted(tables, key=lambda path: tables[path] != "train"):
         sheet = open_sheet(path, config, finder)
         if sources and config.label_column not in ("", NONE) and not sheet.has(config.label_column):
             notes.append(f"{path} has no labels, so there is no {tables[path]} split from it.")
             continue
-        columns = Columns(
-            with_neighbours(sheet, config, finder) if sheet.names_files else sheet, config
-        )
+        sheet = with_neighbours(sheet, config, finder) if sheet.names_files else sheet
+        # A small held-out table need not show that its column holds groups.
+        shared = {"group_column": groups_by} if groups_by and sheet.has(groups_by) else {}
+        columns = Columns(sheet, replace(config, **shared))
         # A table named for a split overrides any split in the images' folder names.
         is_whole = set(tables.values()) == {"train"} and split_of(path.stem) in (None, "train")
         rows = _rows(sheet, columns, None if is_whole else tables[path], config, finder)
         config = replace(config, label_column=columns.label_heading, task=columns.task)
-        names = names or columns.target_names
+        names, groups_by = names or columns.target_names, groups_by or columns.group_heading
         values = None
         if not sheet.names_files:
             channels = _channels(sheet, columns.inputs(), layout, config.axes)
+            if not (sources or config.path_column):
+                columns.check_inputs(channels, [row.label for row in rows])
             layout = layout or [[sheet.headings[at] for at in channel] for channel in channels]
             values = values_of(sheet, channels, config.axes)
             files.append(str(path))
@@ -100,7 +104,10 @@ def _rows(
     if sheet.rivals:
         headings = [sheet.headings[at] for at in (*sheet.inputs, *sheet.rivals)]
         readings = {heading: {"path_column": heading} for heading in headings}
-        raise Unclear(f"Several columns of {sheet.path} name images. Which is the input?", readings)
+        if not sheet.names_files:
+            readings = {"all, as channels": {"path_column": ",".join(headings)}} | readings
+        what = "name images" if sheet.names_files else "hold lists of values"
+        raise Unclear(f"Several columns of {sheet.path} {what}. Which is the input?", readings)
     stated, folders = columns.splits(), []
     splits = stated or [split or "train"] * len(sheet.lines)
     places = enumerate(zip(splits, sheet.lines, strict=True))

@@ -22,6 +22,7 @@ from capsjax.data.images.finding import absolute
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.images.stacks import StreamedImages
 from capsjax.data.path_groups import groups_in_paths
+from capsjax.data.questions import Unclear
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import (
     Mask,
@@ -100,8 +101,15 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
                 "data.image_size sets another scale.",
                 max(to.shrink),
             )
-    reading = _for_run(pairs, config, to) if is_trained and is_binary(to) else (config, to)
-    cases, counts, hashes = _stored(pairs, *reading)
+    names = _class_names(root, to.mask_values) if arrays is None else to.mask_values
+    if not (is_trained or config.ignore_label) and "ignore" in names:  # as in nnU-Net
+        value = to.mask_values[names.index("ignore")]
+        raise Unclear(
+            f"{root / 'dataset.json'} names the value {value} 'ignore'.",
+            {"ignoring those pixels": {"ignore_label": value}, "a class": {"ignore_label": NONE}},
+        )
+    reading = _for_run(pairs, config, to) if is_trained and is_binary(to) else to
+    cases, counts, hashes = _stored(pairs, config, reading)
     # Blank slices get distinct hashes, so that different patients' do not count as copies.
     blank = np.flatnonzero(hashes[:, 0] == 0)
     hashes[blank, 0] = hashes[blank, 2] = blank
@@ -124,7 +132,6 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
             is_lazy=True,
             known_hashes=hashes[rows, 0],
         )
-    names = _class_names(root, to.mask_values) if arrays is None else to.mask_values
     return SourceSplits(splits, names, to, task=SEGMENTATION)
 
 
@@ -142,14 +149,12 @@ def _survey(pair: Pair, scan: Scan, mask: Mask) -> Survey:
     return Survey.of(_mask_name(pair), scan, mask)
 
 
-def _for_run(
-    pairs: Sequence[Pair], config: DataConfig, to: CaseFormat
-) -> tuple[DataConfig, CaseFormat]:
+def _for_run(pairs: Sequence[Pair], config: DataConfig, to: CaseFormat) -> CaseFormat:
     """How a run with one foreground class reads masks that may mark it with another value."""
     shown = _shown(pairs, config)
-    if shown == {"0"} and _shown(pairs, plain := replace(config, mask_threshold="")) == {"0", "1"}:
-        config, shown = plain, {"0", "1"}  # the threshold was for masks that reach 255
-    return config, with_foreground(to, shown, config)
+    if shown == {"0"} and (threshold := stated(config, "mask_threshold")):
+        raise CapsjaxError(f"No mask reaches the run's data.mask_threshold, {threshold}.")
+    return with_foreground(to, shown, config)
 
 
 def _shown(pairs: Sequence[Pair], config: DataConfig) -> set[str]:
@@ -196,6 +201,9 @@ def _aligned(pair: Pair, mask: Mask) -> tuple[Scan, Mask]:
         mask = mask._replace(codes=in_ras(mask.codes, scan.order))
     elif scan.nifti is None and mask.nifti and mask.nifti.shape[:3] == scan.values.shape[:-1]:
         mask = mask._replace(codes=from_ras(mask.codes, mask.order))
+    elif scan.nifti and mask.nifti and not _have_two_affines(scan.nifti, mask.nifti):
+        codes = in_ras(from_ras(mask.codes, mask.order), scan.order)
+        mask = mask._replace(codes=codes, affine=None, order=scan.order)
     if (sides := scan.values.shape[:-1]) != mask.codes.shape:
         own, other = ("x".join(map(str, x)) for x in (sides, mask.codes.shape))
         is_turned = sides == mask.codes.shape[::-1] and len(sides) == 2
@@ -206,6 +214,12 @@ def _aligned(pair: Pair, mask: Mask) -> tuple[Scan, Mask]:
         if abs(np.linalg.solve(scan.affine, mask.affine @ corners) - corners).max() > 0.5:
             raise CapsjaxError(f"by their affines, {name} lies elsewhere. Give it the image's")
     return scan, mask
+
+
+def _have_two_affines(image: Any, mask: Any) -> bool:
+    """False if they are equal, whatever their units, or if one file states no orientation."""
+    is_stated = all(x.header["qform_code"] or x.header["sform_code"] for x in (image, mask))
+    return is_stated and not np.array_equal(image.affine, mask.affine)
 
 
 def _stored(

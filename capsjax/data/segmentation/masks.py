@@ -18,6 +18,7 @@ from capsjax.errors import CapsjaxError, first_few
 
 IGNORED = 255  # the class index of ignored pixels in a stored mask
 CLEAR, TRANSPARENT = "0,0,0,0", "transparent"  # such pixels' value, and their name in a config
+_FOR_BYTES = 64  # such a threshold is meant for masks that reach 255, and not for one of 0 and 1
 OUTLINES, FADES, HIDES = "outlines", "fades", "hides"  # what alpha may do to a mask's colours
 
 
@@ -69,6 +70,10 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
         has_channels = stored.ndim == 4 or (stored.ndim == 3 and stored.shape[-1] in (1, 3))
         stored = Scan(stored if has_channels else stored[..., None])
     codes, numbers = _distinct(stored.values if has_alpha else _one_plane(stored.values))
+    # NiBabel stores floats under an integer header with a slope, which turns 1 into 0.996.
+    slope = getattr(getattr(stored.nifti, "dataobj", None), "slope", 1)
+    if slope < 0.5 and (abs(numbers - numbers.round()) <= slope).all():
+        numbers = numbers.round()
     values, alpha = _seen(numbers) if has_alpha else ([*map(value_of, numbers)], "")
     colours = []
     if palette is not None:
@@ -82,8 +87,9 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
             values = without_alpha(values, is_drawn=bool(clear > black))
         sides = ("0", "255" if least > 1 and ignored != "255" else "1")
         levels = colours if colours and not any("," in x for x in colours) else values
+        cut = 1 if least >= _FOR_BYTES and {*levels} - {"0", ignored} == {"1"} else least
         values = [
-            ignored if ignored in pair else sides[max(numbers_of(level)) >= least]
+            ignored if ignored in pair else sides[max(numbers_of(level)) >= cut]
             for level, *pair in zip(levels, values, colours or values, strict=True)
         ]
         colours = []

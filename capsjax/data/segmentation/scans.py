@@ -17,9 +17,10 @@ NIFTI_ENDINGS = (".nii", ".nii.gz")
 AS_STORED = SimpleNamespace(values="pixels", drafts=False, axes="", height=0, width=0, channels=0)
 ARRAYS, MIXED = "arrays", "mixed"  # in place of the training volumes' voxel order
 
-_MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
+_MILLIMETRES = {1: 1e3, 3: 1e-3}  # NIfTI's codes for metres and microns
 _SAME_SPACING = 0.03  # a smaller relative difference is not worth the blur of resampling
 _MOST_VOXELS = 2**31
+_LEAST_SPACING = 0.01  # of the usual one; anything smaller is in other units
 
 
 class Scan(NamedTuple):
@@ -30,12 +31,14 @@ class Scan(NamedTuple):
         affine: for a NIfTI volume, the map from voxel indices to millimetres.
         nifti: the volume as it is stored.
         order: the voxel order that it was turned from, such as "LAS".
+        is_merged: whether its one channel stands for three equal ones.
     """
 
     values: np.ndarray
     affine: np.ndarray | None = None
     nifti: Any = None
     order: str = ""
+    is_merged: bool = False
 
     @property
     def spacing(self) -> np.ndarray | None:
@@ -55,6 +58,8 @@ def stored_scan(item: Any) -> Scan | Image.Image | np.ndarray:
     """A NIfTI file as a scan, an ordinary file as an image, and an array as it is."""
     item = os.fspath(item) if isinstance(item, os.PathLike) else item
     if isinstance(item, str) and item.lower().endswith(NIFTI_ENDINGS):
+        return _nifti(_import_nibabel().load(item, mmap=False))
+    if hasattr(item, "get_qform"):  # a NIfTI image that NiBabel has opened
         return _nifti(item)
     if isinstance(item, str) and item.lower().endswith(".npy"):
         return np.load(item, allow_pickle=False)
@@ -80,7 +85,7 @@ def read_scan(item: Any, axes: int) -> Scan:
     if values.shape[-1] == 3 and all(
         np.array_equal(values[..., 0], values[..., x]) for x in (1, 2)
     ):
-        values = values[..., :1]
+        values, scan = values[..., :1], scan._replace(is_merged=True)
     if values.dtype.kind == "f":
         values = values.astype(np.float32, copy=False)
         if not (is_known := np.isfinite(values)).all():
@@ -106,14 +111,14 @@ def _import_nibabel() -> Any:
     return nibabel
 
 
-def _nifti(path: str) -> Scan:
-    nibabel = _import_nibabel()
-    stored = nibabel.load(path, mmap=False)
-    values = np.asarray(stored.dataobj)
+def _nifti(stored: Any) -> Scan:
+    nibabel, values = _import_nibabel(), np.asarray(stored.dataobj)
+    if stored.affine is None or not np.linalg.det(stored.affine):
+        raise CapsjaxError("its affine gives its voxels no size. Mend its sform")
     values = values.reshape(*(*values.shape, 1, 1)[:3], -1)
     turns = nibabel.io_orientation(stored.affine)
     affine = stored.affine @ nibabel.orientations.inv_ornt_aff(turns, values.shape[:3])
-    affine[:3] *= _MILLIMETRES.get(stored.header.get_xyzt_units()[0], 1)
+    affine[:3] *= _MILLIMETRES.get(int(stored.header["xyzt_units"]) & 7, 1)
     order = "".join(nibabel.orientations.ornt2axcodes(turns))
     return Scan(in_ras(values, order), affine, stored, order)
 
@@ -156,7 +161,7 @@ def oriented(scan: Scan, to: Format) -> Scan:
             "as NIfTI"
         )
     elif to.voxel_order not in ("", ARRAYS):
-        return Scan(in_ras(scan.values, to.voxel_order), order=to.voxel_order)
+        return scan._replace(values=in_ras(scan.values, to.voxel_order), order=to.voxel_order)
     return scan
 
 
@@ -167,13 +172,17 @@ def gridded(scan: Scan, to: Format) -> Gridded:
     values = 255 * values if needs_bytes and values.min() >= 0 and values.max() <= 1 else values
     if to.values == "pixels" and (values.shape[-1], to.channels) == (3, 1):
         values = values @ np.array([[0.299], [0.587], [0.114]], np.float32)
-    if values.shape[-1] != to.channels and (values.shape[-1], to.channels) != (1, 3):
+    # A grey photograph is a colour one too, but one modality is not three.
+    is_grey = scan.is_merged or (to.values == "pixels" and len(sides) == 2)
+    if values.shape[-1] != to.channels and (values.shape[-1], to.channels, is_grey) != (1, 3, True):
         raise CapsjaxError(f"it has {values.shape[-1]} channels, and the run has {to.channels}")
     spacing = to.spacing if scan.spacing is None else scan.spacing
     factors = np.divide(spacing, np.multiply(to.spacing, to.shrink))
     factors[abs(factors - 1) < _SAME_SPACING] = 1
     if (wanted := np.rint(factors * sides).clip(1)).prod() > max(_MOST_VOXELS, values.size):
         raise CapsjaxError(f"its voxels measure {spacing}, far more than the usual {to.spacing}")
+    if np.divide(spacing, to.spacing).max() < _LEAST_SPACING:
+        raise CapsjaxError(f"its voxels measure {spacing}, far less than the usual {to.spacing}")
     if tuple(wanted) != sides:
         planes = np.moveaxis(values, -1, 0)
         values = np.stack([_resampled(plane, wanted / sides) for plane in planes], -1)

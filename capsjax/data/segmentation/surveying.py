@@ -74,7 +74,8 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     if odd := [x for x in surveys if len(x.shape) != len(first.shape)]:
         raise CapsjaxError(f"Of {first.name} and {odd[0].name}, only one is a volume.")
     if known := [x.spacing for x in surveys if x.order]:  # an array has the usual voxel size
-        surveys = [x if x.order else x._replace(spacing=np.median(known, 0)) for x in surveys]
+        usual = np.median(known, 0)
+        surveys = [x if x.order else x._replace(spacing=usual) for x in surveys]
     by_alpha = {x.alpha: x.name for x in surveys}
     if HIDES in by_alpha and by_alpha.keys() & {OUTLINES, FADES}:
         raise CapsjaxError(
