@@ -22,6 +22,7 @@ from capsjax.data.images.formats import PictureFormat
 from capsjax.data.loading import listing_of, stored
 from capsjax.data.named import names as named
 from capsjax.data.questions import MissingColumn, asking, every_reading
+from capsjax.data.readers.array_files import ARRAY_ENDINGS
 from capsjax.data.readers.sheets import HEADINGS, key_of
 from capsjax.data.source import Listing, Request
 from capsjax.errors import CapsjaxError, first_few
@@ -79,6 +80,8 @@ def load_labelled(
         column = ",".join(class_names)
     # A number is no heading, but a column's place in a table that has none.
     column = config.label_column or ("" if column.split(",")[0].isdigit() else column)
+    if "," in column and path.suffix.lower() in ARRAY_ENDINGS:  # its labels are one array
+        column, config = "", replace(config, label_column="")
     source = stored(_one_reading(read, config, column), picture_format, config)
     for warning in source.warnings:
         logger.warning("%s", warning)

@@ -180,3 +180,10 @@ def test_every_source_resizes_by_the_configs_interpolation(tmp_path, kind):
         expected = Image.fromarray(original).resize((width, height), Image.Resampling[name.upper()])
         assert_array_equal(dataset.train.images[0].squeeze(), expected)
         assert_array_equal(as_pictures([original], dataset.picture_format).squeeze(), expected)
+
+
+def test_an_array_that_may_be_one_image_or_several_is_refused():
+    to, image = PictureFormat(6, 6, 3), noise(6, 6, 3)
+    assert_array_equal(as_pictures(image.tolist(), to), [image])
+    assert "channels last" in refusal(as_pictures, np.moveaxis(image, -1, 0), to)
+    assert "flattened" in refusal(as_pictures, noise(40, 108), to)

@@ -293,3 +293,33 @@ def test_a_run_of_folder_classes_heeds_another_table_s_labels(in_folders):
     (table := in_folders()).unlink()
     assert sorted(scored(table.parent).labels) == sorted([0, 1, 2] * 4)
     assert "give different classes" in refusal(scored, in_folders(label=["owl"] * 12))
+
+
+@pytest.mark.parametrize(
+    ("columns", "offered"),
+    [
+        ({"Group": KINDS, "Sex": ["F", "M"] * 6}, ["Group", "Sex"]),
+        ({"group": [0] * 6 + [1] * 6, "male": [0, 1] * 6}, ["group", "male"]),
+        ({"male": [True, False] * 6, "weight": 50.5 + 1.3 * np.arange(12)}, ["male", "weight"]),
+        ({"category": ["near", "far"] * 6, "target": [0, 1, 2] * 4}, ["category", "target"]),
+    ],
+)
+def test_a_column_with_a_rival_is_not_taken_unasked(columns, offered, table):
+    assert [x.label_column for x in answers(table(**columns)).values()] == offered
+
+
+def test_category_and_target_may_say_the_same(table):
+    assert named_labels(load(table(category=KINDS, target=[0, 1, 2] * 4))) == KINDS
+
+
+def test_person_is_a_class_among_other_classes(table):
+    marks = {"cat": [1, 0] * 6, "dog": [1, 1, 0] * 4, "person": [0, 0, 1, 1] * 3}
+    dataset = load(table(**marks))
+    assert (dataset.class_names, dataset.train.groups) == ((*marks,), None)
+    assert_array_equal(dataset.train.labels.T, [*marks.values()])
+
+
+def test_r_writes_no_heading_above_its_row_numbers(table):
+    rows = [f'"{at}"\t"{x}"\t"{y}"' for at, (x, y) in enumerate(zip(NAMES, KINDS, strict=True), 1)]
+    (path := table()).write_text("\n".join(['"file"\t"label"', *rows]))
+    assert named_labels(load(path)) == KINDS

@@ -10,7 +10,8 @@ import pydicom
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.data.samples import answers, load, noise, save
+from capsjax.data import PictureFormat, load_labelled
+from tests.data.samples import answers, load, noise, refusal, save
 
 PEOPLE = ["ann", "bo", "cy", "dee", "eli", "flo", "gus", "hal", "ivy", "jo", "kit", "lu"]
 
@@ -88,6 +89,7 @@ def test_a_patient_in_two_classes_and_a_copy_join_their_groups(tmp_path):
     [
         *("Patient ID", "subject", "lesion_id", "case no.", "eye_id", "id_patient", "Patients"),
         *("MRN", "subject_idx", "anon_patient_identifier"),
+        *("Subj", "donor", "Patient ID (anon)"),
     ],
 )
 def test_groups_in_a_column(heading, tmp_path):
@@ -111,6 +113,79 @@ def test_another_column_wins_only_if_it_holds_patients_whole(heading, cells, cou
     (tmp_path / "t.csv").write_text("\n".join([f"path,label,patient,{heading}", *rows]))
     assert len(set(load(tmp_path / "t.csv").train.groups)) == count
     assert_whole(tmp_path / "t.csv", groups)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"mouse_id": np.arange(36) // 3, "slide_id": np.arange(36) // 1.5},
+        {"user_id": np.arange(36) // 3, "session": np.arange(36) % 5},
+        {"patient": [f"{at // 3:0{at % 3 + 1}}" for at in range(36)]},
+        {"patient": [f"{'pP'[at % 2]}{at // 3}" for at in range(36)]},
+    ],
+)
+def test_neither_a_finer_column_nor_a_spelling_divides_a_group(columns, tmp_path):
+    groups = write(tmp_path, "{v}{g:02}")
+    table = pd.DataFrame({"path": [*groups], "label": np.arange(36) // 3 % 2} | columns)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    assert_whole(tmp_path / "t.csv", groups)
+
+
+@pytest.mark.parametrize("index", ["path", "patient"])
+def test_a_parquet_file_s_index_is_a_column(index, tmp_path):
+    groups = write(tmp_path, "{v}{g:02}")
+    table = pd.DataFrame([(x, y % 2, y) for x, y in groups.items()])
+    table.set_axis(["path", "label", "patient"], axis=1).set_index(index).to_parquet(
+        tmp_path / "t.parquet"
+    )
+    assert_whole(tmp_path / "t.parquet", groups)
+
+
+@pytest.mark.parametrize("form", ["workbook", "sheet", "names", "study first", "own study"])
+def test_the_patients_of_any_second_table(form, tmp_path):
+    groups = write(tmp_path, "{v}{g:02}")
+    table = pd.DataFrame({"path": [*groups], "study": np.arange(36) // 1.5})
+    table = table.assign(label=np.arange(36) // 3 % 2, patient=[*groups.values()])
+    labels = table[["path", "label", *["study"] * (form == "own study")]]
+    people = table[["path", *["study"] * (form == "study first"), "patient"]][::-1]
+    if form == "names":
+        people = people.assign(path=[Path(x).stem for x in people.path])
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        labels.to_excel(book, index=False)
+        if form == "sheet":
+            people.to_excel(book, sheet_name="people", index=False)
+        elif form == "workbook":
+            people.to_excel(tmp_path / "people.xlsx", index=False)
+        else:
+            people.to_csv(tmp_path / "people.csv", index=False)
+    assert_whole(tmp_path / "t.xlsx", groups)
+
+
+@pytest.mark.parametrize("heading", ["patient", "mouse_id"])
+def test_a_test_table_with_one_row_for_each_group_is_checked(heading, tmp_path):
+    groups = write(tmp_path, "{v}{g:02}")
+    table = pd.DataFrame([(x, y % 2, y + 1) for x, y in groups.items()])
+    table.columns = ["path", "label", heading]
+    table[::3].to_csv(tmp_path / "test.csv", index=False)
+    table.drop(table.index[::3]).to_csv(tmp_path / "train.csv", index=False)
+    assert "also trained on" in refusal(load, tmp_path, image_dir=str(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["patient{}/slice{}", "slice{1}_case{0}", "patient{}_{}"])
+def test_a_few_numbered_patients_are_groups(name, tmp_path):
+    for at, (patient, view) in enumerate(np.ndindex(4, 6)):
+        path = tmp_path / "ab"[patient % 2] / f"{name.format(patient, view)}.png"
+        save(path, noise(4, 4, seed=at))
+    assert np.bincount(load(tmp_path, pattern="{class}/**").train.groups).tolist() == [6] * 4
+
+
+def test_many_copies_in_several_classes_are_refused_and_two_are_not(tmp_path):
+    write(tmp_path, "{v}{g:02}")
+    for count, seed in enumerate((0, 6, 12)):
+        assert len(load(tmp_path).train) == 36 + count
+        save(tmp_path / f"b/copy{seed}.png", noise(4, 4, seed=seed))
+    assert "3 images of" in refusal(load, tmp_path)
+    assert "several classes" in refusal(load_labelled, tmp_path, PictureFormat(4, 4, 1), "ab")
 
 
 def test_a_rare_class_does_not_hide_a_column_of_ids(tmp_path):
@@ -296,3 +371,20 @@ def test_a_column_never_divides_the_patients_of_dicom_files(heading, cells, coun
     assert len(set(load(tmp_path / "t.csv").train.groups)) == count
     stated = load(tmp_path / "t.csv", group_column=heading)
     assert len(set(stated.train.groups)) == len(set(cells))
+
+
+@pytest.mark.parametrize("where", ["Shared", "PerFrame"])
+def test_an_enhanced_dicom_file_is_rescaled_too(where, tmp_path):
+    groups = [pydicom.Dataset(), pydicom.Dataset()][: 1 + (where == "PerFrame")]
+    for at, group in enumerate(groups):
+        group.PixelValueTransformationSequence = [pydicom.Dataset()]
+        group.PixelValueTransformationSequence[0].update(
+            {"RescaleSlope": 1 + at, "RescaleIntercept": -1024}
+        )
+    stack = np.random.default_rng(0).integers(1, 4095, (2, 2, 6, 6), np.uint16)
+    for name, frames in zip("ab", stack, strict=True):
+        dicom(
+            tmp_path / name / "0.dcm", frames, "P", **{f"{where}FunctionalGroupsSequence": groups}
+        )
+    expected = np.moveaxis(stack, 1, -1) * np.array([1.0, len(groups)]) - 1024
+    assert_array_equal(load(tmp_path).train.images, expected)

@@ -1,5 +1,8 @@
 """New labelled data is read from the columns that the run trained on."""
 
+from pathlib import Path
+
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
@@ -7,7 +10,7 @@ from numpy.testing import assert_array_equal
 import capsjax
 from capsjax.config.schema import DataConfig
 from capsjax.data import PictureFormat, load_labelled
-from tests.data.samples import answers, load, noise, refusal, save
+from tests.data.samples import answers, class_folders, load, noise, refusal, save
 from tests.tiny import tiny_config
 
 FORMAT = PictureFormat(12, 12, 1)
@@ -32,6 +35,12 @@ def test_a_run_remembers_the_column_that_it_found(table, tmp_path):
     split = model.split(table(smoker=smoker, tumour=["yes", "no", "no", "yes"]))
     assert_array_equal(split.labels, [1, 0, 0, 1])
     assert "'noo'" in refusal(model.split, table(smoker=smoker, tumour=["noo", "no", "no", "yes"]))
+    assert "has 'smoker'" in refusal(model.split, table(smoker=smoker))
+    assert_array_equal(model.split(table(label=smoker)).labels, [0, 0, 1, 1])
+    paths = pd.read_csv(table(label=smoker)).path
+    assert_array_equal(model.predict(paths).scores, model.predict([*paths]).scores)
+    assert_array_equal(*(model.predict(x).scores for x in (paths[0], Path(paths[0]).read_bytes())))
+    assert "No images" in refusal(model.predict, np.zeros((0, 12, 12, 1), np.uint8))
 
 
 @pytest.mark.parametrize(
@@ -75,3 +84,21 @@ def test_a_missing_column_is_named_although_a_neighbour_has_splits(table):
     keys = DataConfig(label_column="weight")
     message = refusal(load_labelled, path, FORMAT, ["weight"], keys, task="regression")
     assert message == f"data.label_column is 'weight', which {path} lacks (it has path, diameter)."
+
+
+@pytest.mark.parametrize(
+    ("task", "names", "message"),
+    [("multilabel", "abc", "no column for the run's class 'c'"), ("regression", "ba", "has a, b")],
+)
+def test_an_array_file_s_columns_are_matched_by_name(task, names, message, tmp_path):
+    labels = np.array([[1, 1], [0, 1], [1, 0]])
+    np.savez(path := tmp_path / "a.npz", x=noise(3, 12, 12), y=labels, class_names=["a", "b"])
+    assert_array_equal(load_labelled(path, FORMAT, ["a", "b"], task=task).labels, labels)
+    assert message in refusal(load_labelled, path, FORMAT, [*names], task=task)
+
+
+def test_what_serves_as_a_folder_s_test_split_never_calibrates(tmp_path):
+    class_folders(tmp_path / "train", {"a": 2, "b": 2})
+    class_folders(tmp_path / "val", {"a": 1, "b": 1}, seed=1)
+    assert len(load_labelled(tmp_path, FORMAT, "ab")) == 2
+    assert len(load_labelled(tmp_path, FORMAT, "ab", splits=("validation", "train"))) == 4

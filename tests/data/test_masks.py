@@ -824,3 +824,59 @@ def test_a_translucent_brush_and_the_soft_edges_of_classes_count_whole(
 
     masks = write(tmp_path, save, classes=classes)
     np.testing.assert_array_equal(masks_of(load(tmp_path).train), masks)
+
+
+def write_pair(root, image, mask):
+    for folder, volume in (("images", image), ("masks", mask)):
+        (root / folder).mkdir(exist_ok=True)
+        volume.to_filename(root / folder / "a.nii.gz")
+
+
+def test_a_mask_that_nibabel_stored_with_a_slope_keeps_its_classes(tmp_path):
+    values, mask = blobs(0, (16, 20, 24))
+    image, old = (nibabel.Nifti1Image(x, np.eye(4)) for x in (values, mask))
+    write_pair(tmp_path, image, nibabel.Nifti1Image(old.get_fdata(), old.affine, old.header))
+    assert load(tmp_path).class_names == ("0", "1", "2")
+
+
+@pytest.mark.parametrize("kind", ["no orientation", "no units"])
+def test_a_mask_whose_header_says_less_follows_its_image(kind, tmp_path):
+    (values, mask), affine = blobs(0, (16, 20, 24)), np.eye(4)
+    affine[:3, 3] = -7.5, -9.5, -11.5  # where NiBabel puts a volume without orientation, mirrored
+    image = nibabel.Nifti1Image(values, affine)
+    image.header["xyzt_units"] = 59 if kind == "no units" else 2  # microns, and an unknown time
+    write_pair(tmp_path, image, nibabel.Nifti1Image(mask, affine if kind == "no units" else None))
+    np.testing.assert_array_equal(masks_of(load(tmp_path).train), [mask])
+
+
+def test_a_volume_needs_every_modality_and_a_likely_voxel_size(tmp_path):
+    values, mask = blobs(0, (16, 20, 24))
+    three = nibabel.Nifti1Image(np.stack([values, values + 1, values + 2], -1), np.eye(4))
+    write_pair(tmp_path, three, nibabel.Nifti1Image(mask, np.eye(4)))
+    to = load(tmp_path).picture_format
+    assert gridded(read_scan(three, 3), to).values.shape == three.shape
+    with pytest.raises(CapsjaxError, match="1 channels, and the run has 3"):
+        gridded(read_scan(values, 3), to)
+    with pytest.raises(CapsjaxError, match="far less than the usual"):
+        gridded(read_scan(nibabel.Nifti1Image(three.dataobj, np.diag([1e-3] * 3 + [1])), 3), to)
+
+
+def test_a_class_that_dataset_json_calls_ignore_is_asked_about(tmp_path):
+    write(tmp_path)
+    labels = {"background": 0, "organ": 1, "ignore": 2}
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": labels}))
+    with pytest.raises(CapsjaxError, match="ignore_label=2"):
+        load(tmp_path)
+    assert load(tmp_path, ignore_label="2").class_names == ("background", "organ")
+    assert load(tmp_path, ignore_label="none").class_names == (*labels,)
+
+
+def test_a_threshold_for_bytes_empties_no_mask_of_0_and_1(tmp_path):
+    masks = write(tmp_path, lambda mask: Image.fromarray(255 * mask), classes=1)
+    Image.fromarray(masks[0]).save(tmp_path / "masks/00.png")
+    dataset = load(tmp_path, mask_threshold="128")
+    np.testing.assert_array_equal(masks_of(dataset.train), masks)
+    write(tmp_path, lambda mask: Image.fromarray(100 * mask), classes=1)
+    keys = DataConfig(source=str(tmp_path), mask_threshold="128")
+    with pytest.raises(CapsjaxError, match="No mask reaches"):
+        read_cases(keys, None, dataset.picture_format)

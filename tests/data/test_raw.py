@@ -347,3 +347,28 @@ def test_a_file_of_several_signals_is_not_averaged_into_one(tmp_path):
     form = load(arrays=(signals, [0, 1] * 3)).picture_format
     np.save(tmp_path / "three.npy", signals[:3])
     assert "3 rows" in refusal(read_pictures, [tmp_path / "three.npy"], form)
+
+
+@pytest.mark.parametrize(("ending", "write"), [("tif", tifffile.imwrite), ("npy", np.save)])
+def test_a_saved_stack_whose_axes_all_differ_is_asked_about(ending, write, tmp_path):
+    stacks = RANDOM.integers(0, 4000, (2, 18, 20, 24)).astype(np.uint16)
+    for name, stack in zip("ab", stacks, strict=True):
+        (tmp_path / name).mkdir()
+        write(tmp_path / f"{name}/0.{ending}", stack)
+    found = answers(tmp_path)
+    assert_array_equal(found["volumes"].train.images, np.moveaxis(stacks, 1, -1))
+    assert_array_equal(found["channels last"].train.images, stacks)
+
+
+@pytest.mark.parametrize("kind", ["signed", "palette", "depth page"])
+def test_no_value_of_a_tiff_is_lost(kind, tmp_path):
+    for at, name in enumerate("ab"):
+        (tmp_path / name).mkdir()
+        deep, colours, options = BANDS[at, ..., 0], noise(9, 8, 3, seed=at), {}
+        pages = {"signed": [colours[..., 0].view(np.int8)], "palette": [deep]}
+        if kind == "palette":
+            options = {"colormap": np.tile(np.arange(2**16, dtype=np.uint16), (3, 1))}
+        with tifffile.TiffWriter(tmp_path / f"{name}/0.tif") as tiff:
+            for page in (pages := pages.get(kind, [colours, deep])):
+                tiff.write(page, **options)
+    assert_array_equal(load(tmp_path).train.images[1], np.dstack(pages))

@@ -109,6 +109,32 @@ def test_predict_replaces_only_the_masks_that_it_wrote(folder, trained, tmp_path
         assert [path.read_bytes() for path in sorted(place.iterdir())] == before
 
 
+def test_predict_neither_replaces_another_input_s_mask_nor_reads_its_own(trained, tmp_path):
+    model, out = capsjax.load(trained[0]), tmp_path / "a/images/out"
+    for first, case in enumerate("ab"):
+        write(tmp_path / case, greys, first=first, count=1)
+    for _ in range(2):
+        assert [x for _, x in model.write_masks(tmp_path / "a/images", out)] == [out / "00.png"]
+    with pytest.raises(CapsjaxError, match="mask of another input"):
+        [*model.write_masks(tmp_path / "b/images", out)]
+
+
+def test_masks_that_number_the_classes_otherwise_are_refused(trained, tmp_path):
+    model, names = capsjax.load(trained[0]), ("background", "liver", "tumour")
+    model.class_names = names
+    write(tmp_path, greys, first=70, count=1)
+    labels = {"background": 0, "tumour": 100, "liver": 200}
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": labels}))
+    with pytest.raises(CapsjaxError, match="100 is 'liver' in the run, and 'tumour' in"):
+        model.evaluate(tmp_path)
+
+
+def test_fine_tuning_does_not_drop_a_shared_normalisation_unasked(folder, tmp_path):
+    capsjax.train(config(folder, train_max_steps=1, data_normalize="per_channel"), tmp_path / "a")
+    with pytest.raises(CapsjaxError, match=r"Add --config\.data\.normalize=per_channel"):
+        capsjax.train(config(folder, train_init_from=str(tmp_path / "a")), tmp_path / "b")
+
+
 def test_a_resumed_run_ends_as_a_whole_one(folder, trained, tmp_path):
     capsjax.train(config(folder, train_max_steps=25), tmp_path)
     summary = capsjax.train(config(folder), tmp_path)

@@ -164,7 +164,9 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
             labels, names = array_labels(targets, count, config, name)
             widths |= {*np.shape(targets)[1:]} - {1} if count > 1 else set()
             if len(widths) > 1:
-                raise CapsjaxError(f"The splits' rows of labels have {first_few(widths)} columns.")
+                raise CapsjaxError(
+                    f"The splits' rows of labels have {first_few(sorted(widths))} columns."
+                )
         class_names += names
         sources += [Source(name, split, inputs, labels)] if labels else []
     if not any(source.split == "train" for source in sources):

@@ -98,11 +98,11 @@ class Columns:
         if found := [sheet.headings[at] for at in others if tells(at)]:
             without = ",".join(f"!{heading}" for heading in found)
             raise Unclear(
-                f"The columns {first_few(found)} of {sheet.path} seem to hold an ID or a target, "
-                "which the network should not see.",
+                f"{sheet.path} seems to hold an ID or a target in {first_few(found)}, which the "
+                "network should not see.",
                 {
-                    "inputs without them": {"path_column": without},
-                    "with them": {"path_column": "*"},
+                    "the other columns as inputs": {"path_column": without},
+                    "all as inputs": {"path_column": "*"},
                 },
             )
 

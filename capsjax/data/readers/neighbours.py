@@ -41,7 +41,7 @@ def with_neighbours(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
                 readings = {"those splits": {name: heading}, "no stated splits": {name: NONE}}
                 cause = f"{other.path} has splits for the images of {sheet.path.name}."
                 raise Unclear(cause, readings)
-            cells = np.append(other.cells[:, at], None)[rows]
+            cells = np.array([other.cells[row, at] if row >= 0 else None for row in rows], object)
             wider = np.column_stack([sheet.cells, cells])
             sheet = replace(sheet, headings=[*sheet.headings, heading], cells=wider)
             keys.add(key_of(heading))

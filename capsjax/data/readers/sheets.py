@@ -127,7 +127,7 @@ def _with_inputs(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
     """Chooses among the columns that may hold the inputs."""
     given = config.path_column
     inputs, usual = sheet.inputs, None if given else sheet.find(*HEADINGS["path"])
-    if inputs and not sheet.names_files and {*given} & {*",*!"} and sheet.find(given) is None:
+    if inputs and not sheet.names_files and {*given} & {*",*!"} and given not in sheet.headings:
         return replace(sheet, inputs=_listed(sheet, given))
     if given or (usual is not None and not inputs):
         at = sheet.require(given, "path_column") if usual is None else usual

@@ -1,0 +1,172 @@
+"""Arrays and rows of values: each input keeps its own label, its channels and its subject."""
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.data.samples import answer, answers, load, refusal
+
+pytestmark = pytest.mark.oldest
+
+SUBJECTS, LABELS = np.arange(48) // 4, np.arange(48) % 2
+SIGNALS = np.random.default_rng(0).normal(size=(48, 10)).astype(np.float32)
+SIGNALS[:, 0] = SUBJECTS
+
+
+def values(prefix="t", signals=SIGNALS):
+    return pd.DataFrame(signals).add_prefix(prefix)
+
+
+def assert_subjects_whole(dataset):
+    train, held = ({*x.images[:, 0, 0, 0]} for x in (dataset.train, dataset.validation))
+    assert (len(train), len(held), len(train | held)) == (9, 3, 12)
+
+
+def each_subject():
+    return [(at, SIGNALS[at == SUBJECTS], LABELS[at == SUBJECTS]) for at in range(12)]
+
+
+@pytest.mark.parametrize("form", ["npz", "npy", "h5", "scalar", "sessions"])
+def test_a_file_for_each_subject_is_a_group(form, tmp_path):
+    for at, x, y in each_subject():
+        if form == "npy":
+            np.save(tmp_path / f"X_{at}.npy", x)
+            np.save(tmp_path / f"y_{at}.npy", y)
+        elif form == "h5":
+            with h5py.File(tmp_path / "all.h5", "a") as file:
+                file.update({f"S{at}/x": x, f"S{at}/y": y})
+        elif form == "npz":
+            np.savez(tmp_path / f"SC{at}.npz", x=x, y=y)
+        else:
+            name, more = (
+                ("night{1}_{0}", {"subject": at}) if form == "scalar" else ("sub-{}_{}", {})
+            )
+            for half in (0, 1):
+                part = slice(2 * half, 2 * half + 2)
+                np.savez(tmp_path / name.format(at, half), x=x[part], y=y[part], **more)
+    assert_subjects_whole(load(tmp_path, validation_fraction=0.25))
+
+
+def test_a_table_for_each_subject_is_offered_whole(tmp_path):
+    for at, x, y in each_subject():
+        values(signals=x).assign(label=y).to_csv(tmp_path / f"S{at}.csv", index=False)
+    assert_subjects_whole(answer("all of them", tmp_path, validation_fraction=0.25))
+
+
+def test_shards_are_no_groups_and_take_no_pattern(tmp_path):
+    for at, x, y in each_subject():
+        np.savez(tmp_path / f"train-{at:02}.npz", x=x, y=y)
+    assert load(tmp_path).train.groups is None
+    assert "would do nothing" in refusal(load, tmp_path, pattern="{group}.npz")
+
+
+def test_an_array_of_any_ids_gives_groups(tmp_path):
+    np.savez(tmp_path / "a.npz", x=SIGNALS, y=LABELS, mouse_id=SUBJECTS, trial_id=np.arange(48))
+    assert_subjects_whole(load(tmp_path / "a.npz", validation_fraction=0.25))
+
+
+@pytest.mark.parametrize("name", ["subject", "mouse_id"])
+def test_ids_of_another_type_in_the_test_split_are_the_same_ids(name, tmp_path):
+    arrays = {"x": SIGNALS, "y": LABELS, name: SUBJECTS}
+    test = {f"{key}_test": 1.0 * x[::4] for key, x in arrays.items()}
+    train = {f"{key}_train": np.delete(x, np.s_[::4], 0) for key, x in arrays.items()}
+    np.savez(tmp_path / "a.npz", **test, **train)
+    assert "also trained on" in refusal(load, tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"Xtrain": SIGNALS[:8], "ytrain": LABELS[:8], "Xtest": SIGNALS[8:], "ytest": LABELS[8:]},
+        {"trainx": SIGNALS[:8], "trainy": LABELS[:8], "testx": SIGNALS[8:], "testy": LABELS[8:]},
+        {"x": SIGNALS, "y": LABELS, "is_test": np.arange(48) >= 8},
+    ],
+)
+def test_ways_to_name_the_splits(arrays, tmp_path):
+    np.savez(tmp_path / "a.npz", **arrays)
+    dataset = load(tmp_path / "a.npz")
+    assert_array_equal(dataset.train.images[:, 0, :, 0], SIGNALS[:8])
+    assert_array_equal(dataset.test.labels, LABELS[8:])
+
+
+def test_a_test_array_without_labels_is_left_out(tmp_path):
+    np.savez(tmp_path / "a.npz", x_train=SIGNALS, y_train=LABELS, x_test=-SIGNALS)
+    assert load(tmp_path / "a.npz").test is None
+
+
+def test_of_two_like_arrays_neither_is_dropped_unasked(tmp_path):
+    np.savez(tmp_path / "a.npz", acc=SIGNALS, gyro=-SIGNALS, y=LABELS)
+    found = answers(tmp_path / "a.npz")
+    assert_array_equal(found["acc alone"].train.images, -found["gyro alone"].train.images)
+
+
+def test_one_array_beside_a_table_is_not_one_example(tmp_path):
+    np.save(tmp_path / "X.npy", SIGNALS)
+    pd.DataFrame({"label": LABELS}).to_csv(tmp_path / "labels.csv")
+    assert "labels must be an array" in refusal(load, tmp_path)
+    assert len(answer("without labels", tmp_path).train) == 48
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [{"ECG": {"Data": SIGNALS, "Labels": LABELS}}, {"x": SIGNALS.T, "y": np.eye(2)[LABELS].T}],
+)
+def test_matlab_s_structs_and_columns(arrays, tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", arrays)
+    train = load(tmp_path / "a.mat").train
+    assert_array_equal(train.images[:, 0, :, 0], SIGNALS)
+    assert_array_equal(train.labels, LABELS)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_columns_of_lists_are_channels(name, tmp_path):
+    table = pd.DataFrame({"acc_x": SIGNALS.tolist(), "acc_y": (-SIGNALS).tolist(), "label": LABELS})
+    (table.to_csv if name == "t.csv" else table.to_parquet)(tmp_path / name, index=False)
+    found = answers(tmp_path / name)
+    both = np.stack([SIGNALS, -SIGNALS], -1)
+    assert_allclose(found["all, as channels"].train.images[:, 0], both)
+    assert_allclose(found["acc_y"].train.images[:, 0], both[..., 1:])
+    nested = pd.DataFrame({"signal": both.swapaxes(1, 2).tolist(), "label": LABELS})
+    (nested.to_csv if name == "t.csv" else nested.to_parquet)(tmp_path / name, index=False)
+    assert_allclose(answer("length 10", tmp_path / name).train.images[:, 0], both)
+
+
+def test_a_sheet_for_each_channel_is_refused(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        for axis in "xy":
+            values(axis).assign(label=LABELS).to_excel(book, sheet_name=axis, index=False)
+    assert "on the sheets 'x' and 'y'" in refusal(load, tmp_path / "t.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("table", "label"),
+    [
+        (pd.DataFrame(SIGNALS, columns=[*"abcdefghij"]).assign(id=7 * np.arange(48)), ""),
+        (pd.DataFrame(SIGNALS, columns=[*"abcdefghij"]).assign(code=5 + LABELS), ""),
+        (values().join(values("is_", np.eye(2)[LABELS].repeat(2, 1))), ""),
+        (values().join(values("Y", SIGNALS[:, 1:6] ** 2)), "Y0"),
+    ],
+)
+def test_an_id_or_a_target_is_no_input_unasked(table, label, tmp_path):
+    table.assign(label=LABELS).to_csv(tmp_path / "t.csv", index=False)
+    without, together = answers(tmp_path / "t.csv", label_column=label).values()
+    assert_allclose(without.train.images[:, 0, :, 0], SIGNALS, rtol=1e-6)
+    assert together.train.images.shape[2] > 10
+
+
+def test_the_columns_of_values_can_be_listed(tmp_path):
+    values().assign(age=50 + SUBJECTS, label=LABELS).to_csv(tmp_path / "t.csv", index=False)
+    images = load(tmp_path / "t.csv", path_column="t*,AGE,!t9").train.images
+    assert_allclose(images[:, 0, :, 0], np.c_[SIGNALS[:, :9], 50 + SUBJECTS], rtol=1e-6)
+    assert "lists 'u*'" in refusal(load, tmp_path / "t.csv", path_column="t*,u*")
+
+
+def test_the_splits_columns_of_labels_must_agree():
+    marks = pd.DataFrame({"a": LABELS, "b": SUBJECTS % 2, "c": 1 - LABELS})
+    data = {"train": (SIGNALS, marks), "test": (-SIGNALS, marks[[*"cab"]])}
+    assert "has the targets ('c', 'a', 'b')" in refusal(load, arrays=data)
+    data = {"train": (SIGNALS, marks.to_numpy()), "test": (-SIGNALS, marks.to_numpy()[:, :2])}
+    assert "have 2, 3 columns" in refusal(load, arrays=data)
