@@ -16,15 +16,13 @@ Groups = Int[np.ndarray, " count"]
 PER_SPLIT = "per_split"  # as data.group_column: the groups of different splits are unrelated
 LEAST_GROUPS = 5  # per class; fewer are more likely to be subtypes or sites than patients
 _WHO, _ID = "patient|subject|person|participant|speaker", "u?id|idx|identifier|no|nr|num|number"
-_ANYONE = f"{_WHO}|subj|donor|volunteer|user|animal"
+_ANYONE = f"{_WHO}|subj|donor|volunteer"
 _PERSON = rf"(id)?({_ANYONE})(code|name|index|key|id.+)?|.*({_ANYONE})({_ID})|patients|mrn"
-_WHOLE_NUMBER = re.compile(r"^0*(\d+)(\.0*)?$")
+_IDLE_ZEROS = re.compile(r"(?<![\d.])0+(?=\d)|\.0*$")
 _OTHER = "group|case|lesion|study|series|session|slide|track|video|k?fold"
 is_person_heading = re.compile(_PERSON).fullmatch
 is_group_heading = re.compile(rf"{_PERSON}|({_OTHER})({_ID}|code|name|instanceuid)?").fullmatch
-person_in_path = re.compile(
-    rf"(?<![a-z])(?:{_WHO}|case|pat|subj?)[ _.#-]*(\d+)", re.IGNORECASE
-).search
+person_in_path = re.compile(rf"(?<![a-z])(?:{_WHO}|pat|subj?)[ _.#-]*(\d+)", re.IGNORECASE).search
 
 
 def group_column(columns: dict[str, list[str]], labels: Sequence[Hashable]) -> str | None:
@@ -43,11 +41,11 @@ def group_column(columns: dict[str, list[str]], labels: Sequence[Hashable]) -> s
         return None
     own = columns[best := min(found, key=found.__getitem__)]
     # A coarser column is better if it never divides a group. A scanner's ID does not beat a person.
+    has_people = is_person_heading(best) and len({*own}) < len(own)
     wider = [
         heading
         for heading, (_, is_few, is_unnamed, _) in found.items()
-        if not (is_few or (is_unnamed and is_person_heading(best)))
-        and not divides(columns[heading], own)
+        if not (is_few or (is_unnamed and has_people)) and not divides(columns[heading], own)
     ]
     return min([best, *wider], key=lambda heading: found[heading][-1])
 
@@ -89,8 +87,8 @@ def numbered(groups: Sequence[Hashable], *, by_name: bool = False) -> Groups:
 
 
 def _plain_id(group: Hashable) -> Hashable:
-    """007, 7 and 7.0 are one ID, and so are P7 and p7."""
-    return _WHOLE_NUMBER.sub(r"\1", group).lower() if isinstance(group, str) else group
+    """007, 7 and 7.0 are one ID, and so are P07 and p7."""
+    return _IDLE_ZEROS.sub("", group).lower() if isinstance(group, str) else group
 
 
 def with_copies(groups: Groups | None, hashes: np.ndarray) -> Groups | None:

@@ -67,7 +67,10 @@ def load_labelled(
                     f"{first_few([*listing.class_names, *listing.other_numbers])}."
                 )
             return listing._replace(sources=sources, notes=notes)
-        _check_columns(listing, class_names, column if task == CLASSIFICATION else None, path)
+        if task == MULTILABEL:
+            _check_every_class(listing, class_names, path)
+        elif len(class_names) == 2 or all(map(str.isdigit, class_names)):
+            _check_same_column(listing.label_column, column, path)  # any question has yes and no
         used = ordered(label for source in sources for label in source.labels)
         matched = match_classes([aliases.get(name, name) for name in used], class_names)
         ours = {name: class_names[at] for name, at in zip(used, matched, strict=True)}
@@ -92,27 +95,22 @@ def load_labelled(
     return in_memory_if_small({"labelled": split})["labelled"]
 
 
-def _check_columns(
-    listing: Listing, class_names: Sequence[str], column: str | None, path: Path
-) -> None:
-    """Refuses labels that would match the run's classes, but answer another question.
+def _check_every_class(listing: Listing, class_names: Sequence[str], path: Path) -> None:
+    """Refuses columns of marks that lack a class, which would count as absent from every image."""
+    are_rows = not listing.label_column and isinstance(listing.sources[0].labels[0], tuple)
+    headings = {*map(key_of, listing.class_names if are_rows else listing.label_column.split(","))}
+    if headings < {*map(key_of, class_names)}:
+        lacking = [name for name in class_names if key_of(name) not in headings]
+        raise CapsjaxError(f"{path} has no column for the run's class {lacking[0]!r}. Add it.")
 
-    `column` gave the labels of a run with one label an image, and is None for one with several.
-    """
-    found = listing.label_column
-    if column is None:
-        are_rows = not found and isinstance(listing.sources[0].labels[0], tuple)
-        headings = {*map(key_of, listing.class_names if are_rows else found.split(","))}
-        if headings < {*map(key_of, class_names)}:
-            lacking = [name for name in class_names if key_of(name) not in headings]
-            raise CapsjaxError(f"{path} has no column for the run's class {lacking[0]!r}. Add it.")
-    elif len(class_names) == 2 or all(map(str.isdigit, class_names)):  # such as yes and no
-        are_headings = all(x not in ("", NONE) and "," not in x for x in (found, column))
-        if are_headings and not _are_same_targets([found], [column], is_sole=True):
-            raise CapsjaxError(
-                f"The run's labels came from the column {column!r}, and {path} has {found!r}. If "
-                "they mean the same, give it that heading."
-            )
+
+def _check_same_column(found: str, column: str, path: Path) -> None:
+    are_headings = all(x not in ("", NONE) and "," not in x for x in (found, column))
+    if are_headings and not _are_same_targets([found], [column], is_sole=True):
+        raise CapsjaxError(
+            f"The run's labels came from the column {column!r}, and {path} has {found!r}. If they "
+            "mean the same, give it that heading."
+        )
 
 
 def _are_same_targets(names: Sequence[str], others: Sequence[str], is_sole: bool) -> bool:

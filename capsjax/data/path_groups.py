@@ -19,7 +19,8 @@ Words = tuple[str, ...]
 Keys = Sequence[Hashable]  # equal for the images of one group
 
 _LARGE_GROUP, _MANY_GROUPS = 50, 20  # in images, and in one class
-_SHARD = re.compile(r"(?i)(part|batch|shard|chunk|^train|^val[a-z]*|^test)[\W_]*\d+([\W_]+of.*)?$")
+_SHARD = re.compile(r"(?i)(part|batch|shard|chunk|train)[\W_]*\d+([\W_]+of.*)?$")
+_LATER_CASE = re.compile(r"\d[\W_]*case[\W_]*(\d+)")  # as in slice3_case7
 _HASH = r"(?<![^\W_])[\da-f]{8,}(?:(?:-[\da-f]{4}){3}-[\da-f]{12})?(?![^\W_])"  # or a UUID
 _WORDS = re.compile(rf"{_HASH}|[^\W\d_]+|\d+")  # a hash is one word, as its prefix means nothing
 
@@ -69,18 +70,18 @@ def groups_in_files(
     files: Sequence[str], classes: Sequence[Label | None], splits: Sequence[str]
 ) -> Groups | None:
     """Takes each file of examples, but for numbered shards, as one recording or person."""
-    trained = {
-        (x, y) for x, y, split in zip(files, classes, splits, strict=True) if split == "train"
-    }
-    counts = Counter(label for _, label in trained).values()
-    if statistics.median_low(counts or [0]) < LEAST_GROUPS:
+    rows = zip(files, classes, splits, strict=True)
+    trained = {(file, label) for file, label, split in rows if split == "train"}
+    if len(trained) < 2:
         return None
     root = os.path.commonpath([min(files), max(files)])
     names = {file: os.path.relpath(file, root) for file in {*files}}
-    if all(_SHARD.search(Path(name).stem) for name in names.values()):
-        return None
     people = {x: int(found[1]) for x, name in names.items() if (found := person_in_path(name))}
-    return numbered([people.get(file, file) for file in files])
+    if len({*people.values()}) > 1:
+        return numbered([people.get(file, file) for file in files])
+    are_few = statistics.median_low(Counter(label for _, label in trained).values()) < LEAST_GROUPS
+    are_shards = all(_SHARD.search(Path(names[file]).stem) for file, _ in trained)
+    return None if are_few or are_shards else numbered(files)
 
 
 def _clues(
@@ -97,6 +98,8 @@ def _clues(
         words = tuple(_WORDS.findall(name))
         inner = tuple(x for x in folders[folder] if x != label.lower())
         found = person_in_path(f"{folder}/{file}")
+        if not (found or any(inner) or "case" in label.lower()):  # a weaker word than "patient"
+            found = _LATER_CASE.search(name)
         rows.append(_Clues(label, inner, words, int(found[1]) if found else None))
     return rows
 
@@ -152,7 +155,8 @@ def _restart_in_each_class(pairs: Iterable[tuple[str, Hashable]]) -> bool:
 
 def _number(key: Hashable) -> float:
     """The last number in an ID, or infinity if it has none."""
-    return float([math.inf, *re.findall(r"\d+", str(key))][-1])
+    numbers = re.findall(r"\d+", str(key))
+    return float(numbers[-1]) if numbers else math.inf
 
 
 def _depth(words: list[Words], are_names: bool) -> int:
@@ -190,8 +194,8 @@ def _is_numbered_afresh(
     shared = {(x.label, key) for x, key in found}
     last = dict(sorted((label, _number(key)) for label, key in shared))
     others = {(label, key) for label in last for key in ids[label].values()} - shared
-    are_later = {_number(key) > last[label] for label, key in others}
-    return 2 * repeats >= len(found) and are_later == {True}
+    are_first = bool(others) and all(_number(key) > last[label] for label, key in others)
+    return 2 * repeats >= len(found) and are_first
 
 
 def _are_ids(ids: Mapping[Words, Words]) -> bool:

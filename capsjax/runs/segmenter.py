@@ -19,7 +19,15 @@ from capsjax.data.images.finding import absolute, stem_of
 from capsjax.data.segmentation.cases import CASES, middles, read_cases
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import mask_ending, mask_file
-from capsjax.data.segmentation.scans import Gridded, Scan, as_stored, gridded, oriented, read_scan
+from capsjax.data.segmentation.scans import (
+    Gridded,
+    Scan,
+    as_stored,
+    gridded,
+    is_nifti,
+    oriented,
+    read_scan,
+)
 from capsjax.data.segmentation.windows import segmented, windows_of
 from capsjax.errors import CapsjaxError
 from capsjax.paths import PathLike, local_path
@@ -131,7 +139,7 @@ class Segmenter(Classifier):
         """The inputs as a list, and their paths. An array without a batch axis is one input."""
         if isinstance(images, data.Split):  # only a file tells how a volume's axes are stored
             images = images.paths or [case.scan for case in images.attributes[CASES]]
-        elif isinstance(images, str | os.PathLike | Image.Image) or hasattr(images, "get_qform"):
+        elif isinstance(images, str | os.PathLike | Image.Image) or is_nifti(images):
             images = [images]
         elif hasattr(images, "shape"):
             further = len(images.shape) - len(self.format.window)

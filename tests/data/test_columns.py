@@ -323,3 +323,13 @@ def test_r_writes_no_heading_above_its_row_numbers(table):
     rows = [f'"{at}"\t"{x}"\t"{y}"' for at, (x, y) in enumerate(zip(NAMES, KINDS, strict=True), 1)]
     (path := table()).write_text("\n".join(['"file"\t"label"', *rows]))
     assert named_labels(load(path)) == KINDS
+
+
+def test_a_second_column_of_splits_is_not_passed_over(table):
+    path = table(label=KINDS, is_val=[0] * 9 + [1] * 3, is_test=[1] * 3 + [0] * 9)
+    assert [*answers(path)] == ["is_val alone", "is_test alone"]
+
+
+def test_an_outline_beside_an_image_s_id_is_no_signal(table):
+    path = table(file=[x[:-4] for x in NAMES], outline=[str([[*range(8)]])] * 12, label=KINDS)
+    assert_array_equal(load(path).train.images[..., 0], IMAGES)

@@ -54,6 +54,8 @@ def assert_whole(source, groups):
         "photo{g}_jpg.rf.{v}a7c{g}f",
         "{who}/{v}",
         "kind/{who}/40X/slice_{v}",
+        "{who}/case{v}",
+        "case{v}_patient{g}",
     ],
 )
 def test_groups_in_names_and_folders(template, tmp_path):
@@ -119,9 +121,10 @@ def test_another_column_wins_only_if_it_holds_patients_whole(heading, cells, cou
     "columns",
     [
         {"mouse_id": np.arange(36) // 3, "slide_id": np.arange(36) // 1.5},
-        {"user_id": np.arange(36) // 3, "session": np.arange(36) % 5},
+        {"lesion_id": np.arange(36) // 3, "user": np.arange(36) % 5},
+        {"subject": 1 + np.arange(36), "family_id": np.arange(36) // 3},
         {"patient": [f"{at // 3:0{at % 3 + 1}}" for at in range(36)]},
-        {"patient": [f"{'pP'[at % 2]}{at // 3}" for at in range(36)]},
+        {"patient": [f"{['p', 'P0'][at % 2]}{at // 3}" for at in range(36)]},
     ],
 )
 def test_neither_a_finer_column_nor_a_spelling_divides_a_group(columns, tmp_path):

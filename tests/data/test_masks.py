@@ -880,3 +880,5 @@ def test_a_threshold_for_bytes_empties_no_mask_of_0_and_1(tmp_path):
     keys = DataConfig(source=str(tmp_path), mask_threshold="128")
     with pytest.raises(CapsjaxError, match="No mask reaches"):
         read_cases(keys, None, dataset.picture_format)
+    write(tmp_path, lambda mask: Image.fromarray(0 * mask))
+    assert not read_cases(keys, None, dataset.picture_format).splits["train"].labels[:, 1].any()

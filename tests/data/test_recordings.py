@@ -59,6 +59,7 @@ def test_a_table_for_each_subject_is_offered_whole(tmp_path):
 def test_shards_are_no_groups_and_take_no_pattern(tmp_path):
     for at, x, y in each_subject():
         np.savez(tmp_path / f"train-{at:02}.npz", x=x, y=y)
+    np.savez(tmp_path / "test.npz", x=-SIGNALS, y=LABELS)
     assert load(tmp_path).train.groups is None
     assert "would do nothing" in refusal(load, tmp_path, pattern="{group}.npz")
 
@@ -82,7 +83,6 @@ def test_ids_of_another_type_in_the_test_split_are_the_same_ids(name, tmp_path):
     [
         {"Xtrain": SIGNALS[:8], "ytrain": LABELS[:8], "Xtest": SIGNALS[8:], "ytest": LABELS[8:]},
         {"trainx": SIGNALS[:8], "trainy": LABELS[:8], "testx": SIGNALS[8:], "testy": LABELS[8:]},
-        {"x": SIGNALS, "y": LABELS, "is_test": np.arange(48) >= 8},
     ],
 )
 def test_ways_to_name_the_splits(arrays, tmp_path):
@@ -95,12 +95,33 @@ def test_ways_to_name_the_splits(arrays, tmp_path):
 def test_a_test_array_without_labels_is_left_out(tmp_path):
     np.savez(tmp_path / "a.npz", x_train=SIGNALS, y_train=LABELS, x_test=-SIGNALS)
     assert load(tmp_path / "a.npz").test is None
+    np.savez(tmp_path / "a.npz", x=SIGNALS, y=LABELS, test_idx=np.arange(8))
+    assert "test_idx" in refusal(load, tmp_path / "a.npz")
 
 
-def test_of_two_like_arrays_neither_is_dropped_unasked(tmp_path):
-    np.savez(tmp_path / "a.npz", acc=SIGNALS, gyro=-SIGNALS, y=LABELS)
-    found = answers(tmp_path / "a.npz")
-    assert_array_equal(found["acc alone"].train.images, -found["gyro alone"].train.images)
+@pytest.mark.parametrize(
+    "names", [("acc", "gyro", "y"), ("segments", "times", "y"), ("x1_train", "x2_train", "y_train")]
+)
+def test_of_two_like_arrays_neither_is_dropped_unasked(names, tmp_path):
+    np.savez(tmp_path / "a.npz", **dict(zip(names, (SIGNALS, -SIGNALS, LABELS), strict=True)))
+    first, second = answers(tmp_path / "a.npz").values()
+    assert_array_equal(first.train.images[:, 0, :, 0], SIGNALS)
+    assert_array_equal(second.train.images[:, 0, :, 0], -SIGNALS)
+    assert "is 'ac'" in refusal(load, tmp_path / "a.npz", path_column="ac")
+
+
+def test_two_versions_in_one_file_keep_their_own_labels(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update({"raw/x": SIGNALS, "raw/y": LABELS, "new/x": -SIGNALS, "new/y": 1 - LABELS})
+    assert_array_equal(answer("raw/x", tmp_path / "a.h5").train.labels, LABELS)
+
+
+def test_a_parquet_file_s_row_numbers_are_no_input(tmp_path):
+    table = pd.DataFrame(SIGNALS, pd.Index(3 * np.arange(48), name="row"), [*"abcdefghij"])
+    table.assign(label=LABELS).set_index("label", append=True, drop=False).to_parquet(
+        tmp_path / "t.parquet"
+    )
+    assert_array_equal(load(tmp_path / "t.parquet").train.images[:, 0, :, 0], SIGNALS)
 
 
 def test_one_array_beside_a_table_is_not_one_example(tmp_path):
@@ -112,7 +133,11 @@ def test_one_array_beside_a_table_is_not_one_example(tmp_path):
 
 @pytest.mark.parametrize(
     "arrays",
-    [{"ECG": {"Data": SIGNALS, "Labels": LABELS}}, {"x": SIGNALS.T, "y": np.eye(2)[LABELS].T}],
+    [
+        {"ECG": {"Data": SIGNALS, "Labels": LABELS}},
+        {"x": SIGNALS, "y": LABELS, "info": {"label": "Cz", "trainRatio": 0.7}},
+        {"x": SIGNALS.T, "y": np.eye(2)[LABELS].T},
+    ],
 )
 def test_matlab_s_structs_and_columns(arrays, tmp_path):
     scipy.io.savemat(tmp_path / "a.mat", arrays)
@@ -136,8 +161,8 @@ def test_columns_of_lists_are_channels(name, tmp_path):
 
 def test_a_sheet_for_each_channel_is_refused(tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
-        for axis in "xy":
-            values(axis).assign(label=LABELS).to_excel(book, sheet_name=axis, index=False)
+        for axis, signals in (("x", SIGNALS), ("y", -SIGNALS)):
+            values(axis, signals).assign(label=LABELS).to_excel(book, sheet_name=axis, index=False)
     assert "on the sheets 'x' and 'y'" in refusal(load, tmp_path / "t.xlsx")
 
 
@@ -154,6 +179,9 @@ def test_an_id_or_a_target_is_no_input_unasked(table, label, tmp_path):
     table.assign(label=LABELS).to_csv(tmp_path / "t.csv", index=False)
     without, together = answers(tmp_path / "t.csv", label_column=label).values()
     assert_allclose(without.train.images[:, 0, :, 0], SIGNALS, rtol=1e-6)
+    assert "an ID or a target" in refusal(
+        load, tmp_path / "t.csv", label_column=label, path_column="!z"
+    )
     assert together.train.images.shape[2] > 10
 
 

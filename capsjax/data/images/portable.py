@@ -21,6 +21,7 @@ File = str | Path | bytes
 Format = Any  # with the fields of a PictureFormat
 
 MAX_PIXELS = 150_000_000
+FEW_BANDS = 16  # a saved array's axis of at most this length may be taken for its channels
 IS_PILLOW_13 = int(Image.__version__.split(".")[0]) >= 13
 # A suffix to an interpolation's name: imitate Pillow 12's resizing on 13, or 13's on 12.
 OTHER_PILLOW = ", as the other Pillow"
@@ -138,8 +139,12 @@ def is_one_example(shape: tuple[int, ...], to: Format) -> bool:
         return "=" not in to.axes and len(shape) == len(to.axes.split(","))
     if to.values == "raw" and to.height == 1:
         return len(shape) == 2 and shape[1] == to.channels
-    if len(shape) == 2 and shape[1] == to.height * to.width * to.channels > to.width:
-        raise CapsjaxError(f"The array {shape} seems to hold flattened images. Reshape them.")
+    is_strip = len(shape) == 2 and max(shape) > 2 * min(shape)  # unlike a photograph
+    if is_strip and shape[1] == to.height * to.width * to.channels > to.width:
+        raise CapsjaxError(
+            f"The array {shape} seems to hold flattened images. Reshape them or, if it is one "
+            "image, put it in a list."
+        )
     depths = (to.channels,) if to.values == "raw" else (1, 3, 4)
     if len(shape) == 3 and 1 < shape[0] == to.channels and shape[2] not in depths:
         raise CapsjaxError(
@@ -346,7 +351,7 @@ def has_channels_first(shape: tuple[int, ...]) -> bool:
     """Whether a saved array's last two of three axes are equal, or clearly the longer ones."""
     if len(shape) != 3 or shape[0] == shape[1]:
         return False
-    return shape[1] == shape[2] or 1 < shape[0] <= min(16, shape[1] / 1.5, shape[2] / 1.5)
+    return shape[1] == shape[2] or 1 < shape[0] <= min(FEW_BANDS, shape[1] / 1.5, shape[2] / 1.5)
 
 
 def _check_size(pixels: int) -> None:

@@ -1,7 +1,7 @@
 """Images and labels in .npz, .npy, .h5 or .mat files. Nothing is unpickled."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,8 +45,7 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
             if key_of(key).endswith("classnames"):
                 class_names.add(tuple(array_labels(np.ravel(array), array.size, config, key)[0]))
                 continue
-            own = None if _is_flag(key) else split_of(key)
-            if not (split := own or (len(paths) > 1 and split_of(name))):
+            if not (split := split_of(key) or (len(paths) > 1 and split_of(name))):
                 unnamed.append(path)
             # Files of one array each belong together, unless they are numbered apart.
             numbers = "".join(f"*{x}*" for x in re.findall(r"\d+", name))
@@ -58,14 +57,17 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
     if len(class_names) > 1:
         raise CapsjaxError(f"The class_names of the files in {root} differ.")
     names, has_training = next(iter(class_names), ()), any(split == "train" for _, split in sets)
+    strays = (key for (_, split), own in sets.items() if not split for key in own)
+    has_stray_labels = has_training and any(map(is_labels, strays))
     sources, notes, columns, part, groups_by = [], [], [], Listing([]), ""
     for (name, split), arrays in sorted(sets.items(), key=lambda x: x[0][1] not in ("", "train")):
-        is_bare = len(arrays) == 1 and not is_labels(*arrays) and config.task != RECONSTRUCTION
-        if is_bare and sources and split not in ("", "train"):
+        is_bare = len(arrays) == 1 and is_inputs(*arrays) and config.task != RECONSTRUCTION
+        if is_bare and sources and split not in ("", "train") and not has_stray_labels:
             notes.append(f"{first_few(arrays)} of {name} has no labels, so it is no {split} split.")
         elif split or not has_training:  # beside test_images, plain images are the training split
             keys = _keys(name, arrays, config, groups_by)
             groups_by = groups_by or _role(keys.groups)
+            name = str(root / keys.images) if name.endswith("*") else name
             part = _listing(name, split or "train", arrays, keys, config, names)
             config = replace(config, task=part.task or config.task)
             sources += part.sources
@@ -80,10 +82,11 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
 
 
 def _labelled_groups(arrays: dict[str, Any]) -> set[str]:
-    """The groups of an HDF5 file, if several have inputs and labels of their own."""
-    labelled = {_parent(key) for key in arrays if _LABELS & {_role(key)}}
+    """The numbered groups of an HDF5 file, such as S1 and S2, that have inputs and labels."""
+    labelled = {_parent(key) for key in arrays if _role(key) in _LABELS}
     with_inputs = {_parent(x) for x in arrays if arrays[x].ndim > 1 and not is_labels(x)}
-    return found if len(found := labelled & with_inputs) > 1 else set()
+    found = {parent for parent in labelled & with_inputs if re.search(r"\d", parent)}
+    return found if len(found) > 1 else set()
 
 
 class _Keys(NamedTuple):
@@ -106,10 +109,10 @@ def _listing(
     labels = np.asarray(arrays[keys.labels]) if keys.labels else np.zeros(len(images))
     if len(images) not in (*labels.shape[:1], labels.size) and images.shape[-1] == labels.size:
         images = np.moveaxis(images, -1, 0)  # as MATLAB's users stack them
-    elif len(images) not in (len(labels), labels.size) and images.shape[-1] == labels.shape[-1]:
+    elif len(images) not in labels.shape and labels.shape[1:] == images.shape[-1:]:
         images, labels = np.moveaxis(images, -1, 0), labels.T
-    headings = ("_".join(split_and_rest(keys.labels)[1]),) * bool(keys.labels)
-    headings = () if is_labels(keys.labels) else headings
+    is_named = keys.labels and not is_labels(keys.labels)
+    headings = ("_".join(split_and_rest(keys.labels)[1]),) if is_named else ()
     if (task := task_of_array(labels, config)) in CLASS_TASKS:
         (labels, columns), targets = array_labels(labels, len(images), config, name), None
     else:
@@ -161,23 +164,8 @@ def _listing(
 def _keys(name: str, arrays: dict[str, Any], config: Request, groups_by: str) -> _Keys:
     """Each array's role. `groups_by` is the array that gave the training split its groups."""
     holds = f"{name} holds {first_few(arrays, 12)}."
-    inputs = [key for key in arrays if not is_labels(key) and arrays[key].ndim > 1]
-    if not inputs:
-        raise CapsjaxError(
-            f"{holds} Name the arrays 'images' and 'labels', or 'x_train' and so on."
-        )
-    if config.path_column:
-        inputs = [
-            x for x in inputs if key_of(config.path_column) in (key_of(x), _role(x))
-        ] or inputs
-    # Masks may be as large, so a usual name comes first.
-    inputs = [x for x in inputs if is_inputs(x)] or inputs
-    images = max(inputs, key=lambda x: arrays[x].size)
-    rivals = [x for x in inputs if arrays[x].shape[1:] == arrays[images].shape[1:]]
-    if len(rivals := [x for x in rivals if not MASK_WORD.search(x.lower())]) > 1:
-        readings = {f"{x} alone": {"path_column": _role(x) if split_of(x) else x} for x in rivals}
-        raise Unclear(f"{holds} Which are the inputs? To use several, join them.", readings)
-    images = next(iter(rivals), images)
+    images = _inputs(arrays, config.path_column, holds)
+    count = len(arrays[images])
     spare = [key for key in arrays if key != images and (arrays[key].ndim <= 2 or is_labels(key))]
 
     def candidates(setting: str, is_usual: Callable[[str], object]) -> list[str]:
@@ -188,21 +176,45 @@ def _keys(name: str, arrays: dict[str, Any], config: Request, groups_by: str) ->
         raise MissingColumn(f"data.{setting} is {given!r}, but {holds}")
 
     named = candidates("group_column", lambda key: is_group_heading(_role(key)))
-    is_split = lambda key: _role(key) in HEADINGS["split"] or _is_flag(key)  # noqa: E731
-    splits, *_ = *candidates("split_column", is_split), ""
+    splits, *_ = *candidates("split_column", lambda key: _role(key) in HEADINGS["split"]), ""
     spare = [key for key in spare if key != splits]
-    fitting = [x for x in spare if x not in named and len(arrays[images]) in arrays[x].shape]
+    fitting = [x for x in spare if x not in named and count in arrays[x].shape]
     labels = [""] if config.task == RECONSTRUCTION else candidates("label_column", is_labels)
-    if len(labels := labels or fitting) != 1:
+    labels = [key for key in labels if _parent(key) == _parent(images)] or labels or fitting
+    if len(labels) != 1:
         readings = {x: {"label_column": _role(x) if split_of(x) else x} for x in labels}
         readings = readings or {"learning without labels": {"task": RECONSTRUCTION}}
         ask = "Which are the labels?" if labels else "Any labels must be an array, such as y."
         raise Unclear(f"{holds} {ask}", readings)
-    others = [x for x in fitting if config.group_column == "" and _role(x).endswith("id")]
-    others = [x for x in (*named, *others) if x != labels[0]]
-    shared = (key for key in others if _role(key) == groups_by)
-    groups = next(shared, None) or _grouping(arrays, others, labels[0])
-    return _Keys(images, labels[0], groups or next((x for x in named if x in others), ""), splits)
+    ids = [x for x in fitting if _role(x).endswith("id") and arrays[x].size == count]
+    named, ids = ([x for x in keys if x != labels[0]] for keys in (named, ids))
+    others = named if config.group_column else named + ids
+    groups = next((key for key in others if _role(key) == groups_by), None)
+    groups = groups or _grouping(arrays, others, labels[0]) or next(iter(named), "")
+    return _Keys(images, labels[0], groups, splits)
+
+
+def _inputs(arrays: dict[str, Any], given: str, holds: str) -> str:
+    """The array of inputs. `given` is `data.path_column`, and `holds` begins a message."""
+    if not (keys := [key for key in arrays if not is_labels(key) and arrays[key].ndim > 1]):
+        raise CapsjaxError(
+            f"{holds} Name the arrays 'images' and 'labels', or 'x_train' and so on."
+        )
+    if given and not (keys := [x for x in keys if key_of(given) in (key_of(x), _in_any_split(x))]):
+        raise MissingColumn(f"data.path_column is {given!r}, but {holds}")
+    keys = [*filter(is_inputs, keys)] or keys  # masks may be as large, so a usual name comes first
+    best = max(keys, key=lambda key: arrays[key].size)
+    alike = [key for key in keys if arrays[key].shape == arrays[best].shape]
+    if any(key != best and not MASK_WORD.search(key.lower()) for key in alike):
+        names = {key: _in_any_split(key) if split_of(key) else key for key in alike}
+        readings = {f"{key} alone": {"path_column": names[key]} for key in alike}
+        raise Unclear(f"{holds} Which are the inputs? To use several, join them.", readings)
+    return best
+
+
+def _in_any_split(key: str) -> str:
+    """x1 for x1_train and for x1_test."""
+    return _role(key) + re.sub(r"\D", "", key)
 
 
 def _grouping(arrays: dict[str, Any], keys: list[str], labels: str) -> str | None:
@@ -217,12 +229,6 @@ def _grouping(arrays: dict[str, Any], keys: list[str], labels: str) -> str | Non
 
 def _cells(array: Any) -> list[str]:
     return [x.decode() if isinstance(x, bytes) else str(x) for x in np.ravel(array).tolist()]
-
-
-def _is_flag(key: str) -> bool:
-    """Whether an array marks the examples of a split, as is_test does."""
-    split, words = split_and_rest(key)
-    return bool(split) and words == ("is",)
 
 
 def _parent(key: str) -> str:
@@ -246,7 +252,9 @@ def _arrays(path: Path) -> dict[str, Any]:
         import scipy.io
 
         if not h5py.is_hdf5(path):
-            return dict(_fields({x: y for x, y in scipy.io.loadmat(path).items() if x[0] != "_"}))
+            return _outside_structs(
+                {x: y for x, y in scipy.io.loadmat(path).items() if x[0] != "_"}
+            )
         file, keys = h5py.File(path), []
         file.visit(keys.append)
         arrays = {key: x for key in keys if isinstance(x := file[key], h5py.Dataset)}
@@ -257,13 +265,12 @@ def _arrays(path: Path) -> dict[str, Any]:
         raise CapsjaxError(f"Cannot read {path}: {reason}. Save plain arrays again.") from None
 
 
-def _fields(arrays: dict[str, Any], parent: str = "") -> Iterator[tuple[str, np.ndarray]]:
-    """MATLAB's arrays, with those inside a struct."""
-    for key, x in arrays.items():
-        if x.dtype.names and x.size == 1:
-            yield from _fields({name: x[name].item() for name in x.dtype.names}, f"{parent}{key}/")
-        else:
-            yield parent + key, _plain(x)
+def _outside_structs(arrays: dict[str, Any]) -> dict[str, np.ndarray]:
+    """MATLAB's arrays or, if the file has nothing but structs, their fields."""
+    if arrays and all(x.dtype.names and x.size == 1 for x in arrays.values()):
+        fields = ((key, name, x) for key, x in arrays.items() for name in x.dtype.names)
+        arrays = {f"{key}/{name}": x[name].item() for key, name, x in fields}
+    return {key: _plain(x) for key, x in arrays.items()}
 
 
 def _plain(array: np.ndarray) -> np.ndarray:

@@ -151,8 +151,9 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
             len(inputs.sample if isinstance(inputs, Pairs) else inputs),
         )
         columns = tuple(map(str, getattr(targets, "columns", ())))  # a data frame's columns
-        if (headings := headings or columns) != (columns or headings):
+        if headings and columns and columns != headings:
             raise CapsjaxError(f"{name} has the targets {columns}, and another {headings}.")
+        headings = headings or columns
         if task not in CLASS_TASKS:
             targets = array_targets(targets, count, task, name)
             sources += [Source(name, split, inputs, [ANY] * count, targets=targets)] * bool(count)

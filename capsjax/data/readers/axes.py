@@ -9,14 +9,13 @@ from PIL import Image
 from capsjax.config.schema import DataConfig
 from capsjax.data.dataset import sample_rows
 from capsjax.data.images.conforming import has_8_bits
-from capsjax.data.images.portable import has_channels_first, is_saved_array, kind_of
+from capsjax.data.images.portable import FEW_BANDS, has_channels_first, is_saved_array, kind_of
 from capsjax.data.questions import Unclear
 from capsjax.data.source import Source
 from capsjax.errors import CapsjaxError
 
 _FIRST, _LAST = "channels,height,width", "height,width,channels"
 _OF_A_FILE = {"volumes": "depth,height,width", "channels first": _FIRST, "channels last": _LAST}
-_FEW_BANDS = 16
 
 
 def find_axes(source: Source, config: DataConfig) -> str:
@@ -62,7 +61,7 @@ def _is_unclear(shape: tuple[int, ...]) -> bool:
     """Of a file's array. With three axes, it is clear if two are equal or the last is short."""
     if len(shape) != 3:
         return len(shape) < 3
-    is_last = shape[0] == shape[1] or shape[2] <= min(_FEW_BANDS, *shape[:2])
+    is_last = shape[0] in (1, shape[1]) or shape[2] <= max(4, min(FEW_BANDS, *shape[:2]))
     return not (is_last or has_channels_first(shape))
 
 

@@ -62,9 +62,7 @@ def every_table(path: Path, encoding: str) -> list[np.ndarray]:
             sheets = _worksheets(path, pd)
             return [sheets.pop(_main_sheet(path, sheets)), *sheets.values()]
         if ending == ".parquet":
-            table = pd.read_parquet(path)
-            if table.index.names != [None] or table.index.dtype.kind not in "iu":
-                table = table.reset_index(drop={*table.index.names} <= {*table.columns})
+            table = _with_index(pd.read_parquet(path))
         elif ending == ".mat":
             import scipy.io
 
@@ -84,6 +82,17 @@ def every_table(path: Path, encoding: str) -> list[np.ndarray]:
         reason = " ".join(str(error).split()).rstrip(".")
         hint = " Look for a stray quote." * isinstance(error, pd.errors.ParserError | csv.Error)
         raise CapsjaxError(f"Cannot read {path}: {reason}.{hint}") from None
+
+
+def _with_index(table: Any) -> Any:
+    """Makes columns of a data frame's index, but not of its row numbers."""
+    for level, name in enumerate(table.index.names):
+        cells = table.index.get_level_values(level)
+        is_id = str(name).lower().endswith("id")
+        is_count = cells.dtype.kind in "iu" and (name is None or (cells.is_unique and not is_id))
+        if cells.dtype.kind not in "fmM" and not is_count and name not in table.columns:
+            table.insert(0, name or f"index {level}", cells)
+    return table
 
 
 def _worksheets(path: Path, pd: Any) -> dict[str, np.ndarray]:
@@ -110,7 +119,8 @@ def _main_sheet(path: Path, sheets: dict[str, np.ndarray]) -> str:
     for name in sheets:
         is_twin = any(len(row) > 1 and row in rows[main][:5] for row in rows[name][:5])
         # Sheets of values that have one shape may be a signal's channels.
-        is_twin |= sheets[name].shape == sheets[main].shape and len(rows[name][-1]) >= LEAST_VALUES
+        is_alike = sheets[name].shape == sheets[main].shape and not images[name]
+        is_twin |= is_alike and len(rows[name][-1]) >= LEAST_VALUES
         has_more = 4 * len(images[name] - images[main]) > len(rows[main])
         if (is_twin and {*rows[name]} - {*rows[main]}) or (has_more and "mask" not in name.lower()):
             raise CapsjaxError(

@@ -45,6 +45,8 @@ class Columns:
         }
         self.values = [at for at in sheet.inputs if at in taken or at in self.spare]
         self.label_heading, self.notes, self.task = config.label_column, [], config.task
+        terms = [term.strip() for term in config.path_column.split(",")]
+        self._listed = [term for term in terms if term and not term.startswith("!")]
         self.target_names: tuple[str, ...] = ()
         self.is_label_guessed, self.group_heading = False, ""
         named = [x for x in (config.split_column, config.group_column) if x not in ("", NONE)]
@@ -70,9 +72,7 @@ class Columns:
         rest = [
             headings[at] for at in self.values if families[family_of(headings[at])] not in channels
         ]
-        is_named = any(
-            x not in ("", "*") and x[0] != "!" for x in self._config.path_column.split(",")
-        )
+        is_named = bool({*self._listed} - {"*"})
         if 2 * len(rest) >= len(self.values) or (rest and is_named):
             return [self.values]
         if rest:
@@ -83,6 +83,8 @@ class Columns:
 
     def check_inputs(self, channels: list[list[int]], labels: list[Label | None]) -> None:
         """Asks about inputs that may give the answer away: an ID, or a target in another form."""
+        if self._listed:
+            return
         sheet, main = self._sheet, max(channels, key=len)
         main = main if len({family_of(sheet.headings[at]) for at in main}) == 1 else ()
         targets = {family_of(x) for x in self.target_names if family_of(x) != x}
@@ -96,7 +98,7 @@ class Columns:
 
         others = sorted({*itertools.chain(*channels)} - {*main})
         if found := [sheet.headings[at] for at in others if tells(at)]:
-            without = ",".join(f"!{heading}" for heading in found)
+            without = ",".join([self._config.path_column, *(f"!{x}" for x in found)]).lstrip(",")
             raise Unclear(
                 f"{sheet.path} seems to hold an ID or a target in {first_few(found)}, which the "
                 "network should not see.",
@@ -115,6 +117,12 @@ class Columns:
             for at in found:
                 self._take(at)
             return None
+        if not (given or _are_alike([self.spare[at] for at in found])):
+            raise Unclear(
+                f"Several columns of {sheet.path} state splits. To use them all, join them in one "
+                "column of train, val and test.",
+                {f"{sheet.headings[x]} alone": {"split_column": sheet.headings[x]} for x in found},
+            )
         at = sheet.require(given, "split_column") if given else found[0]
         splits, notes = stated_splits(self._take(at), sheet.headings[at], sheet.path, bool(given))
         self.notes += notes

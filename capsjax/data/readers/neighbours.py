@@ -5,18 +5,21 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.groups import is_group_heading, is_person_heading
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.cells import TABLE_ENDINGS, every_table, is_image_name
+from capsjax.data.readers.cells import TABLE_ENDINGS, clean, every_table, is_image_name
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.sheets import HEADINGS, Sheet, key_of, sheet_of
+from capsjax.data.source import split_of
 from capsjax.errors import CapsjaxError
 
 _MOST_TABLES = 10  # any more are probably one file per image
+_MOST_SIZE = 10  # times the size of the table of labels
 _is_split_heading = HEADINGS["split"].__contains__
 # By key, a heading that makes a search needless, and one that is worth adding.
 _HEADINGS = {
@@ -42,6 +45,8 @@ def with_neighbours(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
                 cause = f"{other.path} has splits for the images of {sheet.path.name}."
                 raise Unclear(cause, readings)
             cells = np.array([other.cells[row, at] if row >= 0 else None for row in rows], object)
+            if not getattr(config, name) and {*map(clean, cells)} <= {"", "0", "1"}:
+                continue  # it marks images that show a person
             wider = np.column_stack([sheet.cells, cells])
             sheet = replace(sheet, headings=[*sheet.headings, heading], cells=wider)
             keys.add(key_of(heading))
@@ -52,22 +57,32 @@ def _listing_most(
     sheet: Sheet, config: DataConfig, finder: Finder
 ) -> Iterator[tuple[Sheet, list[int]]]:
     """The tables that list most of the sheet's images, with each image's row there, or -1."""
-    beside = (x for x in sheet.path.parent.iterdir() if x.suffix.lower() in TABLE_ENDINGS)
-    paths = sorted(beside, key=lambda x: (x.suffix != sheet.path.suffix, x))
-    paths = [x for x in paths if x != sheet.path or x.suffix.lower() == ".xlsx"]
-    for path in paths[:_MOST_TABLES]:
+    for path in _beside(sheet.path):
         tables = []
         with suppress(CapsjaxError):
-            tables = every_table(path, config.encoding)[path == sheet.path :]
-        for cells in tables:
-            with suppress(CapsjaxError):  # not a table of images
+            tables = every_table(path, config.encoding)
+        for cells in tables[1:] if path == sheet.path else tables:
+            try:
                 other = sheet_of(cells, path, DataConfig(), finder)
-                if other.headings == ["1", "2"] and re.search("(?i)split|partition", path.stem):
-                    other = replace(other, headings=["path", "split"])
-                if other.names_files and 10 * (rows := _rows_in(other, sheet)).count(-1) <= len(
-                    rows
-                ):
-                    yield other, rows
+            except CapsjaxError:  # not a table of images
+                continue
+            if other.headings == ["1", "2"] and re.search("(?i)split|partition", path.stem):
+                other = replace(other, headings=["path", "split"])
+            rows = _rows_in(other, sheet) if other.names_files else [-1]
+            if rows.count(-1) <= len(rows) / 10:
+                yield other, rows
+
+
+def _beside(table: Path) -> list[Path]:
+    """The files that may describe the same images. A workbook's own further sheets may too."""
+    files = [x for x in table.parent.iterdir() if x.suffix.lower() in TABLE_ENDINGS and x.is_file()]
+    files = [x for x in files if x != table or x.suffix.lower() == ".xlsx"]
+    files = [x for x in files if len({split_of(x.stem), split_of(table.stem)} - {None}) < 2]
+    # Of other formats the largest come first, but a far larger one holds other data.
+    sizes = {x: x.stat().st_size for x in files if x.suffix != table.suffix}
+    limit = 2**20 + _MOST_SIZE * table.stat().st_size
+    others = sorted((x for x in sizes if sizes[x] <= limit), key=lambda x: (-sizes[x], x))
+    return sorted({*files} - {*sizes})[:_MOST_TABLES] + others[:_MOST_TABLES]
 
 
 def _rows_in(other: Sheet, sheet: Sheet) -> list[int]:
@@ -75,7 +90,8 @@ def _rows_in(other: Sheet, sheet: Sheet) -> list[int]:
     theirs, ours = ([*map(_parts, x.column(x.inputs[0]))] for x in (other, sheet))
     depth = min(max(map(len, x)) for x in (theirs, ours))
     places = {parts[-depth:]: row for row, parts in enumerate(theirs)}
-    if len(places) < len({*theirs}):  # the parts that are left out tell some images apart
+    # The parts that are left out must not be what tells some images apart.
+    if any(len({parts[-depth:] for parts in x}) < len({*x}) for x in (theirs, ours)):
         return [-1] * len(ours)
     return [places.get(parts[-depth:], -1) for parts in ours]
 

@@ -213,7 +213,7 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
 
     if found := first(lambda x: is_image_name(x) and x[-4:] != ".npy") or first(is_image_name):
         return *found, True
-    if found := first(_NUMBERS.match):
+    if found := first(lambda x: _NUMBERS.match(x) and x.count("[") < 2):
         return *found, False
     # Searching the folder is slow, and a wide table of numbers has no need of it.
     if not first(NUMBER.fullmatch, 64):
@@ -225,6 +225,8 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
                 }
                 if max(hits.values()) > 1 or len(top) < 3:
                     return found[0], sorted(hits, key=lambda x: -hits[x]), True
+    if found := first(_NUMBERS.match):  # beside the names of images, a list of lists is an outline
+        return *found, False
     if found := first(NUMBER.fullmatch, LEAST_VALUES):
         at = found[0] + (
             _is_ramp(top[found[0]]) and not all(map(_is_ramp, top[found[0] : found[0] + 2]))

@@ -57,7 +57,7 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
         values = None
         if not sheet.names_files:
             channels = _channels(sheet, columns.inputs(), layout, config.axes)
-            if not (sources or config.path_column):
+            if not sources:
                 columns.check_inputs(channels, [row.label for row in rows])
             layout = layout or [[sheet.headings[at] for at in channel] for channel in channels]
             values = values_of(sheet, channels, config.axes)

@@ -152,7 +152,8 @@ def _survey(pair: Pair, scan: Scan, mask: Mask) -> Survey:
 def _for_run(pairs: Sequence[Pair], config: DataConfig, to: CaseFormat) -> CaseFormat:
     """How a run with one foreground class reads masks that may mark it with another value."""
     shown = _shown(pairs, config)
-    if shown == {"0"} and (threshold := stated(config, "mask_threshold")):
+    threshold = stated(config, "mask_threshold")
+    if shown == {"0"} and threshold and _shown(pairs, replace(config, mask_threshold="")) != shown:
         raise CapsjaxError(f"No mask reaches the run's data.mask_threshold, {threshold}.")
     return with_foreground(to, shown, config)
 

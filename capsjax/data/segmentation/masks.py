@@ -72,7 +72,10 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
     codes, numbers = _distinct(stored.values if has_alpha else _one_plane(stored.values))
     # NiBabel stores floats under an integer header with a slope, which turns 1 into 0.996.
     slope = getattr(getattr(stored.nifti, "dataobj", None), "slope", 1)
-    if slope < 0.5 and (abs(numbers - numbers.round()) <= slope).all():
+    if (
+        slope < min(0.5, np.ptp(numbers.astype(float)) / 200)
+        and (abs(numbers - numbers.round()) <= slope).all()
+    ):
         numbers = numbers.round()
     values, alpha = _seen(numbers) if has_alpha else ([*map(value_of, numbers)], "")
     colours = []

@@ -54,12 +54,17 @@ class Gridded(NamedTuple):
     sides: tuple[int, ...]
 
 
+def is_nifti(item: Any) -> bool:
+    """Whether it is a NIfTI image that NiBabel has opened."""
+    return hasattr(item, "get_qform")
+
+
 def stored_scan(item: Any) -> Scan | Image.Image | np.ndarray:
     """A NIfTI file as a scan, an ordinary file as an image, and an array as it is."""
     item = os.fspath(item) if isinstance(item, os.PathLike) else item
     if isinstance(item, str) and item.lower().endswith(NIFTI_ENDINGS):
         return _nifti(_import_nibabel().load(item, mmap=False))
-    if hasattr(item, "get_qform"):  # a NIfTI image that NiBabel has opened
+    if is_nifti(item):
         return _nifti(item)
     if isinstance(item, str) and item.lower().endswith(".npy"):
         return np.load(item, allow_pickle=False)
