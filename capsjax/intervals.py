@@ -18,7 +18,7 @@ def mean_of(values: Sequence[float], bounds: tuple[float, float] = (0, 1)) -> Es
     """The mean with Student's interval, clipped to the metric's bounds."""
     if len(values) < 2:
         return Estimate(*values)
-    mean, radius = statistics.mean(values), _radius(values)
+    mean, radius, bounds = statistics.mean(values), _radius(values), _holding(bounds, values)
     return Estimate(mean, max(mean - radius, bounds[0]), min(mean + radius, bounds[1]))
 
 
@@ -31,7 +31,8 @@ def difference_of(
     difference = statistics.mean(values) - statistics.mean(control)
     if min(len(values), len(control)) < 2:
         return Estimate(difference)
-    radius, most = _radius(values, control), bounds[1] - bounds[0]
+    low, high = _holding(bounds, [*values, *control])
+    radius, most = _radius(values, control), high - low
     return Estimate(difference, max(difference - radius, -most), min(difference + radius, most))
 
 
@@ -39,9 +40,14 @@ def over_folds(
     values: Sequence[float], bounds: tuple[float, float] = (-math.inf, math.inf)
 ) -> tuple[float, float, float]:
     """Like `mean_of`, but wider, since the folds share training data (Nadeau and Bengio 2003)."""
-    folds, mean = len(values), statistics.mean(values)
+    folds, mean, bounds = len(values), statistics.mean(values), _holding(bounds, values)
     radius = _student(folds - 1) * statistics.stdev(values) * math.sqrt(1 / folds + 1 / (folds - 1))
     return mean, max(mean - radius, bounds[0]), min(mean + radius, bounds[1])
+
+
+def _holding(bounds: tuple[float, float], values: Sequence[float]) -> tuple[float, float]:
+    """The bounds, unless the values show that a user's metric only shares a name with ours."""
+    return bounds if bounds[0] <= min(values) <= max(values) <= bounds[1] else (-math.inf, math.inf)
 
 
 def _radius(*groups: Sequence[float]) -> float:

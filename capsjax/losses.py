@@ -131,4 +131,4 @@ def _shares(scores: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]
             f"{scores.shape[:-1]}, or soft labels as floats of their own shape, not "
             f"{jnp.result_type(labels)} of shape {jnp.shape(labels)}."
         )
-    return jax.nn.one_hot(labels, scores.shape[-1], dtype=bool)
+    return jax.nn.one_hot(jnp.asarray(labels, int), scores.shape[-1], dtype=bool)

@@ -358,6 +358,7 @@ def search(
             continue
         firsts = [trials[0] for trials in whole.values()]
         attempt(home := firsts[0].parents[1], _check_same_validation, firsts)
+        attempt(home, _check_same_measure, firsts)
         if home not in failures:
             merits = _merits(whole)
             logger.info("Choosing for %s:", home.name)
@@ -384,6 +385,16 @@ def _check_same_validation(trials: Sequence[Path]) -> None:
                 f"{one.name} and {other.name} are scored on different validation images, since "
                 "the starting weights were trained on some of this data. Use --vary for them."
             )
+
+
+def _check_same_measure(trials: Sequence[Path]) -> None:
+    records = [*map(Record.read, trials)]
+    losses = {record.resolved_config.train.loss for record in records}
+    if len(losses) > 1 and records[0].deciding_figure[0] == "loss":
+        raise CapsjaxError(
+            "The trials have different losses, whose values cannot be compared. Give the task "
+            "`goals`, or use --vary for them."
+        )
 
 
 def _rows(trials: Mapping[Path, Config]) -> list[dict[str, list[Path]]]:

@@ -61,3 +61,9 @@ def test_the_loss_of_mixed_labels_is_the_mixture_of_their_losses(loss, first, se
 def test_a_class_without_a_share_may_have_a_score_of_zero():
     found = losses.cross_entropy(jnp.log(jnp.array([0.5, 0.5, 0.0])), jnp.array([0.2, 0.8, 0.0]))
     np.testing.assert_allclose(found, np.log(2), rtol=1e-6)
+
+
+def test_labels_of_a_small_type_among_many_classes():
+    logits = np.random.default_rng(0).normal(size=(2, 300)).astype(np.float32)
+    small, usual = (losses.cross_entropy(logits, np.array([3, 40], x)) for x in (np.uint8, int))
+    np.testing.assert_array_equal(small, usual)

@@ -152,13 +152,16 @@ class Comparison:
             shared = [_but_for_the_fold(x.runs[0], as_given=as_given) for x in self.variants]
             for own in shared:
                 alike = (x for x, other in zip(self.variants, shared, strict=True) if other == own)
-                folds = {x.fold or 0: x for x in alike}
-                ordered = [folds[x] for x in sorted(folds)]
-                if len(folds) == own.get("data.folds") and ordered not in whole:
-                    whole.append(ordered)
+                folds = sorted(alike, key=lambda variant: variant.fold or 0)
+                is_whole = [x.fold for x in folds] == [*range(own.get("data.folds") or 0)]
+                if is_whole and folds not in whole:
+                    whole.append(folds)
         settings = [_but_for_the_fold(folds[0].runs[0], as_given=False) for folds in whole]
+        homes = [own.pop("folder", None) for own in settings]
         keys = _telling_keys(settings, settings, ()) or [ROUTING]
         names = [_name({key: own.get(key) for key in keys}) for own in settings]
+        if len({*names}) < len(names):
+            names = [f"{name} in {home}" for name, home in zip(names, homes, strict=True)]
         return dict(zip(names, whole, strict=True))
 
     @property
@@ -168,10 +171,8 @@ class Comparison:
     @property
     def figures(self) -> list[str]:
         """The names of the metrics that settings are compared by, such as "accuracy" or "r2"."""
-        names = (
-            ["accuracy"] if run.record.has_classes else list(run.record.targets.goals)[:2]
-            for run in self.runs
-        )
+        goals = ((run.record.has_classes, [*run.record.targets.goals]) for run in self.runs)
+        names = ([*own[:1], "accuracy"] if has_classes else own[:2] for has_classes, own in goals)
         return list(dict.fromkeys(name for each in names for name in each or ["loss"]))
 
     def __repr__(self) -> str:
@@ -302,6 +303,8 @@ def _but_for_the_fold(run: Run, *, as_given: bool) -> dict[str, Any]:
     values = run.settings | {key: given[key] for key in (*BY_DATA * as_given, "data.source")}
     if "code" in values:  # a traced program holds its own fold's statistics
         values["code"] = run.record.code.get("source", "")[:6]
+    if "code" in values or not given["data.source"]:  # no setting tells optimisers or arrays apart
+        values["folder"] = run.folder.resolve().parent
     return {key: x for key, x in values.items() if key not in (*run.tuned, "data.fold")}
 
 

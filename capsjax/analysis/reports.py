@@ -14,7 +14,7 @@ from capsjax.config.schema import CLASSIFICATION, OWN, RECONSTRUCTION, REGRESSIO
 from capsjax.config.validation import flatten
 from capsjax.console import show_log
 from capsjax.data.viewpoints import angles_of
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, first_few
 from capsjax.models import Network
 from capsjax.models.heads import POOLING
 from capsjax.paths import PathLike
@@ -367,7 +367,17 @@ def notices(comparison: Comparison) -> list[str]:
     pooled = [fold.name for folds in comparison.cross_validations.values() for fold in folds]
     lone = [x.name for x in comparison.variants if x.fold is not None and x.name not in pooled]
     if pooled and lone:
-        found.append(f"Cross-validation leaves out {'; '.join(lone)}: other folds are missing.")
+        found.append(
+            f"Cross-validation leaves out {'; '.join(lone)}: other folds are missing or repeated."
+        )
+    ended = [
+        x for x in runs if "ended_by" in x.summary and not x.record.config.train.target_accuracy
+    ]
+    if ended := [_place(run.folder) for run in ended]:
+        found.append(
+            f"{first_few(ended)} ended early. All runs of a sweep share its callbacks, so one that "
+            "keeps state must reset it when a run begins."
+        )
     if len({run.summary.get("devices") for run in runs}) > 1:
         found.append("The runs used different devices, so step time and memory do not compare.")
     tests = [run.robustness for run in runs]

@@ -34,7 +34,7 @@ class Readout(nnx.Module):
     ) -> None:
         dim = config.capsule_dim if method and method.class_poses else 0
         size, self.shape = last_capsules(config, method) * (dim + 1), shape
-        is_image = len(shape) == 3
+        self.size, is_image = size, len(shape) == 3
         self.layer = (
             Drawing(size, shape, factory) if is_image else factory.linear(size, math.prod(shape))
         )

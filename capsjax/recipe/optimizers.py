@@ -11,6 +11,7 @@ from flax import nnx
 from capsjax.config.schema import DECAY_RATES, MOST_STEPS, TrainConfig
 from capsjax.errors import CapsjaxError
 from capsjax.layers import ClassCapsules, ConvCapsules
+from capsjax.layers.conv import Conv
 from capsjax.recipe.muon import kernel_muon
 
 _WARM_UP_SHARE = 0.25
@@ -58,13 +59,20 @@ def make_optimizer(config: TrainConfig, schedule: optax.Schedule) -> optax.Gradi
 
 def check_vote_weights(network: nnx.Module) -> None:
     """Refuses a user's vote weights that Muon would train, since ours get AdamW."""
-    for _, module in nnx.iter_modules(network):
-        layer = module.layer if isinstance(module, ClassCapsules | ConvCapsules) else None
-        if len(getattr(getattr(layer, "kernel", None), "shape", ())) == 4:
-            raise CapsjaxError(
-                f"Muon would take {type(layer).__name__}.kernel for a convolution's, whereas the "
-                "built-in routings' vote weights get AdamW. Rename it, for example to `weights`."
-            )
+    roles = (x for _, x in nnx.iter_modules(network) if isinstance(x, ClassCapsules | ConvCapsules))
+    for layer in (role.layer for role in roles):
+        for path, module in nnx.iter_modules(layer):
+            is_conv = isinstance(module, Conv | nnx.Conv | nnx.ConvTranspose)
+            if not is_conv and _is_kernel("/kernel", getattr(module, "kernel", None)):
+                name = ".".join(map(str, (type(layer).__name__, *path, "kernel")))
+                raise CapsjaxError(
+                    f"Muon would take {name} for a convolution's, whereas the built-in routings' "
+                    "vote weights get AdamW. Rename it, or set train.optimizer=adamw."
+                )
+
+
+def _is_kernel(name: str, weights: Any) -> bool:
+    return name.endswith("/kernel") and len(getattr(weights, "shape", ())) == 4
 
 
 def _adamw(schedule: optax.Schedule, decay: float) -> optax.GradientTransformation:
@@ -79,10 +87,7 @@ def _muon(schedule: optax.Schedule, decay: float) -> optax.GradientTransformatio
     """Muon for the convolutions' kernels, with steps of AdamW's size, and AdamW for the rest."""
 
     def labels(parameters: Any) -> dict[str, str]:
-        return {
-            name: "muon" if name.endswith("/kernel") and x.ndim == 4 else "adamw"
-            for name, x in parameters.items()
-        }
+        return {name: "muon" if _is_kernel(name, x) else "adamw" for name, x in parameters.items()}
 
     muon, adamw = kernel_muon(schedule, decay), _adamw(schedule, decay)
     return optax.partition({"muon": muon, "adamw": adamw}, labels)

@@ -98,11 +98,12 @@ class Classifier:
         self.weights: Weights = jax.device_put(checkpoint.weights)
         self._results = jax.jit(self._scored)
         self._capsules = jax.jit(lambda weights, x: widened(self.output(weights, x).capsules))
+        self._network = self.blueprint.network(self.weights)  # now, and never inside a user's trace
 
-    @functools.cached_property
+    @property
     def network(self) -> Network:
         """The Flax module, in evaluation mode. It takes standardised images."""
-        return self.blueprint.network(self.weights)
+        return self._network
 
     @functools.cached_property
     def layer_shapes(self) -> Sequence[CapsuleLayer]:

@@ -78,9 +78,12 @@ class Feed(contextlib.ExitStack):
         return self._devices.batch(self._dataset.train, self._order.indices(step))
 
     def _held_out(self, split: Split, start: int) -> Batch:
-        """The evaluation batch from `start`. The last batch is padded with the last example."""
-        rows = np.arange(start, start + self._scoring_size)
-        return self._devices.batch(split, np.minimum(rows, len(split) - 1))
+        """The evaluation batch from `start`. The last batch repeats its examples in turn.
+
+        That keeps its statistics, which a user's loss may read, close to those of the examples.
+        """
+        rows = np.arange(self._scoring_size) % (len(split) - start)
+        return self._devices.batch(split, start + rows)
 
 
 class DeviceFeed(Feed):

@@ -38,7 +38,9 @@ def multiply_adds(record: Record, own: OwnParts | None = None) -> int:
     def traced(weights: Any, images: jax.Array) -> Any:
         network = blueprint.network(weights)
         if routing is not None and isinstance(network.head, CapsuleHead):
-            return network.head.primary(network.backbone(network.aligned(images)))
+            primary = network.head.primary(network.backbone(network.aligned(images)))
+            readout = network.readout
+            return primary, readout and readout.layer(jnp.zeros((1, readout.size)))
         return network(images)
 
     image = jax.ShapeDtypeStruct((1, *record.preprocessing.network_shape), jnp.float32)

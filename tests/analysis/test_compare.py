@@ -85,10 +85,40 @@ def test_folds_are_pooled_and_paired_with_the_control(run, tmp_path):
     gap = dynamic["difference"], dynamic["difference_high"]
     assert gap == pytest.approx((0.2, 0.5928), abs=1e-4)
     assert notices(comparison) == [
-        "Cross-validation leaves out uniform, fold=0: other folds are missing."
+        "Cross-validation leaves out uniform, fold=0: other folds are missing or repeated."
     ]
     _, pooling = tables.cross_validation(dataclasses.replace(comparison, control="dynamic"))
     assert (pooling["control"], pooling["difference"]) == ("dynamic", pytest.approx(-0.2))
+
+
+def test_folds_of_different_own_code_are_never_pooled(run, tmp_path):
+    for (name, value), fold in itertools.product({"adam": 0.8, "sgd": 0.4}.items(), (0, 1)):
+        changes = {"data.folds": 2, "data.fold": fold}
+        folder = write_run(run, tmp_path / name / f"fold_{fold}", changes, test_accuracy=value)
+        code = {"program": f"{fold}{name}", "source": "same"}
+        dataclasses.replace(Record.read(folder), code=code).write(folder)
+    rows = tables.cross_validation(compare(tmp_path))
+    assert [(x["setting"].rpartition("/")[2], x["mean"]) for x in rows] == [
+        ("adam", 0.8),
+        ("sgd", 0.4),
+    ]
+    assert not compare([tmp_path / "adam/fold_0", tmp_path / "sgd/fold_1"]).cross_validations
+
+
+def test_a_task_s_own_goal_is_compared_within_its_own_range(run, tmp_path):
+    for seed, value in enumerate((50.0, 51.0)):
+        folder = write_run(run, tmp_path / str(seed), {"seed": seed}, test_iou_percent=value)
+        record = Record.read(folder)
+        targets = dataclasses.replace(record.targets, goals={"iou_percent": 1})
+        dataclasses.replace(record, targets=targets).write(folder)
+    own, accuracy = tables.intervals(compare(tmp_path))
+    assert (own["figure"], accuracy["figure"]) == ("test_iou_percent", "test_accuracy")
+    assert own["mean_high"] == pytest.approx(50.5 + 12.706 / 2, abs=1e-3)
+
+
+def test_a_run_that_a_callback_ended_is_named(run, tmp_path):
+    write_run(run, tmp_path / "short", {}, ended_by="stopper")
+    assert notices(compare(tmp_path))[0].startswith("short ended early.")
 
 
 def test_a_folder_stands_for_its_folds_and_its_runs_in_trials_too(run, runs):

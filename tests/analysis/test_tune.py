@@ -1,5 +1,6 @@
 """`capsjax compare --tune`: validation data chooses each row's value."""
 
+import dataclasses
 import json
 import shutil
 
@@ -10,6 +11,7 @@ import capsjax
 from capsjax import CapsjaxError, search
 from capsjax.analysis import compare, sweep, tables
 from capsjax.cli import main
+from capsjax.config.overrides import override
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.record import Record
 from capsjax.training.resuming import OtherRun
@@ -217,3 +219,15 @@ def test_starting_weights_that_change_the_validation_images_are_not_tuned(tmp_pa
         len(sweep(config, {}, tmp_path / "b", tune=tune, data=(images[1::2], labels[1::2])).runs)
         == 1
     )
+
+
+def test_different_losses_are_not_compared_with_each_other(run, tmp_path):
+    trials = [write_run(run, tmp_path / x, {"train.loss": x}) for x in ("margin", "cross_entropy")]
+    search._check_same_measure(trials)
+    for trial in trials:
+        record = Record.read(trial)
+        config = override(record.config, {"train.best_by": "loss"})
+        targets = dataclasses.replace(record.targets, goals={})
+        dataclasses.replace(record, config=config, targets=targets).write(trial)
+    with pytest.raises(CapsjaxError, match="different losses"):
+        search._check_same_measure(trials)

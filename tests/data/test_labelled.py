@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from flax import nnx
+from numpy.testing import assert_allclose, assert_array_equal
 
 import capsjax
 from capsjax.config.schema import DataConfig
@@ -31,6 +33,9 @@ def test_a_run_remembers_the_column_that_it_found(table, tmp_path):
     config = tiny_config(table("A", tumour=["no", "yes"] * 20), {"train.epochs": 1})
     capsjax.train(config, tmp_path / "run")
     model = capsjax.load(tmp_path / "run")
+    images = np.ones((1, 12, 12, 1), np.float32)
+    traced = jax.jit(lambda x: model.network(x).scores)(images)
+    assert_allclose(nnx.jit(lambda net, x: net(x).scores)(model.network, images), traced, 1e-5)
     smoker = ["no", "no", "yes", "yes"]
     split = model.split(table(smoker=smoker, tumour=["yes", "no", "no", "yes"]))
     assert_array_equal(split.labels, [1, 0, 0, 1])

@@ -45,6 +45,13 @@ class NamedKernel(FixedRouting):
         self.kernel = nnx.Param(self.weights[...])
 
 
+class NestedKernel(FixedRouting):
+    def __init__(self, *sizes, rngs):
+        super().__init__(*sizes, rngs=rngs)
+        self.mixing = nnx.Conv(2, 2, (3, 3), rngs=rngs)
+        self.votes = nnx.Einsum("bid,idoe->bioe", sizes, rngs=rngs)
+
+
 def hidden_poses(method):
     def run(poses):
         return layers.ConvCapsules(method, 2, 4, 2, 4, window=3, rngs=nnx.Rngs(0))(poses).poses
@@ -92,10 +99,11 @@ def test_votes_are_not_scaled_for_a_class_that_merely_takes_any_keyword(kind, ca
     assert ("neither model.scale_votes" in caplog.text) == (kind is Swallowing)
 
 
-def test_muon_refuses_vote_weights_that_it_would_take_for_a_convolution_s(tmp_path):
-    changes = {"model.routing": f"{__name__}:NamedKernel", "train.optimizer": "muon"}
+@pytest.mark.parametrize("name", ["NamedKernel.kernel", "NestedKernel.votes.kernel"])
+def test_muon_refuses_vote_weights_that_it_would_take_for_a_convolution_s(name, tmp_path):
+    changes = {"model.routing": f"{__name__}:{name.partition('.')[0]}", "train.optimizer": "muon"}
     data = np.arange(8 * 64, dtype=np.float32).reshape(8, 8, 8, 1), np.arange(8) % 2
-    with pytest.raises(CapsjaxError, match=r"take NamedKernel\.kernel for a convolution's"):
+    with pytest.raises(CapsjaxError, match=f"take {name} for a convolution's"):
         capsjax.train(changes, tmp_path, data=data)
     assert not (tmp_path / "config.json").exists()
 

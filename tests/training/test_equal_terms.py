@@ -1,5 +1,6 @@
 """A user's routing gets the scaling, the first weights and the count of FLOPs that ours get."""
 
+import dataclasses
 import sys
 
 import jax
@@ -105,6 +106,15 @@ def test_the_manuals_routing_has_our_flops(changes):
         for name in (MANUALS, "dynamic")
     )
     assert mine == ours
+
+
+def test_both_routings_are_charged_for_a_readout():
+    def flops(name):
+        built = record("quickstart", {"model.routing": name})
+        targets = dataclasses.replace(built.targets, task="regression", outputs=(500,))
+        return multiply_adds(dataclasses.replace(built, targets=targets))
+
+    assert flops(MANUALS) == flops("dynamic")
 
 
 def agreement(u, w, v):

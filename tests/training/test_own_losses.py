@@ -140,3 +140,14 @@ def test_cached_features_have_a_step_but_no_pixels(run, tmp_path):
         train("watching")
     train("stepping")
     assert read_metrics(tmp_path)[0]["at"] == 0.5
+
+
+def batch_s_mean_label(output, labels):
+    return labels.mean() + 0 * output.scores.sum(-1)
+
+
+def test_padding_leaves_a_batch_s_statistics_as_they_are(tmp_path):
+    changes = {"train.loss": f"{__name__}:batch_s_mean_label", "train.max_steps": 1}
+    images, _ = shapes(1, seed=1)
+    data = {"train": shapes(3), "validation": (images[:2], [0, 2])}
+    assert capsjax.train(tiny_config("", changes), tmp_path, data=data)["validation_loss"] == 1
