@@ -2,9 +2,12 @@
 
 import itertools
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from capsjax.config.schema import (
     CLASS_TASKS,
@@ -85,7 +88,8 @@ def load_labelled(
     column = config.label_column or ("" if column.split(",")[0].isdigit() else column)
     if "," in column and path.suffix.lower() in ARRAY_ENDINGS:  # its labels are one array
         column, config = "", replace(config, label_column="")
-    source = stored(_one_reading(read, config, column), picture_format, config)
+    listing = _one_reading(read, config, column, math.prod(picture_format.shape))
+    source = stored(listing, picture_format, config)
     for warning in source.warnings:
         logger.warning("%s", warning)
     (split,) = source.splits.values()
@@ -123,8 +127,13 @@ def _are_same_targets(names: Sequence[str], others: Sequence[str], is_sole: bool
     return len(names) == len(others) and all(fit)
 
 
-def _one_reading(read: Callable[[Request], Listing], config: Request, column: str) -> Listing:
-    """Reads the data with the run's data keys, dropping those that fit only the run's own data."""
+def _one_reading(
+    read: Callable[[Request], Listing], config: Request, column: str, size: int
+) -> Listing:
+    """Reads the data with the run's data keys, dropping those that fit only the run's own data.
+
+    Of readings that differ only in their columns of values, one with the run's `size` wins.
+    """
     preferred = replace(config, label_column=column)
     texts = [replace(preferred, image_dir="", encoding=x) for x in ("", config.encoding)]
     layouts = [replace(x, pattern="", split_column="") for x in texts]
@@ -142,7 +151,7 @@ def _one_reading(read: Callable[[Request], Listing], config: Request, column: st
         found = list(itertools.islice(readings, 50))
         fitting = [x for x in found if isinstance(x, Listing)]
         if fitting and all(_content(x) == _content(fitting[0]) for x in fitting):
-            return fitting[0]
+            return min(fitting, key=lambda x: np.size(x.sources[0].inputs[0]) != size)
         if fitting and rivals:
             raise CapsjaxError(
                 f"A column of {config.source} and its images' folders give different classes. "

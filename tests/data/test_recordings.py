@@ -7,6 +7,7 @@ import pytest
 import scipy.io
 from numpy.testing import assert_allclose, assert_array_equal
 
+from capsjax.data import PictureFormat, load_labelled
 from tests.data.samples import answer, answers, load, refusal
 
 pytestmark = pytest.mark.oldest
@@ -198,3 +199,12 @@ def test_the_splits_columns_of_labels_must_agree():
     assert "has the targets ('c', 'a', 'b')" in refusal(load, arrays=data)
     data = {"train": (SIGNALS, marks.to_numpy()), "test": (-SIGNALS, marks.to_numpy()[:, :2])}
     assert "have 2, 3 columns" in refusal(load, arrays=data)
+
+
+@pytest.mark.parametrize(("name", "width"), [("subject", 10), ("code", 11)])
+def test_a_new_table_gets_the_run_s_columns(name, width, tmp_path):
+    more = {"subject": 7, "code": 5 + LABELS}[name]  # as only this table happens to have them
+    table = pd.DataFrame(SIGNALS, columns=[*"abcdefghij"]).assign(**{name: more}, label=LABELS)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    split = load_labelled(tmp_path / "t.csv", PictureFormat(1, width, 1, values="raw"), "01")
+    assert_allclose(split.images[:, 0, :10, 0], SIGNALS, rtol=1e-6)

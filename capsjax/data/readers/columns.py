@@ -91,7 +91,8 @@ class Columns:
         classes = len({*labels})
 
         def tells(at: int) -> bool:
-            if _ID.search(sheet.headings[at]) or family_of(sheet.headings[at]) in targets:
+            heading = sheet.headings[at]
+            if _ID.search(heading) or self._is_person(at) or family_of(heading) in targets:
                 return True
             cells = sheet.column(at) if len(labels) >= _ROWS_A_CLASS * classes else ()
             return len({*cells}) > 1 and len({*zip(labels, cells, strict=True)}) == classes
