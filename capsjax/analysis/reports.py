@@ -370,10 +370,9 @@ def notices(comparison: Comparison) -> list[str]:
         found.append(
             f"Cross-validation leaves out {'; '.join(lone)}: other folds are missing or repeated."
         )
-    ended = [
-        x for x in runs if "ended_by" in x.summary and not x.record.config.train.target_accuracy
-    ]
-    if ended := [_place(run.folder) for run in ended]:
+    by_callback = (run for run in runs if not run.record.config.train.target_accuracy)
+    ended = [_place(run.folder) for run in by_callback if "ended_by" in run.summary]
+    if ended and len(runs) > 1:
         found.append(
             f"{first_few(ended)} ended early. All runs of a sweep share its callbacks, so one that "
             "keeps state must reset it when a run begins."

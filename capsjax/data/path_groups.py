@@ -77,7 +77,8 @@ def groups_in_files(
     root = os.path.commonpath([min(files), max(files)])
     names = {file: os.path.relpath(file, root) for file in {*files}}
     people = {x: int(found[1]) for x, name in names.items() if (found := person_in_path(name))}
-    if len({*people.values()}) > 1:
+    by_class = Counter(x for x, _ in {(y, people[file]) for file, y in trained if file in people})
+    if max(by_class.values(), default=0) > 1:
         return numbered([people.get(file, file) for file in files])
     are_few = statistics.median_low(Counter(label for _, label in trained).values()) < LEAST_GROUPS
     are_shards = all(_SHARD.search(Path(names[file]).stem) for file, _ in trained)

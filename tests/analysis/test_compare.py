@@ -118,6 +118,7 @@ def test_a_task_s_own_goal_is_compared_within_its_own_range(run, tmp_path):
 
 def test_a_run_that_a_callback_ended_is_named(run, tmp_path):
     write_run(run, tmp_path / "short", {}, ended_by="stopper")
+    write_run(run, tmp_path / "whole", {"seed": 1})
     assert notices(compare(tmp_path))[0].startswith("short ended early.")
 
 

@@ -328,6 +328,8 @@ def test_r_writes_no_heading_above_its_row_numbers(table):
 def test_a_second_column_of_splits_is_not_passed_over(table):
     path = table(label=KINDS, is_val=[0] * 9 + [1] * 3, is_test=[1] * 3 + [0] * 9)
     assert [*answers(path)] == ["is_val alone", "is_test alone"]
+    path = table(label=KINDS, split=["train"] * 9 + ["test"] * 3, is_valid=[1, 0] * 6)
+    assert len(load(path).test) == 3
 
 
 def test_an_outline_beside_an_image_s_id_is_no_signal(table):

@@ -117,8 +117,21 @@ def test_two_versions_in_one_file_keep_their_own_labels(tmp_path):
     assert_array_equal(answer("raw/x", tmp_path / "a.h5").train.labels, LABELS)
 
 
+def test_named_groups_of_different_sizes_are_all_read(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for name, rows in (("ann", np.s_[:30]), ("bo", np.s_[30:])):
+            file.update({f"{name}/x": SIGNALS[rows], f"{name}/y": LABELS[rows]})
+    assert_array_equal(load(tmp_path / "a.h5").train.images[:, 0, :, 0], SIGNALS)
+
+
+def test_subjects_who_are_the_classes_are_no_groups(tmp_path):
+    for at, x, _ in each_subject():
+        np.savez(tmp_path / f"subject{at}.npz", x=x, y=[at] * len(x))
+    assert len(load(tmp_path, validation_fraction=0.25).validation) == 12
+
+
 def test_a_parquet_file_s_row_numbers_are_no_input(tmp_path):
-    table = pd.DataFrame(SIGNALS, pd.Index(3 * np.arange(48), name="row"), [*"abcdefghij"])
+    table = pd.DataFrame(SIGNALS, pd.Index(np.arange(48) % 20, name="row"), [*"abcdefghij"])
     table.assign(label=LABELS).set_index("label", append=True, drop=False).to_parquet(
         tmp_path / "t.parquet"
     )
@@ -135,7 +148,7 @@ def test_one_array_beside_a_table_is_not_one_example(tmp_path):
 @pytest.mark.parametrize(
     "arrays",
     [
-        {"ECG": {"Data": SIGNALS, "Labels": LABELS}},
+        {"ECG": {"Data": SIGNALS, "Labels": LABELS}, "fs": 250},
         {"x": SIGNALS, "y": LABELS, "info": {"label": "Cz", "trainRatio": 0.7}},
         {"x": SIGNALS.T, "y": np.eye(2)[LABELS].T},
     ],

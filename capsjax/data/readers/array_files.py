@@ -82,11 +82,13 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
 
 
 def _labelled_groups(arrays: dict[str, Any]) -> set[str]:
-    """The numbered groups of an HDF5 file, such as S1 and S2, that have inputs and labels."""
-    labelled = {_parent(key) for key in arrays if _role(key) in _LABELS}
-    with_inputs = {_parent(x) for x in arrays if arrays[x].ndim > 1 and not is_labels(x)}
-    found = {parent for parent in labelled & with_inputs if re.search(r"\d", parent)}
-    return found if len(found) > 1 else set()
+    """The groups of an HDF5 file that have inputs and labels of their own, as subjects do."""
+    sizes = {_parent(key): arrays[key].size for key in arrays if _role(key) in _LABELS}
+    found = sizes.keys() & {_parent(x) for x in arrays if arrays[x].ndim > 1 and not is_labels(x)}
+    # Groups such as raw and filtered may hold the same examples.
+    are_numbered = all(re.search(r"\d", parent) for parent in found)
+    are_apart = are_numbered or len({sizes[parent] for parent in found}) > 1
+    return found if len(found) > 1 and are_apart else set()
 
 
 class _Keys(NamedTuple):
@@ -266,10 +268,11 @@ def _arrays(path: Path) -> dict[str, Any]:
 
 
 def _outside_structs(arrays: dict[str, Any]) -> dict[str, np.ndarray]:
-    """MATLAB's arrays or, if the file has nothing but structs, their fields."""
-    if arrays and all(x.dtype.names and x.size == 1 for x in arrays.values()):
-        fields = ((key, name, x) for key, x in arrays.items() for name in x.dtype.names)
-        arrays = {f"{key}/{name}": x[name].item() for key, name, x in fields}
+    """MATLAB's arrays. If none of them is a matrix, its structs' fields take their place."""
+    if all(min(x.shape) < 2 for x in arrays.values()):
+        for key in [key for key, x in arrays.items() if x.dtype.names and x.size == 1]:
+            struct = arrays.pop(key)
+            arrays |= {f"{key}/{name}": struct[name].item() for name in struct.dtype.names}
     return {key: _plain(x) for key, x in arrays.items()}
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import webencodings
 
 from capsjax.data.dataset import SPLIT_NAMES
+from capsjax.data.groups import is_group_heading
 from capsjax.data.images.finding import IMAGE_ENDINGS, plain_name
 from capsjax.data.questions import Unclear
 from capsjax.data.source import split_of
@@ -85,12 +86,11 @@ def every_table(path: Path, encoding: str) -> list[np.ndarray]:
 
 
 def _with_index(table: Any) -> Any:
-    """Makes columns of a data frame's index, but not of its row numbers."""
+    """Makes columns of a data frame's index, if it holds text or IDs. Other numbers are no data."""
     for level, name in enumerate(table.index.names):
-        cells = table.index.get_level_values(level)
-        is_id = str(name).lower().endswith("id")
-        is_count = cells.dtype.kind in "iu" and (name is None or (cells.is_unique and not is_id))
-        if cells.dtype.kind not in "fmM" and not is_count and name not in table.columns:
+        cells, key = table.index.get_level_values(level), re.sub(r"[\W_]", "", str(name).lower())
+        is_data = cells.dtype.kind == "O" or key.endswith("id") or is_group_heading(key)
+        if (is_data or key == "label") and name not in table.columns:
             table.insert(0, name or f"index {level}", cells)
     return table
 

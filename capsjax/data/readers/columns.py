@@ -118,13 +118,16 @@ class Columns:
             for at in found:
                 self._take(at)
             return None
-        if not (given or _are_alike([self.spare[at] for at in found])):
+        is_plain = bool(found) and key_of(sheet.headings[found[0]]) in HEADINGS["split"]
+        if not (given or is_plain or _are_alike([self.spare[at] for at in found])):
             raise Unclear(
                 f"Several columns of {sheet.path} state splits. To use them all, join them in one "
                 "column of train, val and test.",
                 {f"{sheet.headings[x]} alone": {"split_column": sheet.headings[x]} for x in found},
             )
         at = sheet.require(given, "split_column") if given else found[0]
+        for other in {*found} & {*self.values} - {at}:  # they are no inputs either
+            self._take(other)
         splits, notes = stated_splits(self._take(at), sheet.headings[at], sheet.path, bool(given))
         self.notes += notes
         return splits

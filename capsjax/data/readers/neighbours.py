@@ -77,7 +77,6 @@ def _beside(table: Path) -> list[Path]:
     """The files that may describe the same images. A workbook's own further sheets may too."""
     files = [x for x in table.parent.iterdir() if x.suffix.lower() in TABLE_ENDINGS and x.is_file()]
     files = [x for x in files if x != table or x.suffix.lower() == ".xlsx"]
-    files = [x for x in files if len({split_of(x.stem), split_of(table.stem)} - {None}) < 2]
     # Of other formats the largest come first, but a far larger one holds other data.
     sizes = {x: x.stat().st_size for x in files if x.suffix != table.suffix}
     limit = 2**20 + _MOST_SIZE * table.stat().st_size
@@ -88,10 +87,12 @@ def _beside(table: Path) -> list[Path]:
 def _rows_in(other: Sheet, sheet: Sheet) -> list[int]:
     """Matches the images by as many of their paths' last parts as both tables give."""
     theirs, ours = ([*map(_parts, x.column(x.inputs[0]))] for x in (other, sheet))
-    depth = min(max(map(len, x)) for x in (theirs, ours))
+    depth, deepest = sorted(max(map(len, x)) for x in (theirs, ours))
+    splits = {split_of(x.path.stem) for x in (other, sheet)} - {None}
     places = {parts[-depth:]: row for row, parts in enumerate(theirs)}
     # The parts that are left out must not be what tells some images apart.
-    if any(len({parts[-depth:] for parts in x}) < len({*x}) for x in (theirs, ours)):
+    is_vague = any(len({parts[-depth:] for parts in x}) < len({*x}) for x in (theirs, ours))
+    if is_vague or (depth < deepest and len(splits) > 1):
         return [-1] * len(ours)
     return [places.get(parts[-depth:], -1) for parts in ours]
 
