@@ -19,7 +19,7 @@ Words = tuple[str, ...]
 Keys = Sequence[Hashable]  # equal for the images of one group
 
 _LARGE_GROUP, _MANY_GROUPS = 50, 20  # in images, and in one class
-_SHARD = re.compile(r"(?i)(part|batch|shard|chunk|train)[\W_]*\d+([\W_]+of.*)?$")
+_SHARD = re.compile(r"(?i)(part|batch|shard|chunk|(?<![a-z])train)[\W_]*\d+([\W_]+of.*)?$")
 _LATER_CASE = re.compile(r"\d[\W_]*case[\W_]*(\d+)")  # as in slice3_case7
 _HASH = r"(?<![^\W_])[\da-f]{8,}(?:(?:-[\da-f]{4}){3}-[\da-f]{12})?(?![^\W_])"  # or a UUID
 _WORDS = re.compile(rf"{_HASH}|[^\W\d_]+|\d+")  # a hash is one word, as its prefix means nothing

@@ -163,9 +163,8 @@ class Segmenter(Classifier):
         keys = {"source": os.fspath(path), "group_column": NONE, "split_column": split_column}
         source = read_cases(dataclasses.replace(self.config.data, **keys), None, self.format)
         found, theirs = source.splits, source.class_names
-        for own, other, value in zip(
-            self.class_names, theirs, self.format.mask_values, strict=True
-        ):
+        classes = zip(self.class_names, theirs, self.format.mask_values, strict=True)
+        for own, other, value in classes:
             if own != other and (own in theirs or other in self.class_names):
                 raise CapsjaxError(
                     f"The masks' value {value} is {own!r} in the run, and {other!r} in {path}. "

@@ -70,13 +70,7 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
         has_channels = stored.ndim == 4 or (stored.ndim == 3 and stored.shape[-1] in (1, 3))
         stored = Scan(stored if has_channels else stored[..., None])
     codes, numbers = _distinct(stored.values if has_alpha else _one_plane(stored.values))
-    # NiBabel stores floats under an integer header with a slope, which turns 1 into 0.996.
-    slope = getattr(getattr(stored.nifti, "dataobj", None), "slope", 1)
-    if (
-        slope < min(0.5, np.ptp(numbers.astype(float)) / 200)
-        and (abs(numbers - numbers.round()) <= slope).all()
-    ):
-        numbers = numbers.round()
+    numbers = _whole_again(numbers, stored.nifti)
     values, alpha = _seen(numbers) if has_alpha else ([*map(value_of, numbers)], "")
     colours = []
     if palette is not None:
@@ -99,6 +93,14 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
     if len(merged := list(dict.fromkeys(values))) < len(values):
         codes = np.array([*map(merged.index, values)])[codes]
     return Mask(codes, merged, colours, stored.affine, stored.nifti, stored.order, alpha)
+
+
+def _whole_again(numbers: np.ndarray, nifti: Any) -> np.ndarray:
+    """Under an integer header, NiBabel spreads floats over 256 levels, which turns 1 into 0.996."""
+    slope = getattr(getattr(nifti, "dataobj", None), "slope", 1)
+    if slope >= 0.5 or np.ptp(numbers) < 200 * slope:
+        return numbers
+    return numbers.round() if (abs(numbers - numbers.round()) <= slope).all() else numbers
 
 
 def _palette_of(image: Image.Image) -> UInt8[np.ndarray, "256 3"]:
