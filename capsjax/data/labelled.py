@@ -101,7 +101,8 @@ def load_labelled(
 
 def _check_every_class(listing: Listing, class_names: Sequence[str], path: Path) -> None:
     """Refuses columns of marks that lack a class, which would count as absent from every image."""
-    are_rows = not listing.label_column and isinstance(listing.sources[0].labels[0], tuple)
+    labels = {label for source in listing.sources for label in source.labels} - {None}
+    are_rows = not listing.label_column and any(len(names_in(label)) != 1 for label in labels)
     headings = {*map(key_of, listing.class_names if are_rows else listing.label_column.split(","))}
     if headings < {*map(key_of, class_names)}:
         lacking = [name for name in class_names if key_of(name) not in headings]
