@@ -55,9 +55,9 @@ def as_pictures(images: Any, picture_format: PictureFormat) -> Images:
     or, for raw values, the format's channel count.
     """
     to = picture_format
-    if isinstance(images, list) and all(isinstance(x, list | Number) for x in images):
+    if isinstance(images, list) and images and all(isinstance(x, list | Number) for x in images):
         with suppress(ValueError):  # lists of several sizes are one image each
-            images = np.array(images) if images else images
+            images = np.array(images)
     if not isinstance(images, list | tuple | Image.Image | str | Path):
         images = np.asanyarray(images)
         stack = images[None] if is_one_example(images.shape, to) else images

@@ -192,8 +192,9 @@ def _keys(name: str, arrays: dict[str, Any], config: Request, groups_by: str) ->
     named, ids = ([x for x in keys if x != labels[0]] for keys in (named, ids))
     others = named if config.group_column else named + ids
     groups = next((key for key in others if _role(key) == groups_by), None)
-    groups = groups or _grouping(arrays, others, labels[0]) or next(iter(named), "")
-    return _Keys(images, labels[0], groups, splits)
+    if groups is None and others != named[:1]:  # a lone named array needs no choosing
+        groups = _grouping(arrays, others, labels[0])
+    return _Keys(images, labels[0], groups or next(iter(named), ""), splits)
 
 
 def _inputs(arrays: dict[str, Any], given: str, holds: str) -> str:

@@ -1,6 +1,7 @@
 """`data.axes`: whether an array is an image or a signal, and where its channels are."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -25,7 +26,7 @@ def find_axes(source: Source, config: DataConfig) -> str:
         item = source[row][0]
         if isinstance(item, str):
             with suppress(Exception):  # a broken file is named later
-                arrays += [x for x in _saved_array(item) if config.axes or _is_unclear(x.shape)]
+                arrays += _saved_array(item, lambda shape: config.axes or _is_unclear(shape))
         elif not isinstance(item, bytes | Image.Image):
             arrays.append(np.asarray(item))
     if config.axes:
@@ -47,14 +48,14 @@ def find_axes(source: Source, config: DataConfig) -> str:
     return ""
 
 
-def _saved_array(file: str) -> list[np.ndarray]:
-    """A file's array, if the file does not say what its axes are."""
+def _saved_array(file: str, is_wanted: Callable[[tuple[int, ...]], object]) -> list[np.ndarray]:
+    """A file's array, if the file does not say what its axes are, and its shape `is_wanted`."""
     if (kind := kind_of(file)) != "tiff":
-        return [np.load(file)] if kind == "npy" else []
+        return [array] if kind == "npy" and is_wanted((array := np.load(file)).shape) else []
     import tifffile
 
     with tifffile.TiffFile(file) as tiff:
-        return [series.asarray() for series in tiff.series[:1] if is_saved_array(series)]
+        return [x.asarray() for x in tiff.series[:1] if is_saved_array(x) and is_wanted(x.shape)]
 
 
 def _is_unclear(shape: tuple[int, ...]) -> bool:

@@ -107,10 +107,10 @@ def sheet_of(cells: np.ndarray, path: Path, config: DataConfig, finder: Finder) 
         raise CapsjaxError(f"There are no images in {path}. Give a path and a label on each row.")
     width = max((at + 1 for at, heading in enumerate(header) if heading), default=0)
     is_headed = {*map(key_of, header)} & usual and sum(map(bool, header)) > 1
-    long = [x + 1 for x in lines if any(map(clean, cells[x, width:]))] if is_headed else []
+    long = _longer_than(width, cells, lines) if is_headed else []
     if len(long) == len(lines) and is_row_number([*map(clean, cells[lines, 0])]):
         header, width = ["", *header[:-1]], width + 1  # R gives its row numbers no heading
-        long = [x + 1 for x in lines if any(map(clean, cells[x, width:]))]
+        long = _longer_than(width, cells, lines)
     if long:
         raise CapsjaxError(
             f"{path}, line {long[0]} has more cells than headings. Quote a cell with a comma."
@@ -121,6 +121,11 @@ def sheet_of(cells: np.ndarray, path: Path, config: DataConfig, finder: Finder) 
     headings = [heading or str(at + 1) for at, heading in enumerate(header)]
     sheet = Sheet(path, headings, cells[lines], [x + 1 for x in lines], inputs, names_files)
     return _with_inputs(sheet, config, finder)
+
+
+def _longer_than(width: int, cells: np.ndarray, rows: list[int]) -> list[int]:
+    """The line numbers of those rows that have a cell beyond `width`."""
+    return [row + 1 for row in rows if any(map(clean, cells[row, width:]))]
 
 
 def _with_inputs(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
