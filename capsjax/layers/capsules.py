@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,9 @@ from capsjax.routing.windows import PerAxis
 
 _INPUTS_A_CLASS = 12.8  # of the network that the recipes were tuned on, whose gain is 1
 _SPACES = {1: "length, ", 2: "height, width, ", 3: "depth, height, width, "}
+
+# A user's network names its routings in code, where a stored run's migration cannot reach them.
+METHOD_FINDER: ContextVar[Callable[[Any], Method]] = ContextVar("finder", default=find_method)
 
 
 class ConvCapsules(nnx.Module):
@@ -52,7 +56,7 @@ class ConvCapsules(nnx.Module):
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
     ) -> None:
-        method = find_method(method)
+        method = METHOD_FINDER.get()(method)
         is_whole = isinstance(window, Window)
         self.window = window if is_whole else Window(window, stride, padding, upsample)
         self.in_shape, self.out_shape = (in_types, in_dim), (out_types, out_dim)
@@ -123,7 +127,7 @@ class ClassCapsules(nnx.Module):
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
     ) -> None:
-        method = find_method(method)
+        method = METHOD_FINDER.get()(method)
         if needs_poses and not method.class_poses:
             raise CapsjaxError(
                 f"The class layer of the routing {method.name!r} has no poses for a decoder to "

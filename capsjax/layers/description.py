@@ -64,8 +64,6 @@ class Method:
         from_sums: If it reads only the summed votes, from a layer and those sums to the output
             poses and the one row of couplings. The layer has `weights`, `gain`, `dtype` and `path`.
         shared_couplings: If all inputs have the same couplings, a layer's words for that.
-        is_lenient: As some stored runs were trained, any `**options` counts as `init_length`, and
-            an inherited `route_map` takes the place of a subclass's `__call__`.
     """
 
     name: str
@@ -85,12 +83,11 @@ class Method:
     sums_votes: bool = False
     from_sums: Callable[[Any, Array], tuple[Array, Array]] | None = None
     shared_couplings: Callable[[Any], str] | None = None
-    is_lenient: bool = False
 
     @property
     def scales_votes(self) -> bool:
         """Whether its weights can start smaller, to make up for larger inputs."""
-        return self.takes("init_length") if self.is_lenient else self.names("init_length")
+        return self.names("init_length")
 
     @property
     def routes_maps(self) -> bool:
@@ -98,7 +95,7 @@ class Method:
         for base in self.layer.__mro__:
             if "route_map" in vars(base):
                 return True
-            if "__call__" in vars(base) and not self.is_lenient:
+            if "__call__" in vars(base):
                 return False
         return False
 

@@ -143,5 +143,4 @@ def resolved_method(method: Method, resolved: Mapping[str, Any]) -> Method:
         method,
         hidden_options=resolved.get("hidden_layer", method.hidden_options),
         class_options=resolved.get("class_layer", method.class_options),
-        is_lenient=resolved.get("lenient_routing", True),
     )

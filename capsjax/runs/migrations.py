@@ -1,4 +1,4 @@
-"""Brings the `config.json` of an earlier run format up to the present one.
+"""Brings a run of an earlier format up to the present one.
 
 The tables are frozen: they say what those releases did, whatever the defaults are today.
 """
@@ -6,9 +6,13 @@ The tables are frozen: they say what those releases did, whatever the defaults a
 from collections.abc import Mapping
 from typing import Any
 
+from flax import nnx
+
 from capsjax.config.validation import flatten
+from capsjax.layers.capsules import METHOD_FINDER
 from capsjax.layers.description import Method
-from capsjax.layers.methods import METHODS
+from capsjax.layers.methods import METHODS, find_method
+from capsjax.models.spec import BuildNetwork, Spec
 
 FORMAT_VERSION = 3
 
@@ -170,10 +174,37 @@ def _of_routing(name: str) -> dict[str, Any]:
     return {"train.loss": loss, "hidden_layer": options | hidden, "class_layer": options | last}
 
 
-def inherited_defaults(method: Method) -> dict[str, Any]:
-    """The defaults that a user's routing inherited from a built-in layer, if none were recorded."""
+class _Format1Method(Method):
+    """Any `**options` counted as `init_length`, and any `route_map` took a `__call__`'s place."""
+
+    @property
+    def scales_votes(self) -> bool:
+        return self.takes("init_length")
+
+    @property
+    def routes_maps(self) -> bool:
+        return hasattr(self.layer, "route_map")
+
+
+def format_1_method(routing: str | type | Method) -> Method:
+    """What `find_method` gave in format 1, with the defaults of that time."""
+    method, defaults = find_method(routing), {"hidden_options": {}}
     for name, (loss, _, hidden, last) in _ROUTINGS.items():
         if issubclass(method.layer, METHODS[name].layer):
             loss = getattr(method.layer, "loss", None) or loss
-            return {"loss": loss, "hidden_options": hidden, "class_options": last}
-    return {"hidden_options": {}}
+            defaults = {"loss": loss, "hidden_options": hidden, "class_options": last}
+            break
+    return _Format1Method(**vars(method) | defaults)
+
+
+def with_format_1_methods(network: BuildNetwork) -> BuildNetwork:
+    """A user's `network`, whose `ConvCapsules` and `ClassCapsules` compute what they did then."""
+
+    def build(spec: Spec, rngs: nnx.Rngs) -> nnx.Module:
+        former = METHOD_FINDER.set(format_1_method)
+        try:
+            return network(spec, rngs)
+        finally:
+            METHOD_FINDER.reset(former)
+
+    return build

@@ -16,7 +16,6 @@ from capsjax.data.labels import class_counts, most_labels
 from capsjax.data.transforms.preprocessing import normalization
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
-from capsjax.layers.methods import find_method
 from capsjax.models.blueprint import Blueprint
 from capsjax.models.spec import Spec
 from capsjax.recipe.defaults import defaults_for_classes, defaults_for_task, resolved_config
@@ -24,7 +23,7 @@ from capsjax.recipe.objectives import loss_name
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.relevance import replaced_keys
 from capsjax.recipe.resolving import resolve_network
-from capsjax.runs.migrations import FORMAT_VERSION, inherited_defaults, migrated
+from capsjax.runs.migrations import FORMAT_VERSION, format_1_method, migrated, with_format_1_methods
 from capsjax.runs.storage import read_json, write_json
 from capsjax.tasks import BaseTask, Task
 
@@ -168,10 +167,11 @@ class Record:
 
     def blueprint(self, own: OwnParts | None = None) -> Blueprint:
         own = own or OwnParts()
-        if "model.routing" in self.imports and "class_layer" not in self.resolved:
-            method = find_method(own.routing or self.config.model.routing)
-            method = dataclasses.replace(method, **inherited_defaults(method))
+        if "model.routing" in self.imports and self.resolved.get("lenient_routing", True):
+            method = format_1_method(own.routing or self.config.model.routing)
             own = dataclasses.replace(own, routing=method)
+        if own.network is not None and self.first_format == 1:
+            own = dataclasses.replace(own, network=with_format_1_methods(own.network))
         return resolve_network(self.config, self.spec, self.resolved, own)
 
     def write(self, folder: Path) -> None:

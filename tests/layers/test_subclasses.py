@@ -10,7 +10,9 @@ from flax import nnx
 import capsjax
 from capsjax import CapsjaxError, layers, routing
 from capsjax.layers.methods import find_method
+from capsjax.models import Output
 from capsjax.recipe.defaults import defaults_of
+from capsjax.recipe.own_parts import OwnParts
 from capsjax.recipe.relevance import warn_of_unscaled_votes
 from tests.interpreter import interpret
 from tests.models.test_networks import record
@@ -113,6 +115,26 @@ def test_an_earlier_run_keeps_the_network_that_it_trained():
     assert earlier_run(SilentHeinsen).blueprint().abstract.head.hidden[0].routing.routes_maps
     gain = earlier_run(Swallowing).blueprint().abstract.head.classes.gain
     assert gain == pytest.approx(12.8 * 10 / (4 * 4 * 8))
+
+
+class Stacked(nnx.Module):
+    def __init__(self, spec, rngs):
+        self.hidden = layers.ConvCapsules(SilentHeinsen, 2, 4, 2, 4, window=3, rngs=rngs)
+        self.classes = layers.ClassCapsules("em", (1, 1, 2), 4, 10, 4, rngs=rngs)
+
+    def __call__(self, images):
+        return Output(*[images[:, 0, :10, 0]] * 2)
+
+
+@pytest.mark.parametrize(
+    ("version", "routes_maps", "lambda_final"), [(1, True, 0.01), (3, False, 0.3)]
+)
+def test_a_run_of_an_own_network_keeps_its_layers(version, routes_maps, lambda_final):
+    run = dataclasses.replace(record("quickstart", {}), first_format=version)
+    network = run.blueprint(OwnParts(Stacked)).abstract
+    assert network.hidden.routes_maps == routes_maps
+    assert network.classes.layer.lambda_final == lambda_final
+    assert nnx.eval_shape(lambda: Stacked(None, nnx.Rngs(0))).classes.layer.lambda_final == 0.3
 
 
 def test_scaling_keeps_the_first_output_of_a_class_with_its_own_init_length():
