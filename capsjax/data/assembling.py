@@ -108,7 +108,7 @@ def assemble(
     fingerprint = _fingerprint(splits, source.class_names)
     train, validation, test = splits["train"], splits.get("validation"), splits.get("test")
     about = (source.class_names, fingerprint, source.picture_format, source.task)
-    return Dataset(train, validation, test, *about, source.label_column)
+    return Dataset(train, validation, test, *about, source.label_column, source.layout)
 
 
 def _hashes(splits: dict[str, Split], part: str) -> np.ndarray:

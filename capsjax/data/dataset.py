@@ -1,5 +1,6 @@
 """Datasets and their splits: labelled images of one size."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import cast
@@ -19,6 +20,9 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 FILE_HASH, MASK_HASH = "file_hash", "mask_hash"  # among a split's attributes
+
+Layout = Sequence[Sequence[str]]
+"""The headings of a table's columns of values, by channel."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,7 +98,7 @@ class Dataset:
     """The splits of a run. `fingerprint` changes with their content, and with nothing else.
 
     `task` says what the labels are. For regression, `class_names` are the targets' names.
-    `label_column` has the headings that the labels came from, if the source is a table.
+    If the source is a table, `label_column` and `layout` have its labels' and its values' headings.
     """
 
     train: Split
@@ -105,6 +109,7 @@ class Dataset:
     picture_format: PictureFormat
     task: str = CLASSIFICATION
     label_column: str = ""
+    layout: Layout = ()
 
 
 @dataclass(eq=False)
@@ -118,6 +123,7 @@ class SourceSplits:
     left_out: int = 0  # the number of images that the warnings report as left out
     task: str = CLASSIFICATION
     label_column: str = ""
+    layout: Layout = ()
 
     @property
     def has_classes(self) -> bool:

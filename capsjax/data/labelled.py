@@ -2,12 +2,9 @@
 
 import itertools
 import logging
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from capsjax.config.schema import (
     CLASS_TASKS,
@@ -19,7 +16,7 @@ from capsjax.config.schema import (
 )
 from capsjax.data.assembling import check_copies, in_memory_if_small, log_counts
 from capsjax.data.classes import match_classes, names_in, ordered
-from capsjax.data.dataset import Split
+from capsjax.data.dataset import Layout, Split
 from capsjax.data.images.finding import absolute, exists, missing
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.loading import listing_of, stored
@@ -42,12 +39,13 @@ def load_labelled(
     splits: Sequence[str] = ("test", "validation", "train"),
     task: str = CLASSIFICATION,
     column: str = "",
+    layout: Layout = (),
 ) -> Split:
     """Loads a labelled folder, table or array file in a trained run's image format and classes.
 
     If the source has several splits, this returns the first of `splits` that it has. The keys of
-    `config` apply where they fit, and so does `column`, the headings that the run's labels came
-    from. If the data is still ambiguous, the reading with the run's classes wins.
+    `config` apply where they fit, and so do `column` and `layout`, the headings of the run's labels
+    and values. If the data is still ambiguous, the reading with the run's classes wins.
     """
     if not exists(path := absolute(path)):
         raise missing(path, "The labelled data")
@@ -81,14 +79,15 @@ def load_labelled(
         sources = [replace(x, labels=y) for x, y in zip(sources, renamed, strict=True)]
         return listing._replace(sources=sources, class_names=tuple(class_names), notes=notes)
 
-    config = replace(Request.of(config or DataConfig(), task), source=str(path), group_column=NONE)
+    config = Request.of(config or DataConfig(), task)
+    config = replace(config, source=str(path), group_column=NONE, layout=tuple(map(tuple, layout)))
     if not column and task in (REGRESSION, MULTILABEL):  # its columns may have the run's names
         column = ",".join(class_names)
     # A number is no heading, but a column's place in a table that has none.
     column = config.label_column or ("" if column.split(",")[0].isdigit() else column)
     if "," in column and path.suffix.lower() in ARRAY_ENDINGS:  # its labels are one array
         column, config = "", replace(config, label_column="")
-    listing = _one_reading(read, config, column, math.prod(picture_format.shape))
+    listing = _one_reading(read, config, column)
     source = stored(listing, picture_format, config)
     for warning in source.warnings:
         logger.warning("%s", warning)
@@ -128,13 +127,8 @@ def _are_same_targets(names: Sequence[str], others: Sequence[str], is_sole: bool
     return len(names) == len(others) and all(fit)
 
 
-def _one_reading(
-    read: Callable[[Request], Listing], config: Request, column: str, size: int
-) -> Listing:
-    """Reads the data with the run's data keys, dropping those that fit only the run's own data.
-
-    Of readings that differ only in their columns of values, one with the run's `size` wins.
-    """
+def _one_reading(read: Callable[[Request], Listing], config: Request, column: str) -> Listing:
+    """Reads the data with the run's data keys, dropping those that fit only the run's own data."""
     preferred = replace(config, label_column=column)
     texts = [replace(preferred, image_dir="", encoding=x) for x in ("", config.encoding)]
     layouts = [replace(x, pattern="", split_column="") for x in texts]
@@ -152,7 +146,7 @@ def _one_reading(
         found = list(itertools.islice(readings, 50))
         fitting = [x for x in found if isinstance(x, Listing)]
         if fitting and all(_content(x) == _content(fitting[0]) for x in fitting):
-            return min(fitting, key=lambda x: np.size(x.sources[0].inputs[0]) != size)
+            return fitting[0]
         if fitting and rivals:
             raise CapsjaxError(
                 f"A column of {config.source} and its images' folders give different classes. "
@@ -163,7 +157,7 @@ def _one_reading(
 
 
 def _content(listing: Listing) -> object:
-    return [
+    return listing.layout, [
         (x.labels, x.are_files and x.inputs, x.targets is None or x.targets.tobytes())
         for x in listing.sources
     ]

@@ -193,7 +193,7 @@ def stored(listing: Listing, wanted: FormatRequest, config: DataConfig) -> Sourc
         logger.info("%s", note)
     source = store(listing, wanted, config)
     source.left_out, source.task = source.left_out + listing.left_out, listing.task
-    source.label_column = listing.label_column
+    source.label_column, source.layout = listing.label_column, listing.layout
     if source.has_classes and any(split.labels.ndim == 2 for split in source.splits.values()):
         for part, split in source.splits.items():  # a small split may have only single labels
             source.splits[part] = replace(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from capsjax.config.schema import DataConfig
-from capsjax.data.dataset import SPLIT_NAMES
+from capsjax.data.dataset import SPLIT_NAMES, Layout
 
 Label = str | tuple[str, ...]
 """An example's class, or any number of them."""
@@ -27,9 +27,10 @@ _GLUED = re.compile(r"(?i)(?<![a-z])([xy](?=train|test|val)|(train|test|val)(?=[
 
 @dataclass(frozen=True)
 class Request(DataConfig):
-    """The data config, plus the task to read the targets for. An empty task is inferred."""
+    """The data config, plus the task and a trained run's `layout`. An empty task is inferred."""
 
     task: str = ""
+    layout: Layout = ()
 
     @classmethod
     def of(cls, config: DataConfig, task: str = "") -> "Request":
@@ -100,6 +101,7 @@ class Listing(NamedTuple):
         task: the task that the targets are for, once it is known.
         target_names: the headings of the labels' columns.
         label_column: the value of `data.label_column` that selects a table's labels.
+        layout: the headings of the inputs, if a table holds them.
         other_numbers: the headings of a table's other columns of numbers.
     """
 
@@ -113,6 +115,7 @@ class Listing(NamedTuple):
     task: str = ""
     target_names: tuple[str, ...] = ()
     label_column: str = ""
+    layout: Layout = ()
     other_numbers: tuple[str, ...] = ()
 
 

@@ -41,7 +41,7 @@ def store(listing: Listing, wanted: FormatRequest, config: DataConfig) -> Source
     request = ([(x.name, x.split) for x in sources], wanted, keys)
     content: list[Any] = [(x.labels, x.groups, x.lines, x.views) for x in sources]
     content += [(x.targets.shape, x.targets.tobytes()) for x in sources if x.targets is not None]
-    state = cache.digest([listing.class_names, content, *map(cache.stamp, files)])
+    state = cache.digest([listing.class_names, listing.layout, content, *map(cache.stamp, files)])
     return cache.cached(request, state, lambda at: _convert(listing, wanted, at, group_column))
 
 

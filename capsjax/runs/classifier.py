@@ -287,6 +287,7 @@ class Classifier:
             splits=splits,
             task=task,
             column=self.record.targets.column,
+            layout=self.record.layout,
         )
         labels = self.task.conform_labels(split.labels, len(self.class_names))
         return dataclasses.replace(split, labels=labels)

@@ -12,6 +12,7 @@ from capsjax.config import Config
 from capsjax.config.schema import CLASS_TASKS, CLASSIFICATION, MULTILABEL, SEGMENTATION, TARGETS
 from capsjax.config.validation import flatten, parse
 from capsjax.data import Dataset, Preprocessing
+from capsjax.data.dataset import Layout
 from capsjax.data.labels import class_counts, most_labels
 from capsjax.data.transforms.preprocessing import normalization
 from capsjax.errors import CapsjaxError
@@ -69,6 +70,7 @@ class Record:
         starting_weights: a digest of the weights that the run started from, if it did.
         code: digests of the user's code, if there is any: see `identity.code_of`.
         first_format: the run format that the run began in, which decides how its data is read.
+        layout: the headings of the inputs, if a table held them.
     """
 
     config: Config
@@ -82,6 +84,7 @@ class Record:
     code: dict[str, str] = dataclasses.field(default_factory=dict)
     first_format: int = FORMAT_VERSION
     targets: Targets = Targets()
+    layout: Layout = dataclasses.field(default=(), compare=False)
 
     @classmethod
     def of(cls, config: Config, defaults: dict[str, Any], dataset: Dataset, own: OwnParts) -> Self:
@@ -96,7 +99,7 @@ class Record:
         if dataset.task == SEGMENTATION:
             targets = Targets(SEGMENTATION, dataset.picture_format.shape[:-1])
         data = (dataset.class_names, Preprocessing.fit(config.data, dataset), dataset.fingerprint)
-        record = cls(config, *data, {}, own.names, most, targets=targets)
+        record = cls(config, *data, {}, own.names, most, targets=targets, layout=dataset.layout)
         task = record.task(own)
         if config.train.task in CLASS_TASKS and config.train.task != task.kind:
             raise CapsjaxError(f"The data has {TARGETS[task.kind]}, so train.task is {task.kind}.")
@@ -215,6 +218,7 @@ class Record:
                 dict(content["code"]),
                 int(content["first_format"]),
                 Targets.from_json(content["targets"]),
+                content.get("layout", ()),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise CapsjaxError(

@@ -7,8 +7,10 @@ import pytest
 import scipy.io
 from numpy.testing import assert_allclose, assert_array_equal
 
+import capsjax
 from capsjax.data import PictureFormat, load_labelled
 from tests.data.samples import answer, answers, load, refusal
+from tests.tiny import tiny_config
 
 pytestmark = pytest.mark.oldest
 
@@ -219,5 +221,36 @@ def test_a_new_table_gets_the_run_s_columns(name, width, tmp_path):
     more = {"subject": 7, "code": 5 + LABELS}[name]  # as only this table happens to have them
     table = pd.DataFrame(SIGNALS, columns=[*"abcdefghij"]).assign(**{name: more}, label=LABELS)
     table.to_csv(tmp_path / "t.csv", index=False)
-    split = load_labelled(tmp_path / "t.csv", PictureFormat(1, width, 1, values="raw"), "01")
+    to, layout = PictureFormat(1, width, 1, values="raw"), [[*"abcdefghij", name][:width]]
+    split = load_labelled(tmp_path / "t.csv", to, "01", layout=layout)
     assert_allclose(split.images[:, 0, :10, 0], SIGNALS, rtol=1e-6)
+
+
+def test_a_run_finds_its_features_by_their_headings(tmp_path):
+    def saved(table):
+        table.assign(label=LABELS).to_csv(tmp_path / "t.csv", index=False)
+        return tmp_path / "t.csv"
+
+    table = pd.DataFrame(SIGNALS, columns=[*"abcdefghij"])
+    capsjax.train(tiny_config(saved(table), {"train.max_steps": 1}), tmp_path / "run")
+    model, new = capsjax.load(tmp_path / "run"), table + 0.25
+    for columns in (new, new[[*"jihgfedcba"]], new.assign(k=3.5).rename(columns=str.upper)):
+        assert_allclose(model.split(saved(columns)).images[:, 0, :, 0], new, rtol=1e-6)
+    assert "training data's inputs c" in refusal(model.split, saved(new.drop(columns="c")))
+
+
+@pytest.mark.parametrize("length", [10, 8])
+def test_channels_keep_their_order_in_another_table(length, tmp_path):
+    x, y = values("x", np.ones((48, 10)) / 2), values("y", SIGNALS)
+    pd.concat([x, y], axis=1).assign(label=LABELS).to_csv(tmp_path / "train.csv", index=False)
+    swapped = pd.concat([y.iloc[:, :length] + 0.25, x.iloc[:, :length]], axis=1)
+    swapped.assign(label=LABELS).to_csv(tmp_path / "test.csv", index=False)
+    assert_allclose(load(tmp_path).test.images[..., 0], 0.5, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("stored", "read"), [([3, 1, 0, 2, 9, 8, 4, 6, 5, 7], range(10)), [range(9, -1, -1)] * 2]
+)
+def test_shuffled_columns_are_sorted_but_a_countdown_is_not(stored, read, tmp_path):
+    values().iloc[:, [*stored]].assign(label=LABELS).to_csv(tmp_path / "t.csv", index=False)
+    assert_allclose(load(tmp_path / "t.csv").train.images[:, 0, :, 0], SIGNALS[:, read], rtol=1e-6)

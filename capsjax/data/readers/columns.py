@@ -79,6 +79,8 @@ class Columns:
             self.notes.append(
                 f"These columns of {self._sheet.path} are no input: {first_few(rest)}."
             )
+        if self._config.axes and len(channels) > 1:  # it says what the columns' order means
+            return [sorted(itertools.chain(*channels))]
         return [_in_order(columns, headings) for columns in channels]
 
     def check_inputs(self, channels: list[list[int]], labels: list[Label | None]) -> None:
@@ -326,11 +328,12 @@ def _are_alike(columns: list[list[str]]) -> bool:
 
 
 def _in_order(columns: list[int], headings: list[str]) -> list[int]:
-    """Undoes a sorting of the headings as text, which gives t1, t10, t11, t2."""
-    names = [headings[at] for at in columns]
-    if names != sorted(names) or not all(re.fullmatch(r"\D*\d+\D*", name) for name in names):
+    """Sorts shuffled columns, such as t1, t10, t11, t2, by their numbers. A countdown stays."""
+    found = [re.fullmatch(r"\D*(\d+)\D*", headings[at]) for at in columns]
+    numbers = [int(x[1]) for x in found if x]
+    if len({*numbers}) < len(columns) or numbers == sorted(numbers, reverse=True):
         return columns
-    return sorted(columns, key=lambda at: int(re.sub(r"\D", "", headings[at])))
+    return [at for _, at in sorted(zip(numbers, columns, strict=True))]
 
 
 def _marks(cells: list[str] | set[str]) -> list[int] | None:

@@ -1,13 +1,11 @@
 """Where a table's headings and rows begin, and which of its columns hold the inputs."""
 
 import itertools
-import math
 import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -276,50 +274,3 @@ def _first_row(top: list[list[str]], first: int, usual: set[str]) -> int:
         for row in top[:first]
     ]
     return [*is_title, False].index(False)
-
-
-def values_of(sheet: Sheet, channels: list[list[int]], axes: str) -> Any:
-    """The signals or images stored in the rows. `channels` lists each channel's columns."""
-    columns = [at for channel in channels for at in channel]
-    if isinstance(sheet.cells[0, columns[0]], dict):  # as Hugging Face stores images in Parquet
-        return [cell["bytes"] for cell in sheet.cells[:, columns[0]]]
-    if sheet.has_lists:
-        cells = zip(sheet.lines, *map(sheet.column, columns), strict=True)
-        rows = [_in_lists(lists, line, sheet) for line, *lists in cells]
-        if len({row.shape for row in rows}) > 1:
-            return rows
-        if (values := np.stack(rows)).ndim > 2:
-            return values
-    else:
-        values = _numbers(sheet.cells[:, columns], sheet)
-    if np.array_equal(values, small := np.nan_to_num(values).clip(0, 255).astype(np.uint8)):
-        values = small
-    count, side = len(values), math.isqrt(values.shape[1])
-    if not axes and len(channels) > 1 and len(set(map(len, channels))) == 1:
-        return values.reshape(count, len(channels), 1, -1).transpose(0, 2, 3, 1)
-    is_image = "pixel" in key_of(sheet.headings[columns[0]]) and side**2 == values.shape[1]
-    return values.reshape(count, side, side) if is_image and not axes else values
-
-
-def _in_lists(cells: list[str], line: int, sheet: Sheet) -> np.ndarray:
-    """One example. Several cells are its channels, and one cell may hold a list of lists."""
-    lists = [x for cell in cells for x in re.split(r"\][\s,]*\[", cell)]
-    parts = [_numbers(re.findall(r"[^][\s,]+", x), sheet) for x in lists]
-    if len({*map(len, parts)}) > 1 or any(re.search(r"\[\s*\[\s*\[", x) for x in cells):
-        raise CapsjaxError(f"{sheet.path}, line {line} needs flat lists of values of one length.")
-    if len(cells) > 1:
-        return np.stack(parts, -1)[None]
-    return np.stack(parts) if len(parts) > 1 else parts[0]
-
-
-def _numbers(cells: Any, sheet: Sheet) -> np.ndarray:
-    try:
-        return np.array(cells, np.float32)
-    except (ValueError, TypeError):
-        texts = np.vectorize(clean, [object])(cells)
-    if wrong := [x for x in texts.flat if not (NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x))]:
-        raise CapsjaxError(f"{sheet.path} has {wrong[0]!r} among its values, which is no number.")
-    plain = np.vectorize(
-        lambda x: "nan" if NO_VALUE.fullmatch(x) else x.replace(",", "."), [object]
-    )
-    return plain(texts).astype(np.float32)

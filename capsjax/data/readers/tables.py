@@ -21,7 +21,8 @@ from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.folders import relative
 from capsjax.data.readers.layouts import folder_of, split_level, suggested_roles
 from capsjax.data.readers.neighbours import with_neighbours
-from capsjax.data.readers.sheets import Sheet, open_sheet, values_of
+from capsjax.data.readers.sheets import Sheet, open_sheet
+from capsjax.data.readers.values import laid_out, values_of
 from capsjax.data.source import UNLABELLED, Label, Listing, Request, Source, split_of
 from capsjax.errors import CapsjaxError, first_few
 
@@ -38,8 +39,8 @@ class _Row(NamedTuple):
 
 def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Listing:
     """Reads tables, given each one's split. Skips a held-out table that lacks the label column."""
-    sources, notes, files, names, layout, numbers = [], [], [], (), [], []
-    groups_by = ""
+    sources, notes, files, numbers = [], [], [], []
+    names, layout, groups_by = (), config.layout, ""
     for path in sorted(tables, key=lambda path: tables[path] != "train"):
         sheet = open_sheet(path, config, finder)
         if sources and config.label_column not in ("", NONE) and not sheet.has(config.label_column):
@@ -56,10 +57,12 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
         names, groups_by = names or columns.target_names, groups_by or columns.group_heading
         values = None
         if not sheet.names_files:
-            channels = _channels(sheet, columns.inputs(), layout, config.axes)
-            if not sources:
+            found = columns.inputs()
+            channels = (known := laid_out(sheet, found, layout)) or found
+            if not (sources or known):
                 columns.check_inputs(channels, [row.label for row in rows])
-            layout = layout or [[sheet.headings[at] for at in channel] for channel in channels]
+            if not sources:
+                layout = [[sheet.headings[at] for at in channel] for channel in channels]
             values = values_of(sheet, channels, config.axes)
             files.append(str(path))
         if sheet.names_files and config.task == REGRESSION:
@@ -84,18 +87,9 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
         task=config.task,
         target_names=names,
         label_column=config.label_column,
+        layout=layout,
         other_numbers=tuple(numbers),
     )
-
-
-def _channels(
-    sheet: Sheet, channels: list[list[int]], layout: list[list[str]], axes: str
-) -> list[list[int]]:
-    """The value columns, in the first table's `layout` if this one has the same headings."""
-    places = {sheet.headings[at]: at for channel in channels for at in channel}
-    if sorted(places) == sorted(itertools.chain(*layout)):
-        return [[places[heading] for heading in channel] for channel in layout]
-    return [sorted(itertools.chain(*channels))] if axes and len(channels) > 1 else channels
 
 
 def _rows(

@@ -1,0 +1,80 @@
+"""Signals and images that a table holds in its own cells."""
+
+import itertools
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from capsjax.data.classes import NO_VALUE, NUMBER
+from capsjax.data.dataset import Layout
+from capsjax.data.readers.cells import clean
+from capsjax.data.readers.sheets import Sheet, family_of, key_of
+from capsjax.errors import CapsjaxError, first_few
+
+
+def laid_out(sheet: Sheet, channels: list[list[int]], layout: Layout) -> list[list[int]]:
+    """The sheet's `channels` in the training table's order, or [] if their headings cannot tell."""
+    headings = [heading.lower() for heading in sheet.headings]
+    wanted = [heading.lower() for heading in itertools.chain(*layout)]
+    names, families = {*wanted}, [*dict.fromkeys(map(family_of, wanted))]
+    # A bare number may be a column's place in a table without headings, and so its label's.
+    named = (at for at, x in enumerate(headings) if x in names and not x.isdigit())
+    kin = {at for at in itertools.chain(named, *channels) if family_of(headings[at]) in families}
+    places = {headings[at]: at for at in kin}
+    if places.keys() == names and len(kin) == len(wanted):
+        return [[places[heading.lower()] for heading in channel] for channel in layout]
+    found = {*map(family_of, places)}
+    if found and (lacking := [x for x in wanted if family_of(x) not in found]):
+        raise CapsjaxError(f"{sheet.path} lacks the training data's inputs {first_few(lacking)}.")
+    by_family = {family_of(headings[channel[0]]): channel for channel in channels if channel}
+    is_of_other_length = by_family.keys() == {*families} and len(families) == len(layout) > 1
+    return [by_family[family] for family in families] if is_of_other_length else []
+
+
+def values_of(sheet: Sheet, channels: list[list[int]], axes: str) -> Any:
+    """The signals or images stored in the rows. `channels` lists each channel's columns."""
+    columns = [at for channel in channels for at in channel]
+    if isinstance(sheet.cells[0, columns[0]], dict):  # as Hugging Face stores images in Parquet
+        return [cell["bytes"] for cell in sheet.cells[:, columns[0]]]
+    if sheet.has_lists:
+        cells = zip(sheet.lines, *map(sheet.column, columns), strict=True)
+        rows = [_in_lists(lists, line, sheet) for line, *lists in cells]
+        if len({row.shape for row in rows}) > 1:
+            return rows
+        if (values := np.stack(rows)).ndim > 2:
+            return values
+    else:
+        values = _numbers(sheet.cells[:, columns], sheet)
+    if np.array_equal(values, small := np.nan_to_num(values).clip(0, 255).astype(np.uint8)):
+        values = small
+    count, side = len(values), math.isqrt(values.shape[1])
+    if not axes and len(channels) > 1 and len(set(map(len, channels))) == 1:
+        return values.reshape(count, len(channels), 1, -1).transpose(0, 2, 3, 1)
+    is_image = "pixel" in key_of(sheet.headings[columns[0]]) and side**2 == values.shape[1]
+    return values.reshape(count, side, side) if is_image and not axes else values
+
+
+def _in_lists(cells: list[str], line: int, sheet: Sheet) -> np.ndarray:
+    """One example. Several cells are its channels, and one cell may hold a list of lists."""
+    lists = [x for cell in cells for x in re.split(r"\][\s,]*\[", cell)]
+    parts = [_numbers(re.findall(r"[^][\s,]+", x), sheet) for x in lists]
+    if len({*map(len, parts)}) > 1 or any(re.search(r"\[\s*\[\s*\[", x) for x in cells):
+        raise CapsjaxError(f"{sheet.path}, line {line} needs flat lists of values of one length.")
+    if len(cells) > 1:
+        return np.stack(parts, -1)[None]
+    return np.stack(parts) if len(parts) > 1 else parts[0]
+
+
+def _numbers(cells: Any, sheet: Sheet) -> np.ndarray:
+    try:
+        return np.array(cells, np.float32)
+    except (ValueError, TypeError):
+        texts = np.vectorize(clean, [object])(cells)
+    if wrong := [x for x in texts.flat if not (NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x))]:
+        raise CapsjaxError(f"{sheet.path} has {wrong[0]!r} among its values, which is no number.")
+    plain = np.vectorize(
+        lambda x: "nan" if NO_VALUE.fullmatch(x) else x.replace(",", "."), [object]
+    )
+    return plain(texts).astype(np.float32)
