@@ -1,10 +1,13 @@
 """Losses for capsule networks. Each returns one value per example.
 
 Labels may be soft: floats T of the scores' shape. A loss is then its expectation under T.
+A class index beyond the scores is refused or, while it is traced, gives NaN.
 """
 
 import jax
+import jax.core
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, Real
 
 from capsjax.errors import CapsjaxError
@@ -32,7 +35,7 @@ def margin_loss(
     shares = _rows(labels) if jnp.shape(labels) == scores.shape else _shares(scores, labels)
     too_short = jax.nn.relu(0.9 - scores) ** 2
     too_long = 0.5 * jax.nn.relu(scores - 0.1) ** 2
-    return _mixed(shares, too_short, too_long).sum(-1)
+    return _in_range(_mixed(shares, too_short, too_long).sum(-1), scores, labels)
 
 
 def spread_loss(
@@ -46,14 +49,16 @@ def spread_loss(
         is_own = jnp.broadcast_to(jnp.eye(scores.shape[-1], dtype=bool), leads.shape)
         return (labels * jnp.where(is_own, 0, jax.nn.relu(margin - leads) ** 2).sum(-1)).sum(-1)
     lead = jnp.where(is_label, scores, 0).sum(-1, keepdims=True) - scores
-    return jnp.where(is_label, 0, jax.nn.relu(margin - lead) ** 2).sum(-1)
+    losses = jnp.where(is_label, 0, jax.nn.relu(margin - lead) ** 2).sum(-1)
+    return _in_range(losses, scores, labels)
 
 
 def cross_entropy(
     logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"] | Soft
 ) -> Float[Array, "*batch"]:
     """−ln softmax(logits)_y. Capsule networks pass ln a_j, which makes it −ln(a_y / Σ_j a_j)."""
-    return -_mixed(_shares(logits, labels), jax.nn.log_softmax(logits), 0).sum(-1)
+    losses = -_mixed(_shares(logits, labels), jax.nn.log_softmax(logits), 0).sum(-1)
+    return _in_range(losses, logits, labels)
 
 
 def binary_cross_entropy(
@@ -108,6 +113,16 @@ def reconstruction_loss(
 
 def is_soft(labels: Real[Array, "..."]) -> bool:
     return jnp.issubdtype(jnp.result_type(labels), jnp.floating)
+
+
+def _in_range(losses: Array, scores: Array, labels: Array) -> Float[Array, "*batch"]:
+    """Labels that count from 1 would otherwise leave their last class without a loss."""
+    if jnp.shape(labels) == scores.shape:
+        return losses
+    is_beyond = jnp.asarray(labels) >= (classes := scores.shape[-1])
+    if not isinstance(is_beyond, jax.core.Tracer) and np.any(is_beyond):
+        raise CapsjaxError(f"Labels of {classes} classes must run from 0 to {classes - 1}.")
+    return jnp.where(is_beyond, jnp.nan, losses)
 
 
 def _rows(labels: Real[Array, "*batch classes"]) -> Array:

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -30,6 +31,14 @@ def test_cross_entropy_of_log_scores_normalises_them():
 def test_reconstruction_loss_sums_over_pixels():
     found = losses.reconstruction_loss(jnp.ones((2, 28, 28, 1)), jnp.zeros((2, 28, 28, 1)))
     np.testing.assert_allclose(found, [0.392] * 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize("loss", [losses.margin_loss, losses.spread_loss, losses.cross_entropy])
+def test_labels_that_count_from_1_do_not_pass(loss):
+    scores, labels = jnp.full((3, 3), 0.5), jnp.array([1, 2, 3])
+    with pytest.raises(CapsjaxError, match="from 0 to 2"):
+        loss(scores, labels)
+    assert jnp.isnan(jax.jit(loss)(scores, labels)).tolist() == [False, False, True]
 
 
 @pytest.mark.parametrize("loss", [losses.spread_loss, losses.cross_entropy])
