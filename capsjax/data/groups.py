@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Int
 
 from capsjax.data.images.portable import kind_of, read_dicom
+from capsjax.data.questions import Unclear
 
 Groups = Int[np.ndarray, " count"]
 
@@ -20,19 +21,24 @@ _ANYONE = f"{_WHO}|subj|donor|volunteer"
 _PERSON = rf"(id)?({_ANYONE})(code|name|index|key|id.+)?|.*({_ANYONE})({_ID})|patients|mrn"
 _IDLE_ZEROS = re.compile(r"(?<![\d.])0+(?=\d)|\.0*$")
 _OTHER = "group|case|lesion|study|series|session|slide|track|video|k?fold"
+# These may name whose example it is, but also its annotator, or a measurement.
+_OWNER = "user|animal|mouse|rat|writer|signer|actor|driver|individual"
+is_owner_heading = re.compile(rf"({_OWNER})({_ID}|name)?").fullmatch
 is_person_heading = re.compile(_PERSON).fullmatch
 is_group_heading = re.compile(rf"{_PERSON}|({_OTHER})({_ID}|code|name|instanceuid)?").fullmatch
 person_in_path = re.compile(rf"(?<![a-z])(?:{_WHO}|pat|subj?)[ _.#-]*(\d+)", re.IGNORECASE).search
 
 
-def group_column(columns: dict[str, list[str]], labels: Sequence[Hashable]) -> str | None:
+def group_column(
+    columns: dict[str, list[str]], labels: Sequence[Hashable], *, may_ask: bool = True
+) -> str | None:
     """The heading of the column to group by: a person's ID, or else the coarsest grouping."""
     found = {}
     for heading, cells in columns.items():
         by_class = Counter(label for label, _ in set(zip(labels, cells, strict=True)))
         counts = by_class.values()  # a rare class may have few groups, but a class's own ID has one
         is_varied = max(counts) >= LEAST_GROUPS and statistics.median_low(counts) > 1
-        is_id = heading.endswith("id") and is_varied
+        is_id = is_varied and (heading.endswith("id") or _are_owners(heading, cells))
         is_named, distinct = is_group_heading(heading), len({*cells} - {""})
         if (is_named and distinct > 1) or (is_id and distinct < len(cells)):
             is_person, is_few = is_person_heading(heading), distinct < LEAST_GROUPS
@@ -47,7 +53,25 @@ def group_column(columns: dict[str, list[str]], labels: Sequence[Hashable]) -> s
         for heading, (_, is_few, is_unnamed, _) in found.items()
         if not (is_few or (is_unnamed and has_people)) and not divides(columns[heading], own)
     ]
-    return min([best, *wider], key=lambda heading: found[heading][-1])
+    best = min([best, *wider], key=lambda heading: found[heading][-1])
+    for owner in filter(is_owner_heading, found) if may_ask and not is_person_heading(best) else ():
+        if _recurs_for_all(columns[best], columns[owner]):
+            readings = {f"keeping each {x} whole": {"group_column": x} for x in (owner, best)}
+            raise Unclear(f"The examples have a {owner} and a {best}, which cross.", readings)
+    return best
+
+
+def _are_owners(heading: str, cells: list[str]) -> bool:
+    """Unlike measurements, IDs have letters or come in runs."""
+    if not is_owner_heading(heading):
+        return False
+    return any(x[:1].isalpha() for x in cells) or 2 * len([*itertools.groupby(cells)]) <= len(cells)
+
+
+def _recurs_for_all(cells: list[str], owners: list[str]) -> bool:
+    """Whether nearly every owner has one of the values, as each user has a session 1."""
+    shared = Counter(cell for cell, _ in {*zip(cells, owners, strict=True)} if cell)
+    return max(shared.values()) >= 0.9 * len({*owners})
 
 
 def divides(groups: Sequence[Hashable], people: Sequence[Hashable]) -> bool:

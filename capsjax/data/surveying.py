@@ -54,6 +54,7 @@ class Survey:
     def _question(self, *forms: Form) -> Unclear:
         examples, readings = [self._examples[form] for form in forms], {}
         as_pixels = Survey(Resizing(values="pixels"), are_files=True)
+        as_pixels.format = choose_format(as_pixels._wanted, Counter(forms), are_files=True)
         if not any(isinstance(as_pixels.read(*x)[1], CapsjaxError) for x in examples):
             readings["8-bit pixels of the first page"] = {"values": "pixels"}
         if forms[0].channels == forms[1].channels:

@@ -332,6 +332,12 @@ def test_a_second_column_of_splits_is_not_passed_over(table):
     assert len(load(path).test) == 3
 
 
+def test_a_flat_list_beside_an_image_s_id_is_asked_about(table):
+    lists = [" ".join(map(str, range(at, at + 8))) for at in range(12)]
+    found = answers(table(file=[x[:-4] for x in NAMES], polygon=lists, label=KINDS))
+    assert [x.train.paths is None for x in found.values()] == [True, False]
+
+
 def test_an_outline_beside_an_image_s_id_is_no_signal(table):
     path = table(file=[x[:-4] for x in NAMES], outline=[str([[*range(8)]])] * 12, label=KINDS)
     assert_array_equal(load(path).train.images[..., 0], IMAGES)

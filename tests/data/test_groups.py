@@ -122,6 +122,8 @@ def test_another_column_wins_only_if_it_holds_patients_whole(heading, cells, cou
     [
         {"mouse_id": np.arange(36) // 3, "slide_id": np.arange(36) // 1.5},
         {"lesion_id": np.arange(36) // 3, "user": np.arange(36) % 5},
+        {"user": np.repeat(PEOPLE, 3)},
+        {"Animal": np.arange(36) // 3},
         {"subject": 1 + np.arange(36), "family_id": np.arange(36) // 3},
         {"patient": [f"{at // 3:0{at % 3 + 1}}" for at in range(36)]},
         {"patient": [f"{['p', 'P0'][at % 2]}{at // 3}" for at in range(36)]},
@@ -134,6 +136,23 @@ def test_neither_a_finer_column_nor_a_spelling_divides_a_group(columns, tmp_path
     assert_whole(tmp_path / "t.csv", groups)
 
 
+@pytest.mark.parametrize("counter", ["session", "trial_id"])
+def test_a_counter_that_each_user_restarts_does_not_divide_them_unasked(counter, tmp_path):
+    paths = [*write(tmp_path, "{v}{g:02}")]
+    table = {"path": paths, "label": 0, "user_id": np.arange(36) // 5, counter: np.arange(36) % 5}
+    pd.DataFrame(table).assign(label=np.arange(36) % 7 % 2).to_csv(tmp_path / "t.csv", index=False)
+    by_user, by_counter = (x.train.groups for x in answers(tmp_path / "t.csv").values())
+    assert_array_equal([by_user, by_counter], np.divmod(np.arange(36), 5))
+    assert load(tmp_path / "t.csv", group_column="none").train.groups is None
+
+
+def test_an_image_s_several_annotators_are_no_groups(tmp_path):
+    paths = write(tmp_path, "{v}{g:02}")
+    rows = [(path, group % 2, user) for path, group in paths.items() for user in PEOPLE]
+    pd.DataFrame(rows, columns=["path", "label", "user"]).to_csv(tmp_path / "t.csv", index=False)
+    assert load(tmp_path / "t.csv").train.groups is None
+
+
 @pytest.mark.parametrize("index", ["path", "patient"])
 def test_a_parquet_file_s_index_is_a_column(index, tmp_path):
     groups = write(tmp_path, "{v}{g:02}")
@@ -144,7 +163,7 @@ def test_a_parquet_file_s_index_is_a_column(index, tmp_path):
     assert_whole(tmp_path / "t.parquet", groups)
 
 
-@pytest.mark.parametrize("form", ["workbook", "sheet", "names", "study first", "own study"])
+@pytest.mark.parametrize("form", ["workbook", "sheet", "names", "study first", "own study", "big"])
 def test_the_patients_of_any_second_table(form, tmp_path):
     groups = write(tmp_path, "{v}{g:02}")
     table = pd.DataFrame({"path": [*groups], "study": np.arange(36) // 1.5})
@@ -153,6 +172,8 @@ def test_the_patients_of_any_second_table(form, tmp_path):
     people = table[["path", *["study"] * (form == "study first"), "patient"]][::-1]
     if form == "names":
         people = people.assign(path=[Path(x).stem for x in people.path])
+    elif form == "big":
+        people = people.assign(report="no finding " * 4000)
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
         labels.to_excel(book, index=False)
         if form == "sheet":

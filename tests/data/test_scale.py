@@ -5,11 +5,13 @@ import json
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import capsjax
 from capsjax import CapsjaxError
 from capsjax.config.schema import DataConfig
 from capsjax.data import Preprocessing, load_dataset
+from tests.data.samples import save
 from tests.tiny import CLASSES, shapes
 
 IMAGES, LABELS = shapes(4)
@@ -90,6 +92,17 @@ def test_one_image_far_outside_is_named_in_whichever_batch():
 def test_a_test_split_in_another_unit_stops_training():
     with pytest.raises(CapsjaxError, match=r"In the test split.*another scale"):
         fitted(2 * UNIT - 1, test=np.float32(IMAGES))
+
+
+def test_12_bits_do_not_pass_for_dark_pixels(run, tmp_path):
+    model, deep = capsjax.load(run), np.uint16(IMAGES[..., 0]) * 16
+    for given in (deep, save(tmp_path / "deep.png", deep[0])):
+        with pytest.raises(CapsjaxError, match="16-bit values no higher than"):
+            model.predict(given)
+    dark = IMAGES // 20
+    assert_array_equal(*(model.predict(x).scores for x in (dark, np.uint16(dark) * 257)))
+    with pytest.raises(CapsjaxError, match=r"reach only 1[56] of 255"):
+        fitted(deep, "pixels")
 
 
 def test_each_command_refuses_it(run, tmp_path):

@@ -40,7 +40,7 @@ def conform_batch(images: np.ndarray, to: PictureFormat, what: str) -> Images:
         result, start = np.empty((len(images), *to.shape), to.dtype), 0
         for chunk in chunks(images):
             if to.is_raw or chunk.shape[3] in (1, 3, 4):  # otherwise, `conform` names the fault
-                chunk = to_floats(chunk) if to.is_raw else to_bytes(chunk)
+                chunk = to_floats(chunk) if to.is_raw else to_bytes(chunk, to.is_8_bit)
             fits = chunk.shape[1:] == to.shape
             result[start : start + len(chunk)] = chunk if fits else [conform(x, to) for x in chunk]
             start += len(chunk)
@@ -83,7 +83,8 @@ def form_of(image: Image.Image | np.ndarray) -> Form:
         channels = 1 if palette[0::3] == palette[1::3] == palette[2::3] else 3
     elif image.mode in ("RGBA", "LA"):
         is_band = has_band(image)
-    return Form(image.height, image.width, channels, "8-bit", not is_band, is_band)
+    numbers = {"I": "integer", "F": "float"}.get(image.mode[0], "8-bit")
+    return Form(image.height, image.width, channels, numbers, not is_band, is_band)
 
 
 def has_8_bits(values: np.ndarray) -> bool:

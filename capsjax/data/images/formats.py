@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -23,7 +23,8 @@ class PictureFormat:
     `resize`: "crop" scales an image to cover the shape and keeps the centre, "pad" scales it to fit
     and adds borders, and "stretch" scales each axis separately. `values`: "pixels" are 8-bit grey
     or colour, and "raw" values are float32 with any channels. `axes` is as in `data.axes`. With
-    `drafts`, a large JPEG is decoded at reduced size, which is much faster.
+    `drafts`, a large JPEG is decoded at reduced size, which is much faster. `is_8_bit` says that
+    training had 8-bit images, so 16-bit input must use its type's range.
     """
 
     height: int
@@ -34,6 +35,7 @@ class PictureFormat:
     values: Values = "pixels"
     axes: str = ""
     drafts: bool = True
+    is_8_bit: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         for what, given, kind in (
@@ -124,6 +126,7 @@ def choose_format(wanted: FormatRequest, forms: Counter[Form], *, are_files: boo
     else:
         channels = 1 if {form.channels for form in forms} <= {1, 2} and forms else 3
     own = PictureFormat(height, width, channels, "pad", values="raw" if is_raw else "pixels")
+    own = replace(own, is_8_bit=any(form.numbers == "8-bit" for form in forms))
     to = wanted.applied_to(own)
     misfits = [abs(math.log(x.width / x.height * to.height / to.width)) for x in forms.elements()]
     # padding would be most of it

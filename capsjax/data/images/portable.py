@@ -80,7 +80,8 @@ def conform(image: Image.Image | np.ndarray, to: Format) -> np.ndarray:
                 f"Its shape {image.shape} is no grey or colour image's. Move the channels to the "
                 "last axis, or set data.values=raw."
             )
-        image = Image.fromarray(to_bytes(image[..., 0] if image.shape[2] == 1 else image))
+        pixels = to_bytes(image, to.is_8_bit)
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     image = on_white(image)
     if image.mode not in ("L", "RGB"):
         image = image.convert("RGB")
@@ -362,7 +363,7 @@ def _check_size(pixels: int) -> None:
 # Values
 
 
-def to_bytes(values: np.ndarray) -> np.ndarray:
+def to_bytes(values: np.ndarray, refuses_12_bits: bool = False) -> np.ndarray:
     """Pixel values of any type as uint8. Raises where their scale is unclear."""
     if values.dtype == np.uint8:
         return values
@@ -370,9 +371,10 @@ def to_bytes(values: np.ndarray) -> np.ndarray:
         values = to_floats(values)
     low, high = values.min(), values.max()
     if values.dtype.str[1:] == "u2":
-        if not 1 < high <= 255:
+        is_dark = refuses_12_bits and high < 2**12 and (values % 257).any()
+        if high <= 1 or (high > 255 and not is_dark):
             return np.rint(values / np.float32(257)).astype(np.uint8)
-        fault = f"16-bit values no higher than {high}, which is black. Use 8 bits"
+        fault = f"16-bit values no higher than {high}, which is nearly black. Use 8 bits"
     elif values.dtype.kind in "iu":
         if low >= 0 and high <= 255:
             return values.astype(np.uint8)

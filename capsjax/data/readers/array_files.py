@@ -10,7 +10,7 @@ import numpy as np
 
 from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION
 from capsjax.data.classes import ordered
-from capsjax.data.groups import group_column, is_group_heading
+from capsjax.data.groups import group_column, is_group_heading, is_owner_heading
 from capsjax.data.questions import MissingColumn, Unclear
 from capsjax.data.readers.arrays import array_labels, with_class_names
 from capsjax.data.readers.columns import stated_splits
@@ -188,7 +188,8 @@ def _keys(name: str, arrays: dict[str, Any], config: Request, groups_by: str) ->
         readings = readings or {"learning without labels": {"task": RECONSTRUCTION}}
         ask = "Which are the labels?" if labels else "Any labels must be an array, such as y."
         raise Unclear(f"{holds} {ask}", readings)
-    ids = [x for x in fitting if _role(x).endswith("id") and arrays[x].size == count]
+    ids = [x for x in fitting if _role(x).endswith("id") or is_owner_heading(_role(x))]
+    ids = [x for x in ids if arrays[x].size == count]
     named, ids = ([x for x in keys if x != labels[0]] for keys in (named, ids))
     others = named if config.group_column else named + ids
     groups = next((key for key in others if _role(key) == groups_by), None)

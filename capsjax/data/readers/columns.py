@@ -8,7 +8,13 @@ import numpy as np
 
 from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION, REGRESSION
 from capsjax.data.classes import NO_VALUE, NUMBER, marked_labels, plain_label
-from capsjax.data.groups import group_column, is_group_heading, is_person_heading
+from capsjax.data.groups import (
+    divides,
+    group_column,
+    is_group_heading,
+    is_owner_heading,
+    is_person_heading,
+)
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.sheets import HEADINGS, Sheet, family_of, is_row_number, key_of
 from capsjax.data.source import ANY, Label, Request, name_splits, split_of
@@ -283,7 +289,12 @@ class Columns:
         sheet, given = self._sheet, self._config.group_column
         if given in ("", NONE):
             columns = {key_of(sheet.headings[at]): cells for at, cells in self.spare.items()}
-            given = group_column(columns, labels or [None] * len(sheet.lines))
+            if sheet.names_files:  # with several for one image, they are its annotators
+                files = sheet.column(sheet.inputs[0])
+                for heading in [*filter(is_owner_heading, columns)]:
+                    if divides(columns[heading], files):
+                        del columns[heading]
+            given = group_column(columns, labels or [None] * len(sheet.lines), may_ask=not given)
         if given is None:
             return []
         self.group_heading, cells = given, self._take(sheet.require(given, "group_column"))

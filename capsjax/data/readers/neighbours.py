@@ -77,11 +77,18 @@ def _beside(table: Path) -> list[Path]:
     """The files that may describe the same images. A workbook's own further sheets may too."""
     files = [x for x in table.parent.iterdir() if x.suffix.lower() in TABLE_ENDINGS and x.is_file()]
     files = [x for x in files if x != table or x.suffix.lower() == ".xlsx"]
-    # Of other formats the largest come first, but a far larger one holds other data.
+    # Of other formats the largest come first, but a far larger one may hold other data.
     sizes = {x: x.stat().st_size for x in files if x.suffix != table.suffix}
     limit = 2**20 + _MOST_SIZE * table.stat().st_size
-    others = sorted((x for x in sizes if sizes[x] <= limit), key=lambda x: (-sizes[x], x))
+    others = [x for x in sizes if sizes[x] <= limit or _starts_with_people(x)]
+    others.sort(key=lambda x: (-sizes[x], x))
     return sorted({*files} - {*sizes})[:_MOST_TABLES] + others[:_MOST_TABLES]
+
+
+def _starts_with_people(table: Path) -> bool:
+    with suppress(OSError), table.open(errors="ignore") as file:
+        return any(map(is_person_heading, map(key_of, re.split("[,;:|\t\n]", file.read(4096)))))
+    return False
 
 
 def _rows_in(other: Sheet, sheet: Sheet) -> list[int]:

@@ -146,7 +146,7 @@ def _with_inputs(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
             return sheet
         labels = {*HEADINGS["label"], key_of(config.label_column)}
         first, *rivals = [x for x in inputs if key_of(sheet.headings[x]) not in labels] or inputs
-        return replace(sheet, inputs=[first], rivals=tuple(rivals))
+        return replace(sheet, inputs=[first], rivals=(*rivals, *_image_ids(sheet, finder)))
     cells = {at: clean(sheet.cells[0, at]) for at in inputs}
     if usual is not None and (usual in inputs or not is_image_name(cells[inputs[0]])):
         return replace(sheet, inputs=[usual])
@@ -177,6 +177,13 @@ def _listed(sheet: Sheet, given: str) -> list[int]:
     if not (kept := [at for at in dict.fromkeys(chosen or sheet.inputs) if at not in dropped]):
         raise MissingColumn(f"data.path_column leaves no column of {sheet.path}.")
     return kept
+
+
+def _image_ids(sheet: Sheet, finder: Finder) -> list[int]:
+    """The columns of IDs that name images. Beside them, a list of numbers may be an outline."""
+    keys = enumerate(map(key_of, sheet.headings))
+    ids = (at for at, x in keys if x in ("id", *HEADINGS["path"]) or _IMAGE_ID.fullmatch(x))
+    return [at for at in ids if all(map(finder.anywhere, map(clean, sheet.cells[:_TOP, at])))]
 
 
 def _id_columns(sheet: Sheet, finder: Finder) -> list[int]:

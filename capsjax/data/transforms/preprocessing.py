@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, get_args
 
 import jax
@@ -30,6 +30,7 @@ Inputs = Float[Array, "batch rows columns channels"]
 
 _LEAST_STD = 1 / 255  # one grey level, so that a blank image is not divided by zero
 _DEVIATIONS = 6  # standard deviations of raw values that span 0 to 1 when shown or reconstructed
+_TOP_OF_12_BITS = 16  # once 16 bits are scaled to 8
 _LOCAL_SHARE = 0.1  # the local Gaussian window's sigma, as a share of the side
 _NOISE_FLOOR = 0.01  # below this, a logarithm would amplify the sensor's noise
 
@@ -83,6 +84,13 @@ class Preprocessing:
         if form.is_raw:
             mean, std = (x * (form.channels // len(x)) for x in _raw_moments(images))
             return cls(form, config.crop_size, "per_channel", mean, std, scale)
+        # Unless data.values says so, pixels are chosen only if 8 bits hold the data.
+        form = replace(form, is_8_bit=form.is_8_bit or not config.values)
+        if not form.is_8_bit and 1 < scale.high[0] <= _TOP_OF_12_BITS:
+            raise CapsjaxError(
+                f"As pixels, the images reach only {scale.high[0]:g} of 255, as 12-bit values in "
+                "16-bit files do. Scale them to their type's range, or unset data.values."
+            )
         rule = normalization(config, dataset)
         mean, std = _moments(images) if rule == "per_channel" else ((), ())
         return cls(form, config.crop_size, rule, mean, std, scale)
