@@ -23,7 +23,8 @@ from capsjax.data.loading import listing_of, stored
 from capsjax.data.named import names as named
 from capsjax.data.questions import MissingColumn, asking, every_reading
 from capsjax.data.readers.array_files import ARRAY_ENDINGS
-from capsjax.data.readers.sheets import HEADINGS, key_of
+from capsjax.data.readers.cells import key_of
+from capsjax.data.readers.sheets import HEADINGS
 from capsjax.data.source import Listing, Request
 from capsjax.errors import CapsjaxError, first_few
 

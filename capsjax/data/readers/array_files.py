@@ -13,9 +13,10 @@ from capsjax.data.classes import ordered
 from capsjax.data.groups import group_column, is_group_heading, is_owner_heading
 from capsjax.data.questions import MissingColumn, Unclear
 from capsjax.data.readers.arrays import array_labels, with_class_names
+from capsjax.data.readers.cells import key_of
 from capsjax.data.readers.columns import stated_splits
 from capsjax.data.readers.layouts import MASK_WORD
-from capsjax.data.readers.sheets import HEADINGS, key_of
+from capsjax.data.readers.sheets import HEADINGS
 from capsjax.data.source import ANY, Listing, Request, Source, split_and_rest, split_of
 from capsjax.data.targets import array_targets, task_of_array
 from capsjax.data.viewpoints import angle_of

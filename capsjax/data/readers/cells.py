@@ -42,6 +42,10 @@ def clean(cell: Any) -> str:
     return plain_name(cell[2:-1] if is_formula else cell)
 
 
+def key_of(heading: str) -> str:
+    return re.sub(r"[\W_]", "", clean(heading).lower()) or clean(heading)
+
+
 def _as_list(cell: Any) -> Any:
     if not isinstance(cell, np.ndarray):
         return cell
@@ -88,7 +92,7 @@ def every_table(path: Path, encoding: str) -> list[np.ndarray]:
 def _with_index(table: Any) -> Any:
     """Makes columns of a data frame's index, if it holds text or IDs. Other numbers are no data."""
     for level, name in enumerate(table.index.names):
-        cells, key = table.index.get_level_values(level), re.sub(r"[\W_]", "", str(name).lower())
+        cells, key = table.index.get_level_values(level), key_of(str(name))
         is_data = cells.dtype.kind == "O" or key.endswith("id") or is_group_heading(key)
         if (is_data or key == "label") and name not in table.columns:
             table.insert(0, name or f"index {level}", cells)

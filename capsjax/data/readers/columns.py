@@ -16,7 +16,8 @@ from capsjax.data.groups import (
     is_person_heading,
 )
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.sheets import HEADINGS, Sheet, family_of, is_row_number, key_of
+from capsjax.data.readers.cells import key_of
+from capsjax.data.readers.sheets import HEADINGS, Sheet, family_of, is_row_number
 from capsjax.data.source import ANY, Label, Request, name_splits, split_of
 from capsjax.data.targets import is_numeric
 from capsjax.data.viewpoints import View, angle_of

@@ -12,9 +12,9 @@ import numpy as np
 from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.groups import is_group_heading, is_person_heading
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.cells import TABLE_ENDINGS, clean, every_table, is_image_name
+from capsjax.data.readers.cells import TABLE_ENDINGS, clean, every_table, is_image_name, key_of
 from capsjax.data.readers.finder import Finder
-from capsjax.data.readers.sheets import HEADINGS, Sheet, key_of, sheet_of
+from capsjax.data.readers.sheets import HEADINGS, Sheet, sheet_of
 from capsjax.data.source import split_of
 from capsjax.errors import CapsjaxError
 

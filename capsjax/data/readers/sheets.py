@@ -13,7 +13,7 @@ from capsjax.config.schema import DataConfig
 from capsjax.data.classes import NO_VALUE, NUMBER
 from capsjax.data.groups import is_group_heading
 from capsjax.data.questions import MissingColumn
-from capsjax.data.readers.cells import LEAST_VALUES, clean, is_image_name, read_cells
+from capsjax.data.readers.cells import LEAST_VALUES, clean, is_image_name, key_of, read_cells
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.layouts import MASK_WORD
 from capsjax.errors import CapsjaxError, first_few
@@ -27,10 +27,6 @@ HEADINGS = {
 _IMAGE_ID = re.compile("(image|img|file|photo|picture)(id|no|nr|num|number|name|index)?")
 _TOP = 50  # the rows that are searched for the headings
 _NUMBERS = re.compile(rf"[\[\s]*({NUMBER.pattern}[\s,]+){{{LEAST_VALUES - 1}}}")
-
-
-def key_of(heading: str) -> str:
-    return re.sub(r"[\W_]", "", clean(heading).lower()) or clean(heading)
 
 
 def family_of(heading: str) -> str:

@@ -9,8 +9,8 @@ import numpy as np
 
 from capsjax.data.classes import NO_VALUE, NUMBER
 from capsjax.data.dataset import Layout
-from capsjax.data.readers.cells import clean
-from capsjax.data.readers.sheets import Sheet, family_of, key_of
+from capsjax.data.readers.cells import clean, key_of
+from capsjax.data.readers.sheets import Sheet, family_of
 from capsjax.errors import CapsjaxError, first_few
 
 

@@ -13,8 +13,8 @@ from capsjax.data.dataset import SPLITS
 from capsjax.data.groups import group_column, is_group_heading, is_person_heading
 from capsjax.data.images.finding import plain_name, stem_of
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.cells import TABLE_ENDINGS, clean, is_image_name, read_cells
-from capsjax.data.readers.sheets import HEADINGS, key_of
+from capsjax.data.readers.cells import TABLE_ENDINGS, clean, is_image_name, key_of, read_cells
+from capsjax.data.readers.sheets import HEADINGS
 from capsjax.data.source import split_and_rest, split_of
 from capsjax.errors import CapsjaxError, first_few, unknown
 
