@@ -22,7 +22,7 @@ import numpy as np
 from jax.extend import core
 
 from capsjax.config import Config
-from capsjax.config.schema import OPTIONS
+from capsjax.config.schema import OPTIONS, SEGMENTATION
 from capsjax.config.validation import settings
 from capsjax.data.cache import digest
 from capsjax.importing import imported, is_import
@@ -95,7 +95,10 @@ def identity(record: Record) -> dict[str, Any]:
     if record.starting_weights:
         values |= dict.fromkeys(START_PATHS, record.starting_weights)
     layers = {name: record.resolved.get(name) for name in _LAYERS}
-    data = (record.fingerprint, record.preprocessing.picture_format, record.preprocessing.normalize)
+    # The fingerprint shows any effect of the format, unless the images are kept whole to segment.
+    form = record.task_name == SEGMENTATION and record.preprocessing.picture_format
+    del values["data.resize"]
+    data = (record.fingerprint, form, record.preprocessing.normalize)
     return values | layers | {"data": data, "own": record.own, "code": record.code.get("program")}
 
 

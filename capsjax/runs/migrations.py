@@ -139,7 +139,7 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         values["model.iterations"] = values["model.iterations"] or count
         del options["iterations"]
     if routing in ("dynamic", "modified", "uniform"):
-        for layer in ("hidden_layer", "class_layer"):
+        for layer in resolved.keys() & {"hidden_layer", "class_layer"}:  # an own network has none
             resolved[layer] = {"shared": False} | resolved[layer]
 
     if form := content.get("preprocessing", {}).get("picture_format"):

@@ -14,6 +14,7 @@ import pytest
 import capsjax
 from capsjax import CapsjaxError, analysis
 from capsjax.cli import main
+from capsjax.data import PictureFormat, Preprocessing
 from capsjax.runs import identity
 from capsjax.runs.checkpoints import Checkpoints
 from capsjax.runs.metrics import read_metrics
@@ -167,11 +168,13 @@ def test_runs_are_pooled_by_what_they_computed_with(run, tmp_path):
     resolved = Record.read(run).resolved
     written("a", {})
     written("b spelt out", {"seed": 1, "train.loss": "margin", "train.log_every": 7})
+    cropping = Preprocessing(PictureFormat(12, 12, 3, "crop"))
+    written("b the same pixels", {"seed": 6, "data.resize": "crop"}, preprocessing=cropping)
     written("c other default", {"seed": 2}, resolved=resolved | {"train.loss": "spread"})
     written("d", {"seed": 3, "train.init_from": "x"}, starting_weights="1")
     written("e moved", {"seed": 4, "train.init_from": "y"}, starting_weights="1")
     written("f replaced", {"seed": 5, "train.init_from": "x"}, starting_weights="2")
-    assert [len(x.runs) for x in analysis.compare(tmp_path).variants] == [2, 1, 2, 1]
+    assert [len(x.runs) for x in analysis.compare(tmp_path).variants] == [3, 1, 2, 1]
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ from capsjax.models.backbones import BACKBONES
 from capsjax.runs.metrics import read_metrics
 from capsjax.runs.migrations import FORMAT_VERSION
 from capsjax.runs.record import Record
+from tests.runs import store_own
 from tests.runs.other_defaults import change_every_default
 from tests.runs.store import RESUMED_STEPS, STORED_STEPS
 
@@ -74,6 +75,18 @@ def test_a_stored_segmenter_predicts_and_resumes(name, tmp_path):
     assert capsjax.train(config, run, data=(images, masks))["resumed_from"] == STORED_STEPS
     losses = [line["loss"] for line in read_metrics(run)]
     np.testing.assert_allclose(losses, known["losses"], rtol=1e-3)
+
+
+def test_a_run_with_a_user_s_own_parts_loads_and_resumes(tmp_path):
+    shutil.unpack_archive(STORED / "own" / "parts.zip", tmp_path)
+    run, known = tmp_path / "run", np.load(tmp_path / "known.npz")
+    predictions = capsjax.load(run, allow_import=True).predict(store_own.DATA[0])
+    np.testing.assert_allclose(predictions.scores, known["scores"], atol=1e-5)
+    np.testing.assert_allclose(predictions.poses, known["poses"], atol=1e-5)
+    for steps in (3, 4):  # the second time, the record is in the present format
+        config = store_own.CONFIG | {"train.max_steps": steps}
+        capsjax.train(config, run, data=store_own.DATA, **store_own.PARTS)
+    np.testing.assert_allclose([x["loss"] for x in read_metrics(run)], known["losses"], rtol=1e-4)
 
 
 def test_every_routing_and_backbone_has_a_stored_run():
