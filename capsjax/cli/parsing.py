@@ -104,16 +104,9 @@ def add_allow_import(parser: Parser) -> None:
 
 def load_run(options: Options) -> "Classifier":
     """Loads the run, with any `data.*` overrides that say how to read the labelled data."""
-    from capsjax.config.overrides import override
-    from capsjax.config.schema import READING_KEYS
-
-    classifier = capsjax.load(options.run, allow_import=options.allow_import)
-    if keys := dict(options.overrides):
-        if unread := sorted(keys.keys() - {f"data.{key}" for key in READING_KEYS}):
-            raise CapsjaxError(f"{unread[0]} is the run's own, and cannot change after training.")
-        options.labelled = keys.pop("data.source", options.labelled)
-        classifier.config = override(classifier.config, keys)
-    return classifier
+    keys = {key.removeprefix("data."): x for key, x in options.overrides.items()}
+    options.labelled = keys.pop("source", getattr(options, "labelled", None))
+    return capsjax.load(options.run, allow_import=options.allow_import, reading=keys)
 
 
 def config_from(options: Options, base: "Config | None" = None) -> "Config":

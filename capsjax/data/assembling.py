@@ -15,6 +15,7 @@ from capsjax.data.dataset import MASK_HASH, Dataset, SourceSplits, Split
 from capsjax.data.groups import PER_SPLIT, with_copies
 from capsjax.data.labels import class_counts, strata
 from capsjax.data.questions import Unclear
+from capsjax.data.seen import Seen
 from capsjax.data.splitting import fold_of, hold_out, hold_out_unseen
 from capsjax.data.viewpoints import with_new_views
 from capsjax.errors import CapsjaxError, first_few
@@ -23,6 +24,10 @@ logger = logging.getLogger(__name__)
 
 MEMORY_LIMIT = 256 * 2**20  # bytes of pixels; more than this are streamed from the cache
 _FEW_COPIES, _COPIES_SHARE = 2, 0.05
+_INHERITED = (
+    "the starting weights were trained on, or whose group they were (if its ID only recurs, set "
+    "data.group_column=per_split)"
+)
 _NO_HASHES = np.empty(0, np.uint64)
 
 
@@ -41,6 +46,7 @@ def assemble(
     is_arrays: bool,
     as_stated: bool,
     known: Mapping[str, Bool[np.ndarray, " count"]],
+    validated: Seen,
     drawn: Drawn | None = None,
 ) -> Dataset:
     """Draws any missing splits, logs their sizes, and computes the dataset's fingerprint.
@@ -52,6 +58,7 @@ def assemble(
         is_arrays: whether the caller passed the splits, so that validation never becomes test.
         as_stated: whether to keep images that appear in several splits, as official splits do.
         known: in each split, the images that the starting weights were trained on.
+        validated: the images that they were validated on.
         drawn: a stored run's splits, to take in place of a new draw.
     """
     splits = {part: split.hashed() for part, split in source.splits.items()}
@@ -87,10 +94,10 @@ def assemble(
         fraction: Any = config.validation_fraction
         if source.task == SEGMENTATION:  # Dice needs a held-out case of each class
             fraction = np.maximum(fraction, 1 / np.bincount(labels).clip(1))
-        _draw_validation(splits, labels, fraction, inherited, as_stated)
+        _draw_validation(splits, labels, fraction, inherited, validated, as_stated)
 
     for part in ("validation", "test"):
-        _leave_out(splits, part, inherited, "the starting weights were trained on")
+        _leave_out(splits, part, inherited, _INHERITED)
     for part in () if as_stated else ("train", "test"):
         _leave_out(splits, "validation", _hashes(splits, part), f"are also in the {part} split")
     if config.folds and "test" not in splits:
@@ -137,13 +144,15 @@ def _draw_validation(
     labels: np.ndarray,
     fraction: float,
     inherited: np.ndarray,
+    validated: Seen,
     as_stated: bool,
 ) -> None:
     groups, hashes = splits["train"].groups, splits["train"].hashes
     held = hold_out(labels, groups, hashes, fraction)
     if len(inherited) or (not as_stated and np.isin(hashes[held], hashes[~held]).any()):
         groups = hashes if groups is None else groups
-        held = hold_out_unseen(labels, groups, np.isin(hashes, inherited), fraction)
+        is_seen, was_held = np.isin(hashes, inherited), validated.among(splits["train"])
+        held = hold_out_unseen(labels, groups, fraction, is_seen, was_held)
     if held.any():
         _move(splits, held, "validation")
     else:

@@ -19,7 +19,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-FILE_HASH, MASK_HASH = "file_hash", "mask_hash"  # among a split's attributes
+FILE_HASH, MASK_HASH, GROUP_HASH = "file_hash", "mask_hash", "group_hash"  # among the attributes
 
 Layout = Sequence[Sequence[str]]
 """The headings of a table's columns of values, by channel."""

@@ -1,5 +1,6 @@
 """Which examples belong together, so that no split divides them."""
 
+import hashlib
 import itertools
 import re
 import statistics
@@ -7,7 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Int, UInt64
 
 from capsjax.data.images.portable import kind_of, read_dicom
 from capsjax.data.questions import Unclear
@@ -108,6 +109,12 @@ def numbered(groups: Sequence[Hashable], *, by_name: bool = False) -> Groups:
     names = sorted(set(keys), key=str) if by_name and None not in groups else dict.fromkeys(keys)
     numbers = dict(zip(names, itertools.count()))
     return np.array([numbers[key] for key in keys], np.int64)
+
+
+def group_hashes(groups: Sequence[str | None]) -> UInt64[np.ndarray, " count"]:
+    """Hashes of the groups' IDs, by which a later run or evaluation knows them. 0 is no group."""
+    digests = {x: hashlib.sha256(ascii(_plain_id(x)).encode()).digest() for x in {*groups} if x}
+    return np.array([int.from_bytes(digests[x][:8]) if x else 0 for x in groups], np.uint64)
 
 
 def _plain_id(group: Hashable) -> Hashable:

@@ -17,6 +17,7 @@ from capsjax.config.schema import (
 from capsjax.data.assembling import check_copies, in_memory_if_small, log_counts
 from capsjax.data.classes import match_classes, names_in, ordered
 from capsjax.data.dataset import Layout, Split
+from capsjax.data.groups import PER_SPLIT
 from capsjax.data.images.finding import absolute, exists, missing
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.loading import listing_of, stored
@@ -81,14 +82,19 @@ def load_labelled(
         return listing._replace(sources=sources, class_names=tuple(class_names), notes=notes)
 
     config = Request.of(config or DataConfig(), task)
-    config = replace(config, source=str(path), group_column=NONE, layout=tuple(map(tuple, layout)))
+    config = replace(config, source=str(path), layout=tuple(map(tuple, layout)))
     if not column and task in (REGRESSION, MULTILABEL):  # its columns may have the run's names
         column = ",".join(class_names)
     # A number is no heading, but a column's place in a table that has none.
     column = config.label_column or ("" if column.split(",")[0].isdigit() else column)
     if "," in column and path.suffix.lower() in ARRAY_ENDINGS:  # its labels are one array
         column, config = "", replace(config, label_column="")
-    listing = _one_reading(read, config, column)
+    ungrouped = replace(config, group_column=NONE)
+    config = ungrouped if config.group_column == PER_SPLIT else config
+    try:
+        listing = _one_reading(read, config, column)
+    except CapsjaxError:  # it may lack the run's column of groups
+        listing = _one_reading(read, config := ungrouped, column)
     source = stored(listing, picture_format, config)
     for warning in source.warnings:
         logger.warning("%s", warning)

@@ -19,8 +19,8 @@ from capsjax.config.schema import (
 from capsjax.config.validation import validate
 from capsjax.data.assembling import Drawn, assemble
 from capsjax.data.classes import check_classes, positions, with_meanings
-from capsjax.data.dataset import Dataset, SourceSplits
-from capsjax.data.groups import PER_SPLIT
+from capsjax.data.dataset import GROUP_HASH, Dataset, SourceSplits
+from capsjax.data.groups import LEAST_GROUPS, PER_SPLIT
 from capsjax.data.images.finding import absolute, exists
 from capsjax.data.images.formats import FormatRequest, PictureFormat, Resizing, check_crop
 from capsjax.data.labels import as_rows
@@ -56,10 +56,14 @@ def load_dataset(
     if not isinstance(config, DataConfig):
         config = validate({"data": config}).data
     config = Request.of(config, task)
+    return dataset_of(read_splits(config, arrays, resizing_of(config)), config, arrays, seen)
+
+
+def resizing_of(config: DataConfig) -> Resizing:
     wanted = Resizing(config.stored_sides, config.interpolation, config.resize, config.values)
     if wanted.size:
         check_crop(config.crop_size, *wanted.size)
-    return dataset_of(read_splits(config, arrays, wanted), config, arrays, seen)
+    return wanted
 
 
 def dataset_of(
@@ -70,22 +74,40 @@ def dataset_of(
     *,
     as_stated: bool = False,
     drawn: Drawn | None = None,
+    validated: Seen | None = None,
 ) -> Dataset:
     """Builds a run's dataset. `as_stated` keeps images shared by splits, as named datasets do."""
-    read, known = functools.cache(lambda to: read_splits(config, arrays, to).splits), {}
+    has_ids = not (as_stated or config.group_column == PER_SPLIT)
+
+    def identified(source: SourceSplits) -> SourceSplits:
+        return source if has_ids else _without_group_ids(source)
+
+    read = functools.cache(lambda to: identified(read_splits(config, arrays, to)).splits)
+    source, known = identified(source), {}
     for part, split in source.splits.items():
         if seen:
             other = functools.partial(lambda part, to: read(to)[part], part)
             known[part] = seen.among_any_size(split, source.picture_format, other)
+    ids = (split.attributes.get(GROUP_HASH, ()) for split in source.splits.values())
+    are_few = len(set().union(*ids) - {0}) <= LEAST_GROUPS  # such as folds, which recur in any data
     return assemble(
-        source,
+        _without_group_ids(source) if are_few else source,
         config,
         "the arrays" if arrays is not None else config.source,
         is_arrays=arrays is not None,
         as_stated=as_stated or is_named(config, arrays),
         known=known,
         drawn=drawn,
+        validated=validated or Seen(),
     )
+
+
+def _without_group_ids(source: SourceSplits) -> SourceSplits:
+    """The groups stay whole, but are not recognised in other data."""
+    splits = {name: replace(x, attributes={**x.attributes}) for name, x in source.splits.items()}
+    for split in splits.values():
+        split.attributes.pop(GROUP_HASH, None)
+    return replace(source, splits=splits)
 
 
 def is_named(config: DataConfig, arrays: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, UInt64
 
-from capsjax.data.dataset import FILE_HASH, Split
+from capsjax.data.dataset import FILE_HASH, GROUP_HASH, Split
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.segmentation.formats import CaseFormat
 
@@ -23,7 +23,7 @@ def file_hash(path: str) -> int:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Seen:
-    """A set of images, identified by hashes of their files and of their pixels in `formats`."""
+    """A set of images, by hashes of their files, their groups, and their pixels in `formats`."""
 
     hashes: UInt64[np.ndarray, " hashes"] = dataclasses.field(
         default_factory=lambda: np.empty(0, np.uint64)
@@ -57,5 +57,6 @@ class Seen:
 
 
 def _hashes(split: Split) -> UInt64[np.ndarray, "kinds count"]:
-    pixels = split.hashes
-    return np.stack([pixels, split.attributes.get(FILE_HASH, pixels)])
+    pixels, known = split.hashes, split.attributes
+    groups = known.get(GROUP_HASH, pixels)
+    return np.stack([pixels, known.get(FILE_HASH, pixels), np.where(groups, groups, pixels)])

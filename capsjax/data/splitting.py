@@ -32,14 +32,22 @@ def hold_out(
 
 
 def hold_out_unseen(
-    labels: Labels, groups: np.ndarray, is_seen: np.ndarray, fraction: float
+    labels: Labels, groups: np.ndarray, fraction: float, is_seen: np.ndarray, was_held: np.ndarray
 ) -> Bool[np.ndarray, "count"]:
-    """Like `hold_out`, but only from the groups in which no image is marked by `is_seen`."""
-    free = ~np.isin(groups, groups[is_seen])
-    held, sizes = np.zeros(len(labels), bool), np.bincount(labels)
+    """Like `hold_out`, but only from the groups in which no image is marked by `is_seen`.
+
+    What an earlier run held out stays held out, unless that is far more than `fraction`.
+    """
+    free, sizes = ~np.isin(groups, groups[is_seen]), np.bincount(labels)
+    wanted = np.floor(fraction * sizes + 0.5)
+    held = free & np.isin(groups, groups[was_held])
+    kept = np.bincount(labels[held], minlength=len(sizes))
+    if kept.sum() > 2 * wanted.sum() or (kept >= sizes.clip(1)).any():
+        held, kept = np.zeros_like(held), 0
+    free &= ~held
     # Train on at least half of the unseen images: they are the reason for fine-tuning.
     most = np.bincount(labels[free], minlength=len(sizes)) // 2
-    targets = np.minimum(np.floor(fraction * sizes + 0.5), most).astype(int)
+    targets = np.clip(wanted - kept, 0, most).astype(int)
     if free.any():
         held[free] = _whole_groups(labels[free], groups[free], targets, np.random.RandomState(0))
     return held

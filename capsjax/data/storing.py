@@ -11,8 +11,8 @@ import numpy as np
 from capsjax.config.schema import NONE, READING_KEYS, DataConfig
 from capsjax.data import cache
 from capsjax.data.classes import names_in, positions
-from capsjax.data.dataset import FILE_HASH, SourceSplits, Split, sample_rows
-from capsjax.data.groups import numbered, with_patients
+from capsjax.data.dataset import FILE_HASH, GROUP_HASH, SourceSplits, Split, sample_rows
+from capsjax.data.groups import group_hashes, numbered, with_patients
 from capsjax.data.images.conforming import conform_batch, form_of, naming
 from capsjax.data.images.decoding import Broken, in_parallel
 from capsjax.data.images.formats import FormatRequest, PictureFormat
@@ -158,7 +158,7 @@ def _check_errors(done: _Conversion, listing: Listing) -> None:
 def _splits(
     kept: list[tuple[Source, int]],
     stacks: dict[str, ImageStack],
-    views: dict[str, np.ndarray],
+    attributes: dict[str, np.ndarray],
     class_names: tuple[str, ...],
     group_column: str,
 ) -> dict[str, Split]:
@@ -167,7 +167,9 @@ def _splits(
     groups = groups if group_column else with_patients(groups, paths)
     numbers = numbered(groups, by_name=not paths) if any(groups) else None
     labels, parts = [x.labels[row] for x, row in kept], [source.split for source, _ in kept]
-    if numbers is None and group_column != NONE:
+    if numbers is not None:
+        attributes = attributes | {GROUP_HASH: group_hashes(groups)}
+    elif group_column != NONE and "train" in parts:
         find = groups_in_paths if paths else groups_in_files
         numbers = find(paths or [source.name for source, _ in kept], labels, parts)
     splits = {}
@@ -179,7 +181,7 @@ def _splits(
         else:
             targets: Any = [x.targets[row] for x, row in map(kept.__getitem__, rows)]  # pyright: ignore[reportOptionalSubscript]
             split = Split(images, as_stored(np.array(targets)))
-        split.attributes.update({angle: values[rows] for angle, values in views.items()})
+        split.attributes.update({key: values[rows] for key, values in attributes.items()})
         if paths:
             split = replace(split, paths=(files := tuple(paths[row] for row in rows)))
             split.attributes[FILE_HASH] = np.array([*map(file_hash, files)], np.uint64)

@@ -14,7 +14,11 @@ from jaxtyping import Array, Float
 from tqdm.auto import tqdm
 
 from capsjax import data
-from capsjax.data.dataset import SPLITS
+from capsjax.config.overrides import override
+from capsjax.config.schema import NONE, DataConfig
+from capsjax.data.dataset import FILE_HASH, SPLITS
+from capsjax.data.groups import PER_SPLIT
+from capsjax.data.images.finding import absolute
 from capsjax.data.images.stacks import image_hashes
 from capsjax.data.labels import Labels
 from capsjax.data.named.names import NAMES
@@ -86,9 +90,13 @@ class Classifier:
         checkpoint: Checkpoint,
         own: OwnParts,
         chosen: Mapping[str, Any] | None = None,
+        reading: Mapping[str, Any] | None = None,
     ) -> None:
         self.folder, self.step = folder, checkpoint.step
         self.config, self.class_names = record.config, record.class_names
+        self._reading = reading or {}
+        if reading:
+            self.config = override(self.config, {f"data.{key}": x for key, x in reading.items()})
         self.preprocessing = record.preprocessing
         self.blueprint, self.record = record.blueprint(own), record
         self.task = record.task(own).with_choices(chosen or {})
@@ -269,23 +277,47 @@ class Classifier:
         if source is not None:
             raise CapsjaxError("--source finds the run's own splits: give it or a path.")
         splits = ("validation", "train") if is_fitting else ("test", "validation", "train")
-        read = functools.partial(self._labelled, path, splits)
+        keys = self.config.data
+        if keys.group_column == PER_SPLIT or self.record.first_format == 1:
+            keys = dataclasses.replace(keys, group_column=NONE)
+        read = functools.partial(self._labelled, path, splits, keys)
         split = read(own := self.preprocessing.picture_format)
         self.preprocessing.check_scale(split.images)
         known = examples_of(self.folder, self.record)
+        files = split.attributes.get(FILE_HASH, [0])
+        if np.isin(files, (known.train | known.validation | known.test).hashes).mean() > 0.5:
+            self._check_image_dir(path, splits, keys)
         seen = known.trained | known.test if is_fitting else known.trained
         reason = f"{_TRAINED} or are in the test split" if is_fitting else _TRAINED
-        return _without(split, seen.among_any_size(split, own, read), path, reason)
+        is_seen = seen.among_any_size(split, own, read)
+        if split.groups is not None:
+            is_seen = np.isin(split.groups, split.groups[is_seen])
+            reason += ", or share a group with those (to score them, set data.group_column=none)"
+        return _without(split, is_seen, path, reason)
 
-    def _labelled(self, path: Any, splits: tuple[str, ...], to: data.PictureFormat) -> data.Split:
-        keys, task = self.config.data, self.record.task_name
+    def _check_image_dir(self, path: Any, splits: tuple[str, ...], keys: DataConfig) -> None:
+        """Another table's file names may only repeat those of the run's own images."""
+        is_own = absolute(path).is_relative_to(self.record.config.data.source or "?")
+        if keys.image_dir and not (is_own or "image_dir" in self._reading):
+            bare = dataclasses.replace(keys, image_dir="")
+            try:
+                self._labelled(path, splits, bare, self.preprocessing.picture_format)
+            except CapsjaxError:
+                raise CapsjaxError(
+                    f"{path} has the file names of the run's own images in {keys.image_dir}. Set "
+                    "data.image_dir to the folder that it means."
+                ) from None
+
+    def _labelled(
+        self, path: Any, splits: tuple[str, ...], keys: DataConfig, to: data.PictureFormat
+    ) -> data.Split:
         split = data.load_labelled(
             path,
             to,
             self.class_names,
             keys,
             splits=splits,
-            task=task,
+            task=self.record.task_name,
             column=self.record.targets.column,
             layout=self.record.layout,
         )

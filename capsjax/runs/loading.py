@@ -1,9 +1,10 @@
 """`capsjax.load`: from a run folder to its trained model."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from capsjax.config.schema import SEGMENTATION
+from capsjax.config.schema import READING_KEYS, SEGMENTATION
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
 from capsjax.models.spec import BuildNetwork
@@ -24,6 +25,7 @@ def load(
     network: BuildNetwork | None = None,
     task: BaseTask | None = None,
     allow_import: bool = False,
+    reading: Mapping[str, Any] | None = None,
 ) -> Classifier:
     """Loads a run's best checkpoint on validation data or, if there is none, its latest.
 
@@ -32,7 +34,11 @@ def load(
         routing: for a run with your own routing, its class or "module:Class".
         network, task: for a run with your own network or task, the objects passed to `train`.
         allow_import: import the code that the run names. Without it, nothing is imported.
+        reading: other `data` keys for the labelled data that it is given, such as
+            `{"image_dir": "new_scans"}`.
     """
+    for key in sorted({*(reading or ())} - {*READING_KEYS}):
+        raise CapsjaxError(f"data.{key} is the run's own, and cannot change after training.")
     folder = local_path(run, "The run folder")
     record = Record.read(folder)
     needed, built_in = record.imports, record.config.model.routing
@@ -48,7 +54,7 @@ def load(
     own = OwnParts(network, task, routing=routing).importing(needed)
     checkpoint, choices = chosen_checkpoint(folder)
     kind = Segmenter if record.task_name == SEGMENTATION else Classifier
-    return kind(folder, record, checkpoint, own, choices)
+    return kind(folder, record, checkpoint, own, choices, reading)
 
 
 def _check_import(folder: Path, key: str, name: str, allow_import: bool) -> None:

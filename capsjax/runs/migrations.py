@@ -188,7 +188,8 @@ class _Format1Method(Method):
 
 def format_1_method(routing: str | type | Method) -> Method:
     """What `find_method` gave in format 1, with the defaults of that time."""
-    method, defaults = find_method(routing), {"hidden_options": {}}
+    method = find_method(routing)
+    defaults: dict[str, Any] = {"hidden_options": {}}
     for name, (loss, _, hidden, last) in _ROUTINGS.items():
         if issubclass(method.layer, METHODS[name].layer):
             loss = getattr(method.layer, "loss", None) or loss

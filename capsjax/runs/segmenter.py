@@ -13,7 +13,7 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from capsjax import data
-from capsjax.config.schema import NONE
+from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.images.decoding import attempt
 from capsjax.data.images.finding import absolute, stem_of
 from capsjax.data.segmentation.cases import CASES, middles, read_cases
@@ -157,11 +157,16 @@ class Segmenter(Classifier):
         chunks = (middles([self._scan(x, at)[1]], self.format) for at, x in enumerate(items))
         return chunks, len(items), paths
 
-    def _labelled(self, path: Any, splits: tuple[str, ...], to: data.PictureFormat) -> data.Split:
-        # Evaluation needs no groups, and other data may lack the run's split column.
-        split_column = NONE if self.config.data.split_column == NONE else ""
-        keys = {"source": os.fspath(path), "group_column": NONE, "split_column": split_column}
-        source = read_cases(dataclasses.replace(self.config.data, **keys), None, self.format)
+    def _labelled(
+        self, path: Any, splits: tuple[str, ...], keys: DataConfig, to: data.PictureFormat
+    ) -> data.Split:
+        # Other data may lack the run's columns of splits and of groups.
+        split_column = NONE if keys.split_column == NONE else ""
+        keys = dataclasses.replace(keys, source=os.fspath(path), split_column=split_column)
+        try:
+            source = read_cases(keys, None, self.format)
+        except CapsjaxError:
+            source = read_cases(dataclasses.replace(keys, group_column=NONE), None, self.format)
         found, theirs = source.splits, source.class_names
         classes = zip(self.class_names, theirs, self.format.mask_values, strict=True)
         for own, other, value in classes:

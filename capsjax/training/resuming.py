@@ -8,6 +8,7 @@ from capsjax.config import Config
 from capsjax.config.validation import flatten
 from capsjax.data import Dataset, load_dataset
 from capsjax.data.seen import Seen
+from capsjax.data.source import Request
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
 from capsjax.models.network import check_model
@@ -16,11 +17,11 @@ from capsjax.paths import local_path
 from capsjax.recipe.defaults import check_network_suits, defaults_of
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import CHECKPOINTS, Checkpoint, Checkpoints
-from capsjax.runs.examples import examples_of, inherited_by, run_dataset
+from capsjax.runs.examples import inherited_by, run_dataset
 from capsjax.runs.identity import changed_settings, is_same_code
 from capsjax.runs.metrics import METRICS
 from capsjax.runs.record import RECORD, SUMMARY, Record
-from capsjax.training.transfer import from_pretrained, from_run, starting_weights
+from capsjax.training.transfer import dataset_after, from_pretrained, from_run, starting_weights
 
 _OWN_CONFIG = "To resume it as it was, give --workdir alone"
 
@@ -92,10 +93,11 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
         check_pretrained(config.model)
     digest, inherited = starting_weights(config), Seen()  # fails before the data loads
     source = config.train.init_from and local_path(config.train.init_from, "train.init_from")
-    if source:
-        inherited = examples_of(source, Record.read(source), config.data.source, arrays).trained
     task = own.task_name(config.train.task)
-    dataset = load_dataset(config.data, arrays, task=task, seen=inherited)
+    if source:
+        dataset, inherited = dataset_after(source, Request.of(config.data, task), arrays)
+    else:
+        dataset = load_dataset(config.data, arrays, task=task)
     record = Record.of(config, resolved, dataset, own)
     record, weights = dataclasses.replace(record, starting_weights=digest), {}
     if source:

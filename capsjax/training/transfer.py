@@ -3,17 +3,25 @@
 import dataclasses
 import logging
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from capsjax.config import Config
 from capsjax.config.overrides import override
-from capsjax.config.schema import AUTO
+from capsjax.config.schema import AUTO, REGRESSION
+from capsjax.data import Dataset
+from capsjax.data.loading import dataset_of, read_splits, resizing_of
+from capsjax.data.seen import Seen
 from capsjax.data.segmentation.formats import CaseFormat
+from capsjax.data.source import Request
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
 from capsjax.models.pretrained import FROM_SCRATCH, Pretrained, load_pretrained, pretrained_backbone
 from capsjax.paths import local_path
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import Arrays, Checkpoints, check_same_shapes
+from capsjax.runs.examples import examples_of
 from capsjax.runs.identity import weights_digest
 from capsjax.runs.loading import chosen_checkpoint
 from capsjax.runs.record import RECORD, Record
@@ -74,6 +82,28 @@ def from_pretrained(record: Record, pretrained: Pretrained) -> tuple[Record, Arr
     return record, pretrained.weights
 
 
+def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, Seen]:
+    """The data to fine-tune that run on, and the images that it has been trained on."""
+    parent = Record.read(folder)
+    known, old = examples_of(folder, parent, config.source, arrays), parent.preprocessing
+    source = read_splits(config, arrays, resizing_of(config))
+    to = wanted = source.picture_format
+    if not any(x.is_raw or isinstance(x, CaseFormat) for x in (to, old.picture_format)):
+        height, width, channels = old.picture_format.shape
+        # A few odd images in a dataset that has grown must not change the network.
+        has_grown = known.trained.among(source.splits["train"]).any()
+        if has_grown and not config.image_size and config.crop_size == old.crop_size:
+            wanted = dataclasses.replace(wanted, height=height, width=width)
+        # Three channels' statistics make grey images colour, so such weights take both.
+        if (has_grown or to.channels == 1) and len(old.mean) <= channels:
+            wanted = dataclasses.replace(wanted, channels=channels)
+    if wanted != to:
+        logger.info("As in %s, the images become %dx%dx%d.", folder, *wanted.shape)
+        source = read_splits(config, arrays, wanted)
+    dataset = dataset_of(source, config, arrays, known.trained, validated=known.validation)
+    return dataset, known.trained
+
+
 def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Arrays]:
     """Takes the other run's backbone, its normalisation, and every other layer that fits."""
     source = Record.read(folder)
@@ -118,9 +148,22 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
         if record.config.model.freeze_backbone:  # a frozen backbone cannot adapt
             raise CapsjaxError(f"{aligned} {advice}")
         logger.info("%s %s", aligned, advice)
+    if "readout" in kept and source.task_name == record.task_name == REGRESSION:
+        record = _with_target_scale(record, source.targets.statistics)
     new = ", ".join(layer for layer in ours if layer not in kept) or "none"
     logger.info("Starting from the weights of %s. New layers: %s.", folder, new)
     return record, {name: array for layer in kept for name, array in theirs[layer].items()}
+
+
+def _with_target_scale(record: Record, old: dict[str, list[float]]) -> Record:
+    """Keeps the scale that a copied readout predicts in, unless the targets are in other units."""
+    (mean, deviation), (old_mean, old_deviation) = (
+        np.array([x["mean"], x["deviation"]]) for x in (record.targets.statistics, old)
+    )
+    distance, ratio = abs(mean - old_mean) / old_deviation, deviation / old_deviation
+    is_near = (distance < 4) & (ratio > 1 / 8) & (ratio < 8)
+    targets = dataclasses.replace(record.targets, statistics=old)
+    return dataclasses.replace(record, targets=targets) if is_near.all() else record
 
 
 def _normalised(

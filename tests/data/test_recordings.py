@@ -8,7 +8,7 @@ import scipy.io
 from numpy.testing import assert_allclose, assert_array_equal
 
 import capsjax
-from capsjax.data import PictureFormat, load_labelled
+from capsjax.data import PictureFormat, as_pictures, load_labelled
 from tests.data.samples import answer, answers, load, refusal
 from tests.tiny import tiny_config
 
@@ -245,7 +245,7 @@ def test_channels_keep_their_order_in_another_table(length, tmp_path):
     pd.concat([x, y], axis=1).assign(label=LABELS).to_csv(tmp_path / "train.csv", index=False)
     swapped = pd.concat([y.iloc[:, :length] + 0.25, x.iloc[:, :length]], axis=1)
     swapped.assign(label=LABELS).to_csv(tmp_path / "test.csv", index=False)
-    assert_allclose(load(tmp_path).test.images[..., 0], 0.5, rtol=1e-6)
+    assert_allclose(load(tmp_path, resize="stretch").test.images[..., 0], 0.5, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -254,3 +254,15 @@ def test_channels_keep_their_order_in_another_table(length, tmp_path):
 def test_shuffled_columns_are_sorted_but_a_countdown_is_not(stored, read, tmp_path):
     values().iloc[:, [*stored]].assign(label=LABELS).to_csv(tmp_path / "t.csv", index=False)
     assert_allclose(load(tmp_path / "t.csv").train.images[:, 0, :, 0], SIGNALS[:, read], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "near", "far"), [([100], 104, 200), ([100], 97, 90), ([90, 100, 110], 140, 200)]
+)
+def test_a_signal_is_not_stretched_far_beyond_the_training_lengths(lengths, near, far):
+    signals = [np.sin(np.arange(lengths[at % len(lengths)]) / (at + 1)) for at in range(48)]
+    to = load(arrays=(signals, LABELS)).picture_format
+    assert as_pictures(np.ones(near), to).shape == (1, 1, 100, 1)
+    assert f"It has {far} samples" in refusal(as_pictures, np.ones(far), to)
+    stretching = load(arrays=(signals, LABELS), resize="stretch").picture_format
+    assert as_pictures(np.ones(far), stretching).shape == (1, 1, 100, 1)

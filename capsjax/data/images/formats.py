@@ -13,6 +13,7 @@ from capsjax.data.images.portable import OTHER_PILLOW
 from capsjax.errors import CapsjaxError, unknown
 
 DEFAULT_SIDE = 64
+_LENGTH_MARGIN = 1.05
 _MODEST_SIDE = 96  # files of one size keep it up to here
 
 
@@ -24,7 +25,8 @@ class PictureFormat:
     and adds borders, and "stretch" scales each axis separately. `values`: "pixels" are 8-bit grey
     or colour, and "raw" values are float32 with any channels. `axes` is as in `data.axes`. With
     `drafts`, a large JPEG is decoded at reduced size, which is much faster. `is_8_bit` says that
-    training had 8-bit images, so 16-bit input must use its type's range.
+    training had 8-bit images, so 16-bit input must use its type's range. A signal must have from
+    `shortest` to `longest` samples, unless those are 0.
     """
 
     height: int
@@ -36,6 +38,8 @@ class PictureFormat:
     axes: str = ""
     drafts: bool = True
     is_8_bit: bool = field(default=False, compare=False)
+    shortest: int = 0
+    longest: int = 0
 
     def __post_init__(self) -> None:
         for what, given, kind in (
@@ -129,6 +133,11 @@ def choose_format(wanted: FormatRequest, forms: Counter[Form], *, are_files: boo
     own = replace(own, is_8_bit=any(form.numbers == "8-bit" for form in forms))
     to = wanted.applied_to(own)
     misfits = [abs(math.log(x.width / x.height * to.height / to.width)) for x in forms.elements()]
+    if to.is_signal and isinstance(wanted, Resizing) and not wanted.resize and forms:
+        # Stretching changes frequencies, so only lengths near the training signals' are accepted.
+        shortest, *_, longest = sorted([form.width for form in forms] * 2)
+        margin = max(_LENGTH_MARGIN, (longest / shortest) ** 2)
+        own = replace(own, shortest=math.ceil(shortest / margin), longest=int(longest * margin))
     # padding would be most of it
     if to.is_signal or statistics.median(misfits or [0]) > math.log(2):
         return wanted.applied_to(replace(own, resize="stretch"))

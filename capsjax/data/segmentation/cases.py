@@ -15,8 +15,8 @@ from jaxtyping import Int, UInt8
 
 from capsjax.config.schema import NONE, SEGMENTATION, DataConfig
 from capsjax.data.cache import preparing
-from capsjax.data.dataset import FILE_HASH, MASK_HASH, SourceSplits, Split
-from capsjax.data.groups import numbered
+from capsjax.data.dataset import FILE_HASH, GROUP_HASH, MASK_HASH, SourceSplits, Split
+from capsjax.data.groups import group_hashes, numbered
 from capsjax.data.images.decoding import attempt, in_parallel
 from capsjax.data.images.finding import absolute
 from capsjax.data.images.formats import PictureFormat
@@ -116,8 +116,10 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
     groups = [pair.group for pair in pairs]
     numbers = numbered(groups, by_name=False) if any(groups) else None
     images, parts, splits = [pair.image for pair in pairs], [pair.split for pair in pairs], {}
-    if numbers is None and arrays is None and config.group_column != NONE:
+    if numbers is None and arrays is None and config.group_column != NONE and "train" in parts:
         numbers = groups_in_paths(images, [""] * len(images), parts, folder_split)
+    attributes = {CASES: cases, MASK_HASH: hashes[:, 1], FILE_HASH: hashes[:, 2]}
+    attributes[GROUP_HASH] = group_hashes(groups)
     for name in dict.fromkeys(parts):
         rows = np.flatnonzero(np.equal(parts, name))
         paths = tuple(images[row] for row in rows) if arrays is None else None
@@ -128,7 +130,7 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
             counts[rows],
             None if numbers is None else numbers[rows],
             paths,
-            {CASES: cases[rows], MASK_HASH: hashes[rows, 1], FILE_HASH: hashes[rows, 2]},
+            {key: values[rows] for key, values in attributes.items()},
             is_lazy=True,
             known_hashes=hashes[rows, 0],
         )

@@ -1,0 +1,108 @@
+"""A run meets more of its own kind of data: later visits, another batch, or a grown folder."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import capsjax
+from capsjax.cli import main
+from tests.data.samples import noise, refusal, save
+from tests.tiny import shapes, tiny_config
+
+ONE_STEP = {"train.max_steps": 1}
+
+
+def visits(folder, patients, seed):
+    """A table of two images for each patient, whose names restart in every folder."""
+    rows = [(f"{at}.png", patient % 2, f"P{patient}") for at, patient in enumerate([*patients] * 2)]
+    for (name, *_), image in zip(rows, noise(len(rows), 12, 12, seed=seed), strict=True):
+        save(folder / "images" / name, image)
+    (folder / "labels").mkdir()
+    table = pd.DataFrame(rows, columns=["path", "label", "patient"])
+    table.to_csv(folder / "labels/t.csv", index=False)
+    return folder / "labels/t.csv"
+
+
+def config_of(table, changes=None):
+    keys = {"data.image_dir": table.parents[1] / "images"} | ONE_STEP
+    return tiny_config(table, keys | (changes or {}))
+
+
+@pytest.fixture(scope="module")
+def clinic(tmp_path_factory):
+    """A run that has trained on 12 of the patients 0 to 15."""
+    folder = tmp_path_factory.mktemp("clinic")
+    capsjax.train(config_of(visits(folder, range(16), 0)), folder / "run")
+    return folder / "run"
+
+
+def test_later_visits_of_trained_patients_are_not_scored(clinic, tmp_path):
+    table, reading = visits(tmp_path, range(20), 1), {"image_dir": str(tmp_path / "images")}
+    assert capsjax.load(clinic, reading=reading).evaluate(table).examples == 2 * 8
+    everyone = capsjax.load(clinic, reading=reading | {"group_column": "none"})
+    assert everyone.evaluate(table).examples == 2 * 20
+
+
+def test_fine_tuning_holds_out_no_trained_patient(clinic, tmp_path):
+    table, changes = visits(tmp_path, range(16), 1), {"train.init_from": clinic}
+    capsjax.train(config_of(table, changes), tmp_path / "child")
+    before, now = (capsjax.load(x).split("validation").paths for x in (clinic, tmp_path / "child"))
+    assert [x.rpartition("/")[2] for x in now] == [x.rpartition("/")[2] for x in before]
+
+    folds = changes | {"data.folds": 4, "data.fold": 0}
+    assert "nothing to score" in refusal(capsjax.train, config_of(table, folds), tmp_path / "fold")
+    others = config_of(table, folds | {"data.group_column": "per_split"})
+    assert capsjax.train(others, tmp_path / "others")["test_examples"] == 8
+
+
+def test_another_table_does_not_get_the_run_s_images_unasked(clinic, tmp_path, capsys):
+    table = visits(tmp_path, range(20, 36), 1)
+    assert "Set data.image_dir" in refusal(capsjax.load(clinic).evaluate, table)
+    main(["evaluate", str(clinic), str(table), f"--config.data.image_dir={tmp_path / 'images'}"])
+    assert "on 32 images" in capsys.readouterr().out
+    assert capsjax.load(clinic).evaluate(clinic.parent / "labels/t.csv").examples == 8
+
+
+def test_new_images_in_a_trained_patient_s_folder_are_not_scored(tmp_path):
+    def add(patients, name):
+        for at in patients:
+            path = tmp_path / "data" / "ab"[at % 2] / f"case{at}" / f"{name}.png"
+            save(path, noise(12, 12, seed=100 * ord(name) + at))
+
+    for name in "xy":
+        add(range(16), name)
+    capsjax.train(tiny_config(tmp_path / "data", ONE_STEP), tmp_path / "run")
+    add(range(18), "z")
+    assert capsjax.load(tmp_path / "run").evaluate(tmp_path / "data").examples == 3 * 4 + 2
+
+
+def test_a_grown_folder_keeps_the_run_s_format_and_validation_images(run, pictures, tmp_path):
+    data, parent = shutil.copytree(pictures, tmp_path / "data"), run
+    save(data / "train/down/larger.png", noise(20, 20, 3))
+    held = {x.removeprefix(str(pictures)) for x in capsjax.load(run).split("validation").paths}
+    for child in (tmp_path / "child", tmp_path / "grandchild"):
+        capsjax.train(tiny_config(data, ONE_STEP | {"train.init_from": parent}), child)
+        split = capsjax.load(parent := child).split("validation")
+        assert {x.removeprefix(str(data)) for x in split.paths} == held
+        assert split.images.shape[1:] == (12, 12, 3)
+
+
+def test_grey_images_fine_tune_a_colour_run(run, tmp_path):
+    images, labels = shapes(8, seed=5)
+    config = tiny_config("", ONE_STEP | {"train.init_from": run})
+    capsjax.train(config, tmp_path, data=(images[..., 0], labels))
+    assert capsjax.load(tmp_path).preprocessing.picture_format.shape == (12, 12, 3)
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_a_copied_readout_keeps_its_scale_unless_the_unit_changes(unit, tmp_path):
+    (images, _), widths = shapes(8), np.linspace(2, 14, 24)
+    still = ONE_STEP | {"train.learning_rate": 1e-9, "data.validation_fraction": 0.0}
+    capsjax.train(tiny_config("", still), tmp_path / "a", data=(images, widths))
+    config = tiny_config("", still | {"train.init_from": tmp_path / "a"})
+    capsjax.train(config, tmp_path / "b", data=(images[14:], unit * widths[14:]))
+    (mean,) = capsjax.load(tmp_path / "b").task.spec.statistics["mean"]
+    assert_allclose(mean, 8 if unit == 1 else unit * widths[14:].mean(), 1e-5)
