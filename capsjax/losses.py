@@ -119,7 +119,7 @@ def _in_range(losses: Array, scores: Array, labels: Array) -> Float[Array, "*bat
     """Labels that count from 1 would otherwise leave their last class without a loss."""
     if jnp.shape(labels) == scores.shape:
         return losses
-    is_beyond = jnp.asarray(labels) >= (classes := scores.shape[-1])
+    is_beyond = jnp.asarray(labels, int) >= (classes := scores.shape[-1])
     if not isinstance(is_beyond, jax.core.Tracer) and np.any(is_beyond):
         raise CapsjaxError(f"Labels of {classes} classes must run from 0 to {classes - 1}.")
     return jnp.where(is_beyond, jnp.nan, losses)

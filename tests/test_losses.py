@@ -39,6 +39,7 @@ def test_labels_that_count_from_1_do_not_pass(loss):
     with pytest.raises(CapsjaxError, match="from 0 to 2"):
         loss(scores, labels)
     assert jnp.isnan(jax.jit(loss)(scores, labels)).tolist() == [False, False, True]
+    assert jnp.isfinite(loss(jnp.full((1, 300), 0.5), np.uint8([200]))).all()
 
 
 @pytest.mark.parametrize("loss", [losses.spread_loss, losses.cross_entropy])

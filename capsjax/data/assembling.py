@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from capsjax.config.schema import NONE, OWN, RECONSTRUCTION, REGRESSION, SEGMENTATION, DataConfig
-from capsjax.data.dataset import MASK_HASH, Dataset, SourceSplits, Split
+from capsjax.data.dataset import GROUP_HASH, MASK_HASH, Dataset, SourceSplits, Split
 from capsjax.data.groups import PER_SPLIT, with_copies
 from capsjax.data.labels import class_counts, strata
 from capsjax.data.questions import Unclear
@@ -24,10 +24,7 @@ logger = logging.getLogger(__name__)
 
 MEMORY_LIMIT = 256 * 2**20  # bytes of pixels; more than this are streamed from the cache
 _FEW_COPIES, _COPIES_SHARE = 2, 0.05
-_INHERITED = (
-    "the starting weights were trained on, or whose group they were (if its ID only recurs, set "
-    "data.group_column=per_split)"
-)
+_OR_RELATED = ", or share a group with those (if IDs only recur, set data.group_column=per_split)"
 _NO_HASHES = np.empty(0, np.uint64)
 
 
@@ -97,7 +94,8 @@ def assemble(
         _draw_validation(splits, labels, fraction, inherited, validated, as_stated)
 
     for part in ("validation", "test"):
-        _leave_out(splits, part, inherited, _INHERITED)
+        related = _OR_RELATED * (GROUP_HASH in source.splits["train"].attributes)
+        _leave_out(splits, part, inherited, f"the starting weights were trained on{related}")
     for part in () if as_stated else ("train", "test"):
         _leave_out(splits, "validation", _hashes(splits, part), f"are also in the {part} split")
     if config.folds and "test" not in splits:

@@ -22,6 +22,7 @@ _ANYONE = f"{_WHO}|subj|donor|volunteer"
 _PERSON = rf"(id)?({_ANYONE})(code|name|index|key|id.+)?|.*({_ANYONE})({_ID})|patients|mrn"
 _IDLE_ZEROS = re.compile(r"(?<![\d.])0+(?=\d)|\.0*$")
 _OTHER = "group|case|lesion|study|series|session|slide|track|video|k?fold"
+_COUNTER = re.compile("k?fold|session|series|track")  # their numbers recur in unrelated data
 # These may name whose example it is, but also its annotator, or a measurement.
 _OWNER = "user|animal|mouse|rat|writer|signer|actor|driver|individual"
 is_owner_heading = re.compile(rf"({_OWNER})({_ID}|name)?").fullmatch
@@ -55,10 +56,12 @@ def group_column(
         if not (is_few or (is_unnamed and has_people)) and not divides(columns[heading], own)
     ]
     best = min([best, *wider], key=lambda heading: found[heading][-1])
-    for owner in filter(is_owner_heading, found) if may_ask and not is_person_heading(best) else ():
+    if not may_ask or is_person_heading(best):
+        return best
+    for owner in filter(is_owner_heading, found):
         if _recurs_for_all(columns[best], columns[owner]):
-            readings = {f"keeping each {x} whole": {"group_column": x} for x in (owner, best)}
-            raise Unclear(f"The examples have a {owner} and a {best}, which cross.", readings)
+            readings = {f"each {x}": {"group_column": x} for x in (owner, best)}
+            raise Unclear(f"Every {owner} has the same {best}. Which must stay whole?", readings)
     return best
 
 
@@ -111,10 +114,17 @@ def numbered(groups: Sequence[Hashable], *, by_name: bool = False) -> Groups:
     return np.array([numbers[key] for key in keys], np.int64)
 
 
+def group_name(heading: str, cell: str) -> str:
+    """A cell of a column of groups. A counter says what it counts, as in "fold 3"."""
+    counter = _COUNTER.match(heading)
+    return f"{counter[0]} {cell}" if counter and cell else cell
+
+
 def group_hashes(groups: Sequence[str | None]) -> UInt64[np.ndarray, " count"]:
-    """Hashes of the groups' IDs, by which a later run or evaluation knows them. 0 is no group."""
-    digests = {x: hashlib.sha256(ascii(_plain_id(x)).encode()).digest() for x in {*groups} if x}
-    return np.array([int.from_bytes(digests[x][:8]) if x else 0 for x in groups], np.uint64)
+    """Hashes of the groups' IDs, by which later data is known. A counter is no ID, and gets 0."""
+    ids = (x for x in {*groups} if x and not _COUNTER.fullmatch(x.partition(" ")[0]))
+    digests = {x: hashlib.sha256(ascii(_plain_id(x)).encode()).digest()[:8] for x in ids}
+    return np.array([int.from_bytes(digests.get(x, b"")) for x in groups], np.uint64)
 
 
 def _plain_id(group: Hashable) -> Hashable:

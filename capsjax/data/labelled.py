@@ -2,9 +2,10 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from capsjax.config.schema import (
     CLASS_TASKS,
@@ -17,7 +18,6 @@ from capsjax.config.schema import (
 from capsjax.data.assembling import check_copies, in_memory_if_small, log_counts
 from capsjax.data.classes import match_classes, names_in, ordered
 from capsjax.data.dataset import Layout, Split
-from capsjax.data.groups import PER_SPLIT
 from capsjax.data.images.finding import absolute, exists, missing
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.loading import listing_of, stored
@@ -42,19 +42,22 @@ def load_labelled(
     task: str = CLASSIFICATION,
     column: str = "",
     layout: Layout = (),
+    stated: Mapping[str, Any] | None = None,
 ) -> Split:
     """Loads a labelled folder, table or array file in a trained run's image format and classes.
 
     If the source has several splits, this returns the first of `splits` that it has. The keys of
     `config` apply where they fit, and so do `column` and `layout`, the headings of the run's labels
     and values. If the data is still ambiguous, the reading with the run's classes wins.
+    The `stated` keys always apply. Groups are read only if `group_column` is among them.
     """
     if not exists(path := absolute(path)):
         raise missing(path, "The labelled data")
-    aliases = named.aliases(class_names)
+    aliases, stated = named.aliases(class_names), dict(stated or {})
+    groups_by = stated.pop("group_column", NONE)
 
     def read(config: Request) -> Listing:
-        listing = listing_of(config)
+        listing = listing_of(config := replace(config, **stated))
         has = {source.split for source in listing.sources if source.rows}
         if has == {"train", "validation"} and "test" not in splits:
             has = {"train"}  # as in training, its validation split is its test split
@@ -81,20 +84,15 @@ def load_labelled(
         sources = [replace(x, labels=y) for x, y in zip(sources, renamed, strict=True)]
         return listing._replace(sources=sources, class_names=tuple(class_names), notes=notes)
 
-    config = Request.of(config or DataConfig(), task)
-    config = replace(config, source=str(path), layout=tuple(map(tuple, layout)))
+    config = replace(Request.of(config or DataConfig(), task), group_column=groups_by)
+    config = replace(config, source=str(path), layout=tuple(map(tuple, layout)), **stated)
     if not column and task in (REGRESSION, MULTILABEL):  # its columns may have the run's names
         column = ",".join(class_names)
     # A number is no heading, but a column's place in a table that has none.
     column = config.label_column or ("" if column.split(",")[0].isdigit() else column)
     if "," in column and path.suffix.lower() in ARRAY_ENDINGS:  # its labels are one array
         column, config = "", replace(config, label_column="")
-    ungrouped = replace(config, group_column=NONE)
-    config = ungrouped if config.group_column == PER_SPLIT else config
-    try:
-        listing = _one_reading(read, config, column)
-    except CapsjaxError:  # it may lack the run's column of groups
-        listing = _one_reading(read, config := ungrouped, column)
+    listing = _one_reading(read, config, column)
     source = stored(listing, picture_format, config)
     for warning in source.warnings:
         logger.warning("%s", warning)

@@ -89,7 +89,7 @@ def dataset_of(
             other = functools.partial(lambda part, to: read(to)[part], part)
             known[part] = seen.among_any_size(split, source.picture_format, other)
     ids = (split.attributes.get(GROUP_HASH, ()) for split in source.splits.values())
-    are_few = len(set().union(*ids) - {0}) <= LEAST_GROUPS  # such as folds, which recur in any data
+    are_few = len(set().union(*ids) - {0}) <= LEAST_GROUPS  # more likely kinds or sites than people
     return assemble(
         _without_group_ids(source) if are_few else source,
         config,

@@ -43,9 +43,14 @@ class Seen:
         return bool(len(self.hashes))
 
     def among(self, split: Split) -> Bool[np.ndarray, " count"]:
+        """Which images of `split` were seen, or belong to a group that was."""
         if not self:
             return np.zeros(len(split), bool)
         return np.isin(_hashes(split), self.hashes).any(0)
+
+    def has_images(self, split: Split) -> Bool[np.ndarray, " count"]:
+        """Like `among`, but a shared group does not count."""
+        return np.isin(_hashes(split)[:2], self.hashes).any(0)
 
     def among_any_size(
         self, split: Split, own: PictureFormat, read: Callable[[PictureFormat], Split]

@@ -49,7 +49,7 @@ class Survey:
             wanted = wanted._replace(values="raw" if raw or before.is_volume else "pixels")
         self.format = choose_format(wanted, +self._trained, are_files=self._are_files)
         self._trained.clear()
-        return self.format == before
+        return vars(self.format) == vars(before)
 
     def _question(self, *forms: Form) -> Unclear:
         examples, readings = [self._examples[form] for form in forms], {}

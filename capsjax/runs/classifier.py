@@ -15,8 +15,8 @@ from tqdm.auto import tqdm
 
 from capsjax import data
 from capsjax.config.overrides import override
-from capsjax.config.schema import NONE, DataConfig
-from capsjax.data.dataset import FILE_HASH, SPLITS
+from capsjax.config.schema import NONE
+from capsjax.data.dataset import SPLITS
 from capsjax.data.groups import PER_SPLIT
 from capsjax.data.images.finding import absolute
 from capsjax.data.images.stacks import image_hashes
@@ -94,9 +94,9 @@ class Classifier:
     ) -> None:
         self.folder, self.step = folder, checkpoint.step
         self.config, self.class_names = record.config, record.class_names
-        self._reading = reading or {}
         if reading:
             self.config = override(self.config, {f"data.{key}": x for key, x in reading.items()})
+        self._stated = {key: getattr(self.config.data, key) for key in reading or ()}
         self.preprocessing = record.preprocessing
         self.blueprint, self.record = record.blueprint(own), record
         self.task = record.task(own).with_choices(chosen or {})
@@ -277,49 +277,59 @@ class Classifier:
         if source is not None:
             raise CapsjaxError("--source finds the run's own splits: give it or a path.")
         splits = ("validation", "train") if is_fitting else ("test", "validation", "train")
-        keys = self.config.data
-        if keys.group_column == PER_SPLIT or self.record.first_format == 1:
-            keys = dataclasses.replace(keys, group_column=NONE)
-        read = functools.partial(self._labelled, path, splits, keys)
+        read = functools.partial(self._grouped, path, splits)
         split = read(own := self.preprocessing.picture_format)
         self.preprocessing.check_scale(split.images)
         known = examples_of(self.folder, self.record)
-        files = split.attributes.get(FILE_HASH, [0])
-        if np.isin(files, (known.train | known.validation | known.test).hashes).mean() > 0.5:
-            self._check_image_dir(path, splits, keys)
+        if (known.train | known.validation | known.test).has_images(split).mean() > 0.5:
+            self._check_image_dir(path, splits)
         seen = known.trained | known.test if is_fitting else known.trained
         reason = f"{_TRAINED} or are in the test split" if is_fitting else _TRAINED
         is_seen = seen.among_any_size(split, own, read)
         if split.groups is not None:
-            is_seen = np.isin(split.groups, split.groups[is_seen])
+            is_seen |= np.isin(split.groups, split.groups[is_seen]) & (split.groups >= 0)
             reason += ", or share a group with those (to score them, set data.group_column=none)"
         return _without(split, is_seen, path, reason)
 
-    def _check_image_dir(self, path: Any, splits: tuple[str, ...], keys: DataConfig) -> None:
+    def _check_image_dir(self, path: Any, splits: tuple[str, ...]) -> None:
         """Another table's file names may only repeat those of the run's own images."""
-        is_own = absolute(path).is_relative_to(self.record.config.data.source or "?")
-        if keys.image_dir and not (is_own or "image_dir" in self._reading):
-            bare = dataclasses.replace(keys, image_dir="")
-            try:
-                self._labelled(path, splits, bare, self.preprocessing.picture_format)
-            except CapsjaxError:
-                raise CapsjaxError(
-                    f"{path} has the file names of the run's own images in {keys.image_dir}. Set "
-                    "data.image_dir to the folder that it means."
-                ) from None
+        keys, to = self.record.config.data, self.preprocessing.picture_format
+        if not keys.image_dir or "image_dir" in self._stated:
+            return
+        try:
+            if not absolute(path).is_relative_to(keys.source):
+                self._labelled(path, splits, self._stated | {"image_dir": ""}, to)
+        except CapsjaxError:  # so only the run's folder has them
+            raise CapsjaxError(
+                f"{path} has the file names of the run's own images in {keys.image_dir}. Set "
+                "data.image_dir to the folder that it means."
+            ) from None
+
+    def _grouped(self, path: Any, splits: tuple[str, ...], to: data.PictureFormat) -> data.Split:
+        """The images with their groups, unless they lack the run's column of groups."""
+        column, is_stated = self.config.data.group_column, "group_column" in self._stated
+        if column == PER_SPLIT or (self.record.first_format == 1 and not is_stated):
+            column = NONE
+        try:
+            return self._labelled(path, splits, self._stated | {"group_column": column}, to)
+        except CapsjaxError:
+            if is_stated or column == NONE:
+                raise
+            return self._labelled(path, splits, self._stated, to)
 
     def _labelled(
-        self, path: Any, splits: tuple[str, ...], keys: DataConfig, to: data.PictureFormat
+        self, path: Any, splits: tuple[str, ...], stated: dict[str, Any], to: data.PictureFormat
     ) -> data.Split:
         split = data.load_labelled(
             path,
             to,
             self.class_names,
-            keys,
+            self.config.data,
             splits=splits,
             task=self.record.task_name,
             column=self.record.targets.column,
             layout=self.record.layout,
+            stated=stated,
         )
         labels = self.task.conform_labels(split.labels, len(self.class_names))
         return dataclasses.replace(split, labels=labels)

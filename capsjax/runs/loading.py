@@ -34,11 +34,14 @@ def load(
         routing: for a run with your own routing, its class or "module:Class".
         network, task: for a run with your own network or task, the objects passed to `train`.
         allow_import: import the code that the run names. Without it, nothing is imported.
-        reading: other `data` keys for the labelled data that it is given, such as
+        reading: `data` keys that say how to read new labelled data, such as
             `{"image_dir": "new_scans"}`.
     """
-    for key in sorted({*(reading or ())} - {*READING_KEYS}):
-        raise CapsjaxError(f"data.{key} is the run's own, and cannot change after training.")
+    known = [key for key in READING_KEYS if key != "source"]
+    if others := sorted({*(reading or ())} - {*known}):
+        raise CapsjaxError(
+            f"{others[0]} cannot change after training. These data keys can: {', '.join(known)}."
+        )
     folder = local_path(run, "The run folder")
     record = Record.read(folder)
     needed, built_in = record.imports, record.config.model.routing

@@ -13,7 +13,7 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from capsjax import data
-from capsjax.config.schema import NONE, DataConfig
+from capsjax.config.schema import NONE
 from capsjax.data.images.decoding import attempt
 from capsjax.data.images.finding import absolute, stem_of
 from capsjax.data.segmentation.cases import CASES, middles, read_cases
@@ -158,15 +158,13 @@ class Segmenter(Classifier):
         return chunks, len(items), paths
 
     def _labelled(
-        self, path: Any, splits: tuple[str, ...], keys: DataConfig, to: data.PictureFormat
+        self, path: Any, splits: tuple[str, ...], stated: dict[str, Any], to: data.PictureFormat
     ) -> data.Split:
-        # Other data may lack the run's columns of splits and of groups.
-        split_column = NONE if keys.split_column == NONE else ""
-        keys = dataclasses.replace(keys, source=os.fspath(path), split_column=split_column)
-        try:
-            source = read_cases(keys, None, self.format)
-        except CapsjaxError:
-            source = read_cases(dataclasses.replace(keys, group_column=NONE), None, self.format)
+        # Other data may lack the run's split column.
+        split_column = NONE if self.config.data.split_column == NONE else ""
+        keys = {"source": os.fspath(path), "group_column": NONE, "split_column": split_column}
+        config = dataclasses.replace(self.config.data, **keys | stated)
+        source = read_cases(config, None, self.format)
         found, theirs = source.splits, source.class_names
         classes = zip(self.class_names, theirs, self.format.mask_values, strict=True)
         for own, other, value in classes:

@@ -28,6 +28,8 @@ from capsjax.runs.record import RECORD, Record
 
 logger = logging.getLogger(__name__)
 
+_GROWN = 0.25  # data with a larger share of a run's training images is that run's data
+
 
 def has_checkpoints(folder: Path) -> bool:
     return (folder / RECORD).exists() and bool(Checkpoints(folder).steps())
@@ -91,7 +93,7 @@ def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, 
     if not any(x.is_raw or isinstance(x, CaseFormat) for x in (to, old.picture_format)):
         height, width, channels = old.picture_format.shape
         # A few odd images in a dataset that has grown must not change the network.
-        has_grown = known.trained.among(source.splits["train"]).any()
+        has_grown = known.trained.has_images(source.splits["train"]).mean() > _GROWN
         if has_grown and not config.image_size and config.crop_size == old.crop_size:
             wanted = dataclasses.replace(wanted, height=height, width=width)
         # Three channels' statistics make grey images colour, so such weights take both.
@@ -148,7 +150,8 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
         if record.config.model.freeze_backbone:  # a frozen backbone cannot adapt
             raise CapsjaxError(f"{aligned} {advice}")
         logger.info("%s %s", aligned, advice)
-    if "readout" in kept and source.task_name == record.task_name == REGRESSION:
+    is_regression = source.task_name == record.task_name == REGRESSION
+    if "readout" in kept and is_regression and "task" not in source.own | record.own:
         record = _with_target_scale(record, source.targets.statistics)
     new = ", ".join(layer for layer in ours if layer not in kept) or "none"
     logger.info("Starting from the weights of %s. New layers: %s.", folder, new)

@@ -335,7 +335,9 @@ def test_a_second_column_of_splits_is_not_passed_over(table):
 def test_a_flat_list_beside_an_image_s_id_is_asked_about(table):
     lists = [" ".join(map(str, range(at, at + 8))) for at in range(12)]
     found = answers(table(file=[x[:-4] for x in NAMES], polygon=lists, label=KINDS))
-    assert [x.train.paths is None for x in found.values()] == [True, False]
+    by_lists, by_files = (x.train.images for x in found.values())
+    assert_array_equal(by_lists[:, 0, 0, 0], range(12))
+    assert_array_equal(by_files[..., 0], IMAGES)
 
 
 def test_an_outline_beside_an_image_s_id_is_no_signal(table):

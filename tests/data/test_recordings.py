@@ -248,12 +248,11 @@ def test_channels_keep_their_order_in_another_table(length, tmp_path):
     assert_allclose(load(tmp_path, resize="stretch").test.images[..., 0], 0.5, rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("stored", "read"), [([3, 1, 0, 2, 9, 8, 4, 6, 5, 7], range(10)), [range(9, -1, -1)] * 2]
-)
-def test_shuffled_columns_are_sorted_but_a_countdown_is_not(stored, read, tmp_path):
-    values().iloc[:, [*stored]].assign(label=LABELS).to_csv(tmp_path / "t.csv", index=False)
-    assert_allclose(load(tmp_path / "t.csv").train.images[:, 0, :, 0], SIGNALS[:, read], rtol=1e-6)
+def test_headings_that_differ_only_in_case_are_two_channels(tmp_path):
+    small, large = values("x", np.ones((48, 10)) / 2), values("X")
+    for name, parts in {"train": [small, large], "test": [large + 0.25, small]}.items():
+        pd.concat(parts, axis=1).assign(label=LABELS).to_csv(tmp_path / f"{name}.csv", index=False)
+    assert_allclose(load(tmp_path).test.images[:, 0], np.dstack([small, large + 0.25]), rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,7 @@ def test_12_bits_do_not_pass_for_dark_pixels(run, tmp_path):
     assert_array_equal(*(model.predict(x).scores for x in (dark, np.uint16(dark) * 257)))
     with pytest.raises(CapsjaxError, match=r"reach only 1[56] of 255"):
         fitted(deep, "pixels")
+    assert fitted(np.int64(dark), "pixels").scale.high == (dark.max(),)
 
 
 def test_each_command_refuses_it(run, tmp_path):

@@ -15,13 +15,13 @@ from tests.tiny import shapes, tiny_config
 ONE_STEP = {"train.max_steps": 1}
 
 
-def visits(folder, patients, seed):
+def visits(folder, patients, seed, heading="patient", shape=(12, 12)):
     """A table of two images for each patient, whose names restart in every folder."""
     rows = [(f"{at}.png", patient % 2, f"P{patient}") for at, patient in enumerate([*patients] * 2)]
-    for (name, *_), image in zip(rows, noise(len(rows), 12, 12, seed=seed), strict=True):
+    for (name, *_), image in zip(rows, noise(len(rows), *shape, seed=seed), strict=True):
         save(folder / "images" / name, image)
     (folder / "labels").mkdir()
-    table = pd.DataFrame(rows, columns=["path", "label", "patient"])
+    table = pd.DataFrame(rows, columns=["path", "label", heading])
     table.to_csv(folder / "labels/t.csv", index=False)
     return folder / "labels/t.csv"
 
@@ -44,6 +44,28 @@ def test_later_visits_of_trained_patients_are_not_scored(clinic, tmp_path):
     assert capsjax.load(clinic, reading=reading).evaluate(table).examples == 2 * 8
     everyone = capsjax.load(clinic, reading=reading | {"group_column": "none"})
     assert everyone.evaluate(table).examples == 2 * 20
+
+
+def test_stated_keys_apply_or_are_refused(clinic, tmp_path):
+    table, other = (visits(tmp_path / x, range(20, 24), ord(x)) for x in "ab")
+    shutil.copytree(tmp_path / "a/images", table.parent, dirs_exist_ok=True)
+    reading = {"image_dir": str(other.parents[1] / "images")}
+    assert capsjax.load(clinic, reading=reading).split(table).paths[0].endswith("b/images/0.png")
+    mistyped = capsjax.load(clinic, reading={"group_column": "patinet"})
+    assert "'patinet'" in refusal(mistyped.split, table)
+    assert "image_size cannot" in refusal(capsjax.load, clinic, reading={"image_size": 8})
+
+
+def test_a_counter_is_no_id_in_other_data(clinic, tmp_path):
+    table = visits(tmp_path, range(16), 1, "fold")
+    model = capsjax.load(clinic, reading={"image_dir": str(tmp_path / "images")})
+    assert model.evaluate(table).examples == 32
+
+
+def test_other_images_of_the_same_patients_keep_their_own_format(clinic, tmp_path):
+    table = visits(tmp_path, range(16), 1, shape=(16, 16))
+    capsjax.train(config_of(table, {"train.init_from": clinic}), tmp_path / "child")
+    assert capsjax.load(tmp_path / "child").preprocessing.picture_format.shape == (16, 16, 1)
 
 
 def test_fine_tuning_holds_out_no_trained_patient(clinic, tmp_path):
@@ -100,9 +122,9 @@ def test_grey_images_fine_tune_a_colour_run(run, tmp_path):
 @pytest.mark.parametrize("unit", [1, 1000])
 def test_a_copied_readout_keeps_its_scale_unless_the_unit_changes(unit, tmp_path):
     (images, _), widths = shapes(8), np.linspace(2, 14, 24)
-    still = ONE_STEP | {"train.learning_rate": 1e-9, "data.validation_fraction": 0.0}
-    capsjax.train(tiny_config("", still), tmp_path / "a", data=(images, widths))
-    config = tiny_config("", still | {"train.init_from": tmp_path / "a"})
+    once = ONE_STEP | {"data.validation_fraction": 0.0}
+    capsjax.train(tiny_config("", once), tmp_path / "a", data=(images, widths))
+    config = tiny_config("", once | {"train.init_from": tmp_path / "a"})
     capsjax.train(config, tmp_path / "b", data=(images[14:], unit * widths[14:]))
     (mean,) = capsjax.load(tmp_path / "b").task.spec.statistics["mean"]
     assert_allclose(mean, 8 if unit == 1 else unit * widths[14:].mean(), 1e-5)

@@ -84,7 +84,8 @@ def form_of(image: Image.Image | np.ndarray) -> Form:
     elif image.mode in ("RGBA", "LA"):
         is_band = has_band(image)
     numbers = {"I": "integer", "F": "float"}.get(image.mode[0], "8-bit")
-    return Form(image.height, image.width, channels, numbers, not is_band, is_band)
+    is_pixels = numbers == "8-bit" and not is_band
+    return Form(image.height, image.width, channels, numbers, is_pixels, is_band)
 
 
 def has_8_bits(values: np.ndarray) -> bool:

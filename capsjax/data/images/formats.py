@@ -130,12 +130,12 @@ def choose_format(wanted: FormatRequest, forms: Counter[Form], *, are_files: boo
     else:
         channels = 1 if {form.channels for form in forms} <= {1, 2} and forms else 3
     own = PictureFormat(height, width, channels, "pad", values="raw" if is_raw else "pixels")
-    own = replace(own, is_8_bit=any(form.numbers == "8-bit" for form in forms))
+    own = replace(own, is_8_bit=any(x.numbers == "8-bit" or x.is_pixels for x in forms))
     to = wanted.applied_to(own)
     misfits = [abs(math.log(x.width / x.height * to.height / to.width)) for x in forms.elements()]
     if to.is_signal and isinstance(wanted, Resizing) and not wanted.resize and forms:
         # Stretching changes frequencies, so only lengths near the training signals' are accepted.
-        shortest, *_, longest = sorted([form.width for form in forms] * 2)
+        shortest, longest = min(x.width for x in forms), max(x.width for x in forms)
         margin = max(_LENGTH_MARGIN, (longest / shortest) ** 2)
         own = replace(own, shortest=math.ceil(shortest / margin), longest=int(longest * margin))
     # padding would be most of it

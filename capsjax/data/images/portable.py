@@ -380,7 +380,7 @@ def to_bytes(values: np.ndarray, refuses_12_bits: bool = False) -> np.ndarray:
         is_dark = refuses_12_bits and high < 2**12 and (values % 257).any()
         if high <= 1 or (high > 255 and not is_dark):
             return np.rint(values / np.float32(257)).astype(np.uint8)
-        fault = f"16-bit values no higher than {high}, which is nearly black. Use 8 bits"
+        fault = f"16-bit values no higher than {high}, which is nearly black. Scale them up"
     elif values.dtype.kind in "iu":
         if low >= 0 and high <= 255:
             return values.astype(np.uint8)

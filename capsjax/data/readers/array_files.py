@@ -10,7 +10,7 @@ import numpy as np
 
 from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION
 from capsjax.data.classes import ordered
-from capsjax.data.groups import group_column, is_group_heading, is_owner_heading
+from capsjax.data.groups import group_column, group_name, is_group_heading, is_owner_heading
 from capsjax.data.questions import MissingColumn, Unclear
 from capsjax.data.readers.arrays import array_labels, with_class_names
 from capsjax.data.readers.cells import key_of
@@ -137,6 +137,7 @@ def _listing(
     groups = cells(keys.groups) if keys.groups else None
     if groups and _role(keys.groups) == "track":  # track numbers restart in each class
         groups = [f"{split}/{x!s:0>5}/{y:0>5}" for x, y in zip(labels, groups, strict=True)]
+    groups = groups and [group_name(_role(keys.groups), x) for x in groups]
     labels = with_class_names(labels, names, name) if names else labels
     spare = [key for key in arrays if key not in keys and arrays[key].size == len(images)]
     angles = {angle: key for key in spare if (angle := angle_of(_role(key)))}

@@ -11,6 +11,7 @@ from capsjax.data.classes import NO_VALUE, NUMBER, marked_labels, plain_label
 from capsjax.data.groups import (
     divides,
     group_column,
+    group_name,
     is_group_heading,
     is_owner_heading,
     is_person_heading,
@@ -302,7 +303,8 @@ class Columns:
         if is_person_heading(key_of(given)) and _names_once(cells):
             for at in range(1, len(cells)):
                 cells[at] = cells[at] or cells[at - 1]
-        return [None if NO_VALUE.fullmatch(cell) else plain_label(cell) for cell in cells]
+        names = {x: group_name(key_of(given), plain_label(x)) for x in {*cells}}
+        return [None if NO_VALUE.fullmatch(cell) else names[cell] for cell in cells]
 
     def views(self) -> dict[int, View]:
         """Each line's viewpoint. It is empty if no spare column has a viewpoint's heading."""
@@ -340,12 +342,11 @@ def _are_alike(columns: list[list[str]]) -> bool:
 
 
 def _in_order(columns: list[int], headings: list[str]) -> list[int]:
-    """Sorts shuffled columns, such as t1, t10, t11, t2, by their numbers. A countdown stays."""
-    found = [re.fullmatch(r"\D*(\d+)\D*", headings[at]) for at in columns]
-    numbers = [int(x[1]) for x in found if x]
-    if len({*numbers}) < len(columns) or numbers == sorted(numbers, reverse=True):
+    """Undoes a sorting of the headings as text, which gives t1, t10, t11, t2."""
+    names = [headings[at] for at in columns]
+    if names != sorted(names) or not all(re.fullmatch(r"\D*\d+\D*", name) for name in names):
         return columns
-    return [at for _, at in sorted(zip(numbers, columns, strict=True))]
+    return sorted(columns, key=lambda at: int(re.sub(r"\D", "", headings[at])))
 
 
 def _marks(cells: list[str] | set[str]) -> list[int] | None:

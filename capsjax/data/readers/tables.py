@@ -100,7 +100,7 @@ def _rows(
         readings = {heading: {"path_column": heading} for heading in headings}
         if not sheet.names_files:
             readings = {"all, as channels": {"path_column": ",".join(headings)}} | readings
-        raise Unclear(f"Several columns of {sheet.path} could be the input.", readings)
+        raise Unclear(f"Several columns of {sheet.path} could be the input. Which is?", readings)
     stated, folders = columns.splits(), []
     splits = stated or [split or "train"] * len(sheet.lines)
     places = enumerate(zip(splits, sheet.lines, strict=True))

@@ -15,16 +15,20 @@ from capsjax.errors import CapsjaxError, first_few
 
 
 def laid_out(sheet: Sheet, channels: list[list[int]], layout: Layout) -> list[list[int]]:
-    """The sheet's `channels` in the training table's order, or [] if their headings cannot tell."""
-    headings = [heading.lower() for heading in sheet.headings]
-    wanted = [heading.lower() for heading in itertools.chain(*layout)]
+    """The sheet's `channels` in the training table's order, or [] if their headings cannot tell.
+
+    Refuses a sheet that has only some of that table's inputs.
+    """
+    given = [*itertools.chain(*layout)]
+    plain = str.lower if len({*map(str.lower, given)}) == len(given) else str
+    headings, wanted = [*map(plain, sheet.headings)], [*map(plain, given)]
     names, families = {*wanted}, [*dict.fromkeys(map(family_of, wanted))]
     # A bare number may be a column's place in a table without headings, and so its label's.
     named = (at for at, x in enumerate(headings) if x in names and not x.isdigit())
     kin = {at for at in itertools.chain(named, *channels) if family_of(headings[at]) in families}
     places = {headings[at]: at for at in kin}
-    if places.keys() == names and len(kin) == len(wanted):
-        return [[places[heading.lower()] for heading in channel] for channel in layout]
+    if places.keys() == names and len(kin) == len(wanted) == len(names):
+        return [[places[plain(heading)] for heading in channel] for channel in layout]
     found = {*map(family_of, places)}
     if found and (lacking := [x for x in wanted if family_of(x) not in found]):
         raise CapsjaxError(f"{sheet.path} lacks the training data's inputs {first_few(lacking)}.")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from capsjax.config.schema import NONE, DataConfig
 from capsjax.data.dataset import SPLITS
-from capsjax.data.groups import group_column, is_group_heading, is_person_heading
+from capsjax.data.groups import group_column, group_name, is_group_heading, is_person_heading
 from capsjax.data.images.finding import plain_name, stem_of
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.cells import TABLE_ENDINGS, clean, is_image_name, key_of, read_cells
@@ -75,7 +75,8 @@ def groups_and_splits(
         headings += columns
         if config.group_column != NONE:
             key = key_of(config.group_column) or _usual_group(columns, len(rows))
-            _add(groups, rows, columns.get(key, ()), path, "group_column")
+            named = [group_name(key, cell) for cell in columns.get(key, ())]
+            _add(groups, rows, named, path, "group_column")
         if config.split_column != NONE:
             named = [split_of(path.stem) or ""] * len(rows) if path in lists else ()
             _add(splits, rows, _splits(columns, path, config) or named, path, "split_column")

@@ -84,7 +84,7 @@ class Preprocessing:
         if form.is_raw:
             mean, std = (x * (form.channels // len(x)) for x in _raw_moments(images))
             return cls(form, config.crop_size, "per_channel", mean, std, scale)
-        # Unless data.values says so, pixels are chosen only if 8 bits hold the data.
+        # A named dataset has 8 bits too, although no survey of its images has said so.
         form = replace(form, is_8_bit=form.is_8_bit or not config.values)
         if not form.is_8_bit and 1 < scale.high[0] <= _TOP_OF_12_BITS:
             raise CapsjaxError(
