@@ -15,7 +15,6 @@ from capsjax.data.dataset import GROUP_HASH, MASK_HASH, Dataset, SourceSplits, S
 from capsjax.data.groups import PER_SPLIT, with_copies
 from capsjax.data.labels import class_counts, strata
 from capsjax.data.questions import Unclear
-from capsjax.data.seen import Seen
 from capsjax.data.splitting import fold_of, hold_out, hold_out_unseen
 from capsjax.data.viewpoints import with_new_views
 from capsjax.errors import CapsjaxError, first_few
@@ -43,7 +42,7 @@ def assemble(
     is_arrays: bool,
     as_stated: bool,
     known: Mapping[str, Bool[np.ndarray, " count"]],
-    validated: Seen,
+    validated: np.ndarray,
     drawn: Drawn | None = None,
 ) -> Dataset:
     """Draws any missing splits, logs their sizes, and computes the dataset's fingerprint.
@@ -55,7 +54,7 @@ def assemble(
         is_arrays: whether the caller passed the splits, so that validation never becomes test.
         as_stated: whether to keep images that appear in several splits, as official splits do.
         known: in each split, the images that the starting weights were trained on.
-        validated: the images that they were validated on.
+        validated: the hashes of the training images that they were validated on.
         drawn: a stored run's splits, to take in place of a new draw.
     """
     splits = {part: split.hashed() for part, split in source.splits.items()}
@@ -142,14 +141,14 @@ def _draw_validation(
     labels: np.ndarray,
     fraction: float,
     inherited: np.ndarray,
-    validated: Seen,
+    validated: np.ndarray,
     as_stated: bool,
 ) -> None:
     groups, hashes = splits["train"].groups, splits["train"].hashes
     held = hold_out(labels, groups, hashes, fraction)
     if len(inherited) or (not as_stated and np.isin(hashes[held], hashes[~held]).any()):
         groups = hashes if groups is None else groups
-        is_seen, was_held = np.isin(hashes, inherited), validated.among(splits["train"])
+        is_seen, was_held = np.isin(hashes, inherited), np.isin(hashes, validated)
         held = hold_out_unseen(labels, groups, fraction, is_seen, was_held)
     if held.any():
         _move(splits, held, "validation")

@@ -66,10 +66,13 @@ def group_column(
 
 
 def _are_owners(heading: str, cells: list[str]) -> bool:
-    """Unlike measurements, IDs have letters or come in runs."""
-    if not is_owner_heading(heading):
+    """Tells IDs from a main annotator, from a few species, and from measurements."""
+    if not is_owner_heading(heading) or 3 * max((sizes := Counter(cells)).values()) > len(cells):
         return False
-    return any(x[:1].isalpha() for x in cells) or 2 * len([*itertools.groupby(cells)]) <= len(cells)
+    if all(name.isalpha() for name in sizes if name):
+        return len(sizes) >= 2 * LEAST_GROUPS
+    runs = len([*itertools.groupby(cells)])
+    return any(name[:1].isalpha() for name in sizes) or 2 * runs <= len(cells)
 
 
 def _recurs_for_all(cells: list[str], owners: list[str]) -> bool:

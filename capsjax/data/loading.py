@@ -83,11 +83,16 @@ def dataset_of(
         return source if has_ids else _without_group_ids(source)
 
     read = functools.cache(lambda to: identified(read_splits(config, arrays, to)).splits)
-    source, known = identified(source), {}
-    for part, split in source.splits.items():
-        if seen:
-            other = functools.partial(lambda part, to: read(to)[part], part)
-            known[part] = seen.among_any_size(split, source.picture_format, other)
+    source = identified(source)
+
+    def among(seen: Seen, part: str) -> np.ndarray:
+        split = source.splits[part]
+        return seen.among_any_size(split, source.picture_format, lambda to: read(to)[part])
+
+    known = {part: among(seen, part) for part in source.splits} if seen else {}
+    held = np.empty(0, np.uint64)
+    if validated:
+        held = source.splits["train"].hashes[among(validated, "train")]
     ids = (split.attributes.get(GROUP_HASH, ()) for split in source.splits.values())
     are_few = len(set().union(*ids) - {0}) <= LEAST_GROUPS  # more likely kinds or sites than people
     return assemble(
@@ -98,7 +103,7 @@ def dataset_of(
         as_stated=as_stated or is_named(config, arrays),
         known=known,
         drawn=drawn,
-        validated=validated or Seen(),
+        validated=held,
     )
 
 

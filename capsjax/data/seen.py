@@ -33,7 +33,8 @@ class Seen:
     @classmethod
     def of(cls, split: Split | None, picture_format: PictureFormat) -> Self:
         # A segmenter's images are hashed as they are stored.
-        formats = frozenset([] if isinstance(picture_format, CaseFormat) else [picture_format])
+        is_whole = isinstance(picture_format, CaseFormat)
+        formats = frozenset([] if is_whole else [picture_format.unchecked])
         return cls() if split is None else cls(np.unique(_hashes(split)), formats)
 
     def __or__(self, other: "Seen") -> "Seen":
@@ -56,7 +57,7 @@ class Seen:
         self, split: Split, own: PictureFormat, read: Callable[[PictureFormat], Split]
     ) -> Bool[np.ndarray, " count"]:
         """Which images of `split` (in format `own`) were seen. `read` gives it in other formats."""
-        others = [read(each) for each in self.formats - {own} if each.values == own.values]
+        others = [read(x) for x in self.formats - {own.unchecked} if x.values == own.values]
         # A file may be readable in only one of the formats. Then only its file hash can match.
         return np.any([self.among(x) for x in (split, *others) if len(x) == len(split)], axis=0)
 

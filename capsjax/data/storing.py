@@ -71,6 +71,8 @@ def _convert(
                 place = source.place(row)
                 survey.note(survey.read(item, place)[0], source.split, item, place)
     survey.has_settled()
+    if is_streamed and not all(hasattr(source.inputs, "shape") for source in listing.sources):
+        survey.format = replace(survey.format, shortest=0, longest=0)  # a sample shows no limits
     # The format chosen from a sample nearly always fits all the data. If not, convert again.
     while True:
         done = _Conversion(survey)

@@ -28,8 +28,6 @@ from capsjax.runs.record import RECORD, Record
 
 logger = logging.getLogger(__name__)
 
-_GROWN = 0.25  # data with a larger share of a run's training images is that run's data
-
 
 def has_checkpoints(folder: Path) -> bool:
     return (folder / RECORD).exists() and bool(Checkpoints(folder).steps())
@@ -93,7 +91,10 @@ def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, 
     if not any(x.is_raw or isinstance(x, CaseFormat) for x in (to, old.picture_format)):
         height, width, channels = old.picture_format.shape
         # A few odd images in a dataset that has grown must not change the network.
-        has_grown = known.trained.has_images(source.splits["train"]).mean() > _GROWN
+        train = source.splits["train"]
+        if not train.paths and to.shape != old.picture_format.shape:  # only pixels identify these
+            train = read_splits(config, arrays, old.picture_format.unchecked).splits["train"]
+        has_grown = known.trained.has_images(train).mean() > 0.5
         if has_grown and not config.image_size and config.crop_size == old.crop_size:
             wanted = dataclasses.replace(wanted, height=height, width=width)
         # Three channels' statistics make grey images colour, so such weights take both.

@@ -153,6 +153,13 @@ def test_an_image_s_several_annotators_are_no_groups(tmp_path):
     assert load(tmp_path / "t.csv").train.groups is None
 
 
+@pytest.mark.parametrize("columns", [{"animal": PEOPLE[:6] * 6}, {"user": ["ann"] * 24 + PEOPLE}])
+def test_species_and_a_main_annotator_are_no_groups(columns, tmp_path):
+    table = {"path": [*write(tmp_path, "{v}{g:02}")], "label": np.arange(36) // 6 % 2}
+    pd.DataFrame(table | columns).to_csv(tmp_path / "t.csv", index=False)
+    assert load(tmp_path / "t.csv").train.groups is None
+
+
 @pytest.mark.parametrize("index", ["path", "patient"])
 def test_a_parquet_file_s_index_is_a_column(index, tmp_path):
     groups = write(tmp_path, "{v}{g:02}")

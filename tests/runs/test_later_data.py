@@ -128,3 +128,21 @@ def test_a_copied_readout_keeps_its_scale_unless_the_unit_changes(unit, tmp_path
     capsjax.train(config, tmp_path / "b", data=(images[14:], unit * widths[14:]))
     (mean,) = capsjax.load(tmp_path / "b").task.spec.statistics["mean"]
     assert_allclose(mean, 8 if unit == 1 else unit * widths[14:].mean(), 1e-5)
+
+
+@pytest.mark.parametrize("size", [None, 10])
+def test_arrays_keep_their_validation_images_at_another_size(size, tmp_path):
+    data = shapes(8)
+    capsjax.train(tiny_config("", ONE_STEP | {"data.image_size": 8}), tmp_path / "a", data=data)
+    changes = ONE_STEP | {"train.init_from": tmp_path / "a", "data.image_size": size}
+    summary = capsjax.train(tiny_config("", changes), tmp_path / "b", data=data)
+    assert summary["validation_examples"] == 6
+    assert capsjax.load(tmp_path / "b").preprocessing.picture_format.width == (size or 8)
+
+
+def test_signals_of_another_length_fine_tune_a_run(tmp_path):
+    signals, labels = np.random.default_rng(0).normal(size=(24, 48)), np.arange(24) % 2
+    capsjax.train(tiny_config("", ONE_STEP), tmp_path / "a", data=(signals[:, :32], labels))
+    config = tiny_config("", ONE_STEP | {"train.init_from": tmp_path / "a"})
+    capsjax.train(config, tmp_path / "b", data=(signals, labels))
+    assert capsjax.load(tmp_path / "b").preprocessing.picture_format.width == 48

@@ -73,6 +73,11 @@ class PictureFormat:
     def dtype(self) -> np.dtype:
         return np.dtype(np.float32 if self.is_raw else np.uint8)
 
+    @property
+    def unchecked(self) -> "PictureFormat":
+        """The same conversion, which refuses no input for being unlike the training data."""
+        return replace(self, is_8_bit=False, shortest=0, longest=0)
+
     def applied_to(self, own: "PictureFormat") -> "PictureFormat":
         """Returns `self`: unlike a `Resizing`, a full format takes nothing from the source."""
         return self

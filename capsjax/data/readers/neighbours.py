@@ -86,8 +86,11 @@ def _beside(table: Path) -> list[Path]:
 
 
 def _starts_with_people(table: Path) -> bool:
+    """Whether the first lines of a text file speak of people and of images."""
     with suppress(OSError), table.open(errors="ignore") as file:
-        return any(map(is_person_heading, map(key_of, re.split("[,;:|\t\n]", file.read(4096)))))
+        cells = re.split("[,;:|\t\n]", start := file.read(4096))
+        has_images = re.search("(?i)ima?g|file|path", start) or any(map(is_image_name, cells))
+        return bool(has_images) and any(map(is_person_heading, map(key_of, cells)))
     return False
 
 

@@ -20,7 +20,7 @@ def laid_out(sheet: Sheet, channels: list[list[int]], layout: Layout) -> list[li
     Refuses a sheet that has only some of that table's inputs.
     """
     given = [*itertools.chain(*layout)]
-    plain = str.lower if len({*map(str.lower, given)}) == len(given) else str
+    plain = key_of if len({*map(key_of, given)}) == len(given) else str
     headings, wanted = [*map(plain, sheet.headings)], [*map(plain, given)]
     names, families = {*wanted}, [*dict.fromkeys(map(family_of, wanted))]
     # A bare number may be a column's place in a table without headings, and so its label's.
@@ -30,7 +30,7 @@ def laid_out(sheet: Sheet, channels: list[list[int]], layout: Layout) -> list[li
     if places.keys() == names and len(kin) == len(wanted) == len(names):
         return [[places[plain(heading)] for heading in channel] for channel in layout]
     found = {*map(family_of, places)}
-    if found and (lacking := [x for x in wanted if family_of(x) not in found]):
+    if found and (lacking := [x for x in given if family_of(plain(x)) not in found]):
         raise CapsjaxError(f"{sheet.path} lacks the training data's inputs {first_few(lacking)}.")
     by_family = {family_of(headings[channel[0]]): channel for channel in channels if channel}
     is_of_other_length = by_family.keys() == {*families} and len(families) == len(layout) > 1
