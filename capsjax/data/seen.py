@@ -57,7 +57,8 @@ class Seen:
         self, split: Split, own: PictureFormat, read: Callable[[PictureFormat], Split]
     ) -> Bool[np.ndarray, " count"]:
         """Which images of `split` (in format `own`) were seen. `read` gives it in other formats."""
-        others = [read(x) for x in self.formats - {own.unchecked} if x.values == own.values]
+        formats = {dataclasses.replace(x, axes=own.axes) for x in self.formats} - {own.unchecked}
+        others = [read(each) for each in formats if each.values == own.values]
         # A file may be readable in only one of the formats. Then only its file hash can match.
         return np.any([self.among(x) for x in (split, *others) if len(x) == len(split)], axis=0)
 

@@ -93,12 +93,13 @@ def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, 
         # A few odd images in a dataset that has grown must not change the network.
         train = source.splits["train"]
         if not train.paths and to.shape != old.picture_format.shape:  # only pixels identify these
-            train = read_splits(config, arrays, old.picture_format.unchecked).splits["train"]
-        has_grown = known.trained.has_images(train).mean() > 0.5
-        if has_grown and not config.image_size and config.crop_size == old.crop_size:
+            theirs = dataclasses.replace(old.picture_format.unchecked, axes=to.axes)
+            train = read_splits(config, arrays, theirs).splits["train"]
+        share = known.trained.has_images(train).mean()
+        if share > 0.1 and not config.image_size and config.crop_size == old.crop_size:
             wanted = dataclasses.replace(wanted, height=height, width=width)
         # Three channels' statistics make grey images colour, so such weights take both.
-        if (has_grown or to.channels == 1) and len(old.mean) <= channels:
+        if (share > 0.5 or to.channels == 1) and len(old.mean) <= channels:
             wanted = dataclasses.replace(wanted, channels=channels)
     if wanted != to:
         logger.info("As in %s, the images become %dx%dx%d.", folder, *wanted.shape)

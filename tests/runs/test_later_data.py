@@ -115,7 +115,7 @@ def test_a_grown_folder_keeps_the_run_s_format_and_validation_images(run, pictur
 def test_grey_images_fine_tune_a_colour_run(run, tmp_path):
     images, labels = shapes(8, seed=5)
     config = tiny_config("", ONE_STEP | {"train.init_from": run})
-    capsjax.train(config, tmp_path, data=(images[..., 0], labels))
+    capsjax.train(config, tmp_path, data=(images[:, None, :, :, 0], labels))  # channels first
     assert capsjax.load(tmp_path).preprocessing.picture_format.shape == (12, 12, 3)
 
 
