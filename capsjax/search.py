@@ -44,6 +44,12 @@ from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import read_metrics
 from capsjax.runs.migrations import FORMAT_VERSION, LACKING
 from capsjax.runs.record import RECORD, ROBUSTNESS, SUMMARY, Record
+from capsjax.runs.siblings import (
+    check_older_folds,
+    check_older_trials,
+    check_same_measure,
+    check_same_validation,
+)
 from capsjax.runs.storage import (
     check_ours,
     json_keys,
@@ -142,6 +148,7 @@ def _cross_validate(config: Config, folder: Path, run: Train) -> Summary:
     for fold in range(folds := config.data.folds or 0):
         logger.info("Run %d of %d: fold_%d", fold + 1, folds, fold)
         runs.append(run(override(config, {"data.fold": fold}), folder / f"fold_{fold}"))
+        check_older_folds([folder / f"fold_{x}" for x in range(fold + 1)])
         if fold == 0:  # the folds are averaged, so all take fold 0's data-dependent defaults
             first = flatten(Record.read(folder / "fold_0").resolved_config)
             config = override(config, {key: first[key] for key in BY_DATA})
@@ -297,6 +304,7 @@ def choose(config: Config, named: Mapping[str, Config], trials: Path, run: Train
         if has_own_splits and named[name].train.init_from != named[first].train.init_from:
             continue
         trial(name)
+        check_older_trials([trials / x for x in (*merits, name)])
         merits = _merits({x: [trials / x] for x in (*merits, name)})
         if recipe.get("by") == "loss":
             wins = merits[name].figure >= best.figure and merits[name].minus_loss > best.minus_loss
@@ -357,8 +365,8 @@ def search(
         if not whole or untried.intersection(itertools.chain(*row.values())):
             continue
         firsts = [trials[0] for trials in whole.values()]
-        attempt(home := firsts[0].parents[1], _check_same_validation, firsts)
-        attempt(home, _check_same_measure, firsts)
+        attempt(home := firsts[0].parents[1], check_same_validation, firsts)
+        attempt(home, check_same_measure, firsts)
         if home not in failures:
             merits = _merits(whole)
             logger.info("Choosing for %s:", home.name)
@@ -369,32 +377,6 @@ def search(
                 compared[trial] = folder = trial.parents[1]
                 attempt(folder, _score_once, runs[trial], folder, notes, run)
     return [compared[folder] for folder in runs if folder in compared], failures
-
-
-def _check_same_validation(trials: Sequence[Path]) -> None:
-    """Starting weights keep the images that they were trained on out of the validation split."""
-    known = {trial: x for trial in trials if (x := Examples.read(trial))}
-    for (one, own), (other, theirs) in itertools.pairwise(known.items()):
-        if np.array_equal(own.inherited.hashes, theirs.inherited.hashes):
-            continue
-        counts = {read_json(x / SUMMARY)["validation_examples"] for x in (one, other)}
-        are_alike = own.validation.formats == theirs.validation.formats  # or the hashes all differ
-        is_same = np.array_equal(own.validation.hashes, theirs.validation.hashes)
-        if len(counts) > 1 or (are_alike and not is_same):
-            raise CapsjaxError(
-                f"{one.name} and {other.name} are scored on different validation images, since "
-                "the starting weights were trained on some of this data. Use --vary for them."
-            )
-
-
-def _check_same_measure(trials: Sequence[Path]) -> None:
-    records = [*map(Record.read, trials)]
-    losses = {record.resolved_config.train.loss for record in records}
-    if len(losses) > 1 and records[0].deciding_figure[0] == "loss":
-        raise CapsjaxError(
-            "The trials have different losses, whose values cannot be compared. Give the task "
-            "`goals`, or use --vary for them."
-        )
 
 
 def _rows(trials: Mapping[Path, Config]) -> list[dict[str, list[Path]]]:

@@ -301,6 +301,7 @@ def _but_for_the_fold(run: Run, *, as_given: bool) -> dict[str, Any]:
     """The settings that a run shares with the other folds, each of which is tuned by itself."""
     given = flatten(run.record.config)
     values = run.settings | {key: given[key] for key in (*BY_DATA * as_given, "data.source")}
+    values["format"] = min(run.record.first_format, 2)  # format 1 may have drawn other folds
     if "code" in values:  # a traced program holds its own fold's statistics
         values["code"] = run.record.code.get("source", "")[:6]
     if "code" in values or not given["data.source"]:  # no setting tells optimisers or arrays apart

@@ -14,7 +14,7 @@ from capsjax.importing import is_import
 from capsjax.models.network import check_model
 from capsjax.models.pretrained import check_pretrained, load_pretrained
 from capsjax.paths import local_path
-from capsjax.recipe.defaults import check_network_suits, defaults_of
+from capsjax.recipe.defaults import BY_DATA, check_network_suits, defaults_of
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import CHECKPOINTS, Checkpoint, Checkpoints
 from capsjax.runs.examples import inherited_by, run_dataset
@@ -83,7 +83,9 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
             raise _refusal(folder, "the data's images, labels or splits have changed")
         checkpoints = Checkpoints(folder)
         checkpoint = checkpoints.restore(checkpoints.steps())
-        record = dataclasses.replace(stored, config=config, own=own.names)
+        # Format 1 has these only in its config, and the new config may leave them unset.
+        resolved = {key: flatten(stored.config)[key] for key in BY_DATA} | stored.resolved
+        record = dataclasses.replace(stored, config=config, own=own.names, resolved=resolved)
         return Start(record, dataset, checkpoint, inherited_by(folder, stored))
 
     resolved = defaults_of(config, has_own_network=own.network is not None)

@@ -1,5 +1,6 @@
 """A run meets more of its own kind of data: later visits, another batch, or a grown folder."""
 
+import dataclasses
 import shutil
 
 import numpy as np
@@ -9,6 +10,8 @@ from numpy.testing import assert_allclose
 
 import capsjax
 from capsjax.cli import main
+from capsjax.config.overrides import override
+from capsjax.runs.record import Record
 from tests.data.samples import noise, refusal, save
 from tests.tiny import shapes, tiny_config
 
@@ -146,3 +149,18 @@ def test_signals_of_another_length_fine_tune_a_run(tmp_path):
     config = tiny_config("", ONE_STEP | {"train.init_from": tmp_path / "a"})
     capsjax.train(config, tmp_path / "b", data=(signals, labels))
     assert capsjax.load(tmp_path / "b").preprocessing.picture_format.width == 48
+
+
+@pytest.mark.parametrize("groups", ["", "none"])
+def test_an_earlier_release_s_fold_is_averaged_only_if_it_was_drawn_alike(groups, tmp_path):
+    table, folds = visits(tmp_path, range(16), 0), {"data.folds": 2, "data.fold": 0}
+    first = tmp_path / "cv" / "fold_0"
+    capsjax.train(config_of(table, folds | {"data.group_column": groups}), first)
+    record = Record.read(first)
+    config = override(record.config, {"data.group_column": ""})
+    dataclasses.replace(record, config=config, first_format=1).write(first)
+    config = config_of(table, {"data.folds": 2})
+    if groups:
+        assert "divided the images in another way" in refusal(capsjax.train, config, first.parent)
+    else:
+        assert capsjax.train(config, first.parent)["test_examples"] == 32

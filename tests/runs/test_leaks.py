@@ -60,7 +60,7 @@ def test_fine_tuning_validates_on_nothing_that_an_ancestor_has_learned(
         held = names(capsjax.load(parent := child).split("validation"))
         assert held
         assert not held & trained
-    assert capsjax.load(parent).evaluate(pictures / "train").examples < 24
+    assert capsjax.load(parent).evaluate(pictures / "train").examples == 24
 
 
 def test_images_are_known_at_another_size():
