@@ -58,7 +58,8 @@ class Seen:
     ) -> Bool[np.ndarray, " count"]:
         """Which images of `split` (in format `own`) were seen. `read` gives it in other formats."""
         formats = {dataclasses.replace(x, axes=own.axes) for x in self.formats} - {own.unchecked}
-        others = [read(each) for each in formats if each.values == own.values]
+        fitting = (x for x in formats if x.values == own.values)
+        others = [read(x) for x in fitting if not own.is_raw or x.channels == own.channels]
         # A file may be readable in only one of the formats. Then only its file hash can match.
         return np.any([self.among(x) for x in (split, *others) if len(x) == len(split)], axis=0)
 

@@ -1,6 +1,7 @@
 """Starting from other weights: a pretrained backbone's, or another run's."""
 
 import dataclasses
+import itertools
 import logging
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,13 @@ import numpy as np
 
 from capsjax.config import Config
 from capsjax.config.overrides import override
-from capsjax.config.schema import AUTO, REGRESSION
+from capsjax.config.schema import AUTO, CLASSIFICATION, MULTILABEL, REGRESSION
 from capsjax.data import Dataset
 from capsjax.data.loading import dataset_of, read_splits, resizing_of
 from capsjax.data.seen import Seen
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.source import Request
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, first_few
 from capsjax.importing import is_import
 from capsjax.models.pretrained import FROM_SCRATCH, Pretrained, load_pretrained, pretrained_backbone
 from capsjax.paths import local_path
@@ -87,14 +88,18 @@ def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, 
     parent = Record.read(folder)
     known, old = examples_of(folder, parent, config.source, arrays), parent.preprocessing
     source = read_splits(config, arrays, resizing_of(config))
+    theirs, ours = ([*itertools.chain(*x.layout)] for x in (parent, source))
+    if theirs != ours and sorted(theirs) == sorted(ours):  # the same columns in another order
+        config = dataclasses.replace(config, layout=parent.layout)
+        source = read_splits(config, arrays, resizing_of(config))
     to = wanted = source.picture_format
     if not any(x.is_raw or isinstance(x, CaseFormat) for x in (to, old.picture_format)):
         height, width, channels = old.picture_format.shape
         # A few odd images in a dataset that has grown must not change the network.
         train = source.splits["train"]
         if not train.paths and to.shape != old.picture_format.shape:  # only pixels identify these
-            theirs = dataclasses.replace(old.picture_format.unchecked, axes=to.axes)
-            train = read_splits(config, arrays, theirs).splits["train"]
+            before = dataclasses.replace(old.picture_format.unchecked, axes=to.axes)
+            train = read_splits(config, arrays, before).splits["train"]
         share = known.trained.has_images(train).mean()
         if share > 0.1 and not config.image_size and config.crop_size == old.crop_size:
             wanted = dataclasses.replace(wanted, height=height, width=width)
@@ -124,6 +129,7 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
             f"{folder} was trained with data.normalize=per_channel. Add "
             "--config.data.normalize=per_channel, or per_image to standardise each input alone."
         )
+    _check_same_job(record, source, folder)
     checkpoint, _ = chosen_checkpoint(folder)
     theirs = _layers(checkpoint.weights)
     ours = _layers(record.blueprint(own).shapes)
@@ -158,6 +164,27 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
     new = ", ".join(layer for layer in ours if layer not in kept) or "none"
     logger.info("Starting from the weights of %s. New layers: %s.", folder, new)
     return record, {name: array for layer in kept for name, array in theirs[layer].items()}
+
+
+def _check_same_job(record: Record, source: Record, folder: Path) -> None:
+    """A small batch of data, or a forgotten key, must not change what the run predicts unasked."""
+    names, ignored = record.class_names, source.config.data.ignore_label
+    tasks = source.task_name, record.task_name
+    is_unstated = not record.config.train.task and "task" not in record.own
+    if tasks == (MULTILABEL, CLASSIFICATION) and names == source.class_names and is_unstated:
+        raise CapsjaxError(
+            f"{folder} predicts several labels, and no image here has several. Add some that do "
+            "or, to predict one label, add --config.train.task=classification."
+        )
+    values = getattr(record.preprocessing.picture_format, "mask_values", ())
+    if ignored in values and not record.config.data.ignore_label:
+        raise CapsjaxError(
+            f"{folder} ignored the masks' value {ignored}. Add --config.data.ignore_label="
+            f"{ignored}, or none to make it a class."
+        )
+    if tasks[0] == tasks[1] != REGRESSION and {*names} < {*source.class_names}:
+        lost = first_few([name for name in source.class_names if name not in names])
+        logger.warning("The new run will not predict %s, of which this data has no example.", lost)
 
 
 def _with_target_scale(record: Record, old: dict[str, list[float]]) -> Record:

@@ -164,3 +164,35 @@ def test_an_earlier_release_s_fold_is_averaged_only_if_it_was_drawn_alike(groups
         assert "divided the images in another way" in refusal(capsjax.train, config, first.parent)
     else:
         assert capsjax.train(config, first.parent)["test_examples"] == 32
+
+
+def test_fine_tuning_reads_a_table_s_columns_in_the_run_s_order(tmp_path):
+    signals = np.random.default_rng(0).normal(size=(2, 24, 8))
+    x, y = (pd.DataFrame(signals[at]).add_prefix(name) for at, name in enumerate("xy"))
+    for name, parts, start in (("a", [x, y], ""), ("b", [y, x], tmp_path / "a")):
+        table = pd.concat(parts, axis=1).assign(label=[0, 1] * 12)
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+        changes = ONE_STEP | {"train.init_from": start}
+        capsjax.train(tiny_config(tmp_path / f"{name}.csv", changes), tmp_path / name)
+    assert_allclose(*(capsjax.load(tmp_path / x).split("validation").images for x in "ab"))
+
+
+def test_a_batch_of_single_labels_does_not_end_a_multi_label_run_unasked(tmp_path):
+    images, labels = shapes(8)
+    rows = np.eye(3, dtype=int)[labels]
+    capsjax.train(tiny_config("", ONE_STEP), tmp_path / "a", data=(images, rows | rows[::-1]))
+    config = tiny_config("", ONE_STEP | {"train.init_from": tmp_path / "a"})
+    assert "predicts several" in refusal(capsjax.train, config, tmp_path / "b", data=(images, rows))
+    config = override(config, {"train.task": "classification"})
+    capsjax.train(config, tmp_path / "b", data=(images, rows))
+    assert capsjax.load(tmp_path / "b").record.most_labels == 1
+
+
+@pytest.mark.slow
+def test_a_segmenter_s_ignored_value_does_not_become_a_class_unasked(tmp_path):
+    masks = np.tile(np.repeat([0, 0, 1, 2], 4), (6, 16, 1)).astype(np.uint8)
+    data, small = (noise(6, 16, 16), masks), ONE_STEP | {"model.routing": "pooling"}
+    config = override(capsjax.load_config("segment"), small | {"model.width": 2})
+    capsjax.train(override(config, {"data.ignore_label": "2"}), tmp_path / "a", data=data)
+    config = override(config, {"train.init_from": tmp_path / "a"})
+    assert "ignore_label=2" in refusal(capsjax.train, config, tmp_path / "b", data=data)
