@@ -1,10 +1,11 @@
-"""Compares finished runs. It reads only their JSON files: no weights, data or code."""
+"""Compares finished runs. It reads only their records: no weights, data or code."""
 
 import dataclasses
 import functools
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -22,6 +23,7 @@ from capsjax.recipe.own_parts import Callback, OwnParts
 from capsjax.runs.identity import deciding_settings, identity
 from capsjax.runs.metrics import Line, read_metrics
 from capsjax.runs.record import RECORD, ROBUSTNESS, SUMMARY, Record
+from capsjax.runs.siblings import check_older_folds
 from capsjax.runs.storage import read_json
 from capsjax.search import TRIALS, Grid, search
 from capsjax.tasks import BaseTask
@@ -155,7 +157,9 @@ class Comparison:
                 folds = sorted(alike, key=lambda variant: variant.fold or 0)
                 is_whole = [x.fold for x in folds] == [*range(own.get("data.folds") or 0)]
                 if is_whole and folds not in whole:
-                    whole.append(folds)
+                    with suppress(CapsjaxError):
+                        check_older_folds([x.runs[0].folder for x in folds])
+                        whole.append(folds)
         settings = [_but_for_the_fold(folds[0].runs[0], as_given=False) for folds in whole]
         homes = [own.pop("folder", None) for own in settings]
         keys = _telling_keys(settings, settings, ()) or [ROUTING]
@@ -301,7 +305,6 @@ def _but_for_the_fold(run: Run, *, as_given: bool) -> dict[str, Any]:
     """The settings that a run shares with the other folds, each of which is tuned by itself."""
     given = flatten(run.record.config)
     values = run.settings | {key: given[key] for key in (*BY_DATA * as_given, "data.source")}
-    values["format"] = min(run.record.first_format, 2)  # format 1 may have drawn other folds
     if "code" in values:  # a traced program holds its own fold's statistics
         values["code"] = run.record.code.get("source", "")[:6]
     if "code" in values or not given["data.source"]:  # no setting tells optimisers or arrays apart

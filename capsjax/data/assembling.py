@@ -23,7 +23,6 @@ logger = logging.getLogger(__name__)
 
 MEMORY_LIMIT = 256 * 2**20  # bytes of pixels; more than this are streamed from the cache
 _FEW_COPIES, _COPIES_SHARE = 2, 0.05
-_OR_RELATED = ", or share a group with those (if IDs only recur, set data.group_column=per_split)"
 _NO_HASHES = np.empty(0, np.uint64)
 
 
@@ -59,6 +58,7 @@ def assemble(
     """
     splits = {part: split.hashed() for part, split in source.splits.items()}
     inherited = np.concatenate([_NO_HASHES, *(splits[x].hashes[known[x]] for x in known)])
+    learned = _learned(source, config)
     if not is_arrays and "validation" in splits and "test" not in splits:
         logger.info("%s has no test split, so its validation split is scored as one.", name)
         splits["test"] = splits.pop("validation")
@@ -91,15 +91,17 @@ def assemble(
         if source.task == SEGMENTATION:  # Dice needs a held-out case of each class
             fraction = np.maximum(fraction, 1 / np.bincount(labels).clip(1))
         _draw_validation(splits, labels, fraction, inherited, validated, as_stated)
+        if "validation" not in splits:
+            others = f", apart from those which {learned}" * bool(len(inherited))
+            logger.warning("There are too few images or groups for validation%s.", others)
 
     for part in ("validation", "test"):
-        related = _OR_RELATED * (GROUP_HASH in source.splits["train"].attributes)
-        _leave_out(splits, part, inherited, f"the starting weights were trained on{related}")
+        _leave_out(splits, part, inherited, learned)
     for part in () if as_stated else ("train", "test"):
         _leave_out(splits, "validation", _hashes(splits, part), f"are also in the {part} split")
     if config.folds and "test" not in splits:
         raise CapsjaxError(
-            f"Every image of fold {config.fold or 0} is one that train.init_from was trained on, "
+            f"Every image of fold {config.fold or 0} is one which {learned}, "
             "so there is nothing to score."
         )
     log_counts(name, splits, source)
@@ -113,6 +115,15 @@ def assemble(
     train, validation, test = splits["train"], splits.get("validation"), splits.get("test")
     about = (source.class_names, fingerprint, source.picture_format, source.task)
     return Dataset(train, validation, test, *about, source.label_column, source.layout)
+
+
+def _learned(source: SourceSplits, config: DataConfig) -> str:
+    """Words for the images that fine-tuning cannot hold out."""
+    if GROUP_HASH not in source.splits["train"].attributes:
+        return "the starting weights were trained on"
+    # per_split would replace the name of the column, and so lose its groups.
+    mend = "change them" if config.group_column else f"set data.group_column={PER_SPLIT}"
+    return f"the starting weights know by image or by group (if the IDs only recur, {mend})"
 
 
 def _hashes(splits: dict[str, Split], part: str) -> np.ndarray:
@@ -152,9 +163,6 @@ def _draw_validation(
         held = hold_out_unseen(labels, groups, fraction, is_seen, was_held)
     if held.any():
         _move(splits, held, "validation")
-    else:
-        unseen = " that the starting weights have not trained on" * bool(len(inherited))
-        logger.warning("There are too few images or groups%s for validation.", unseen)
 
 
 def _check_trained(splits: dict[str, Split], source: SourceSplits, cause: str) -> None:

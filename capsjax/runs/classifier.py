@@ -373,7 +373,8 @@ class Classifier:
 
     def dataset(self, source: Any = None) -> data.Dataset:
         """The data that the run was trained on. `source` is as for `split`."""
-        config, arrays = self.config.data, None
+        groups_by, arrays = self.record.config.data.group_column, None  # it decided the splits
+        config = dataclasses.replace(self.config.data, group_column=groups_by)
         if config.raw_dir and not Path(config.raw_dir).exists():
             config = dataclasses.replace(config, raw_dir="")  # a prepared or downloaded copy may do
         if _is_path(source):

@@ -70,5 +70,5 @@ def _by_format(runs: Sequence[Path]) -> tuple[list[Path], list[Path]]:
 def _older(runs: Sequence[Path], how: str) -> CapsjaxError:
     return CapsjaxError(
         f"An earlier release, which {how}, trained {first_few(_by_format(runs)[0])}. Move those "
-        "runs away and repeat the command, so that all are trained alike."
+        "runs away and repeat the original command, so that all are trained alike."
     )

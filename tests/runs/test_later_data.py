@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import capsjax
+from capsjax import analysis
 from capsjax.cli import main
 from capsjax.config.overrides import override
 from capsjax.runs.record import Record
@@ -164,6 +165,7 @@ def test_an_earlier_release_s_fold_is_averaged_only_if_it_was_drawn_alike(groups
         assert "divided the images in another way" in refusal(capsjax.train, config, first.parent)
     else:
         assert capsjax.train(config, first.parent)["test_examples"] == 32
+    assert len(analysis.compare(first.parent).cross_validations) == (not groups)
 
 
 def test_fine_tuning_reads_a_table_s_columns_in_the_run_s_order(tmp_path):

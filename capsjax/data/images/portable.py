@@ -72,7 +72,7 @@ def conform(image: Image.Image | np.ndarray, to: Format) -> np.ndarray:
         if to.longest and not to.shortest <= values.shape[1] <= to.longest:
             raise CapsjaxError(
                 f"It has {values.shape[1]} samples, and the training signals allow at least "
-                f"{to.shortest} and at most {to.longest}. Cut or resample it, or train with "
+                f"{to.shortest} and at most {to.longest}. Cut or resample it, or train a new run with "
                 "data.resize=stretch."
             )
         planes = np.ascontiguousarray(np.moveaxis(values, 2, 0))
