@@ -21,7 +21,8 @@ from capsjax.runs.examples import inherited_by, run_dataset
 from capsjax.runs.identity import changed_settings, is_same_code
 from capsjax.runs.metrics import METRICS
 from capsjax.runs.record import RECORD, SUMMARY, Record
-from capsjax.training.transfer import dataset_after, from_pretrained, from_run, starting_weights
+from capsjax.training.fine_tuning_data import dataset_after
+from capsjax.training.transfer import from_pretrained, from_run, starting_weights
 
 _OWN_CONFIG = "To resume it as it was, give --workdir alone"
 

@@ -1,28 +1,21 @@
 """Starting from other weights: a pretrained backbone's, or another run's."""
 
 import dataclasses
-import itertools
 import logging
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from capsjax.config import Config
 from capsjax.config.overrides import override
 from capsjax.config.schema import AUTO, CLASSIFICATION, MULTILABEL, REGRESSION
-from capsjax.data import Dataset
-from capsjax.data.loading import dataset_of, read_splits, resizing_of
-from capsjax.data.seen import Seen
 from capsjax.data.segmentation.formats import CaseFormat
-from capsjax.data.source import Request
 from capsjax.errors import CapsjaxError, first_few
 from capsjax.importing import is_import
 from capsjax.models.pretrained import FROM_SCRATCH, Pretrained, load_pretrained, pretrained_backbone
 from capsjax.paths import local_path
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import Arrays, Checkpoints, check_same_shapes
-from capsjax.runs.examples import examples_of
 from capsjax.runs.identity import weights_digest
 from capsjax.runs.loading import chosen_checkpoint
 from capsjax.runs.record import RECORD, Record
@@ -81,36 +74,6 @@ def from_pretrained(record: Record, pretrained: Pretrained) -> tuple[Record, Arr
     backbone = _layers(record.blueprint().shapes)["backbone"]
     check_same_shapes(pretrained.weights, backbone, record.config.model.pretrained)
     return record, pretrained.weights
-
-
-def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, Seen]:
-    """The data to fine-tune that run on, and the images that it has been trained on."""
-    parent = Record.read(folder)
-    known, old = examples_of(folder, parent, config.source, arrays), parent.preprocessing
-    source = read_splits(config, arrays, resizing_of(config))
-    theirs, ours = ([*itertools.chain(*x.layout)] for x in (parent, source))
-    if theirs != ours and sorted(theirs) == sorted(ours):  # the same columns in another order
-        config = dataclasses.replace(config, layout=parent.layout)
-        source = read_splits(config, arrays, resizing_of(config))
-    to = wanted = source.picture_format
-    if not any(x.is_raw or isinstance(x, CaseFormat) for x in (to, old.picture_format)):
-        height, width, channels = old.picture_format.shape
-        # A few odd images in a dataset that has grown must not change the network.
-        train = source.splits["train"]
-        if not train.paths and to.shape != old.picture_format.shape:  # only pixels identify these
-            before = dataclasses.replace(old.picture_format.unchecked, axes=to.axes)
-            train = read_splits(config, arrays, before).splits["train"]
-        share = known.trained.has_images(train).mean()
-        if share > 0.1 and not config.image_size and config.crop_size == old.crop_size:
-            wanted = dataclasses.replace(wanted, height=height, width=width)
-        # Three channels' statistics make grey images colour, so such weights take both.
-        if (share > 0.5 or to.channels == 1) and len(old.mean) <= channels:
-            wanted = dataclasses.replace(wanted, channels=channels)
-    if wanted != to:
-        logger.info("As in %s, the images become %dx%dx%d.", folder, *wanted.shape)
-        source = read_splits(config, arrays, wanted)
-    dataset = dataset_of(source, config, arrays, known.trained, validated=known.validation)
-    return dataset, known.trained
 
 
 def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Arrays]:

@@ -72,8 +72,8 @@ def conform(image: Image.Image | np.ndarray, to: Format) -> np.ndarray:
         if to.longest and not to.shortest <= values.shape[1] <= to.longest:
             raise CapsjaxError(
                 f"It has {values.shape[1]} samples, and the training signals allow at least "
-                f"{to.shortest} and at most {to.longest}. Cut or resample it, or train a new run with "
-                "data.resize=stretch."
+                f"{to.shortest} and at most {to.longest}. Cut or resample it, or train a new run "
+                "with data.resize=stretch."
             )
         planes = np.ascontiguousarray(np.moveaxis(values, 2, 0))
         # 0 may lie far outside a sensor's range, so a border gets its channel's mean.
