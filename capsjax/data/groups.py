@@ -127,7 +127,7 @@ def group_hashes(groups: Sequence[str | None]) -> UInt64[np.ndarray, " count"]:
     """Hashes of the groups' IDs, by which later data is known. A counter is no ID, and gets 0."""
     ids = (x for x in {*groups} if x and not _COUNTER.fullmatch(x.partition(" ")[0]))
     digests = {x: hashlib.sha256(ascii(_plain_id(x)).encode()).digest()[:8] for x in ids}
-    return np.array([int.from_bytes(digests.get(x, b"")) for x in groups], np.uint64)
+    return np.array([int.from_bytes(digests.get(x or "", b"")) for x in groups], np.uint64)
 
 
 def _plain_id(group: Hashable) -> Hashable:
