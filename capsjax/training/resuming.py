@@ -85,7 +85,8 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
         checkpoints = Checkpoints(folder)
         checkpoint = checkpoints.restore(checkpoints.steps())
         # Format 1 has these only in its config, and the new config may leave them unset.
-        resolved = {key: flatten(stored.config)[key] for key in BY_DATA} | stored.resolved
+        lacking = (key for key in BY_DATA if key not in stored.resolved)
+        resolved = stored.resolved | {key: flatten(stored.config)[key] for key in lacking}
         record = dataclasses.replace(stored, config=config, own=own.names, resolved=resolved)
         return Start(record, dataset, checkpoint, inherited_by(folder, stored))
 

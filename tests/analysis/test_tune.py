@@ -14,6 +14,7 @@ from capsjax.cli import main
 from capsjax.config.overrides import override
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.record import Record
+from capsjax.runs.siblings import check_same_measure
 from capsjax.training.resuming import OtherRun
 from tests.analysis.fakes import OWN, write_run
 from tests.tiny import TINY, shapes, tiny_config
@@ -223,11 +224,11 @@ def test_starting_weights_that_change_the_validation_images_are_not_tuned(tmp_pa
 
 def test_different_losses_are_not_compared_with_each_other(run, tmp_path):
     trials = [write_run(run, tmp_path / x, {"train.loss": x}) for x in ("margin", "cross_entropy")]
-    search._check_same_measure(trials)
+    check_same_measure(trials)
     for trial in trials:
         record = Record.read(trial)
         config = override(record.config, {"train.best_by": "loss"})
         targets = dataclasses.replace(record.targets, goals={})
         dataclasses.replace(record, config=config, targets=targets).write(trial)
     with pytest.raises(CapsjaxError, match="different losses"):
-        search._check_same_measure(trials)
+        check_same_measure(trials)
