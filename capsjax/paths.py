@@ -13,6 +13,10 @@ PathLike = str | os.PathLike[str]
 _URL = re.compile(r"[a-z][a-z0-9+.-]+:/", re.IGNORECASE)  # one slash, as `Path` drops the second
 
 
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
 def local_path(path: PathLike, what: str) -> Path:
     """`path` with `~` expanded. `Path` alone would take gs://bucket for a folder named "gs:"."""
     if _URL.match(os.fspath(path)):

@@ -269,6 +269,6 @@ def _named_split(
     if labelled is not None:
         name = f"the {labelled} split" if labelled in SPLITS else str(labelled)
         return name, classifier.split(labelled, source=source)
-    dataset = classifier.dataset(source)
+    dataset = classifier.data.dataset(source)
     name = next(name for name in reversed(SPLITS) if getattr(dataset, name) is not None)
-    return f"the {name} split", classifier.split_of(dataset, name)
+    return f"the {name} split", classifier.data.split_of(dataset, name)

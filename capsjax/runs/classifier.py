@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,18 +14,15 @@ from tqdm.auto import tqdm
 
 from capsjax import data
 from capsjax.config.overrides import override
-from capsjax.config.schema import NONE
 from capsjax.data.dataset import SPLITS
-from capsjax.data.groups import PER_SPLIT
-from capsjax.data.images.finding import absolute
 from capsjax.data.images.stacks import image_hashes
 from capsjax.data.labels import Labels
-from capsjax.data.named.names import NAMES
 from capsjax.data.transforms.preprocessing import ImageBatch
 from capsjax.errors import CapsjaxError
 from capsjax.models import Network, Output
 from capsjax.models.blueprint import Weights
 from capsjax.models.capsule_layers import CapsuleLayer, widened
+from capsjax.paths import is_path
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.calibration_file import (
     check_room_for_calibration,
@@ -34,15 +30,14 @@ from capsjax.runs.calibration_file import (
     write_calibration,
 )
 from capsjax.runs.checkpoints import Checkpoint, check_same_shapes
-from capsjax.runs.examples import Examples, examples_of, inherited_by, run_dataset
+from capsjax.runs.examples import Examples
 from capsjax.runs.record import Record
+from capsjax.runs.run_data import RunData
 from capsjax.tasks import Task
 from capsjax.tasks.calibration import Calibration, Scores
 from capsjax.tasks.evaluation import Evaluation, Figures
 
 logger = logging.getLogger(__name__)
-
-_TRAINED = "count as trained on"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,11 +91,12 @@ class Classifier:
         self.config, self.class_names = record.config, record.class_names
         if reading:
             self.config = override(self.config, {f"data.{key}": x for key, x in reading.items()})
-        self._stated = {key: getattr(self.config.data, key) for key in reading or ()}
         self.preprocessing = record.preprocessing
         self.blueprint, self.record = record.blueprint(own), record
         self.task = record.task(own).with_choices(chosen or {})
         self.own = own
+        stated = {key: getattr(self.config.data, key) for key in reading or ()}
+        self.data = RunData(folder, record, self.task, stated)
         self.calibration = read_calibration(folder, self.step, exclusive=record.most_labels == 1)
         check_same_shapes(checkpoint.weights, self.blueprint.shapes, str(folder))
         self.weights: Weights = jax.device_put(checkpoint.weights)
@@ -151,10 +147,10 @@ class Classifier:
     def _read(self, images: Any) -> tuple[Iterable[Any], int, list[Path] | None]:
         """Images at the run's size, in chunks; their count; and their files, if they have any."""
         picture_format = self.preprocessing.picture_format
-        images = [images] if _is_path(images) or isinstance(images, bytes) else images
+        images = [images] if is_path(images) or isinstance(images, bytes) else images
         holds_items = getattr(getattr(images, "dtype", None), "kind", "") in ("O", "U")
         images = list(images) if holds_items or isinstance(images, Iterator) else images
-        if isinstance(images, list | tuple) and all(map(_is_path, images)):
+        if isinstance(images, list | tuple) and all(map(is_path, images)):
             paths = data.find_pictures(images)
             count, size = len(paths), self._batch_size(len(paths))
             chunks = (
@@ -214,16 +210,16 @@ class Classifier:
         """Fits and saves the calibration, on the validation split or on the images at a path."""
         if not self.record.has_classes:
             raise CapsjaxError(f"{self.folder} has no classes, so it has no probabilities to fit.")
-        if labelled in ("train", "test"):
+        if is_path(labelled) and labelled in ("train", "test"):
             raise CapsjaxError(
                 f"The {labelled} split cannot calibrate: the network has learned the training "
                 "images, and the test's must choose nothing. Use validation, or other images."
             )
         check_room_for_calibration(self.folder, "run")
-        if labelled in (None, "validation"):
+        if labelled is None or (is_path(labelled) and labelled == "validation"):
             split = self.split("validation", source=source)
         else:
-            split = self._other_images(labelled, source, is_fitting=True)
+            split = self.data.other_images(labelled, source, is_fitting=True)
         if self.calibration is not None and len(np.unique(split.labels, axis=0)) < 2:
             raise CapsjaxError(
                 "These images all have the same label, which is too little to replace the run's "
@@ -245,94 +241,18 @@ class Classifier:
                 file. By default the test split or, if the run has none, the validation split.
             source: where the run's own data is now, if it has moved or was given as arrays.
         """
-        if labelled is not None and not (_is_path(labelled) and labelled in SPLITS):
-            return self._other_images(labelled, source, is_fitting=False)
-        dataset = self.dataset(source)
+        if labelled is not None and not (is_path(labelled) and labelled in SPLITS):
+            return self.data.other_images(labelled, source, is_fitting=False)
+        dataset = self.data.dataset(source)
         for name in [labelled] if labelled else ["test", "validation"]:
             if getattr(dataset, name) is not None:
                 note = ", which chose that checkpoint" if name == "validation" else ""
                 logger.info("Checkpoint %d, on the %s split%s.", self.step, name, note)
-                return self.split_of(dataset, name)
+                return self.data.split_of(dataset, name)
         raise CapsjaxError(
             f"{self.folder} has no {labelled or 'test or validation'} split. "
             "Name a labelled folder instead."
         )
-
-    def split_of(self, dataset: data.Dataset, name: str) -> data.Split:
-        """A split with its labels loaded, less any trained-on images that format 1 held out."""
-        split = getattr(dataset, name)
-        split = dataclasses.replace(split, labels=split.labels[:])
-        if name == "train" or self.record.first_format > 1:
-            return split
-        known = Examples.of(dataset, inherited_by(self.folder, self.record))
-        seen = known.inherited if self.config.data.source in NAMES else known.trained
-        return _without(split, seen.among(split), f"the {name} split", _TRAINED)
-
-    def _other_images(self, path: Any, source: Any, *, is_fitting: bool) -> data.Split:
-        """The images at `path` that the run has not trained on, nor tested on if `is_fitting`."""
-        if not _is_path(path):
-            raise CapsjaxError(
-                "Name a split or a path. For arrays, compare predict(images) with your labels."
-            )
-        if source is not None:
-            raise CapsjaxError("--source finds the run's own splits: give it or a path.")
-        splits = ("validation", "train") if is_fitting else ("test", "validation", "train")
-        read = functools.partial(self._grouped, path, splits)
-        split = read(own := self.preprocessing.picture_format)
-        self.preprocessing.check_scale(split.images)
-        known = examples_of(self.folder, self.record)
-        if (known.train | known.validation | known.test).has_images(split).mean() > 0.5:
-            self._check_image_dir(path, splits)
-        seen = known.trained | known.test if is_fitting else known.trained
-        reason = f"{_TRAINED} or are in the test split" if is_fitting else _TRAINED
-        is_seen = seen.among_any_size(split, own, read)
-        if split.groups is not None:
-            is_seen |= np.isin(split.groups, split.groups[is_seen]) & (split.groups >= 0)
-            reason += ", or share a group with those (to score them, set data.group_column=none)"
-        return _without(split, is_seen, path, reason)
-
-    def _check_image_dir(self, path: Any, splits: tuple[str, ...]) -> None:
-        """Another table's file names may only repeat those of the run's own images."""
-        keys, to = self.record.config.data, self.preprocessing.picture_format
-        if not keys.image_dir or "image_dir" in self._stated:
-            return
-        try:
-            if not absolute(path).is_relative_to(keys.source):
-                self._labelled(path, splits, self._stated | {"image_dir": ""}, to)
-        except CapsjaxError:  # so only the run's folder has them
-            raise CapsjaxError(
-                f"{path} has the file names of the run's own images in {keys.image_dir}. Set "
-                "data.image_dir to the folder that it means."
-            ) from None
-
-    def _grouped(self, path: Any, splits: tuple[str, ...], to: data.PictureFormat) -> data.Split:
-        """The images with their groups, unless they lack the run's column of groups."""
-        column, is_stated = self.config.data.group_column, "group_column" in self._stated
-        if column == PER_SPLIT or (self.record.first_format == 1 and not is_stated):
-            column = NONE
-        try:
-            return self._labelled(path, splits, self._stated | {"group_column": column}, to)
-        except CapsjaxError:
-            if is_stated or column == NONE:
-                raise
-            return self._labelled(path, splits, self._stated, to)
-
-    def _labelled(
-        self, path: Any, splits: tuple[str, ...], stated: dict[str, Any], to: data.PictureFormat
-    ) -> data.Split:
-        split = data.load_labelled(
-            path,
-            to,
-            self.class_names,
-            self.config.data,
-            splits=splits,
-            task=self.record.task_name,
-            column=self.record.targets.column,
-            layout=self.record.layout,
-            stated=stated,
-        )
-        labels = self.task.conform_labels(split.labels, len(self.class_names))
-        return dataclasses.replace(split, labels=labels)
 
     def output(self, weights: Weights, images: ImageBatch) -> Output:
         """The whole model as a pure function of images at the run's size."""
@@ -370,52 +290,3 @@ class Classifier:
         """A power of two, capped at the run's batch size, so that few sizes are ever compiled."""
         train = self.config.train
         return min(train.batch_size // train.accumulate, 1 << (count - 1).bit_length())
-
-    def dataset(self, source: Any = None) -> data.Dataset:
-        """The data that the run was trained on. `source` is as for `split`."""
-        groups_by, arrays = self.record.config.data.group_column, None  # it decided the splits
-        config = dataclasses.replace(self.config.data, group_column=groups_by)
-        if config.raw_dir and not Path(config.raw_dir).exists():
-            config = dataclasses.replace(config, raw_dir="")  # a prepared or downloaded copy may do
-        if _is_path(source):
-            key = "raw_dir" if config.source in NAMES else "source"
-            config = dataclasses.replace(config, **{key: os.fspath(source)})
-            if config.image_dir and not Path(config.image_dir).exists():  # moved with its table
-                config = dataclasses.replace(config, image_dir=str(Path(source).parent))
-        elif source is not None:
-            arrays = source
-        elif config.source not in NAMES:
-            self._check_source(config.source)
-        if (dataset := run_dataset(self.folder, self.record, config, arrays)) is None:
-            raise CapsjaxError(
-                f"{config.source or 'The data'} has changed since {self.folder} was trained, so "
-                "its splits are not the run's. Name a labelled folder to score its new images."
-            )
-        return dataset
-
-    def _check_source(self, source: str) -> None:
-        if not source:
-            raise CapsjaxError(f"{self.folder} was trained on arrays: pass them as `source`.")
-        if not Path(source).is_absolute():  # TFDS would import and run a builder of that name
-            raise CapsjaxError(
-                f"{self.folder} names the TFDS dataset {source!r}. To prepare and read it, "
-                f"pass --source={source}."
-            )
-        if not Path(source).exists():
-            raise CapsjaxError(
-                f"The run's data is no longer at {source}. Say where it is with --source."
-            )
-
-
-def _without(split: data.Split, seen: np.ndarray, name: object, reason: str) -> data.Split:
-    if seen.all():
-        raise CapsjaxError(
-            f"All {len(split):,} images of {name} are ones that {reason}. Give it new images."
-        )
-    if seen.any():
-        logger.warning("Left out %d of the %d images, which %s.", seen.sum(), len(seen), reason)
-    return split.take(np.flatnonzero(~seen)) if seen.any() else split
-
-
-def _is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike)

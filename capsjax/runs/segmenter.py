@@ -1,7 +1,5 @@
 """A trained model that predicts masks."""
 
-import dataclasses
-import logging
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,10 +11,9 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from capsjax import data
-from capsjax.config.schema import NONE
 from capsjax.data.images.decoding import attempt
 from capsjax.data.images.finding import absolute, stem_of
-from capsjax.data.segmentation.cases import CASES, middles, read_cases
+from capsjax.data.segmentation.cases import CASES, middles
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import mask_ending, mask_file
 from capsjax.data.segmentation.scans import (
@@ -30,7 +27,7 @@ from capsjax.data.segmentation.scans import (
 )
 from capsjax.data.segmentation.windows import segmented, windows_of
 from capsjax.errors import CapsjaxError
-from capsjax.paths import PathLike, local_path
+from capsjax.paths import PathLike, is_path, local_path
 from capsjax.runs.classifier import Classifier, Predictions
 from capsjax.runs.storage import (
     LEDGER,
@@ -42,8 +39,6 @@ from capsjax.runs.storage import (
     writing,
 )
 from capsjax.tasks.segmentation import overlaps
-
-logger = logging.getLogger(__name__)
 
 
 class Segmenter(Classifier):
@@ -147,7 +142,7 @@ class Segmenter(Classifier):
             is_one = further < 1 or (further == 1 and images.shape[-1] in depths)
             images = [images] if is_one else images
         items = list(images)
-        if all(isinstance(x, str | os.PathLike) for x in items):
+        if all(map(is_path, items)):
             return (paths := data.find_pictures(items)), paths
         return items, None
 
@@ -156,27 +151,6 @@ class Segmenter(Classifier):
         items, paths = self._items(images)
         chunks = (middles([self._scan(x, at)[1]], self.format) for at, x in enumerate(items))
         return chunks, len(items), paths
-
-    def _labelled(
-        self, path: Any, splits: tuple[str, ...], stated: dict[str, Any], to: data.PictureFormat
-    ) -> data.Split:
-        # Other data may lack the run's split column.
-        split_column = NONE if self.config.data.split_column == NONE else ""
-        keys = {"source": os.fspath(path), "group_column": NONE, "split_column": split_column}
-        config = dataclasses.replace(self.config.data, **keys | stated)
-        source = read_cases(config, None, self.format)
-        found, theirs = source.splits, source.class_names
-        classes = zip(self.class_names, theirs, self.format.mask_values, strict=True)
-        for own, other, value in classes:
-            if own != other and (own in theirs or other in self.class_names):
-                raise CapsjaxError(
-                    f"The masks' value {value} is {own!r} in the run, and {other!r} in {path}. "
-                    "Number the masks as the run's were."
-                )
-        name = next(name for name in splits if name in found)
-        if len(found) > 1:
-            logger.info("Using the %s split of %s.", name, path)
-        return found[name]
 
 
 def _claim(mask: bytes, source: Path) -> bytes:

@@ -111,4 +111,4 @@ def test_a_run_finds_its_splits_where_the_data_is_now_asked_about(run, pictures,
     with pytest.raises(CapsjaxError, match=r"labels\.xml"):
         load_dataset(DataConfig(source=str(source)))
     model = capsjax.load(run)
-    assert model.dataset(source).fingerprint == model.record.fingerprint
+    assert model.data.dataset(source).fingerprint == model.record.fingerprint

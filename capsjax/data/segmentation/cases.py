@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -75,6 +75,33 @@ class Case:
     scan: Gridded
     mask: UInt8[np.ndarray, "*space"]
     points: list[Int[np.ndarray, "points axes"]]
+
+
+def load_labelled_cases(
+    path: str | Path,
+    to: CaseFormat,
+    class_names: Sequence[str],
+    config: DataConfig,
+    *,
+    splits: Sequence[str],
+    stated: Mapping[str, Any],
+) -> Split:
+    """`load_labelled` for images and masks."""
+    # Other data may lack the run's split column.
+    split_column = NONE if config.split_column == NONE else ""
+    keys = {"source": str(path), "group_column": NONE, "split_column": split_column, **stated}
+    source = read_cases(replace(config, **keys), None, to)
+    found, theirs = source.splits, source.class_names
+    for own, other, value in zip(class_names, theirs, to.mask_values, strict=True):
+        if own != other and (own in theirs or other in class_names):
+            raise CapsjaxError(
+                f"The masks' value {value} is {own!r} in the run, and {other!r} in {path}. "
+                "Number the masks as the run's were."
+            )
+    name = next(name for name in splits if name in found)
+    if len(found) > 1:
+        logger.info("Using the %s split of %s.", name, path)
+    return found[name]
 
 
 def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> SourceSplits:
