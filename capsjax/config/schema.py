@@ -24,9 +24,10 @@ Values = Literal["pixels", "raw"]
 
 AUTO = "auto"  # for model.backbone: use the backbone of the weights that the run starts from
 NONE = "none"  # for a data key that names a column or a separator: the data has none
+COLUMN_KEYS = ("path_column", "label_column", "split_column", "group_column")
 READING_KEYS = (  # the keys of `data` that say where a source's examples and labels are
     *("source", "pattern", "image_dir", "encoding", "label_separator", "unknown_labels"),
-    *("path_column", "label_column", "split_column", "group_column"),
+    *COLUMN_KEYS,
     *("ignore_label", "mask_threshold"),
 )
 LOSSES = (

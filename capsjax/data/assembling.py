@@ -90,8 +90,13 @@ def assemble(
         fraction: Any = config.validation_fraction
         if source.task == SEGMENTATION:  # Dice needs a held-out case of each class
             fraction = np.maximum(fraction, 1 / np.bincount(labels).clip(1))
-        _draw_validation(splits, labels, fraction, inherited, validated, as_stated)
-        if "validation" not in splits:
+        held = _drawn(splits["train"], labels, fraction, inherited, validated, as_stated)
+        # Validation data of one class would choose the checkpoint that always predicts it.
+        are_exclusive = source.has_classes and splits["train"].labels.ndim == 1
+        is_lopsided = are_exclusive and len({*labels[held]}) < 2 <= len({*labels})
+        if held.any() and not (len(inherited) and is_lopsided):
+            _move(splits, held, "validation")
+        else:
             others = f", apart from those which {learned}" * bool(len(inherited))
             logger.warning("There are too few images or groups for validation%s.", others)
 
@@ -147,22 +152,22 @@ def _such_as(split: Split, chosen: np.ndarray) -> str:
     return f", such as {split.paths[int(chosen.argmax())]}" if split.paths else ""
 
 
-def _draw_validation(
-    splits: dict[str, Split],
+def _drawn(
+    train: Split,
     labels: np.ndarray,
     fraction: float,
     inherited: np.ndarray,
     validated: np.ndarray,
     as_stated: bool,
-) -> None:
-    groups, hashes = splits["train"].groups, splits["train"].hashes
+) -> Bool[np.ndarray, " count"]:
+    """Which training images become validation data."""
+    groups, hashes = train.groups, train.hashes
     held = hold_out(labels, groups, hashes, fraction)
     if len(inherited) or (not as_stated and np.isin(hashes[held], hashes[~held]).any()):
         groups = hashes if groups is None else groups
         is_seen, was_held = np.isin(hashes, inherited), np.isin(hashes, validated)
         held = hold_out_unseen(labels, groups, fraction, is_seen, was_held)
-    if held.any():
-        _move(splits, held, "validation")
+    return held
 
 
 def _check_trained(splits: dict[str, Split], source: SourceSplits, cause: str) -> None:

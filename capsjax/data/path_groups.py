@@ -137,10 +137,20 @@ def _by_leading_words(trained: list[_Clues], held: list[_Clues]) -> tuple[Keys, 
         homes = {(label * restarts, key): key for label, key in known if key}
         shared = [homes.get((label * restarts, key)) for label, key in pairs[len(trained) :]]
         if are_names and len(known) < len(trained):
-            return keys, _convincing(trained, keys, held, shared)
+            shared = _convincing(trained, keys, held, shared)
+            return _without_counters(trained, keys) if restarts else keys, shared
         if not are_names and (len(known) < len(trained) or any(shared)):
             return keys, shared
     return [*range(len(trained))], [None] * len(held)
+
+
+def _without_counters(trained: list[_Clues], keys: Keys) -> Keys:
+    """Keeps cat/7.png apart from dog/7.png, as they would be if no other name had a group."""
+    sizes = Counter(zip((x.label for x in trained), keys, strict=True))
+    return [
+        at if key == x.name and "".join(x.name).isdigit() and sizes[x.label, key] == 1 else key
+        for at, (x, key) in enumerate(zip(trained, keys, strict=True))
+    ]
 
 
 def _restart_in_each_class(pairs: Iterable[tuple[str, Hashable]]) -> bool:

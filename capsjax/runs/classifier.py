@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,14 @@ from capsjax.config.overrides import override
 from capsjax.data.dataset import SPLITS
 from capsjax.data.images.stacks import image_hashes
 from capsjax.data.labels import Labels
+from capsjax.data.readers.cells import TABLE_ENDINGS
+from capsjax.data.readers.values import rows_in
 from capsjax.data.transforms.preprocessing import ImageBatch
 from capsjax.errors import CapsjaxError
 from capsjax.models import Network, Output
 from capsjax.models.blueprint import Weights
 from capsjax.models.capsule_layers import CapsuleLayer, widened
-from capsjax.paths import is_path
+from capsjax.paths import PathLike, is_path, local_path
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.calibration_file import (
     check_room_for_calibration,
@@ -51,7 +54,7 @@ class Predictions:
             reconstruction, each image's mean squared error.
         probabilities: the calibrated scores, or None if the run has not been calibrated.
         poses: the class capsules' poses; None for self-routing and the pooling head.
-        paths: the files that were read, or None for arrays.
+        paths: the files that were read, or None for arrays. A table's row is "table.csv:7".
         values: what a task without classes predicts, such as numbers in the targets' own units.
         reconstructions: for reconstruction, the decoded images, with pixels from about 0 to 1
             or raw values in their own units.
@@ -118,6 +121,7 @@ class Classifier:
         """Predicts for a file or folder, a list of them, PIL images, an array or a `Split`.
 
         Pixels are uint8, or floats from 0 to 1. Raw values and resizing are as in training.
+        A run that was trained on a table of values also takes such tables.
         """
         chunks, count, paths = self._read(images)
         scores, poses, further = self.results(chunks, count)
@@ -150,7 +154,11 @@ class Classifier:
         images = [images] if is_path(images) or isinstance(images, bytes) else images
         holds_items = getattr(getattr(images, "dtype", None), "kind", "") in ("O", "U")
         images = list(images) if holds_items or isinstance(images, Iterator) else images
-        if isinstance(images, list | tuple) and all(map(is_path, images)):
+        are_paths = isinstance(images, list | tuple) and all(map(is_path, images))
+        if are_paths and self.record.layout and images and all(map(_is_table, images)):
+            paths, rows = self._rows(images)
+            chunks, count = [data.as_pictures(rows, picture_format)], len(rows)
+        elif are_paths:
             paths = data.find_pictures(images)
             count, size = len(paths), self._batch_size(len(paths))
             chunks = (
@@ -162,6 +170,13 @@ class Classifier:
             if not (count := len(chunks[0])):
                 raise CapsjaxError("No images were given.")
         return self.preprocessing.checking_scale(chunks), count, paths
+
+    def _rows(self, tables: Sequence[PathLike]) -> tuple[list[Path], list[Any]]:
+        """Each row's place, as "table.csv:7", and its values."""
+        paths = [local_path(table, "The table") for table in tables]
+        read = [(x, rows_in(x, self.config.data, self.record.layout)) for x in paths]
+        places = [Path(f"{path}:{line}") for path, rows in read for line in rows]
+        return places, [row for _, rows in read for row in rows.values()]
 
     def _pictures(self, images: Any) -> np.ndarray:
         """Arrays have the order of `data.axes`. A split's images are in the network's order."""
@@ -290,3 +305,7 @@ class Classifier:
         """A power of two, capped at the run's batch size, so that few sizes are ever compiled."""
         train = self.config.train
         return min(train.batch_size // train.accumulate, 1 << (count - 1).bit_length())
+
+
+def _is_table(path: PathLike) -> bool:
+    return os.fspath(path).lower().endswith(TABLE_ENDINGS)

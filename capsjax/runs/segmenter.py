@@ -11,6 +11,7 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from capsjax import data
+from capsjax.config.schema import NONE
 from capsjax.data.images.decoding import attempt
 from capsjax.data.images.finding import absolute, stem_of
 from capsjax.data.segmentation.cases import CASES, middles
@@ -38,6 +39,7 @@ from capsjax.runs.storage import (
     replace_files,
     writing,
 )
+from capsjax.tasks.evaluation import Figures
 from capsjax.tasks.segmentation import overlaps
 
 
@@ -55,6 +57,14 @@ class Segmenter(Classifier):
         classes = range(len(self.class_names))
         shares = [[np.count_nonzero(x == label) / x.size for label in classes] for x in masks]
         return Predictions(None, np.array(shares), None, None, paths, masks=masks)
+
+    def evaluate(self, labelled: Any = None, *, source: Any = None) -> Figures:
+        figures = cast(Figures, super().evaluate(labelled, source=source))
+        if not figures.metrics:
+            ignored = self.record.config.data.ignore_label
+            cause = f" The run ignores their value {ignored}." * (ignored not in ("", NONE))
+            raise CapsjaxError(f"These masks have no foreground, so Dice is undefined.{cause}")
+        return figures
 
     def write_masks(self, images: Any, folder: PathLike) -> Iterator[tuple[Path, Path]]:
         """Writes each file's mask, and yields both paths. It replaces only its earlier masks."""

@@ -1,16 +1,24 @@
 """The data of a fine-tuned run, read so that the earlier run's weights still fit it."""
 
-import dataclasses
 import itertools
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from capsjax.data import Dataset, PictureFormat, Preprocessing
+import numpy as np
+
+from capsjax.config.schema import COLUMN_KEYS, NONE, DataConfig
+from capsjax.data import Dataset, PictureFormat, Preprocessing, Split
+from capsjax.data.dataset import SourceSplits, sample_rows
+from capsjax.data.groups import PER_SPLIT, numbered
 from capsjax.data.loading import dataset_of, read_splits, resizing_of
+from capsjax.data.questions import Unclear
+from capsjax.data.readers.cells import key_of
 from capsjax.data.seen import Seen
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.source import Request
+from capsjax.errors import CapsjaxError
 from capsjax.runs.examples import examples_of
 from capsjax.runs.record import Record
 
@@ -22,32 +30,74 @@ def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, 
     parent = Record.read(folder)
     known, old = examples_of(folder, parent, config.source, arrays), parent.preprocessing
     source = read_splits(config, arrays, resizing_of(config))
-    theirs, ours = ([*itertools.chain(*x.layout)] for x in (parent, source))
+    _check_columns(folder, parent.config.data, config, arrays, source)
+    trained, validated = known.trained, known.validation
+    theirs, ours = ([*map(key_of, itertools.chain(*x.layout))] for x in (parent, source))
+    as_before = replace(config, layout=parent.layout)
     if theirs != ours and sorted(theirs) == sorted(ours):  # the same columns in another order
-        config = dataclasses.replace(config, layout=parent.layout)
-        source = read_splits(config, arrays, resizing_of(config))
+        config, source = as_before, read_splits(as_before, arrays, resizing_of(config))
+    elif theirs and {*theirs} < {*ours} and old.picture_format.is_raw:
+        former = read_splits(as_before, arrays, old.picture_format.unchecked)
+        trained, validated = (_with_rows(x, former, source) for x in (trained, validated))
     to, train = source.picture_format, source.splits["train"]
     are_pixels = not any(x.is_raw or isinstance(x, CaseFormat) for x in (to, old.picture_format))
     if are_pixels and to.shape != old.picture_format.shape:
         if not train.paths:  # only their pixels identify these
-            before = dataclasses.replace(old.picture_format.unchecked, axes=to.axes)
+            before = replace(old.picture_format.unchecked, axes=to.axes)
             train = read_splits(config, arrays, before).splits["train"]
-        wanted = _kept_format(to, old, config, known.trained.has_images(train).mean())
+        wanted = _kept_format(source, old, config, trained.has_images(train).mean())
         if wanted != to:
             logger.info("As in %s, the images become %dx%dx%d.", folder, *wanted.shape)
             source = read_splits(config, arrays, wanted)
-    dataset = dataset_of(source, config, arrays, known.trained, validated=known.validation)
-    return dataset, known.trained
+    return dataset_of(source, config, arrays, trained, validated=validated), trained
+
+
+def _check_columns(
+    folder: Path, stated: DataConfig, config: Request, arrays: Any, source: SourceSplits
+) -> None:
+    """Asks about each column that the earlier run named, if leaving it out changes this data."""
+
+    def matters(key: str, column: str) -> bool:
+        try:
+            other = read_splits(replace(config, **{key: column}), arrays, source.picture_format)
+        except CapsjaxError:  # this data has no such column
+            return False
+        return _content(other) != _content(source)
+
+    unset = {key: getattr(stated, key) for key in COLUMN_KEYS if not getattr(config, key)}
+    named = {key: x for key, x in unset.items() if x not in ("", NONE, PER_SPLIT)}
+    if lost := {key: x for key, x in named.items() if matters(key, x)}:
+        raise Unclear(
+            f"This data reads differently without the {' and '.join(f'data.{x}' for x in lost)} "
+            f"of {folder}. Name the columns that you mean.",
+            {"the same columns": lost},
+        )
+
+
+def _content(source: SourceSplits) -> object:
+    def of(split: Split) -> list[bytes]:
+        groups = range(len(split)) if split.groups is None else split.groups.tolist()
+        return [x.tobytes() for x in (split.hashes, split.labels, numbered(groups))]
+
+    return source.class_names, {name: of(split) for name, split in source.splits.items()}
+
+
+def _with_rows(seen: Seen, former: SourceSplits, source: SourceSplits) -> Seen:
+    """Adds a table's rows that were seen before it gained a column. `former` lacks that column."""
+    found = [source.splits[x].hashes[seen.has_images(y)] for x, y in former.splits.items()]
+    return seen | Seen(np.concatenate(found))
 
 
 def _kept_format(
-    to: PictureFormat, old: Preprocessing, config: Request, share: float
+    source: SourceSplits, old: Preprocessing, config: Request, share: float
 ) -> PictureFormat:
     """A few odd images in a grown dataset must not change the network. `share` of it is old."""
-    height, width, channels = old.picture_format.shape
+    to, (height, width, channels) = source.picture_format, old.picture_format.shape
     if share > 0.1 and not config.image_size and config.crop_size == old.crop_size:
-        to = dataclasses.replace(to, height=height, width=width)
+        to = replace(to, height=height, width=width)
+    images = source.splits["train"].images
+    are_grey = (np.ptp(images[sample_rows(len(images), 256)], axis=-1) == 0).all((1, 2))
     # Three channels' statistics make grey images colour, so such weights take both.
-    if (share > 0.5 or to.channels == 1) and len(old.mean) <= channels:
-        to = dataclasses.replace(to, channels=channels)
+    if (share > 0.5 or are_grey.mean() > 0.9) and len(old.mean) <= channels:
+        to = replace(to, channels=channels)
     return to

@@ -9,6 +9,8 @@ import numpy as np
 from capsjax.config import Config
 from capsjax.config.overrides import override
 from capsjax.config.schema import AUTO, CLASSIFICATION, MULTILABEL, REGRESSION
+from capsjax.data.classes import NUMBER
+from capsjax.data.questions import Unclear
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.errors import CapsjaxError, first_few
 from capsjax.importing import is_import
@@ -97,20 +99,20 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
     theirs = _layers(checkpoint.weights)
     ours = _layers(record.blueprint(own).shapes)
     if not record.is_whole_network:
-        whose = str(folder)
-        if (channels := old.picture_format.channels) != new_format.channels:
-            whose += f", whose inputs have {channels} channels and not {new_format.channels},"
-        check_same_shapes(theirs.get("backbone", {}), ours.get("backbone", {}), whose)
+        backbones = theirs.get("backbone", {}), ours.get("backbone", {})
+        channels = old.picture_format.channels
+        if channels != new_format.channels and _shapes(backbones[0]) != _shapes(backbones[1]):
+            raise CapsjaxError(
+                f"The inputs of {folder} have {channels} channels and not {new_format.channels}. "
+                "Give this data the same channels, or train without train.init_from."
+            )
+        check_same_shapes(*backbones, str(folder))
     if not is_standardised:
         record = _normalised(record, old.normalize, old.mean, old.std)
     if (source.class_names, source.has_classes) != (record.class_names, record.has_classes):
         for layer in ("head/classes", "decoder", "readout"):
             theirs.pop(layer, None)
-
-    def shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:
-        return {name: array.shape for name, array in arrays.items()}
-
-    kept = [layer for layer in ours if shapes(theirs.get(layer, {})) == shapes(ours[layer])]
+    kept = [layer for layer in ours if _shapes(theirs.get(layer, {})) == _shapes(ours[layer])]
     if not kept:
         raise CapsjaxError(
             f"No layer of {folder} has the names and shapes of one of this network's."
@@ -138,6 +140,13 @@ def _check_same_job(record: Record, source: Record, folder: Path) -> None:
         raise CapsjaxError(
             f"{folder} predicts several labels, and no image here has several. Add some that do "
             "or, to predict one label, add --config.train.task=classification."
+        )
+    was_stated = (source.config.train.task, record.task_name) == (REGRESSION, CLASSIFICATION)
+    is_same_column = record.targets.column == source.targets.column
+    if was_stated and is_unstated and is_same_column and all(map(NUMBER.fullmatch, names)):
+        raise Unclear(
+            f"{folder} predicts a number, and these labels could be numbers or classes.",
+            {"numbers": {"task": REGRESSION}, "classes": {"task": CLASSIFICATION}},
         )
     values = getattr(record.preprocessing.picture_format, "mask_values", ())
     if ignored in values and not record.config.data.ignore_label:
@@ -171,6 +180,10 @@ def _normalised(
         record.preprocessing, normalize=normalize, mean=mean, std=std
     )
     return dataclasses.replace(record, preprocessing=preprocessing)
+
+
+def _shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in arrays.items()}
 
 
 def _layers(weights: Arrays) -> dict[str, Arrays]:

@@ -74,6 +74,12 @@ def test_plain_names_are_drawn_image_by_image(template, tmp_path):
     assert np.bincount(dataset.validation.labels).tolist() == [6, 5]
 
 
+def test_a_few_other_names_do_not_join_the_classes_numbered_files(tmp_path):
+    for seed, (label, name) in enumerate(itertools.product("ab", [*range(12), "new_0", "new_1"])):
+        save(tmp_path / label / f"{name}.png", noise(4, 4, seed=seed))
+    assert sorted(np.bincount(load(tmp_path).train.groups)) == [1] * 24 + [4]
+
+
 def test_a_patient_in_two_classes_and_a_copy_join_their_groups(tmp_path):
     groups = write(tmp_path, "p{g}_{v}")
     save(tmp_path / "b/p0_7.png", noise(4, 4, seed=99))

@@ -114,3 +114,11 @@ def test_each_command_refuses_it(run, tmp_path):
             command(given)
     model.preprocessing = dataclasses.replace(model.preprocessing, scale=None)
     assert len(model.predict(faint).labels) == 12  # its record then says nothing of the scale
+
+
+@pytest.mark.parametrize("deep", [16.0 * IMAGES, 10.0 * IMAGES - 1000], ids=["12 bits", "CT"])
+def test_an_8_bit_copy_of_a_deeper_image_is_refused(deep):
+    preprocessing = fitted(deep)
+    check(preprocessing, deep[:1] / 3)
+    with pytest.raises(CapsjaxError, match="another scale"):
+        check(preprocessing, IMAGES[:1])

@@ -168,15 +168,99 @@ def test_an_earlier_release_s_fold_is_averaged_only_if_it_was_drawn_alike(groups
     assert len(analysis.compare(first.parent).cross_validations) == (not groups)
 
 
-def test_fine_tuning_reads_a_table_s_columns_in_the_run_s_order(tmp_path):
-    signals = np.random.default_rng(0).normal(size=(2, 24, 8))
-    x, y = (pd.DataFrame(signals[at]).add_prefix(name) for at, name in enumerate("xy"))
-    for name, parts, start in (("a", [x, y], ""), ("b", [y, x], tmp_path / "a")):
-        table = pd.concat(parts, axis=1).assign(label=[0, 1] * 12)
-        table.to_csv(tmp_path / f"{name}.csv", index=False)
-        changes = ONE_STEP | {"train.init_from": start}
-        capsjax.train(tiny_config(tmp_path / f"{name}.csv", changes), tmp_path / name)
-    assert_allclose(*(capsjax.load(tmp_path / x).split("validation").images for x in "ab"))
+@pytest.fixture(scope="module")
+def sensor(tmp_path_factory):
+    """A run on a table of twelve measurements, and that table."""
+    folder, values = (
+        tmp_path_factory.mktemp("sensor"),
+        np.random.default_rng(0).normal(size=(24, 12)),
+    )
+    table = pd.DataFrame(values, columns=[*"abcdefghijkl"]).assign(label=[0, 1] * 12)
+    table.to_csv(folder / "t.csv", index=False)
+    capsjax.train(tiny_config(folder / "t.csv", ONE_STEP), folder / "run")
+    return folder / "run", table
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.iloc[:, ::-1],
+        lambda x: x.iloc[:, ::-1].rename(columns=str.upper),
+        lambda x: x.assign(m=x.a + x.b).iloc[::-1],
+    ],
+    ids=["order", "capitals", "a further column"],
+)
+def test_fine_tuning_knows_a_table_s_columns_and_rows(change, sensor, tmp_path):
+    run, table = sensor
+    change(table).to_csv(tmp_path / "t.csv", index=False)
+    child = tmp_path / "child"
+    capsjax.train(tiny_config(tmp_path / "t.csv", ONE_STEP | {"train.init_from": run}), child)
+    before, now = (capsjax.load(x).split("validation").images[:, 0, :12, 0] for x in (run, child))
+    assert_allclose(np.sort(now, 0), np.sort(before, 0))
+
+
+def test_predicting_for_a_table_s_rows(sensor, tmp_path, capsys):
+    (run, table), path = sensor, tmp_path / "new.csv"
+    model, values = capsjax.load(run), table.drop(columns="label")
+    expected = model.predict(values.to_numpy()).scores
+    for new in (table, values, values.iloc[:, ::-1].assign(id=range(7, 31), note="x")):
+        new.to_csv(path, index=False, sep=";")
+        assert_allclose(model.predict(path).scores, expected, rtol=1e-5)
+    main(["predict", str(run), str(path)])
+    assert capsys.readouterr().out.startswith(f"{path}:2: ")
+    values.drop(columns="c").to_csv(path, index=False)
+    assert "lacks the training data's inputs c" in refusal(model.predict, path)
+    values.to_csv(path, index=False, header=False)
+    assert "under the same headings" in refusal(model.predict, path)
+
+
+def test_a_table_without_headings_is_predicted_only_without_its_label(sensor, tmp_path):
+    table, path = sensor[1].iloc[:, ::-1], tmp_path / "t.tsv"
+    table.to_csv(path, index=False, header=False, sep="\t")
+    capsjax.train(tiny_config(path, ONE_STEP), tmp_path / "run")
+    model, values = capsjax.load(tmp_path / "run"), table.drop(columns="label")
+    assert "no other numbers" in refusal(model.predict, path)
+    for header in (False, range(12)):
+        values.to_csv(path, index=False, header=header and [*header], sep="\t")
+        assert_allclose(*(model.predict(x).scores for x in (path, values.to_numpy())), rtol=1e-5)
+
+
+@pytest.mark.parametrize("key", ["group_column", "label_column"])
+def test_fine_tuning_asks_about_a_column_that_the_run_named(key, tmp_path):
+    table, flag = visits(tmp_path, range(16), 0, "wafer"), f"--config.data.{key}=grade"
+    grades = [f"{x % 8 if key == 'group_column' else x // 8 % 2}th" for x in range(32)]
+    pd.read_csv(table).assign(grade=grades).to_csv(table, index=False)
+    capsjax.train(config_of(table, {f"data.{key}": "grade"}), tmp_path / "run")
+    changes = {"train.init_from": tmp_path / "run"}
+    assert refusal(capsjax.train, config_of(table, changes), tmp_path / "a").endswith(flag)
+    other = visits(tmp_path / "other", range(16), 1)
+    assert capsjax.train(config_of(other, changes), tmp_path / "b")["steps"] == 1
+
+
+def test_whole_numbers_do_not_end_a_regression_unasked(tmp_path):
+    config = tiny_config("", ONE_STEP | {"train.task": "regression"})
+    capsjax.train(config, tmp_path / "a", data=shapes(8))
+    config = tiny_config("", ONE_STEP | {"train.init_from": tmp_path / "a"})
+    assert "train.task=regression" in refusal(capsjax.train, config, tmp_path / "b", data=shapes(8))
+
+
+def test_fine_tuning_does_not_validate_on_one_class(clinic, tmp_path, caplog):
+    table = visits(tmp_path, [*range(16), 16, 18], 1)
+    rows = pd.read_csv(table)
+    held = {int(x.rpartition("/")[2][:-4]) for x in capsjax.load(clinic).split("validation").paths}
+    rows[~rows.patient.isin([f"P{x}" for x in held])].to_csv(table, index=False)
+    summary = capsjax.train(config_of(table, {"train.init_from": clinic}), tmp_path / "child")
+    assert summary["validation_examples"] == 0
+    assert "per_split" in caplog.text
+
+
+def test_a_grey_run_is_fine_tuned_on_grey_images_saved_as_colour(clinic, tmp_path):
+    (images, labels), config = shapes(8), tiny_config("", ONE_STEP | {"train.init_from": clinic})
+    message = refusal(capsjax.train, config, tmp_path, data=(images, labels))
+    assert "1 channels and not 3" in message
+    images[1:] = images[1:, ..., :1]
+    capsjax.train(config, tmp_path, data=(images, labels))
+    assert capsjax.load(tmp_path).preprocessing.picture_format.channels == 1
 
 
 def test_a_batch_of_single_labels_does_not_end_a_multi_label_run_unasked(tmp_path):
@@ -196,5 +280,11 @@ def test_a_segmenter_s_ignored_value_does_not_become_a_class_unasked(tmp_path):
     data, small = (noise(6, 16, 16), masks), ONE_STEP | {"model.routing": "pooling"}
     config = override(capsjax.load_config("segment"), small | {"model.width": 2})
     capsjax.train(override(config, {"data.ignore_label": "2"}), tmp_path / "a", data=data)
+    for at in range(2):
+        save(tmp_path / f"new/images/{at}.png", noise(16, 16, seed=at + 1))
+        save(tmp_path / f"new/masks/{at}.png", masks[0] // 2 * 2)
+    assert "ignores their value 2" in refusal(
+        capsjax.load(tmp_path / "a").evaluate, tmp_path / "new"
+    )
     config = override(config, {"train.init_from": tmp_path / "a"})
     assert "ignore_label=2" in refusal(capsjax.train, config, tmp_path / "b", data=data)

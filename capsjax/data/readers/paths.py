@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from capsjax.config.schema import NONE, RECONSTRUCTION, DataConfig
+from capsjax.config.schema import COLUMN_KEYS, NONE, RECONSTRUCTION, DataConfig
 from capsjax.data.images.finding import absolute, missing, no_images, separate_images, walk
 from capsjax.data.questions import MissingColumn, Readings, Unclear
 from capsjax.data.readers.array_files import ARRAY_ENDINGS, is_inputs, is_labels, read_array_files
@@ -23,7 +23,6 @@ from capsjax.data.readers.tables import read_tables
 from capsjax.data.source import ANY, UNLABELLED, Listing, Request, Source, split_of
 from capsjax.errors import CapsjaxError, first_few
 
-_COLUMN_KEYS = ("path_column", "label_column", "split_column", "group_column")
 # other files that may hold labels
 _STORES = (*ARRAY_ENDINGS, ".json", ".xml", ".pkl", ".xls", ".ods")
 _MOST_STORES = 20  # any more are probably one file per image
@@ -35,7 +34,7 @@ _ADVICE = {
 
 
 def table_keys(config: DataConfig) -> list[str]:
-    keys = (*_COLUMN_KEYS, "image_dir", "encoding")
+    keys = (*COLUMN_KEYS, "image_dir", "encoding")
     given = [key for key in keys if getattr(config, key) not in ("", NONE)]
     return given + ["label_column"] * (config.label_column == NONE)  # a table without its labels
 

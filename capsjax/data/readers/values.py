@@ -3,14 +3,19 @@
 import itertools
 import math
 import re
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from capsjax.config.schema import DataConfig
 from capsjax.data.classes import NO_VALUE, NUMBER
 from capsjax.data.dataset import Layout
+from capsjax.data.images.finding import exists, missing
 from capsjax.data.readers.cells import clean, key_of
-from capsjax.data.readers.sheets import Sheet, family_of
+from capsjax.data.readers.finder import Finder
+from capsjax.data.readers.sheets import Sheet, family_of, open_sheet
 from capsjax.errors import CapsjaxError, first_few
 
 
@@ -35,6 +40,26 @@ def laid_out(sheet: Sheet, channels: list[list[int]], layout: Layout) -> list[li
     by_family = {family_of(headings[channel[0]]): channel for channel in channels if channel}
     is_of_other_length = by_family.keys() == {*families} and len(families) == len(layout) > 1
     return [by_family[family] for family in families] if is_of_other_length else []
+
+
+def rows_in(path: Path, config: DataConfig, layout: Layout) -> dict[int, Any]:
+    """Each line's values, from a table that has the training table's inputs and needs no label."""
+    if not exists(path):
+        raise missing(path, "The table")
+    given = [*itertools.chain(*layout)]
+    column = given[0] if len(given) == 1 else ""  # of several lists, the one that was the input
+    sheet = open_sheet(path, replace(config, path_column=column), Finder(path.parent))
+    if not all(map(str.isdigit, given)):
+        channels, mend = laid_out(sheet, [sheet.inputs], layout), "under the same headings"
+    else:  # without headings, nothing tells a label or an index from a value
+        fits = len(sheet.inputs) == len(given) and not sheet.names_files
+        channels, mend = [sheet.inputs] * fits, "and no other numbers"
+    if not channels:
+        raise CapsjaxError(
+            f"{path} needs the training table's {len(given):,} columns of values "
+            f"({first_few(given)}) {mend}."
+        )
+    return dict(zip(sheet.lines, values_of(sheet, channels, config.axes), strict=True))
 
 
 def values_of(sheet: Sheet, channels: list[list[int]], axes: str) -> Any:

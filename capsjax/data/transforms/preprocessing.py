@@ -89,7 +89,8 @@ class Preprocessing:
         if not form.is_8_bit and 1 < scale.high[0] <= _TOP_OF_12_BITS:
             raise CapsjaxError(
                 f"As pixels, the images reach only {scale.high[0]:g} of 255, as 12-bit values in "
-                "16-bit files do. Scale them to their type's range, or unset data.values."
+                "16-bit files do. Scale them to their type's range, or unset data.values and "
+                "start from random weights."
             )
         rule = normalization(config, dataset)
         mean, std = _moments(images) if rule == "per_channel" else ((), ())

@@ -10,6 +10,7 @@ from capsjax.data.images.stacks import Images, ImageStack, chunks
 
 _FAINTEST = 1 / 90  # of the mean peak: 3 levels of 255 is a dark image, but 1 is the wrong scale
 _DIM = 8  # grey levels; if training images are this dark, accept images of only 0 and 1
+_DEEP = 1023  # if training images have over 10 bits, an 8-bit copy of one is on another scale
 
 
 class Scale(NamedTuple):
@@ -26,7 +27,11 @@ class Scale(NamedTuple):
         rows = (x.reshape(len(x), -1, ranges) for x in chunks(images))
         least, most = np.concatenate([(x.min(1), x.max(1)) for x in rows], 1, dtype=float)
         peaks = np.maximum(-least, most)[(least != most).any(1)]
-        return cls._from(least.min(0), most.max(0), peaks, is_pixels)
+        scale = cls._from(least.min(0), most.max(0), peaks, is_pixels)
+        is_deep = len(peaks) and np.quantile(peaks.max(1), 0.01, method="lower") > _DEEP
+        if is_deep and images.shape[1] > 1:  # a signal may well be that much quieter
+            return scale._replace(floor=tuple(max(x, 255.0) for x in scale.floor))
+        return scale
 
     @classmethod
     def from_moments(cls, mean: Sequence[float], std: Sequence[float], is_pixels: bool) -> Self:
