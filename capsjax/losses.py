@@ -88,14 +88,16 @@ def dice_cross_entropy(
             f"Logits of shape {logits.shape} need masks of shape {logits.shape[:-1]}, not "
             f"{jnp.shape(masks)}."
         )
+    if logits.shape[-1] < 2:
+        raise CapsjaxError("The logits need a channel for the background, and one for each class.")
     # With the short class axis first, the inner loops run along the pixels.
     logs = jax.nn.log_softmax(jnp.moveaxis(jax.lax.collapse(logits, 1, -1), -1, 0), axis=0)
-    masks = jax.lax.collapse(masks, 1)
+    masks = jax.lax.collapse(jnp.asarray(masks, int), 1)
     truth, is_known = jax.nn.one_hot(masks, len(logs), axis=0), masks >= 0
     entropy = -(truth * logs).sum((0, 2)) / jnp.maximum(is_known.sum(1), 1)
     shares, truth = jnp.exp(logs[1:]) * is_known[None], truth[1:]
     dice = (2 * (shares * truth).sum((1, 2)) + 1) / ((shares + truth).sum((1, 2)) + 1)
-    return entropy + 1 - dice.mean()
+    return _in_range(entropy + 1 - dice.mean(), logits, masks.max(1, initial=0))
 
 
 def reconstruction_loss(
@@ -103,12 +105,13 @@ def reconstruction_loss(
     pixels: Float[Array, "*batch height width channels"],
 ) -> Float[Array, "*batch"]:
     """0.0005 times the summed squared error (Sabour et al. 2017, section 4.1)."""
-    if reconstructions.shape != pixels.shape:
+    if reconstructions.shape != pixels.shape or pixels.ndim < 3:
         raise CapsjaxError(
             f"Reconstructions {reconstructions.shape} and pixels {pixels.shape} must both be "
             "[..., height, width, channels]."
         )
-    return 0.0005 * jnp.square(reconstructions - pixels).sum((-3, -2, -1))
+    errors = reconstructions - 1.0 * pixels  # a difference of two uint8 arrays would wrap around
+    return 0.0005 * jnp.square(errors).sum((-3, -2, -1))
 
 
 def is_soft(labels: Real[Array, "..."]) -> bool:

@@ -33,6 +33,7 @@ def check_routing(
 
     The layer gets random weights, and axes that all differ in size. The rules:
 
+    - Its weights are not all bare arrays, which training would leave as they are.
     - It returns a `RoutingOutput` of the right shapes, for any leading axes or none.
     - Each input's couplings sum to 1 over the outputs, unless `couplings_sum_to_one` is off.
     - As a class layer, its activations lie between 0 and 1, however long the poses are.
@@ -58,6 +59,11 @@ def check_routing(
         return build_layer(method, sizes, options, fixed=fixed, rngs=nnx.Rngs(0))
 
     layer = nnx.jit(lambda: build(sizes))()
+    leaves = nnx.to_flat_state(nnx.state(layer)).leaves
+    _require(
+        not leaves or any(isinstance(x, nnx.Variable) for x in leaves),
+        "The weights would not be trained. Wrap them in nnx.Param, or in nnx.Variable to fix them.",
+    )
     # Weights that start at zero would hide faults.
     _map_parameters(layer, lambda x: x + 0.2 * random.standard_normal(x.shape, np.float32))
     layer.eval()

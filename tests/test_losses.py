@@ -77,3 +77,21 @@ def test_labels_of_a_small_type_among_many_classes():
     logits = np.random.default_rng(0).normal(size=(2, 300)).astype(np.float32)
     small, usual = (losses.cross_entropy(logits, np.array([3, 40], x)) for x in (np.uint8, int))
     np.testing.assert_array_equal(small, usual)
+
+
+def test_a_mask_of_0_and_255_does_not_pass_as_background():
+    logits, masks = jnp.zeros((2, 4, 2)), np.uint8([[0, 0, 1, 1], [0, 0, 255, 255]])
+    with pytest.raises(CapsjaxError, match="from 0 to 1"):
+        losses.dice_cross_entropy(logits, masks)
+    assert jnp.isnan(jax.jit(losses.dice_cross_entropy)(logits, masks)).tolist() == [False, True]
+    # Each pixel has the entropy ln 2, and Dice is (2·2 + 1) / (4 + 4 + 1).
+    np.testing.assert_allclose(
+        losses.dice_cross_entropy(logits, masks > 0), np.log(2) + 4 / 9, 1e-6
+    )
+    with pytest.raises(CapsjaxError, match="for the background"):
+        losses.dice_cross_entropy(logits[..., :1], masks > 0)
+
+
+def test_reconstruction_loss_of_bytes():
+    black, white = np.zeros((2, 2, 1), np.uint8), np.full((2, 2, 1), 255, np.uint8)
+    assert losses.reconstruction_loss(black, white) == pytest.approx(0.0005 * 4 * 255**2)

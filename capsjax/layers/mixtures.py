@@ -17,7 +17,7 @@ from capsjax.layers.weights import WeightsModule
 from capsjax.routing import RoutingOutput, Window
 from capsjax.routing.contract import RoutingPath, check_iterations, check_path
 from capsjax.routing.em import STARTS
-from capsjax.routing.masks import Mask
+from capsjax.routing.masks import Mask, check_mask
 from capsjax.routing.mixtures import annealing
 from capsjax.routing.vb import vb_map_routing
 
@@ -130,7 +130,7 @@ class VBRouting(nnx.Module):
             mask=mask,
             path=self.path,
         )
-        return self._normalize(raw)
+        return self._normalize(raw, check_mask(poses, mask))
 
     def route_map(
         self,
@@ -150,7 +150,7 @@ class VBRouting(nnx.Module):
             mask=mask,
             path=self.path,
         )
-        return self._normalize(raw)
+        return self._normalize(raw, None if mask is None else window.gather(mask))
 
     def _weights(self) -> routing.MixtureWeights:
         """A batch's mean cancels the biases, so in training their gradient is rounding error alone.
@@ -162,10 +162,13 @@ class VBRouting(nnx.Module):
             return weights
         return routing.MixtureWeights(weights.transforms, *jax.lax.stop_gradient(weights[1:]))
 
-    def _normalize(self, raw: RoutingOutput) -> RoutingOutput:
+    def _normalize(self, raw: RoutingOutput, mask: Mask) -> RoutingOutput:
+        """An example or window with no kept input is padding, and must not move the others."""
         assert raw.poses is not None
-        poses = self.pose_norm(raw.poses.swapaxes(-1, -2)).swapaxes(-1, -2)
-        return RoutingOutput(poses, jax.nn.sigmoid(self.score_norm(raw.activations)), raw.couplings)
+        is_real = None if mask is None else mask.any(-1)
+        poses = self.pose_norm(raw.poses.swapaxes(-1, -2), mask=is_real).swapaxes(-1, -2)
+        scores = self.score_norm(raw.activations, mask=is_real)
+        return RoutingOutput(poses, jax.nn.sigmoid(scores), raw.couplings)
 
 
 def _cost(layer: EMRouting | VBRouting, sizes: Sizes) -> int:

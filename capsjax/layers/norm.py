@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from capsjax.fusion import materialized
+from capsjax.routing.masks import kept
 
 
 class BatchNorm(nnx.BatchNorm):
@@ -28,15 +29,16 @@ class BatchNorm(nnx.BatchNorm):
         )
 
     def __call__(  # pyright: ignore[reportIncompatibleMethodOverride]
-        self, inputs: Float[Array, "*batch features"]
+        self, inputs: Float[Array, "*batch features"], *, mask: Bool[Array, "..."] | None = None
     ) -> Float[Array, "*batch features"]:
+        """Only what `mask` keeps counts in the statistics. It has the inputs' first axes."""
         wide = jnp.promote_types(inputs.dtype, jnp.float32)
         x = inputs.astype(wide)
         if self.use_running_average:
             mean, variance = self.mean[...], self.var[...]
         else:
             x = materialized(x)
-            mean, variance = self._measure(x)
+            mean, variance = self._measure(x, mask)
         # As one scale and one shift, the gradient is two sums and a single pass over x.
         scale = jax.lax.rsqrt(variance + self.epsilon)
         scale = scale if self.scale is None else scale * self.scale[...]
@@ -45,18 +47,20 @@ class BatchNorm(nnx.BatchNorm):
         out = x * jnp.broadcast_to(scale, x.shape) + jnp.broadcast_to(shift, x.shape)
         return out.astype(self.dtype or (inputs.dtype if self.scale is None else wide))
 
-    def _measure(self, x: Array) -> tuple[Array, Array]:
+    def _measure(self, x: Array, mask: Array | None) -> tuple[Array, Array]:
         """The batch's mean and variance. The running variance is fed the unbiased estimate."""
-        axes = tuple(range(x.ndim - 1))
-        count = math.prod(x.shape[:-1])
+        axes, count = tuple(range(x.ndim - 1)), math.prod(x.shape[:-1])
+        if mask is not None:
+            x, count = kept(x, mask), mask.sum() * math.prod(x.shape[mask.ndim : -1])
         # Otherwise the gradient of each sum is computed anew for every pixel.
-        moments = tuple(materialized(powers.sum(axes)) / count for powers in (x, x * x))
+        sums = tuple(materialized(powers.sum(axes)) for powers in (x, x * x))
         if self.axis_name is not None:
-            count *= jax.lax.axis_size(self.axis_name)
-            moments = jax.lax.pmean(moments, self.axis_name)
-        mean, variance = moments[0], jnp.maximum(moments[1] - moments[0] ** 2, 0)
-        unbiased = variance * (count / max(count - 1, 1))
+            sums, count = jax.lax.psum((sums, count), self.axis_name)
+        mean, square = (total / jnp.maximum(count, 1) for total in sums)
+        variance = jnp.maximum(square - mean**2, 0)
+        unbiased = variance * (count / jnp.maximum(count - 1, 1))
         for running, value in (self.mean, mean), (self.var, unbiased):
             updated = self.momentum * running[...] + (1 - self.momentum) * value
+            updated = jnp.where(count > 0, updated, running[...])
             running[...] = jax.lax.stop_gradient(updated).astype(running[...].dtype)
         return mean, variance

@@ -1,5 +1,7 @@
 """SegCaps' capsule layer (LaLonde and Bagci, 2018)."""
 
+from numbers import Integral
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -39,7 +41,10 @@ class TypeCapsules(nnx.Module):
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
     ) -> None:
-        if axes not in (2, 3) or window % 2 == 0 or (upsample and stride > 1):
+        if not isinstance(upsample, bool):
+            raise CapsjaxError(f"upsample is True or False in TypeCapsules, not {upsample!r}.")
+        is_odd = isinstance(window, Integral) and window % 2
+        if axes not in (2, 3) or not is_odd or (upsample and stride > 1):
             raise CapsjaxError(
                 "TypeCapsules needs 2 or 3 axes, an odd window, and no stride where it upsamples."
             )

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.errors import CapsjaxError, unknown
+from capsjax.fusion import is_split
 
 RoutingPath = Literal["auto", "plain"]
 PATHS = ("auto", "plain")
@@ -66,6 +67,11 @@ def _check_axes(arrays: Mapping[str, tuple[Any, str]], known: dict[str, tuple[in
                 )
 
 
+def check_squash(squash: object) -> None:
+    if not callable(squash):
+        raise CapsjaxError(f"squash must be a function, such as exp_squash, not {squash!r}.")
+
+
 def check_votes(poses: Array, weights: Array, activations: Array | None) -> None:
     """`check_shapes` for the methods whose only weights make the votes, and may be shared."""
     inputs = "" if getattr(weights, "ndim", None) == 3 else "inputs "
@@ -106,6 +112,11 @@ def check_iterations(iterations: int) -> int:
             f"not {iterations!r}."
         )
     return int(iterations)
+
+
+def takes_plain_path(path: RoutingPath, poses: Array) -> bool:
+    """For the fast paths that merge the batch into another axis, which an explicit mesh refuses."""
+    return check_path(path) == "plain" or is_split(poses)
 
 
 def check_path(path: RoutingPath) -> RoutingPath:

@@ -9,6 +9,7 @@ from capsjax.routing.contract import (
     RoutingPath,
     check_iterations,
     check_path,
+    check_squash,
     check_votes,
 )
 from capsjax.routing.fast import dynamic as fast
@@ -47,6 +48,7 @@ def dynamic_routing(
             layers on a CPU that has a hand-written gradient, and `jax.jvp` fails on it.
     """
     check_votes(poses, weights, activations)
+    check_squash(squash)
     iterations = check_iterations(iterations)
     mask = check_mask(poses, mask)
     route = _equations if check_path(path) == "plain" else fast.route

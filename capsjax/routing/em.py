@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.errors import unknown
-from capsjax.routing.contract import RoutingOutput, RoutingPath, check_iterations, check_path
+from capsjax.routing.contract import RoutingOutput, RoutingPath, check_iterations, takes_plain_path
 from capsjax.routing.fast import em as fast
 from capsjax.routing.masks import Mask, check_mask, kept
 from capsjax.routing.mixtures import (
@@ -58,7 +58,7 @@ def em_routing(
     mask = check_mask(poses, mask)
     poses, activations = kept(poses, mask), kept(activations_or_ones(poses, activations), mask)
     given = (activations, weights, iterations, lambda_final, variance_floor, start)
-    if check_path(path) == "plain":
+    if takes_plain_path(path, poses):
         out = route_votes(matrix_votes(poses, weights.transforms), *given)
     else:
         out = fast.route(poses, *given)

@@ -11,9 +11,9 @@ from capsjax.routing.contract import (
     RoutingOutput,
     RoutingPath,
     check_iterations,
-    check_path,
     check_shapes,
     check_weights,
+    takes_plain_path,
     with_leading_axes,
 )
 from capsjax.routing.fast import inverted_attention as fast
@@ -75,7 +75,7 @@ def inverted_attention_routing(
     check_matrices(poses, weights.transforms)
     mask, count = check_mask(poses, mask), weights.transforms.shape[2]
     poses = kept(poses, mask)
-    summed = _equations if check_path(path) == "plain" else fast.summed
+    summed = _equations if takes_plain_path(path, poses) else fast.summed
 
     def iterate(outputs: Array | None) -> tuple[Array, Array]:
         sums, couplings = summed(poses, weights.transforms, outputs)

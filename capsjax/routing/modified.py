@@ -14,6 +14,7 @@ from capsjax.routing.contract import (
     RoutingPath,
     check_iterations,
     check_path,
+    check_squash,
     check_votes,
 )
 from capsjax.routing.fast import modified as fast
@@ -52,6 +53,7 @@ def modified_routing(
         path: "plain" for the equations in stock JAX, or "auto" for a faster form of them.
     """
     check_votes(poses, weights, activations)
+    check_squash(squash)
     check_iterations(iterations)
     if reading not in list(READINGS):
         raise unknown("reading", reading, READINGS)

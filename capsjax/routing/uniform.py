@@ -3,7 +3,13 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from capsjax.routing.contract import RoutingOutput, RoutingPath, check_path, check_votes
+from capsjax.routing.contract import (
+    RoutingOutput,
+    RoutingPath,
+    check_path,
+    check_squash,
+    check_votes,
+)
 from capsjax.routing.masks import Mask, check_mask, kept
 from capsjax.routing.numerics import length
 from capsjax.routing.squashing import Squash, squash
@@ -25,6 +31,7 @@ def uniform_routing(
     The equation is one matrix product as it stands, so every `path` is the same.
     """
     check_votes(poses, weights, activations)
+    check_squash(squash)
     check_path(path)
     mask, outputs = check_mask(poses, mask), weights.shape[-2]
     out = squash(summed_votes(kept(poses, mask), weights) / outputs)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from capsjax.routing.contract import RoutingOutput, RoutingPath, check_iterations, check_path
+from capsjax.routing.contract import RoutingOutput, RoutingPath, check_iterations, takes_plain_path
 from capsjax.routing.fast import vb as fast
 from capsjax.routing.masks import Mask, check_mask, gather_mask, kept
 from capsjax.routing.mixtures import MixtureWeights, check_mixture, matrix_votes, sum_inputs
@@ -45,7 +45,7 @@ def vb_routing(
     check_mixture(poses, weights, activations)
     mask = check_mask(poses, mask)
     poses, activations = kept(poses, mask), kept(activations_or_ones(poses, activations), mask)
-    route = _equations if check_path(path) == "plain" else fast.route
+    route = _equations if takes_plain_path(path, poses) else fast.route
     out = route(poses, activations, weights, check_iterations(iterations), _LOG_FLOOR, None)
     return out._replace(couplings=kept(out.couplings, mask))
 
@@ -64,7 +64,7 @@ def vb_map_routing(
     activations = kept(activations_or_ones(poses, activations), mask)
     poses, activations = window.gather(kept(poses, mask)), window.gather(activations)
     check_mixture(poses, weights, activations)
-    route = _equations if check_path(path) == "plain" else fast.route
+    route = _equations if takes_plain_path(path, poses) else fast.route
     out = route(poses, activations, weights, iterations, _LOG_FLOOR, window.logsumexp)
     return out._replace(couplings=kept(out.couplings, gather_mask(window, mask)))
 

@@ -74,6 +74,11 @@ class Unbounded(FixedRouting):
         return out._replace(activations=out.activations * abs(poses).mean((-2, -1))[..., None])
 
 
+class BareWeights(FixedRouting):
+    def __init__(self, *sizes, rngs):
+        self.weights = rngs.params.normal(sizes)
+
+
 class Masks(FixedRouting):
     def __call__(self, poses, activations=None, mask=None):
         if mask is None:
@@ -108,6 +113,7 @@ def test_a_users_routing_with_a_mask_keeps_the_contract():
     ("layer", "rule"),
     [
         (WrongSoftmaxAxis, "sum to 1.*pass couplings_sum_to_one=False"),
+        (BareWeights, "nnx.Param"),
         (Unbounded, "between 0 and 1"),
         (MixesTheBatch, "same alone"),
         (Remembers, "change no state"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
+from capsjax.layers import ClassCapsules, ConvCapsules
 from capsjax.layers.norm import BatchNorm
 
 INPUTS = np.random.default_rng(0).normal(2, 3, (4, 3, 2, 5)).astype(np.float32)
@@ -68,3 +69,24 @@ def test_constant_inputs_stay_finite(shape):
     norm = BatchNorm(5, affine=False, rngs=nnx.Rngs(0))
     results = trained(norm, np.full(shape, 1000.1, np.float32))
     assert all(np.isfinite(x).all() for x in (*results, norm.var[...]))
+
+
+@pytest.mark.parametrize("kind", [ClassCapsules, ConvCapsules])
+def test_examples_that_are_only_padding_do_not_move_vb_s_statistics(kind):
+    poses = np.random.default_rng(0).standard_normal((5, 3, 3, 2, 4), np.float32)
+    mask = np.broadcast_to((np.arange(5) < 3)[:, None, None, None], poses.shape[:-1])
+    types, options = (2, {"window": 3, "padding": 1}) if kind is ConvCapsules else ((3, 3, 2), {})
+
+    @nnx.jit
+    def results(poses, mask):
+        capsules = kind("vb", types, 4, 3, 4, **options, rngs=nnx.Rngs(0))
+        out = capsules(poses, mask=mask)
+        return jax.tree.leaves([out.poses[:3], out.activations[:3], nnx.state(capsules)])
+
+    for padded, alone in zip(results(poses, mask), results(poses[:3], None), strict=True):
+        np.testing.assert_allclose(padded, alone, atol=1e-4)
+
+
+def test_an_empty_batch_leaves_the_running_statistics():
+    (norm := layer())(INPUTS[:0])
+    assert (norm.mean[...].tolist(), norm.var[...].tolist()) == ([0] * 5, [1] * 5)

@@ -129,3 +129,18 @@ def test_type_capsules_upsample_by_a_transposed_convolution():
     np.testing.assert_allclose(
         layer(poses).poses[..., 0, :], routing.squash(votes + 0.1), atol=1e-5
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "cause"),
+    [
+        (TypeCapsules, {"upsample": 1}, "True or False"),
+        (TypeCapsules, {"window": (3, 5)}, "an odd window"),
+        (ConvCapsules, {"window": routing.Window(3), "stride": 2}, "its own stride"),
+        (ConvCapsules, {"window": 3, "convolution": "fast"}, "convolution method"),
+    ],
+)
+def test_no_option_is_ignored_or_misread(kind, options, cause):
+    sizes = (4, 3, 4) if kind is TypeCapsules else ("dynamic", 2, 4, 3, 4)
+    with pytest.raises(CapsjaxError, match=cause):
+        kind(*sizes, **options, rngs=nnx.Rngs(0))

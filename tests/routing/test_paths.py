@@ -264,3 +264,28 @@ def test_the_gradient_never_holds_all_votes(name):
     compiled = jax.jit(jax.grad(total, (0, 1))).lower(u, w).compile()
     all_votes = 4 * batch * inputs * outputs * dim
     assert compiled.memory_analysis().temp_size_in_bytes < all_votes / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", INITIALISERS)
+def test_a_batch_may_be_split_by_an_explicit_mesh_or_by_shard_map(name):
+    u, _, w = case(name, (4,))
+    rows = jax.P("batch")
+
+    def gradient(route):
+        return jax.jit(jax.grad(lambda u, w: jnp.sin(route(u, w).activations).sum(), (0, 1)))
+
+    expected = gradient(function(name))(u, w)
+    with jax.set_mesh(
+        jax.make_mesh((2,), ("batch",), axis_types=(jax.sharding.AxisType.Explicit,))
+    ):
+        mapped = jax.shard_map(function(name), in_specs=(rows, jax.P()), out_specs=rows)
+        for route in (function(name), mapped):
+            assert_close(gradient(route)(jax.device_put(u, rows), w), expected, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["dynamic", "modified", "uniform"])
+def test_a_squash_s_name_is_refused(name):
+    u, _, w = case(name)
+    with pytest.raises(CapsjaxError, match="must be a function"):
+        function(name)(u, w, squash="exp_squash")

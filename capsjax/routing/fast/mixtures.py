@@ -94,8 +94,11 @@ def fit_mixture(
         sums, couplings = in_groups(step, inputs, group)
         return update(number, Moments(fit.mean, *sums)), couplings
 
-    wide, narrow = jnp.zeros((outputs, dim, batch), dtype), jnp.zeros((outputs, batch), dtype)
-    blank = (Fit(wide, wide, narrow, narrow), jnp.zeros((inputs, outputs, batch), dtype))
+    def zeros(*shape: int) -> Array:  # under `shard_map`, these vary between devices as poses do
+        return jnp.zeros_like(poses, dtype, (*shape, batch))
+
+    wide, narrow = zeros(outputs, dim), zeros(outputs)
+    blank = (Fit(wide, wide, narrow, narrow), zeros(inputs, outputs))
 
     def iterate(group: int, unroll: bool) -> tuple[Fit, Array]:
         return jax.lax.fori_loop(1, iterations + 1, partial(refit, group), blank, unroll=unroll)
