@@ -31,6 +31,7 @@ _PATHS = {
 METHODS = ("auto", "lax", *_PATHS)
 
 FEW_CHANNELS = 8  # below this, the products are too thin to pay for any transform
+_FEW_FOR_FOUR_TAPS = 64  # such a kernel has few multiplications to save, and small patches
 _KERNEL_TRANSFORM_TILES = 24  # transforming the kernel takes about as long as so many tiles
 # On an H100, the DFT gains from about this many taps, input channels and outputs in the batch.
 _DFT_TAPS, _DFT_CHANNELS, _DFT_OUTPUTS = 64, 16, 2048
@@ -141,7 +142,8 @@ def _choice(batch: int, channels: int, rows: Axis, columns: Axis) -> str:
     tiles = batch * down.count * across.count + _KERNEL_TRANSFORM_TILES
     transformed = tiles * down.products * across.products * rows.stride * columns.stride
     direct = batch * math.prod(axis.outputs * axis.taps for axis in (rows, columns))
-    return name if channels >= FEW_CHANNELS and 1.5 * transformed < direct else "patches"
+    least = FEW_CHANNELS if rows.taps * columns.taps > 4 else _FEW_FOR_FOUR_TAPS
+    return name if channels >= least and 1.5 * transformed < direct else "patches"
 
 
 def _cuda_choice(batch: int, kernel: tuple[int, ...], rows: Axis, columns: Axis) -> str | None:

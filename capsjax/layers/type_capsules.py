@@ -71,22 +71,21 @@ class TypeCapsules(nnx.Module):
                 f"{poses.shape}."
             )
         votes = self.votes(jax.lax.collapse(jnp.moveaxis(poses, -2, 0), 0, 2))
-        votes = self._doubled(votes) if self.upsample else votes
-        leading = (poses.shape[0], *votes.shape[1:-1])
+        cells = (poses.shape[0], *votes.shape[1:-1])
         votes = widen(votes).reshape(poses.shape[-2], -1, *self.bias.shape)
         out, couplings = _route(
             materialized(votes.transpose(1, 2, 0, 3)), self.bias[...], self.iterations
         )
-        out = out.reshape(*leading, *self.bias.shape)
-        couplings = couplings.mT.reshape(*leading, len(votes), len(self.bias))
+        out, couplings = self._as_map(out, cells), self._as_map(couplings.mT, cells)
         return RoutingOutput(out, length(out), couplings)
 
-    def _doubled(self, x: Array) -> Array:
-        """Moves the corners out of the channels, and drops the outermost cells."""
-        for axis in range(1, 1 + self.axes):
-            x = x.reshape(*x.shape[:-1], 2, x.shape[-1] // 2)
-            x = jax.lax.collapse(jnp.moveaxis(x, -2, axis + 1), axis, axis + 2)
-            x = jax.lax.slice_in_dim(x, 1, x.shape[axis] - 1, axis=axis)
+    def _as_map(self, x: Float[Array, "positions rows columns"], cells: tuple[int, ...]) -> Array:
+        """Puts any corners in their places only now, since the votes are the larger array."""
+        doubled = range(1, 1 + self.axes) if self.upsample else ()
+        x = x.reshape(*cells, *[2] * len(doubled), *x.shape[1:])
+        for axis in doubled:
+            x = jax.lax.collapse(jnp.moveaxis(x, len(cells), axis + 1), axis, axis + 2)
+            x = jax.lax.slice_in_dim(x, 1, x.shape[axis] - 1, axis=axis)  # drops the outermost
         return x
 
 

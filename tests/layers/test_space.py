@@ -131,6 +131,23 @@ def test_type_capsules_upsample_by_a_transposed_convolution():
     )
 
 
+@pytest.mark.parametrize("axes", [2, 3])
+def test_upsampled_poses_and_couplings_lie_at_their_own_corner(axes):
+    layer = TypeCapsules(4, 3, 5, upsample=True, axes=axes, rngs=nnx.Rngs(0))
+    layer.bias[...] = jnp.zeros((3, 5))
+    poses = normal(1, *(2, 3, 4)[:axes], 6, 4)
+    out = nnx.jit(lambda layer: layer(poses))(layer)
+    votes = layer.votes(np.moveaxis(poses[0], -2, 0))
+    # Pixel p is corner (p + 1) % 2 of cell (p + 1) // 2, along each axis.
+    pixel = np.array((1, 2, 5)[:axes])
+    votes = votes.reshape(*votes.shape[:-1], *[2] * axes, 3, 5)[
+        :, *(pixel + 1) // 2, *(pixel + 1) % 2
+    ]
+    expected = routing.dynamic_routing(jnp.ones((6, 1)), votes[:, None])
+    for found, wanted in zip(out, expected, strict=True):
+        np.testing.assert_allclose(found[0, *pixel], wanted, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("kind", "options", "cause"),
     [
