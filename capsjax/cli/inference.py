@@ -23,7 +23,9 @@ def add_predict(commands: Any) -> None:
     example = "capsjax predict runs/photos new_images/ cat.jpg --top=3"
     parser = add_command(commands, "predict", _predict, example=example, prints_data=True)
     add_run(parser)
-    parser.add_argument("paths", metavar="PATH", nargs="+", help="images, or folders of them")
+    parser.add_argument(
+        "paths", metavar="PATH", nargs="+", help="images, folders of them, or tables of values"
+    )
     parser.add_argument(
         "--top",
         type=int,

@@ -61,10 +61,14 @@ def conv2d(
             "lax", "dft" (for large kernels) and "gathered". The last two multiply in the images'
             type, and so on tensor cores. Everywhere else "auto" is "lax".
     """
-    if method not in METHODS:
-        raise unknown("convolution method", method, METHODS)
+    check_method(method)
     _check(images.shape, kernel.shape, stride, padding, groups)
     return _conv2d(images, kernel, stride, padding, groups, method)
+
+
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise unknown("convolution method", method, METHODS)
 
 
 def _check(

@@ -12,8 +12,8 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
-from capsjax.conv.dispatch import METHODS
-from capsjax.errors import CapsjaxError, unknown
+from capsjax.conv.dispatch import check_method
+from capsjax.errors import CapsjaxError
 from capsjax.layers.description import Method, build_layer, layer_options
 from capsjax.layers.methods import find_method
 from capsjax.layers.options import cast, positive
@@ -60,8 +60,7 @@ class ConvCapsules(nnx.Module):
         method = METHOD_FINDER.get()(method)
         if (is_whole := isinstance(window, Window)) and (stride, padding, upsample) != (1, 0, 1):
             raise CapsjaxError("A Window has its own stride, padding and upsample: set them there.")
-        if convolution not in METHODS:
-            raise unknown("convolution method", convolution, METHODS)
+        check_method(convolution)
         self.window = window if is_whole else Window(window, stride, padding, upsample)
         self.in_shape, self.out_shape = (in_types, in_dim), (out_types, out_dim)
         self.activated, self.convolution = method.primary == "activated", convolution

@@ -150,6 +150,7 @@ class VBRouting(nnx.Module):
             mask=mask,
             path=self.path,
         )
+        # Unlike in `gather_mask`, the map's border is no kept input here.
         return self._normalize(raw, None if mask is None else window.gather(mask))
 
     def _weights(self) -> routing.MixtureWeights:

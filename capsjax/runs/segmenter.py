@@ -61,7 +61,7 @@ class Segmenter(Classifier):
     def evaluate(self, labelled: Any = None, *, source: Any = None) -> Figures:
         figures = cast(Figures, super().evaluate(labelled, source=source))
         if not figures.metrics:
-            ignored = self.record.config.data.ignore_label
+            ignored = self.config.data.ignore_label
             cause = f" The run ignores their value {ignored}." * (ignored not in ("", NONE))
             raise CapsjaxError(f"These masks have no foreground, so Dice is undefined.{cause}")
         return figures

@@ -32,11 +32,17 @@ def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, 
     source = read_splits(config, arrays, resizing_of(config))
     _check_columns(folder, parent.config.data, config, arrays, source)
     trained, validated = known.trained, known.validation
-    theirs, ours = ([*map(key_of, itertools.chain(*x.layout))] for x in (parent, source))
-    as_before = replace(config, layout=parent.layout)
-    if theirs != ours and sorted(theirs) == sorted(ours):  # the same columns in another order
-        config, source = as_before, read_splits(as_before, arrays, resizing_of(config))
-    elif theirs and {*theirs} < {*ours} and old.picture_format.is_raw:
+    theirs, ours = ([*itertools.chain(*x.layout)] for x in (parent, source))
+    keys = {*map(key_of, theirs)}
+    shared = [heading for heading in ours if key_of(heading) in keys]
+    if theirs != ours and len(shared) == len(theirs) == len(ours):  # perhaps in another order
+        config = replace(config, layout=parent.layout)
+        source = read_splits(config, arrays, resizing_of(config))
+    elif 0 < len(shared) == len(theirs) < len(ours):
+        listed = ",".join(heading.replace(",", "*") for heading in shared)
+        as_before = replace(
+            config, path_column=listed, label_column=source.label_column, layout=parent.layout
+        )
         former = read_splits(as_before, arrays, old.picture_format.unchecked)
         trained, validated = (_with_rows(x, former, source) for x in (trained, validated))
     to, train = source.picture_format, source.splits["train"]

@@ -123,6 +123,17 @@ def test_the_default_on_cuda(images, kernel, stride, padding, form):
     assert_close(found, with_gradients(stock, **options)(*both))
 
 
+@pytest.mark.parametrize(("channels", "form"), [(63, "patches"), (64, "winograd")])
+def test_a_kernel_of_four_taps_is_transformed_only_if_it_is_wide(channels, form):
+    both = operands((8, 32, 32, channels), (2, 2, channels, 4))
+
+    def products(method):
+        program = jax.jit(partial(conv2d, method=method)).lower(*both).as_text()
+        return re.findall(r"stablehlo\.dot_general.* : (.*)", program)
+
+    assert products("auto") == products(form) != []
+
+
 @pytest.mark.parametrize("method", ["auto", "lax"])
 def test_the_default_and_the_override(method):
     expected = with_gradients(stock)(*operands(*LARGE))

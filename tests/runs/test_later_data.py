@@ -199,6 +199,23 @@ def test_fine_tuning_knows_a_table_s_columns_and_rows(change, sensor, tmp_path):
     assert_allclose(np.sort(now, 0), np.sort(before, 0))
 
 
+@pytest.mark.parametrize(
+    "headings", [[f"x{x}" for x in range(13)], [str(x) for x in range(400, 413)]], ids=["x", "nm"]
+)
+def test_numbered_columns_are_known_by_their_headings(headings, sensor, tmp_path):
+    table = sensor[1].drop(columns="label").assign(m=np.arange(24) / 7).set_axis(headings, axis=1)
+    for name, values, start in (("a", table.iloc[:, :12], ""), ("b", table[::-1], tmp_path / "a")):
+        values.assign(label=sensor[1].label).to_csv(path := tmp_path / f"{name}.csv", index=False)
+        capsjax.train(tiny_config(path, ONE_STEP | {"train.init_from": start}), tmp_path / name)
+    first, second = (capsjax.load(tmp_path / x) for x in "ab")
+    before, now = (x.split("validation").images[:, 0, :12, 0] for x in (first, second))
+    assert_allclose(np.sort(now, 0), np.sort(before, 0))
+    table.iloc[:, ::-1].to_csv(path, index=False)
+    assert_allclose(*(second.predict(x).scores for x in (path, table.to_numpy())), rtol=1e-5)
+    table.iloc[:, 1:].to_csv(path, index=False)
+    assert "under the same headings" in refusal(first.predict, path)
+
+
 def test_predicting_for_a_table_s_rows(sensor, tmp_path, capsys):
     (run, table), path = sensor, tmp_path / "new.csv"
     model, values = capsjax.load(run), table.drop(columns="label")

@@ -18,6 +18,8 @@ from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.sheets import Sheet, family_of, open_sheet
 from capsjax.errors import CapsjaxError, first_few
 
+_FIRST_PLACES = 5  # where values may start, after a label and IDs; 400 is a wavelength's heading
+
 
 def laid_out(sheet: Sheet, channels: list[list[int]], layout: Layout) -> list[list[int]]:
     """The sheet's `channels` in the training table's order, or [] if their headings cannot tell.
@@ -49,12 +51,13 @@ def rows_in(path: Path, config: DataConfig, layout: Layout) -> dict[int, Any]:
     given = [*itertools.chain(*layout)]
     column = given[0] if len(given) == 1 else ""  # of several lists, the one that was the input
     sheet = open_sheet(path, replace(config, path_column=column), Finder(path.parent))
-    if not all(map(str.isdigit, given)):
-        channels, mend = laid_out(sheet, [sheet.inputs], layout), "under the same headings"
-    else:  # without headings, nothing tells a label or an index from a value
-        fits = len(sheet.inputs) == len(given) and not sheet.names_files
-        channels, mend = [sheet.inputs] * fits, "and no other numbers"
+    # The training table had no headings, so nothing tells a label or an index from a value.
+    are_places = any(given == [*map(str, range(x, x + len(given)))] for x in range(_FIRST_PLACES))
+    channels = laid_out(sheet, [sheet.inputs], layout)
+    if not channels and are_places and len(sheet.inputs) == len(given):
+        channels = [sheet.inputs]
     if not channels:
+        mend = "and no other numbers" if are_places else "under the same headings"
         raise CapsjaxError(
             f"{path} needs the training table's {len(given):,} columns of values "
             f"({first_few(given)}) {mend}."
