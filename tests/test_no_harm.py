@@ -22,6 +22,7 @@ from capsjax import CapsjaxError, analysis
 from capsjax.cli import main
 from capsjax.runs import export, storage
 from capsjax.runs.classifier import Classifier
+from capsjax.runs.run_data import RunData
 from tests.data.samples import write_mnist
 from tests.tiny import TINY, tiny_config
 from tests.training.runs import contents
@@ -132,8 +133,8 @@ def test_tables_are_replaced_until_the_user_edits_them(here, no_figures):
     ],
 )
 def test_a_result_that_cannot_be_written_is_not_worked_for(here, command, blocked, monkeypatch):
-    for work in ("dataset", "inputs"):
-        monkeypatch.delattr(Classifier, work)
+    monkeypatch.delattr(RunData, "dataset")
+    monkeypatch.delattr(Classifier, "inputs")
     with pytest.raises(SystemExit, match=r"Cannot write.*File too large"), room_for(0):
         main(command.split())
     Path(blocked).mkdir()

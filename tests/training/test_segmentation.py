@@ -121,7 +121,8 @@ def test_predict_neither_replaces_another_input_s_mask_nor_reads_its_own(trained
 
 def test_masks_that_number_the_classes_otherwise_are_refused(trained, tmp_path):
     model, names = capsjax.load(trained[0]), ("background", "liver", "tumour")
-    model.class_names = names
+    record = dataclasses.replace(model.record, class_names=names)
+    model.data = dataclasses.replace(model.data, record=record)
     write(tmp_path, greys, first=70, count=1)
     labels = {"background": 0, "tumour": 100, "liver": 200}
     (tmp_path / "dataset.json").write_text(json.dumps({"labels": labels}))
