@@ -12,13 +12,15 @@ from capsjax.config.schema import COLUMN_KEYS, NONE, DataConfig
 from capsjax.data import Dataset, PictureFormat, Preprocessing, Split
 from capsjax.data.dataset import SourceSplits, sample_rows
 from capsjax.data.groups import PER_SPLIT, numbered
+from capsjax.data.images.finding import absolute
+from capsjax.data.images.formats import FormatRequest
 from capsjax.data.loading import dataset_of, read_splits, resizing_of
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.cells import key_of
 from capsjax.data.seen import Seen
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.source import Request
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, first_few
 from capsjax.runs.examples import examples_of
 from capsjax.runs.record import Record
 
@@ -33,18 +35,13 @@ def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, 
     _check_columns(folder, parent.config.data, config, arrays, source)
     trained, validated = known.trained, known.validation
     theirs, ours = ([*itertools.chain(*x.layout)] for x in (parent, source))
-    keys = {*map(key_of, theirs)}
-    shared = [heading for heading in ours if key_of(heading) in keys]
-    if theirs != ours and len(shared) == len(theirs) == len(ours):  # perhaps in another order
+    shared = {*map(key_of, theirs)} & {*map(key_of, ours)}
+    if theirs != ours and sorted(map(key_of, theirs)) == sorted(map(key_of, ours)):  # reordered
         config = replace(config, layout=parent.layout)
         source = read_splits(config, arrays, resizing_of(config))
-    elif 0 < len(shared) == len(theirs) < len(ours):
-        listed = ",".join(heading.replace(",", "*") for heading in shared)
-        as_before = replace(
-            config, path_column=listed, label_column=source.label_column, layout=parent.layout
-        )
-        former = read_splits(as_before, arrays, old.picture_format.unchecked)
-        trained, validated = (_with_rows(x, former, source) for x in (trained, validated))
+    elif theirs != ours and len(shared) > len(theirs) / 2:  # these columns identify a row
+        for seen_as, also in _views(folder, parent, config, source, shared):
+            trained, validated = (_with_rows(x, seen_as, also) for x in (trained, validated))
     to, train = source.picture_format, source.splits["train"]
     are_pixels = not any(x.is_raw or isinstance(x, CaseFormat) for x in (to, old.picture_format))
     if are_pixels and to.shape != old.picture_format.shape:
@@ -88,9 +85,39 @@ def _content(source: SourceSplits) -> object:
     return source.class_names, {name: of(split) for name, split in source.splits.items()}
 
 
-def _with_rows(seen: Seen, former: SourceSplits, source: SourceSplits) -> Seen:
-    """Adds a table's rows that were seen before it gained a column. `former` lacks that column."""
-    found = [source.splits[x].hashes[seen.has_images(y)] for x, y in former.splits.items()]
+def _views(
+    folder: Path, parent: Record, config: Request, source: SourceSplits, keys: set[str]
+) -> list[tuple[SourceSplits, SourceSplits]]:
+    """Pairs of views of one table, which lead from the earlier run's rows to those of `source`."""
+    old = parent.preprocessing.picture_format.unchecked
+    kept = (tuple(x for x in channel if key_of(x) in keys) for channel in parent.layout)
+    layout = tuple(filter(None, kept))
+
+    def narrowed(config: Request, table: SourceSplits, to: FormatRequest) -> SourceSplits:
+        listed = (x.replace(",", "*") for x in itertools.chain(*table.layout) if key_of(x) in keys)
+        columns = {"path_column": ",".join(listed), "label_column": table.label_column}
+        return read_splits(replace(config, **columns, layout=layout), None, to)
+
+    if not (lost := [x for x in itertools.chain(*parent.layout) if key_of(x) not in keys]):
+        return [(narrowed(config, source, old), source)]
+    former = replace(Request.of(parent.config.data, parent.task_name), layout=parent.layout)
+    if absolute(config.source) == Path(former.source):
+        raise CapsjaxError(
+            f"{former.source} has lost the inputs {first_few(map(repr, lost))}, so the rows that "
+            f"{folder} trained on cannot be recognised. Restore it, and rename the new table."
+        )
+    try:
+        whole = read_splits(former, None, old)
+        theirs = narrowed(former, whole, resizing_of(former))
+        ours = narrowed(config, source, theirs.picture_format.unchecked)
+    except CapsjaxError:  # its table is not at hand
+        return []
+    return [(whole, theirs), (ours, source)]
+
+
+def _with_rows(seen: Seen, seen_as: SourceSplits, also: SourceSplits) -> Seen:
+    """Adds the seen rows' hashes in another view of the same table."""
+    found = [also.splits[x].hashes[seen.has_images(y)] for x, y in seen_as.splits.items()]
     return seen | Seen(np.concatenate(found))
 
 

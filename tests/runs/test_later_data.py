@@ -199,6 +199,21 @@ def test_fine_tuning_knows_a_table_s_columns_and_rows(change, sensor, tmp_path):
     assert_allclose(np.sort(now, 0), np.sort(before, 0))
 
 
+@pytest.mark.parametrize("added", [{}, {"m": 0.5}], ids=["fewer", "another"])
+def test_fine_tuning_knows_the_rows_of_a_table_that_lacks_a_column(added, sensor, tmp_path):
+    table, path, run = sensor[1], tmp_path / "t.csv", tmp_path / "run"
+    table.to_csv(path, index=False)
+    capsjax.train(tiny_config(path, ONE_STEP), run)
+    changed = table.drop(columns="l").assign(**added)[::-1]
+    changed.to_csv(other := tmp_path / "other.csv", index=False)
+    capsjax.train(tiny_config(other, ONE_STEP | {"train.init_from": run}), child := tmp_path / "b")
+    before, now = (capsjax.load(x).split("validation").images[:, 0, :11, 0] for x in (run, child))
+    assert_allclose(np.sort(now, 0), np.sort(before, 0))
+    changed.to_csv(path, index=False)
+    config = tiny_config(path, ONE_STEP | {"train.init_from": run})
+    assert "has lost the inputs 'l'" in refusal(capsjax.train, config, tmp_path / "c")
+
+
 @pytest.mark.parametrize(
     "headings", [[f"x{x}" for x in range(13)], [str(x) for x in range(400, 413)]], ids=["x", "nm"]
 )
