@@ -28,12 +28,20 @@ def read(path, picture_format=FORMAT):
     return read_pictures([path], picture_format)[0]
 
 
+def with_palette(pixels):
+    """Gives each pixel its own entry, because Pillow's `quantize` may merge colours."""
+    height, width, _ = pixels.shape
+    image = Image.frombytes("P", (width, height), bytes(range(height * width)))
+    image.putpalette(pixels.tobytes())
+    return image
+
+
 @pytest.mark.parametrize(
     ("name", "image"),
     [
         *((f"a.{ending}", Image.fromarray(COLOUR)) for ending in ("PNG", "bmp", "tif", "ppm")),
-        ("a.gif", Image.fromarray(COLOUR).quantize()),
-        ("palette.png", Image.fromarray(COLOUR).quantize()),
+        ("a.gif", with_palette(COLOUR)),
+        ("palette.png", with_palette(COLOUR)),
         ("opaque.png", Image.fromarray(COLOUR).convert("RGBA")),
         ("cmyk.tiff", Image.fromarray(COLOUR).convert("CMYK")),
     ],
