@@ -1,6 +1,7 @@
 """A run meets more of its own kind of data: later visits, another batch, or a grown folder."""
 
 import dataclasses
+import json
 import shutil
 
 import numpy as np
@@ -12,7 +13,8 @@ import capsjax
 from capsjax import analysis
 from capsjax.cli import main
 from capsjax.config.overrides import override
-from capsjax.runs.record import Record
+from capsjax.data.named import names
+from capsjax.runs.record import RECORD, Record
 from tests.data.samples import noise, refusal, save
 from tests.tiny import shapes, tiny_config
 
@@ -212,6 +214,17 @@ def test_fine_tuning_knows_the_rows_of_a_table_that_lacks_a_column(added, sensor
     changed.to_csv(path, index=False)
     config = tiny_config(path, ONE_STEP | {"train.init_from": run})
     assert "has lost the inputs 'l'" in refusal(capsjax.train, config, tmp_path / "c")
+
+
+def test_fine_tuning_loads_no_dataset_that_only_the_run_names(sensor, tmp_path, monkeypatch):
+    run = shutil.copytree(sensor[0], tmp_path / "run")
+    saved = json.loads((run / RECORD).read_text())
+    saved["config"]["data"]["source"] = "a_builder"
+    (run / RECORD).write_text(json.dumps(saved))
+    monkeypatch.setattr(names, "load", lambda name, *_: pytest.fail(f"{name} was loaded"))
+    sensor[1].drop(columns="l").to_csv(path := tmp_path / "t.csv", index=False)
+    capsjax.train(tiny_config(path, ONE_STEP | {"train.init_from": run}), tmp_path / "child")
+    assert "l" not in Record.read(tmp_path / "child").layout[0]
 
 
 @pytest.mark.parametrize(
