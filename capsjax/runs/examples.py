@@ -72,8 +72,7 @@ class Examples(NamedTuple):
 
 def run_dataset(folder: Path, record: Record, config: DataConfig, arrays: Any) -> Dataset | None:
     """The run's splits, read from `config` or `arrays`; None if that data has changed."""
-    to, config = record.preprocessing.picture_format, Request.of(config, record.task_name)
-    config = dataclasses.replace(config, layout=record.layout)
+    to, config = record.preprocessing.picture_format, record.request(config)
     if record.first_format == 1:
         return reread_format_1(config, arrays, record.fingerprint, to)
     drawn = (stored := Examples.read(folder)) and Drawn(stored.train.hashes, stored.test.hashes)

@@ -9,11 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from capsjax.config import Config
-from capsjax.config.schema import CLASS_TASKS, CLASSIFICATION, MULTILABEL, SEGMENTATION, TARGETS
+from capsjax.config.schema import (
+    CLASS_TASKS,
+    CLASSIFICATION,
+    MULTILABEL,
+    SEGMENTATION,
+    TARGETS,
+    DataConfig,
+)
 from capsjax.config.validation import flatten, parse
 from capsjax.data import Dataset, Preprocessing
 from capsjax.data.dataset import Layout
 from capsjax.data.labels import class_counts, most_labels
+from capsjax.data.source import Request
 from capsjax.data.transforms.preprocessing import normalization
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
@@ -137,6 +145,10 @@ class Record:
     def resolved_config(self) -> Config:
         """The config, with its unset keys filled in as they were when the run began."""
         return resolved_config(self.config, self.resolved)
+
+    def request(self, data: DataConfig) -> Request:
+        """A request that reads `data` for the run's task, with the run's input columns."""
+        return dataclasses.replace(Request.of(data, self.task_name), layout=self.layout)
 
     @property
     def spec(self) -> Spec:

@@ -100,7 +100,7 @@ def _views(
 
     if not (lost := [x for x in itertools.chain(*parent.layout) if key_of(x) not in keys]):
         return [(narrowed(config, source, old), source)]
-    former = replace(Request.of(parent.config.data, parent.task_name), layout=parent.layout)
+    former = parent.request(parent.config.data)
     if not Path(former.source).is_absolute():  # TFDS would import and run a builder of that name
         return []
     if absolute(config.source) == Path(former.source):
