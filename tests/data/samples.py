@@ -76,6 +76,12 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
 
 
+def with_palette(indices, colours):
+    image = Image.fromarray(indices)
+    image.putpalette(colours.tobytes())
+    return image
+
+
 def save(path, pixels, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)

@@ -21,6 +21,7 @@ from capsjax.data.segmentation.masks import mask_file
 from capsjax.data.segmentation.pairing import pairs_in_folder
 from capsjax.data.segmentation.scans import Scan, as_stored, gridded, oriented, read_scan
 from capsjax.data.segmentation.windows import segmented, windows_of
+from tests.data.samples import with_palette
 
 COLOURS = np.array([[0, 0, 0], [0, 128, 0], [200, 0, 0]], np.uint8)
 
@@ -33,12 +34,6 @@ def blobs(number, sides=(24, 32), classes=2):
         corner[0] = (label - 1) * 8 + number % 2
         mask[tuple(slice(x, x + 6) for x in corner)] = label
     return (60 * mask + random.integers(0, 20, sides)).astype(np.uint8), mask
-
-
-def with_palette(mask, colours=COLOURS):
-    image = Image.fromarray(mask)
-    image.putpalette(colours.tobytes())
-    return image
 
 
 def write(root, save=Image.fromarray, image="images/{}.png", mask="masks/{}.png", **options):
@@ -80,7 +75,7 @@ FORMS = {
     "greys": lambda mask: Image.fromarray(np.array([0, 128, 255], np.uint8)[mask]),
     "grey as colour": lambda mask: Image.fromarray(mask * 100).convert("RGB"),
     "16 bits": lambda mask: Image.fromarray(mask * np.uint16(1000)),
-    "palette": with_palette,
+    "palette": lambda mask: with_palette(mask, COLOURS),
     "a palette for each file": reordered,
     "colours": lambda mask: Image.fromarray(COLOURS[mask]),
     "on white": lambda mask: Image.fromarray(np.where(mask[..., None], COLOURS[mask], 255)),

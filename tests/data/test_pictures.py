@@ -14,9 +14,10 @@ from PIL import Image, ImageOps
 
 from capsjax.data import PictureFormat, as_pictures, find_pictures, read_pictures
 from capsjax.data.images import portable
-from tests.data.samples import load, noise, refusal, save
+from tests.data.samples import load, noise, refusal, save, with_palette
 
 COLOUR, GREY = noise(6, 10, 3), noise(6, 10)
+ENTRIES = np.arange(60, dtype=np.uint8).reshape(6, 10)  # Pillow's `quantize` may merge colours
 FORMAT = PictureFormat(6, 10, 3)
 ROWS, COLUMNS = np.mgrid[:48, :64]
 SMOOTH = np.stack([4 * ROWS, 3 * COLUMNS, ROWS + COLUMNS], axis=-1).astype(np.uint8)
@@ -28,20 +29,12 @@ def read(path, picture_format=FORMAT):
     return read_pictures([path], picture_format)[0]
 
 
-def with_palette(pixels):
-    """Gives each pixel its own entry, because Pillow's `quantize` may merge colours."""
-    height, width, _ = pixels.shape
-    image = Image.frombytes("P", (width, height), bytes(range(height * width)))
-    image.putpalette(pixels.tobytes())
-    return image
-
-
 @pytest.mark.parametrize(
     ("name", "image"),
     [
         *((f"a.{ending}", Image.fromarray(COLOUR)) for ending in ("PNG", "bmp", "tif", "ppm")),
-        ("a.gif", with_palette(COLOUR)),
-        ("palette.png", with_palette(COLOUR)),
+        ("a.gif", with_palette(ENTRIES, COLOUR)),
+        ("palette.png", with_palette(ENTRIES, COLOUR)),
         ("opaque.png", Image.fromarray(COLOUR).convert("RGBA")),
         ("cmyk.tiff", Image.fromarray(COLOUR).convert("CMYK")),
     ],
