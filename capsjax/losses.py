@@ -1,7 +1,8 @@
 """Losses for capsule networks. Each returns one value per example.
 
 Labels may be soft: floats T of the scores' shape. A loss is then its expectation under T.
-A class index beyond the scores is refused or, while it is traced, gives NaN.
+An example with a negative class index is ignored, and has a loss of 0.
+Any other label that is out of range is refused or, while it is traced, gives NaN.
 """
 
 import jax
@@ -32,7 +33,8 @@ def margin_loss(
 
     `labels` are class indices or, for multi-label data, multi-hot rows T.
     """
-    shares = _rows(labels) if jnp.shape(labels) == scores.shape else _shares(scores, labels)
+    labels = jnp.asarray(labels)
+    shares = _rows(labels) if labels.shape == scores.shape else _shares(scores, labels)
     too_short = jax.nn.relu(0.9 - scores) ** 2
     too_long = 0.5 * jax.nn.relu(scores - 0.1) ** 2
     return _in_range(_mixed(shares, too_short, too_long).sum(-1), scores, labels)
@@ -44,10 +46,12 @@ def spread_loss(
     margin: float | Float[Array, ""] = 0.9,
 ) -> Float[Array, "*batch"]:
     """Σ_{j≠y} max(0, margin − (a_y − a_j))² (Hinton et al. 2018, Eq. 3)."""
+    labels = jnp.asarray(labels)
     if is_soft(is_label := _shares(scores, labels)):
         leads = scores[..., :, None] - scores[..., None, :]
         is_own = jnp.broadcast_to(jnp.eye(scores.shape[-1], dtype=bool), leads.shape)
-        return (labels * jnp.where(is_own, 0, jax.nn.relu(margin - leads) ** 2).sum(-1)).sum(-1)
+        by_class = jnp.where(is_own, 0, jax.nn.relu(margin - leads) ** 2).sum(-1)
+        return _in_range((labels * by_class).sum(-1), scores, labels)
     lead = jnp.where(is_label, scores, 0).sum(-1, keepdims=True) - scores
     losses = jnp.where(is_label, 0, jax.nn.relu(margin - lead) ** 2).sum(-1)
     return _in_range(losses, scores, labels)
@@ -57,6 +61,7 @@ def cross_entropy(
     logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"] | Soft
 ) -> Float[Array, "*batch"]:
     """−ln softmax(logits)_y. Capsule networks pass ln a_j, which makes it −ln(a_y / Σ_j a_j)."""
+    labels = jnp.asarray(labels)
     losses = -_mixed(_shares(logits, labels), jax.nn.log_softmax(logits), 0).sum(-1)
     return _in_range(losses, logits, labels)
 
@@ -65,14 +70,16 @@ def binary_cross_entropy(
     logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch classes"] | Soft
 ) -> Float[Array, "*batch"]:
     """−Σ_j T_j ln σ(z_j) + (1 − T_j) ln σ(−z_j), for log-odds z and multi-hot rows T."""
-    if jnp.shape(labels) != logits.shape:
+    if (labels := jnp.asarray(labels)).shape != logits.shape:
         raise CapsjaxError(
             f"Logits of shape {logits.shape} need a label of 0 or 1 for each, not labels of shape "
-            f"{jnp.shape(labels)}."
+            f"{labels.shape}."
         )
     if is_soft(labels):
-        return _mixed(labels, jax.nn.softplus(-logits), jax.nn.softplus(logits)).sum(-1)
-    return jax.nn.softplus(jnp.where(labels != 0, -logits, logits)).sum(-1)
+        losses = _mixed(labels, jax.nn.softplus(-logits), jax.nn.softplus(logits))
+    else:
+        losses = jax.nn.softplus(jnp.where(labels != 0, -logits, logits))
+    return _in_range(losses.sum(-1), logits, labels)
 
 
 def dice_cross_entropy(
@@ -119,13 +126,18 @@ def is_soft(labels: Real[Array, "..."]) -> bool:
 
 
 def _in_range(losses: Array, scores: Array, labels: Array) -> Float[Array, "*batch"]:
-    """Labels that count from 1 would otherwise leave their last class without a loss."""
-    if jnp.shape(labels) == scores.shape:
-        return losses
-    is_beyond = jnp.asarray(labels, int) >= (classes := scores.shape[-1])
-    if not isinstance(is_beyond, jax.core.Tracer) and np.any(is_beyond):
-        raise CapsjaxError(f"Labels of {classes} classes must run from 0 to {classes - 1}.")
-    return jnp.where(is_beyond, jnp.nan, losses)
+    """Otherwise, labels that count from 1 would lose a class, and a row's −1 would mean "yes"."""
+    if labels.shape == scores.shape:
+        # The slack allows for rounding in mixed labels.
+        is_off = (abs(labels - 0.5) > 0.51 if is_soft(labels) else labels < 0).any(-1)
+        rule = "Rows of labels must hold values from 0 to 1."
+    else:
+        index, classes = labels.astype(int), scores.shape[-1]
+        is_off, losses = (index >= classes) | (index != labels), jnp.where(index < 0, 0, losses)
+        rule = f"Labels of {classes} classes must be whole numbers from 0 to {classes - 1}."
+    if not isinstance(is_off, jax.core.Tracer) and np.any(is_off):
+        raise CapsjaxError(rule)
+    return jnp.where(is_off, jnp.nan, losses)
 
 
 def _rows(labels: Real[Array, "*batch classes"]) -> Array:
@@ -141,12 +153,12 @@ def _mixed(shares: Array, own: Array, other: Array | float) -> Array:
 
 def _shares(scores: Float[Array, "*batch classes"], labels: Int[Array, "*batch"] | Soft) -> Array:
     """Soft labels unchanged, or class indices as one-hot rows of booleans."""
-    if is_soft(labels) and jnp.shape(labels) == scores.shape:
+    if is_soft(labels) and labels.shape == scores.shape:
         return labels
-    if jnp.shape(labels) != scores.shape[:-1]:
+    if labels.shape != scores.shape[:-1]:
         raise CapsjaxError(
             f"Scores [..., classes] of shape {scores.shape} need integer labels [...] of shape "
             f"{scores.shape[:-1]}, or soft labels as floats of their own shape, not "
-            f"{jnp.result_type(labels)} of shape {jnp.shape(labels)}."
+            f"{labels.dtype} of shape {labels.shape}."
         )
-    return jax.nn.one_hot(jnp.asarray(labels, int), scores.shape[-1], dtype=bool)
+    return jax.nn.one_hot(labels.astype(int), scores.shape[-1], dtype=bool)

@@ -95,3 +95,29 @@ def test_a_mask_of_0_and_255_does_not_pass_as_background():
 def test_reconstruction_loss_of_bytes():
     black, white = np.zeros((2, 2, 1), np.uint8), np.full((2, 2, 1), 255, np.uint8)
     assert losses.reconstruction_loss(black, white) == pytest.approx(0.0005 * 4 * 255**2)
+
+
+@pytest.mark.parametrize("loss", [losses.margin_loss, losses.spread_loss, losses.cross_entropy])
+def test_an_example_with_a_negative_label_is_ignored(loss):
+    scores = jnp.array([[0.2, 0.7], [0.6, 0.5], [0.3, 0.9]])
+    np.testing.assert_allclose(loss(scores, [0, -1, -100]), [loss(scores[0], 0), 0, 0])
+    gradient = jax.grad(lambda x: loss(x, [0, -1, -100]).sum())(scores)
+    assert gradient.any(1).tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("loss", "labels"),
+    [
+        (losses.margin_loss, [[1, 0], [1, -1]]),
+        (losses.binary_cross_entropy, [[1, 0], [1, -1]]),
+        (losses.binary_cross_entropy, [[1.0, 0.0], [255.0, 0.0]]),
+        (losses.spread_loss, [[1.0, 0.0], [1.0, -1.0]]),
+        (losses.cross_entropy, [[1.0, 0.0], [90.0, 10.0]]),
+        (losses.cross_entropy, [1.0, 0.7]),
+    ],
+)
+def test_a_label_that_is_no_class_and_no_share_does_not_pass(loss, labels):
+    scores = jnp.full((2, 2), 0.5)
+    with pytest.raises(CapsjaxError, match="from 0 to 1"):
+        loss(scores, labels)
+    assert jnp.isnan(jax.jit(loss)(scores, jnp.array(labels))).tolist() == [False, True]
