@@ -15,7 +15,7 @@ import numpy as np
 from flax import nnx
 
 from capsjax.layers.capsules import takes_mask
-from capsjax.layers.description import Sizes, build_layer
+from capsjax.layers.description import Sizes, bare_weights_fault, build_layer
 from capsjax.layers.methods import find_method
 from capsjax.routing import RoutingOutput
 
@@ -59,11 +59,7 @@ def check_routing(
         return build_layer(method, sizes, options, fixed=fixed, rngs=nnx.Rngs(0))
 
     layer = nnx.jit(lambda: build(sizes))()
-    leaves = nnx.to_flat_state(nnx.state(layer)).leaves
-    _require(
-        not leaves or any(isinstance(x, nnx.Variable) for x in leaves),
-        "The weights would not be trained. Wrap them in nnx.Param, or in nnx.Variable to fix them.",
-    )
+    _require(not (fault := bare_weights_fault(layer)), fault)
     # Weights that start at zero would hide faults.
     _map_parameters(layer, lambda x: x + 0.2 * random.standard_normal(x.shape, np.float32))
     layer.eval()

@@ -134,6 +134,17 @@ def build_layer(
     return method.layer(*sizes, **arguments)
 
 
+def bare_weights_fault(layer: Any) -> str:
+    """A message if the layer has arrays but no variable, which no optimiser would see. Else ""."""
+    leaves = nnx.to_flat_state(nnx.state(layer)).leaves
+    if not leaves or any(isinstance(x, nnx.Variable) for x in leaves):
+        return ""
+    return (
+        f"The weights of {type(layer).__name__} would not be trained. Wrap them in nnx.Param, or "
+        "in nnx.Variable to fix them."
+    )
+
+
 def layer_options(
     method: Method,
     options: Mapping[str, Any],

@@ -8,6 +8,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
+from capsjax.errors import CapsjaxError
 from capsjax.fusion import materialized
 from capsjax.routing.masks import kept
 
@@ -50,6 +51,11 @@ class BatchNorm(nnx.BatchNorm):
     def _measure(self, x: Array, mask: Array | None) -> tuple[Array, Array]:
         """The batch's mean and variance. The running variance is fed the unbiased estimate."""
         axes, count = tuple(range(x.ndim - 1)), math.prod(x.shape[:-1])
+        if count == 1 and self.axis_name is None:  # the result would be 0 for every input
+            raise CapsjaxError(
+                "In training, batch normalisation needs several values for each channel, and got "
+                "one. Use a larger batch, or put the network in evaluation mode."
+            )
         if mask is not None:
             x, count = kept(x, mask), mask.sum() * math.prod(x.shape[mask.ndim : -1])
         # Otherwise the gradient of each sum is computed anew for every pixel.

@@ -12,6 +12,7 @@ from capsjax.config.schema import DECAY_RATES, MOST_STEPS, TrainConfig
 from capsjax.errors import CapsjaxError
 from capsjax.layers import ClassCapsules, ConvCapsules
 from capsjax.layers.conv import Conv
+from capsjax.layers.description import bare_weights_fault
 from capsjax.recipe.muon import kernel_muon
 
 _WARM_UP_SHARE = 0.25
@@ -57,11 +58,13 @@ def make_optimizer(config: TrainConfig, schedule: optax.Schedule) -> optax.Gradi
     return optax.chain(optax.add_decayed_weights(decay) if decay else optax.identity(), update)
 
 
-def check_vote_weights(network: nnx.Module) -> None:
-    """Refuses a user's vote weights that Muon would train, since ours get AdamW."""
+def check_vote_weights(network: nnx.Module, *, is_muon: bool) -> None:
+    """Refuses a user's vote weights that nothing would train, or Muon, since ours get AdamW."""
     roles = (x for _, x in nnx.iter_modules(network) if isinstance(x, ClassCapsules | ConvCapsules))
     for layer in (role.layer for role in roles):
-        for path, module in nnx.iter_modules(layer):
+        if fault := bare_weights_fault(layer):
+            raise CapsjaxError(fault)
+        for path, module in nnx.iter_modules(layer) if is_muon else ():
             is_conv = isinstance(module, Conv | nnx.Conv | nnx.ConvTranspose)
             if not is_conv and _is_kernel("/kernel", getattr(module, "kernel", None)):
                 name = ".".join(map(str, (type(layer).__name__, *path, "kernel")))

@@ -105,8 +105,9 @@ def train_one(
             )
         _check_agreement(devices, record, checkpoint.step)
         order, compiled = prepare(record, dataset, devices, own)
-        if not stored and own.optimizer is None and config.train.optimizer == "muon":
-            check_vote_weights(compiled.learner.blueprint.abstract)
+        if not stored:
+            is_muon = own.optimizer is None and config.train.optimizer == "muon"
+            check_vote_weights(compiled.learner.blueprint.abstract, is_muon=is_muon)
         code = code_of(record, own, compiled.programs())
         check_code(folder, record, code)
         first_step = checkpoint.step

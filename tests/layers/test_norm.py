@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from capsjax.layers import ClassCapsules, ConvCapsules
+from capsjax import CapsjaxError
+from capsjax.layers import ClassCapsules, ConvCapsules, VBRouting
 from capsjax.layers.norm import BatchNorm
 
 INPUTS = np.random.default_rng(0).normal(2, 3, (4, 3, 2, 5)).astype(np.float32)
@@ -64,7 +65,7 @@ def test_bfloat16_has_float32_statistics():
     np.testing.assert_allclose(norm.mean[...], expected, rtol=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(1, 5), (7, 5)])
+@pytest.mark.parametrize("shape", [(2, 5), (7, 5)])
 def test_constant_inputs_stay_finite(shape):
     norm = BatchNorm(5, affine=False, rngs=nnx.Rngs(0))
     results = trained(norm, np.full(shape, 1000.1, np.float32))
@@ -90,3 +91,12 @@ def test_examples_that_are_only_padding_do_not_move_vb_s_statistics(kind):
 def test_an_empty_batch_leaves_the_running_statistics():
     (norm := layer())(INPUTS[:0])
     assert (norm.mean[...].tolist(), norm.var[...].tolist()) == ([0] * 5, [1] * 5)
+
+
+@pytest.mark.parametrize("batch", [(), (1,)])
+def test_vb_does_not_train_on_one_example_whose_scores_would_all_be_a_half(batch):
+    vb, poses = VBRouting(6, 4, 3, 4, rngs=nnx.Rngs(0)), jnp.ones((*batch, 6, 4))
+    with pytest.raises(CapsjaxError, match="larger batch"):
+        nnx.eval_shape(lambda vb: vb(poses), vb)
+    vb.eval()
+    assert nnx.eval_shape(lambda vb: vb(poses), vb).activations.shape == (*batch, 3)

@@ -88,6 +88,28 @@ def test_a_routing_that_goes_unscaled_is_told_so(name, caplog):
     assert ("init_vote_weights" in caplog.text) == (name == UNSCALED)
 
 
+class Bare(FixedRouting):
+    def __init__(self, *sizes, rngs):
+        ours = FixedRouting(*sizes, rngs=rngs)
+        self.weights, self.logits = ours.weights[...], ours.logits[...]
+
+
+class Misnamed(FixedRouting):
+    def __init__(self, *sizes, rngs):
+        super().__init__(*sizes, rngs=rngs)
+        self.kernel = nnx.Param(self.weights[...])
+
+
+@pytest.mark.parametrize(
+    ("name", "optimizer", "message"),
+    [("Bare", "adamw", "Bare would not be trained"), ("Misnamed", "muon", "Misnamed.kernel")],
+)
+def test_weights_that_would_train_unlike_ours_are_refused(tmp_path, name, optimizer, message):
+    config = tiny_config("", {"model.routing": f"{__name__}:{name}", "train.optimizer": optimizer})
+    with pytest.raises(capsjax.CapsjaxError, match=message):
+        capsjax.train(config, tmp_path, data=shapes(8))
+
+
 @pytest.mark.slow
 def test_a_new_run_warns_though_its_recipes_scaling_has_been_dropped(tmp_path, caplog):
     config = capsjax.load_config("quickstart")
