@@ -10,6 +10,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from jaxtyping import Int, UInt64
 
+from capsjax.config.schema import NONE
 from capsjax.data.images.portable import kind_of, read_dicom
 from capsjax.data.questions import Unclear
 
@@ -21,6 +22,7 @@ _WHO, _ID = "patient|subject|person|participant|speaker", "u?id|idx|identifier|n
 _ANYONE = f"{_WHO}|subj|donor|volunteer"
 _PERSON = rf"(id)?({_ANYONE})(code|name|index|key|id.+)?|.*({_ANYONE})({_ID})|patients|mrn"
 _IDLE_ZEROS = re.compile(r"(?<![\d.])0+(?=\d)|\.0*$")
+_FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 _OTHER = "group|case|lesion|study|series|session|slide|track|video|k?fold"
 _COUNTER = re.compile("k?fold|session|series|track")  # their numbers recur in unrelated data
 # These may name whose example it is, but also its annotator, or a measurement.
@@ -35,16 +37,34 @@ def group_column(
     columns: dict[str, list[str]], labels: Sequence[Hashable], *, may_ask: bool = True
 ) -> str | None:
     """The heading of the column to group by: a person's ID, or else the coarsest grouping."""
-    found = {}
+    found, doubtful = {}, []
     for heading, cells in columns.items():
         by_class = Counter(label for label, _ in set(zip(labels, cells, strict=True)))
         counts = by_class.values()  # a rare class may have few groups, but a class's own ID has one
         is_varied = max(counts) >= LEAST_GROUPS and statistics.median_low(counts) > 1
-        is_id = is_varied and (heading.endswith("id") or _are_owners(heading, cells))
+        may_own = is_varied and _may_be_owners(heading, cells)
+        is_id = (is_varied and heading.endswith("id")) or (may_own and _look_like_ids(cells))
         is_named, distinct = is_group_heading(heading), len({*cells} - {""})
         if (is_named and distinct > 1) or (is_id and distinct < len(cells)):
             is_person, is_few = is_person_heading(heading), distinct < LEAST_GROUPS
             found[heading] = (not is_person, is_few, not is_named, distinct + cells.count(""))
+        elif may_own and 2 * distinct <= len(cells):
+            doubtful.append(heading)
+    best = _coarsest(columns, found)
+    if not may_ask or (best and is_person_heading(best)):
+        return best
+    for owner in (*filter(is_owner_heading, found), *doubtful):
+        readings = {f"each {x}": {"group_column": x} for x in (owner, best) if x}
+        if best and _recurs_for_all(columns[best], columns[owner]):
+            raise Unclear(f"Every {owner} has the same {best}. Which must stay whole?", readings)
+        if owner in doubtful and not (best and divides(columns[owner], columns[best])):
+            cause = f"Does {owner!r} say whose example it is? Then no split may divide a {owner}."
+            raise Unclear(cause, readings | ({} if best else {"no groups": {"group_column": NONE}}))
+    return best
+
+
+def _coarsest(columns: dict[str, list[str]], found: dict[str, tuple[int, ...]]) -> str | None:
+    """`found` ranks each heading by (is no person, has few groups, has no usual name, groups)."""
     if not found:
         return None
     own = columns[best := min(found, key=found.__getitem__)]
@@ -55,24 +75,24 @@ def group_column(
         for heading, (_, is_few, is_unnamed, _) in found.items()
         if not (is_few or (is_unnamed and has_people)) and not divides(columns[heading], own)
     ]
-    best = min([best, *wider], key=lambda heading: found[heading][-1])
-    if not may_ask or is_person_heading(best):
-        return best
-    for owner in filter(is_owner_heading, found):
-        if _recurs_for_all(columns[best], columns[owner]):
-            readings = {f"each {x}": {"group_column": x} for x in (owner, best)}
-            raise Unclear(f"Every {owner} has the same {best}. Which must stay whole?", readings)
-    return best
+    return min([best, *wider], key=lambda heading: found[heading][-1])
 
 
-def _are_owners(heading: str, cells: list[str]) -> bool:
-    """Tells IDs from a main annotator, from a few species, and from measurements."""
+def _may_be_owners(heading: str, cells: list[str]) -> bool:
+    """Rules out a main annotator, a few species, and fractional measurements."""
     if not is_owner_heading(heading) or 3 * max((sizes := Counter(cells)).values()) > len(cells):
         return False
-    if all(name.isalpha() for name in sizes if name):
-        return len(sizes) >= 2 * LEAST_GROUPS
+    is_species = heading == "animal" and all(name.isalpha() for name in sizes if name)
+    return _look_like_ids(cells) or not (is_species or any(map(_FRACTION.fullmatch, sizes)))
+
+
+def _look_like_ids(cells: list[str]) -> bool:
+    """Many names, names with numbers, or numbers that come in runs, as measurements do not."""
+    names = {*cells} - {""}
+    if all(map(str.isalpha, names)):
+        return len(names) >= 2 * LEAST_GROUPS
     runs = len([*itertools.groupby(cells)])
-    return any(name[:1].isalpha() for name in sizes) or 2 * runs <= len(cells)
+    return any(name[0].isalpha() for name in names) or 2 * runs <= len(cells)
 
 
 def _recurs_for_all(cells: list[str], owners: list[str]) -> bool:

@@ -152,6 +152,30 @@ def test_a_counter_that_each_user_restarts_does_not_divide_them_unasked(counter,
     assert load(tmp_path / "t.csv", group_column="none").train.groups is None
 
 
+@pytest.mark.parametrize("form", ["images", "values", "arrays"])
+@pytest.mark.parametrize("names", [range(1, 7), PEOPLE[:6]])
+def test_users_that_may_be_something_else_are_asked_about(form, names, tmp_path):
+    users, labels = np.array(names)[np.arange(36) % 6], np.arange(36) // 6 % 2
+    values, path = np.random.default_rng(0).random((36, 8)), tmp_path / "t.csv"
+    if form == "arrays":
+        np.savez(path := tmp_path / "t.npz", x=values, y=labels, user=users)
+    else:
+        inputs = {"path": [*write(tmp_path, "{v}{g:02}")]} if form == "images" else values
+        table = pd.DataFrame(inputs).rename(columns=lambda x: x if x == "path" else f"t{x}")
+        table.assign(label=labels, user=users).to_csv(path, index=False)
+    by_user, ungrouped = (x.train.groups for x in answers(path).values())
+    assert len({*zip(by_user, users, strict=True)}) == len({*by_user}) == 6
+    assert ungrouped is None
+
+
+def test_a_fractional_measurement_named_user_is_no_group(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).random((36, 8)), columns=[*"abcdefgh"])
+    table = table.assign(user=np.arange(36) % 6 / 4, label=np.arange(36) // 6 % 2)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    train = load(tmp_path / "t.csv").train
+    assert (train.groups, train.images.shape[2]) == (None, 9)
+
+
 def test_an_image_s_several_annotators_are_no_groups(tmp_path):
     paths = write(tmp_path, "{v}{g:02}")
     rows = [(path, group % 2, user) for path, group in paths.items() for user in PEOPLE]
