@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.io
 from numpy.testing import assert_array_equal
 from PIL import Image
 
@@ -187,3 +188,39 @@ def test_an_array_that_may_be_one_image_or_several_is_refused():
     assert_array_equal(as_pictures(image.tolist(), to), [image])
     assert "channels last" in refusal(as_pictures, np.moveaxis(image, -1, 0), to)
     assert "flattened" in refusal(as_pictures, noise(40, 108), to)
+
+
+ROWS = np.arange(12)
+
+
+@pytest.mark.parametrize(
+    ("ending", "selections"),
+    [
+        (".npz", {"is_test": ROWS < 4}),
+        (".npz", {"isTrain": 1.0 * (ROWS >= 4)}),
+        (".npz", {"train_mask": ROWS >= 4, "test_mask": ROWS < 4}),
+        (".npz", {"test_indices": ROWS[:4]}),
+        (".npz", {"train_idx": ROWS[:3:-1], "test_idx": ROWS[:4]}),
+        (".mat", {"trainInd": ROWS[4:] + 1.0, "testInd": ROWS[:4] + 1.0}),
+    ],
+)
+def test_arrays_that_select_a_split_s_examples(ending, selections, tmp_path):
+    arrays, path = {"x": noise(12, 5, 5, 3), "y": ROWS % 2} | selections, tmp_path / f"a{ending}"
+    np.savez(path, **arrays) if ending == ".npz" else scipy.io.savemat(path, arrays)
+    dataset = load(path, validation_fraction=0)
+    assert_array_equal(dataset.test.images, arrays["x"][:4])
+    assert_array_equal(dataset.train.images, arrays["x"][4:])
+
+
+@pytest.mark.parametrize(
+    ("selections", "cause"),
+    [
+        ({"test_idx": ROWS[3:6]}, "from 0 or from 1"),
+        ({"train_idx": ROWS[:9], "test_idx": ROWS[9:] + 1}, "from 0 or from 1"),
+        ({"train_idx": ROWS[:9], "test_idx": ROWS[8:]}, "test_idx has examples of the train"),
+        ({"is_valid": ROWS > 0}, "is_valid"),
+    ],
+)
+def test_unclear_selections_are_refused(selections, cause, tmp_path):
+    np.savez(tmp_path / "a.npz", x=noise(12, 5, 5, 3), y=ROWS % 2, **selections)
+    assert cause in refusal(load, tmp_path / "a.npz")

@@ -16,6 +16,7 @@ from capsjax.data.readers.arrays import array_labels, with_class_names
 from capsjax.data.readers.cells import key_of
 from capsjax.data.readers.columns import stated_splits
 from capsjax.data.readers.layouts import MASK_WORD
+from capsjax.data.readers.selections import with_split_array
 from capsjax.data.readers.sheets import HEADINGS
 from capsjax.data.source import ANY, Listing, Request, Source, split_and_rest, split_of
 from capsjax.data.targets import array_targets, task_of_array
@@ -40,6 +41,8 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
     class_names, unnamed = set(), []
     for path in paths:
         arrays, name = _arrays(path), str(path.relative_to(root).with_suffix(""))
+        if (labels := [*filter(is_labels, arrays)]) and "split" not in arrays:
+            arrays = with_split_array(arrays, max(arrays[labels[0]].shape, default=0), path)
         inner = _labelled_groups(arrays)
         for key, array in arrays.items():
             key = key if len(arrays) > 1 else f"{name}/{key}".rstrip("/")
