@@ -9,6 +9,7 @@ import shlex
 import nibabel
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 
 from capsjax import CapsjaxError
@@ -877,3 +878,90 @@ def test_a_threshold_for_bytes_empties_no_mask_of_0_and_1(tmp_path):
         read_cases(keys, None, dataset.picture_format)
     write(tmp_path, lambda mask: Image.fromarray(0 * mask))
     assert not read_cases(keys, None, dataset.picture_format).splits["train"].labels[:, 1].any()
+
+
+def write_tiffs(root, save, **options):
+    """Masks whose object covers 5/12 of the image, so that no area tells it from the background."""
+    masks = np.array(write(root, mask="masks/{}.tif", classes=1))
+    masks[:, 14:] = 1
+    masks[:, :14] = 0
+    for path, mask in zip(sorted((root / "masks").iterdir()), masks, strict=True):
+        tifffile.imwrite(path, save(mask), **options)
+    return masks
+
+
+@pytest.mark.parametrize("threshold", ["", "1"])
+@pytest.mark.parametrize(
+    ("save", "options"),
+    [
+        (lambda x: x > 0, {}),
+        (lambda x: x * 255, {"photometric": "miniswhite"}),
+        (lambda x: x.astype("u2"), {"photometric": "miniswhite"}),
+        (lambda x: x * 255, {"colormap": np.tile(np.arange(256, dtype="u2")[::-1] * 257, (3, 1))}),
+        (lambda x: x.astype("i2"), {"extratags": [(42113, "s", 0, "0", True)]}),
+    ],
+)
+def test_a_tiff_mask_is_read_by_its_stored_values(save, options, threshold, tmp_path):
+    masks = write_tiffs(tmp_path, save, **options)
+    dataset = load(tmp_path, mask_threshold=threshold)
+    np.testing.assert_array_equal(masks_of(dataset.train), masks)
+    written = Image.open(io.BytesIO(mask_file(masks[0], Scan(masks[0]), dataset.picture_format)))
+    np.testing.assert_array_equal(written, masks[0] if threshold else save(masks[0]))
+
+
+def test_black_on_white_in_one_bit(tmp_path):
+    masks = write(tmp_path, lambda x: Image.fromarray(x == 0), classes=1)
+    np.testing.assert_array_equal(masks_of(load(tmp_path).train), masks)
+
+
+@pytest.mark.parametrize("tags", [[], [(42113, "s", 0, "65535", True)]])
+def test_65535_may_be_ignored_as_255_may(tags, tmp_path):
+    def save(mask):
+        return np.where(np.arange(32) < 4, 65535, mask.astype("u2"))
+
+    masks = write_tiffs(tmp_path, save, extratags=tags)
+    masks[..., :4] = 255
+    np.testing.assert_array_equal(masks_of(load(tmp_path, **answers(tmp_path)[0]).train), masks)
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_one_hot_masks_are_no_volumes(axis):
+    one_hot = np.moveaxis(np.eye(4)[blobs(0)[1]], 2, axis)
+    with pytest.raises(CapsjaxError, match="one-hot"):
+        load("", ([one_hot + 1], [one_hot]))
+
+
+def test_one_number_in_two_colours_is_asked_about(tmp_path):
+    masks = write(tmp_path, lambda x: with_palette(x, COLOURS), classes=1)
+    with_palette(masks[0], COLOURS[::2]).save(tmp_path / "masks/00.png")
+    by_colour, joined = (load(tmp_path, **keys) for keys in answers(tmp_path))
+    assert by_colour.class_names == ("0", "0,128,0", "200,0,0")
+    np.testing.assert_array_equal(masks_of(joined.train), masks)
+
+
+def test_labelme_s_own_numbers_for_each_image_are_refused(tmp_path):
+    write(tmp_path, image="{}_json/img.png", mask="{}_json/label.png")
+    (tmp_path / "00_json/label_names.txt").write_text("_background_\ncat\ndog\n")
+    (tmp_path / "01_json/label_names.txt").write_bytes(b"_background_\r\ncat")
+    assert len(load(tmp_path).class_names) == 3
+    (tmp_path / "02_json/label_names.txt").write_text("_background_\ndog\n")
+    assert answers(tmp_path) == [{"mask_threshold": "1"}]
+
+
+@pytest.mark.parametrize("stain", [0, 90])
+def test_a_sparse_fourth_channel_does_not_hide_the_others(stain, tmp_path):
+    image, mask = blobs(0)
+    bands = np.dstack([image, image // 2, image // 3, stain * mask])
+    tifffile.imwrite(tmp_path / "a.tif", bands)
+    np.testing.assert_array_equal(read_scan(tmp_path / "a.tif", 2).values, bands)
+    bands[..., :3] = 0  # now it is a faint drawing
+    tifffile.imwrite(tmp_path / "a.tif", bands)
+    assert (read_scan(tmp_path / "a.tif", 2).values[mask == 0] == 255).all()
+
+
+@pytest.mark.parametrize("tag", ["-3.40282346639e+38", "-3.40282e+38", "-3.4028234663852886e+38"])
+def test_a_rounded_no_data_value_does_not_spoil_the_scale(tag, tmp_path):
+    values = np.full((8, 8), 7, np.float32)
+    values[0] = np.finfo(np.float32).min
+    tifffile.imwrite(tmp_path / "a.tif", values, extratags=[(42113, "s", 0, tag, True)])
+    np.testing.assert_array_equal(read_scan(tmp_path / "a.tif", 2).values, 7)

@@ -103,8 +103,15 @@ def on_white(image: Image.Image) -> Image.Image:
 
 
 def has_band(image: Image.Image) -> bool:
-    """Whether the alpha channel holds data: real opacity is 0 or full nearly everywhere."""
-    return sum(image.getchannel("A").histogram()[1:255]) > image.width * image.height / 2
+    """Whether the alpha channel holds data: real opacity is 0 or full nearly everywhere.
+
+    A sparse stain is mostly 0 too, but unlike the soft lines of a drawing it would hide an image.
+    """
+    clear, *levels, opaque = image.getchannel("A").histogram()
+    if not clear or not opaque <= sum(levels) <= clear + opaque:
+        return sum(levels) > clear + opaque
+    pixels = np.asarray(image)
+    return len(np.unique(pixels[pixels[..., -1] == 0][:, :-1])) > 16
 
 
 def arranged(stack: np.ndarray, to: Format) -> np.ndarray:
@@ -312,7 +319,9 @@ def _tiff(file: BinaryIO, to: Format) -> np.ndarray:
         tags = {code: page.tags.valueof(code) for code in (_ORIENTATION, _NO_DATA)}
         colours = page.colormap if page.photometric == 3 and values.itemsize == 1 else None
     if tags[_NO_DATA] and values.itemsize > 1:  # an 8-bit no-data value is no outlier
-        values = np.where(values == float(tags[_NO_DATA]), np.nan, values).astype(np.float32)
+        # Writers round the extreme float when they put it in the tag.
+        own, marker = (np.clip(x, -1e38, 1e38) for x in (values, float(tags[_NO_DATA])))
+        values = np.where(own == float(marker), np.nan, values).astype(np.float32)
     if colours is not None:
         values = (colours.T >> 8).astype(np.uint8)[values]
     elif page.photometric == 0:  # white is zero

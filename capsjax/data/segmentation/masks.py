@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ from jaxtyping import Int, UInt8
 from PIL import Image
 
 from capsjax.config.schema import NONE, DataConfig
+from capsjax.data.images.portable import kind_of
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.scans import Scan, stored_scan
 from capsjax.errors import CapsjaxError, first_few
@@ -19,6 +21,8 @@ from capsjax.errors import CapsjaxError, first_few
 IGNORED = 255  # the class index of ignored pixels in a stored mask
 CLEAR, TRANSPARENT = "0,0,0,0", "transparent"  # such pixels' value, and their name in a config
 _FOR_BYTES = 64  # such a threshold is meant for masks that reach 255, and not for one of 0 and 1
+_MOST_PLANES = 32  # of a one-hot mask
+_INVERTED = np.arange(256)[::-1].repeat(3).tolist()  # the palette of ImageJ's masks
 OUTLINES, FADES, HIDES = "outlines", "fades", "hides"  # what alpha may do to a mask's colours
 
 
@@ -32,6 +36,7 @@ class Mask(NamedTuple):
     nifti: Any = None
     order: str = ""
     alpha: str = ""
+    white: str = "255"
 
 
 def numbers_of(value: str) -> list[float]:
@@ -57,19 +62,25 @@ def stated(config: DataConfig, key: str) -> str:
 
 
 def read_mask(item: Any, config: DataConfig) -> Mask:
-    stored, palette, has_alpha = stored_scan(item), None, False
+    stored, palette, has_alpha, white = stored_scan(item), None, False, "255"
     if isinstance(stored, Image.Image):
+        if stored.mode == "P" and stored.getpalette() == _INVERTED:
+            stored = Image.fromarray(np.asarray(stored))
         if stored.mode == "P" and stated(config, "ignore_label") != CLEAR:
             palette = _palette_of(stored)
         is_plain = palette is not None or stored.mode in ("L", "LA", "1") or stored.mode[0] in "IF"
+        white = "1" if stored.mode == "1" and not stated(config, "mask_threshold") else white
         pixels = np.asarray(stored if is_plain else stored.convert("RGBA"))
         stored, has_alpha = Scan(np.atleast_3d(pixels)), pixels.ndim == 3
     elif not isinstance(stored, Scan):
         if stored.ndim == 3 and len(stored) == 1:
             raise CapsjaxError(f"it has the shape {stored.shape}: put any channels last")
         has_channels = stored.ndim == 4 or (stored.ndim == 3 and stored.shape[-1] in (1, 3))
+        if not has_channels and _is_one_hot(stored):  # it would pass for a thin volume
+            raise CapsjaxError(f"it is one-hot, of shape {stored.shape}. Give its argmax instead")
         stored = Scan(stored if has_channels else stored[..., None])
-    codes, numbers = _distinct(stored.values if has_alpha else _one_plane(stored.values))
+    planes = stored.values if has_alpha else _as_saved(_one_plane(stored.values), item)
+    codes, numbers = _distinct(planes)
     numbers = _whole_again(numbers, stored.nifti)
     values, alpha = _seen(numbers) if has_alpha else ([*map(value_of, numbers)], "")
     colours = []
@@ -92,7 +103,30 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
         colours = []
     if len(merged := list(dict.fromkeys(values))) < len(values):
         codes = np.array([*map(merged.index, values)])[codes]
-    return Mask(codes, merged, colours, stored.affine, stored.nifti, stored.order, alpha)
+    return Mask(codes, merged, colours, stored.affine, stored.nifti, stored.order, alpha, white)
+
+
+def _is_one_hot(array: np.ndarray) -> bool:
+    if array.ndim != 3 or array.dtype.kind not in "biuf" or not array.size:
+        return False
+    axis = int(np.argmin(array.shape))
+    return 1 < array.shape[axis] <= _MOST_PLANES and bool((array.sum(axis) == 1).all())
+
+
+def _as_saved(values: np.ndarray, item: Any) -> np.ndarray:
+    """Undoes what a TIFF's tags do for display: ImageJ's and boolean masks store white as 0."""
+    if not isinstance(item, str | os.PathLike) or kind_of(os.fspath(item)) != "tiff":
+        return values
+    import tifffile
+
+    with tifffile.TiffFile(item) as tiff:
+        is_inverted = tiff.pages.first.photometric == tifffile.PHOTOMETRIC.MINISWHITE
+        no_data = tiff.pages.first.tags.valueof("GDAL_NODATA")
+    if is_inverted:
+        values = 1 - values if values.dtype.kind == "f" else np.invert(values)
+    if no_data and values.dtype.kind == "f":
+        values = np.where(np.isnan(values), np.float32(no_data), values)
+    return values
 
 
 def _whole_again(numbers: np.ndarray, nifti: Any) -> np.ndarray:

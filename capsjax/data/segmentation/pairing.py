@@ -6,7 +6,7 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,6 +79,8 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
             f"There is no image for {first_few(spare, 3)}. Remove such masks or, if an image has "
             "several, join them into one."
         )
+    if config.mask_threshold.lower() in ("", NONE):
+        _check_numbering(others)
     groups, listed = groups_and_splits(root, found, {x: splits[x] for x in images}, others, config)
     images = [*found]
     if not groups and config.group_column != NONE:
@@ -94,6 +96,19 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
             {"no groups": {"group_column": NONE}},
         )
     return [Pair(x, found[x], x, splits[x], groups.get(x)) for x in images]
+
+
+def _check_numbering(files: Iterable[str]) -> None:
+    """LabelMe numbers each image's labels afresh, and lists their names beside its mask."""
+    first: dict[int, tuple[bytes, str]] = {}
+    for file in (x for x in files if Path(x).name == "label_names.txt"):
+        for number, name in enumerate(Path(file).read_bytes().strip().splitlines()):
+            if first.setdefault(number, (name, file))[0] != name:
+                raise Unclear(
+                    f"{file} and {first[number][1]} give the value {number} to different classes. "
+                    "Export the masks again with one list of labels.",
+                    {"one foreground class": {"mask_threshold": "1"}},
+                )
 
 
 def _masks(root: Path, parts: Parts, is_mask: Callable[[str], Any] = _MASK) -> set[str]:

@@ -101,8 +101,8 @@ def read_scan(item: Any, axes: int) -> Scan:
 
 
 def _flattened(image: Image.Image) -> Image.Image:
-    """Makes transparent pixels white, unless the fourth channel holds data rather than alpha."""
-    if image.mode == "RGBA" and has_band(image):
+    """Makes transparent pixels white, unless the last channel holds data rather than alpha."""
+    if image.mode in ("RGBA", "LA") and has_band(image):
         return image
     image = on_white(image)
     return image if image.mode[0] in "LIF" and image.mode != "LAB" else image.convert("RGB")

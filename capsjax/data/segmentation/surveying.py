@@ -45,6 +45,7 @@ class Survey(NamedTuple):
     edges: np.ndarray
     alpha: str
     order: str
+    white: str
 
     @classmethod
     def of(cls, name: str, scan: Scan, mask: Mask) -> "Survey":
@@ -66,6 +67,7 @@ class Survey(NamedTuple):
             np.transpose(edges),
             mask.alpha,
             scan.order,
+            mask.white,
         )
 
 
@@ -85,7 +87,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     ignored = stated(config, "ignore_label")
     if ignored != CLEAR and not _has_black_class(surveys, config):
         surveys = [x._replace(values=without_alpha(x.values)) for x in surveys]
-    palette = _palette(surveys)
+    palette = _palette(surveys, config)
     surveys = [x._replace(values=in_palette(x.values, x.colours, palette)) for x in surveys]
     areas, edges = Counter[str](), defaultdict(lambda: np.zeros(len(first.spacing)))
     for survey in surveys:
@@ -102,7 +104,8 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
 
     black = next((x for x in areas if palette.get(x) == "0"), "0")
     ((largest, area),) = areas.most_common(1)
-    is_on_white = palette.get(largest, largest) == "255" and area > 0.75 * areas.total()
+    white = "1" if all(x.white == "1" for x in surveys) else "255"
+    is_on_white = palette.get(largest, largest) == white and area > 0.75 * areas.total()
     background = black if black in areas and not is_on_white else largest
     background = CLEAR if CLEAR in areas else background
     values = sorted(areas, key=lambda x: (x != background, numbers_of(x)))
@@ -163,15 +166,28 @@ def _has_black_class(surveys: Sequence[Survey], config: DataConfig) -> bool:
     return has_colours
 
 
-def _palette(surveys: Sequence[Survey]) -> dict[str, str]:
+def _palette(surveys: Sequence[Survey], config: DataConfig) -> dict[str, str]:
     """The colour of each mask number, commonest first. Empty if the masks' palettes disagree."""
     areas = Counter[tuple[str, str]]()
     for survey in surveys:
         for value, colour, area in zip(survey.values, survey.colours, survey.areas, strict=False):
             areas[value, colour] += int(area)
     pairs = [pair for pair, _ in areas.most_common()]
-    is_shared = len(dict(pairs)) == len({colour for _, colour in pairs}) == len(pairs)
-    return dict(pairs) if is_shared else {}
+    if len({colour for _, colour in pairs}) < len(pairs):  # each file numbers its own colours
+        return {}
+    if len(palette := dict(pairs)) == len(pairs):
+        return palette
+    if config.mask_threshold:
+        return {}
+    number, colour = next(pair for pair in pairs if pair not in palette.items())
+    raise Unclear(
+        f"The masks' palettes show the number {number} as both {colour} and {palette[number]}. If "
+        "the numbers are the classes, save the masks with one palette.",
+        {
+            "a class for each colour": {"mask_threshold": NONE},
+            "one foreground class": {"mask_threshold": "1"},
+        },
+    )
 
 
 def _check_values(surveys: Sequence[Survey], runs: dict[str, float], config: DataConfig) -> None:
@@ -209,7 +225,8 @@ def _check_values(surveys: Sequence[Survey], runs: dict[str, float], config: Dat
                 f"{has}, which may number objects and not classes.",
                 {"one foreground class": {"mask_threshold": "1"}} | as_classes,
             )
-    is_apart = levels[-1] == 255 and len(levels) > 2 and levels[-2] < max(2 * len(levels), 40)
+    is_highest = levels[-1] in (255, 65535)
+    is_apart = is_highest and len(levels) > 2 and levels[-2] < max(2 * len(levels), 40)
     if config.ignore_label.lower() != NONE and (is_apart or levels[0] < 0):
         value = f"{levels[-1 if is_apart else 0]:g}"
         raise Unclear(
