@@ -1,5 +1,6 @@
 """Tables as pandas, Excel and MATLAB save them are read like clean ones."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -141,3 +142,42 @@ def test_the_names_of_matlab(dtype, tmp_path):
     arrays = {"X": noise(6, 4, 4), "y": np.array(["cat", "horse"] * 3, dtype)}
     scipy.io.savemat(tmp_path / "a.mat", arrays | {"options": {}})
     assert named_labels(load(tmp_path / "a.mat")) == ["cat", "horse"] * 3
+
+
+@pytest.mark.parametrize("heading", ["id", "Image ID", "file"])
+@pytest.mark.parametrize("findings", [0, 9])
+@pytest.mark.parametrize("ending", ["csv", "xlsx"])
+def test_ids_that_lost_their_leading_zeros_name_their_images(heading, findings, ending, tmp_path):
+    for at in IDS:
+        save(tmp_path / f"images/{at:04}.png", noise(4, 4, seed=at))
+    table = pd.DataFrame({heading: IDS, "label": LABELS})
+    table[[f"score{at}" for at in range(findings)]] = noise(20, findings)
+    path = tmp_path / f"t.{ending}"
+    table.to_csv(path, index=False) if ending == "csv" else workbook(path, Labels=table)
+    assert labels_by_number(load(path)) == dict(zip(IDS, LABELS, strict=True))
+
+
+def test_an_id_that_fits_two_paddings_is_not_guessed(tmp_path):
+    for at, name in enumerate([*(f"{x:04}" for x in IDS), "07"]):
+        save(tmp_path / f"images/{name}.png", noise(4, 4, seed=at))
+    pd.DataFrame({"id": IDS, "label": LABELS}).to_csv(tmp_path / "t.csv", index=False)
+    assert re.search(r"7 may be .*/0+7.png or .*/0+7.png", refusal(load, tmp_path / "t.csv"))
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+@pytest.mark.parametrize(
+    ("headings", "row"),
+    [
+        ('"file"|"label"', '"{row}"|"{id}.png"|"{label}"'),
+        ('"id"|"label"', '"{row}"|{id}|"{label}"'),
+        ('"id"|"age"|"label"', '{id}|50|"{label}"'),
+        ('"age"|"label"', '"{id}.png"|50|"{label}"'),
+        ('"label"', '"{id}.png"|"{label}"'),
+        ('"file"|"label"', '"{id}.png"|"{label}"|'),
+    ],
+)
+def test_the_tables_of_r(headings, row, delimiter, numbered):
+    labels = [f"{x}, or so" for x in LABELS]
+    rows = (row.format(row=100 + 2 * at, id=IDS[at], label=labels[at]) for at in range(20))
+    (numbered / "t.txt").write_text("\n".join([headings, *rows, ""]).replace("|", delimiter))
+    assert labels_by_number(load(numbered / "t.txt")) == dict(zip(IDS, labels, strict=True))

@@ -42,12 +42,18 @@ class Finder:
                 return []
         return index.get(path) or index.get(path.removesuffix(".0"), [])  # an ID saved as a float
 
+    def numbered(self, cell: str) -> list[str]:
+        """The images that `cell` names, perhaps without the zeros that a spreadsheet strips."""
+        return self.anywhere(cell) or self._unpadded.get(cell.removesuffix(".0"), [])
+
     def search(self, cell: str, row: Iterable[str], split: str | None, where: str) -> list[str]:
         """The image that `cell` names, or its folder's images.
 
         Among images of one name, prefers those in `split`, and then in a folder that `row` names.
         """
-        if len(found := self.anywhere(cell)) > 1:
+        if not self.anywhere(cell) and (found := self.anywhere(cell, folders=True)):
+            return found
+        if len(found := self.numbered(cell)) > 1:
             own = self._in_split(cell, split)
             inside = (self._index[0].get(f"{folder}/{cell}", []) for folder in dict.fromkeys(row))
             found = [file for file in itertools.chain(*inside) if file in own] or [*own]
@@ -59,12 +65,12 @@ class Finder:
                     kind = "masks" if is_mask(Path(file)) else "images"
                     readings[f"the {kind} in {home.name}"] = {"image_dir": str(home)}
             raise Unclear(f"{where}: {cell} may be {found[0]} or {found[1]}.", readings)
-        if found := found[:1] or self.anywhere(cell, folders=True):
-            return found
+        if found:
+            return found[:1]
         raise self.missing(cell, where)
 
     def _narrowed(self, cell: str, split: str | None) -> dict[str, None]:
-        found, start = self.anywhere(cell), len(str(self.root))
+        found, start = self.numbered(cell), len(str(self.root))
         own = [x for x in found if split and split in map(split_of, x[start:].split("/"))]
         return dict.fromkeys(own or found)
 
@@ -73,6 +79,13 @@ class Finder:
             f"{missing(self.root / cell[:255], f'{where}: the image')} Paths start from the "
             "table's folder. data.image_dir can name another, which is searched at any depth."
         )
+
+    @functools.cached_property
+    def _unpadded(self) -> dict[str, list[str]]:
+        files: dict[str, list[str]] = {}
+        for stem in (x for x in self._index[0] if x.startswith("0") and x.isdecimal()):
+            files.setdefault(stem.lstrip("0") or "0", []).extend(self._index[0][stem])
+        return files
 
     @functools.cached_property
     def _index(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:

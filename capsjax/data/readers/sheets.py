@@ -26,6 +26,7 @@ HEADINGS = {
 }
 _IMAGE_ID = re.compile("(image|img|file|photo|picture)(id|no|nr|num|number|name|index)?")
 _TOP = 50  # the rows that are searched for the headings
+_WIDE = 64  # with this many numbers in a row, they are the input
 _NUMBERS = re.compile(rf"[\[\s]*({NUMBER.pattern}[\s,]+){{{LEAST_VALUES - 1}}}")
 
 
@@ -132,6 +133,9 @@ def _with_inputs(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
         at = sheet.require(given, "path_column") if usual is None else usual
         holds_input = isinstance(cell := sheet.cells[0, at], dict) or _NUMBERS.match(clean(cell))
         return replace(sheet, inputs=[at], names_files=not holds_input)
+    is_narrow = len(inputs) < _WIDE and not (sheet.names_files or (inputs and sheet.has_lists))
+    if is_narrow and (ids := _image_ids(sheet, finder)):  # numbers that lost their leading zeros
+        return replace(sheet, inputs=ids[:1], names_files=True, rivals=tuple(ids[1:]))
     if not inputs:
         raise MissingColumn(
             f"No column of {sheet.path} names an image{sheet.listed}. Name it with "
@@ -179,7 +183,7 @@ def _image_ids(sheet: Sheet, finder: Finder) -> list[int]:
     """The columns of IDs that name images. Beside them, a list of numbers may be an outline."""
     keys = enumerate(map(key_of, sheet.headings))
     ids = (at for at, x in keys if x in ("id", *HEADINGS["path"]) or _IMAGE_ID.fullmatch(x))
-    return [at for at in ids if all(map(finder.anywhere, map(clean, sheet.cells[:_TOP, at])))]
+    return [at for at in ids if all(map(finder.numbered, map(clean, sheet.cells[:_TOP, at])))]
 
 
 def _id_columns(sheet: Sheet, finder: Finder) -> list[int]:
@@ -222,7 +226,7 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
     if found := first(lambda x: _NUMBERS.match(x) and x.count("[") < 2):
         return *found, False
     # Searching the folder is slow, and a wide table of numbers has no need of it.
-    if not first(NUMBER.fullmatch, 64):
+    if not first(NUMBER.fullmatch, _WIDE):
         for folders in (False, True):
             if found := first(lambda cell, x=folders: finder.anywhere(cell, folders=x)):
                 hits = {
