@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -130,6 +129,7 @@ def _stored_run(folder: Path, options: Options) -> tuple["Config", "OwnParts"]:
 def _with_its_data(config: "Config", folder: Path, options: Options) -> "Config":
     from capsjax.config.overrides import override
     from capsjax.data.named.names import NAMES
+    from capsjax.runs.rereading import check_stored_source
 
     source, raw_dir = config.data.source, config.data.raw_dir
     if source not in NAMES and "data.source" not in options.overrides:
@@ -138,16 +138,7 @@ def _with_its_data(config: "Config", folder: Path, options: Options) -> "Config"
                 f"{folder} was trained on arrays. Resume it in Python: "
                 "capsjax.train(capsjax.load(run).config, run, data=...)."
             )
-        if not Path(source).is_absolute():  # TFDS would import and run a builder of that name
-            raise CapsjaxError(
-                f"{folder} names the TFDS dataset {source!r}. To prepare and read it, add "
-                f"{shlex.quote(f'--config.data.source={source}')}."
-            )
-        if not Path(source).exists():
-            raise CapsjaxError(
-                f"The run's data is no longer at {source}. Say where it is with "
-                "--config.data.source."
-            )
+        check_stored_source(folder, source, "--config.data.source")
     if Path(raw_dir).exists() or "data.raw_dir" in options.overrides:
         return config
     logger.info("data.raw_dir %s is gone: using a prepared or downloaded copy.", raw_dir)

@@ -18,7 +18,7 @@ from capsjax.data.seen import Seen
 from capsjax.data.source import Request
 from capsjax.errors import CapsjaxError
 from capsjax.runs.record import RECORD, Record
-from capsjax.runs.rereading import reread, reread_format_1
+from capsjax.runs.rereading import is_stored_path, reread, reread_format_1
 from capsjax.runs.storage import check_ours, replace_files
 
 logger = logging.getLogger(__name__)
@@ -102,7 +102,7 @@ def examples_of(folder: Path, record: Record, source: str = "", arrays: Any = No
         return stored
     config, inherited = record.config.data, inherited_by(folder, record)
     arrays, picture_format = None if config.source else arrays, record.preprocessing.picture_format
-    is_path = Path(config.source).is_absolute() and Path(config.source).exists()
+    is_path = is_stored_path(config.source) and Path(config.source).exists()
     if is_path or arrays is not None or (source and source == config.source):
         try:
             if dataset := run_dataset(folder, record, config, arrays):

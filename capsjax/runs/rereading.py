@@ -2,9 +2,11 @@
 
 import itertools
 import logging
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,22 @@ from capsjax.errors import CapsjaxError
 logger = logging.getLogger(__name__)
 
 _MOST_READINGS = 20
+
+
+def is_stored_path(source: str) -> bool:
+    """Whether a run's source may be read unasked. Given a name, TFDS would import and run code."""
+    return Path(source).is_absolute()
+
+
+def check_stored_source(folder: Path, source: str, flag: str) -> None:
+    """Refuses a run's source that the user has to give again, with `flag`."""
+    if not is_stored_path(source):
+        raise CapsjaxError(
+            f"{folder} names the TFDS dataset {source!r}. To prepare and read it, add "
+            f"{shlex.quote(f'{flag}={source}')}."
+        )
+    if not Path(source).exists():
+        raise CapsjaxError(f"The run's data is no longer at {source}. Say where it is with {flag}.")
 
 
 def reread(

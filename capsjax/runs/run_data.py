@@ -21,6 +21,7 @@ from capsjax.errors import CapsjaxError
 from capsjax.paths import is_path
 from capsjax.runs.examples import Examples, examples_of, inherited_by, run_dataset
 from capsjax.runs.record import Record
+from capsjax.runs.rereading import check_stored_source
 from capsjax.tasks import BaseTask
 
 logger = logging.getLogger(__name__)
@@ -51,27 +52,16 @@ class RunData:
                 config = replace(config, image_dir=str(Path(source).parent))
         elif source is not None:
             arrays = source
+        elif not config.source:
+            raise CapsjaxError(f"{self.folder} was trained on arrays: pass them as `source`.")
         elif config.source not in NAMES:
-            self._check_source(config.source)
+            check_stored_source(self.folder, config.source, "--source")
         if (dataset := run_dataset(self.folder, self.record, config, arrays)) is None:
             raise CapsjaxError(
                 f"{config.source or 'The data'} has changed since {self.folder} was trained, so "
                 "its splits are not the run's. Name a labelled folder to score its new images."
             )
         return dataset
-
-    def _check_source(self, source: str) -> None:
-        if not source:
-            raise CapsjaxError(f"{self.folder} was trained on arrays: pass them as `source`.")
-        if not Path(source).is_absolute():  # TFDS would import and run a builder of that name
-            raise CapsjaxError(
-                f"{self.folder} names the TFDS dataset {source!r}. To prepare and read it, "
-                f"pass --source={source}."
-            )
-        if not Path(source).exists():
-            raise CapsjaxError(
-                f"The run's data is no longer at {source}. Say where it is with --source."
-            )
 
     def split_of(self, dataset: Dataset, name: str) -> Split:
         """A split with its labels loaded, less any trained-on images that format 1 held out."""

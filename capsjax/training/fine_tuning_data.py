@@ -23,6 +23,7 @@ from capsjax.data.source import Request
 from capsjax.errors import CapsjaxError, first_few
 from capsjax.runs.examples import examples_of
 from capsjax.runs.record import Record
+from capsjax.runs.rereading import is_stored_path
 
 logger = logging.getLogger(__name__)
 
@@ -101,7 +102,7 @@ def _views(
     if not (lost := [x for x in itertools.chain(*parent.layout) if key_of(x) not in keys]):
         return [(narrowed(config, source, old), source)]
     former = parent.request(parent.config.data)
-    if not Path(former.source).is_absolute():  # TFDS would import and run a builder of that name
+    if not is_stored_path(former.source):
         return []
     if absolute(config.source) == Path(former.source):
         raise CapsjaxError(
