@@ -2,7 +2,8 @@
 
 Labels may be soft: floats T of the scores' shape. A loss is then its expectation under T.
 An example with a negative class index is ignored, and has a loss of 0.
-Any other label that is out of range is refused or, while it is traced, gives NaN.
+A fractional or too high index is refused or, while it is traced, gives NaN. So is a row with a
+negative value, or a float above 1.
 """
 
 import jax

@@ -197,6 +197,8 @@ ROWS = np.arange(12)
     ("ending", "selections"),
     [
         (".npz", {"is_test": ROWS < 4}),
+        (".npz", {"test_mask": 255 * (ROWS < 4)}),
+        (".mat", {"testIdx": ROWS < 4}),
         (".npz", {"isTrain": 1.0 * (ROWS >= 4)}),
         (".npz", {"train_mask": ROWS >= 4, "test_mask": ROWS < 4}),
         (".npz", {"test_indices": ROWS[:4]}),
@@ -219,8 +221,40 @@ def test_arrays_that_select_a_split_s_examples(ending, selections, tmp_path):
         ({"train_idx": ROWS[:9], "test_idx": ROWS[9:] + 1}, "from 0 or from 1"),
         ({"train_idx": ROWS[:9], "test_idx": ROWS[8:]}, "test_idx has examples of the train"),
         ({"is_valid": ROWS > 0}, "is_valid"),
+        ({"train_mask": ROWS % 3}, "neither a yes or no"),
+        ({"test_idx": ROWS % 3}, "neither a yes or no"),
+        ({"is_test": ROWS[:10] < 4}, "neither a yes or no"),
+        ({"is_test": ROWS < 4, "splits": ["train"] * 12}, "Which states the splits"),
     ],
 )
 def test_unclear_selections_are_refused(selections, cause, tmp_path):
     np.savez(tmp_path / "a.npz", x=noise(12, 5, 5, 3), y=ROWS % 2, **selections)
     assert cause in refusal(load, tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(
+    ("labels", "keys", "tested"),
+    [
+        ({"y": ROWS % 2}, {"split_column": "is_test"}, 4),
+        ({"y": ROWS % 2, "split": ["train"] * 12}, {"split_column": "is_test"}, 4),
+        ({"y": ROWS % 2, "split": ["train"] * 10 + ["test"] * 2}, {"split_column": "split"}, 2),
+        ({"y": ROWS % 2}, {"split_column": "none"}, 0),
+        ({"digit": ROWS % 2}, {}, 4),
+        ({"y": noise(12, 64) / 7}, {"task": "regression"}, 4),
+        ({}, {"task": "reconstruction"}, 4),
+    ],
+)
+def test_selections_go_with_any_labels_and_keys(labels, keys, tested, tmp_path):
+    np.savez(tmp_path / "a.npz", x=noise(12, 5, 5, 3), is_test=ROWS < 4, **labels)
+    dataset = load(tmp_path / "a.npz", validation_fraction=0, **keys)
+    assert len(dataset.train) == 12 - tested
+
+
+@pytest.mark.parametrize("word", ["mask", "idx"])
+def test_a_selection_does_not_overrule_a_file_s_own_split(word, tmp_path):
+    for seed, split in enumerate(["train", "test"]):
+        chosen = {f"{split}_{word}": ROWS < 4 if word == "mask" else 12 * seed + ROWS}
+        np.savez(tmp_path / split, x=noise(12, 5, 5, 3, seed=seed), y=ROWS % 2, **chosen)
+    dataset = load(tmp_path, validation_fraction=0)
+    assert_array_equal(dataset.train.images, noise(12, 5, 5, 3, seed=0))
+    assert_array_equal(dataset.test.images, noise(12, 5, 5, 3, seed=1))

@@ -10,7 +10,7 @@ import nibabel
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageOps
+from PIL import Image, ImageFilter, ImageOps
 
 from capsjax import CapsjaxError
 from capsjax.config.schema import AugmentConfig, DataConfig
@@ -18,6 +18,7 @@ from capsjax.data import PictureFormat, load_dataset, read_pictures
 from capsjax.data.seen import Seen
 from capsjax.data.segmentation.cases import CASES, read_cases
 from capsjax.data.segmentation.drawing import random_window
+from capsjax.data.segmentation.formats import format_from_json
 from capsjax.data.segmentation.masks import mask_file
 from capsjax.data.segmentation.pairing import pairs_in_folder
 from capsjax.data.segmentation.scans import Scan, as_stored, gridded, oriented, read_scan
@@ -909,9 +910,36 @@ def test_a_tiff_mask_is_read_by_its_stored_values(save, options, threshold, tmp_
     np.testing.assert_array_equal(written, masks[0] if threshold else save(masks[0]))
 
 
-def test_black_on_white_in_one_bit(tmp_path):
+@pytest.mark.parametrize("threshold", ["", "1"])
+def test_a_fax_mask_is_read_as_it_is_displayed(threshold, tmp_path):
+    masks = write_tiffs(tmp_path, lambda x: x)
+    for path, mask in zip(sorted((tmp_path / "masks").iterdir())[::2], masks, strict=False):
+        Image.fromarray(mask > 0).save(path, tiffinfo={262: 0}, compression="group4")
+    np.testing.assert_array_equal(masks_of(load(tmp_path, mask_threshold=threshold).train), masks)
+
+
+def test_a_run_that_read_masks_as_displayed_still_does(tmp_path):
+    masks = write_tiffs(tmp_path, lambda x: x * 255, photometric="miniswhite")
+    saved = dataclasses.asdict(load(tmp_path).picture_format) | {"mask_values": ["255", "0"]}
+    del saved["uninverts_masks"]
+    source = read_cases(DataConfig(source=str(tmp_path)), None, format_from_json(saved))
+    np.testing.assert_array_equal(masks_of(source.splits["train"]), masks)
+
+
+def test_a_float_no_data_value_can_be_ignored(tmp_path):
+    def save(mask):
+        return np.where(np.arange(32) < 4, np.finfo("f4").min, mask.astype("f4"))
+
+    masks = write_tiffs(tmp_path, save, extratags=[(42113, "s", 0, "-3.4028234e+38", True)])
+    masks[..., :4] = 255
+    np.testing.assert_array_equal(masks_of(load(tmp_path, **answers(tmp_path)[0]).train), masks)
+
+
+def test_mostly_white_masks_of_one_bit_are_asked_about(tmp_path):
     masks = write(tmp_path, lambda x: Image.fromarray(x == 0), classes=1)
-    np.testing.assert_array_equal(masks_of(load(tmp_path).train), masks)
+    white, black = (masks_of(load(tmp_path, **keys).train) for keys in answers(tmp_path))
+    np.testing.assert_array_equal(black, masks)
+    np.testing.assert_array_equal(white, 1 - np.array(masks))
 
 
 @pytest.mark.parametrize("tags", [[], [(42113, "s", 0, "65535", True)]])
@@ -925,8 +953,9 @@ def test_65535_may_be_ignored_as_255_may(tags, tmp_path):
 
 
 @pytest.mark.parametrize("axis", [0, 2])
-def test_one_hot_masks_are_no_volumes(axis):
-    one_hot = np.moveaxis(np.eye(4)[blobs(0)[1]], 2, axis)
+@pytest.mark.parametrize("yes", [1, 255])
+def test_one_hot_masks_are_no_volumes(axis, yes):
+    one_hot = yes * np.moveaxis(np.eye(4)[blobs(0)[1]], 2, axis)
     with pytest.raises(CapsjaxError, match="one-hot"):
         load("", ([one_hot + 1], [one_hot]))
 
@@ -957,6 +986,24 @@ def test_a_sparse_fourth_channel_does_not_hide_the_others(stain, tmp_path):
     bands[..., :3] = 0  # now it is a faint drawing
     tifffile.imwrite(tmp_path / "a.tif", bands)
     assert (read_scan(tmp_path / "a.tif", 2).values[mask == 0] == 255).all()
+
+
+def test_a_thin_cut_out_with_a_soft_edge_has_no_fourth_band():
+    alpha = Image.new("L", (32, 24))
+    alpha.paste(255, (12, 4, 19, 20))
+    image = Image.fromarray(blobs(0)[0]).convert("RGB")
+    image.putalpha(alpha.filter(ImageFilter.GaussianBlur(1)))
+    assert (read_scan(image, 2).values[:, :6] == 255).all()
+
+
+def test_a_saturated_fourth_band_is_kept_among_others(tmp_path):
+    write(tmp_path, classes=1)
+    for at, path in enumerate(sorted((tmp_path / "images").iterdir())):
+        image, mask = blobs(at)
+        bands = np.dstack([image, image // 2, image // 3, (90 if at else 255) * (mask > 0)])
+        Image.fromarray(bands.astype("u1")).save(path)
+    case = load(tmp_path).train.attributes[CASES][0]
+    np.testing.assert_array_equal(case.scan.values, Image.open(tmp_path / "images/00.png"))
 
 
 @pytest.mark.parametrize("tag", ["-3.40282346639e+38", "-3.40282e+38", "-3.4028234663852886e+38"])

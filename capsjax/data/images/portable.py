@@ -33,6 +33,8 @@ _TURNS |= {6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
 _NPY, _PNG, _TIFF = b"\x93NUMPY", b"\x89PNG", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _BITS, _PHOTOMETRIC, _ORIENTATION, _PLANAR = 258, 262, 274, 284
 _EXTRA, _SAMPLE_FORMAT, _NO_DATA = 338, 339, 42113
+_SOLID, _LEAST_CORE = 240, 0.1  # in a cut-out, at least this share of what shows is so opaque
+_PLAIN_LEVELS = 16  # under a drawing's transparent pixels there are no more values than this
 
 
 def decoded(item: Any, to: Format, *, exact: bool = False) -> Image.Image | np.ndarray:
@@ -105,13 +107,16 @@ def on_white(image: Image.Image) -> Image.Image:
 def has_band(image: Image.Image) -> bool:
     """Whether the alpha channel holds data: real opacity is 0 or full nearly everywhere.
 
-    A sparse stain is mostly 0 too, but unlike the soft lines of a drawing it would hide an image.
+    A sparse stain is mostly 0 too. Unlike a cut-out, it has no solid core, and unlike the soft
+    lines of a drawing, it would hide an image.
     """
-    clear, *levels, opaque = image.getchannel("A").histogram()
-    if not clear or not opaque <= sum(levels) <= clear + opaque:
-        return sum(levels) > clear + opaque
+    clear, *levels, opaque = counts = image.getchannel("A").histogram()
+    if sum(levels) > clear + opaque:
+        return True
+    if sum(counts[_SOLID:]) > _LEAST_CORE * sum(counts[1:]):
+        return False
     pixels = np.asarray(image)
-    return len(np.unique(pixels[pixels[..., -1] == 0][:, :-1])) > 16
+    return len(np.unique(pixels[pixels[..., -1] == 0][:, :-1])) > _PLAIN_LEVELS
 
 
 def arranged(stack: np.ndarray, to: Format) -> np.ndarray:

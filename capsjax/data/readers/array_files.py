@@ -16,7 +16,7 @@ from capsjax.data.readers.arrays import array_labels, with_class_names
 from capsjax.data.readers.cells import key_of
 from capsjax.data.readers.columns import stated_splits
 from capsjax.data.readers.layouts import MASK_WORD
-from capsjax.data.readers.selections import with_split_array
+from capsjax.data.readers.selections import selected_splits, selections_among
 from capsjax.data.readers.sheets import HEADINGS
 from capsjax.data.source import ANY, Listing, Request, Source, split_and_rest, split_of
 from capsjax.data.targets import array_targets, task_of_array
@@ -41,15 +41,15 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
     class_names, unnamed = set(), []
     for path in paths:
         arrays, name = _arrays(path), str(path.relative_to(root).with_suffix(""))
-        if (labels := [*filter(is_labels, arrays)]) and "split" not in arrays:
-            arrays = with_split_array(arrays, max(arrays[labels[0]].shape, default=0), path)
+        file_split = split_of(name) if len(paths) > 1 else None
+        selections = [] if file_split else selections_among(arrays)
         inner = _labelled_groups(arrays)
         for key, array in arrays.items():
             key = key if len(arrays) > 1 else f"{name}/{key}".rstrip("/")
             if key_of(key).endswith("classnames"):
                 class_names.add(tuple(array_labels(np.ravel(array), array.size, config, key)[0]))
                 continue
-            if not (split := split_of(key) or (len(paths) > 1 and split_of(name))):
+            if not (split := key not in selections and (split_of(key) or file_split)):
                 unnamed.append(path)
             # Files of one array each belong together, unless they are numbered apart.
             numbers = "".join(f"*{x}*" for x in re.findall(r"\d+", name))
@@ -69,7 +69,7 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
         if is_bare and sources and split not in ("", "train") and not has_stray_labels:
             notes.append(f"{first_few(arrays)} of {name} has no labels, so it is no {split} split.")
         elif split or not has_training:  # beside test_images, plain images are the training split
-            keys = _keys(name, arrays, config, groups_by)
+            keys = _keys(name, arrays, split, config, groups_by)
             groups_by = groups_by or _role(keys.groups)
             name = str(root / keys.images) if name.endswith("*") else name
             part = _listing(name, split or "train", arrays, keys, config, names)
@@ -100,6 +100,7 @@ class _Keys(NamedTuple):
     labels: str
     groups: str
     splits: str
+    selections: tuple[str, ...]
 
 
 def _listing(
@@ -149,10 +150,13 @@ def _listing(
     ]
     whole = Source(name, split, images, labels, groups, None, targets, views)
     sources, notes = [whole] * bool(labels), []
-    if keys.splits and config.split_column != NONE:
-        splits, notes = stated_splits(
-            cells(keys.splits), keys.splits, name, bool(config.split_column)
+    if (keys.splits or keys.selections) and config.split_column != NONE:
+        selections, heading = (
+            {x: arrays[x] for x in keys.selections},
+            keys.splits or keys.selections[0],
         )
+        stated = cells(heading) if keys.splits else selected_splits(selections, len(images), name)
+        splits, notes = stated_splits(stated, heading, name, bool(config.split_column))
         sources = []
         for part in filter(None, dict.fromkeys(splits)):
             rows = [row for row, own in enumerate(splits) if own == part]
@@ -162,15 +166,17 @@ def _listing(
             sources.append(own if targets is None else replace(own, targets=targets[rows]))
         if None in splits:
             notes.append(f"Left out {splits.count(None):,} images of {name} that are in no split.")
-    if unused := [key for key in arrays if key not in (*keys, *angles.values())]:
+    if unused := [key for key in arrays if key not in (*keys, *keys.selections, *angles.values())]:
         notes.append(f"These arrays of {name} are not used: {first_few(unused)}.")
     task = "" if targets is None else task
     return Listing(sources, columns, tuple(notes), task=task, target_names=headings)
 
 
-def _keys(name: str, arrays: dict[str, Any], config: Request, groups_by: str) -> _Keys:
+def _keys(name: str, arrays: dict[str, Any], split: str, config: Request, groups_by: str) -> _Keys:
     """Each array's role. `groups_by` is the array that gave the training split its groups."""
     holds = f"{name} holds {first_few(arrays, 12)}."
+    selections = () if split else tuple(selections_among(arrays))
+    arrays = {key: x for key, x in arrays.items() if key not in selections}
     images = _inputs(arrays, config.path_column, holds)
     count = len(arrays[images])
     spare = [key for key in arrays if key != images and (arrays[key].ndim <= 2 or is_labels(key))]
@@ -183,7 +189,12 @@ def _keys(name: str, arrays: dict[str, Any], config: Request, groups_by: str) ->
         raise MissingColumn(f"data.{setting} is {given!r}, but {holds}")
 
     named = candidates("group_column", lambda key: is_group_heading(_role(key)))
-    splits, *_ = *candidates("split_column", lambda key: _role(key) in HEADINGS["split"]), ""
+    splits = ""
+    if key_of(config.split_column) not in map(key_of, selections):
+        splits, *_ = *candidates("split_column", lambda key: _role(key) in HEADINGS["split"]), ""
+    if splits and selections and not config.split_column:
+        readings = {key: {"split_column": key} for key in (splits, selections[0])}
+        raise Unclear(f"{holds} Which states the splits?", readings)
     spare = [key for key in spare if key != splits]
     fitting = [x for x in spare if x not in named and count in arrays[x].shape]
     labels = [""] if config.task == RECONSTRUCTION else candidates("label_column", is_labels)
@@ -200,7 +211,9 @@ def _keys(name: str, arrays: dict[str, Any], config: Request, groups_by: str) ->
     groups = next((key for key in others if _role(key) == groups_by), None)
     if groups is None and others != named[:1]:  # a lone named array needs no choosing
         groups = _grouping(arrays, others, labels[0])
-    return _Keys(images, labels[0], groups or next(iter(named), ""), splits)
+    return _Keys(
+        images, labels[0], groups or next(iter(named), ""), splits, () if splits else selections
+    )
 
 
 def _inputs(arrays: dict[str, Any], given: str, holds: str) -> str:

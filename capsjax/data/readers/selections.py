@@ -1,5 +1,6 @@
 """Arrays such as `is_test` or `train_idx`, which choose a split's examples from other arrays."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -7,18 +8,28 @@ import numpy as np
 from capsjax.data.source import split_and_rest, split_of
 from capsjax.errors import CapsjaxError, first_few
 
-_WORDS = {"is", "mask", "idx", "idxs", "ind", "inds", "index", "indices"}
+_FLAGS, _INDICES = {"is", "mask"}, {"idx", "idxs", "ind", "inds", "index", "indices"}
+_SOUND = re.compile("(?i)valid(?!ation)")  # alone, is_valid may mark the usable examples
 
 
-def with_split_array(arrays: dict[str, Any], count: int, name: object) -> dict[str, Any]:
-    """Replaces such arrays by one named `split`, unless other arrays are split already."""
-    splits = {key: split for key in arrays if (split := split_of(key))}
-    select = all(_selects(key, arrays[key]) for key in splits)
-    if not (select and {"train", "test"} & {*splits.values()}):  # a lone is_valid may mean "sound"
-        return arrays
-    values = {key: np.ravel(arrays[key]).astype(np.int64) for key in splits}
+def selections_among(arrays: dict[str, Any]) -> list[str]:
+    """Their keys. A file has none if other arrays of it are split already."""
+    keys = [*filter(split_of, arrays)]
+    are_selections = all(_selects(key, arrays[key]) for key in keys)
+    return keys if are_selections and not all(map(_SOUND.search, keys)) else []
+
+
+def selected_splits(selections: dict[str, Any], count: int, name: str) -> list[str]:
+    """Each example's split, or "" if the selections leave that open."""
+    values = {key: np.ravel(x).astype(np.int64) for key, x in selections.items()}
     rows = {key: np.flatnonzero(x) for key, x in values.items() if _are_flags(x, count)}
     if indices := {key: x for key, x in values.items() if key not in rows}:
+        for key, own in indices.items():
+            if _FLAGS & {*split_and_rest(key)[1]} or len({*own}) < len(own):
+                raise CapsjaxError(
+                    f"In {name}, {key} is neither a yes or no for each of the {count:,} examples, "
+                    "nor a list of distinct indices. Save an array 'split' of train, val and test."
+                )
         joined = np.concatenate([*indices.values()])
         starts = [x for x in (0, 1) if ((joined >= x) & (joined < count + x)).all()]
         if len(starts) != 1:
@@ -27,21 +38,20 @@ def with_split_array(arrays: dict[str, Any], count: int, name: object) -> dict[s
                 "or from 1. List every example, or save an array 'split' of train, val and test."
             )
         rows |= {key: x - starts[0] for key, x in indices.items()}
-    names = np.full(count, "", object)
+    names, splits = np.full(count, "", object), {key: split_of(key) for key in rows}
     for key, own in rows.items():
         if others := {*names[own]} - {"", splits[key]}:
             raise CapsjaxError(f"In {name}, {key} has examples of the {min(others)} split.")
         names[own] = splits[key]
     rest = "train" if "train" not in splits.values() else "test" if len(splits) == 1 else ""
-    names[names == ""] = rest
-    return {key: x for key, x in arrays.items() if key not in splits} | {"split": names.astype(str)}
+    return [split or rest for split in names]
 
 
 def _selects(key: str, array: Any) -> bool:
     words, is_vector = {*split_and_rest(key)[1]}, array.size in array.shape
-    is_whole = is_vector and array.dtype.kind in "biuf" and not np.any(np.ravel(array) % 1)
-    return bool(words) and words <= _WORDS and is_whole
+    is_named = bool(words) and words <= _FLAGS | _INDICES
+    return is_named and is_vector and array.dtype.kind in "biuf" and not np.any(np.ravel(array) % 1)
 
 
 def _are_flags(values: np.ndarray, count: int) -> bool:
-    return len(values) == count and bool(np.isin(values, (0, 1)).all())
+    return len(values) == count and any(np.isin(values, (0, yes)).all() for yes in (1, 255))

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -58,6 +59,7 @@ from capsjax.paths import cache_dir
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+MaskReader = Callable[[Pair], Mask | CapsjaxError]
 
 CASES = "cases"  # among a split's attributes
 _POINTS = 128  # pixels sampled per class and case, to centre training windows on
@@ -121,7 +123,7 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
     if to is None:
         if not (trained := [pair for pair in pairs if pair.split == "train"]):
             raise CapsjaxError(f"There are no training images in {config.source or 'the arrays'}.")
-        to = choose_format([*_each(trained, config, _survey)], config)
+        to = choose_format([*_each(trained, _reader(config), _survey)], config)
         if max(to.shrink) > 1 and not config.image_size:
             logger.info(
                 "The marked structures are large, so the network sees them %.1f times as small. "
@@ -180,18 +182,24 @@ def _survey(pair: Pair, scan: Scan, mask: Mask) -> Survey:
 
 def _for_run(pairs: Sequence[Pair], config: DataConfig, to: CaseFormat) -> CaseFormat:
     """How a run with one foreground class reads masks that may mark it with another value."""
-    shown = _shown(pairs, config)
+    shown = _shown(pairs, _reader(config, to))
     threshold = stated(config, "mask_threshold")
-    if shown == {"0"} and threshold and _shown(pairs, replace(config, mask_threshold="")) != shown:
+    uncut = _reader(replace(config, mask_threshold=""), to)
+    if shown == {"0"} and threshold and _shown(pairs, uncut) != shown:
         raise CapsjaxError(f"No mask reaches the run's data.mask_threshold, {threshold}.")
     return with_foreground(to, shown, config)
 
 
-def _shown(pairs: Sequence[Pair], config: DataConfig) -> set[str]:
+def _reader(config: DataConfig, to: CaseFormat | None = None) -> MaskReader:
+    read = partial(read_mask, config=config, uninverts=to is None or to.uninverts_masks)
+    return lambda pair: attempt(lambda: read(pair.mask), _mask_name(pair))
+
+
+def _shown(pairs: Sequence[Pair], mask_of: MaskReader) -> set[str]:
     """Every value or colour in the masks. Faulty masks are reported when the cases are read."""
 
     def read(pair: Pair) -> list[str]:
-        mask = attempt(lambda: read_mask(pair.mask, config), _mask_name(pair))
+        mask = mask_of(pair)
         return mask.colours or without_alpha(mask.values) if isinstance(mask, Mask) else []
 
     return {value for values in in_parallel(read, pairs, _LARGE) for value in values}
@@ -202,14 +210,12 @@ def _mask_name(pair: Pair) -> str:
 
 
 def _each(
-    pairs: Sequence[Pair], config: DataConfig, work: Callable[[Pair, Scan, Mask], Result]
+    pairs: Sequence[Pair], mask_of: MaskReader, work: Callable[[Pair, Scan, Mask], Result]
 ) -> Iterator[Result]:
     """Yields `work` on each pair. Errors are collected, and raised together at the end."""
 
     def read(pair: Pair) -> Result | CapsjaxError:
-        if isinstance(
-            mask := attempt(lambda: read_mask(pair.mask, config), _mask_name(pair)), Mask
-        ):
+        if isinstance(mask := mask_of(pair), Mask):
             return attempt(lambda: work(pair, *_aligned(pair, mask)), pair.name)
         return mask
 
@@ -286,7 +292,7 @@ def _stored(
         return lambda content: content[start : start + size].view(dtype).reshape(shape)
 
     with preparing(folder, "CAPSJAX_CACHE_DIR"), tempfile.TemporaryFile(dir=folder) as file:
-        for case, *about in _each(pairs, config, convert):
+        for case, *about in _each(pairs, _reader(config, to), convert):
             views = written(case.scan.values), written(case.mask)
             bare = replace(case, scan=case.scan._replace(values=None), mask=None)
             results.append((bare, views, *about))

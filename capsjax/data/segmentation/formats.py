@@ -21,6 +21,8 @@ class CaseFormat(PictureFormat):
         palette: the colours of those numbers, where the masks have a palette.
         voxel_order: that of the training files, such as "LAS"; "mixed" if theirs differ, and
             "arrays" if none has any. If it is empty, an array is taken as RAS.
+        uninverts_masks: whether a mask that is only displayed inverted is read by its stored
+            values. If not, the run's `mask_values` are the displayed ones.
     """
 
     window: tuple[int, ...] = ()
@@ -31,6 +33,7 @@ class CaseFormat(PictureFormat):
     mask_values: tuple[str, ...] = ()
     palette: tuple[str, ...] = ()
     voxel_order: str = ""
+    uninverts_masks: bool = False
 
     @property
     def shape(self) -> Any:

@@ -61,10 +61,11 @@ def stated(config: DataConfig, key: str) -> str:
     raise CapsjaxError(f"data.{key} is {text!r}. Give one number, a colour as 255,0,0, or none.")
 
 
-def read_mask(item: Any, config: DataConfig) -> Mask:
+def read_mask(item: Any, config: DataConfig, *, uninverts: bool = True) -> Mask:
+    """Reads a file or an array. `uninverts` is `CaseFormat.uninverts_masks`."""
     stored, palette, has_alpha, white = stored_scan(item), None, False, "255"
     if isinstance(stored, Image.Image):
-        if stored.mode == "P" and stored.getpalette() == _INVERTED:
+        if uninverts and stored.mode == "P" and stored.getpalette() == _INVERTED:
             stored = Image.fromarray(np.asarray(stored))
         if stored.mode == "P" and stated(config, "ignore_label") != CLEAR:
             palette = _palette_of(stored)
@@ -79,7 +80,7 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
         if not has_channels and _is_one_hot(stored):  # it would pass for a thin volume
             raise CapsjaxError(f"it is one-hot, of shape {stored.shape}. Give its argmax instead")
         stored = Scan(stored if has_channels else stored[..., None])
-    planes = stored.values if has_alpha else _as_saved(_one_plane(stored.values), item)
+    planes = stored.values if has_alpha else _as_saved(_one_plane(stored.values), item, uninverts)
     codes, numbers = _distinct(planes)
     numbers = _whole_again(numbers, stored.nifti)
     values, alpha = _seen(numbers) if has_alpha else ([*map(value_of, numbers)], "")
@@ -109,20 +110,25 @@ def read_mask(item: Any, config: DataConfig) -> Mask:
 def _is_one_hot(array: np.ndarray) -> bool:
     if array.ndim != 3 or array.dtype.kind not in "biuf" or not array.size:
         return False
-    axis = int(np.argmin(array.shape))
-    return 1 < array.shape[axis] <= _MOST_PLANES and bool((array.sum(axis) == 1).all())
+    if not 1 < array.shape[axis := int(np.argmin(array.shape))] <= _MOST_PLANES:
+        return False
+    return bool((np.count_nonzero(array, axis) == 1).all() or (array.sum(axis) == 1).all())
 
 
-def _as_saved(values: np.ndarray, item: Any) -> np.ndarray:
-    """Undoes what a TIFF's tags do for display: ImageJ's and boolean masks store white as 0."""
+def _as_saved(values: np.ndarray, item: Any, uninverts: bool) -> np.ndarray:
+    """Undoes what a TIFF's tags do for display.
+
+    ImageJ and tifffile may tag the user's 0 as white. Other writers invert the values to match.
+    """
     if not isinstance(item, str | os.PathLike) or kind_of(os.fspath(item)) != "tiff":
         return values
     import tifffile
 
     with tifffile.TiffFile(item) as tiff:
-        is_inverted = tiff.pages.first.photometric == tifffile.PHOTOMETRIC.MINISWHITE
-        no_data = tiff.pages.first.tags.valueof("GDAL_NODATA")
-    if is_inverted:
+        page = tiff.pages.first
+        is_as_given = page.is_imagej or page.is_shaped or page.software.startswith("tifffile")
+        no_data = page.tags.valueof("GDAL_NODATA")
+    if uninverts and is_as_given and page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
         values = 1 - values if values.dtype.kind == "f" else np.invert(values)
     if no_data and values.dtype.kind == "f":
         values = np.where(np.isnan(values), np.float32(no_data), values)

@@ -102,7 +102,7 @@ def _check_numbering(files: Iterable[str]) -> None:
     """LabelMe numbers each image's labels afresh, and lists their names beside its mask."""
     first: dict[int, tuple[bytes, str]] = {}
     for file in (x for x in files if Path(x).name == "label_names.txt"):
-        for number, name in enumerate(Path(file).read_bytes().strip().splitlines()):
+        for number, name in enumerate(Path(file).read_bytes().strip().lower().splitlines()):
             if first.setdefault(number, (name, file))[0] != name:
                 raise Unclear(
                     f"{file} and {first[number][1]} give the value {number} to different classes. "

@@ -32,6 +32,7 @@ class Scan(NamedTuple):
         nifti: the volume as it is stored.
         order: the voxel order that it was turned from, such as "LAS".
         is_merged: whether its one channel stands for three equal ones.
+        bands: an RGBA image as it is stored, for a run of four channels.
     """
 
     values: np.ndarray
@@ -39,6 +40,7 @@ class Scan(NamedTuple):
     nifti: Any = None
     order: str = ""
     is_merged: bool = False
+    bands: np.ndarray | None = None
 
     @property
     def spacing(self) -> np.ndarray | None:
@@ -78,7 +80,8 @@ def read_scan(item: Any, axes: int) -> Scan:
     """Reads a file or an array that has `axes` spatial axes. Any channels come last."""
     scan = stored_scan(item)
     if isinstance(scan, Image.Image):
-        scan = Scan(values_of(_flattened(scan)))
+        is_cut_out = scan.mode == "RGBA" and scan.getchannel("A").getextrema() != (255, 255)
+        scan = Scan(values_of(_flattened(scan)), bands=np.asarray(scan) if is_cut_out else None)
     elif not isinstance(scan, Scan):
         scan = Scan(scan[..., None] if scan.ndim == axes else scan)
     values = scan.values
@@ -172,7 +175,8 @@ def oriented(scan: Scan, to: Format) -> Scan:
 
 def gridded(scan: Scan, to: Format) -> Gridded:
     """Resamples a scan to the network's grid. One without a spacing gets the training data's."""
-    values, sides = scan.values, scan.values.shape[:-1]
+    values = scan.values if scan.bands is None or to.channels != 4 else scan.bands
+    sides = values.shape[:-1]
     needs_bytes = to.values == "pixels" and to.mean and values.dtype.kind == "f"
     values = 255 * values if needs_bytes and values.min() >= 0 and values.max() <= 1 else values
     if to.values == "pixels" and (values.shape[-1], to.channels) == (3, 1):

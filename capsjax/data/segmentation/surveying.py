@@ -21,6 +21,7 @@ from capsjax.data.segmentation.masks import (
     in_palette,
     numbers_of,
     stated,
+    value_of,
     without_alpha,
 )
 from capsjax.data.segmentation.scans import ARRAYS, MIXED, Scan, moments
@@ -106,6 +107,11 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     ((largest, area),) = areas.most_common(1)
     white = "1" if all(x.white == "1" for x in surveys) else "255"
     is_on_white = palette.get(largest, largest) == white and area > 0.75 * areas.total()
+    if is_on_white and white == "1" and not config.mask_threshold:
+        raise Unclear(
+            f"Masks such as {first.name} have one bit, and are mostly white. What marks an object?",
+            {"white, or True": {"mask_threshold": "1"}, "black": {"mask_threshold": NONE}},
+        )
     background = black if black in areas and not is_on_white else largest
     background = CLEAR if CLEAR in areas else background
     values = sorted(areas, key=lambda x: (x != background, numbers_of(x)))
@@ -131,6 +137,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
         mask_values=tuple(values),
         palette=tuple(palette.get(x, "") for x in values) if palette else (),
         voxel_order="" if len(window) < 3 else MIXED if others else order,
+        uninverts_masks=True,
         mean=mean,
         deviation=deviation,
     )
@@ -228,7 +235,7 @@ def _check_values(surveys: Sequence[Survey], runs: dict[str, float], config: Dat
     is_highest = levels[-1] in (255, 65535)
     is_apart = is_highest and len(levels) > 2 and levels[-2] < max(2 * len(levels), 40)
     if config.ignore_label.lower() != NONE and (is_apart or levels[0] < 0):
-        value = f"{levels[-1 if is_apart else 0]:g}"
+        value = value_of(levels[-1 if is_apart else 0])
         raise Unclear(
             f"{has}, and {value} may mark pixels without a label.",
             {
