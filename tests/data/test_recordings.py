@@ -99,7 +99,7 @@ def test_a_test_array_without_labels_is_left_out(tmp_path):
     np.savez(tmp_path / "a.npz", x_train=SIGNALS, y_train=LABELS, x_test=-SIGNALS)
     assert load(tmp_path / "a.npz").test is None
     np.savez(tmp_path / "a.npz", x=SIGNALS, y=LABELS, test_idx=np.arange(8))
-    assert "test_idx" in refusal(load, tmp_path / "a.npz")
+    assert_array_equal(load(tmp_path / "a.npz").test.images[:, 0, :, 0], SIGNALS[:8])
 
 
 @pytest.mark.parametrize(
