@@ -37,7 +37,7 @@ from capsjax.recipe.augmenting import Augment
 from capsjax.recipe.defaults import BY_DATA
 from capsjax.recipe.own_parts import Callback, OwnParts
 from capsjax.recipe.relevance import check_used, idle_keys, without, without_superseded
-from capsjax.runs.checkpoints import CHECKPOINTS
+from capsjax.runs.checkpoints import CHECKPOINTS, Checkpoints
 from capsjax.runs.examples import EXAMPLES, Examples
 from capsjax.runs.identity import deciding_settings
 from capsjax.runs.lock import RunLock
@@ -254,13 +254,15 @@ def _train_the_best(
     config: Config, named: Mapping[str, Config], folder: Path, own: OwnParts, run: Train
 ) -> Summary:
     stored, trials = _stored_recipe(named, folder, own), folder / TRIALS
-    if (folder / SUMMARY).exists() or (has_checkpoints(folder) and not trials.exists()):
+    ours = [trials / recipe["name"] for recipe in config.train.recipes]
+    if (folder / SUMMARY).exists() or _is_beyond_its_trials(folder):
         former = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {}
         return run(
             stored, folder, notes={x: former[x] for x in ("choice", "trials") if x in former}
         )
     for path in trials.glob("[!.]*") if not trials.is_file() else [trials]:
-        if path.name not in [recipe["name"] for recipe in config.train.recipes]:
+        holds_others = any(x.name != EXAMPLES and x.suffix != ".lock" for x in path.glob("[!.]*"))
+        if path not in ours or path.is_file() or (holds_others and not (path / RECORD).exists()):
             raise CapsjaxError(f"{path} is not a trial of capsjax's. Choose another --workdir.")
 
     new = [path for path in (trials, folder) if not path.exists()]
@@ -269,7 +271,13 @@ def _train_the_best(
     finally:
         _remove_if_empty(new)  # a refused run leaves them empty
     summary = _score(named[notes["choice"]], folder, notes, run)
-    Devices().on_primary(lambda: shutil.rmtree(trials, ignore_errors=True))
+
+    def remove_trials() -> None:
+        for trial in ours:
+            shutil.rmtree(trial, ignore_errors=True)
+        _remove_if_empty([trials])
+
+    Devices().on_primary(remove_trials)
     return summary
 
 
@@ -399,13 +407,29 @@ def _score_once(config: Config, folder: Path, notes: Summary, run: Train) -> Non
     if is_as_long and Record.read(folder) == Record.read(trial):
         if former | notes != former:
             write_json(folder / SUMMARY, former | notes)
-    elif former and "choice" not in former:  # `train` wrote this summary, and no trial has a copy
+        return
+    # `train` writes a summary without a choice, and none at all if it is interrupted.
+    if ("choice" not in former) if former else _is_beyond_its_trials(folder):
         raise CapsjaxError(
             f"{folder} has trained on since it was chosen, and the winning trial would replace "
-            "it. Move that run to keep it, or delete its summary.json."
+            f"it. Move that run to keep it. To discard it, delete its {CHECKPOINTS} and {SUMMARY}."
         )
-    else:
-        _score(config, folder, notes, run)
+    if former:
+        logger.warning(
+            "%s replaces the former winner in %s. Repeat any report, export or calibration of it.",
+            notes["choice"],
+            folder,
+        )
+    _score(config, folder, notes, run)
+
+
+def _is_beyond_its_trials(folder: Path) -> bool:
+    """Whether the run in `folder` has training that none of its trials has."""
+    if not has_checkpoints(folder):
+        return False
+    record, step = Record.read(folder), max(Checkpoints(folder).steps())
+    trials = filter(has_checkpoints, folder.glob(f"{TRIALS}/*"))
+    return not any(Record.read(x) == record and max(Checkpoints(x).steps()) >= step for x in trials)
 
 
 def plan(

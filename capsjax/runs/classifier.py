@@ -159,6 +159,8 @@ class Classifier:
             paths, rows = self._rows(images)
             chunks, count = [data.as_pictures(rows, picture_format)], len(rows)
         elif are_paths:
+            for table in filter(os.path.isfile, filter(_is_table, images)):
+                raise CapsjaxError(f"{table} is a table. Give the images, or their folder.")
             paths = data.find_pictures(images)
             count, size = len(paths), self._batch_size(len(paths))
             chunks = (

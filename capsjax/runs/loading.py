@@ -12,6 +12,7 @@ from capsjax.paths import PathLike, local_path
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import Checkpoint, Checkpoints
 from capsjax.runs.classifier import Classifier
+from capsjax.runs.probe import PROBE, check_probe, probe_of
 from capsjax.runs.record import SUMMARY, Record
 from capsjax.runs.segmenter import Segmenter
 from capsjax.runs.storage import read_json
@@ -57,7 +58,12 @@ def load(
     own = OwnParts(network, task, routing=routing).importing(needed)
     checkpoint, choices = chosen_checkpoint(folder)
     kind = Segmenter if record.task_name == SEGMENTATION else Classifier
-    return kind(folder, record, checkpoint, own, choices, reading)
+    model = kind(folder, record, checkpoint, own, choices, reading)
+    if PROBE in choices:
+        check_probe(
+            folder, record, choices[PROBE], probe_of(record, model.blueprint, model.weights)
+        )
+    return model
 
 
 def _check_import(folder: Path, key: str, name: str, allow_import: bool) -> None:

@@ -53,7 +53,10 @@ class RunData:
         elif source is not None:
             arrays = source
         elif not config.source:
-            raise CapsjaxError(f"{self.folder} was trained on arrays: pass them as `source`.")
+            raise CapsjaxError(
+                f"{self.folder} was trained on arrays. Name labelled data or, in Python, pass the "
+                "arrays as `source`."
+            )
         elif config.source not in NAMES:
             check_stored_source(self.folder, config.source, "--source")
         if (dataset := run_dataset(self.folder, self.record, config, arrays)) is None:
@@ -94,7 +97,15 @@ class RunData:
         if split.groups is not None:
             is_seen |= np.isin(split.groups, split.groups[is_seen]) & (split.groups >= 0)
             reason += ", or share a group with those (to score them, set data.group_column=none)"
-        return _without(split, is_seen, path, reason)
+        split = _without(split, is_seen, path, reason)
+        if not is_fitting and (count := known.validation.has_images(split).sum()):
+            logger.warning(
+                "%d of the %d images are the run's validation images. They chose its checkpoint, "
+                "so their score is optimistic.",
+                count,
+                len(split),
+            )
+        return split
 
     def _check_image_dir(self, path: Any, splits: tuple[str, ...]) -> None:
         """Another table's file names may only repeat those of the run's own images."""

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from capsjax.data import Dataset
 from capsjax.runs.calibration_file import read_calibration
 from capsjax.runs.checkpoints import Checkpoints, NoCheckpoint
+from capsjax.runs.probe import PROBE
 from capsjax.tasks import BaseTask
 from capsjax.tasks.calibration import Calibration
 from capsjax.tasks.evaluation import Evaluation, Figures
@@ -28,6 +29,7 @@ def results(
     devices: Devices,
     dataset: Dataset,
     checkpoints: Checkpoints,
+    probe: Callable[[Any], list[float]] | None,
 ) -> tuple[dict[str, Any], Calibration | None]:
     """The part of `summary.json` that says how training went, and the run's calibration."""
     step, weights, scores = loop.step, loop.state.scored_weights, dict(loop.scores)
@@ -69,6 +71,7 @@ def results(
         **(scores["validation"].chosen if validation else {}),
         "seconds_per_step": loop.progress.seconds_per_step,
         "train_seconds": loop.progress.seconds,
+        **({PROBE: probe(weights)} if probe else {}),
     }, calibration
 
 

@@ -13,6 +13,7 @@ from capsjax.analysis import compare, sweep, tables
 from capsjax.cli import main
 from capsjax.config.overrides import override
 from capsjax.recipe.own_parts import OwnParts
+from capsjax.runs.checkpoints import Checkpoints
 from capsjax.runs.record import Record
 from capsjax.runs.siblings import check_same_measure
 from capsjax.training.resuming import OtherRun
@@ -116,6 +117,19 @@ def test_a_winner_that_has_trained_on_is_not_replaced(scored, tmp_path):
     failures = sweep(tiny_config(), vary, tmp_path, tune=tune).failures
     assert "has trained on since it was chosen" in failures[winner.folder]
     assert json.loads((winner.folder / "summary.json").read_text()) == longer
+
+
+@pytest.mark.slow
+def test_a_winner_whose_further_training_was_interrupted_is_not_replaced(pictures, tmp_path):
+    config, tune = tiny_config(pictures, {"train.max_steps": 2}), {RATE: [0.01, 0.02]}
+    (winner,), _ = search.search(config, {}, tune, tmp_path, None, OwnParts())
+    (winner / "summary.json").unlink()  # as if its test had been interrupted
+    assert search.search(config, {}, tune, tmp_path, None, OwnParts()) == ([winner], {})
+    capsjax.train(override(Record.read(winner).config, {"train.max_steps": 4}), winner)
+    (winner / "summary.json").unlink()
+    _, failures = search.search(config, {}, tune, tmp_path, None, OwnParts())
+    assert "has trained on since it was chosen" in failures[winner]
+    assert Checkpoints(winner).steps()[0] == 4
 
 
 def test_a_row_without_the_tuned_key_has_no_trials():

@@ -52,6 +52,15 @@ def test_later_visits_of_trained_patients_are_not_scored(clinic, tmp_path):
     assert everyone.evaluate(table).examples == 2 * 20
 
 
+def test_validation_images_at_a_path_are_named(clinic, caplog):
+    count = capsjax.load(clinic).evaluate(clinic.parent / "labels/t.csv").examples
+    assert f"of the {count} images are the run's validation images" in caplog.text
+
+
+def test_predict_asks_for_the_images_of_a_label_table(clinic):
+    assert "is a table" in refusal(capsjax.load(clinic).predict, clinic.parent / "labels/t.csv")
+
+
 def test_stated_keys_apply_or_are_refused(clinic, tmp_path):
     table, other = (visits(tmp_path / x, range(20, 24), ord(x)) for x in "ab")
     shutil.copytree(tmp_path / "a/images", table.parent, dirs_exist_ok=True)

@@ -144,10 +144,11 @@ def test_the_winner_is_an_ordinary_run_and_alone_scores_the_test(frozen, tmp_pat
     assert capsjax.train(config, folder, data=data) == summary
 
 
-def test_a_users_folder_named_trials_is_kept(frozen, tmp_path):
-    (mine := tmp_path / "run/trials/notes.txt").parent.mkdir(parents=True)
+@pytest.mark.parametrize("name", ["notes.txt", "from_scratch/notes.txt"])
+def test_a_users_folder_named_trials_is_kept(name, frozen, tmp_path):
+    (mine := tmp_path / "run/trials" / name).parent.mkdir(parents=True)
     mine.write_text("mine")
-    with pytest.raises(CapsjaxError, match=r"notes\.txt is not a trial"):
+    with pytest.raises(CapsjaxError, match=f"{name.split('/')[0]} is not a trial"):
         capsjax.train(frozen({"train.choose": True}), tmp_path / "run", data=DATA)
     assert mine.read_text() == "mine"
 
@@ -165,8 +166,11 @@ def test_leftover_trials_do_not_cost_another_run_its_checkpoints(frozen, tmp_pat
 @pytest.mark.slow
 def test_a_winner_that_ended_early_is_not_trained_on(frozen, tmp_path):
     config = frozen({"train.choose": True, "train.target_accuracy": 0.01})
+    (hidden := tmp_path / "run/trials/.notes").parent.mkdir(parents=True)
+    hidden.write_text("mine")
     summary = capsjax.train(config, tmp_path / "run", data=DATA)
     assert (summary["steps"], summary["planned_steps"]) == (2, 5)
+    assert [*hidden.parent.iterdir()] == [hidden]
 
 
 def test_the_runs_of_a_sweep_share_one_recipe(frozen):

@@ -301,3 +301,22 @@ def test_a_part_of_the_wrong_form_is_named(changes, network, words, pictures, tm
     with pytest.raises(CapsjaxError, match=words):
         capsjax.train(tiny_config(pictures, changes), tmp_path, network=network)
     assert not contents(tmp_path)
+
+
+def test_a_run_is_not_loaded_through_code_that_computes_something_else(pictures, tmp_path):
+    def network(scale):
+        class Edited(own_parts.Network):
+            def __call__(self, images):
+                return super().__call__(scale(images))
+
+        return Edited
+
+    config = tiny_config(pictures, {"train.max_steps": 3})
+    summary = capsjax.train(config, tmp_path, network=network(lambda x: 2 * x))
+    refactored = capsjax.load(tmp_path, network=network(lambda x: x + x))
+    assert refactored.evaluate().accuracy == summary["test_accuracy"]
+    with pytest.raises(CapsjaxError, match=r"no longer gives the outputs.*remove 'probe'"):
+        capsjax.load(tmp_path, network=network(lambda x: x))
+    del summary["probe"]
+    (tmp_path / "summary.json").write_text(json.dumps(summary))
+    assert capsjax.load(tmp_path, network=network(lambda x: x)).step == summary["checkpoint"]
