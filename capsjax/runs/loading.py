@@ -60,9 +60,7 @@ def load(
     kind = Segmenter if record.task_name == SEGMENTATION else Classifier
     model = kind(folder, record, checkpoint, own, choices, reading)
     if PROBE in choices:
-        check_probe(
-            folder, record, choices[PROBE], probe_of(record, model.blueprint, model.weights)
-        )
+        check_probe(folder, record, choices, probe_of(record, model.blueprint, model.weights))
     return model
 
 

@@ -1,7 +1,8 @@
 """Tells whether a user's code still computes the network that a run's weights were trained for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,8 +13,8 @@ from capsjax.runs.record import SUMMARY, Record
 
 PROBE = "probe"  # its key in the summary
 _IMAGES, _MOST_VALUES = 2, 32
-# As shares of the values' norm. They leave room for the rounding of other devices.
-_TOLERANCE, _TOLERANCE_IN_16_BITS = 0.02, 0.1
+# The room for rounding, as a share of the values' norm. Accelerators multiply in fewer bits.
+_ON_CPUS, _ON_OTHER_DEVICES, _IN_16_BITS = 0.002, 0.02, 0.1
 
 
 def probe_of(record: Record, blueprint: Blueprint, weights: Weights) -> list[float]:
@@ -27,12 +28,14 @@ def probe_of(record: Record, blueprint: Blueprint, weights: Weights) -> list[flo
     noise = np.random.RandomState(0).standard_normal((_IMAGES, *record.spec.inputs.shape))
     values = np.ravel(logits(jax.device_get(weights), noise.astype(np.float32)))
     values = values[np.linspace(0, len(values) - 1, min(len(values), _MOST_VALUES), dtype=int)]
-    return [float(f"{x:.4g}") for x in np.where(np.isfinite(values), values, 0)]
+    return [float(f"{x:.6g}") for x in np.where(np.isfinite(values), values, 0)]
 
 
-def check_probe(folder: Path, record: Record, before: Sequence[float], now: list[float]) -> None:
-    tolerance = _TOLERANCE if record.config.train.dtype == "float32" else _TOLERANCE_IN_16_BITS
-    allowed = tolerance * np.linalg.norm(before) + 1e-6
+def check_probe(folder: Path, record: Record, summary: Mapping[str, Any], now: list[float]) -> None:
+    are_cpus = jax.default_backend() == "cpu" and " x cpu" in summary["devices"]
+    tolerance = _ON_CPUS if are_cpus else _ON_OTHER_DEVICES
+    tolerance = tolerance if record.config.train.dtype == "float32" else _IN_16_BITS
+    allowed = tolerance * np.linalg.norm(before := summary[PROBE]) + 1e-6
     if len(before) != len(now) or np.linalg.norm(np.subtract(before, now)) > allowed:
         raise CapsjaxError(
             f"Your code ({', '.join(record.imports.values())}) no longer gives the outputs that "

@@ -316,7 +316,7 @@ def test_a_run_is_not_loaded_through_code_that_computes_something_else(pictures,
     refactored = capsjax.load(tmp_path, network=network(lambda x: x + x))
     assert refactored.evaluate().accuracy == summary["test_accuracy"]
     with pytest.raises(CapsjaxError, match=r"no longer gives the outputs.*remove 'probe'"):
-        capsjax.load(tmp_path, network=network(lambda x: x))
+        capsjax.load(tmp_path, network=network(lambda x: 1.9 * x))
     del summary["probe"]
     (tmp_path / "summary.json").write_text(json.dumps(summary))
     assert capsjax.load(tmp_path, network=network(lambda x: x)).step == summary["checkpoint"]
