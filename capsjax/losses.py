@@ -100,12 +100,15 @@ def dice_cross_entropy(
         raise CapsjaxError("The logits need a channel for the background, and one for each class.")
     # With the short class axis first, the inner loops run along the pixels.
     logs = jax.nn.log_softmax(jnp.moveaxis(jax.lax.collapse(logits, 1, -1), -1, 0), axis=0)
-    masks = jax.lax.collapse(jnp.asarray(masks, int), 1)
+    given = jax.lax.collapse(jnp.asarray(masks), 1)
+    masks = given.astype(int)
+    # One label stands for each mask in the check of their range.
+    worst = jnp.where((given == masks).all(1), masks.max(1, initial=0), 0.5)
     truth, is_known = jax.nn.one_hot(masks, len(logs), axis=0), masks >= 0
     entropy = -(truth * logs).sum((0, 2)) / jnp.maximum(is_known.sum(1), 1)
     shares, truth = jnp.exp(logs[1:]) * is_known[None], truth[1:]
     dice = (2 * (shares * truth).sum((1, 2)) + 1) / ((shares + truth).sum((1, 2)) + 1)
-    return _in_range(entropy + 1 - dice.mean(), logits, masks.max(1, initial=0))
+    return _in_range(entropy + 1 - dice.mean(), logits, worst)
 
 
 def reconstruction_loss(

@@ -121,3 +121,11 @@ def test_a_label_that_is_no_class_and_no_share_does_not_pass(loss, labels):
     with pytest.raises(CapsjaxError, match="from 0 to 1"):
         loss(scores, labels)
     assert jnp.isnan(jax.jit(loss)(scores, jnp.array(labels))).tolist() == [False, True]
+
+
+def test_a_soft_mask_is_not_rounded_down():
+    logits = jnp.zeros((1, 4, 4, 2))
+    whole = losses.dice_cross_entropy(logits, jnp.ones((1, 4, 4)))
+    assert whole == losses.dice_cross_entropy(logits, jnp.ones((1, 4, 4), int))
+    with pytest.raises(CapsjaxError, match="whole numbers"):
+        losses.dice_cross_entropy(logits, jnp.full((1, 4, 4), 0.7))

@@ -136,7 +136,7 @@ def build_layer(
 
 def bare_weights_fault(layer: Any) -> str:
     """A message if the layer has arrays but no variable, which no optimiser would see. Else ""."""
-    leaves = nnx.to_flat_state(nnx.state(layer)).leaves
+    leaves = nnx.to_flat_state(nnx.state(layer, nnx.Not(nnx.RngState))).leaves
     if not leaves or any(isinstance(x, nnx.Variable) for x in leaves):
         return ""
     return (

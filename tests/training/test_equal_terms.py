@@ -92,6 +92,7 @@ class Bare(FixedRouting):
     def __init__(self, *sizes, rngs):
         ours = FixedRouting(*sizes, rngs=rngs)
         self.weights, self.logits = ours.weights[...], ours.logits[...]
+        self.dropout = nnx.Dropout(0.1, rngs=rngs)  # its keys are variables, but no weights
 
 
 class Misnamed(FixedRouting):
