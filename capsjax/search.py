@@ -39,7 +39,7 @@ from capsjax.recipe.own_parts import Callback, OwnParts
 from capsjax.recipe.relevance import check_used, idle_keys, without, without_superseded
 from capsjax.runs.checkpoints import CHECKPOINTS, Checkpoints
 from capsjax.runs.examples import EXAMPLES, Examples
-from capsjax.runs.identity import deciding_settings
+from capsjax.runs.identity import changed_settings, deciding_settings
 from capsjax.runs.lock import RunLock
 from capsjax.runs.metrics import read_metrics
 from capsjax.runs.migrations import FORMAT_VERSION, LACKING
@@ -429,7 +429,10 @@ def _is_beyond_its_trials(folder: Path) -> bool:
         return False
     record, step = Record.read(folder), max(Checkpoints(folder).steps())
     trials = filter(has_checkpoints, folder.glob(f"{TRIALS}/*"))
-    return not any(Record.read(x) == record and max(Checkpoints(x).steps()) >= step for x in trials)
+    others = (Record.read(x) for x in trials if max(Checkpoints(x).steps()) >= step)
+    return all(
+        x.fingerprint != record.fingerprint or changed_settings(record, x.config) for x in others
+    )
 
 
 def plan(

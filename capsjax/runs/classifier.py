@@ -159,8 +159,8 @@ class Classifier:
             paths, rows = self._rows(images)
             chunks, count = [data.as_pictures(rows, picture_format)], len(rows)
         elif are_paths:
-            for table in filter(os.path.isfile, filter(_is_table, images)):
-                raise CapsjaxError(f"{table} is a table. Give the images, or their folder.")
+            if tables := [x for x in images if _is_table(x) and Path(x).is_file()]:
+                raise CapsjaxError(f"{tables[0]} is a table. Give the images, or their folder.")
             paths = data.find_pictures(images)
             count, size = len(paths), self._batch_size(len(paths))
             chunks = (

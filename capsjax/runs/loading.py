@@ -12,7 +12,7 @@ from capsjax.paths import PathLike, local_path
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import Checkpoint, Checkpoints
 from capsjax.runs.classifier import Classifier
-from capsjax.runs.probe import PROBE, check_probe, probe_of
+from capsjax.runs.probe import check_probe
 from capsjax.runs.record import SUMMARY, Record
 from capsjax.runs.segmenter import Segmenter
 from capsjax.runs.storage import read_json
@@ -59,8 +59,7 @@ def load(
     checkpoint, choices = chosen_checkpoint(folder)
     kind = Segmenter if record.task_name == SEGMENTATION else Classifier
     model = kind(folder, record, checkpoint, own, choices, reading)
-    if PROBE in choices:
-        check_probe(folder, record, choices, probe_of(record, model.blueprint, model.weights))
+    check_probe(folder, record, choices, model.blueprint, model.weights)
     return model
 
 

@@ -18,27 +18,38 @@ _ON_CPUS, _ON_OTHER_DEVICES, _IN_16_BITS = 0.002, 0.02, 0.1
 
 
 def probe_of(record: Record, blueprint: Blueprint, weights: Weights) -> list[float]:
-    """Some of the network's logits for fixed noise. Unlike code, they survive a refactoring."""
-
-    @jax.jit
-    def logits(weights: Weights, images: np.ndarray) -> jax.Array:
-        output = blueprint.network(weights)(images)
-        return (output.scores if output.logits is None else output.logits).astype("float32")
-
-    noise = np.random.RandomState(0).standard_normal((_IMAGES, *record.spec.inputs.shape))
-    values = np.ravel(logits(jax.device_get(weights), noise.astype(np.float32)))
-    values = values[np.linspace(0, len(values) - 1, min(len(values), _MOST_VALUES), dtype=int)]
-    return [float(f"{x:.6g}") for x in np.where(np.isfinite(values), values, 0)]
+    """Some of the network's outputs for fixed noise. Unlike code, they survive a refactoring."""
+    return _probed(record, blueprint, weights)[0]
 
 
-def check_probe(folder: Path, record: Record, summary: Mapping[str, Any], now: list[float]) -> None:
+def check_probe(
+    folder: Path, record: Record, summary: Mapping[str, Any], blueprint: Blueprint, weights: Weights
+) -> None:
+    if not (before := summary.get(PROBE)):
+        return
+    now, has_16_bits = _probed(record, blueprint, weights)
     are_cpus = jax.default_backend() == "cpu" and " x cpu" in summary["devices"]
-    tolerance = _ON_CPUS if are_cpus else _ON_OTHER_DEVICES
-    tolerance = tolerance if record.config.train.dtype == "float32" else _IN_16_BITS
-    allowed = tolerance * np.linalg.norm(before := summary[PROBE]) + 1e-6
+    tolerance = _IN_16_BITS if has_16_bits else _ON_CPUS if are_cpus else _ON_OTHER_DEVICES
+    allowed = tolerance * np.linalg.norm(before) + 1e-6
     if len(before) != len(now) or np.linalg.norm(np.subtract(before, now)) > allowed:
         raise CapsjaxError(
             f"Your code ({', '.join(record.imports.values())}) no longer gives the outputs that "
             f"{folder} had when it finished. Restore the code. To run the old weights through the "
             f"new code on purpose, remove {PROBE!r} from the run's {SUMMARY}."
         )
+
+
+def _probed(record: Record, blueprint: Blueprint, weights: Weights) -> tuple[list[float], bool]:
+    """The probe, and whether the network computes any of it in a 16-bit type."""
+
+    def outputs(weights: Weights, images: np.ndarray) -> list[jax.Array]:
+        output = blueprint.network(weights)(images)
+        return jax.tree.leaves((output.scores, output.logits))
+
+    noise = np.random.RandomState(0).standard_normal((_IMAGES, *record.spec.inputs.shape))
+    arguments = jax.device_get(weights), noise.astype(np.float32)
+    lowered, values = jax.jit(outputs).lower(*arguments), []
+    for output in lowered.compile()(*arguments):
+        spread = np.linspace(0, output.size - 1, min(output.size, _MOST_VALUES), dtype=int)
+        values += np.asarray(output, np.float32).ravel()[spread].tolist()
+    return [float(f"{x:.6g}") if np.isfinite(x) else 0 for x in values], "f16>" in lowered.as_text()

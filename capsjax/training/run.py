@@ -32,7 +32,7 @@ from capsjax.recipe.resolving import resolve
 from capsjax.runs.calibration_file import check_room_for_calibration
 from capsjax.runs.examples import EXAMPLES, Examples
 from capsjax.runs.identity import DATA_PATHS, START_PATHS, code_of
-from capsjax.runs.probe import probe_of
+from capsjax.runs.probe import PROBE, probe_of
 from capsjax.runs.record import SUMMARY, Record
 from capsjax.runs.storage import read_json
 from capsjax.training import memory
@@ -140,17 +140,10 @@ def train_one(
         with feed:
             loop.run(first_step if "ended_by" in (notes or {}) else last_step)
         task = compiled.learner.recipe.task
-        has_own_layers = record.imports.keys() - {"task"}
-        probe = functools.partial(probe_of, record, compiled.learner.blueprint)
-        figures, calibration = results(
-            task,
-            loop,
-            feed,
-            devices,
-            dataset,
-            recorder.checkpoints,
-            probe if has_own_layers else None,
-        )
+        checkpoints = recorder.checkpoints
+        figures, calibration, weights = results(task, loop, feed, devices, dataset, checkpoints)
+        if record.imports.keys() - {"task"}:
+            figures[PROBE] = probe_of(record, compiled.learner.blueprint, weights)
         summary = {
             "steps": loop.step,
             **({"ended_by": loop.ended_by, "planned_steps": last_step} if loop.ended_by else {}),

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from tqdm.auto import tqdm
 from capsjax.data import Dataset
 from capsjax.runs.calibration_file import read_calibration
 from capsjax.runs.checkpoints import Checkpoints, NoCheckpoint
-from capsjax.runs.probe import PROBE
 from capsjax.tasks import BaseTask
 from capsjax.tasks.calibration import Calibration
 from capsjax.tasks.evaluation import Evaluation, Figures
@@ -29,9 +28,8 @@ def results(
     devices: Devices,
     dataset: Dataset,
     checkpoints: Checkpoints,
-    probe: Callable[[Any], list[float]] | None,
-) -> tuple[dict[str, Any], Calibration | None]:
-    """The part of `summary.json` that says how training went, and the run's calibration."""
+) -> tuple[dict[str, Any], Calibration | None, Any]:
+    """The summary's figures, the run's calibration, and the weights that both belong to."""
     step, weights, scores = loop.step, loop.state.scored_weights, dict(loop.scores)
 
     def score(name: str) -> Evaluation | Figures | None:
@@ -63,7 +61,7 @@ def results(
         logger.info("The %s split, with the weights of step %d (%s):\n%s", name, step, why, shown)
     if warning := (shown or _on_training_sample(feed, dataset, weights)).warning:
         logger.warning("%s", warning)
-    return {
+    figures = {
         "checkpoint": step,
         **task.summary(validation, test),
         # A task without goals is compared by its loss, and trials break their ties by it.
@@ -71,8 +69,8 @@ def results(
         **(scores["validation"].chosen if validation else {}),
         "seconds_per_step": loop.progress.seconds_per_step,
         "train_seconds": loop.progress.seconds,
-        **({PROBE: probe(weights)} if probe else {}),
-    }, calibration
+    }
+    return figures, calibration, weights
 
 
 def _with_bar(name: str, batches: Iterable[int]) -> Iterable[int]:

@@ -124,6 +124,7 @@ def test_a_winner_whose_further_training_was_interrupted_is_not_replaced(picture
     config, tune = tiny_config(pictures, {"train.max_steps": 2}), {RATE: [0.01, 0.02]}
     (winner,), _ = search.search(config, {}, tune, tmp_path, None, OwnParts())
     (winner / "summary.json").unlink()  # as if its test had been interrupted
+    config = override(config, {"train.max_steps": 3})
     assert search.search(config, {}, tune, tmp_path, None, OwnParts()) == ([winner], {})
     capsjax.train(override(Record.read(winner).config, {"train.max_steps": 4}), winner)
     (winner / "summary.json").unlink()

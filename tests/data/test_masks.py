@@ -977,10 +977,9 @@ def test_labelme_s_own_numbers_for_each_image_are_refused(tmp_path):
     assert answers(tmp_path) == [{"mask_threshold": "1"}]
 
 
-@pytest.mark.parametrize("stain", [0, 90])
-def test_a_sparse_fourth_channel_does_not_hide_the_others(stain, tmp_path):
+def test_a_sparse_fourth_channel_does_not_hide_the_others(tmp_path):
     image, mask = blobs(0)
-    bands = np.dstack([image, image // 2, image // 3, stain * mask])
+    bands = np.dstack([image, image // 2, image // 3, 90 * mask])
     tifffile.imwrite(tmp_path / "a.tif", bands)
     np.testing.assert_array_equal(read_scan(tmp_path / "a.tif", 2).values, bands)
     bands[..., :3] = 0  # now it is a faint drawing
@@ -994,13 +993,16 @@ def test_a_thin_cut_out_with_a_soft_edge_has_no_fourth_band():
     image = Image.fromarray(blobs(0)[0]).convert("RGB")
     image.putalpha(alpha.filter(ImageFilter.GaussianBlur(1)))
     assert (read_scan(image, 2).values[:, :6] == 255).all()
+    image.putalpha(0)
+    assert (read_scan(image, 2).values == 255).all()
 
 
-def test_a_saturated_fourth_band_is_kept_among_others(tmp_path):
+@pytest.mark.parametrize("level", [0, 255])
+def test_an_empty_or_saturated_fourth_band_is_kept_among_others(level, tmp_path):
     write(tmp_path, classes=1)
     for at, path in enumerate(sorted((tmp_path / "images").iterdir())):
         image, mask = blobs(at)
-        bands = np.dstack([image, image // 2, image // 3, (90 if at else 255) * (mask > 0)])
+        bands = np.dstack([image, image // 2, image // 3, (90 if at else level) * (mask > 0)])
         Image.fromarray(bands.astype("u1")).save(path)
     case = load(tmp_path).train.attributes[CASES][0]
     np.testing.assert_array_equal(case.scan.values, Image.open(tmp_path / "images/00.png"))

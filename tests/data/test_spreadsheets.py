@@ -145,16 +145,35 @@ def test_the_names_of_matlab(dtype, tmp_path):
 
 
 @pytest.mark.parametrize("heading", ["id", "Image ID", "file"])
-@pytest.mark.parametrize("findings", [0, 9])
 @pytest.mark.parametrize("ending", ["csv", "xlsx"])
-def test_ids_that_lost_their_leading_zeros_name_their_images(heading, findings, ending, tmp_path):
+def test_ids_that_lost_their_leading_zeros_name_their_images(heading, ending, tmp_path):
     for at in IDS:
         save(tmp_path / f"images/{at:04}.png", noise(4, 4, seed=at))
     table = pd.DataFrame({heading: IDS, "label": LABELS})
-    table[[f"score{at}" for at in range(findings)]] = noise(20, findings)
     path = tmp_path / f"t.{ending}"
     table.to_csv(path, index=False) if ending == "csv" else workbook(path, Labels=table)
     assert labels_by_number(load(path)) == dict(zip(IDS, LABELS, strict=True))
+
+
+def test_padded_names_do_not_make_other_numbers_the_images(tmp_path):
+    for at in range(21):
+        save(tmp_path / f"images/{at:04}.png", noise(4, 4, seed=at))
+    table = pd.DataFrame({"id": range(1, 21), "specimen": IDS, "label": LABELS})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    found = answers(tmp_path / "t.csv")
+    assert labels_by_number(found["specimen"]) == dict(zip(IDS, LABELS, strict=True))
+    table = table.drop(columns="specimen")
+    table[[f"x{at}" for at in range(20)]] = noise(20, 20) / 7
+    table.to_csv(tmp_path / "t.csv", index=False)
+    assert load(tmp_path / "t.csv").train.images.shape == (20, 1, 20, 1)
+
+
+@pytest.mark.parametrize("headings", ['"path","label"', '"no","path","label"'])
+def test_an_unheaded_note_does_not_become_the_label(headings, numbered):
+    rows = [f'{at},"{at}.png","{x}","note {at % 2}"' for at, x in enumerate(LABELS)]
+    rows = rows if "no" in headings else [row.partition(",")[2] for row in rows]
+    (numbered / "t.csv").write_text("\n".join([headings, *rows]))
+    assert "more cells than headings" in refusal(load, numbered / "t.csv")
 
 
 def test_an_id_that_fits_two_paddings_is_not_guessed(tmp_path):
@@ -169,15 +188,15 @@ def test_an_id_that_fits_two_paddings_is_not_guessed(tmp_path):
     ("headings", "row"),
     [
         ('"file"|"label"', '"{row}"|"{id}.png"|"{label}"'),
-        ('"id"|"label"', '"{row}"|{id}|"{label}"'),
+        ('"id"|"label"', '"{at}"|{id}|"{label}"'),
         ('"id"|"age"|"label"', '{id}|50|"{label}"'),
-        ('"age"|"label"', '"{id}.png"|50|"{label}"'),
-        ('"label"', '"{id}.png"|"{label}"'),
         ('"file"|"label"', '"{id}.png"|"{label}"|'),
     ],
 )
 def test_the_tables_of_r(headings, row, delimiter, numbered):
     labels = [f"{x}, or so" for x in LABELS]
-    rows = (row.format(row=100 + 2 * at, id=IDS[at], label=labels[at]) for at in range(20))
+    rows = (
+        row.format(at=at + 1, row=100 + 2 * at, id=IDS[at], label=labels[at]) for at in range(20)
+    )
     (numbered / "t.txt").write_text("\n".join([headings, *rows, ""]).replace("|", delimiter))
     assert labels_by_number(load(numbered / "t.txt")) == dict(zip(IDS, labels, strict=True))

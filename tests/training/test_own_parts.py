@@ -304,10 +304,11 @@ def test_a_part_of_the_wrong_form_is_named(changes, network, words, pictures, tm
 
 
 def test_a_run_is_not_loaded_through_code_that_computes_something_else(pictures, tmp_path):
-    def network(scale):
+    def network(scale, sign=1):
         class Edited(own_parts.Network):
             def __call__(self, images):
-                return super().__call__(scale(images))
+                output = super().__call__(scale(images))
+                return output._replace(scores=sign * output.scores)
 
         return Edited
 
@@ -317,6 +318,8 @@ def test_a_run_is_not_loaded_through_code_that_computes_something_else(pictures,
     assert refactored.evaluate().accuracy == summary["test_accuracy"]
     with pytest.raises(CapsjaxError, match=r"no longer gives the outputs.*remove 'probe'"):
         capsjax.load(tmp_path, network=network(lambda x: 1.9 * x))
+    with pytest.raises(CapsjaxError, match="no longer gives the outputs"):
+        capsjax.load(tmp_path, network=network(lambda x: 2 * x, -1))
     del summary["probe"]
     (tmp_path / "summary.json").write_text(json.dumps(summary))
     assert capsjax.load(tmp_path, network=network(lambda x: x)).step == summary["checkpoint"]

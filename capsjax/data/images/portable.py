@@ -113,7 +113,7 @@ def has_band(image: Image.Image) -> bool:
     clear, *levels, opaque = counts = image.getchannel("A").histogram()
     if sum(levels) > clear + opaque:
         return True
-    if sum(counts[_SOLID:]) > _LEAST_CORE * sum(counts[1:]):
+    if sum(counts[_SOLID:]) >= _LEAST_CORE * sum(counts[1:]):
         return False
     pixels = np.asarray(image)
     return len(np.unique(pixels[pixels[..., -1] == 0][:, :-1])) > _PLAIN_LEVELS

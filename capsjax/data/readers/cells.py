@@ -27,7 +27,8 @@ _ENCODINGS = {
 }
 _ENDINGS = "|".join(map(re.escape, IMAGE_ENDINGS))
 _LISTED = re.compile(rf"(.*(?:{_ENDINGS})\"?|\S+)(?:\s+(.+))?", re.IGNORECASE)
-_QUOTED_ROW = re.compile(r'"[^"]*"(?:([\t;,| ])"[^"]*")*')
+_R_CELL = r'(?:"[^"]*"|[-+.\de]+|NA|TRUE|FALSE)'
+_R_ROW = re.compile(rf"{_R_CELL}(?: {_R_CELL})+ ?")
 
 
 def is_image_name(cell: str) -> bool:
@@ -168,10 +169,8 @@ def _delimited(text: str, pd: Any) -> np.ndarray:
         return sum(any(map(is_image_name, row)) for row in rows), len(rows)
 
     delimiter = max("\t;,|", key=merit)
-    # R quotes every heading, and its default delimiter is a space.
-    quoted = _QUOTED_ROW.fullmatch(lines[0]) if not re.search(f"(?i){_ENDINGS}", lines[0]) else None
-    if quoted and (quoted[1] == " " or (not quoted[1] and re.search(r'(?m)^"[^"]*" \S', text))):
-        delimiter = " "
+    if lines[0].startswith('"') and all(map(_R_ROW.fullmatch, filter(None, lines[:500]))):
+        delimiter = " "  # R's default, with all text in quotes
     elif 2 * merit(delimiter)[1] < sum(map(bool, lines[:500])) and not merit(delimiter)[0]:
         rows = [_at_spaces(line.strip()) for line in lines]
         width = max(map(len, rows))
@@ -194,15 +193,6 @@ def _delimited(text: str, pd: Any) -> np.ndarray:
         re.search(rf"(?i)[\r\n].*(?:{_ENDINGS})", x) for x in cells.flat if "\n" in x
     ):
         raise csv.Error("a cell runs on through later rows")
-    return _with_row_names(cells) if quoted else cells
-
-
-def _with_row_names(cells: np.ndarray) -> np.ndarray:
-    """Moves the headings one column on if every row has one cell more, which R leaves unheaded."""
-    filled = cells != ""
-    width, rows = np.flatnonzero(filled[0]).max(initial=0) + 1, filled[1:][filled[1:].any(axis=1)]
-    if rows[:, width : width + 1].any() and rows[:, width].all() and not rows[:, width + 1 :].any():
-        return np.vstack([np.roll(cells[0], 1), cells[1:]])
     return cells
 
 

@@ -26,7 +26,6 @@ HEADINGS = {
 }
 _IMAGE_ID = re.compile("(image|img|file|photo|picture)(id|no|nr|num|number|name|index)?")
 _TOP = 50  # the rows that are searched for the headings
-_WIDE = 64  # with this many numbers in a row, they are the input
 _NUMBERS = re.compile(rf"[\[\s]*({NUMBER.pattern}[\s,]+){{{LEAST_VALUES - 1}}}")
 
 
@@ -103,7 +102,7 @@ def sheet_of(cells: np.ndarray, path: Path, config: DataConfig, finder: Finder) 
     width = max((at + 1 for at, heading in enumerate(header) if heading), default=0)
     is_headed = {*map(key_of, header)} & usual and sum(map(bool, header)) > 1
     long = _longer_than(width, cells, lines) if is_headed else []
-    if len(long) == len(lines) and is_row_number([*map(clean, cells[lines, 0])]):
+    if len(long) == len(lines) and _has_row_names(header, cells[lines]):
         header, width = ["", *header[:-1]], width + 1  # R gives its row numbers no heading
         long = _longer_than(width, cells, lines)
     if long:
@@ -116,6 +115,15 @@ def sheet_of(cells: np.ndarray, path: Path, config: DataConfig, finder: Finder) 
     headings = [heading or str(at + 1) for at, heading in enumerate(header)]
     sheet = Sheet(path, headings, cells[lines], [x + 1 for x in lines], inputs, names_files)
     return _with_inputs(sheet, config, finder)
+
+
+def _has_row_names(header: list[str], rows: np.ndarray) -> bool:
+    """Whether the cell that every row has too many is its first, and not a note at its end."""
+    images = [at for at, cell in enumerate(rows[0]) if is_image_name(clean(cell))]
+    paths = {at for at, heading in enumerate(header) if key_of(heading) in HEADINGS["path"]}
+    if paths.intersection(images):
+        return False
+    return any(at - 1 in paths for at in images) or is_row_number([*map(clean, rows[:, 0])])
 
 
 def _longer_than(width: int, cells: np.ndarray, rows: list[int]) -> list[int]:
@@ -133,8 +141,7 @@ def _with_inputs(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
         at = sheet.require(given, "path_column") if usual is None else usual
         holds_input = isinstance(cell := sheet.cells[0, at], dict) or _NUMBERS.match(clean(cell))
         return replace(sheet, inputs=[at], names_files=not holds_input)
-    is_narrow = len(inputs) < _WIDE and not (sheet.names_files or (inputs and sheet.has_lists))
-    if is_narrow and (ids := _image_ids(sheet, finder)):  # numbers that lost their leading zeros
+    if not inputs and (ids := _ids_without_zeros(sheet, finder)):
         return replace(sheet, inputs=ids[:1], names_files=True, rivals=tuple(ids[1:]))
     if not inputs:
         raise MissingColumn(
@@ -183,7 +190,18 @@ def _image_ids(sheet: Sheet, finder: Finder) -> list[int]:
     """The columns of IDs that name images. Beside them, a list of numbers may be an outline."""
     keys = enumerate(map(key_of, sheet.headings))
     ids = (at for at, x in keys if x in ("id", *HEADINGS["path"]) or _IMAGE_ID.fullmatch(x))
-    return [at for at in ids if all(map(finder.numbered, map(clean, sheet.cells[:_TOP, at])))]
+    return [at for at in ids if all(map(finder.anywhere, map(clean, sheet.cells[:_TOP, at])))]
+
+
+def _ids_without_zeros(sheet: Sheet, finder: Finder) -> list[int]:
+    """The columns of numbers such as 7 for 0007.png, if one of them has an ID's heading."""
+    keys, found = [*map(key_of, sheet.headings)], []
+    for at, key in enumerate(keys):
+        cells = [*map(clean, sheet.cells[:_TOP, at])]
+        if key not in HEADINGS["label"] and len({*cells}) > 1 and all(map(finder.numbered, cells)):
+            found.append(at)
+    ids = (keys[at] for at in found if not is_group_heading(keys[at]))
+    return found if any(x == "id" or _IMAGE_ID.fullmatch(x) for x in ids) else []
 
 
 def _id_columns(sheet: Sheet, finder: Finder) -> list[int]:
@@ -226,7 +244,7 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
     if found := first(lambda x: _NUMBERS.match(x) and x.count("[") < 2):
         return *found, False
     # Searching the folder is slow, and a wide table of numbers has no need of it.
-    if not first(NUMBER.fullmatch, _WIDE):
+    if not first(NUMBER.fullmatch, 64):
         for folders in (False, True):
             if found := first(lambda cell, x=folders: finder.anywhere(cell, folders=x)):
                 hits = {

@@ -110,7 +110,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     if is_on_white and white == "1" and not config.mask_threshold:
         raise Unclear(
             f"Masks such as {first.name} have one bit, and are mostly white. What marks an object?",
-            {"white, or True": {"mask_threshold": "1"}, "black": {"mask_threshold": NONE}},
+            {"white": {"mask_threshold": "1"}, "black": {"mask_threshold": NONE}},
         )
     background = black if black in areas and not is_on_white else largest
     background = CLEAR if CLEAR in areas else background
