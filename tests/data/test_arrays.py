@@ -220,7 +220,7 @@ def test_arrays_that_select_a_split_s_examples(ending, selections, tmp_path):
         ({"test_idx": ROWS[3:6]}, "from 0 or from 1"),
         ({"train_idx": ROWS[:9], "test_idx": ROWS[9:] + 1}, "from 0 or from 1"),
         ({"train_idx": ROWS[:9], "test_idx": ROWS[8:]}, "test_idx has examples of the train"),
-        ({"is_valid": ROWS > 0}, "is_valid"),
+        ({"is_valid": ROWS < 4}, "split_column=is_valid"),
         ({"train_mask": ROWS % 3}, "neither a yes or no"),
         ({"test_idx": ROWS % 3}, "neither a yes or no"),
         ({"is_test": ROWS[:10] < 4}, "neither a yes or no"),
@@ -258,3 +258,14 @@ def test_a_selection_does_not_overrule_a_file_s_own_split(word, tmp_path):
     dataset = load(tmp_path, validation_fraction=0)
     assert_array_equal(dataset.train.images, noise(12, 5, 5, 3, seed=0))
     assert_array_equal(dataset.test.images, noise(12, 5, 5, 3, seed=1))
+
+
+@pytest.mark.parametrize(
+    "chosen", [{"is_val": ROWS < 4}, {"train_idx": ROWS[4:], "val_idx": ROWS[:4]}]
+)
+def test_a_training_file_may_select_its_validation_split(chosen, tmp_path):
+    np.savez(tmp_path / "train", x=(x := noise(12, 5, 5, 3)), y=ROWS % 2, **chosen)
+    np.savez(tmp_path / "test", x=noise(12, 5, 5, 3, seed=1), y=ROWS % 2)
+    dataset = load(tmp_path)
+    assert_array_equal(dataset.validation.images, x[:4])
+    assert (len(dataset.train), len(dataset.test)) == (8, 12)

@@ -25,6 +25,7 @@ from capsjax.errors import CapsjaxError, first_few
 
 ARRAY_ENDINGS = (".npz", ".h5", ".hdf5", ".mat")
 _LABELS, _IMAGES = {"label", "labels", "y", "target", "targets"}, {"x", "img", "imgs"}
+_SOUND = re.compile("(?i)valid(?!ation)")
 
 
 def is_labels(name: str) -> bool:
@@ -42,14 +43,14 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
     for path in paths:
         arrays, name = _arrays(path), str(path.relative_to(root).with_suffix(""))
         file_split = split_of(name) if len(paths) > 1 else None
-        selections = [] if file_split else selections_among(arrays)
+        selections = selections_among(arrays, file_split)
         inner = _labelled_groups(arrays)
         for key, array in arrays.items():
             key = key if len(arrays) > 1 else f"{name}/{key}".rstrip("/")
             if key_of(key).endswith("classnames"):
                 class_names.add(tuple(array_labels(np.ravel(array), array.size, config, key)[0]))
                 continue
-            if not (split := key not in selections and (split_of(key) or file_split)):
+            if not (split := (key not in selections and split_of(key)) or file_split):
                 unnamed.append(path)
             # Files of one array each belong together, unless they are numbered apart.
             numbers = "".join(f"*{x}*" for x in re.findall(r"\d+", name))
@@ -175,7 +176,7 @@ def _listing(
 def _keys(name: str, arrays: dict[str, Any], split: str, config: Request, groups_by: str) -> _Keys:
     """Each array's role. `groups_by` is the array that gave the training split its groups."""
     holds = f"{name} holds {first_few(arrays, 12)}."
-    selections = () if split else tuple(selections_among(arrays))
+    selections = tuple(selections_among(arrays, split))
     arrays = {key: x for key, x in arrays.items() if key not in selections}
     images = _inputs(arrays, config.path_column, holds)
     count = len(arrays[images])
@@ -192,6 +193,14 @@ def _keys(name: str, arrays: dict[str, Any], split: str, config: Request, groups
     splits = ""
     if key_of(config.split_column) not in map(key_of, selections):
         splits, *_ = *candidates("split_column", lambda key: _role(key) in HEADINGS["split"]), ""
+    if selections and all(map(_SOUND.search, selections)) and not config.split_column:
+        raise Unclear(
+            f"{holds} Does {selections[0]} mark a validation split, or the usable examples?",
+            {
+                "a split": {"split_column": selections[0]},
+                "no stated splits": {"split_column": NONE},
+            },
+        )
     if splits and selections and not config.split_column:
         readings = {key: {"split_column": key} for key in (splits, selections[0])}
         raise Unclear(f"{holds} Which states the splits?", readings)

@@ -1,6 +1,5 @@
 """Arrays such as `is_test` or `train_idx`, which choose a split's examples from other arrays."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,13 @@ from capsjax.data.source import split_and_rest, split_of
 from capsjax.errors import CapsjaxError, first_few
 
 _FLAGS, _INDICES = {"is", "mask"}, {"idx", "idxs", "ind", "inds", "index", "indices"}
-_SOUND = re.compile("(?i)valid(?!ation)")  # alone, is_valid may mark the usable examples
 
 
-def selections_among(arrays: dict[str, Any]) -> list[str]:
-    """Their keys. A file has none if other arrays of it are split already."""
+def selections_among(arrays: dict[str, Any], split: str | None) -> list[str]:
+    """Their keys. There are none if the arrays, or their file's `split`, are held out already."""
     keys = [*filter(split_of, arrays)]
-    are_selections = all(_selects(key, arrays[key]) for key in keys)
-    return keys if are_selections and not all(map(_SOUND.search, keys)) else []
+    divide = not split or (split == "train" and {*map(split_of, keys)} != {"train"})
+    return keys if divide and all(_selects(key, arrays[key]) for key in keys) else []
 
 
 def selected_splits(selections: dict[str, Any], count: int, name: str) -> list[str]:
