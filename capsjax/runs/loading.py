@@ -59,7 +59,7 @@ def load(
     checkpoint, choices = chosen_checkpoint(folder)
     kind = Segmenter if record.task_name == SEGMENTATION else Classifier
     model = kind(folder, record, checkpoint, own, choices, reading)
-    check_probe(folder, record, choices, model.blueprint, model.weights)
+    check_probe(folder, record, choices, model.blueprint, checkpoint.weights)
     return model
 
 

@@ -25,7 +25,6 @@ from capsjax.errors import CapsjaxError, first_few
 
 ARRAY_ENDINGS = (".npz", ".h5", ".hdf5", ".mat")
 _LABELS, _IMAGES = {"label", "labels", "y", "target", "targets"}, {"x", "img", "imgs"}
-_SOUND = re.compile("(?i)valid(?!ation)")
 
 
 def is_labels(name: str) -> bool:
@@ -152,10 +151,8 @@ def _listing(
     whole = Source(name, split, images, labels, groups, None, targets, views)
     sources, notes = [whole] * bool(labels), []
     if (keys.splits or keys.selections) and config.split_column != NONE:
-        selections, heading = (
-            {x: arrays[x] for x in keys.selections},
-            keys.splits or keys.selections[0],
-        )
+        heading = keys.splits or keys.selections[0]
+        selections = {key: arrays[key] for key in keys.selections}
         stated = cells(heading) if keys.splits else selected_splits(selections, len(images), name)
         splits, notes = stated_splits(stated, heading, name, bool(config.split_column))
         sources = []
@@ -193,17 +190,8 @@ def _keys(name: str, arrays: dict[str, Any], split: str, config: Request, groups
     splits = ""
     if key_of(config.split_column) not in map(key_of, selections):
         splits, *_ = *candidates("split_column", lambda key: _role(key) in HEADINGS["split"]), ""
-    if selections and all(map(_SOUND.search, selections)) and not config.split_column:
-        raise Unclear(
-            f"{holds} Does {selections[0]} mark a validation split, or the usable examples?",
-            {
-                "a split": {"split_column": selections[0]},
-                "no stated splits": {"split_column": NONE},
-            },
-        )
-    if splits and selections and not config.split_column:
-        readings = {key: {"split_column": key} for key in (splits, selections[0])}
-        raise Unclear(f"{holds} Which states the splits?", readings)
+    if selections and not config.split_column:
+        _check_selections(selections, splits, holds)
     spare = [key for key in spare if key != splits]
     fitting = [x for x in spare if x not in named and count in arrays[x].shape]
     labels = [""] if config.task == RECONSTRUCTION else candidates("label_column", is_labels)
@@ -220,9 +208,21 @@ def _keys(name: str, arrays: dict[str, Any], split: str, config: Request, groups
     groups = next((key for key in others if _role(key) == groups_by), None)
     if groups is None and others != named[:1]:  # a lone named array needs no choosing
         groups = _grouping(arrays, others, labels[0])
-    return _Keys(
-        images, labels[0], groups or next(iter(named), ""), splits, () if splits else selections
-    )
+    groups = groups or next(iter(named), "")
+    return _Keys(images, labels[0], groups, splits, () if splits else selections)
+
+
+def _check_selections(selections: Sequence[str], splits: str, holds: str) -> None:
+    """Asks if they may mark the usable examples, or if the array `splits` states splits too."""
+    first = selections[0]
+    if all(re.search("(?i)valid(?!ation)", key) for key in selections):
+        raise Unclear(
+            f"{holds} Does {first} mark a validation split, or the usable examples?",
+            {"a split": {"split_column": first}, "no stated splits": {"split_column": NONE}},
+        )
+    if splits:
+        readings = {key: {"split_column": key} for key in (splits, first)}
+        raise Unclear(f"{holds} Which states the splits?", readings)
 
 
 def _inputs(arrays: dict[str, Any], given: str, holds: str) -> str:

@@ -51,9 +51,12 @@ class Finder:
 
         Among images of one name, prefers those in `split`, and then in a folder that `row` names.
         """
-        if not self.anywhere(cell) and (found := self.anywhere(cell, folders=True)):
-            return found
-        if len(found := self.numbered(cell)) > 1:
+        if not (found := self.anywhere(cell)):
+            if in_folder := self.anywhere(cell, folders=True):
+                return in_folder
+            if not (found := self.numbered(cell)):
+                raise self.missing(cell, where)
+        if len(found) > 1:
             own = self._in_split(cell, split)
             inside = (self._index[0].get(f"{folder}/{cell}", []) for folder in dict.fromkeys(row))
             found = [file for file in itertools.chain(*inside) if file in own] or [*own]
@@ -65,9 +68,7 @@ class Finder:
                     kind = "masks" if is_mask(Path(file)) else "images"
                     readings[f"the {kind} in {home.name}"] = {"image_dir": str(home)}
             raise Unclear(f"{where}: {cell} may be {found[0]} or {found[1]}.", readings)
-        if found:
-            return found[:1]
-        raise self.missing(cell, where)
+        return found[:1]
 
     def _narrowed(self, cell: str, split: str | None) -> dict[str, None]:
         found, start = self.numbered(cell), len(str(self.root))
