@@ -28,7 +28,7 @@ from capsjax.config.overrides import override
 from capsjax.config.schema import READING_KEYS, RECIPE_TERMS
 from capsjax.config.validation import ConfigLike, check_limits, flatten, parse, settings
 from capsjax.console import show_log
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, first_few
 from capsjax.intervals import over_folds
 from capsjax.models.network import check_names
 from capsjax.models.spec import BuildNetwork
@@ -37,6 +37,7 @@ from capsjax.recipe.augmenting import Augment
 from capsjax.recipe.defaults import BY_DATA
 from capsjax.recipe.own_parts import Callback, OwnParts
 from capsjax.recipe.relevance import check_used, idle_keys, without, without_superseded
+from capsjax.runs.calibration_file import CALIBRATION
 from capsjax.runs.checkpoints import CHECKPOINTS, Checkpoints
 from capsjax.runs.examples import EXAMPLES, Examples
 from capsjax.runs.identity import changed_settings, deciding_settings
@@ -75,6 +76,7 @@ Train = Callable[..., Summary]  # `train_one`, with its data and the user's part
 TRIALS = "trials"
 
 _LEAST_VALIDATION_EXAMPLES = 30
+_MADE_FROM_A_RUN = (".html", ".htm", ".jaxexport", ".onnx")
 _UNNAMED = {"model.iterations": None, "model.window": None, "model.decoder": False}
 # These draw the random numbers, or decide which images and labels a trial is scored on.
 _DRAWS = ("seed", *(f"data.{x}" for x in (*READING_KEYS, "validation_fraction", "folds", "fold")))
@@ -414,13 +416,22 @@ def _score_once(config: Config, folder: Path, notes: Summary, run: Train) -> Non
             f"{folder} has trained on since it was chosen, and the winning trial would replace "
             f"it. Move that run to keep it. To discard it, delete its {CHECKPOINTS} and {SUMMARY}."
         )
-    if former:
-        logger.warning(
-            "%s replaces the former winner in %s. Repeat any report, export or calibration of it.",
-            notes["choice"],
-            folder,
+    if former and (made := _made_from_winner(folder, former)):
+        raise CapsjaxError(
+            f"{notes['choice']} would replace the winner in {folder}, to which {first_few(made)} "
+            "belong. Move or delete those files, or move that run to keep it."
         )
     _score(config, folder, notes, run)
+
+
+def _made_from_winner(folder: Path, summary: Summary) -> list[str]:
+    """The reports, exports and calibration that a user has added to a winner."""
+    made = [x.name for x in sorted(folder.iterdir()) if x.suffix.lower() in _MADE_FROM_A_RUN]
+    # Recalibrating clears this figure. A run without a test split never has it.
+    if (own := folder / CALIBRATION).exists() and summary.get("test_calibration_error") is None:
+        fitted = (x.read_bytes() for x in folder.glob(f"{TRIALS}/*/{CALIBRATION}"))
+        made += [CALIBRATION] * (own.read_bytes() not in fitted)
+    return made
 
 
 def _is_beyond_its_trials(folder: Path) -> bool:

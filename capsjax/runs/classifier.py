@@ -251,7 +251,7 @@ class Classifier:
         """Reads labelled images as the run read its own.
 
         Images that the run or its ancestors trained on are left out, except from the training
-        split.
+        split. At a path, so are its validation images.
 
         Args:
             labelled: "train", "validation" or "test"; or the path of a labelled folder, CSV or npz

@@ -77,7 +77,10 @@ class RunData:
         return _without(split, seen.among(split), f"the {name} split", _TRAINED)
 
     def other_images(self, path: Any, source: Any, *, is_fitting: bool) -> Split:
-        """The images at `path` that the run has not trained on, nor tested on if `is_fitting`."""
+        """The images at `path` that the run has not trained on.
+
+        Those that it was tested on go too if `is_fitting`, and otherwise its validation images do.
+        """
         if not is_path(path):
             raise CapsjaxError(
                 "Name a split or a path. For arrays, compare predict(images) with your labels."
@@ -98,14 +101,10 @@ class RunData:
             is_seen |= np.isin(split.groups, split.groups[is_seen]) & (split.groups >= 0)
             reason += ", or share a group with those (to score them, set data.group_column=none)"
         split = _without(split, is_seen, path, reason)
-        if not is_fitting and (count := known.validation.has_images(split).sum()):
-            logger.warning(
-                "%d of the %d images are the run's validation images. They chose its checkpoint, "
-                "so their score is optimistic.",
-                count,
-                len(split),
-            )
-        return split
+        if is_fitting:
+            return split
+        reason = "chose the checkpoint (to score them, name the split: validation)"
+        return _without(split, known.validation.has_images(split), path, reason)
 
     def _check_image_dir(self, path: Any, splits: tuple[str, ...]) -> None:
         """Another table's file names may only repeat those of the run's own images."""

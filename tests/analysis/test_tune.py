@@ -4,6 +4,7 @@ import dataclasses
 import json
 import shutil
 
+import numpy as np
 import optax
 import pytest
 
@@ -18,7 +19,7 @@ from capsjax.runs.record import Record
 from capsjax.runs.siblings import check_same_measure
 from capsjax.training.resuming import OtherRun
 from tests.analysis.fakes import OWN, write_run
-from tests.tiny import TINY, shapes, tiny_config
+from tests.tiny import CLASSES, TINY, shapes, tiny_config
 
 RATE = "train.learning_rate"
 # Each seed's validation accuracy. None diverges. The first seed alone would choose otherwise.
@@ -131,6 +132,30 @@ def test_a_winner_whose_further_training_was_interrupted_is_not_replaced(picture
     _, failures = search.search(config, {}, tune, tmp_path, None, OwnParts())
     assert "has trained on since it was chosen" in failures[winner]
     assert Checkpoints(winner).steps()[0] == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("made", ["model.jaxexport", "calibration.json"])
+def test_a_winner_is_not_replaced_under_what_was_made_from_it(made, pictures, tmp_path):
+    def tuned(steps):
+        config = tiny_config(pictures, {"train.max_steps": steps})
+        return search.search(config, {}, {RATE: [0.01, 0.02]}, tmp_path, None, OwnParts())
+
+    (winner,), _ = tuned(2)
+    if made == "calibration.json":
+        images, labels = shapes(10, seed=7)
+        np.savez(tmp_path / "new.npz", x=images, y=np.array(CLASSES)[labels])
+        capsjax.load(winner).calibrate(tmp_path / "new.npz")
+    else:
+        main(["export", str(winner)])
+    content = (winner / made).read_bytes()
+    assert tuned(2) == ([winner], {})
+    assert f"{made} belong" in tuned(3)[1][winner]
+    assert (winner / made).read_bytes() == content
+    (winner / made).unlink()
+    assert tuned(3) == ([winner], {})
+    assert tuned(4) == ([winner], {})
+    assert capsjax.load(winner).config.train.max_steps == 4
 
 
 def test_a_row_without_the_tuned_key_has_no_trials():

@@ -52,9 +52,10 @@ def test_later_visits_of_trained_patients_are_not_scored(clinic, tmp_path):
     assert everyone.evaluate(table).examples == 2 * 20
 
 
-def test_validation_images_at_a_path_are_named(clinic, caplog):
-    count = capsjax.load(clinic).evaluate(clinic.parent / "labels/t.csv").examples
-    assert f"of the {count} images are the run's validation images" in caplog.text
+def test_validation_images_are_scored_only_by_their_split_s_name(clinic):
+    model = capsjax.load(clinic)
+    assert "name the split: validation" in refusal(model.evaluate, clinic.parent / "labels/t.csv")
+    assert model.evaluate("validation").examples == 8
 
 
 def test_predict_asks_for_the_images_of_a_label_table(clinic):
@@ -100,7 +101,7 @@ def test_another_table_does_not_get_the_run_s_images_unasked(clinic, tmp_path, c
     assert "Set data.image_dir" in refusal(capsjax.load(clinic).evaluate, table)
     main(["evaluate", str(clinic), str(table), f"--config.data.image_dir={tmp_path / 'images'}"])
     assert "on 32 images" in capsys.readouterr().out
-    assert capsjax.load(clinic).evaluate(clinic.parent / "labels/t.csv").examples == 8
+    assert "All 8 images" in refusal(capsjax.load(clinic).evaluate, clinic.parent / "labels/t.csv")
 
 
 def test_new_images_in_a_trained_patient_s_folder_are_not_scored(tmp_path):
@@ -113,7 +114,8 @@ def test_new_images_in_a_trained_patient_s_folder_are_not_scored(tmp_path):
         add(range(16), name)
     capsjax.train(tiny_config(tmp_path / "data", ONE_STEP), tmp_path / "run")
     add(range(18), "z")
-    assert capsjax.load(tmp_path / "run").evaluate(tmp_path / "data").examples == 3 * 4 + 2
+    paths = capsjax.load(tmp_path / "run").split(tmp_path / "data").paths
+    assert [x.rpartition("/")[2] for x in paths] == ["z.png"] * (4 + 2)
 
 
 def test_a_grown_folder_keeps_the_run_s_format_and_validation_images(run, pictures, tmp_path):

@@ -26,6 +26,11 @@ def names(split):
     return {path.rpartition("/train/")[2] for path in split.paths}
 
 
+def assert_only_validation_is_left(model, folder):
+    with pytest.raises(CapsjaxError, match=r"All 24 images .* chose the checkpoint"):
+        model.evaluate(folder)
+
+
 def as_format_1(run):
     (run / "image_hashes.npz").unlink()
     content = json.loads((run / "config.json").read_text())
@@ -60,7 +65,7 @@ def test_fine_tuning_validates_on_nothing_that_an_ancestor_has_learned(
         held = names(capsjax.load(parent := child).split("validation"))
         assert held
         assert not held & trained
-    assert capsjax.load(parent).evaluate(pictures / "train").examples == 24
+    assert_only_validation_is_left(capsjax.load(parent), pictures / "train")
 
 
 def test_images_are_known_at_another_size():
@@ -117,7 +122,7 @@ def test_folds_of_learned_images_are_refused():
 
 
 def test_evaluate_counts_only_what_is_new(model, pictures, tmp_path):
-    assert model.evaluate(pictures / "train").examples == 24
+    assert_only_validation_is_left(model, pictures / "train")
     trained = model.split("train")
     with pytest.raises(CapsjaxError, match=r"All 72 images .* trained on"):
         model.evaluate(add(tmp_path / "renamed", trained.images, trained.labels))
@@ -133,7 +138,7 @@ def test_evaluate_counts_only_what_is_new(model, pictures, tmp_path):
 def test_a_run_of_format_1_whose_data_has_changed_trusts_none_of_it(copy, pictures, tmp_path):
     data, record = shutil.copytree(pictures, tmp_path / "data"), as_format_1(copy) / "config.json"
     record.write_text(record.read_text().replace(str(pictures), str(data)))
-    assert capsjax.load(copy).evaluate(data / "train").examples == 24
+    assert_only_validation_is_left(capsjax.load(copy), data / "train")
     add(data / "train", *shapes(1, seed=9))
     with pytest.raises(CapsjaxError, match="trained on"):
         capsjax.load(copy).evaluate(data / "train")
