@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import itertools
 import json
 import re
 import shlex
@@ -10,6 +11,7 @@ import nibabel
 import numpy as np
 import pytest
 import tifffile
+from matplotlib.image import imsave
 from PIL import Image, ImageFilter, ImageOps
 
 from capsjax import CapsjaxError
@@ -1014,3 +1016,43 @@ def test_a_rounded_no_data_value_does_not_spoil_the_scale(tag, tmp_path):
     values[0] = np.finfo(np.float32).min
     tifffile.imwrite(tmp_path / "a.tif", values, extratags=[(42113, "s", 0, tag, True)])
     np.testing.assert_array_equal(read_scan(tmp_path / "a.tif", 2).values, 7)
+
+
+@pytest.mark.parametrize(
+    ("names", "kept"),
+    [
+        (["{}/{}_4d", "{}/{}_frame1", "{}/{}_frame1_gt"], ["_frame1"]),
+        (["{}/{}_t1", "{}/{}_t1ce", "{}/{}_flair", "{}/{}_seg"], ["_flair", "_t1", "_t1ce"]),
+        (["imagesTr/c_{}_0000", "imagesTr/c_{}_0001", "labelsTr/c_{}"], ["_0000", "_0001"]),
+        (["{}/img", "{}/label", "{}/label_viz"], ["img"]),
+        (["img/{}_left", "gt/{}_gtFine_color", "gt/{}_gtFine_labelIds"], ["_left", "_left"]),
+    ],
+)
+def test_kinds_of_file_that_have_no_partner_can_be_left_out(names, kept, tmp_path):
+    for number, name in itertools.product(range(6), names):
+        (path := tmp_path / f"{name.replace('{}', f'{number:03}')}.png").parent.mkdir(exist_ok=True)
+        Image.fromarray(blobs(number)[1]).save(path)
+    for keys, ending in zip(answers(tmp_path), kept, strict=True):
+        paths = load(tmp_path, **keys).train.paths
+        assert [path.endswith(f"{ending}.png") for path in paths] == [True] * 6
+
+
+def test_no_kind_is_offered_for_leaving_out_where_one_mask_is_missing(tmp_path):
+    for kind in "ab":
+        write(tmp_path, image=f"images/{{}}_{kind}.png", mask=f"masks/{{}}_{kind}.png")
+    (tmp_path / "masks/03_b.png").unlink()
+    with pytest.raises(CapsjaxError, match=r"no mask for \S*03_b.png. An empty one"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("colours", ["viridis", "gray"])
+def test_masks_that_matplotlib_scaled_one_by_one_are_asked_about(colours, tmp_path):
+    masks = [blobs(number, classes=1 + number % 2)[1] for number in range(6)]
+    write(tmp_path)
+    for number, mask in enumerate(masks):
+        imsave(tmp_path / f"masks/{number:02}.png", mask, cmap=colours)
+    assert answers(tmp_path) == [{"mask_threshold": "none"}]
+    for number, mask in enumerate(masks):
+        imsave(tmp_path / f"masks/{number:02}.png", mask, 0, 2, colours)
+    found = masks_of(load(tmp_path, mask_threshold="none").train)
+    np.testing.assert_array_equal(found, masks)

@@ -6,7 +6,8 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ _MASK = re.compile(r"mask|label|annot|seg(s?$|m)|gt$|ground|truth|manual|trimap"
 _SHORT_MASK = re.compile(r"ann(o|s?$)|gts$").match  # a last resort, since Ann may be a patient
 _GLUED = re.compile(r"^(train|val|test)(?=annot|mask|label|gts?$)", re.IGNORECASE)
 _IMAGE = re.compile(r"imag|img|input|photo|picture|scans?$|volume|frames$|raw$|original").match
+_KIND, _MOST_KINDS = re.compile(r"([_.-][^\W_]+)?$"), 8  # a name's last word, as in 07_flair
 _DECATHLON = {"tr": "train", "va": "validation", "ts": "test"}
 _LAYOUT = "Put the images in images/ and their masks, with the same names, in masks/."
 
@@ -69,16 +71,7 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
     with_masks = {"train", *(splits[file] for file in masks)}
     if unlabelled := [file for file in images if splits[file] not in with_masks]:
         logger.info("Passed over %d images of a split that has no masks.", len(unlabelled))
-    spare = sorted(masks - {*found.values()})
-    if lacking := sorted(set(images) - found.keys() - set(unlabelled)):
-        hint = "An empty one needs a file too"
-        hint = f"No image has the name and the subfolders of {spare[0]}" if spare else hint
-        raise CapsjaxError(f"There is no mask for {first_few(lacking, 3)}. {hint}. {_LAYOUT}")
-    if spare:
-        raise CapsjaxError(
-            f"There is no image for {first_few(spare, 3)}. Remove such masks or, if an image has "
-            "several, join them into one."
-        )
+    _check_paired({*images} - {*unlabelled}, masks, found, parts, config.pattern)
     if config.mask_threshold.lower() in ("", NONE):
         _check_numbering(others)
     groups, listed = groups_and_splits(root, found, {x: splits[x] for x in images}, others, config)
@@ -96,6 +89,45 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
             {"no groups": {"group_column": NONE}},
         )
     return [Pair(x, found[x], x, splits[x], groups.get(x)) for x in images]
+
+
+def _check_paired(
+    images: set[str], masks: set[str], found: dict[str, str], parts: Parts, pattern: str
+) -> None:
+    """Refuses files without a partner, and offers the patterns that leave only pairs."""
+    lacking, spare = sorted(images - found.keys()), sorted(masks - {*found.values()})
+    if not (lacking or spare):
+        return
+    cause = f"There is no {'mask' if lacking else 'image'} for {first_few(lacking or spare, 3)}."
+    readings = {}
+    for meaning, bans in _without_kinds(images, masks, {*lacking, *spare}, parts):
+        _, is_banned = parts_of(bans)
+        rest = [sorted(x for x in y if not is_banned(Path(x).name)) for y in (images, masks)]
+        with suppress(CapsjaxError):
+            if 0 < len(_matched(rest[0], rest[1], parts)) == len(rest[0]) == len(rest[1]):
+                readings[meaning] = {"pattern": f"{pattern} {bans}".strip()}
+    if readings:
+        join = " To use several kinds of file, join them as channels, or as one mask's classes."
+        raise Unclear(cause + join * (len(readings) > 1), readings)
+    if not lacking:
+        raise CapsjaxError(f"{cause} Remove such masks or, if an image has several, join them.")
+    hint = "An empty one needs a file too"
+    hint = f"No image has the name and the subfolders of {spare[0]}" if spare else hint
+    raise CapsjaxError(f"{cause} {hint}. {_LAYOUT}")
+
+
+def _without_kinds(
+    images: set[str], masks: set[str], unpaired: set[str], parts: Parts
+) -> Iterator[tuple[str, str]]:
+    """Yields (meaning, pattern) for leaving out the kinds that never pair up, or all but one."""
+    for files in (images, masks):
+        kinds = defaultdict(set)
+        for file in files:
+            kinds[_KIND.findall(parts[file][-1])[0]].add(file)
+        odd = sorted(x for x, own in kinds.items() if x and len(own) > 1 and own <= unpaired)
+        for kept in ("", *odd) if 0 < len(odd) <= _MOST_KINDS else ():
+            meaning = f"only *{kept}" if kept else f"leaving out *{', *'.join(odd)}"
+            yield meaning, " ".join(f"!{kind}." for kind in odd if kind != kept)
 
 
 def _check_numbering(files: Iterable[str]) -> None:

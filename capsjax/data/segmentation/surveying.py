@@ -3,11 +3,13 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from capsjax.config.schema import NONE, DataConfig
+from capsjax.data.images.portable import opened
 from capsjax.data.questions import Unclear
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import (
@@ -221,6 +223,12 @@ def _check_values(surveys: Sequence[Survey], runs: dict[str, float], config: Dat
                 "several classes, save the masks again with one exact value for each.",
                 {"one foreground class": half} | ({} if is_jpeg else as_classes),
             )
+        if _may_be_rescaled(surveys):
+            raise Unclear(
+                f"{has}. Matplotlib scales each mask to its own values, so a class may have "
+                "several colours. Unless you set vmin and vmax, save the masks again with Pillow.",
+                as_classes,
+            )
         highest, counts = np.array(
             [(max(map(numbers_of, x.values))[0], len(x.values)) for x in surveys]
         ).T
@@ -244,6 +252,15 @@ def _check_values(surveys: Sequence[Survey], runs: dict[str, float], config: Dat
                 "one foreground class of all above 0": {"mask_threshold": "1"},
             },
         )
+
+
+def _may_be_rescaled(surveys: Sequence[Survey]) -> bool:
+    """Whether masks from `plt.imsave` differ in their values, and all share a colour map's ends."""
+    kinds = {frozenset(x.values): x.name for x in surveys if len(x.values) > 1}
+    if len(kinds) > 1 and len(frozenset.intersection(*kinds)) > 1:
+        with suppress(OSError), opened(min(kinds.values())) as image:
+            return str(image.info.get("Software")).startswith("Matplotlib")
+    return False
 
 
 def _shrink(sides: np.ndarray, spacing: np.ndarray, run: float, config: DataConfig) -> np.ndarray:
