@@ -165,7 +165,9 @@ def test_padded_names_do_not_make_other_numbers_the_images(tmp_path):
     table = table.drop(columns="specimen")
     table[[f"x{at}" for at in range(20)]] = noise(20, 20) / 7
     table.to_csv(tmp_path / "t.csv", index=False)
-    assert load(tmp_path / "t.csv").train.images.shape == (20, 1, 20, 1)
+    found = answers(tmp_path / "t.csv")
+    assert found["the table's numbers"].train.images.shape == (20, 1, 20, 1)
+    assert labels_by_number(found["the images that id names"]) == dict(enumerate(LABELS, 1))
 
 
 @pytest.mark.parametrize("headings", ['"path","label"', '"no","path","label"'])

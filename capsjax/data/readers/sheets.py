@@ -26,6 +26,7 @@ HEADINGS = {
 }
 _IMAGE_ID = re.compile("(image|img|file|photo|picture)(id|no|nr|num|number|name|index)?")
 _TOP = 50  # the rows that are searched for the headings
+_WIDE = 64  # a table of so many numbers needs no images, and searching the folder is slow
 _NUMBERS = re.compile(rf"[\[\s]*({NUMBER.pattern}[\s,]+){{{LEAST_VALUES - 1}}}")
 
 
@@ -141,7 +142,7 @@ def _with_inputs(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
         at = sheet.require(given, "path_column") if usual is None else usual
         holds_input = isinstance(cell := sheet.cells[0, at], dict) or _NUMBERS.match(clean(cell))
         return replace(sheet, inputs=[at], names_files=not holds_input)
-    if not inputs and (ids := _ids_without_zeros(sheet, finder)):
+    if not inputs and (ids := _image_ids(sheet, finder)):
         return replace(sheet, inputs=ids[:1], names_files=True, rivals=tuple(ids[1:]))
     if not inputs:
         raise MissingColumn(
@@ -149,11 +150,12 @@ def _with_inputs(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
             "--config.data.path_column, and the images' folder with --config.data.image_dir."
         )
     if not sheet.names_files:
+        ids = _image_ids(sheet, finder) if sheet.has_lists or len(inputs) < _WIDE else []
         if not sheet.has_lists:
-            return sheet
+            return replace(sheet, rivals=tuple(ids))
         labels = {*HEADINGS["label"], key_of(config.label_column)}
         first, *rivals = [x for x in inputs if key_of(sheet.headings[x]) not in labels] or inputs
-        return replace(sheet, inputs=[first], rivals=(*rivals, *_image_ids(sheet, finder)))
+        return replace(sheet, inputs=[first], rivals=(*rivals, *ids))
     cells = {at: clean(sheet.cells[0, at]) for at in inputs}
     if usual is not None and (usual in inputs or not is_image_name(cells[inputs[0]])):
         return replace(sheet, inputs=[usual])
@@ -187,21 +189,17 @@ def _listed(sheet: Sheet, given: str) -> list[int]:
 
 
 def _image_ids(sheet: Sheet, finder: Finder) -> list[int]:
-    """The columns of IDs that name images. Beside them, a list of numbers may be an outline."""
-    keys = enumerate(map(key_of, sheet.headings))
+    """The columns that name images, as 7 does 0007.png, if one of them has an ID's heading."""
+
+    def names_images(at: int) -> bool:
+        cells = {*map(clean, sheet.cells[:_TOP, at])}
+        return len(cells) > 1 and all(map(finder.numbered, cells))
+
+    keys = [*enumerate(map(key_of, sheet.headings))]
     ids = (at for at, x in keys if x in ("id", *HEADINGS["path"]) or _IMAGE_ID.fullmatch(x))
-    return [at for at in ids if all(map(finder.anywhere, map(clean, sheet.cells[:_TOP, at])))]
-
-
-def _ids_without_zeros(sheet: Sheet, finder: Finder) -> list[int]:
-    """The columns of numbers such as 7 for 0007.png, if one of them has an ID's heading."""
-    keys, found = [*map(key_of, sheet.headings)], []
-    for at, key in enumerate(keys):
-        cells = [*map(clean, sheet.cells[:_TOP, at])]
-        if key not in HEADINGS["label"] and len({*cells}) > 1 and all(map(finder.numbered, cells)):
-            found.append(at)
-    ids = (keys[at] for at in found if not is_group_heading(keys[at]))
-    return found if any(x == "id" or _IMAGE_ID.fullmatch(x) for x in ids) else []
+    if not any(map(names_images, ids)):
+        return []
+    return [at for at, key in keys if key not in HEADINGS["label"] and names_images(at)]
 
 
 def _id_columns(sheet: Sheet, finder: Finder) -> list[int]:
@@ -243,8 +241,7 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
         return *found, True
     if found := first(lambda x: _NUMBERS.match(x) and x.count("[") < 2):
         return *found, False
-    # Searching the folder is slow, and a wide table of numbers has no need of it.
-    if not first(NUMBER.fullmatch, 64):
+    if not first(NUMBER.fullmatch, _WIDE):
         for folders in (False, True):
             if found := first(lambda cell, x=folders: finder.anywhere(cell, folders=x)):
                 hits = {

@@ -95,12 +95,8 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
 def _rows(
     sheet: Sheet, columns: Columns, split: str | None, config: Request, finder: Finder
 ) -> list[_Row]:
-    if sheet.rivals:
-        headings = [sheet.headings[at] for at in (*sheet.inputs, *sheet.rivals)]
-        readings = {heading: {"path_column": heading} for heading in headings}
-        if not sheet.names_files:
-            readings = {"all, as channels": {"path_column": ",".join(headings)}} | readings
-        raise Unclear(f"Several columns of {sheet.path} could be the input. Which is?", readings)
+    if sheet.rivals and (sheet.has_lists or not config.layout):
+        raise _which_input(sheet)
     stated, folders = columns.splits(), []
     splits = stated or [split or "train"] * len(sheet.lines)
     places = enumerate(zip(splits, sheet.lines, strict=True))
@@ -147,6 +143,19 @@ def _rows(
         if sheet.names_files
         else rows
     )
+
+
+def _which_input(sheet: Sheet) -> Unclear:
+    headings = [sheet.headings[at] for at in (*sheet.inputs, *sheet.rivals)]
+    readings = {heading: heading for heading in headings}
+    if not sheet.has_lists:
+        ids = headings[len(sheet.inputs) :]
+        readings = {f"the images that {x} names": x for x in ids}
+        readings["the table's numbers"] = f"!{ids[0]}"
+    elif not sheet.names_files:
+        readings = {"all, as channels": ",".join(headings)} | readings
+    cause = f"Several columns of {sheet.path} could be the input. Which is?"
+    return Unclear(cause, {meaning: {"path_column": x} for meaning, x in readings.items()})
 
 
 def _check_rival_folders(
