@@ -93,10 +93,8 @@ def dataset_of(
     held = np.empty(0, np.uint64)
     if validated:
         held = source.splits["train"].hashes[among(validated, "train")]
-    ids = (split.attributes.get(GROUP_HASH, ()) for split in source.splits.values())
-    are_few = len(set().union(*ids) - {0}) <= LEAST_GROUPS  # more likely kinds or sites than people
     return assemble(
-        _without_group_ids(source) if are_few else source,
+        source if _has_ids_of_groups(source) else _without_group_ids(source),
         config,
         "the arrays" if arrays is not None else config.source,
         is_arrays=arrays is not None,
@@ -105,6 +103,17 @@ def dataset_of(
         drawn=drawn,
         validated=held,
     )
+
+
+def _has_ids_of_groups(source: SourceSplits) -> bool:
+    """False for a few IDs, which are kinds or sites, and for ones that recur in several groups."""
+    pairs = set()
+    for name, split in source.splits.items():
+        if (ids := split.attributes.get(GROUP_HASH)) is not None:
+            alone = ((name, row) for row in range(len(split)))
+            groups = alone if split.groups is None else split.groups.tolist()
+            pairs |= {pair for pair in zip(ids.tolist(), groups, strict=True) if pair[0]}
+    return len(pairs) == len(dict(pairs)) > LEAST_GROUPS
 
 
 def _without_group_ids(source: SourceSplits) -> SourceSplits:

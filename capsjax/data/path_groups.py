@@ -85,6 +85,12 @@ def groups_in_files(
     return None if are_few or are_shards else numbered(files)
 
 
+def people_in(paths: Sequence[str], source: str) -> list[str | None]:
+    """The number of each path's person, such as 7 for patient_07, by which later data is known."""
+    root = os.path.commonprefix([f"{source}/", min(paths), max(paths)]).rfind("/")
+    return [found[1] if (found := person_in_path(x, root + 1)) else None for x in paths]
+
+
 def _clues(
     paths: Sequence[str], classes: Sequence[Label | None], split_of_folder: SplitOf
 ) -> list[_Clues]:

@@ -18,7 +18,7 @@ from capsjax.data.images.decoding import Broken, in_parallel
 from capsjax.data.images.formats import FormatRequest, PictureFormat
 from capsjax.data.images.portable import arranged, conform, decoded
 from capsjax.data.images.stacks import Images, ImageStack, Rows, StreamedImages, chunk_length
-from capsjax.data.path_groups import groups_in_files, groups_in_paths
+from capsjax.data.path_groups import groups_in_files, groups_in_paths, people_in
 from capsjax.data.seen import file_hash
 from capsjax.data.source import ANY, Listing, Source
 from capsjax.data.surveying import Survey
@@ -169,11 +169,13 @@ def _splits(
     groups = groups if group_column else with_patients(groups, paths)
     numbers = numbered(groups, by_name=not paths) if any(groups) else None
     labels, parts = [x.labels[row] for x, row in kept], [source.split for source, _ in kept]
-    if numbers is not None:
+    if numbers is None and group_column != NONE:
+        groups = people_in(paths, kept[0][0].name) if paths else groups
+        if "train" in parts:
+            find = groups_in_paths if paths else groups_in_files
+            numbers = find(paths or [source.name for source, _ in kept], labels, parts)
+    if any(groups):
         attributes = attributes | {GROUP_HASH: group_hashes(groups)}
-    elif group_column != NONE and "train" in parts:
-        find = groups_in_paths if paths else groups_in_files
-        numbers = find(paths or [source.name for source, _ in kept], labels, parts)
     splits = {}
     for name, images in stacks.items():
         if not (rows := [at for at, part in enumerate(parts) if part == name]):

@@ -12,6 +12,7 @@ import numpy as np
 
 from capsjax.config.schema import NONE, SEGMENTATION
 from capsjax.data import Dataset, PictureFormat, Split, load_labelled
+from capsjax.data.dataset import GROUP_HASH
 from capsjax.data.groups import PER_SPLIT
 from capsjax.data.images.finding import absolute
 from capsjax.data.named.names import NAMES
@@ -96,15 +97,11 @@ class RunData:
             self._check_image_dir(path, splits)
         seen = known.trained | known.test if is_fitting else known.trained
         reason = f"{_TRAINED} or are in the test split" if is_fitting else _TRAINED
-        is_seen = seen.among_any_size(split, own, read)
-        if split.groups is not None:
-            is_seen |= np.isin(split.groups, split.groups[is_seen]) & (split.groups >= 0)
-            reason += ", or share a group with those (to score them, set data.group_column=none)"
-        split = _without(split, is_seen, path, reason)
+        split = _without_groups(split, seen.among_any_size(split, own, read), path, reason)
         if is_fitting:
             return split
         reason = "chose the checkpoint (to score them, name the split: validation)"
-        return _without(split, known.validation.has_images(split), path, reason)
+        return _without_groups(split, known.validation.among(split), path, reason)
 
     def _check_image_dir(self, path: Any, splits: tuple[str, ...]) -> None:
         """Another table's file names may only repeat those of the run's own images."""
@@ -151,6 +148,14 @@ class RunData:
             stated=stated,
         )
         return replace(split, labels=self.task.conform_labels(split.labels, len(names)))
+
+
+def _without_groups(split: Split, seen: np.ndarray, name: object, reason: str) -> Split:
+    if split.groups is not None:
+        seen = seen | (np.isin(split.groups, split.groups[seen]) & (split.groups >= 0))
+    if split.groups is not None or np.any(split.attributes.get(GROUP_HASH)):
+        reason += ", or share a group with those (to score them, set data.group_column=none)"
+    return _without(split, seen, name, reason)
 
 
 def _without(split: Split, seen: np.ndarray, name: object, reason: str) -> Split:

@@ -1,6 +1,7 @@
 """A run meets more of its own kind of data: later visits, another batch, or a grown folder."""
 
 import dataclasses
+import itertools
 import json
 import shutil
 
@@ -45,9 +46,9 @@ def clinic(tmp_path_factory):
     return folder / "run"
 
 
-def test_later_visits_of_trained_patients_are_not_scored(clinic, tmp_path):
+def test_later_visits_of_trained_and_validation_patients_are_not_scored(clinic, tmp_path):
     table, reading = visits(tmp_path, range(20), 1), {"image_dir": str(tmp_path / "images")}
-    assert capsjax.load(clinic, reading=reading).evaluate(table).examples == 2 * 8
+    assert capsjax.load(clinic, reading=reading).evaluate(table).examples == 2 * 4
     everyone = capsjax.load(clinic, reading=reading | {"group_column": "none"})
     assert everyone.evaluate(table).examples == 2 * 20
 
@@ -115,7 +116,33 @@ def test_new_images_in_a_trained_patient_s_folder_are_not_scored(tmp_path):
     capsjax.train(tiny_config(tmp_path / "data", ONE_STEP), tmp_path / "run")
     add(range(18), "z")
     paths = capsjax.load(tmp_path / "run").split(tmp_path / "data").paths
-    assert [x.rpartition("/")[2] for x in paths] == ["z.png"] * (4 + 2)
+    assert [x.rpartition("/")[2] for x in paths] == ["z.png"] * 2
+
+
+def scans(folder, patients, seed, place="{label}/patient_{at:02}/{image}.png"):
+    for at, image in itertools.product(patients, range(2)):
+        path = folder / place.format(label="ab"[at % 2], at=at, image=image)
+        save(path, noise(12, 12, seed=1000 * seed + 2 * at + image))
+    return folder
+
+
+def test_a_patient_s_number_in_a_path_is_known_in_data_of_new_images_alone(tmp_path):
+    run = tmp_path / "run"
+    capsjax.train(tiny_config(scans(tmp_path / "first", range(16), 0), ONE_STEP), run)
+    later = scans(tmp_path / "subject3" / "later", range(20), 1, "{label}/Patient{at}-{image}.png")
+    assert capsjax.load(run).evaluate(later).examples == 2 * 4
+    assert "share a group" in refusal(capsjax.load(run).evaluate, scans(tmp_path / "one", [3], 2))
+    assert capsjax.load(run, reading={"group_column": "none"}).evaluate(later).examples == 2 * 20
+
+
+def test_people_who_are_the_classes_are_scored_again(tmp_path):
+    def faces(folder, seed):
+        for at, image in itertools.product(range(7), range(5)):
+            save(folder / f"person_{at}/{image}.png", noise(12, 12, seed=seed + 5 * at + image))
+        return folder
+
+    capsjax.train(tiny_config(faces(tmp_path / "first", 0), ONE_STEP), tmp_path / "run")
+    assert capsjax.load(tmp_path / "run").evaluate(faces(tmp_path / "later", 100)).examples == 35
 
 
 def test_a_grown_folder_keeps_the_run_s_format_and_validation_images(run, pictures, tmp_path):

@@ -22,7 +22,7 @@ from capsjax.data.images.decoding import attempt, in_parallel
 from capsjax.data.images.finding import absolute
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.images.stacks import StreamedImages
-from capsjax.data.path_groups import groups_in_paths
+from capsjax.data.path_groups import groups_in_paths, people_in
 from capsjax.data.questions import Unclear
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import (
@@ -145,8 +145,10 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
     groups = [pair.group for pair in pairs]
     numbers = numbered(groups, by_name=False) if any(groups) else None
     images, parts, splits = [pair.image for pair in pairs], [pair.split for pair in pairs], {}
-    if numbers is None and arrays is None and config.group_column != NONE and "train" in parts:
-        numbers = groups_in_paths(images, [""] * len(images), parts, folder_split)
+    if numbers is None and arrays is None and config.group_column != NONE:
+        groups = people_in(images, str(root))
+        if "train" in parts:
+            numbers = groups_in_paths(images, [""] * len(images), parts, folder_split)
     attributes = {CASES: cases, MASK_HASH: hashes[:, 1], FILE_HASH: hashes[:, 2]}
     attributes[GROUP_HASH] = group_hashes(groups)
     for name in dict.fromkeys(parts):
