@@ -87,7 +87,8 @@ def groups_in_files(
 
 def people_in(paths: Sequence[str], source: str) -> list[str | None]:
     """The number of each path's person, such as 7 for patient_07, by which later data is known."""
-    root = os.path.commonprefix([f"{source}/", min(paths), max(paths)]).rfind("/")
+    # Unlike commonpath, this takes relative paths too, and a source that is no path.
+    root = os.path.commonprefix([f"{source}/", min(paths), max(paths)]).rfind("/")  # noqa: RUF071
     return [found[1] if (found := person_in_path(x, root + 1)) else None for x in paths]
 
 
