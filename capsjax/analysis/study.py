@@ -63,6 +63,7 @@ class Study:
             raise CapsjaxError(f"sample must be a whole number of at least 1, not {sample!r}.")
         if not isinstance(run, Classifier):
             run = load(run, routing=routing, network=network, task=task, allow_import=allow_import)
+        run.check_current()
         self.classifier = run
         self.class_names = run.class_names
         path = run.folder / SUMMARY

@@ -1,12 +1,13 @@
 """Chooses the format that holds all of a source's examples, by looking at them."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from capsjax.data.images.conforming import form_of
 from capsjax.data.images.decoding import attempt
 from capsjax.data.images.formats import Form, FormatRequest, PictureFormat, Resizing, choose_format
-from capsjax.data.images.portable import conform, decoded
+from capsjax.data.images.portable import File, conform, decoded, is_stack
 from capsjax.data.images.stacks import OneImage
 from capsjax.data.questions import Unclear
 from capsjax.errors import CapsjaxError
@@ -25,7 +26,10 @@ class Survey:
         to, exact = self.format, self._wanted.values is None
         if isinstance(image := attempt(lambda: decoded(item, to, exact=exact), place), Exception):
             return None, image
-        return form_of(image), attempt(lambda: conform(image, to), place)
+        form, may_be_pages = form_of(image), isinstance(item, File) and hasattr(image, "shape")
+        if form.is_pixels and may_be_pages and is_stack(item):  # three pages are no colours
+            form = form._replace(is_pixels=False)
+        return form, attempt(lambda: conform(image, to), place)
 
     def note(self, form: Form | None, split: str, item: Any, place: str, count: int = 1) -> None:
         if form is not None:
@@ -48,6 +52,9 @@ class Survey:
             # A volume of three slices is no colour image.
             wanted = wanted._replace(values="raw" if raw or before.is_volume else "pixels")
         self.format = choose_format(wanted, +self._trained, are_files=self._are_files)
+        are_image_files = self._are_files and not self.format.is_signal
+        if self._wanted.values is None and (are_image_files or not self.format.is_raw):
+            self.format = replace(self.format, is_strict=True)
         self._trained.clear()
         return vars(self.format) == vars(before)
 

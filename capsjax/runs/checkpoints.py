@@ -49,6 +49,7 @@ class Checkpoint:
     weights: Arrays
     optimizer: Arrays
     progress: dict[str, Any]
+    checksum: int | None = None  # of the weights, once they have been saved
 
 
 class Checkpoints:
@@ -102,6 +103,10 @@ class Checkpoints:
     def progress(self, step: int) -> dict[str, Any]:
         return self._notes(step)["progress"]
 
+    def checksum(self, step: int) -> int:
+        """The checksum of a step's weights."""
+        return self._notes(step)["checksums"]["weights"]
+
     def restore(self, steps: Iterable[int], *, with_optimizer: bool = True) -> Checkpoint:
         """Restores the first of `steps`. With the optimiser, it skips damaged ones.
 
@@ -140,7 +145,8 @@ class Checkpoints:
         for item in items:
             if _checksum(found[item]) != notes["checksums"][item]:
                 raise ValueError(f"the checksum of its {item} is wrong")
-        return Checkpoint(step, found["weights"], found.get("optimizer", {}), notes["progress"])
+        arrays = found["weights"], found.get("optimizer", {})
+        return Checkpoint(step, *arrays, notes["progress"], notes["checksums"]["weights"])
 
 
 def check_same_shapes(found: Arrays, expected: dict[str, Any], whose: str) -> None:

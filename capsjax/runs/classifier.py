@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,9 @@ from tqdm.auto import tqdm
 from capsjax import data
 from capsjax.config.overrides import override
 from capsjax.data.dataset import SPLITS
+from capsjax.data.frames import by_headings
+from capsjax.data.images.conforming import naming
+from capsjax.data.images.portable import conform, decoded, listed
 from capsjax.data.images.stacks import image_hashes
 from capsjax.data.labels import Labels
 from capsjax.data.readers.cells import TABLE_ENDINGS
@@ -32,7 +35,8 @@ from capsjax.runs.calibration_file import (
     read_calibration,
     write_calibration,
 )
-from capsjax.runs.checkpoints import Checkpoint, check_same_shapes
+from capsjax.runs.checkpoints import Checkpoint, Checkpoints, check_same_shapes
+from capsjax.runs.chosen import chosen_weights
 from capsjax.runs.examples import Examples
 from capsjax.runs.record import Record
 from capsjax.runs.run_data import RunData
@@ -91,6 +95,7 @@ class Classifier:
         reading: Mapping[str, Any] | None = None,
     ) -> None:
         self.folder, self.step = folder, checkpoint.step
+        self._checksum = checkpoint.checksum
         self.config, self.class_names = record.config, record.class_names
         if reading:
             self.config = override(self.config, {f"data.{key}": x for key, x in reading.items()})
@@ -121,7 +126,7 @@ class Classifier:
         """Predicts for a file or folder, a list of them, PIL images, an array or a `Split`.
 
         Pixels are uint8, or floats from 0 to 1. Raw values and resizing are as in training.
-        A run that was trained on a table of values also takes such tables.
+        A run that was trained on a table of values also takes such tables, and data frames.
         """
         chunks, count, paths = self._read(images)
         scores, poses, further = self.results(chunks, count)
@@ -151,13 +156,13 @@ class Classifier:
     def _read(self, images: Any) -> tuple[Iterable[Any], int, list[Path] | None]:
         """Images at the run's size, in chunks; their count; and their files, if they have any."""
         picture_format = self.preprocessing.picture_format
-        images = [images] if is_path(images) or isinstance(images, bytes) else images
+        images = by_headings(images, self.record.layout, picture_format)
         holds_items = getattr(getattr(images, "dtype", None), "kind", "") in ("O", "U")
-        images = list(images) if holds_items or isinstance(images, Iterator) else images
-        are_paths = isinstance(images, list | tuple) and all(map(is_path, images))
+        images = listed(list(images) if holds_items else images)
+        are_paths = isinstance(images, list) and all(map(is_path, images))
         if are_paths and self.record.layout and images and all(map(_is_table, images)):
             paths, rows = self._rows(images)
-            chunks, count = [data.as_pictures(rows, picture_format)], len(rows)
+            chunks, count = [rows], len(rows)
         elif are_paths:
             if tables := [x for x in images if _is_table(x) and Path(x).is_file()]:
                 raise CapsjaxError(f"{tables[0]} is a table. Give the images, or their folder.")
@@ -173,12 +178,15 @@ class Classifier:
                 raise CapsjaxError("No images were given.")
         return self.preprocessing.checking_scale(chunks), count, paths
 
-    def _rows(self, tables: Sequence[PathLike]) -> tuple[list[Path], list[Any]]:
-        """Each row's place, as "table.csv:7", and its values."""
-        paths = [local_path(table, "The table") for table in tables]
-        read = [(x, rows_in(x, self.config.data, self.record.layout)) for x in paths]
-        places = [Path(f"{path}:{line}") for path, rows in read for line in rows]
-        return places, [row for _, rows in read for row in rows.values()]
+    def _rows(self, tables: Sequence[PathLike]) -> tuple[list[Path], np.ndarray]:
+        """Each row's place, as "table.csv:7", and its values in the run's format."""
+        to, places, rows = self.preprocessing.picture_format, [], []
+        for path in (local_path(table, "The table") for table in tables):
+            for line, values in rows_in(path, self.config.data, self.record.layout).items():
+                places.append(Path(f"{path}:{line}"))
+                with naming(places[-1]):
+                    rows.append(conform(decoded(values, to), to))
+        return places, np.array(rows, to.dtype)
 
     def _pictures(self, images: Any) -> np.ndarray:
         """Arrays have the order of `data.axes`. A split's images are in the network's order."""
@@ -232,6 +240,7 @@ class Classifier:
                 f"The {labelled} split cannot calibrate: the network has learned the training "
                 "images, and the test's must choose nothing. Use validation, or other images."
             )
+        self.check_current()
         check_room_for_calibration(self.folder, "run")
         if labelled is None or (is_path(labelled) and labelled == "validation"):
             split = self.split("validation", source=source)
@@ -246,6 +255,14 @@ class Classifier:
         calibration = Calibration.fit(scores, split.labels)
         write_calibration(self.folder, calibration, self.step)
         self.calibration = calibration
+
+    def check_current(self) -> None:
+        """Refuses to mix this model with its folder's files, if those are for other weights."""
+        is_stored = self._checksum is not None and Checkpoints(self.folder).steps()
+        if is_stored and chosen_weights(self.folder) != (self.step, self._checksum):
+            raise CapsjaxError(
+                f"{self.folder} has been trained since this model was loaded. Load it again."
+            )
 
     def split(self, labelled: Any = None, *, source: Any = None) -> data.Split:
         """Reads labelled images as the run read its own.

@@ -10,12 +10,11 @@ from capsjax.importing import is_import
 from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike, local_path
 from capsjax.recipe.own_parts import OwnParts
-from capsjax.runs.checkpoints import Checkpoint, Checkpoints
+from capsjax.runs.chosen import chosen_checkpoint
 from capsjax.runs.classifier import Classifier
 from capsjax.runs.probe import check_probe
-from capsjax.runs.record import SUMMARY, Record
+from capsjax.runs.record import Record
 from capsjax.runs.segmenter import Segmenter
-from capsjax.runs.storage import read_json
 from capsjax.tasks import BaseTask
 
 
@@ -75,26 +74,3 @@ def _check_import(folder: Path, key: str, name: str, allow_import: bool) -> None
             "nothing. If you trust that code, pass --allow-import (in Python, "
             "allow_import=True)."
         )
-
-
-def chosen_checkpoint(folder: Path) -> tuple[Checkpoint, dict[str, Any]]:
-    """The checkpoint in the run's summary, else its best or latest so far.
-
-    With it come the choices that validation data made for those weights, such as thresholds.
-    """
-    checkpoints = Checkpoints(folder)
-    if not (steps := checkpoints.steps()):
-        raise CapsjaxError(f"{folder} has no checkpoint yet.")
-    try:
-        if (folder / SUMMARY).exists():
-            choices = read_json(folder / SUMMARY)
-            step = choices["checkpoint"]
-        else:
-            choices = checkpoints.progress(steps[0])["best"] or {}
-            step = choices.get("step", steps[0])
-    except (CapsjaxError, KeyError) as error:  # the latest may be far worse than the chosen one
-        raise CapsjaxError(
-            f"Cannot tell which checkpoint stands for {folder} ({error}). To choose one again, "
-            "delete any summary.json there and repeat the train command."
-        ) from error
-    return checkpoints.restore([step], with_optimizer=False), choices

@@ -21,7 +21,7 @@ from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.errors import CapsjaxError
 from capsjax.paths import is_path
 from capsjax.runs.examples import Examples, examples_of, inherited_by, run_dataset
-from capsjax.runs.record import Record
+from capsjax.runs.record import RECORD, Record
 from capsjax.runs.rereading import check_stored_source
 from capsjax.tasks import BaseTask
 
@@ -41,6 +41,7 @@ class RunData:
 
     def dataset(self, source: Any = None) -> Dataset:
         """The data that the run was trained on. `source` says where it is now."""
+        self._check_same_run()
         own, arrays = self.record.config.data, None
         # The run's own groups decided its splits.
         config = replace(own, **{**self.stated, "group_column": own.group_column})
@@ -88,6 +89,7 @@ class RunData:
             )
         if source is not None:
             raise CapsjaxError("--source finds the run's own splits: give it or a path.")
+        self._check_same_run()
         splits = ("validation", "train") if is_fitting else ("test", "validation", "train")
         read = functools.partial(self._grouped, path, splits)
         split = read(own := self.record.preprocessing.picture_format)
@@ -102,6 +104,12 @@ class RunData:
             return split
         reason = "chose the checkpoint (to score them, name the split: validation)"
         return _without_groups(split, known.validation.among(split), path, reason)
+
+    def _check_same_run(self) -> None:
+        """Another run in the folder would list other images as trained on."""
+        now = Record.read(self.folder) if (self.folder / RECORD).exists() else self.record
+        if len({(x.fingerprint, x.starting_weights) for x in (now, self.record)}) > 1:
+            raise CapsjaxError(f"{self.folder} holds another run by now. Load it again.")
 
     def _check_image_dir(self, path: Any, splits: tuple[str, ...]) -> None:
         """Another table's file names may only repeat those of the run's own images."""

@@ -7,13 +7,13 @@ from typing import Any, cast
 
 import jax
 import numpy as np
-from PIL import Image
 from tqdm.auto import tqdm
 
 from capsjax import data
 from capsjax.config.schema import NONE
 from capsjax.data.images.decoding import attempt
 from capsjax.data.images.finding import absolute, stem_of
+from capsjax.data.images.portable import listed
 from capsjax.data.segmentation.cases import CASES, middles
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import mask_ending, mask_file
@@ -144,14 +144,19 @@ class Segmenter(Classifier):
         """The inputs as a list, and their paths. An array without a batch axis is one input."""
         if isinstance(images, data.Split):  # only a file tells how a volume's axes are stored
             images = images.paths or [case.scan for case in images.attributes[CASES]]
-        elif isinstance(images, str | os.PathLike | Image.Image) or is_nifti(images):
+        elif is_nifti(images):
             images = [images]
         elif hasattr(images, "shape"):
             further = len(images.shape) - len(self.format.window)
             depths = (1, 2, 3, 4, self.format.channels)
             is_one = further < 1 or (further == 1 and images.shape[-1] in depths)
+            if further == 1 and not is_one and 1 < images.shape[0] == self.format.channels:
+                raise CapsjaxError(
+                    f"The array {images.shape} may be one input, or {images.shape[0]} grey ones. "
+                    "Put the channels last."
+                )
             images = [images] if is_one else images
-        items = list(images)
+        items = list(listed(images))
         if all(map(is_path, items)):
             return (paths := data.find_pictures(items)), paths
         return items, None

@@ -41,7 +41,7 @@ def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, 
         config = replace(config, layout=parent.layout)
         source = read_splits(config, arrays, resizing_of(config))
     elif theirs != ours and len(shared) > len(theirs) / 2:  # these columns identify a row
-        for seen_as, also in _views(folder, parent, config, source, shared):
+        for seen_as, also in _views(folder, parent, config, arrays, source, shared):
             trained, validated = (_with_rows(x, seen_as, also) for x in (trained, validated))
     to, train = source.picture_format, source.splits["train"]
     are_pixels = not any(x.is_raw or isinstance(x, CaseFormat) for x in (to, old.picture_format))
@@ -87,7 +87,7 @@ def _content(source: SourceSplits) -> object:
 
 
 def _views(
-    folder: Path, parent: Record, config: Request, source: SourceSplits, keys: set[str]
+    folder: Path, parent: Record, config: Request, arrays: Any, source: SourceSplits, keys: set[str]
 ) -> list[tuple[SourceSplits, SourceSplits]]:
     """Pairs of views of one table, which lead from the earlier run's rows to those of `source`."""
     old = parent.preprocessing.picture_format.unchecked
@@ -97,6 +97,8 @@ def _views(
     def narrowed(config: Request, table: SourceSplits, to: FormatRequest) -> SourceSplits:
         listed = (x.replace(",", "*") for x in itertools.chain(*table.layout) if key_of(x) in keys)
         columns = {"path_column": ",".join(listed), "label_column": table.label_column}
+        if not config.source:  # data frames
+            return read_splits(replace(config, layout=layout), arrays, to)
         return read_splits(replace(config, **columns, layout=layout), None, to)
 
     if not (lost := [x for x in itertools.chain(*parent.layout) if key_of(x) not in keys]):

@@ -18,8 +18,8 @@ from capsjax.models.pretrained import FROM_SCRATCH, Pretrained, load_pretrained,
 from capsjax.paths import local_path
 from capsjax.recipe.own_parts import OwnParts
 from capsjax.runs.checkpoints import Arrays, Checkpoints, check_same_shapes
+from capsjax.runs.chosen import chosen_checkpoint
 from capsjax.runs.identity import weights_digest
-from capsjax.runs.loading import chosen_checkpoint
 from capsjax.runs.record import RECORD, Record
 
 logger = logging.getLogger(__name__)

@@ -26,7 +26,8 @@ class PictureFormat:
     or colour, and "raw" values are float32 with any channels. `axes` is as in `data.axes`. With
     `drafts`, a large JPEG is decoded at reduced size, which is much faster. `is_8_bit` says that
     training had 8-bit images, so 16-bit input must use its type's range. A signal must have from
-    `shortest` to `longest` samples, unless those are 0.
+    `shortest` to `longest` samples, unless those are 0. `is_strict` says that the training images
+    chose `values`, so an image with more pages or fewer bits than theirs is refused.
     """
 
     height: int
@@ -40,6 +41,7 @@ class PictureFormat:
     is_8_bit: bool = field(default=False, compare=False)
     shortest: int = 0
     longest: int = 0
+    is_strict: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         for what, given, kind in (
@@ -76,7 +78,7 @@ class PictureFormat:
     @property
     def unchecked(self) -> "PictureFormat":
         """The same conversion, which refuses no input for being unlike the training data."""
-        return replace(self, is_8_bit=False, shortest=0, longest=0)
+        return replace(self, is_8_bit=False, shortest=0, longest=0, is_strict=False)
 
     def applied_to(self, own: "PictureFormat") -> "PictureFormat":
         """Returns `self`: unlike a `Resizing`, a full format takes nothing from the source."""

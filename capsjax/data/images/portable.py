@@ -6,6 +6,7 @@ Each export carries a copy of this file, so `CapsjaxError` is its only capsjax i
 import functools
 import io
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -31,7 +32,7 @@ _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "JPEG2000", "AVI
 _TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE"}
 _TURNS |= {6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
 _NPY, _PNG, _TIFF = b"\x93NUMPY", b"\x89PNG", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_BITS, _PHOTOMETRIC, _ORIENTATION, _PLANAR = 258, 262, 274, 284
+_SUBFILE, _BITS, _PHOTOMETRIC, _ORIENTATION, _PLANAR = 254, 258, 262, 274, 284
 _EXTRA, _SAMPLE_FORMAT, _NO_DATA = 338, 339, 42113
 _SOLID, _LEAST_CORE = 240, 0.1  # in a cut-out, at least this share of what shows is so opaque
 _PLAIN_LEVELS = 16  # under a drawing's transparent pixels there are no more values than this
@@ -48,6 +49,8 @@ def decoded(item: Any, to: Format, *, exact: bool = False) -> Image.Image | np.n
     if not isinstance(item, File):
         return arranged(np.asanyarray(item)[None], to)[0]
     if to.values != "raw":
+        if to.is_strict and not exact and is_stack(item):
+            raise CapsjaxError("It has several pages, and the run reads one. Save each separately.")
         try:
             with opened(item) as image:
                 if not (_is_misread(image) or (exact and _may_hold_more(image))):
@@ -61,6 +64,11 @@ def decoded(item: Any, to: Format, *, exact: bool = False) -> Image.Image | np.n
 def conform(image: Image.Image | np.ndarray, to: Format) -> np.ndarray:
     """Converts the result of `decoded` to the format `to`. Transparent pixels become white."""
     if to.values == "raw":
+        if to.is_strict and not to.is_8_bit and np.asanyarray(image).dtype == np.uint8:
+            raise CapsjaxError(
+                "It has 8-bit values, which suggests another scale than that of the deeper "
+                "training files. Give the original or, if the scale is the same, convert its type."
+            )
         values, shape = to_floats(np.asanyarray(image)), (to.height, to.width, to.channels)
         if values.shape[2] != to.channels:
             what = "slices" if "depth" in to.axes else "channels"
@@ -172,6 +180,19 @@ def is_one_example(shape: tuple[int, ...], to: Format) -> bool:
     return len(shape) == 2 or (len(shape) == 3 and shape[2] in depths)
 
 
+def listed(images: Any) -> Any:
+    """Puts a lone file or Pillow image in a list, and replaces open files by their bytes."""
+
+    def is_open(item: Any) -> bool:
+        return hasattr(item, "read") and not hasattr(item, "shape")
+
+    if isinstance(images, File | os.PathLike | Image.Image) or is_open(images):
+        images = [images]
+    if not isinstance(images, list | tuple | Iterator):
+        return images
+    return [x.read() if is_open(x) else x for x in images]
+
+
 # Files
 
 
@@ -227,6 +248,16 @@ def _may_hold_more(image: ImageFile.ImageFile) -> bool:
 def _has_pages(image: Image.Image) -> bool:
     """Whether the file has several pages or frames. A camera's previews do not count."""
     return image.format not in ("MPO", "HEIF") and getattr(image, "is_animated", False)
+
+
+def is_stack(file: File) -> bool:
+    """Whether it is a TIFF with a second page that is no thumbnail or transparency mask."""
+    if kind_of(file) == "tiff":
+        with suppress(OSError, EOFError, SyntaxError, ValueError), opened(file) as image:
+            size = image.size
+            image.seek(1)
+            return image.size == size and not image.getexif().get(_SUBFILE, 0) & 0b101
+    return False
 
 
 def _drafted(image: ImageFile.ImageFile, to: Format) -> ImageFile.ImageFile:

@@ -15,7 +15,9 @@ from capsjax.config.schema import (
     DataConfig,
 )
 from capsjax.data.classes import marked_labels, ordered
-from capsjax.data.dataset import SPLIT_NAMES, sample_rows
+from capsjax.data.dataset import SPLIT_NAMES, Layout, sample_rows
+from capsjax.data.frames import columns_of, headings_of
+from capsjax.data.images.conforming import naming
 from capsjax.data.images.finding import plain_name
 from capsjax.data.questions import Unclear
 from capsjax.data.source import ANY, Label, Listing, Request, Source
@@ -136,7 +138,9 @@ class Pairs:
 def read_arrays(arrays: Any, config: Request) -> Listing:
     """Lists `(images, labels)` or an indexable source, or a dict of either by split."""
     given: dict[str, tuple[Any, Any]] = {}
-    for key, data in (arrays if isinstance(arrays, Mapping) else {"train": arrays}).items():
+    by_split = arrays if isinstance(arrays, Mapping) else {"train": arrays}
+    by_split, layout = _aligned(by_split, config.layout)
+    for key, data in by_split.items():
         if key not in SPLIT_NAMES:
             raise unknown("split", key, ("train", "validation", "test"))
         if data is not None and SPLIT_NAMES[key] in given:
@@ -173,12 +177,26 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
     if not any(source.split == "train" for source in sources):
         raise CapsjaxError("There are no training images in the arrays.")
     if task not in CLASS_TASKS:
-        return Listing(sources, task=task, target_names=headings)
+        return Listing(sources, task=task, target_names=headings, layout=layout)
     if named := [x for x in sources if isinstance(x.inputs, Pairs) and x.inputs.class_names]:
         names = min(named, key=lambda source: source.split != "train").inputs.class_names
         return Listing([_with_names(source, names) for source in sources], names)
     used = ordered([*class_names, *(label for x in sources for label in set(x.labels))])
-    return Listing(sources, used if class_names else ())
+    return Listing(sources, used if class_names else (), layout=layout)
+
+
+def _aligned(by_split: Mapping[Any, Any], layout: Layout) -> tuple[dict[Any, Any], Layout]:
+    """Gives data frames of inputs the columns of `layout`, or else those of the training frame."""
+    aligned, wanted = {}, [x for channel in layout for x in channel]
+    for key in sorted(by_split, key=lambda key: SPLIT_NAMES.get(key) != "train"):
+        data = aligned[key] = by_split[key]
+        is_pair = isinstance(data, tuple | list) and len(data) == 2
+        if own := headings_of(frame := data[0] if is_pair else data):
+            wanted = wanted or own * (SPLIT_NAMES.get(key) == "train")
+            with naming(f"The {key} data"):
+                frame = columns_of(frame, wanted or own, may_crop=bool(layout))
+            aligned[key] = (frame, data[1]) if is_pair else frame
+    return {key: aligned[key] for key in by_split}, [wanted] if wanted else ()
 
 
 def _parted(data: Any, name: str, task: str) -> tuple[Any, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION, REGRESSION
 from capsjax.data.classes import NO_VALUE, NUMBER, marked_labels, plain_label
+from capsjax.data.frames import family_of
 from capsjax.data.groups import (
     divides,
     group_column,
@@ -18,7 +19,7 @@ from capsjax.data.groups import (
 )
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.cells import key_of
-from capsjax.data.readers.sheets import HEADINGS, Sheet, family_of, is_row_number
+from capsjax.data.readers.sheets import HEADINGS, Sheet, is_row_number
 from capsjax.data.source import ANY, Label, Request, name_splits, split_of
 from capsjax.data.targets import is_numeric
 from capsjax.data.viewpoints import View, angle_of

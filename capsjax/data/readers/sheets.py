@@ -11,6 +11,7 @@ import numpy as np
 
 from capsjax.config.schema import DataConfig
 from capsjax.data.classes import NO_VALUE, NUMBER
+from capsjax.data.frames import family_of
 from capsjax.data.groups import is_group_heading
 from capsjax.data.questions import MissingColumn
 from capsjax.data.readers.cells import LEAST_VALUES, clean, is_image_name, key_of, read_cells
@@ -28,11 +29,6 @@ _IMAGE_ID = re.compile("(image|img|file|photo|picture)(id|no|nr|num|number|name|
 _TOP = 50  # the rows that are searched for the headings
 _WIDE = 64  # a table of so many numbers needs no images, and searching the folder is slow
 _NUMBERS = re.compile(rf"[\[\s]*({NUMBER.pattern}[\s,]+){{{LEAST_VALUES - 1}}}")
-
-
-def family_of(heading: str) -> str:
-    """What the headings of one signal's columns share."""
-    return re.sub(r"[-\d.,]+", "", heading)
 
 
 @dataclass(frozen=True)

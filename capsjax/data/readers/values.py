@@ -1,7 +1,6 @@
 """Signals and images that a table holds in its own cells."""
 
 import itertools
-import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +11,11 @@ import numpy as np
 from capsjax.config.schema import DataConfig
 from capsjax.data.classes import NO_VALUE, NUMBER
 from capsjax.data.dataset import Layout
+from capsjax.data.frames import as_examples, family_of
 from capsjax.data.images.finding import exists, missing
 from capsjax.data.readers.cells import clean, key_of
 from capsjax.data.readers.finder import Finder
-from capsjax.data.readers.sheets import Sheet, family_of, open_sheet
+from capsjax.data.readers.sheets import Sheet, open_sheet
 from capsjax.errors import CapsjaxError, first_few
 
 _FIRST_PLACES = 5  # where values may start, after a label and IDs; 400 is a wavelength's heading
@@ -81,11 +81,8 @@ def values_of(sheet: Sheet, channels: list[list[int]], axes: str) -> Any:
         values = _numbers(sheet.cells[:, columns], sheet)
     if np.array_equal(values, small := np.nan_to_num(values).clip(0, 255).astype(np.uint8)):
         values = small
-    count, side = len(values), math.isqrt(values.shape[1])
-    if not axes and len(channels) > 1 and len(set(map(len, channels))) == 1:
-        return values.reshape(count, len(channels), 1, -1).transpose(0, 2, 3, 1)
-    is_image = "pixel" in key_of(sheet.headings[columns[0]]) and side**2 == values.shape[1]
-    return values.reshape(count, side, side) if is_image and not axes else values
+    is_image = "pixel" in key_of(sheet.headings[columns[0]])
+    return as_examples(values, channels, axes, is_image=is_image)
 
 
 def _in_lists(cells: list[str], line: int, sheet: Sheet) -> np.ndarray:

@@ -14,7 +14,9 @@ from capsjax.data.images.portable import File, Format, decoded, has_band, on_whi
 from capsjax.errors import CapsjaxError
 
 NIFTI_ENDINGS = (".nii", ".nii.gz")
-AS_STORED = SimpleNamespace(values="pixels", drafts=False, axes="", height=0, width=0, channels=0)
+AS_STORED = SimpleNamespace(
+    values="pixels", drafts=False, is_strict=False, axes="", height=0, width=0, channels=0
+)
 ARRAYS, MIXED = "arrays", "mixed"  # in place of the training volumes' voxel order
 
 _MILLIMETRES = {1: 1e3, 3: 1e-3}  # NIfTI's codes for metres and microns

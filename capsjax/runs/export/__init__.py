@@ -10,7 +10,7 @@ import jax
 import jax.export
 import numpy as np
 
-from capsjax.data import PictureFormat
+from capsjax.data import PictureFormat, frames
 from capsjax.data.images import portable
 from capsjax.data.segmentation import scans, windows
 from capsjax.data.segmentation.formats import CaseFormat
@@ -25,7 +25,7 @@ from capsjax.tasks import MultiLabel
 
 # the keys in every export's JSON
 _DESCRIBED = {"class_names", "height", "width", "channels", "resize"}
-_SOMETIMES = {"scale", "thresholds", "jax_version"}
+_SOMETIMES = {"scale", "columns", "thresholds", "jax_version"}
 _SOMETIMES |= {field.name for field in dataclasses.fields(CaseFormat)} - _DESCRIBED
 _READER = b"# Written by capsjax export, which replaces it.\n"
 
@@ -58,6 +58,8 @@ def export(classifier: Classifier, path: PathLike) -> Path:
     described = {"class_names": classifier.class_names, **dataclasses.asdict(picture_format)}
     if scale := classifier.preprocessing.known_scale:
         described["scale"] = scale._asdict()
+    if layout := classifier.record.layout:
+        described["columns"] = layout
     if isinstance(task := classifier.task, MultiLabel):
         thresholds = np.broadcast_to(task.thresholds, len(classifier.class_names))
         described["thresholds"] = thresholds.tolist()
@@ -74,7 +76,7 @@ def export(classifier: Classifier, path: PathLike) -> Path:
 
 
 def _reader_code(form: PictureFormat) -> bytes:
-    modules = (portable, scans, windows) if isinstance(form, CaseFormat) else (portable, serving)
+    modules = (portable, *((scans, windows) if isinstance(form, CaseFormat) else (frames, serving)))
     code = "\n\n".join(map(inspect.getsource, modules))
     code = code.replace("from capsjax.errors import CapsjaxError", "CapsjaxError = ValueError")
     return _READER + re.sub(r"from capsjax\S+ import (\([^)]*\)|.*)\n", "", code).encode()

@@ -1,4 +1,4 @@
-"""Prepares an exported model's input. An export's reader is `portable`, then this file."""
+"""Prepares an exported model's input. An export's reader ends with this file."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -7,8 +7,9 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL import ImageFile, UnidentifiedImageError
 
+from capsjax.data.frames import by_headings
 from capsjax.data.images.portable import (
     File,
     Format,
@@ -16,6 +17,7 @@ from capsjax.data.images.portable import (
     conform,
     decoded,
     is_one_example,
+    listed,
     opened,
     scale_faults,
     turned,
@@ -28,15 +30,14 @@ def prepare(images: Iterable[Any], about: Mapping[str, Any]) -> np.ndarray:
     """The model's input [batch, height, width, channels]. Bad input raises a ValueError or OSError.
 
     Args:
-        images: each a path, a file's bytes, a Pillow image, or an array as in training. One
-            image may also be given alone.
+        images: each a path, an open file or its bytes, a Pillow image, or an array as in training.
+            One image may also be given alone, and a table's rows as a data frame.
         about: the content of the export's JSON file.
     """
     to = SimpleNamespace(**about)
+    images = listed(by_headings(images, about.get("columns", ()), to))
     if hasattr(images, "shape") and (array := np.asanyarray(images)).dtype.kind in "biuf":
         images = [array] if is_one_example(array.shape, to) else array
-    elif isinstance(images, File | Image.Image):
-        images = [images]
     batch = np.stack([_prepared(x, to) for x in images])
     if scale := about.get("scale"):
         check_scale(scale_faults(batch, **scale), scale["low"], scale["high"])
