@@ -10,13 +10,7 @@ import numpy as np
 from capsjax.data.images.portable import Format
 from capsjax.errors import CapsjaxError
 
-
-def headings_of(frame: Any) -> list[str]:
-    """A data frame's headings. There are none if they only count its columns, or if any recurs."""
-    own = list(getattr(frame, "columns", ())) if hasattr(frame, "to_numpy") else []
-    is_counted = all(isinstance(x, int) for x in own) and (np.diff(own) == 1).all()
-    names = [str(x).strip() for x in own]
-    return [] if is_counted or len({*names}) < len(names) else names
+FIRST_PLACES = 5  # where values may start, after a label and IDs; 400 is a wavelength's heading
 
 
 def family_of(heading: str) -> str:
@@ -24,27 +18,51 @@ def family_of(heading: str) -> str:
     return re.sub(r"[-\d.,]+", "", heading)
 
 
-def columns_of(frame: Any, headings: Sequence[str], *, may_crop: bool = False) -> Any:
-    """A data frame's columns with these headings, in their order. Signals must stay whole."""
-    own = dict(zip(headings_of(frame), frame.columns, strict=True))
-    families = set() if may_crop else {*map(family_of, headings)}
-    further = {x for x in own if family_of(x) in families} - {*headings}
-    if odd := {*headings} - own.keys() or further:
+def headings_of(frame: Any) -> list[str]:
+    """A data frame's headings. There are none if they only count its columns, or if any recurs."""
+    own = list(getattr(frame, "columns", ())) if hasattr(frame, "to_numpy") else []
+    is_counted = any(own == [*range(x, x + len(own))] for x in range(FIRST_PLACES))
+    names = [str(x).strip() for x in own]
+    return [] if is_counted or len({*names}) < len(names) else names
+
+
+def columns_of(frame: Any, headings: Sequence[str], *, may_shorten: bool = False) -> Any:
+    """A data frame's columns with these headings, in their order.
+
+    Other columns are dropped, but those that continue a signal only with `may_shorten`.
+    """
+    given = headings_of(frame)
+    plain = _plain if all(len({*map(_plain, x)}) == len(x) for x in (given, headings)) else str
+    own, wanted = dict(zip(map(plain, given), frame.columns, strict=True)), [*map(plain, headings)]
+    families = set() if may_shorten else {*map(family_of, wanted)}
+    further = {x for x in own if family_of(x) in families} - {*wanted}
+    if odd := {*wanted} - own.keys() or further:
         raise CapsjaxError(
             f"Only one of the data frame and the training data has the column {min(odd)!r}. Give "
             "them the same headings or, if the columns are in order, pass the frame's to_numpy()."
         )
-    return frame[[own[x] for x in headings]]
+    return frame[[own[x] for x in wanted]]
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"\.0+$", "", heading).casefold()
 
 
 def by_headings(images: Any, layout: Sequence[Sequence[str]], to: Format) -> Any:
-    """A data frame's rows as examples, if `layout` has the training headings of each channel."""
-    headings = [x for channel in layout for x in channel]
-    if headings and hasattr(images, "to_frame") and headings[0] in images.keys():  # noqa: SIM118
-        images = images.to_frame().T  # one row
-    if not (headings and headings_of(images)):
+    """The examples in data frames, or in their rows. `layout` has each channel's headings."""
+    if not (headings := [x for channel in layout for x in channel]):
         return images
-    values = columns_of(images, headings).to_numpy()
+    if isinstance(images, list | tuple):
+        if not all(hasattr(x, "to_numpy") for x in images):
+            return images
+        found = ((x, by_headings(x, layout, to)) for x in images)
+        return [y for x, examples in found for y in ([x] if examples is x else examples)]
+    frame = images
+    if hasattr(images, "to_frame") and not {*headings}.isdisjoint(map(str, images.index)):
+        frame = images.to_frame().T  # one row
+    if not headings_of(frame):
+        return images
+    values = columns_of(frame, headings).to_numpy()
     try:
         values = np.array(values.tolist()) if values.dtype == object else values
         values = values if values.dtype.kind in "biuf" else values.astype(np.float32)
@@ -52,6 +70,8 @@ def by_headings(images: Any, layout: Sequence[Sequence[str]], to: Format) -> Any
         raise CapsjaxError(f"The data frame's inputs must be numbers ({error}).") from None
     if values.ndim > 2:  # each cell holds a list
         values = values[:, 0] if len(headings) == 1 else np.moveaxis(values, 1, -1)[:, None]
+    elif (to.height, to.channels) == (1, len(headings)):  # one signal, with a row for each sample
+        return [values]
     return list(as_examples(values, layout, to.axes, is_image=to.height > 1))
 
 

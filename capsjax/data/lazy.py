@@ -71,7 +71,7 @@ def _whole(pairs: Pairs, sample: Split, stored: SourceSplits, config: DataConfig
         return as_stored(found).astype(dtype)
 
     def read_labels(rows: np.ndarray) -> np.ndarray:
-        labels = pairs.labels(given(rows), config)[0]
+        labels = pairs.labels(given(rows), config)
         labels = [parts_of(label, config.label_separator) for label in labels]
         for row, label in zip(rows, labels, strict=True):
             if not {*names_in(label)} <= {*names} or not (shape or len(names_in(label)) == 1):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from capsjax.data.classes import names_in
 from capsjax.data.groups import LEAST_GROUPS, Groups, divides, numbered, person_in_path
 from capsjax.data.source import Label, split_of
 
@@ -85,11 +86,17 @@ def groups_in_files(
     return None if are_few or are_shards else numbered(files)
 
 
-def people_in(paths: Sequence[str], source: str) -> list[str | None]:
-    """The number of each path's person, such as 7 for patient_07, by which later data is known."""
+def people_in(
+    paths: Sequence[str], classes: Sequence[Label | None], source: str
+) -> list[str | None]:
+    """Each path's person, by whom later data is known. Each class may count its own people."""
     # Unlike commonpath, this takes relative paths too, and a source that is no path.
     root = os.path.commonprefix([f"{source}/", min(paths), max(paths)]).rfind("/")  # noqa: RUF071
-    return [found[1] if (found := person_in_path(x, root + 1)) else None for x in paths]
+    found = (person_in_path(path, root + 1) for path in paths)
+    return [
+        x and "/".join([*names_in(label), "".join(filter(str.isalnum, x[0]))])
+        for x, label in zip(found, classes, strict=True)
+    ]
 
 
 def _clues(

@@ -170,7 +170,7 @@ def _splits(
     numbers = numbered(groups, by_name=not paths) if any(groups) else None
     labels, parts = [x.labels[row] for x, row in kept], [source.split for source, _ in kept]
     if numbers is None and group_column != NONE:
-        groups = people_in(paths, kept[0][0].name) if paths else groups
+        groups = people_in(paths, labels, kept[0][0].name) if paths else groups
         if "train" in parts:
             find = groups_in_paths if paths else groups_in_files
             numbers = find(paths or [source.name for source, _ in kept], labels, parts)

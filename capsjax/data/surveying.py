@@ -28,7 +28,7 @@ class Survey:
             return None, image
         form, may_be_pages = form_of(image), isinstance(item, File) and hasattr(image, "shape")
         if form.is_pixels and may_be_pages and is_stack(item):  # three pages are no colours
-            form = form._replace(is_pixels=False)
+            form = form._replace(is_pixels=False, is_paged=True)
         return form, attempt(lambda: conform(image, to), place)
 
     def note(self, form: Form | None, split: str, item: Any, place: str, count: int = 1) -> None:
@@ -44,7 +44,7 @@ class Survey:
         wanted, forms, before = self._wanted, self._examples, self.format
         if isinstance(wanted, Resizing) and wanted.values is None:
             # If other images lack a fourth channel, take one image's fourth channel for alpha.
-            depths = {form: (form.channels, form.numbers) for form in forms}
+            depths = {form: (form.channels, form.numbers, form.is_paged) for form in forms}
             is_mixed = len(set(depths.values())) > 1
             raw = [x for x in forms if not (x.is_pixels or (is_mixed and x.is_translucent))]
             if raw and is_mixed:
@@ -52,11 +52,17 @@ class Survey:
             # A volume of three slices is no colour image.
             wanted = wanted._replace(values="raw" if raw or before.is_volume else "pixels")
         self.format = choose_format(wanted, +self._trained, are_files=self._are_files)
-        are_image_files = self._are_files and not self.format.is_signal
-        if self._wanted.values is None and (are_image_files or not self.format.is_raw):
-            self.format = replace(self.format, is_strict=True)
+        if self._wanted.values is None:
+            self.format = self._guarded(self.format)
         self._trained.clear()
         return vars(self.format) == vars(before)
+
+    def _guarded(self, to: PictureFormat) -> PictureFormat:
+        """Makes the format refuse later images that would have raised a question in training."""
+        if not to.is_raw:
+            return replace(to, refuses_pages=True)
+        are_deep_images = self._are_files and not (to.is_signal or to.is_8_bit)
+        return replace(to, numbers=min(self._examples).numbers) if are_deep_images else to
 
     def _question(self, *forms: Form) -> Unclear:
         examples, readings = [self._examples[form] for form in forms], {}
@@ -67,7 +73,8 @@ class Survey:
         if forms[0].channels == forms[1].channels:
             readings["every value as it is stored, all on one scale"] = {"values": "raw"}
         one, other = (
-            f"{place} has {form.numbers} values in {form.channels} channels"
+            f"{place} has {form.numbers} values in {form.channels} "
+            + ("pages" if form.is_paged else "channels")
             for form, (_, place) in zip(forms, examples, strict=True)
         )
         return Unclear(f"{one}, but {other}.", readings)

@@ -10,13 +10,13 @@ from capsjax.runs.storage import read_json
 
 
 def chosen_checkpoint(folder: Path) -> tuple[Checkpoint, dict[str, Any]]:
-    """With it come the choices that validation data made for those weights, such as thresholds."""
+    """The checkpoint, and the choices that validation data made for it, such as thresholds."""
     step, choices = _chosen(folder)
     return Checkpoints(folder).restore([step], with_optimizer=False), choices
 
 
-def chosen_weights(folder: Path) -> tuple[int, int]:
-    """Its step and the checksum of its weights, which are not read."""
+def chosen_checksum(folder: Path) -> tuple[int, int]:
+    """The checkpoint's step, and the checksum of its weights, which are not read."""
     step, _ = _chosen(folder)
     return step, Checkpoints(folder).checksum(step)
 

@@ -36,7 +36,7 @@ from capsjax.runs.calibration_file import (
     write_calibration,
 )
 from capsjax.runs.checkpoints import Checkpoint, Checkpoints, check_same_shapes
-from capsjax.runs.chosen import chosen_weights
+from capsjax.runs.chosen import chosen_checksum
 from capsjax.runs.examples import Examples
 from capsjax.runs.record import Record
 from capsjax.runs.run_data import RunData
@@ -259,16 +259,16 @@ class Classifier:
     def check_current(self) -> None:
         """Refuses to mix this model with its folder's files, if those are for other weights."""
         is_stored = self._checksum is not None and Checkpoints(self.folder).steps()
-        if is_stored and chosen_weights(self.folder) != (self.step, self._checksum):
+        if is_stored and chosen_checksum(self.folder) != (self.step, self._checksum):
             raise CapsjaxError(
-                f"{self.folder} has been trained since this model was loaded. Load it again."
+                f"{self.folder} has other weights than when this model was loaded. Load it again."
             )
 
     def split(self, labelled: Any = None, *, source: Any = None) -> data.Split:
         """Reads labelled images as the run read its own.
 
         Images that the run or its ancestors trained on are left out, except from the training
-        split. At a path, so are its validation images.
+        split. At a path, so are its validation images, and the rest of all those images' groups.
 
         Args:
             labelled: "train", "validation" or "test"; or the path of a labelled folder, CSV or npz

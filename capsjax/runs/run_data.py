@@ -82,6 +82,7 @@ class RunData:
         """The images at `path` that the run has not trained on.
 
         Those that it was tested on go too if `is_fitting`, and otherwise its validation images do.
+        Each takes the rest of its group with it.
         """
         if not is_path(path):
             raise CapsjaxError(

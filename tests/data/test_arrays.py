@@ -1,9 +1,12 @@
 """Arrays and .npz files."""
 
+import itertools
+
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from capsjax import CapsjaxError, default_config
@@ -15,7 +18,7 @@ from capsjax.data import (
     load_dataset,
     load_labelled,
 )
-from tests.data.samples import class_folders, load, noise, refusal
+from tests.data.samples import answers, class_folders, load, noise, refusal, save
 
 IMAGES, LABELS = noise(6, 5, 7, 1), np.array([0, 1, 2, 2, 1, 0])
 
@@ -269,3 +272,64 @@ def test_a_training_file_may_select_its_validation_split(chosen, tmp_path):
     dataset = load(tmp_path)
     assert_array_equal(dataset.validation.images, x[:4])
     assert (len(dataset.train), len(dataset.test)) == (8, 12)
+
+
+def marked(labels):
+    """Images whose first pixel is their label."""
+    images = noise(len(labels), 4, 4, seed=len(labels))
+    images[:, 0, 0] = labels
+    return images
+
+
+def assert_labelled_as_marked(split, names, rows=slice(None)):
+    assert_array_equal(np.array(names, int)[split.labels[rows]], split.images[rows][:, 0, 0, 0])
+
+
+def test_labels_that_are_their_classes_numbers_are_not_shifted_in_a_file(tmp_path):
+    train, test, names = np.arange(20) % 5 + 1, np.arange(8) % 4 + 1, np.arange(1, 6)
+    arrays = {"x_train": marked(train), "y_train": train, "x_test": marked(test), "y_test": test}
+    np.savez(path := tmp_path / "a.npz", **arrays, class_names=names)
+    dataset = load(path)
+    assert_labelled_as_marked(dataset.test, dataset.class_names)
+    np.savez(path, x=marked(test), y=test, class_names=names)
+    about = (path, dataset.picture_format, dataset.class_names)
+    assert "or count them from 0" in refusal(load_labelled, *about)
+    np.savez(path, x=marked(test), y=test - 1, class_names=names)
+    assert_labelled_as_marked(load_labelled(*about), dataset.class_names)
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["indices", "names"])
+def test_a_source_s_labels_mean_the_same_in_every_batch(first):
+    class Source(list):
+        classes = range(1, 6)
+
+    train, test = np.arange(20) % 5 + 1, np.arange(9) % 3 + 2
+    pairs = (zip(marked(x), x - 1 + first, strict=True) for x in (train, test))
+    dataset = load(arrays=dict(zip(("train", "test"), map(Source, pairs), strict=True)))
+    for split, rows in itertools.product((dataset.train, dataset.test), (slice(1, 4), slice(9))):
+        assert_labelled_as_marked(split, dataset.class_names, rows)
+
+
+def test_masked_integers_do_not_wrap_around():
+    values = np.int16(noise(4, 4, 4) % 100)
+    values[:, 0, 0] = -9999
+    images = load(arrays=(np.ma.masked_equal(values, -9999), [0, 0, 1, 1])).train.images
+    assert_allclose(images[:, 0, 0, 0], values.reshape(4, -1)[:, 1:].mean(1), rtol=1e-6)
+
+
+def test_what_pandas_gives_is_read_or_named(tmp_path):
+    images, labels = noise(4, 4, 4), [0, 0, 1, 1]
+    assert_array_equal(load(arrays=(images, pd.Series([*np.eye(2)[labels]]))).train.labels, labels)
+    assert "differ in length" in refusal(load, arrays=(images, pd.Series([["a"], [*"ab"]] * 2)))
+    assert "a set" in refusal(load, arrays=(images, [{"a"}, {"b"}] * 2))
+    table = pd.DataFrame(noise(4, 9) / 7).add_prefix("x").assign(flag=[True, False] * 2)
+    assert_allclose(load(arrays=(table, labels)).train.images[:, 0, :, 0], table.astype("f4"))
+    paths = np.array([str(save(tmp_path / f"{at}.png", x)) for at, x in enumerate(images)])
+    assert_array_equal(load(arrays=(paths, labels)).train.images[..., 0], images)
+
+
+def test_files_of_one_wide_plane_are_not_taken_for_signals(tmp_path):
+    for at, image in enumerate(images := noise(4, 1, 20, 30)):
+        (folder := tmp_path / "ab"[at // 2]).mkdir(exist_ok=True)
+        np.save(folder / f"{at}.npy", image)
+    assert_array_equal(answers(tmp_path)["channels first"].train.images[..., 0], images[:, 0])

@@ -1056,3 +1056,8 @@ def test_masks_that_matplotlib_scaled_one_by_one_are_asked_about(colours, tmp_pa
         imsave(tmp_path / f"masks/{number:02}.png", mask, 0, 2, colours)
     found = masks_of(load(tmp_path, mask_threshold="none").train)
     np.testing.assert_array_equal(found, masks)
+
+
+def test_a_masked_array_s_hidden_values_do_not_reach_the_network():
+    values = np.ma.masked_equal(np.int16([[-9999, 2], [4, 6]]), -9999)
+    np.testing.assert_array_equal(read_scan(values, 2).values[..., 0], [[4, 2], [4, 6]])

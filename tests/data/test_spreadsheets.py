@@ -165,7 +165,11 @@ def test_padded_names_do_not_make_other_numbers_the_images(tmp_path):
     table = table.drop(columns="specimen")
     table[[f"x{at}" for at in range(20)]] = noise(20, 20) / 7
     table.to_csv(tmp_path / "t.csv", index=False)
+    table.assign(**{f"x{at}": 1 + noise(20, seed=at) % 5 for at in range(12)}).to_csv(
+        tmp_path / "t.csv", index=False
+    )
     found = answers(tmp_path / "t.csv")
+    assert len(found) == 2
     assert found["the table's numbers"].train.images.shape == (20, 1, 20, 1)
     assert labels_by_number(found["the images that id names"]) == dict(enumerate(LABELS, 1))
 

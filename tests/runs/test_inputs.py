@@ -45,6 +45,9 @@ def test_a_data_frame_is_read_by_its_headings_as_its_file_is(headings, tmp_path)
     scores, mixed = model.predict(path).scores, new.assign(id="a").iloc[:, ::-1]
     assert_allclose(model.predict(mixed).scores, scores, rtol=1e-5)
     assert_allclose(model.predict(mixed.iloc[3]).scores, scores[3:4], rtol=1e-5)
+    for given in ([row for _, row in mixed.iterrows()], mixed.rename(columns=str.upper)):
+        assert_allclose(model.predict(given).scores, scores, rtol=1e-5)
+    assert repr(headings[0]) in refusal(model.predict, mixed.iloc[3].drop(headings[0]))
     prepared = reader_of(model, tmp_path / "model")(mixed)
     assert_allclose(model.predict(prepared).scores, scores, rtol=1e-5)
     assert repr(headings[2]) in refusal(model.predict, new.drop(columns=headings[2]))
@@ -76,6 +79,32 @@ def test_fine_tuning_knows_a_data_frame_s_rows(change, tmp_path):
     assert_allclose(np.sort(now, 0), np.sort(before, 0))
 
 
+def test_wavelengths_are_headings():
+    table = frame(range(400, 417)) / 7
+    dataset = load(arrays={"train": (table, LABELS), "test": (table.iloc[:, ::-1] + 1, LABELS)})
+    assert_allclose(dataset.test.images[:, 0, :, 0], table + 1, rtol=1e-6)
+
+
+def test_a_data_frame_for_each_signal_has_its_channels_matched(tmp_path):
+    signals = [frame([*"xyz"], seed) / 7 for seed in range(24)]
+    config = tiny_config("", ONE_STEP | {"data.axes": "length,channels"})
+    capsjax.train(config, tmp_path / "run", data=(signals, LABELS))
+    model, turned = capsjax.load(tmp_path / "run"), [x.iloc[:, ::-1] for x in signals]
+    scores = model.predict(np.array(signals)).scores
+    assert_allclose(model.predict(turned).scores, scores, rtol=1e-5)
+    assert_allclose(model.predict(turned[0]).scores, scores[:1], rtol=1e-5)
+
+
+def test_a_run_on_floats_refuses_integers_such_as_a_dicom_file_stores(tmp_path):
+    for at, image in enumerate(images := np.int16(noise(12, 12, 12)) * 8):
+        (folder := tmp_path / "data" / "ab"[at % 2]).mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(folder / f"{at}.tif", np.float32(image) - 1024)
+    capsjax.train(tiny_config(tmp_path / "data", ONE_STEP), tmp_path / "run")
+    model = capsjax.load(tmp_path / "run")
+    assert "int16 values" in refusal(model.predict, images)
+    assert len(model.predict(np.float32(images) - 1024).labels) == 12
+
+
 def test_an_empty_row_is_named_by_its_line(tmp_path):
     table = (frame(HEADINGS["a signal"]) / 7).assign(label=LABELS)
     table.to_csv(path := tmp_path / "t.csv", index=False)
@@ -87,8 +116,11 @@ def test_an_empty_row_is_named_by_its_line(tmp_path):
 
 def test_an_open_file_is_read_as_its_bytes(run, tmp_path):
     model, path = capsjax.load(run), save(tmp_path / "a.png", shapes(1)[0][0])
+    with path.open() as file:
+        assert "open as text" in refusal(model.predict, file)
+    assert "cannot identify" in refusal(model.predict, io.BytesIO(b"no image"))
     with path.open("rb") as file:
-        for given in (file, [io.BytesIO(path.read_bytes())]):
+        for given in (file, file, [io.BytesIO(path.read_bytes())]):
             assert_array_equal(model.predict(given).scores, model.predict(path).scores)
     prepare = reader_of(model, tmp_path / "model")
     assert_array_equal(prepare(io.BytesIO(path.read_bytes())), prepare(path))
@@ -103,6 +135,8 @@ def test_three_pages_reach_a_run_as_they_did_in_training(tmp_path):
     again = capsjax.data.read_pictures(dataset.train.paths, dataset.picture_format)
     for images in (dataset.train.images, again):
         assert_array_equal(images, np.moveaxis(stacks, 1, 3))
+    save(tmp_path / "data/a/colour.png", noise(12, 12, 3))
+    assert "in 3 pages, but" in refusal(load, tmp_path / "data")
 
 
 def test_a_run_of_single_pages_refuses_several_but_not_a_thumbnail(run, tmp_path):
@@ -125,8 +159,9 @@ def test_one_8_bit_file_among_deeper_ones_is_refused_and_a_dark_one_is_not(tmp_p
     save(tmp_path / "data/a/dark.png", np.uint16(images[0]))
     assert len(model.predict(tmp_path / "data").labels) == 13
     save(tmp_path / "data/a/copy.png", images[0])
+    assert all("uint8 values" in refusal(model.predict, x) for x in (images, [*images]))
     for command in (model.predict, model.evaluate):
-        assert "copy.png (It has 8-bit values" in refusal(command, tmp_path / "data")
+        assert "copy.png (It has uint8 values" in refusal(command, tmp_path / "data")
 
 
 def test_a_segmenter_takes_bytes_and_asks_for_the_channels_last(tmp_path):

@@ -135,6 +135,17 @@ def test_a_patient_s_number_in_a_path_is_known_in_data_of_new_images_alone(tmp_p
     assert capsjax.load(run, reading={"group_column": "none"}).evaluate(later).examples == 2 * 20
 
 
+def test_a_patient_s_number_in_another_class_or_study_is_another_person(tmp_path):
+    capsjax.train(tiny_config(scans(tmp_path / "first", range(16), 0), ONE_STEP), tmp_path / "run")
+    for name, place in (
+        ("class", "b/patient_{at}/{image}.png"),
+        ("study", "a/sub-{at}/{image}.png"),
+    ):
+        later = scans(tmp_path / name, range(0, 16, 2), 1, place)
+        save(later / "ab"[name == "study"] / "other/0.png", noise(12, 12, seed=9999))
+        assert len(capsjax.load(tmp_path / "run").split(later)) == 17
+
+
 def test_people_who_are_the_classes_are_scored_again(tmp_path):
     def faces(folder, seed):
         for at, image in itertools.product(range(7), range(5)):

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from capsjax.data.images.formats import Form, PictureFormat
 from capsjax.data.images.portable import (
     arranged,
+    check_numbers,
     conform,
     decoded,
     has_band,
@@ -27,14 +28,14 @@ from capsjax.errors import CapsjaxError
 def naming(what: object) -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
+    except (ValueError, UnidentifiedImageError) as error:
         raise CapsjaxError(f"{what}: {error}") from None
 
 
 def conform_batch(images: np.ndarray, to: PictureFormat, what: str) -> Images:
     """Converts a stack of images of any size and type to the format `to`."""
     with naming(what):
-        images = arranged(images, to)
+        check_numbers(images := arranged(images, to), to)
         if images.shape[1:] == to.shape and images.dtype == to.dtype == np.uint8:
             return images
         result, start = np.empty((len(images), *to.shape), to.dtype), 0

@@ -26,8 +26,9 @@ class PictureFormat:
     or colour, and "raw" values are float32 with any channels. `axes` is as in `data.axes`. With
     `drafts`, a large JPEG is decoded at reduced size, which is much faster. `is_8_bit` says that
     training had 8-bit images, so 16-bit input must use its type's range. A signal must have from
-    `shortest` to `longest` samples, unless those are 0. `is_strict` says that the training images
-    chose `values`, so an image with more pages or fewer bits than theirs is refused.
+    `shortest` to `longest` samples, unless those are 0. `numbers` is "integer" or "float" if the
+    training files had such raw values, so that narrower types are refused. With `refuses_pages`, a
+    TIFF of several pages is refused, where otherwise its first page is read.
     """
 
     height: int
@@ -41,7 +42,8 @@ class PictureFormat:
     is_8_bit: bool = field(default=False, compare=False)
     shortest: int = 0
     longest: int = 0
-    is_strict: bool = field(default=False, compare=False)
+    numbers: str = field(default="", compare=False)
+    refuses_pages: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         for what, given, kind in (
@@ -78,7 +80,7 @@ class PictureFormat:
     @property
     def unchecked(self) -> "PictureFormat":
         """The same conversion, which refuses no input for being unlike the training data."""
-        return replace(self, is_8_bit=False, shortest=0, longest=0, is_strict=False)
+        return replace(self, is_8_bit=False, shortest=0, longest=0, numbers="", refuses_pages=False)
 
     def applied_to(self, own: "PictureFormat") -> "PictureFormat":
         """Returns `self`: unlike a `Resizing`, a full format takes nothing from the source."""
@@ -122,6 +124,7 @@ class Form(NamedTuple):
     is_pixels: bool  # whether 8-bit grey or colour represents it without loss
     # whether it would be pixels if its last channel were read as alpha
     is_translucent: bool = False
+    is_paged: bool = False  # whether it would be pixels if its pages were read as colours
 
 
 def choose_format(wanted: FormatRequest, forms: Counter[Form], *, are_files: bool) -> PictureFormat:

@@ -49,7 +49,7 @@ def decoded(item: Any, to: Format, *, exact: bool = False) -> Image.Image | np.n
     if not isinstance(item, File):
         return arranged(np.asanyarray(item)[None], to)[0]
     if to.values != "raw":
-        if to.is_strict and not exact and is_stack(item):
+        if to.refuses_pages and not exact and is_stack(item):
             raise CapsjaxError("It has several pages, and the run reads one. Save each separately.")
         try:
             with opened(item) as image:
@@ -64,11 +64,7 @@ def decoded(item: Any, to: Format, *, exact: bool = False) -> Image.Image | np.n
 def conform(image: Image.Image | np.ndarray, to: Format) -> np.ndarray:
     """Converts the result of `decoded` to the format `to`. Transparent pixels become white."""
     if to.values == "raw":
-        if to.is_strict and not to.is_8_bit and np.asanyarray(image).dtype == np.uint8:
-            raise CapsjaxError(
-                "It has 8-bit values, which suggests another scale than that of the deeper "
-                "training files. Give the original or, if the scale is the same, convert its type."
-            )
+        check_numbers(np.asanyarray(image), to)
         values, shape = to_floats(np.asanyarray(image)), (to.height, to.width, to.channels)
         if values.shape[2] != to.channels:
             what = "slices" if "depth" in to.axes else "channels"
@@ -190,7 +186,15 @@ def listed(images: Any) -> Any:
         images = [images]
     if not isinstance(images, list | tuple | Iterator):
         return images
-    return [x.read() if is_open(x) else x for x in images]
+    return [_content(x) if is_open(x) else x for x in images]
+
+
+def _content(file: Any) -> bytes:
+    with suppress(AttributeError, OSError):  # a file that was just written stands at its end
+        file.seek(0)
+    if not isinstance(file.read(0), bytes):
+        raise CapsjaxError("A file is open as text. Give its path, or open an image with 'rb'.")
+    return file.read()
 
 
 # Files
@@ -418,7 +422,7 @@ def to_bytes(values: np.ndarray, refuses_12_bits: bool = False) -> np.ndarray:
     """Pixel values of any type as uint8. Raises where their scale is unclear."""
     if values.dtype == np.uint8:
         return values
-    if values.dtype.kind not in "iu":
+    if values.dtype.kind not in "iu" or np.ma.is_masked(values):
         values = to_floats(values)
     low, high = values.min(), values.max()
     if values.dtype.str[1:] == "u2":
@@ -436,6 +440,17 @@ def to_bytes(values: np.ndarray, refuses_12_bits: bool = False) -> np.ndarray:
         mend = "Divide by 255" if low >= 0 else "Undo any standardising"
         fault = f"floats from {low:.4g} to {high:.4g}, outside 0 to 1. {mend}"
     raise CapsjaxError(f"It has {fault}, or train with data.values=raw.")
+
+
+def check_numbers(values: np.ndarray, to: Format) -> None:
+    """Refuses raw values of a narrower type than the training files', as an 8-bit copy has."""
+    is_8_bit, is_whole = values.dtype.itemsize == 1, values.dtype.kind in "biu"
+    if (to.numbers and is_8_bit) or (to.numbers == "float" and is_whole):
+        raise CapsjaxError(
+            f"It has {values.dtype} values and the training files had wider ones, so it may be on "
+            "another scale, as a copy or a DICOM file's pixel_array is. Give the original file or, "
+            "if the scale is the same, float32 values."
+        )
 
 
 def to_floats(values: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION
 from capsjax.data.classes import ordered
 from capsjax.data.groups import group_column, group_name, is_group_heading, is_owner_heading
 from capsjax.data.questions import MissingColumn, Unclear
-from capsjax.data.readers.arrays import array_labels, with_class_names
+from capsjax.data.readers.arrays import are_names, array_labels, with_class_names
 from capsjax.data.readers.cells import key_of
 from capsjax.data.readers.columns import stated_splits
 from capsjax.data.readers.layouts import MASK_WORD
@@ -81,8 +81,23 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
             notes.append(f"These arrays of {name} are not used: {first_few(arrays)}.")
     if not sources:
         raise CapsjaxError(f"There are no images in {paths[0]}.")
+    sources = _with_names(sources, names) if names and not part.task else sources
     names, files = names or ordered(columns), tuple(map(str, paths))
     return part._replace(sources=sources, class_names=names, notes=tuple(notes), files=files)
+
+
+def _with_names(sources: list[Source], names: tuple[str, ...]) -> list[Source]:
+    readings = are_names([(source.labels, names) for source in sources])
+    used, indices = {*ordered(x for y in sources for x in y.labels)}, {*map(str, range(len(names)))}
+    if not any(readings) and used <= {*names} != indices:
+        raise CapsjaxError(
+            f"The labels of {sources[0].name} may be its class_names, or count them from 0. Save "
+            "each example's class name as its label, and leave out class_names."
+        )
+    return [
+        replace(x, labels=with_class_names(x.labels, names, x.name, are_names=reading))
+        for x, reading in zip(sources, readings, strict=True)
+    ]
 
 
 def _labelled_groups(arrays: dict[str, Any]) -> set[str]:
@@ -125,7 +140,7 @@ def _listing(
     else:
         targets = array_targets(labels, len(images), task, name)
         headings = names if names and len(names) == targets[:1].size else headings
-        labels, columns, names = [ANY] * len(images), (), ()
+        labels, columns = [ANY] * len(images), ()
     if columns and names and len(columns) != len(names):
         raise CapsjaxError(
             f"{name} has {len(names)} class_names, but its labels have {len(columns)} columns."
@@ -142,7 +157,6 @@ def _listing(
     if groups and _role(keys.groups) == "track":  # track numbers restart in each class
         groups = [f"{split}/{x!s:0>5}/{y:0>5}" for x, y in zip(labels, groups, strict=True)]
     groups = groups and [group_name(_role(keys.groups), x) for x in groups]
-    labels = with_class_names(labels, names, name) if names else labels
     spare = [key for key in arrays if key not in keys and arrays[key].size == len(images)]
     angles = {angle: key for key in spare if (angle := angle_of(_role(key)))}
     views = [

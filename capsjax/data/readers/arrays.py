@@ -1,7 +1,8 @@
 """Inputs and labels that the caller passes: arrays, or any object with a length and an index."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -37,6 +38,8 @@ def array_labels(
     """
     if labels is None:
         raise CapsjaxError(f"{what} has no labels, which the task needs.")
+    if getattr(labels, "dtype", None) == np.dtype(object) and any(map(np.ndim, labels)):
+        labels = list(labels)  # a column whose cells are rows
     if isinstance(labels, list | tuple) and len({np.shape(x) for x in labels}) > 1:
         raise CapsjaxError(f"{what} has lists of labels that differ in length. {_ROWS}")
     labels = np.ma.atleast_1d(labels if np.ma.is_masked(labels) else np.asarray(labels))
@@ -52,6 +55,8 @@ def array_labels(
         cause = f"{what} has labels of shape {labels.shape}. {_ROWS} {_OTHER}"
         raise Unclear(cause, {"predicting a row of numbers": {"task": REGRESSION}})
     values = labels.tolist()  # with None for what is masked
+    if any(isinstance(value, set | dict) for value in values):
+        raise CapsjaxError(f"{what} has a set or a dict as a label. {_ROWS}")
     names = {value: _name(value, what) for value in set(values)}
     return [names[value] for value in values], ()
 
@@ -67,26 +72,36 @@ def _name(label: Any, what: str) -> str:
     return plain_name(str(int(label) if isinstance(label, float) else label))
 
 
+def are_names(given: Sequence[tuple[Sequence[Label | None], Sequence[str]]]) -> list[bool]:
+    """For each split's labels and class names, whether they are those names and not indices.
+
+    With classes named 1 to 5, a split that lacks class 5 fits both, so the others decide.
+    """
+    fits = [{*ordered(labels)} <= {*names, ""} for labels, names in given]
+    counts = [{*ordered(labels)} <= _by_index(names).keys() for labels, names in given]
+    is_shown = any(fit and not count for fit, count in zip(fits, counts, strict=True))
+    return [fit and is_shown for fit in fits]
+
+
 def with_class_names(
-    labels: list[Label | None], names: tuple[str, ...], what: object
+    labels: Sequence[Label | None], names: Sequence[str], what: object, *, are_names: bool
 ) -> list[Label | None]:
-    """Replaces labels that index `names` with those names. Other labels must be names already."""
-    numbered = {str(at): name for at, name in enumerate(names)} | {"": "", "-1": ""}
-    used = ordered(labels)
-    if len(set(names)) < len(names) or not (
-        set(used) <= numbered.keys() or set(used) <= {*names, ""}
-    ):
+    """Replaces labels that index `names` with those names."""
+    known, used = {x: x for x in (*names, "")} if are_names else _by_index(names), ordered(labels)
+    if len(set(names)) < len(names) or not set(used) <= known.keys():
         raise CapsjaxError(
             f"{what} has {len(names)} class_names, but labels from {used[0]} to {used[-1]}. "
             "Labels must be those names, which all differ, or count them from 0."
         )
-    if not set(used) <= numbered.keys():
-        return labels
     renamed = {
-        x: numbered[x] if isinstance(x, str) else x and tuple(map(numbered.__getitem__, x))
+        x: known[x] if isinstance(x, str) else x and tuple(map(known.__getitem__, x))
         for x in set(labels)
     }
     return [renamed[label] for label in labels]
+
+
+def _by_index(names: Sequence[str]) -> dict[str, str]:
+    return {str(at): name for at, name in enumerate(names)} | {"": "", "-1": ""}
 
 
 class Pairs:
@@ -103,6 +118,7 @@ class Pairs:
         )
         names = getattr(source, "classes", getattr(label, "names", ()))
         self.class_names = tuple(map(str, names)) if isinstance(names, Iterable) else ()
+        self.are_names = False  # whether the targets are those names, and not their indices
 
     def __getitem__(self, index: int) -> Any:
         """An input of the sample."""
@@ -126,20 +142,19 @@ class Pairs:
             )
         return _plain(pair[0]), np.asarray(pair[1]).tolist()
 
-    def labels(
-        self, targets: list[Any], config: DataConfig
-    ) -> tuple[list[Label | None], tuple[str, ...]]:
-        labels, names = array_labels(targets, len(targets), config, self.name)
+    def labels(self, targets: list[Any], config: DataConfig) -> list[Label | None]:
+        """A batch's labels, read as those of the sample were."""
+        labels, _ = array_labels(targets, len(targets), config, self.name)
         if self.class_names:
-            return with_class_names(labels, self.class_names, self.name), self.class_names
-        return labels, names
+            return with_class_names(labels, self.class_names, self.name, are_names=self.are_names)
+        return labels
 
 
 def read_arrays(arrays: Any, config: Request) -> Listing:
     """Lists `(images, labels)` or an indexable source, or a dict of either by split."""
     given: dict[str, tuple[Any, Any]] = {}
     by_split = arrays if isinstance(arrays, Mapping) else {"train": arrays}
-    by_split, layout = _aligned(by_split, config.layout)
+    by_split, layout = _aligned(by_split, config)
     for key, data in by_split.items():
         if key not in SPLIT_NAMES:
             raise unknown("split", key, ("train", "validation", "test"))
@@ -162,11 +177,10 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
             targets = array_targets(targets, count, task, name)
             sources += [Source(name, split, inputs, [ANY] * count, targets=targets)] * bool(count)
             continue
+        labels, names = array_labels(targets, count, config, name)
         if isinstance(inputs, Pairs):
-            labels, names = inputs.labels(targets, config)
             names = names or _range_of(ordered(labels))
         else:
-            labels, names = array_labels(targets, count, config, name)
             widths |= {*np.shape(targets)[1:]} - {1} if count > 1 else set()
             if len(widths) > 1:
                 raise CapsjaxError(
@@ -180,23 +194,28 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
         return Listing(sources, task=task, target_names=headings, layout=layout)
     if named := [x for x in sources if isinstance(x.inputs, Pairs) and x.inputs.class_names]:
         names = min(named, key=lambda source: source.split != "train").inputs.class_names
-        return Listing([_with_names(source, names) for source in sources], names)
+        return Listing(_with_names(sources, names), names)
     used = ordered([*class_names, *(label for x in sources for label in set(x.labels))])
     return Listing(sources, used if class_names else (), layout=layout)
 
 
-def _aligned(by_split: Mapping[Any, Any], layout: Layout) -> tuple[dict[Any, Any], Layout]:
-    """Gives data frames of inputs the columns of `layout`, or else those of the training frame."""
-    aligned, wanted = {}, [x for channel in layout for x in channel]
-    for key in sorted(by_split, key=lambda key: SPLIT_NAMES.get(key) != "train"):
-        data = aligned[key] = by_split[key]
+def _aligned(by_split: Mapping[Any, Any], config: Request) -> tuple[dict[Any, Any], Layout]:
+    """Gives data frames of inputs the columns of the run's layout, or of the training frame."""
+    aligned, wanted = dict(by_split), [x for channel in config.layout for x in channel]
+    for key, data in sorted(by_split.items(), key=lambda x: SPLIT_NAMES.get(x[0]) != "train"):
         is_pair = isinstance(data, tuple | list) and len(data) == 2
-        if own := headings_of(frame := data[0] if is_pair else data):
-            wanted = wanted or own * (SPLIT_NAMES.get(key) == "train")
-            with naming(f"The {key} data"):
-                frame = columns_of(frame, wanted or own, may_crop=bool(layout))
-            aligned[key] = (frame, data[1]) if is_pair else frame
-    return {key: aligned[key] for key in by_split}, [wanted] if wanted else ()
+        inputs = data[0] if is_pair else data
+        are_signals = is_pair and isinstance(inputs, list) and config.axes == "length,channels"
+        if not (frames := inputs if are_signals else [inputs]) or not all(map(headings_of, frames)):
+            continue
+        if not wanted and SPLIT_NAMES.get(key) == "train":
+            wanted = headings_of(frames[0])
+        with naming(f"The {key} data"):
+            may_shorten, own = bool(config.layout), wanted or headings_of(frames[0])
+            frames = [columns_of(x, own, may_shorten=may_shorten) for x in frames]
+        inputs = frames if are_signals else frames[0]
+        aligned[key] = (inputs, data[1]) if is_pair else inputs
+    return aligned, [wanted] if wanted else ()
 
 
 def _parted(data: Any, name: str, task: str) -> tuple[Any, Any]:
@@ -214,15 +233,18 @@ def _parted(data: Any, name: str, task: str) -> tuple[Any, Any]:
     return pairs, None if all(target is None for target in targets) else targets
 
 
-def _with_names(source: Source, names: tuple[str, ...]) -> Source:
-    """Gives the class names of one split to a source that has no `classes` of its own."""
-    if isinstance(source.inputs, Pairs):
-        if stray := set(source.inputs.class_names) - set(names):
+def _with_names(sources: list[Source], names: tuple[str, ...]) -> list[Source]:
+    """Names the labels by each source's `classes`, or else by the training source's `names`."""
+    own = [(isinstance(x.inputs, Pairs) and x.inputs.class_names) or names for x in sources]
+    readings, named = are_names([(x.labels, y) for x, y in zip(sources, own, strict=True)]), []
+    for source, classes, reading in zip(sources, own, readings, strict=True):
+        if stray := set(classes) - set(names):
             raise CapsjaxError(f"{source.name} has the class {min(stray)!r}, which training lacks.")
-        if source.inputs.class_names:
-            return source
-        source.inputs.class_names = names
-    return replace(source, labels=with_class_names([*source.labels], names, source.name))
+        if isinstance(source.inputs, Pairs):
+            source.inputs.class_names, source.inputs.are_names = classes, reading
+        labels = with_class_names(source.labels, classes, source.name, are_names=reading)
+        named.append(replace(source, labels=labels))
+    return named
 
 
 def _inputs(images: Any) -> Any:
@@ -230,8 +252,12 @@ def _inputs(images: Any) -> Any:
     is_in_memory = any(hasattr(images, name) for name in ("__dlpack__", "to_numpy"))
     if is_in_memory or not hasattr(images, "__getitem__"):
         images = np.atleast_1d(np.asanyarray(images))
-    if isinstance(images, list | tuple) or getattr(images, "dtype", None) == np.dtype(object):
-        return list(map(_plain, images))
+    kind = getattr(getattr(images, "dtype", None), "kind", "")
+    if kind == "O" and images.ndim == 2:  # a data frame whose columns differ in type
+        with suppress(ValueError, TypeError):
+            return images.astype(np.float32)
+    if isinstance(images, list | tuple) or kind in ("O", "U"):
+        return list(map(str if kind == "U" else _plain, images))
     return images
 
 

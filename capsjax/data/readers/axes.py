@@ -62,7 +62,8 @@ def _is_unclear(shape: tuple[int, ...]) -> bool:
     """Of a file's array. With three axes, it is clear if two are equal or the last is short."""
     if len(shape) != 3:
         return len(shape) < 3
-    is_last = shape[0] in (1, shape[1]) or shape[2] <= max(4, min(FEW_BANDS, *shape[:2]))
+    is_signal = shape[0] == 1 and shape[2] <= FEW_BANDS
+    is_last = is_signal or shape[0] == shape[1] or shape[2] <= max(4, min(FEW_BANDS, *shape[:2]))
     return not (is_last or has_channels_first(shape))
 
 

@@ -138,7 +138,9 @@ def _with_inputs(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
         at = sheet.require(given, "path_column") if usual is None else usual
         holds_input = isinstance(cell := sheet.cells[0, at], dict) or _NUMBERS.match(clean(cell))
         return replace(sheet, inputs=[at], names_files=not holds_input)
-    if not inputs and (ids := _image_ids(sheet, finder)):
+    if not inputs and _image_ids(sheet, finder):
+        others = (at for at, x in enumerate(sheet.headings) if key_of(x) not in HEADINGS["label"])
+        ids = [at for at in others if _names_images(sheet, at, finder)]
         return replace(sheet, inputs=ids[:1], names_files=True, rivals=tuple(ids[1:]))
     if not inputs:
         raise MissingColumn(
@@ -185,17 +187,16 @@ def _listed(sheet: Sheet, given: str) -> list[int]:
 
 
 def _image_ids(sheet: Sheet, finder: Finder) -> list[int]:
-    """The columns that name images, as 7 does 0007.png, if one of them has an ID's heading."""
-
-    def names_images(at: int) -> bool:
-        cells = {*map(clean, sheet.cells[:_TOP, at])}
-        return len(cells) > 1 and all(map(finder.numbered, cells))
-
-    keys = [*enumerate(map(key_of, sheet.headings))]
+    """The columns that have an ID's heading, and name images."""
+    keys = enumerate(map(key_of, sheet.headings))
     ids = (at for at, x in keys if x in ("id", *HEADINGS["path"]) or _IMAGE_ID.fullmatch(x))
-    if not any(map(names_images, ids)):
-        return []
-    return [at for at, key in keys if key not in HEADINGS["label"] and names_images(at)]
+    return [at for at in ids if _names_images(sheet, at, finder)]
+
+
+def _names_images(sheet: Sheet, at: int, finder: Finder) -> bool:
+    """Whether a column's cells all name images, as 7 does 0007.png."""
+    cells = {*map(clean, sheet.cells[:_TOP, at])}
+    return len(cells) > 1 and all(map(finder.numbered, cells))
 
 
 def _id_columns(sheet: Sheet, finder: Finder) -> list[int]:

@@ -11,14 +11,12 @@ import numpy as np
 from capsjax.config.schema import DataConfig
 from capsjax.data.classes import NO_VALUE, NUMBER
 from capsjax.data.dataset import Layout
-from capsjax.data.frames import as_examples, family_of
+from capsjax.data.frames import FIRST_PLACES, as_examples, family_of
 from capsjax.data.images.finding import exists, missing
 from capsjax.data.readers.cells import clean, key_of
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.sheets import Sheet, open_sheet
 from capsjax.errors import CapsjaxError, first_few
-
-_FIRST_PLACES = 5  # where values may start, after a label and IDs; 400 is a wavelength's heading
 
 
 def laid_out(sheet: Sheet, channels: list[list[int]], layout: Layout) -> list[list[int]]:
@@ -52,7 +50,7 @@ def rows_in(path: Path, config: DataConfig, layout: Layout) -> dict[int, Any]:
     column = given[0] if len(given) == 1 else ""  # of several lists, the one that was the input
     sheet = open_sheet(path, replace(config, path_column=column), Finder(path.parent))
     # The training table had no headings, so nothing tells a label or an index from a value.
-    are_places = any(given == [*map(str, range(x, x + len(given)))] for x in range(_FIRST_PLACES))
+    are_places = any(given == [*map(str, range(x, x + len(given)))] for x in range(FIRST_PLACES))
     channels = laid_out(sheet, [sheet.inputs], layout)
     if not channels and are_places and len(sheet.inputs) == len(given):
         channels = [sheet.inputs]

@@ -146,9 +146,9 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
     numbers = numbered(groups, by_name=False) if any(groups) else None
     images, parts, splits = [pair.image for pair in pairs], [pair.split for pair in pairs], {}
     if numbers is None and arrays is None and config.group_column != NONE:
-        groups = people_in(images, str(root))
+        groups = people_in(images, no_classes := [""] * len(images), str(root))
         if "train" in parts:
-            numbers = groups_in_paths(images, [""] * len(images), parts, folder_split)
+            numbers = groups_in_paths(images, no_classes, parts, folder_split)
     attributes = {CASES: cases, MASK_HASH: hashes[:, 1], FILE_HASH: hashes[:, 2]}
     attributes[GROUP_HASH] = group_hashes(groups)
     for name in dict.fromkeys(parts):

@@ -106,14 +106,15 @@ def _check_paired(
         with suppress(CapsjaxError):
             if 0 < len(_matched(rest[0], rest[1], parts)) == len(rest[0]) == len(rest[1]):
                 readings[meaning] = {"pattern": f"{pattern} {bans}".strip()}
-    if readings:
-        join = " To use several kinds of file, join them as channels, or as one mask's classes."
-        raise Unclear(cause + join * (len(readings) > 1), readings)
-    if not lacking:
-        raise CapsjaxError(f"{cause} Remove such masks or, if an image has several, join them.")
-    hint = "An empty one needs a file too"
-    hint = f"No image has the name and the subfolders of {spare[0]}" if spare else hint
-    raise CapsjaxError(f"{cause} {hint}. {_LAYOUT}")
+    if len(readings) > 1:
+        hint = "To use several kinds of file, join them as channels, or as one mask's classes."
+    elif not lacking:
+        hint = "Remove such masks or, if an image has several, join them into one."
+    elif spare:
+        hint = f"No image has the name and the subfolders of {spare[0]}. {_LAYOUT}"
+    else:
+        hint = f"An empty one needs a file too. {_LAYOUT}"
+    raise Unclear(f"{cause} {hint}", readings) if readings else CapsjaxError(f"{cause} {hint}")
 
 
 def _without_kinds(

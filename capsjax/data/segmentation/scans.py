@@ -15,7 +15,7 @@ from capsjax.errors import CapsjaxError
 
 NIFTI_ENDINGS = (".nii", ".nii.gz")
 AS_STORED = SimpleNamespace(
-    values="pixels", drafts=False, is_strict=False, axes="", height=0, width=0, channels=0
+    values="pixels", drafts=False, refuses_pages=False, axes="", height=0, width=0, channels=0
 )
 ARRAYS, MIXED = "arrays", "mixed"  # in place of the training volumes' voxel order
 
@@ -75,7 +75,8 @@ def stored_scan(item: Any) -> Scan | Image.Image | np.ndarray:
     if isinstance(item, File | Image.Image):
         image = decoded(item, AS_STORED, exact=True)
         return image if isinstance(image, Image.Image) else Scan(image)
-    return np.asarray(item)
+    is_masked = np.ma.is_masked(item)
+    return np.ma.filled(item.astype(np.float32), np.nan) if is_masked else np.asarray(item)
 
 
 def read_scan(item: Any, axes: int) -> Scan:
