@@ -20,7 +20,7 @@ from capsjax.config.validation import validate
 from capsjax.data.assembling import Drawn, assemble
 from capsjax.data.classes import check_classes, positions, with_meanings
 from capsjax.data.dataset import GROUP_HASH, Dataset, SourceSplits
-from capsjax.data.groups import LEAST_GROUPS, PER_SPLIT
+from capsjax.data.groups import LEAST_GROUPS, PER_SPLIT, divides
 from capsjax.data.images.finding import absolute, exists
 from capsjax.data.images.formats import FormatRequest, PictureFormat, Resizing, check_crop
 from capsjax.data.labels import as_rows
@@ -106,14 +106,13 @@ def dataset_of(
 
 
 def _has_ids_of_groups(source: SourceSplits) -> bool:
-    """False for a few IDs, which are kinds or sites, and for ones that recur in several groups."""
-    pairs = set()
-    for name, split in source.splits.items():
-        if (ids := split.attributes.get(GROUP_HASH)) is not None:
-            alone = ((name, row) for row in range(len(split)))
-            groups = alone if split.groups is None else split.groups.tolist()
-            pairs |= {pair for pair in zip(ids.tolist(), groups, strict=True) if pair[0]}
-    return len(pairs) == len(dict(pairs)) > LEAST_GROUPS
+    """False for a few IDs, which are kinds or sites, and for ones that training does not group."""
+    ids = {name: x.attributes.get(GROUP_HASH, np.zeros(0)) for name, x in source.splits.items()}
+    if len(set().union(*ids.values()) - {0}) <= LEAST_GROUPS:
+        return False
+    train = source.splits["train"]
+    groups = range(len(train)) if train.groups is None else train.groups.tolist()
+    return not divides(groups, [x or None for x in ids["train"].tolist()])
 
 
 def _without_group_ids(source: SourceSplits) -> SourceSplits:

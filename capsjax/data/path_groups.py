@@ -92,11 +92,14 @@ def people_in(
     """Each path's person, by whom later data is known. Each class may count its own people."""
     # Unlike commonpath, this takes relative paths too, and a source that is no path.
     root = os.path.commonprefix([f"{source}/", min(paths), max(paths)]).rfind("/")  # noqa: RUF071
-    found = (person_in_path(path, root + 1) for path in paths)
-    return [
-        x and "/".join([*names_in(label), "".join(filter(str.isalnum, x[0]))])
-        for x, label in zip(found, classes, strict=True)
-    ]
+
+    def person(path: str, label: Label | None) -> str | None:
+        found, own = person_in_path(path, root + 1), names_in(label)
+        name = "".join(filter(str.isalnum, found[0].lower())) if found else ""
+        is_class = name.rstrip("0123456789") in map(str.lower, own)  # as in person/person_01.png
+        return "/".join([*own, name]) if name and not is_class else None
+
+    return [*map(person, paths, classes)]
 
 
 def _clues(

@@ -61,8 +61,9 @@ class Survey:
         """Makes the format refuse later images that would have raised a question in training."""
         if not to.is_raw:
             return replace(to, refuses_pages=True)
-        are_deep_images = self._are_files and not (to.is_signal or to.is_8_bit)
-        return replace(to, numbers=min(self._examples).numbers) if are_deep_images else to
+        numbers = min(self._examples).numbers  # which all have in common
+        are_deep_images = self._are_files and not to.is_signal and numbers != "8-bit"
+        return replace(to, numbers=numbers) if are_deep_images else to
 
     def _question(self, *forms: Form) -> Unclear:
         examples, readings = [self._examples[form] for form in forms], {}

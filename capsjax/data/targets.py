@@ -1,6 +1,7 @@
 """Targets other than classes: numbers, a user's own arrays, or none."""
 
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -121,13 +122,16 @@ def _check_no_numbers(names: set[str], examples: int, source: str) -> None:
 
 def with_targets(listing: Listing, task: str, request: Request) -> Listing:
     """Gives every source its `targets`, and leaves out or refuses the missing ones."""
+    if task == RECONSTRUCTION:
+        every = [np.zeros((len(x), 0), np.float32) for x in listing.sources]
+    else:
+        every = [_numbers(x) if x.targets is None else x.targets for x in listing.sources]
+    if len(shapes := {targets.shape[1:] for targets in every}) > 1:
+        raise CapsjaxError(f"The splits' targets differ in shape: {first_few(sorted(shapes))}.")
     sources, dropped = [], 0
-    for source in listing.sources:
-        if task == RECONSTRUCTION:
-            targets = np.zeros((len(source), 0), np.float32)
-        else:
-            targets = _numbers(source) if source.targets is None else source.targets
-        is_missing = _missing(source, targets, request)
+    by_source = zip(listing.sources, every, _marked(every, request), strict=True)
+    for source, targets, is_marked in by_source:
+        is_missing = _missing(source, _rows(targets), is_marked, request)
         dropped += int(is_missing.sum())
         # Folder labels are kept, to infer groups from. A table's numbers are of no use for that.
         labels = source.labels if listing.are_folders else [ANY] * len(source)
@@ -135,8 +139,6 @@ def with_targets(listing: Listing, task: str, request: Request) -> Listing:
         sources.append(replace(source, labels=labels, targets=targets))
     if not any(source.rows for source in sources if source.split == "train"):
         raise CapsjaxError(f"There are no training images in {sources[0].name}.")
-    if len(shapes := {x.targets.shape[1:] for x in sources if x.targets is not None}) > 1:
-        raise CapsjaxError(f"The splits' targets differ in shape: {first_few(sorted(shapes))}.")
     shape, names = shapes.pop(), listing.target_names or ("value",)
     if len(shape) > 1 or shape == (0,):
         names = ()
@@ -183,14 +185,29 @@ def _numbers(source: Source) -> np.ndarray:
     return np.array([known[label] for label in source.labels])
 
 
-def _missing(source: Source, targets: np.ndarray, request: Request) -> np.ndarray:
-    """Which targets are missing: NaN, or a marker such as -999 far beyond all the other values."""
-    rows = targets.reshape(len(targets), -1) if targets.size else targets
-    is_blank, is_marked = ~np.isfinite(rows), np.zeros(rows.shape, bool)
+def _rows(targets: np.ndarray) -> np.ndarray:
+    return targets.reshape(len(targets), math.prod(targets.shape[1:]))
+
+
+def _marked(every: list[np.ndarray], request: Request) -> list[np.ndarray]:
+    """Where each source has a marker such as -999, which in one of them lies far from the rest."""
+    rows = [*map(_rows, every)]
+    found = [np.zeros(x.shape, bool) for x in rows]
     for marker in _MARKERS if request.unknown_labels != "class" else ():
-        is_short = rows > marker / 2 if marker < 0 else rows < marker / 4
-        is_far = (is_short | np.isin(rows, _MARKERS) | is_blank).all(0)
-        is_marked |= (rows == marker) & is_far
+        is_marker = False  # by column
+        for x in rows:
+            is_short = x > marker / 2 if marker < 0 else x < marker / 4
+            is_far = (is_short | np.isin(x, _MARKERS) | ~np.isfinite(x)).all(0)
+            is_marker |= is_far & (x == marker).any(0)
+        found = [own | ((x == marker) & is_marker) for own, x in zip(found, rows, strict=True)]
+    return found
+
+
+def _missing(
+    source: Source, rows: np.ndarray, is_marked: np.ndarray, request: Request
+) -> np.ndarray:
+    """Which targets are NaN or marked. It asks before they are left out."""
+    is_blank = ~np.isfinite(rows)
     is_missing = (is_blank | is_marked).any(1)
     if is_missing.any() and request.unknown_labels != "drop":
         which = first_few([f"{x:g}" for x in np.unique(rows[is_marked])]) or "no number"

@@ -156,9 +156,9 @@ class Classifier:
     def _read(self, images: Any) -> tuple[Iterable[Any], int, list[Path] | None]:
         """Images at the run's size, in chunks; their count; and their files, if they have any."""
         picture_format = self.preprocessing.picture_format
-        images = by_headings(images, self.record.layout, picture_format)
+        images = by_headings(listed(images), self.record.layout, picture_format)
         holds_items = getattr(getattr(images, "dtype", None), "kind", "") in ("O", "U")
-        images = listed(list(images) if holds_items else images)
+        images = list(images) if holds_items else images
         are_paths = isinstance(images, list) and all(map(is_path, images))
         if are_paths and self.record.layout and images and all(map(_is_table, images)):
             paths, rows = self._rows(images)

@@ -291,9 +291,12 @@ def test_labels_that_are_their_classes_numbers_are_not_shifted_in_a_file(tmp_pat
     np.savez(path := tmp_path / "a.npz", **arrays, class_names=names)
     dataset = load(path)
     assert_labelled_as_marked(dataset.test, dataset.class_names)
-    np.savez(path, x=marked(test), y=test, class_names=names)
     about = (path, dataset.picture_format, dataset.class_names)
-    assert "or count them from 0" in refusal(load_labelled, *about)
+    for labels in (test, [*test[:-1], np.nan]):
+        np.savez(path, x=marked(test), y=labels, class_names=names)
+        assert "or count them from 0" in refusal(load_labelled, *about)
+    np.savez(path, x=marked(test + 1), y=np.eye(5)[test], class_names=names)
+    assert_labelled_as_marked(load_labelled(*about), dataset.class_names)
     np.savez(path, x=marked(test), y=test - 1, class_names=names)
     assert_labelled_as_marked(load_labelled(*about), dataset.class_names)
 
@@ -314,7 +317,7 @@ def test_masked_integers_do_not_wrap_around():
     values = np.int16(noise(4, 4, 4) % 100)
     values[:, 0, 0] = -9999
     images = load(arrays=(np.ma.masked_equal(values, -9999), [0, 0, 1, 1])).train.images
-    assert_allclose(images[:, 0, 0, 0], values.reshape(4, -1)[:, 1:].mean(1), rtol=1e-6)
+    assert_array_equal(images[..., 0], values.clip(0))
 
 
 def test_what_pandas_gives_is_read_or_named(tmp_path):

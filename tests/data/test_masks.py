@@ -1061,3 +1061,27 @@ def test_masks_that_matplotlib_scaled_one_by_one_are_asked_about(colours, tmp_pa
 def test_a_masked_array_s_hidden_values_do_not_reach_the_network():
     values = np.ma.masked_equal(np.int16([[-9999, 2], [4, 6]]), -9999)
     np.testing.assert_array_equal(read_scan(values, 2).values[..., 0], [[4, 2], [4, 6]])
+
+
+def test_an_empty_mask_with_a_transparent_margin_is_empty(tmp_path):
+    def with_margin(mask):
+        pixels = np.dstack([mask * 255] * 3 + [np.full_like(mask, 255)])
+        pixels[:, -1] = 0
+        return Image.fromarray(pixels)
+
+    masks = write(tmp_path, with_margin, classes=1)
+    with_margin(0 * masks[0]).save(tmp_path / "masks/00.png")
+    np.testing.assert_array_equal(masks_of(load(tmp_path).train), [0 * masks[0], *masks[1:]])
+    masks = write(tmp_path, lambda mask: Image.fromarray(mask * 255), classes=1)
+    Image.fromarray(np.dstack([0 * masks[0]] * 3 + [masks[0] * 255])).save(
+        tmp_path / "masks/00.png"
+    )
+    with pytest.raises(CapsjaxError, match="may be the background of"):
+        load(tmp_path)
+
+
+def test_white_of_one_bit_is_not_a_further_class(tmp_path):
+    masks = write(tmp_path, FORMS["greys"])
+    Image.fromarray(masks[0] == 2).save(tmp_path / "masks/00.png")
+    with pytest.raises(CapsjaxError, match=r"00\.png has one bit"):
+        load(tmp_path)

@@ -265,3 +265,49 @@ def test_a_signal_is_not_stretched_far_beyond_the_training_lengths(lengths, near
     assert f"It has {far} samples" in refusal(as_pictures, np.ones(far), to)
     stretching = load(arrays=(signals, LABELS), resize="stretch").picture_format
     assert as_pictures(np.ones(far), stretching).shape == (1, 1, 100, 1)
+
+
+def test_a_split_with_as_many_examples_as_samples_is_stacked_as_the_training_split_is(tmp_path):
+    arrays = {"x_train": SIGNALS.T, "y_train": LABELS, "x_test": SIGNALS[:10].T + 1}
+    scipy.io.savemat(path := tmp_path / "a.mat", arrays | {"y_test": LABELS[:10]})
+    assert_allclose(load(path).test.images[:, 0, :, 0], SIGNALS[:10] + 1)
+    scipy.io.savemat(path, {"x": SIGNALS[:10].T, "y": LABELS[:10]})
+    assert "the first or the last axis" in refusal(load, path)
+
+
+def write_splits(folder, train, test, **options):
+    for name, rows in (("train", train), ("test", test)):
+        table = pd.DataFrame(rows)
+        table.insert(0, "label", LABELS[: len(rows)] + 1)
+        table.to_csv(folder / f"{name}.csv", index=False, **options)
+    return load(folder)
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_a_smooth_first_signal_is_an_example_like_any_other(header, tmp_path):
+    test = np.vstack([np.exp(-np.arange(10) / 4), SIGNALS[:5] + 1])
+    dataset = write_splits(tmp_path, SIGNALS, test, header=header)
+    assert_allclose(dataset.test.images[:, 0, :, 0], test, rtol=1e-6)
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_a_blank_last_column_does_not_stretch_a_split_s_signals(header, tmp_path):
+    train, test = np.tile(SIGNALS, 3), np.tile(SIGNALS[:6] + 1, 3)
+    test[:, -1] = np.nan
+    dataset = write_splits(tmp_path, train, test, header=header)
+    assert_allclose(dataset.test.images[:, 0, :-1, 0], test[:, :-1], rtol=1e-6)
+
+
+def test_one_is_white_also_in_a_table_that_has_no_grey(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (12, 16)) / 255
+    headings = [f"pixel{at}" for at in range(16)]
+    splits = (pd.DataFrame(x, columns=headings) for x in (pixels[:8], pixels[8:].round()))
+    images = write_splits(tmp_path, *splits).test.images
+    assert_array_equal(images.reshape(4, 16), 255 * pixels[8:].round())
+
+
+def test_a_marker_that_one_split_shows_is_left_out_of_all():
+    train, test = np.array([999, 262.5, *np.linspace(20, 240, 38)]), [999, *np.linspace(9, 99, 7)]
+    arrays = {"train": (SIGNALS[:40], train), "test": (SIGNALS[40:], test)}
+    dataset = answer("leaving out", arrays=arrays)
+    assert (dataset.train.labels.max(), dataset.test.labels.max()) == (262.5, 99)

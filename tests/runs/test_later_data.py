@@ -146,10 +146,12 @@ def test_a_patient_s_number_in_another_class_or_study_is_another_person(tmp_path
         assert len(capsjax.load(tmp_path / "run").split(later)) == 17
 
 
-def test_people_who_are_the_classes_are_scored_again(tmp_path):
+@pytest.mark.parametrize("place", ["person_{0}/{1}.png", "{2}/{2}_{0}{1}.png"])
+def test_people_who_are_the_classes_are_scored_again(place, tmp_path):
     def faces(folder, seed):
         for at, image in itertools.product(range(7), range(5)):
-            save(folder / f"person_{at}/{image}.png", noise(12, 12, seed=seed + 5 * at + image))
+            path = folder / place.format(at, image, ["car", "person"][at % 2])
+            save(path, noise(12, 12, seed=seed + 5 * at + image))
         return folder
 
     capsjax.train(tiny_config(faces(tmp_path / "first", 0), ONE_STEP), tmp_path / "run")

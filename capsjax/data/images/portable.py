@@ -422,7 +422,7 @@ def to_bytes(values: np.ndarray, refuses_12_bits: bool = False) -> np.ndarray:
     """Pixel values of any type as uint8. Raises where their scale is unclear."""
     if values.dtype == np.uint8:
         return values
-    if values.dtype.kind not in "iu" or np.ma.is_masked(values):
+    if values.dtype.kind not in "iu":
         values = to_floats(values)
     low, high = values.min(), values.max()
     if values.dtype.str[1:] == "u2":
@@ -432,7 +432,7 @@ def to_bytes(values: np.ndarray, refuses_12_bits: bool = False) -> np.ndarray:
         fault = f"16-bit values no higher than {high}, which is nearly black. Scale them up"
     elif values.dtype.kind in "iu":
         if low >= 0 and high <= 255:
-            return values.astype(np.uint8)
+            return np.asarray(values).clip(0, 255).astype(np.uint8)  # masked values may be anything
         fault = f"integers from {low} to {high}. Scale them to 0 to 255"
     elif low >= -1e-3 and high <= 1 + 1e-3:
         return np.rint(values * 255).astype(np.uint8)

@@ -63,7 +63,7 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
     names, has_training = next(iter(class_names), ()), any(split == "train" for _, split in sets)
     strays = (key for (_, split), own in sets.items() if not split for key in own)
     has_stray_labels = has_training and any(map(is_labels, strays))
-    sources, notes, columns, part, groups_by = [], [], [], Listing([]), ""
+    sources, notes, columns, part, groups_by, is_last = [], [], [], Listing([]), "", None
     for (name, split), arrays in sorted(sets.items(), key=lambda x: x[0][1] not in ("", "train")):
         is_bare = len(arrays) == 1 and is_inputs(*arrays) and config.task != RECONSTRUCTION
         if is_bare and sources and split not in ("", "train") and not has_stray_labels:
@@ -72,6 +72,11 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
             keys = _keys(name, arrays, split, config, groups_by)
             groups_by = groups_by or _role(keys.groups)
             name = str(root / keys.images) if name.endswith("*") else name
+            if keys.labels:
+                both = arrays[keys.images], np.asarray(arrays[keys.labels])
+                is_last = _are_stacked_last(*both, is_last, name)
+                if is_last:
+                    arrays |= {keys.images: np.moveaxis(both[0], -1, 0), keys.labels: both[1].T}
             part = _listing(name, split or "train", arrays, keys, config, names)
             config = replace(config, task=part.task or config.task)
             sources += part.sources
@@ -88,8 +93,10 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
 
 def _with_names(sources: list[Source], names: tuple[str, ...]) -> list[Source]:
     readings = are_names([(source.labels, names) for source in sources])
-    used, indices = {*ordered(x for y in sources for x in y.labels)}, {*map(str, range(len(names)))}
-    if not any(readings) and used <= {*names} != indices:
+    used = {x for source in sources for x in source.labels if isinstance(x, str)} - {"", "-1"}
+    indices = {str(at): name for at, name in enumerate(names)}
+    fit_both = not any(readings) and used <= {*names} != indices.keys()
+    if fit_both and any(indices.get(x, x) != x for x in used):
         raise CapsjaxError(
             f"The labels of {sources[0].name} may be its class_names, or count them from 0. Save "
             "each example's class name as its label, and leave out class_names."
@@ -98,6 +105,20 @@ def _with_names(sources: list[Source], names: tuple[str, ...]) -> list[Source]:
         replace(x, labels=with_class_names(x.labels, names, x.name, are_names=reading))
         for x, reading in zip(sources, readings, strict=True)
     ]
+
+
+def _are_stacked_last(images: Any, labels: np.ndarray, others: bool | None, name: str) -> bool:
+    """Whether the last axis counts the examples, as in MATLAB. If both fit, `others` decide."""
+    is_first = len(images) in (*labels.shape[:1], labels.size)
+    is_last = images.shape[-1] == labels.size or (
+        len(images) not in labels.shape and labels.shape[1:] == images.shape[-1:]
+    )
+    if is_first and is_last and others is None and name.endswith(".mat") and len(images) > 4:
+        raise CapsjaxError(
+            f"The inputs of {name} have the shape {images.shape}, so the first or the last axis "
+            "may count the examples. Save them as .npz, with the examples first."
+        )
+    return is_last and (not is_first or bool(others))
 
 
 def _labelled_groups(arrays: dict[str, Any]) -> set[str]:
@@ -129,10 +150,6 @@ def _listing(
     """The listing of one set of arrays. It names classes only if the labels are multi-hot."""
     images = arrays[keys.images]
     labels = np.asarray(arrays[keys.labels]) if keys.labels else np.zeros(len(images))
-    if len(images) not in (*labels.shape[:1], labels.size) and images.shape[-1] == labels.size:
-        images = np.moveaxis(images, -1, 0)  # as MATLAB's users stack them
-    elif len(images) not in labels.shape and labels.shape[1:] == images.shape[-1:]:
-        images, labels = np.moveaxis(images, -1, 0), labels.T
     is_named = keys.labels and not is_labels(keys.labels)
     headings = ("_".join(split_and_rest(keys.labels)[1]),) if is_named else ()
     if (task := task_of_array(labels, config)) in CLASS_TASKS:

@@ -91,7 +91,7 @@ def with_class_names(
     if len(set(names)) < len(names) or not set(used) <= known.keys():
         raise CapsjaxError(
             f"{what} has {len(names)} class_names, but labels from {used[0]} to {used[-1]}. "
-            "Labels must be those names, which all differ, or count them from 0."
+            "Labels must all be those names, which must differ, or all count them from 0."
         )
     renamed = {
         x: known[x] if isinstance(x, str) else x and tuple(map(known.__getitem__, x))
@@ -205,7 +205,8 @@ def _aligned(by_split: Mapping[Any, Any], config: Request) -> tuple[dict[Any, An
     for key, data in sorted(by_split.items(), key=lambda x: SPLIT_NAMES.get(x[0]) != "train"):
         is_pair = isinstance(data, tuple | list) and len(data) == 2
         inputs = data[0] if is_pair else data
-        are_signals = is_pair and isinstance(inputs, list) and config.axes == "length,channels"
+        are_listed = is_pair and isinstance(inputs, list | tuple)
+        are_signals = are_listed and config.axes == "length,channels"
         if not (frames := inputs if are_signals else [inputs]) or not all(map(headings_of, frames)):
             continue
         if not wanted and SPLIT_NAMES.get(key) == "train":
@@ -267,6 +268,6 @@ def _plain(item: Any) -> Any:
 
 def _range_of(names: tuple[str, ...]) -> tuple[str, ...]:
     """Fills the gaps in numbered class names, since a sample may miss a class. Else ()."""
-    if not all(map(str.isdecimal, names)) or int(names[-1]) > 2 * len(names):
+    if not names or not all(map(str.isdecimal, names)) or int(names[-1]) > 2 * len(names):
         return ()
     return tuple(map(str, range(int(names[0]), int(names[-1]) + 1)))

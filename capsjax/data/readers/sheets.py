@@ -87,9 +87,9 @@ def open_sheet(path: Path, config: DataConfig, finder: Finder) -> Sheet:
 def sheet_of(cells: np.ndarray, path: Path, config: DataConfig, finder: Finder) -> Sheet:
     lines = [at for at, row in enumerate(cells) if any(map(clean, row))]
     top = [list(map(clean, cells[at])) for at in lines[:_TOP]]
-    first, inputs, names_files = _first_example(top, finder)
     given = (config.path_column, config.label_column, config.split_column, config.group_column)
     usual = {*itertools.chain(*HEADINGS.values()), *map(key_of, given)} - {""}
+    first, inputs, names_files = _first_example(top, finder, usual)
     start = _first_row(top, first, usual)
     header = top[start - 1] if start else [""] * cells.shape[1]
     # Joined files repeat their headings.
@@ -227,7 +227,9 @@ def is_row_number(cells: list[str]) -> bool:
     return len(cells) > 4 and all(cell == str(at) for at, cell in enumerate(cells, first))
 
 
-def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int], bool]:
+def _first_example(
+    top: list[list[str]], finder: Finder, usual: set[str]
+) -> tuple[int, list[int], bool]:
     """The first example's row, its candidate input columns, and whether they name files."""
 
     def first(test: Callable[[str], object], least: int = 1) -> tuple[int, list[int]] | None:
@@ -250,9 +252,7 @@ def _first_example(top: list[list[str]], finder: Finder) -> tuple[int, list[int]
     if found := first(_NUMBERS.match):  # beside the names of images, a list of lists is an outline
         return *found, False
     if found := first(NUMBER.fullmatch, LEAST_VALUES):
-        at = found[0] + (
-            _is_ramp(top[found[0]]) and not all(map(_is_ramp, top[found[0] : found[0] + 2]))
-        )
+        at = found[0] + _heads_values(top[found[0] :], usual)
         return at, _value_columns(top[at + 1 :] or top[at:], top[at - 1] if at else None), False
     return len(top), [], False
 
@@ -273,10 +273,26 @@ def _value_columns(rows: list[list[str]], header: list[str] | None) -> list[int]
     ]
 
 
+def _heads_values(rows: list[list[str]], usual: set[str]) -> bool:
+    """Whether the first row's numbers are headings. A smooth signal may be monotonic too."""
+    first, *below = rows
+    if not _is_ramp(first) or not below:
+        return False
+    if usual.intersection(key_of(x) for x in first if not NUMBER.fullmatch(x)):
+        return True
+    if (_steps(first) == 1).all():
+        return not np.array_equal(_steps(first), _steps(below[0]))
+    has_label = any(first[at] and first[at] in (row[at] for row in below) for at in (0, -1))
+    return not (has_label or _is_ramp(below[0]))
+
+
+def _steps(row: list[str]) -> np.ndarray:
+    return np.diff([float(x.replace(",", ".")) for x in row if NUMBER.fullmatch(x)][1:])
+
+
 def _is_ramp(row: list[str]) -> bool:
     """Whether a row's numbers are monotonic, as headings such as wavelengths are."""
-    steps = np.diff([float(x.replace(",", ".")) for x in row if NUMBER.fullmatch(x)][1:])
-    return bool((steps > 0).all() or (steps < 0).all())
+    return bool(((steps := _steps(row)) > 0).all() or (steps < 0).all())
 
 
 def _first_row(top: list[list[str]], first: int, usual: set[str]) -> int:

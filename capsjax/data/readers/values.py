@@ -29,7 +29,8 @@ def laid_out(sheet: Sheet, channels: list[list[int]], layout: Layout) -> list[li
     headings, wanted = [*map(plain, sheet.headings)], [*map(plain, given)]
     names, families = {*wanted}, [*dict.fromkeys(map(family_of, wanted))]
     # A bare number may be a column's place in a table without headings, and so its label's.
-    named = (at for at, x in enumerate(headings) if x in names and not x.isdigit())
+    known = ((at, x) for at, x in enumerate(headings) if x in names)
+    named = (at for at, x in known if not (x.isdigit() and any(map(clean, sheet.cells[:, at]))))
     kin = {at for at in itertools.chain(named, *channels) if family_of(headings[at]) in families}
     places = {headings[at]: at for at in kin}
     if places.keys() == names and len(kin) == len(wanted) == len(names):
@@ -77,7 +78,8 @@ def values_of(sheet: Sheet, channels: list[list[int]], axes: str) -> Any:
             return values
     else:
         values = _numbers(sheet.cells[:, columns], sheet)
-    if np.array_equal(values, small := np.nan_to_num(values).clip(0, 255).astype(np.uint8)):
+    small = np.nan_to_num(values).clip(0, 255).astype(np.uint8)
+    if small.max() > 1 and np.array_equal(values, small):  # of 0 and 1 alone, 1 is white
         values = small
     is_image = "pixel" in key_of(sheet.headings[columns[0]])
     return as_examples(values, channels, axes, is_image=is_image)

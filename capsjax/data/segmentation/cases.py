@@ -184,10 +184,10 @@ def _survey(pair: Pair, scan: Scan, mask: Mask) -> Survey:
 
 def _for_run(pairs: Sequence[Pair], config: DataConfig, to: CaseFormat) -> CaseFormat:
     """How a run with one foreground class reads masks that may mark it with another value."""
-    shown = _shown(pairs, _reader(config, to))
+    shown = _shown(pairs, _reader(config, to), to)
     threshold = stated(config, "mask_threshold")
     uncut = _reader(replace(config, mask_threshold=""), to)
-    if shown == {"0"} and threshold and _shown(pairs, uncut) != shown:
+    if shown == {"0"} and threshold and _shown(pairs, uncut, to) != shown:
         raise CapsjaxError(f"No mask reaches the run's data.mask_threshold, {threshold}.")
     return with_foreground(to, shown, config)
 
@@ -197,12 +197,13 @@ def _reader(config: DataConfig, to: CaseFormat | None = None) -> MaskReader:
     return lambda pair: attempt(lambda: read(pair.mask), _mask_name(pair))
 
 
-def _shown(pairs: Sequence[Pair], mask_of: MaskReader) -> set[str]:
+def _shown(pairs: Sequence[Pair], mask_of: MaskReader, to: CaseFormat) -> set[str]:
     """Every value or colour in the masks. Faulty masks are reported when the cases are read."""
 
     def read(pair: Pair) -> list[str]:
-        mask = mask_of(pair)
-        return mask.colours or without_alpha(mask.values) if isinstance(mask, Mask) else []
+        if not isinstance(mask := mask_of(pair), Mask):
+            return []
+        return mask.colours or without_alpha(mask.values, on_black=to.on_black)
 
     return {value for values in in_parallel(read, pairs, _LARGE) for value in values}
 

@@ -93,7 +93,7 @@ def read_mask(item: Any, config: DataConfig, *, uninverts: bool = True) -> Mask:
         if CLEAR in values and ignored != CLEAR:
             areas = np.bincount(codes.ravel())
             black, clear = (areas[np.equal(values, x)].sum() for x in ("0", CLEAR))
-            values = without_alpha(values, is_drawn=bool(clear > black))
+            values = without_alpha(values, is_drawn=bool(clear > black) and "255" not in values)
         sides = ("0", "255" if least > 1 and ignored != "255" else "1")
         levels = colours if colours and not any("," in x for x in colours) else values
         cut = 1 if least >= _FOR_BYTES and {*levels} - {"0", ignored} == {"1"} else least
@@ -175,9 +175,14 @@ def _seen(pixels: np.ndarray) -> tuple[list[str], str]:
     return values, FADES if fades else OUTLINES * (CLEAR in values)
 
 
-def without_alpha(values: list[str], *, is_drawn: bool = False) -> list[str]:
-    """Makes transparent pixels 0. Black becomes 255 if it `is_drawn`, or is all that shows."""
-    black = "255" if is_drawn or {*values} == {CLEAR, "0"} else "0"
+def without_alpha(
+    values: list[str], *, is_drawn: bool = False, on_black: bool = False
+) -> list[str]:
+    """Makes transparent pixels 0. Black becomes 255 if it `is_drawn`, or is all that shows.
+
+    If the dataset's objects are `on_black`, a mask that shows only black is empty.
+    """
+    black = "255" if is_drawn or ({*values} == {CLEAR, "0"} and not on_black) else "0"
     return [{CLEAR: "0", "0": black}.get(x, x) for x in values]
 
 
@@ -240,7 +245,8 @@ def with_foreground(to: CaseFormat, shown: Collection[str], config: DataConfig) 
 def classes_of(mask: Mask, to: CaseFormat, config: DataConfig) -> UInt8[np.ndarray, "*space"]:
     palette = {x: y for x, y in zip(to.mask_values, to.palette, strict=False) if y}
     known, ignored = {x: at for at, x in enumerate(to.mask_values)}, stated(config, "ignore_label")
-    values = mask.values if CLEAR in (*known, ignored) else without_alpha(mask.values)
+    keeps_alpha = CLEAR in (*known, ignored)
+    values = mask.values if keeps_alpha else without_alpha(mask.values, on_black=to.on_black)
     values = in_palette(values, mask.colours, palette)
     is_ignored = [ignored in x for x in zip(values, mask.colours or values, strict=True)]
     labels = [IGNORED if y else known.get(x) for x, y in zip(values, is_ignored, strict=True)]

@@ -75,12 +75,13 @@ def stored_scan(item: Any) -> Scan | Image.Image | np.ndarray:
     if isinstance(item, File | Image.Image):
         image = decoded(item, AS_STORED, exact=True)
         return image if isinstance(image, Image.Image) else Scan(image)
-    is_masked = np.ma.is_masked(item)
-    return np.ma.filled(item.astype(np.float32), np.nan) if is_masked else np.asarray(item)
+    return np.asarray(item)
 
 
 def read_scan(item: Any, axes: int) -> Scan:
     """Reads a file or an array that has `axes` spatial axes. Any channels come last."""
+    if np.ma.is_masked(item) and item.itemsize > 1:  # an 8-bit no-data value is no outlier
+        item = np.ma.filled(item.astype(np.float32), np.nan)
     scan = stored_scan(item)
     if isinstance(scan, Image.Image):
         is_cut_out = scan.mode == "RGBA" and scan.getchannel("A").getextrema() != (255, 255)

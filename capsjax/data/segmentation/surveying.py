@@ -88,8 +88,9 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
             "empty mask, or without transparency."
         )
     ignored = stated(config, "ignore_label")
+    on_black = any("0" in x.values and {*x.values} - {"0", CLEAR} for x in surveys)
     if ignored != CLEAR and not _has_black_class(surveys, config):
-        surveys = [x._replace(values=without_alpha(x.values)) for x in surveys]
+        surveys = [x._replace(values=without_alpha(x.values, on_black=on_black)) for x in surveys]
     palette = _palette(surveys, config)
     surveys = [x._replace(values=in_palette(x.values, x.colours, palette)) for x in surveys]
     areas, edges = Counter[str](), defaultdict(lambda: np.zeros(len(first.spacing)))
@@ -140,6 +141,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
         palette=tuple(palette.get(x, "") for x in values) if palette else (),
         voxel_order="" if len(window) < 3 else MIXED if others else order,
         uninverts_masks=True,
+        on_black=on_black,
         mean=mean,
         deviation=deviation,
     )
@@ -239,6 +241,13 @@ def _check_values(surveys: Sequence[Survey], runs: dict[str, float], config: Dat
             raise Unclear(
                 f"{has}, which may number objects and not classes.",
                 {"one foreground class": {"mask_threshold": "1"}} | as_classes,
+            )
+    if not config.mask_threshold and len(runs) > 3 and {"1", "255"} <= runs.keys():
+        ones = [x for x in surveys if "1" in x.values]
+        if all(x.white == "1" for x in ones):
+            raise CapsjaxError(
+                f"{ones[0].name} has one bit, so its white is 1, and other masks' white is 255. "
+                "Save all the masks with 8 bits."
             )
     is_highest = levels[-1] in (255, 65535)
     is_apart = is_highest and len(levels) > 2 and levels[-2] < max(2 * len(levels), 40)

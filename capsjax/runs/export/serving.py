@@ -35,7 +35,7 @@ def prepare(images: Iterable[Any], about: Mapping[str, Any]) -> np.ndarray:
         about: the content of the export's JSON file.
     """
     to = SimpleNamespace(**about)
-    images = listed(by_headings(images, about.get("columns", ()), to))
+    images = by_headings(listed(images), about.get("columns", ()), to)
     if hasattr(images, "shape") and (array := np.asanyarray(images)).dtype.kind in "biuf":
         images = [array] if is_one_example(array.shape, to) else array
     batch = np.stack([_prepared(x, to) for x in images])
