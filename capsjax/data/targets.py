@@ -190,16 +190,22 @@ def _rows(targets: np.ndarray) -> np.ndarray:
 
 
 def _marked(every: list[np.ndarray], request: Request) -> list[np.ndarray]:
-    """Where each source has a marker such as -999, which in one of them lies far from the rest."""
+    """Where each source has a marker such as -999, far beyond all its other values.
+
+    Once a source shows a marker, others' values need only stay short of it.
+    """
     rows = [*map(_rows, every)]
+
+    def marks(x: np.ndarray, marker: float, limit: float) -> np.ndarray:
+        is_short = x > limit if marker < 0 else x < limit
+        return (x == marker) & (is_short | np.isin(x, _MARKERS) | ~np.isfinite(x)).all(0)
+
     found = [np.zeros(x.shape, bool) for x in rows]
     for marker in _MARKERS if request.unknown_labels != "class" else ():
-        is_marker = False  # by column
-        for x in rows:
-            is_short = x > marker / 2 if marker < 0 else x < marker / 4
-            is_far = (is_short | np.isin(x, _MARKERS) | ~np.isfinite(x)).all(0)
-            is_marker |= is_far & (x == marker).any(0)
-        found = [own | ((x == marker) & is_marker) for own, x in zip(found, rows, strict=True)]
+        far = marker / (2 if marker < 0 else 4)
+        is_shown = np.any([marks(x, marker, far).any(0) for x in rows], 0)
+        for own, x in zip(found, rows, strict=True):
+            own |= marks(x, marker, marker) & is_shown
     return found
 
 

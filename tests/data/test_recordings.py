@@ -311,3 +311,17 @@ def test_a_marker_that_one_split_shows_is_left_out_of_all():
     arrays = {"train": (SIGNALS[:40], train), "test": (SIGNALS[40:], test)}
     dataset = answer("leaving out", arrays=arrays)
     assert (dataset.train.labels.max(), dataset.test.labels.max()) == (262.5, 99)
+
+
+def test_times_are_headings_though_the_signals_start_at_zero(tmp_path):
+    signals = np.hstack([np.zeros((48, 1)), SIGNALS])
+    pd.DataFrame(signals, columns=np.arange(11) / 4).to_csv(tmp_path / "t.csv", index=False)
+    config = capsjax.default_config().data
+    config.source, config.validation_fraction = str(tmp_path / "t.csv"), 0.0
+    assert len(capsjax.data.load_dataset(config, task="reconstruction").train) == 48
+
+
+def test_a_price_of_999_is_no_marker_among_higher_prices():
+    train = np.array([999, *np.linspace(100, 2000.5, 39)])
+    arrays = {"train": (SIGNALS[:40], train), "test": (SIGNALS[40:43], [999, 120.5, 80])}
+    assert len(answer("leaving out", arrays=arrays).train) == 40

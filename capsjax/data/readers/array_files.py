@@ -113,7 +113,8 @@ def _are_stacked_last(images: Any, labels: np.ndarray, others: bool | None, name
     is_last = images.shape[-1] == labels.size or (
         len(images) not in labels.shape and labels.shape[1:] == images.shape[-1:]
     )
-    if is_first and is_last and others is None and name.endswith(".mat") and len(images) > 4:
+    are_both = is_first and is_last and len(images) == images.shape[-1] > 4
+    if are_both and others is None and name.endswith(".mat"):
         raise CapsjaxError(
             f"The inputs of {name} have the shape {images.shape}, so the first or the last axis "
             "may count the examples. Save them as .npz, with the examples first."

@@ -278,12 +278,15 @@ def _heads_values(rows: list[list[str]], usual: set[str]) -> bool:
     first, *below = rows
     if not _is_ramp(first) or not below:
         return False
+    recurring = [first[at] for at in (0, -1) if first[at] in (row[at] for row in below)]
+    if any(cell and not NUMBER.fullmatch(cell) for cell in recurring):  # a class's name
+        return False
     if usual.intersection(key_of(x) for x in first if not NUMBER.fullmatch(x)):
         return True
     if (_steps(first) == 1).all():
         return not np.array_equal(_steps(first), _steps(below[0]))
-    has_label = any(first[at] and first[at] in (row[at] for row in below) for at in (0, -1))
-    return not (has_label or _is_ramp(below[0]))
+    is_numbered = first[0] in recurring and not _is_ramp(["0", *first])  # a class's number
+    return not (is_numbered or _is_ramp(below[0]))
 
 
 def _steps(row: list[str]) -> np.ndarray:

@@ -80,6 +80,9 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
         notes += columns.notes
         if lines := [row.line for row in rows if not row.split]:
             notes.append(f"Left out rows of {path} that are in no split: line {first_few(lines)}.")
+    if {getattr(x.inputs, "dtype", None) for x in sources} == {np.dtype("u1"), np.dtype("f4")}:
+        # Beside fractions, a table of 0 and 1 is black and white.
+        sources = [replace(x, inputs=x.inputs.astype(np.float32)) for x in sources]
     return Listing(
         sources,
         notes=tuple(notes),

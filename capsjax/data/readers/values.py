@@ -78,8 +78,7 @@ def values_of(sheet: Sheet, channels: list[list[int]], axes: str) -> Any:
             return values
     else:
         values = _numbers(sheet.cells[:, columns], sheet)
-    small = np.nan_to_num(values).clip(0, 255).astype(np.uint8)
-    if small.max() > 1 and np.array_equal(values, small):  # of 0 and 1 alone, 1 is white
+    if np.array_equal(values, small := np.nan_to_num(values).clip(0, 255).astype(np.uint8)):
         values = small
     is_image = "pixel" in key_of(sheet.headings[columns[0]])
     return as_examples(values, channels, axes, is_image=is_image)

@@ -23,7 +23,7 @@ class CaseFormat(PictureFormat):
             "arrays" if none has any. If it is empty, an array is taken as RAS.
         uninverts_masks: whether a mask that is only displayed inverted is read by its stored
             values. If not, the run's `mask_values` are the displayed ones.
-        on_black: whether the masks' objects lie on opaque black, which then is never an object.
+        on_black: whether the masks' objects lie on opaque black, with transparent margins.
     """
 
     window: tuple[int, ...] = ()

@@ -93,7 +93,7 @@ def read_mask(item: Any, config: DataConfig, *, uninverts: bool = True) -> Mask:
         if CLEAR in values and ignored != CLEAR:
             areas = np.bincount(codes.ravel())
             black, clear = (areas[np.equal(values, x)].sum() for x in ("0", CLEAR))
-            values = without_alpha(values, is_drawn=bool(clear > black) and "255" not in values)
+            values = without_alpha(values, is_drawn=bool(clear > black))
         sides = ("0", "255" if least > 1 and ignored != "255" else "1")
         levels = colours if colours and not any("," in x for x in colours) else values
         cut = 1 if least >= _FOR_BYTES and {*levels} - {"0", ignored} == {"1"} else least

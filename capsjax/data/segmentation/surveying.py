@@ -88,7 +88,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
             "empty mask, or without transparency."
         )
     ignored = stated(config, "ignore_label")
-    on_black = any("0" in x.values and {*x.values} - {"0", CLEAR} for x in surveys)
+    on_black = any({"0", CLEAR} < {*x.values} for x in surveys)
     if ignored != CLEAR and not _has_black_class(surveys, config):
         surveys = [x._replace(values=without_alpha(x.values, on_black=on_black)) for x in surveys]
     palette = _palette(surveys, config)
