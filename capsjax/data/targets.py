@@ -129,9 +129,10 @@ def with_targets(listing: Listing, task: str, request: Request) -> Listing:
     if len(shapes := {targets.shape[1:] for targets in every}) > 1:
         raise CapsjaxError(f"The splits' targets differ in shape: {first_few(sorted(shapes))}.")
     sources, dropped = [], 0
-    by_source = zip(listing.sources, every, _marked(every, request), strict=True)
-    for source, targets, is_marked in by_source:
-        is_missing = _missing(source, _rows(targets), is_marked, request)
+    rows = [x.reshape(len(x), math.prod(x.shape[1:])) for x in every]
+    by_source = zip(listing.sources, every, rows, _marked(rows, request), strict=True)
+    for source, targets, own, is_marked in by_source:
+        is_missing = _missing(source, own, is_marked, request)
         dropped += int(is_missing.sum())
         # Folder labels are kept, to infer groups from. A table's numbers are of no use for that.
         labels = source.labels if listing.are_folders else [ANY] * len(source)
@@ -185,16 +186,11 @@ def _numbers(source: Source) -> np.ndarray:
     return np.array([known[label] for label in source.labels])
 
 
-def _rows(targets: np.ndarray) -> np.ndarray:
-    return targets.reshape(len(targets), math.prod(targets.shape[1:]))
-
-
-def _marked(every: list[np.ndarray], request: Request) -> list[np.ndarray]:
+def _marked(rows: list[np.ndarray], request: Request) -> list[np.ndarray]:
     """Where each source has a marker such as -999, far beyond all its other values.
 
     Once a source shows a marker, others' values need only stay short of it.
     """
-    rows = [*map(_rows, every)]
 
     def marks(x: np.ndarray, marker: float, limit: float) -> np.ndarray:
         is_short = x > limit if marker < 0 else x < limit
@@ -202,6 +198,8 @@ def _marked(every: list[np.ndarray], request: Request) -> list[np.ndarray]:
 
     found = [np.zeros(x.shape, bool) for x in rows]
     for marker in _MARKERS if request.unknown_labels != "class" else ():
+        if not any((x == marker).any() for x in rows):
+            continue
         far = marker / (2 if marker < 0 else 4)
         is_shown = np.any([marks(x, marker, far).any(0) for x in rows], 0)
         for own, x in zip(found, rows, strict=True):

@@ -164,7 +164,6 @@ def test_padded_names_do_not_make_other_numbers_the_images(tmp_path):
     assert labels_by_number(found["specimen"]) == dict(zip(IDS, LABELS, strict=True))
     table = table.drop(columns="specimen")
     table[[f"x{at}" for at in range(20)]] = noise(20, 20) / 7
-    table.to_csv(tmp_path / "t.csv", index=False)
     table.assign(**{f"x{at}": 1 + noise(20, seed=at) % 5 for at in range(12)}).to_csv(
         tmp_path / "t.csv", index=False
     )

@@ -35,7 +35,8 @@ def naming(what: object) -> Iterator[None]:
 def conform_batch(images: np.ndarray, to: PictureFormat, what: str) -> Images:
     """Converts a stack of images of any size and type to the format `to`."""
     with naming(what):
-        check_numbers(images := arranged(images, to), to)
+        images = arranged(images, to)
+        check_numbers(images, to)
         if images.shape[1:] == to.shape and images.dtype == to.dtype == np.uint8:
             return images
         result, start = np.empty((len(images), *to.shape), to.dtype), 0

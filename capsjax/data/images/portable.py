@@ -64,8 +64,9 @@ def decoded(item: Any, to: Format, *, exact: bool = False) -> Image.Image | np.n
 def conform(image: Image.Image | np.ndarray, to: Format) -> np.ndarray:
     """Converts the result of `decoded` to the format `to`. Transparent pixels become white."""
     if to.values == "raw":
-        check_numbers(np.asanyarray(image), to)
-        values, shape = to_floats(np.asanyarray(image)), (to.height, to.width, to.channels)
+        values, shape = np.asanyarray(image), (to.height, to.width, to.channels)
+        check_numbers(values, to)
+        values = to_floats(values)
         if values.shape[2] != to.channels:
             what = "slices" if "depth" in to.axes else "channels"
             raise CapsjaxError(
@@ -432,7 +433,8 @@ def to_bytes(values: np.ndarray, refuses_12_bits: bool = False) -> np.ndarray:
         fault = f"16-bit values no higher than {high}, which is nearly black. Scale them up"
     elif values.dtype.kind in "iu":
         if low >= 0 and high <= 255:
-            return np.asarray(values).clip(0, 255).astype(np.uint8)  # masked values may be anything
+            is_masked = np.ma.isMaskedArray(values)  # then the hidden values may be anything
+            return (np.asarray(values).clip(0, 255) if is_masked else values).astype(np.uint8)
         fault = f"integers from {low} to {high}. Scale them to 0 to 255"
     elif low >= -1e-3 and high <= 1 + 1e-3:
         return np.rint(values * 255).astype(np.uint8)

@@ -12,7 +12,7 @@ from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION
 from capsjax.data.classes import ordered
 from capsjax.data.groups import group_column, group_name, is_group_heading, is_owner_heading
 from capsjax.data.questions import MissingColumn, Unclear
-from capsjax.data.readers.arrays import are_names, array_labels, with_class_names
+from capsjax.data.readers.arrays import array_labels, with_class_names
 from capsjax.data.readers.cells import key_of
 from capsjax.data.readers.columns import stated_splits
 from capsjax.data.readers.layouts import MASK_WORD
@@ -86,25 +86,23 @@ def read_array_files(paths: Sequence[Path], root: Path, config: Request) -> List
             notes.append(f"These arrays of {name} are not used: {first_few(arrays)}.")
     if not sources:
         raise CapsjaxError(f"There are no images in {paths[0]}.")
-    sources = _with_names(sources, names) if names and not part.task else sources
+    if names and not part.task:
+        _check_names_or_indices(sources, names)
+        sources = with_class_names(sources, names)
     names, files = names or ordered(columns), tuple(map(str, paths))
     return part._replace(sources=sources, class_names=names, notes=tuple(notes), files=files)
 
 
-def _with_names(sources: list[Source], names: tuple[str, ...]) -> list[Source]:
-    readings = are_names([(source.labels, names) for source in sources])
-    used = {x for source in sources for x in source.labels if isinstance(x, str)} - {"", "-1"}
+def _check_names_or_indices(sources: list[Source], names: tuple[str, ...]) -> None:
+    """Refuses labels that may be either, where that changes a label's class."""
+    used = {x for source in sources for x in {*source.labels} if isinstance(x, str)} - {"", "-1"}
     indices = {str(at): name for at, name in enumerate(names)}
-    fit_both = not any(readings) and used <= {*names} != indices.keys()
-    if fit_both and any(indices.get(x, x) != x for x in used):
+    fit_both = used <= {*names} & indices.keys() and {*names} != indices.keys()
+    if fit_both and any(indices[x] != x for x in used):
         raise CapsjaxError(
             f"The labels of {sources[0].name} may be its class_names, or count them from 0. Save "
             "each example's class name as its label, and leave out class_names."
         )
-    return [
-        replace(x, labels=with_class_names(x.labels, names, x.name, are_names=reading))
-        for x, reading in zip(sources, readings, strict=True)
-    ]
 
 
 def _are_stacked_last(images: Any, labels: np.ndarray, others: bool | None, name: str) -> bool:

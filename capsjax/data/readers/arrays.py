@@ -38,7 +38,8 @@ def array_labels(
     """
     if labels is None:
         raise CapsjaxError(f"{what} has no labels, which the task needs.")
-    if getattr(labels, "dtype", None) == np.dtype(object) and any(map(np.ndim, labels)):
+    are_objects = getattr(labels, "dtype", None) == np.dtype(object)
+    if are_objects and any(np.ndim(x) for x in labels if not isinstance(x, str)):
         labels = list(labels)  # a column whose cells are rows
     if isinstance(labels, list | tuple) and len({np.shape(x) for x in labels}) > 1:
         raise CapsjaxError(f"{what} has lists of labels that differ in length. {_ROWS}")
@@ -55,7 +56,7 @@ def array_labels(
         cause = f"{what} has labels of shape {labels.shape}. {_ROWS} {_OTHER}"
         raise Unclear(cause, {"predicting a row of numbers": {"task": REGRESSION}})
     values = labels.tolist()  # with None for what is masked
-    if any(isinstance(value, set | dict) for value in values):
+    if any(issubclass(kind, set | dict) for kind in {*map(type, values)}):
         raise CapsjaxError(f"{what} has a set or a dict as a label. {_ROWS}")
     names = {value: _name(value, what) for value in set(values)}
     return [names[value] for value in values], ()
@@ -72,7 +73,7 @@ def _name(label: Any, what: str) -> str:
     return plain_name(str(int(label) if isinstance(label, float) else label))
 
 
-def are_names(given: Sequence[tuple[Sequence[Label | None], Sequence[str]]]) -> list[bool]:
+def _are_names(given: Sequence[tuple[Sequence[Label | None], Sequence[str]]]) -> list[bool]:
     """For each split's labels and class names, whether they are those names and not indices.
 
     With classes named 1 to 5, a split that lacks class 5 fits both, so the others decide.
@@ -83,7 +84,7 @@ def are_names(given: Sequence[tuple[Sequence[Label | None], Sequence[str]]]) -> 
     return [fit and is_shown for fit in fits]
 
 
-def with_class_names(
+def _named(
     labels: Sequence[Label | None], names: Sequence[str], what: object, *, are_names: bool
 ) -> list[Label | None]:
     """Replaces labels that index `names` with those names."""
@@ -146,7 +147,7 @@ class Pairs:
         """A batch's labels, read as those of the sample were."""
         labels, _ = array_labels(targets, len(targets), config, self.name)
         if self.class_names:
-            return with_class_names(labels, self.class_names, self.name, are_names=self.are_names)
+            return _named(labels, self.class_names, self.name, are_names=self.are_names)
         return labels
 
 
@@ -194,7 +195,7 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
         return Listing(sources, task=task, target_names=headings, layout=layout)
     if named := [x for x in sources if isinstance(x.inputs, Pairs) and x.inputs.class_names]:
         names = min(named, key=lambda source: source.split != "train").inputs.class_names
-        return Listing(_with_names(sources, names), names)
+        return Listing(with_class_names(sources, names), names)
     used = ordered([*class_names, *(label for x in sources for label in set(x.labels))])
     return Listing(sources, used if class_names else (), layout=layout)
 
@@ -234,16 +235,16 @@ def _parted(data: Any, name: str, task: str) -> tuple[Any, Any]:
     return pairs, None if all(target is None for target in targets) else targets
 
 
-def _with_names(sources: list[Source], names: tuple[str, ...]) -> list[Source]:
-    """Names the labels by each source's `classes`, or else by the training source's `names`."""
+def with_class_names(sources: list[Source], names: tuple[str, ...]) -> list[Source]:
+    """Names the labels by each source's `classes`, or else by the dataset's `names`."""
     own = [(isinstance(x.inputs, Pairs) and x.inputs.class_names) or names for x in sources]
-    readings, named = are_names([(x.labels, y) for x, y in zip(sources, own, strict=True)]), []
+    readings, named = _are_names([(x.labels, y) for x, y in zip(sources, own, strict=True)]), []
     for source, classes, reading in zip(sources, own, readings, strict=True):
         if stray := set(classes) - set(names):
             raise CapsjaxError(f"{source.name} has the class {min(stray)!r}, which training lacks.")
         if isinstance(source.inputs, Pairs):
             source.inputs.class_names, source.inputs.are_names = classes, reading
-        labels = with_class_names(source.labels, classes, source.name, are_names=reading)
+        labels = _named(source.labels, classes, source.name, are_names=reading)
         named.append(replace(source, labels=labels))
     return named
 
