@@ -80,7 +80,7 @@ def dataset_of(
     has_ids = not (as_stated or config.group_column == PER_SPLIT)
 
     def identified(source: SourceSplits) -> SourceSplits:
-        return source if has_ids else _without_group_ids(source)
+        return source if has_ids else _with_ids(source, [])
 
     read = functools.cache(lambda to: identified(read_splits(config, arrays, to)).splits)
     source = identified(source)
@@ -94,7 +94,7 @@ def dataset_of(
     if validated:
         held = source.splits["train"].hashes[among(validated, "train")]
     return assemble(
-        source if _has_ids_of_groups(source) else _without_group_ids(source),
+        _with_ids(source, _ids_of_groups(source)),
         config,
         "the arrays" if arrays is not None else config.source,
         is_arrays=arrays is not None,
@@ -105,21 +105,26 @@ def dataset_of(
     )
 
 
-def _has_ids_of_groups(source: SourceSplits) -> bool:
-    """False for a few IDs, which are kinds or sites, and for ones that training does not group."""
-    ids = {name: x.attributes.get(GROUP_HASH, np.zeros(0)) for name, x in source.splits.items()}
-    if len(set().union(*ids.values()) - {0}) <= LEAST_GROUPS:
-        return False
-    train = source.splits["train"]
+def _ids_of_groups(source: SourceSplits) -> list[int]:
+    """The kinds of ID that training keeps whole. A few IDs are rather kinds of image, or sites."""
+    if GROUP_HASH not in (train := source.splits["train"]).attributes:
+        return []
+    every = np.concatenate([split.attributes[GROUP_HASH] for split in source.splits.values()])
     groups = range(len(train)) if train.groups is None else train.groups.tolist()
-    return not divides(groups, [x or None for x in ids["train"].tolist()])
+    return [
+        kind
+        for kind, ids in enumerate(train.attributes[GROUP_HASH].T)
+        if np.count_nonzero(np.unique(every[:, kind])) > LEAST_GROUPS
+        and not divides(groups, [x or None for x in ids.tolist()])
+    ]
 
 
-def _without_group_ids(source: SourceSplits) -> SourceSplits:
-    """The groups stay whole, but are not recognised in other data."""
+def _with_ids(source: SourceSplits, kinds: list[int]) -> SourceSplits:
+    """Keeps those kinds of ID. Other groups stay whole, but are not recognised in other data."""
     splits = {name: replace(x, attributes={**x.attributes}) for name, x in source.splits.items()}
     for split in splits.values():
-        split.attributes.pop(GROUP_HASH, None)
+        if (ids := split.attributes.pop(GROUP_HASH, None)) is not None and kinds:
+            split.attributes[GROUP_HASH] = ids[:, kinds]
     return replace(source, splits=splits)
 
 

@@ -10,9 +10,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import UInt64
 
 from capsjax.data.classes import names_in
-from capsjax.data.groups import LEAST_GROUPS, Groups, divides, numbered, person_in_path
+from capsjax.data.groups import (
+    LEAST_GROUPS,
+    Groups,
+    divides,
+    group_hashes,
+    numbered,
+    person_in_path,
+)
 from capsjax.data.source import Label, split_of
 
 SplitOf = Callable[[str], str | None]
@@ -86,20 +94,30 @@ def groups_in_files(
     return None if are_few or are_shards else numbered(files)
 
 
-def people_in(
-    paths: Sequence[str], classes: Sequence[Label | None], source: str
-) -> list[str | None]:
-    """Each path's person, by whom later data is known. Each class may count its own people."""
+def identities(
+    groups: Sequence[str | None], paths: Sequence[str], classes: Sequence[Label | None], source: str
+) -> UInt64[np.ndarray, "count 3"]:
+    """Hashes by which later data is known, whichever of them it shows. A missing one is 0.
+
+    They are of the stated group, of a person such as patient_07 within the class, and of that
+    person in any class, unless each class counts its own people.
+    """
     # Unlike commonpath, this takes relative paths too, and a source that is no path.
-    root = os.path.commonprefix([f"{source}/", min(paths), max(paths)]).rfind("/")  # noqa: RUF071
+    ends = [f"{source}/", min(paths, default=""), max(paths, default="")]
+    root = os.path.commonprefix(ends).rfind("/")  # noqa: RUF071
 
-    def person(path: str, label: Label | None) -> str | None:
-        found, own = person_in_path(path, root + 1), names_in(label)
-        name = "".join(filter(str.isalnum, found[0].lower())) if found else ""
-        is_class = name.rstrip("0123456789") in map(str.lower, own)  # as in person/person_01.png
-        return "/".join([*own, name]) if name and not is_class else None
+    def person(group: str | None, path: str, own: Words) -> str:
+        found = person_in_path(path, root + 1) or person_in_path(group or "")
+        word = "".join(filter(str.isalpha, found[0].lower())) if found else ""
+        is_class = word in map(str.lower, own)  # as in person/person_01.png
+        return f"{word}{int(found[1])}" if found and not is_class else ""
 
-    return [*map(person, paths, classes)]
+    names = [*map(names_in, classes)]
+    people = [*map(person, groups, paths or [""] * len(groups), names)]
+    in_class = [x and "/".join([*own, x]) for own, x in zip(names, people, strict=True)]
+    known = {("/".join(own), x) for own, x in zip(names, people, strict=True) if x}
+    anywhere = [""] * len(people) if _restart_in_each_class(known) else people
+    return np.stack([*map(group_hashes, (groups, in_class, anywhere))], 1)
 
 
 def _clues(

@@ -66,5 +66,5 @@ class Seen:
 
 def _hashes(split: Split) -> UInt64[np.ndarray, "kinds count"]:
     pixels, known = split.hashes, split.attributes
-    groups = known.get(GROUP_HASH, pixels)
-    return np.stack([pixels, known.get(FILE_HASH, pixels), np.where(groups, groups, pixels)])
+    groups = (np.where(x, x, pixels) for x in np.transpose(known.get(GROUP_HASH, ())))
+    return np.stack([pixels, known.get(FILE_HASH, pixels), *groups])

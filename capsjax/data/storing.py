@@ -12,13 +12,13 @@ from capsjax.config.schema import NONE, READING_KEYS, DataConfig
 from capsjax.data import cache
 from capsjax.data.classes import names_in, positions
 from capsjax.data.dataset import FILE_HASH, GROUP_HASH, SourceSplits, Split, sample_rows
-from capsjax.data.groups import group_hashes, numbered, with_patients
+from capsjax.data.groups import numbered, with_patients
 from capsjax.data.images.conforming import conform_batch, form_of, naming
 from capsjax.data.images.decoding import Broken, in_parallel
 from capsjax.data.images.formats import FormatRequest, PictureFormat
 from capsjax.data.images.portable import arranged, conform, decoded
 from capsjax.data.images.stacks import Images, ImageStack, Rows, StreamedImages, chunk_length
-from capsjax.data.path_groups import groups_in_files, groups_in_paths, people_in
+from capsjax.data.path_groups import groups_in_files, groups_in_paths, identities
 from capsjax.data.seen import file_hash
 from capsjax.data.source import ANY, Listing, Source
 from capsjax.data.surveying import Survey
@@ -166,16 +166,14 @@ def _splits(
 ) -> dict[str, Split]:
     paths = [source.inputs[row] for source, row in kept] if kept[0][0].are_files else []
     groups = [source.groups[row] if source.groups else None for source, row in kept]
-    groups = groups if group_column else with_patients(groups, paths)
+    groups = groups if group_column else with_patients(groups, paths) or groups
     numbers = numbered(groups, by_name=not paths) if any(groups) else None
     labels, parts = [x.labels[row] for x, row in kept], [source.split for source, _ in kept]
-    if numbers is None and group_column != NONE:
-        groups = people_in(paths, labels, kept[0][0].name) if paths else groups
-        if "train" in parts:
-            find = groups_in_paths if paths else groups_in_files
-            numbers = find(paths or [source.name for source, _ in kept], labels, parts)
-    if any(groups):
-        attributes = attributes | {GROUP_HASH: group_hashes(groups)}
+    if group_column != NONE and (paths or any(groups)):
+        attributes = attributes | {GROUP_HASH: identities(groups, paths, labels, kept[0][0].name)}
+    if numbers is None and group_column != NONE and "train" in parts:
+        find = groups_in_paths if paths else groups_in_files
+        numbers = find(paths or [source.name for source, _ in kept], labels, parts)
     splits = {}
     for name, images in stacks.items():
         if not (rows := [at for at, part in enumerate(parts) if part == name]):

@@ -1,7 +1,8 @@
 """A trained model that predicts masks."""
 
+import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,17 +18,20 @@ from capsjax.data.images.portable import listed
 from capsjax.data.segmentation.cases import CASES, middles
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import mask_ending, mask_file
+from capsjax.data.segmentation.modalities import by_case, case_and_modality
 from capsjax.data.segmentation.scans import (
+    Files,
     Gridded,
     Scan,
     as_stored,
     gridded,
+    in_order,
     is_nifti,
     oriented,
     read_scan,
 )
 from capsjax.data.segmentation.windows import segmented, windows_of
-from capsjax.errors import CapsjaxError
+from capsjax.errors import CapsjaxError, first_few
 from capsjax.paths import PathLike, is_path, local_path
 from capsjax.runs.classifier import Classifier, Predictions
 from capsjax.runs.storage import (
@@ -41,6 +45,8 @@ from capsjax.runs.storage import (
 )
 from capsjax.tasks.evaluation import Figures
 from capsjax.tasks.segmentation import overlaps
+
+logger = logging.getLogger(__name__)
 
 
 class Segmenter(Classifier):
@@ -74,11 +80,13 @@ class Segmenter(Classifier):
         inside = (x for x in paths if ours and absolute(folder) in absolute(x).parents)
         masks = {x for x in inside if checksum(x.read_bytes()) in ours}
         paths = [path for path in paths if path not in masks] or paths
+        items, paths = self._by_case(paths)
         whole = [absolute(path) for path in paths]
         root, sources = os.path.commonpath([path.parent for path in whole]), {}
         claimed = {entry.partition(b":")[0] for entry in ours if b":" in entry}
-        for path, place in zip(paths, whole, strict=True):
-            name = stem_of(path) + mask_ending(path.name, self.format)
+        for item, path, place in zip(items, paths, whole, strict=True):
+            case = case_and_modality(item[0])[0] if isinstance(item, Files) else stem_of(path)
+            name = (case or "mask") + mask_ending(path.name, self.format)
             target = folder / place.parent.relative_to(root) / name
             if (other := sources.setdefault(str(target).lower(), (path, target))[0]) != path:
                 raise CapsjaxError(f"{other} and {path} would both get {target}. Rename one.")
@@ -89,7 +97,7 @@ class Segmenter(Classifier):
                     f"{target} is the mask of another input than {path}. Give both inputs in one "
                     "call, or choose another --output."
                 )
-        for (path, target), (scan, mask) in zip(sources.values(), self._each(paths), strict=True):
+        for (path, target), (scan, mask) in zip(sources.values(), self._each(items), strict=True):
             content = mask_file(mask, scan, self.format)
             with writing(ledger):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -132,10 +140,11 @@ class Segmenter(Classifier):
             return Scan(item.values), item
 
         def read() -> tuple[Scan, Gridded]:
-            scan = oriented(read_scan(item, len(self.format.window)), self.format)
-            return scan, gridded(scan, self.format)
+            scan = oriented(read_scan(in_order(item, to), len(to.window)), to)
+            return scan, gridded(scan, to)
 
-        name = item if isinstance(item, Path) else f"image {number}"
+        to, first = self.format, item[0] if isinstance(item, Files) else item
+        name = first if is_path(first) else f"image {number}"
         if isinstance(result := attempt(read, name), CapsjaxError):
             raise CapsjaxError(f"Cannot segment {result}.")
         return result
@@ -143,8 +152,9 @@ class Segmenter(Classifier):
     def _items(self, images: Any) -> tuple[list[Any], list[Path] | None]:
         """The inputs as a list, and their paths. An array without a batch axis is one input."""
         if isinstance(images, data.Split):  # only a file tells how a volume's axes are stored
-            images = images.paths or [case.scan for case in images.attributes[CASES]]
-        elif is_nifti(images):
+            items = [case.files or case.scan for case in images.attributes[CASES]]
+            return items, [*map(Path, images.paths)] if images.paths else None
+        if is_nifti(images) or isinstance(images, Mapping):
             images = [images]
         elif hasattr(images, "shape"):
             further = len(images.shape) - len(self.format.window)
@@ -157,9 +167,19 @@ class Segmenter(Classifier):
                 )
             images = [images] if is_one else images
         items = list(listed(images))
-        if all(map(is_path, items)):
-            return (paths := data.find_pictures(items)), paths
-        return items, None
+        return (
+            self._by_case(data.find_pictures(items)) if all(map(is_path, items)) else (items, None)
+        )
+
+    def _by_case(self, paths: list[Path]) -> tuple[list[Any], list[Path]]:
+        """Each input's file or files, and the first of them."""
+        if not self.format.modalities:
+            return paths, paths
+        cases = by_case(map(str, paths), self.format.modalities)
+        if (joined := {x: y for x, y in cases.items() if x != y}) and joined != cases:
+            others = first_few([x for x in cases if x not in joined])
+            logger.warning("Not among the run's modalities, so passed over: %s.", others)
+        return [*(joined or cases).values()], [*map(Path, joined or cases)]
 
     def _read(self, images: Any) -> tuple[Iterable[Any], int, list[Path] | None]:
         """The window at the centre of each input."""

@@ -1022,8 +1022,7 @@ def test_a_rounded_no_data_value_does_not_spoil_the_scale(tag, tmp_path):
     ("names", "kept"),
     [
         (["{}/{}_4d", "{}/{}_frame1", "{}/{}_frame1_gt"], ["_frame1"]),
-        (["{}/{}_t1", "{}/{}_t1ce", "{}/{}_flair", "{}/{}_seg"], ["_flair", "_t1", "_t1ce"]),
-        (["imagesTr/c_{}_0000", "imagesTr/c_{}_0001", "labelsTr/c_{}"], ["_0000", "_0001"]),
+        (["{}/{}_rgb", "{}/{}_overlay", "{}/{}_seg"], ["_overlay", "_rgb"]),
         (["{}/img", "{}/label", "{}/label_viz"], ["img"]),
         (["img/{}_left", "gt/{}_gtFine_color", "gt/{}_gtFine_labelIds"], ["_left", "_left"]),
     ],

@@ -135,15 +135,33 @@ def test_a_patient_s_number_in_a_path_is_known_in_data_of_new_images_alone(tmp_p
     assert capsjax.load(run, reading={"group_column": "none"}).evaluate(later).examples == 2 * 20
 
 
-def test_a_patient_s_number_in_another_class_or_study_is_another_person(tmp_path):
+def test_a_patient_of_a_path_is_known_in_another_class_and_in_a_table(tmp_path):
     capsjax.train(tiny_config(scans(tmp_path / "first", range(16), 0), ONE_STEP), tmp_path / "run")
-    for name, place in (
-        ("class", "b/patient_{at}/{image}.png"),
-        ("study", "a/sub-{at}/{image}.png"),
+    model = capsjax.load(tmp_path / "run")
+    for name, place, count in (
+        ("class", "b/patient_{at}/{image}.png", 1 + 2 * 2),
+        ("study", "b/sub-{at}/{image}.png", 1 + 2 * 10),
     ):
-        later = scans(tmp_path / name, range(0, 16, 2), 1, place)
-        save(later / "ab"[name == "study"] / "other/0.png", noise(12, 12, seed=9999))
-        assert len(capsjax.load(tmp_path / "run").split(later)) == 17
+        later = scans(tmp_path / name, range(0, 20, 2), 1, place)
+        save(later / "a/other/0.png", noise(12, 12, seed=9999))
+        assert len(model.split(later)) == count
+    for at, (path, patient) in enumerate([("patient_{}/x.png", "{}"), ("{}.png", "Patient {}")]):
+        rows = [(path.format(x), "ab"[x % 2], patient.format(x)) for x in range(20)]
+        for (name, *_), image in zip(rows, noise(20, 12, 12, seed=at), strict=True):
+            save(tmp_path / f"{at}" / name, image)
+        table = tmp_path / f"{at}/t.csv"
+        pd.DataFrame(rows, columns=["path", "label", "patient"]).to_csv(table, index=False)
+        assert len(model.split(table)) == 4
+
+
+def test_a_number_in_another_class_is_another_person_if_each_class_counts_its_own(tmp_path):
+    for seed, (label, count) in enumerate([("a", 12), ("b", 8)]):
+        scans(tmp_path / "first", range(count), seed, label + "/patient_{at}-{image}.png")
+    capsjax.train(tiny_config(tmp_path / "first", ONE_STEP), tmp_path / "run")
+    for seed, label in enumerate("ab", 2):
+        scans(tmp_path / "later", range(6, 12), seed, label + "/patient_{at}-{image}.png")
+    kept = capsjax.load(tmp_path / "run").split(tmp_path / "later")
+    assert (len(kept), {*kept.labels}) == (2 * 4, {1})
 
 
 @pytest.mark.parametrize("place", ["person_{0}/{1}.png", "{2}/{2}_{0}{1}.png"])

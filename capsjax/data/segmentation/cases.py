@@ -17,12 +17,12 @@ from jaxtyping import Int, UInt8
 from capsjax.config.schema import NONE, SEGMENTATION, DataConfig
 from capsjax.data.cache import preparing
 from capsjax.data.dataset import FILE_HASH, GROUP_HASH, MASK_HASH, SourceSplits, Split
-from capsjax.data.groups import group_hashes, numbered
+from capsjax.data.groups import numbered
 from capsjax.data.images.decoding import attempt, in_parallel
 from capsjax.data.images.finding import absolute
 from capsjax.data.images.formats import PictureFormat
 from capsjax.data.images.stacks import StreamedImages
-from capsjax.data.path_groups import groups_in_paths, people_in
+from capsjax.data.path_groups import groups_in_paths, identities
 from capsjax.data.questions import Unclear
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import (
@@ -34,6 +34,7 @@ from capsjax.data.segmentation.masks import (
     with_foreground,
     without_alpha,
 )
+from capsjax.data.segmentation.modalities import case_and_modality
 from capsjax.data.segmentation.orientation import check_orientations
 from capsjax.data.segmentation.pairing import (
     Pair,
@@ -43,8 +44,10 @@ from capsjax.data.segmentation.pairing import (
 )
 from capsjax.data.segmentation.scans import (
     ARRAYS,
+    Files,
     Gridded,
     Scan,
+    check_aligned,
     from_ras,
     gridded,
     in_ras,
@@ -72,11 +75,15 @@ _IDLE = (
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """One image and its mask, at the image's own size. `points` samples each class's pixels."""
+    """One image and its mask, at the image's own size. `points` samples each class's pixels.
+
+    `files` is what the image was read from, or None for an array.
+    """
 
     scan: Gridded
     mask: UInt8[np.ndarray, "*space"]
     points: list[Int[np.ndarray, "points axes"]]
+    files: str | Files | None = None
 
 
 def load_labelled_cases(
@@ -117,13 +124,20 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
     if arrays is None and not config.source:
         raise CapsjaxError("Set data.source to a folder that has images/ beside masks/.")
     root = absolute(config.source)
-    pairs = pairs_in_folder(root, config) if arrays is None else pairs_in_arrays(arrays)
+    if arrays is None:
+        pairs = pairs_in_folder(root, config, to and to.modalities)
+    else:
+        pairs = pairs_in_arrays(arrays)
     check_orientations(pairs)
     is_trained = to is not None
     if to is None:
         if not (trained := [pair for pair in pairs if pair.split == "train"]):
             raise CapsjaxError(f"There are no training images in {config.source or 'the arrays'}.")
         to = choose_format([*_each(trained, _reader(config), _survey)], config)
+        if joined := [pair.image for pair in trained if isinstance(pair.image, Files)]:
+            modalities = tuple(case_and_modality(file)[1] for file in joined[0])
+            to = replace(to, values="raw", modalities=modalities)
+            logger.info("A case's files are its channels: %s.", ", ".join(modalities))
         if max(to.shrink) > 1 and not config.image_size:
             logger.info(
                 "The marked structures are large, so the network sees them %.1f times as small. "
@@ -144,13 +158,14 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
     hashes[blank, 0] = hashes[blank, 2] = blank
     groups = [pair.group for pair in pairs]
     numbers = numbered(groups, by_name=False) if any(groups) else None
-    images, parts, splits = [pair.image for pair in pairs], [pair.split for pair in pairs], {}
-    if numbers is None and arrays is None and config.group_column != NONE:
-        groups = people_in(images, no_classes := [""] * len(images), str(root))
-        if "train" in parts:
-            numbers = groups_in_paths(images, no_classes, parts, folder_split)
+    images, parts, splits = [pair.name for pair in pairs], [pair.split for pair in pairs], {}
     attributes = {CASES: cases, MASK_HASH: hashes[:, 1], FILE_HASH: hashes[:, 2]}
-    attributes[GROUP_HASH] = group_hashes(groups)
+    if arrays is None and config.group_column != NONE:
+        attributes[GROUP_HASH] = identities(
+            groups, images, no_classes := [""] * len(pairs), str(root)
+        )
+        if numbers is None and "train" in parts:
+            numbers = groups_in_paths(images, no_classes, parts, folder_split)
     for name in dict.fromkeys(parts):
         rows = np.flatnonzero(np.equal(parts, name))
         paths = tuple(images[row] for row in rows) if arrays is None else None
@@ -243,15 +258,7 @@ def _aligned(pair: Pair, mask: Mask) -> tuple[Scan, Mask]:
     elif scan.nifti and mask.nifti and not _have_two_affines(scan.nifti, mask.nifti):
         codes = in_ras(from_ras(mask.codes, mask.order), scan.order)
         mask = mask._replace(codes=codes, affine=None, order=scan.order)
-    if (sides := scan.values.shape[:-1]) != mask.codes.shape:
-        own, other = ("x".join(map(str, x)) for x in (sides, mask.codes.shape))
-        is_turned = sides == mask.codes.shape[::-1] and len(sides) == 2
-        hint = ". A mask must fit the image as its EXIF orientation shows it" * is_turned
-        raise CapsjaxError(f"it is {own}, and {name} is {other}{hint}")
-    if scan.affine is not None and mask.affine is not None:
-        corners = np.vstack([np.array([*np.ndindex(2, 2, 2)]).T * np.c_[list(sides)], np.ones(8)])
-        if abs(np.linalg.solve(scan.affine, mask.affine @ corners) - corners).max() > 0.5:
-            raise CapsjaxError(f"by their affines, {name} lies elsewhere. Give it the image's")
+    check_aligned(scan, mask.codes.shape, mask.affine, name)
     return scan, mask
 
 
@@ -285,7 +292,8 @@ def _stored(
         # In its stored order, a volume matches an array of its voxels in a run of any orientation.
         voxels = from_ras(scan.values, scan.order)
         hashes.append(hashes[0] if is_blank or scan.order in ("", "RAS") else _hash(voxels))
-        return Case(gridded(scan, to), classes, points), counts, hashes
+        files = pair.image if isinstance(pair.image, str | Files) else None
+        return Case(gridded(scan, to), classes, points, files), counts, hashes
 
     folder, results = cache_dir("data"), []
 

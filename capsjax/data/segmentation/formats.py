@@ -24,6 +24,7 @@ class CaseFormat(PictureFormat):
         uninverts_masks: whether a mask that is only displayed inverted is read by its stored
             values. If not, the run's `mask_values` are the displayed ones.
         on_black: whether the masks' objects lie on opaque black, with transparent margins.
+        modalities: the ends of the names of a case's files, such as "t1", if those are its channels.
     """
 
     window: tuple[int, ...] = ()
@@ -36,6 +37,7 @@ class CaseFormat(PictureFormat):
     voxel_order: str = ""
     uninverts_masks: bool = False
     on_black: bool = False
+    modalities: tuple[str, ...] = ()
 
     @property
     def shape(self) -> Any:

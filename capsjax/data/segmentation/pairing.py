@@ -6,7 +6,7 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from capsjax.data.images.finding import (
 )
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.patterns import parts_of
+from capsjax.data.segmentation.modalities import by_case, case_and_modality, modalities_of
 from capsjax.data.segmentation.tables import groups_and_splits
 from capsjax.data.source import UNLABELLED, split_of
 from capsjax.errors import CapsjaxError, first_few, unknown
@@ -43,7 +44,7 @@ Parts = Mapping[str, tuple[str, ...]]  # for each file, the folders above it and
 
 
 class Pair(NamedTuple):
-    """An image and its mask, as paths or arrays. `name` is for messages."""
+    """An image and its mask, as paths or arrays. `name` is the image's first file, or its place."""
 
     image: Any
     mask: Any
@@ -52,7 +53,10 @@ class Pair(NamedTuple):
     group: str | None = None
 
 
-def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
+def pairs_in_folder(
+    root: Path, config: DataConfig, modalities: Sequence[str] | None = None
+) -> list[Pair]:
+    """`modalities` are a trained run's. With None, a case's files that share a mask give them."""
     if not root.is_dir():
         if not root.exists():
             raise missing(root, "The data")
@@ -67,6 +71,12 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
     parts = {file: (*Path(file).relative_to(root).parts[:-1], stem_of(file)) for file in files}
     masks = _masks(root, parts)
     images = [file for file in files if file not in masks]
+    if modalities is None and (modalities := modalities_of(images)):
+        modalities = () if _matched(images, sorted(masks), parts) else modalities
+    cases = by_case(images, modalities)
+    for image in (x for x in cases if cases[x] != x):
+        parts[image] = (*parts[image][:-1], case_and_modality(image)[0])
+    images = [*cases]
     found, splits = _matched(images, sorted(masks), parts), _splits(parts)
     with_masks = {"train", *(splits[file] for file in masks)}
     if unlabelled := [file for file in images if splits[file] not in with_masks]:
@@ -88,7 +98,7 @@ def pairs_in_folder(root: Path, config: DataConfig) -> list[Pair]:
             "each one, so that none is divided between the splits.",
             {"no groups": {"group_column": NONE}},
         )
-    return [Pair(x, found[x], x, splits[x], groups.get(x)) for x in images]
+    return [Pair(cases[x], found[x], x, splits[x], groups.get(x)) for x in images]
 
 
 def _check_paired(
@@ -107,7 +117,7 @@ def _check_paired(
             if 0 < len(_matched(rest[0], rest[1], parts)) == len(rest[0]) == len(rest[1]):
                 readings[meaning] = {"pattern": f"{pattern} {bans}".strip()}
     if len(readings) > 1:
-        hint = "To use several kinds of file, join them as channels, or as one mask's classes."
+        hint = "Images named *_0000, *_0001 and so on become channels. Join masks as one's classes."
     elif not lacking:
         hint = "Remove such masks or, if an image has several, join them into one."
     elif spare:

@@ -4,6 +4,7 @@ An export of a segmenter carries a copy of this file, after its copy of `portabl
 """
 
 import os
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -49,6 +50,10 @@ class Scan(NamedTuple):
         return None if self.affine is None else np.linalg.norm(self.affine[:3, :3], axis=0)
 
 
+class Files(tuple[Any, ...]):
+    """The files of one input, which are its channels."""
+
+
 class Gridded(NamedTuple):
     """A scan's `values` on the network's grid, how to standardise them, and its own `sides`."""
 
@@ -78,8 +83,25 @@ def stored_scan(item: Any) -> Scan | Image.Image | np.ndarray:
     return np.asarray(item)
 
 
+def in_order(item: Any, to: Format) -> Any:
+    """A dict of files by modality as `Files` in the run's order. Anything else stays as it is."""
+    if not isinstance(item, Mapping):
+        return item
+    if sorted(given := {str(key).lower(): x for key, x in item.items()}) != [*to.modalities]:
+        raise CapsjaxError(f"it has the modalities {[*item]}, and the run has {[*to.modalities]}")
+    return Files(given[modality] for modality in to.modalities)
+
+
 def read_scan(item: Any, axes: int) -> Scan:
-    """Reads a file or an array that has `axes` spatial axes. Any channels come last."""
+    """Reads `Files`, a file or an array that has `axes` spatial axes. Any channels come last."""
+    if isinstance(item, Files):
+        first, *others = scans = [read_scan(file, axes) for file in item]
+        for file, scan in zip(item[1:], others, strict=True):
+            check_aligned(first, scan.values.shape[:-1], scan.affine, file)
+            if bool(scan.order) != bool(first.order):
+                raise CapsjaxError(f"only one of it and {file} is NIfTI, with an orientation")
+        values = np.concatenate([scan.values for scan in scans], -1)
+        return Scan(values, first.affine, first.nifti, first.order)
     if np.ma.is_masked(item) and item.itemsize > 1:  # an 8-bit no-data value is no outlier
         item = np.ma.filled(item.astype(np.float32), np.nan)
     scan = stored_scan(item)
@@ -105,6 +127,19 @@ def read_scan(item: Any, axes: int) -> Scan:
             mean = values.sum(space, float, where=is_known) / is_known.sum(space).clip(1)
             values = np.where(is_known, values, mean.astype(np.float32))
     return scan._replace(values=values.astype(values.dtype.newbyteorder("="), copy=False))
+
+
+def check_aligned(scan: Scan, sides: tuple[int, ...], affine: Any, name: str) -> None:
+    """Raises unless the file `name`, of those `sides` and that `affine`, lies over the scan."""
+    if (own := scan.values.shape[:-1]) != sides:
+        is_turned = own == sides[::-1] and len(sides) == 2
+        hint = ". It must fit the image as its EXIF orientation shows it" * is_turned
+        one, other = ("x".join(map(str, x)) for x in (own, sides))
+        raise CapsjaxError(f"it is {one}, and {name} is {other}{hint}")
+    if scan.affine is not None and affine is not None:
+        corners = np.vstack([np.array([*np.ndindex(2, 2, 2)]).T * np.c_[list(sides)], np.ones(8)])
+        if abs(np.linalg.solve(scan.affine, affine @ corners) - corners).max() > 0.5:
+            raise CapsjaxError(f"by their affines, {name} lies elsewhere. Give it the image's")
 
 
 def _flattened(image: Image.Image) -> Image.Image:
