@@ -52,7 +52,7 @@ def by_headings(images: Any, layout: Sequence[Sequence[str]], to: Format) -> Any
     """The examples in data frames, or in their rows. `layout` has each channel's headings."""
     if not (headings := [x for channel in layout for x in channel]):
         return images
-    if isinstance(images, list | tuple):
+    if isinstance(images, list | tuple) or _holds_frames(images):
         if not all(hasattr(x, "to_numpy") for x in images):
             return images
         found = ((x, by_headings(x, layout, to)) for x in images)
@@ -73,6 +73,12 @@ def by_headings(images: Any, layout: Sequence[Sequence[str]], to: Format) -> Any
     elif (to.height, to.channels) == (1, len(headings)):  # one signal, with a row for each sample
         return [values]
     return list(as_examples(values, layout, to.axes, is_image=to.height > 1))
+
+
+def _holds_frames(images: Any) -> bool:
+    """Whether it is a Series or an array of data frames, as `groupby` may give."""
+    is_column = getattr(images, "ndim", 0) == 1 and images.dtype == object
+    return is_column and all(hasattr(x, "to_numpy") for x in images)
 
 
 def as_examples(

@@ -78,6 +78,8 @@ def load_labelled(
         elif len(class_names) == 2 or all(map(str.isdigit, class_names)):
             _check_same_column(listing.label_column, column, path)  # any question has yes and no
         used = ordered(label for source in sources for label in source.labels)
+        if listing.marks == len(class_names):  # a column is its class even where it holds no 1
+            used = tuple(map(str, range(listing.marks)))
         matched = match_classes([aliases.get(name, name) for name in used], class_names)
         ours = {name: class_names[at] for name, at in zip(used, matched, strict=True)}
         renamed = ([x and tuple(map(ours.get, names_in(x))) for x in y.labels] for y in sources)

@@ -103,6 +103,7 @@ class Listing(NamedTuple):
         label_column: the value of `data.label_column` that selects a table's labels.
         layout: the headings of the inputs, if a table holds them.
         other_numbers: the headings of a table's other columns of numbers.
+        marks: the number of columns, if the labels are rows of 0 and 1 without class names.
     """
 
     sources: list[Source]
@@ -117,6 +118,7 @@ class Listing(NamedTuple):
     label_column: str = ""
     layout: Layout = ()
     other_numbers: tuple[str, ...] = ()
+    marks: int = 0
 
 
 @functools.lru_cache(4096)

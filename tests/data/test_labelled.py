@@ -107,3 +107,12 @@ def test_what_serves_as_a_folder_s_test_split_never_calibrates(tmp_path):
     class_folders(tmp_path / "val", {"a": 1, "b": 1}, seed=1)
     assert len(load_labelled(tmp_path, FORMAT, "ab")) == 2
     assert len(load_labelled(tmp_path, FORMAT, "ab", splits=("validation", "train"))) == 4
+
+
+@pytest.mark.parametrize("task", ["classification", "multilabel"])
+def test_columns_of_marks_count_from_0_even_if_the_first_is_empty(task, tmp_path):
+    rows = np.array([[0, 1, 0], [0, task == "multilabel", 1]])
+    np.savez(path := tmp_path / "a.npz", x=noise(2, 12, 12), y=rows)
+    assert "class '0'" in refusal(load_labelled, path, FORMAT, ["1", "2", "3"], task=task)
+    labels = load_labelled(path, FORMAT, ["0", "1", "2"], task=task).labels
+    assert_array_equal(labels, rows if task == "multilabel" else [1, 2])

@@ -1084,3 +1084,12 @@ def test_white_of_one_bit_is_not_a_further_class(tmp_path):
     Image.fromarray(masks[0] == 2).save(tmp_path / "masks/00.png")
     with pytest.raises(CapsjaxError, match=r"00\.png has one bit"):
         load(tmp_path)
+
+
+def test_a_shared_scale_of_floats_refuses_integers_such_as_a_dicom_file_stores():
+    images, masks = map(np.array, zip(*map(blobs, range(6)), strict=True))
+    stored = np.int16(images) * 10
+    to = load("", (np.float32(stored) - 1024, masks), normalize="per_channel").picture_format
+    with pytest.raises(CapsjaxError, match="int16 values"):
+        gridded(read_scan(stored[0], 2), to)
+    assert gridded(read_scan(stored[0] - 1024.0, 2), to).mean == to.mean

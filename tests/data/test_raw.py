@@ -372,3 +372,9 @@ def test_no_value_of_a_tiff_is_lost(kind, tmp_path):
             for page in (pages := pages.get(kind, [colours, deep])):
                 tiff.write(page, **options)
     assert_array_equal(load(tmp_path).train.images[1], np.dstack(pages))
+
+
+def test_a_pillow_image_of_a_tiff_that_pillow_does_not_invert_is_refused(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", GREY * np.uint16(257), photometric="miniswhite")
+    with Image.open(path) as image:
+        assert "Give its path" in refusal(as_pictures, image, PictureFormat(*GREY.shape, 1))

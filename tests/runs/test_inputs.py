@@ -92,6 +92,7 @@ def test_a_data_frame_for_each_signal_has_its_channels_matched(tmp_path):
     model, turned = capsjax.load(tmp_path / "run"), [x.iloc[:, ::-1] for x in signals]
     scores = model.predict(np.array(signals)).scores
     assert_allclose(model.predict(turned).scores, scores, rtol=1e-5)
+    assert_allclose(model.predict(pd.Series(turned)).scores, scores, rtol=1e-5)
     assert_allclose(model.predict(turned[0]).scores, scores[:1], rtol=1e-5)
 
 

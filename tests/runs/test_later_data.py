@@ -158,10 +158,9 @@ def test_a_number_in_another_class_is_another_person_if_each_class_counts_its_ow
     for seed, (label, count) in enumerate([("a", 12), ("b", 8)]):
         scans(tmp_path / "first", range(count), seed, label + "/patient_{at}-{image}.png")
     capsjax.train(tiny_config(tmp_path / "first", ONE_STEP), tmp_path / "run")
-    for seed, label in enumerate("ab", 2):
-        scans(tmp_path / "later", range(6, 12), seed, label + "/patient_{at}-{image}.png")
-    kept = capsjax.load(tmp_path / "run").split(tmp_path / "later")
-    assert (len(kept), {*kept.labels}) == (2 * 4, {1})
+    later = scans(tmp_path / "later", range(6, 12), 2, "b/patient_{at}-{image}.png")
+    save(later / "a/other.png", noise(12, 12, seed=9999))
+    assert len(capsjax.load(tmp_path / "run").split(later)) == 1 + 2 * 4
 
 
 @pytest.mark.parametrize("place", ["person_{0}/{1}.png", "{2}/{2}_{0}{1}.png"])

@@ -44,6 +44,8 @@ def decoded(item: Any, to: Format, *, exact: bool = False) -> Image.Image | np.n
     With `exact`, a file that may hold more than 8-bit pixels is returned as values for any format.
     """
     if isinstance(item, Image.Image):
+        if _is_misread(item):
+            raise CapsjaxError("Pillow misreads this kind of TIFF. Give its path.")
         is_raw = to.values == "raw" or (exact and item.mode[0] in "IF")
         return values_of(item) if is_raw else upright(item)
     if not isinstance(item, File):
@@ -236,7 +238,7 @@ def kind_of(file: File) -> str:
     return next((kind for kind, fits in kinds.items() if fits), "")
 
 
-def _is_misread(image: ImageFile.ImageFile) -> bool:
+def _is_misread(image: Image.Image) -> bool:
     """Whether it is a TIFF of over 8 bits whose planes Pillow scrambles or fails to invert."""
     tags = getattr(image, "tag_v2", {})
     return max(tags.get(_BITS, [8])) > 8 and (tags.get(_PLANAR) == 2 or tags.get(_PHOTOMETRIC) == 0)

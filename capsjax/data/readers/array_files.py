@@ -151,6 +151,7 @@ def _listing(
     labels = np.asarray(arrays[keys.labels]) if keys.labels else np.zeros(len(images))
     is_named = keys.labels and not is_labels(keys.labels)
     headings = ("_".join(split_and_rest(keys.labels)[1]),) if is_named else ()
+    marks = labels.shape[1] if labels.size > len(images) and not names else 0
     if (task := task_of_array(labels, config)) in CLASS_TASKS:
         (labels, columns), targets = array_labels(labels, len(images), config, name), None
     else:
@@ -197,7 +198,7 @@ def _listing(
     if unused := [key for key in arrays if key not in (*keys, *keys.selections, *angles.values())]:
         notes.append(f"These arrays of {name} are not used: {first_few(unused)}.")
     task = "" if targets is None else task
-    return Listing(sources, columns, tuple(notes), task=task, target_names=headings)
+    return Listing(sources, columns, tuple(notes), task=task, target_names=headings, marks=marks)
 
 
 def _keys(name: str, arrays: dict[str, Any], split: str, config: Request, groups_by: str) -> _Keys:

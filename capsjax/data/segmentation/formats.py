@@ -24,7 +24,7 @@ class CaseFormat(PictureFormat):
         uninverts_masks: whether a mask that is only displayed inverted is read by its stored
             values. If not, the run's `mask_values` are the displayed ones.
         on_black: whether the masks' objects lie on opaque black, with transparent margins.
-        modalities: the ends of the names of a case's files, such as "t1", if those are its channels.
+        modalities: how the names of the files that are a case's channels end, such as "t1".
     """
 
     window: tuple[int, ...] = ()

@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from capsjax.data.images.portable import File, Format, decoded, has_band, on_white, values_of
+from capsjax.data.images.portable import (
+    File,
+    Format,
+    check_numbers,
+    decoded,
+    has_band,
+    on_white,
+    values_of,
+)
 from capsjax.errors import CapsjaxError
 
 NIFTI_ENDINGS = (".nii", ".nii.gz")
@@ -242,6 +250,7 @@ def gridded(scan: Scan, to: Format) -> Gridded:
             least = (np.abs(to.mean) + to.deviation) / 10
         if is_far or ((abs(mean) + deviation < least).all() and mean.any()):
             raise CapsjaxError("its values are on another scale than the training data's")
+        check_numbers(scan.values, to)
         mean, deviation = np.array(to.mean), np.array(to.deviation)
     return Gridded(values, mean, np.where(deviation > 0, deviation, 1), sides)
 

@@ -40,7 +40,7 @@ class Survey(NamedTuple):
     name: str
     shape: tuple[int, ...]
     spacing: np.ndarray
-    is_8_bit: bool
+    dtype: np.dtype
     moments: tuple[np.ndarray, np.ndarray]
     values: list[str]
     colours: list[str]
@@ -59,7 +59,7 @@ class Survey(NamedTuple):
             both = np.concatenate([along[1:][differs], along[:-1][differs]])
             edges.append(np.bincount(both, minlength=count))
         spacing = np.ones(codes.ndim) if scan.spacing is None else scan.spacing
-        own = (scan.values.shape, spacing, scan.values.dtype == "u1", moments(scan.values, False))
+        own = (scan.values.shape, spacing, scan.values.dtype, moments(scan.values, False))
         areas = np.bincount(codes.ravel(), minlength=count)
         return cls(
             name,
@@ -125,15 +125,18 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     window = (_MULTIPLE * np.ceil(window.round(3) / _MULTIPLE)).astype(int).tolist()
     channels = Counter(x.shape[-1] for x in surveys)
     depth = 3 if channels.keys() == {1, 3} else channels.most_common(1)[0][0]
-    is_pixels = depth in (1, 3) and all(x.is_8_bit for x in surveys)
+    is_pixels = depth in (1, 3) and all(x.dtype == "u1" for x in surveys)
     is_shared = config.normalize == "per_channel"
     mean, deviation = _statistics(surveys, depth) if is_shared else ((), ())
+    # A volume's integers are already in its units, unlike those that a DICOM file stores.
+    needs_floats = is_shared and len(window) == 2 and all(x.dtype.kind == "f" for x in surveys)
     order, *others = {x.order for x in surveys} - {""} or {ARRAYS}
     return CaseFormat(
         window[-2],
         window[-1],
         depth,
         values="pixels" if is_pixels else "raw",
+        numbers="float" if needs_floats else "",
         window=tuple(window),
         spacing=tuple(spacing.tolist()),
         shrink=tuple(shrink.tolist()),
