@@ -179,7 +179,8 @@ class Merit(NamedTuple):
 
     figure: float  # negated where less is better
     minus_loss: float
-    value: float
+    value: float  # NaN where it is undefined
+    name: str
 
 
 def _merits(trials: Mapping[str, Sequence[Path]]) -> dict[str, Merit]:
@@ -191,16 +192,20 @@ def _merits(trials: Mapping[str, Sequence[Path]]) -> dict[str, Merit]:
         lines = (x for x in read_metrics(trial) if x["step"] == summary["checkpoint"])
         # A run that ends within an epoch logs no loss there. NaN neither wins nor loses.
         loss = (next(lines, {}) | summary).get("validation_loss", math.nan)
-        value = summary.get(f"validation_{figure}", -sign * 1e30)
-        return sign * value, -loss, value
+        value = summary.get(f"validation_{figure}", math.nan)
+        return -1e30 if math.isnan(value) else sign * value, -loss, value
 
-    return {name: Merit(*np.mean([*map(merit, x)], 0).tolist()) for name, x in trials.items()}
+    return {
+        x: Merit._make([*np.mean([*map(merit, y)], 0).tolist(), figure]) for x, y in trials.items()
+    }
 
 
 def _notes(choice: str, merits: Mapping[str, Merit]) -> Summary:
-    table = text_table(["trial", "validation"], [[x, f"{merits[x].value:#.4g}"] for x in merits])
+    heading = f"validation {merits[choice].name.replace('_', ' ')}"
+    table = text_table(["trial", heading], [[x, f"{merits[x].value:#.4g}"] for x in merits])
     logger.info("%s\nValidation data chose %s.", table, choice)
-    return {"choice": choice, "trials": {name: x.value for name, x in merits.items()}}
+    values = {name: None if math.isnan(x.value) else x.value for name, x in merits.items()}
+    return {"choice": choice, "trials": values}
 
 
 def _score(config: Config, folder: Path, notes: Summary, run: Train) -> Summary:

@@ -77,7 +77,7 @@ def compared_robustness(comparison: Comparison) -> Table:
 
 def intervals(comparison: Comparison) -> Table:
     """Each metric's mean over seeds and its difference from the control, with 95% intervals."""
-    names, rows, are_shares = [], [], comparison.figures == ["accuracy"]
+    names, rows, are_shares = [], [], comparison.are_shares
     for figure in comparison.figures:
         is_tested = any(_values(variant, f"test_{figure}") for variant in comparison.variants)
         names.append(f"{'test' if is_tested else 'validation'}_{figure}")
@@ -98,7 +98,7 @@ def cross_validation(comparison: Comparison) -> Table:
     """
     if not (settings := comparison.cross_validations):
         raise NotApplicable("No setting has a run of every fold. data.folds makes them.")
-    rows, are_shares = [], comparison.figures == ["accuracy"]
+    rows, are_shares = [], comparison.are_shares
     for name in (f"test_{figure}" for figure in comparison.figures):
         means = {x: [mean_of(_values(fold, name)).value for fold in y] for x, y in settings.items()}
         scores = {x: np.array(y, float) for x, y in means.items() if None not in y}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -176,8 +177,20 @@ class Comparison:
     def figures(self) -> list[str]:
         """The names of the metrics that settings are compared by, such as "accuracy" or "r2"."""
         goals = ((run.record.has_classes, [*run.record.targets.goals]) for run in self.runs)
-        names = ([*own[:1], "accuracy"] if has_classes else own[:2] for has_classes, own in goals)
-        return list(dict.fromkeys(name for each in names for name in each or ["loss"]))
+        names = (
+            [*own[:1], "accuracy"] if has_classes else own[:2] or ["loss"]
+            for has_classes, own in goals
+        )
+        return list(dict.fromkeys([*itertools.chain(*names), self.deciding_figure]))
+
+    @property
+    def deciding_figure(self) -> str:
+        """The metric by which the first run's validation data chooses among settings."""
+        return self.runs[0].record.deciding_figure[0]
+
+    @property
+    def are_shares(self) -> bool:
+        return {*self.figures} <= {"accuracy", "balanced_accuracy", "auc"}
 
     def __repr__(self) -> str:
         names = [variant.name for variant in self.variants]

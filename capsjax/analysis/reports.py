@@ -294,13 +294,13 @@ def _sample(study: Study) -> str:
 
 def _comparison_page(comparison: Comparison) -> Page:
     runs, count = comparison.runs, len(comparison.variants)
-    name = comparison.figures[0]
+    name, deciding = comparison.figures[0], comparison.deciding_figure.replace("_", " ")
     title = "Accuracy" if name == "accuracy" else name.upper()
     sources = dict.fromkeys(Path(run.record.config.data.source).name or "arrays" for run in runs)
     lead = (
         f"{len(runs)} run{'s' * (len(runs) != 1)} of {count} setting{'s' * (count != 1)} on "
-        f"{', '.join(sources)}, in the order given. Choose a setting by its validation {name}, "
-        f"and report its test {name}."
+        f"{', '.join(sources)}, in the order given. Choose a setting by its validation {deciding}, "
+        f"and report its test {deciding}."
     )
     page = Page(comparison, "Comparison", lead, notices(comparison))
     add = functools.partial(page.add, "Results")

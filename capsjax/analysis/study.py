@@ -148,10 +148,6 @@ class Study:
         _ = self.segmenter
         return np.ma.masked_invalid(by_case(self.scores)["dice"]).mean(1).filled(1)
 
-    def name_of(self, row: int) -> str | int:
-        """An image's file or, for arrays, its row."""
-        return self.split.paths[row] if self.split.paths else row
-
     def describe(self, label: Any) -> str:
         """A label or a prediction in words."""
         if not self.classifier.record.has_classes:

@@ -67,7 +67,7 @@ def curves(study: Study) -> Table:
 
 def classes(study: Study) -> Table:
     """Precision, recall and F1 of each class that has an image or a prediction."""
-    *metrics, counts = _precision_and_recall(study, None)
+    *metrics, counts = _precision_and_recall(study, _present(study), None)
     rows = zip(
         _present(study), counts.astype(int).tolist(), *(x.tolist() for x in metrics), strict=True
     )
@@ -76,9 +76,11 @@ def classes(study: Study) -> Table:
 
 
 def averages(study: Study) -> Table:
-    """Macro and weighted averages of the `classes` table, with accuracy for single-label data."""
+    """Macro and weighted averages over the classes that have images."""
     kinds = {"macro": "over classes (macro)", "weighted": "weighted by images"}
-    rows = [[name, *map(float, _precision_and_recall(study, x)[:3])] for x, name in kinds.items()]
+    if not (shown := [*study.members]):
+        raise NotApplicable("No image has a label.")
+    rows = [[y, *map(float, _precision_and_recall(study, shown, x)[:3])] for x, y in kinds.items()]
     if study.has_several_labels:
         return Table.of({"average": None, **_METRICS}, rows)
     accuracies = (study.evaluation.balanced_accuracy, study.evaluation.accuracy)
@@ -91,8 +93,8 @@ def _present(study: Study) -> np.ndarray:
     return np.flatnonzero(class_counts(both, len(study.evaluation.class_names)))
 
 
-def _precision_and_recall(study: Study, average: str | None) -> Any:
-    options: Any = {"labels": _present(study), "average": average, "zero_division": 0}
+def _precision_and_recall(study: Study, labels: Any, average: str | None) -> Any:
+    options: Any = {"labels": labels, "average": average, "zero_division": 0}
     return precision_recall_fscore_support(study.split.labels, study.predictions, **options)
 
 
@@ -124,12 +126,12 @@ def reliability(study: Study) -> Table:
 
 
 def mistakes(study: Study) -> Table:
-    """Every wrong prediction, worst first. An image is named by its file, or its row number."""
+    """Every wrong prediction, worst first. An image is named as by `Split.name_of`."""
     rows = []
     for row in study.mistakes.tolist():
         pair = [study.split.labels[row], study.predictions[row]]
         scores = [study.score_of(row, x) for x in pair]
-        rows.append([study.name_of(row), *map(study.describe, pair), *scores])
+        rows.append([study.split.name_of(row), *map(study.describe, pair), *scores])
     texts = dict.fromkeys(("image", "label", "prediction"))
     return Table.of({**texts, "label_score": ".3f", "prediction_score": ".3f"}, rows)
 
@@ -140,7 +142,7 @@ def errors(study: Study) -> Table:
     columns = [f"{name} {side}" for name in names for side in ("target", "prediction")]
     for row in study.mistakes.tolist():
         pairs = np.stack([study.split.labels[row], study.predictions[row]], -1) if names else []
-        rows.append([study.name_of(row), float(study.errors[row]), *np.ravel(pairs).tolist()])
+        rows.append([study.split.name_of(row), float(study.errors[row]), *np.ravel(pairs).tolist()])
     formats = [None, *[".4g"] * (1 + len(columns))]
     return Table(["image", "error", *columns], rows, formats, is_verbatim=True)
 
@@ -152,7 +154,7 @@ def cases(study: Study) -> Table:
     for row in study.dice.argsort(kind="stable").tolist():
         for name, pair, pixels in zip(names, figures[row], study.scores[row].T[1:], strict=True):
             if pixels.any():
-                rows.append([study.name_of(row), name, *pair.tolist(), *pixels[:2].tolist()])
+                rows.append([study.split.name_of(row), name, *pair.tolist(), *pixels[:2].tolist()])
     formats = {"image": None, "class": None, "dice": ".4f", "iou": ".4f"}
     return Table.of(formats | {"true_pixels": ",", "predicted_pixels": ","}, rows)
 

@@ -140,7 +140,7 @@ def _compare(options: Options) -> None:
     unmeasured = [
         run.folder for run in comparison.runs if options.robustness and not run.robustness
     ]
-    if unmeasured and comparison.figures != ["accuracy"]:
+    if unmeasured and not all(run.record.has_classes for run in comparison.runs):
         logger.warning("Robustness is measured by accuracy, so it is left out.")
         unmeasured = []
     for folder in unmeasured:

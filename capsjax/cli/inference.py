@@ -105,7 +105,11 @@ def _classes(model: Any, predictions: Any, options: Options) -> Iterator[_Result
         if (known := predictions.probabilities) is not None:
             by_name = dict(zip(model.class_names, known[row].tolist(), strict=True))
             fields["probabilities"] = {name: by_name[name] for name in ranked}
-        text = ", ".join(f"{name} ({scores[name]:.3f})" for name in ranked)
+        # With several labels, a class's rank and score do not show whether it was predicted.
+        denied = set() if isinstance(label, str) else {*ranked} - {*predicted}
+        if options.top and not isinstance(label, str):
+            cells["labels"] = "; ".join(predicted)
+        text = ", ".join(f"{'not ' * (x in denied)}{x} ({scores[x]:.3f})" for x in ranked)
         yield _Result(text or "(no class)", cells, fields)
 
 

@@ -1,5 +1,6 @@
 """Datasets and their splits: labelled images of one size."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,6 +21,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 FILE_HASH, MASK_HASH, GROUP_HASH = "file_hash", "mask_hash", "group_hash"  # among the attributes
+ROW, ROW_PREFIX = "source_row", "source_row_prefix"  # attributes that `Split.name_of` joins
 
 Layout = Sequence[Sequence[str]]
 """The headings of a table's columns of values, by channel."""
@@ -67,6 +69,22 @@ class Split:
             {name: values[rows] for name, values in self.attributes.items()},
             self.is_lazy,
             None if self.known_hashes is None else self.known_hashes[rows],
+        )
+
+    def name_of(self, row: int) -> str | int:
+        """An example's file, its line as in "table.csv:7", or its index in the user's arrays."""
+        if self.paths:
+            return self.paths[row]
+        number = int(self.attributes[ROW][row]) if ROW in self.attributes else row
+        prefixes = self.attributes.get(ROW_PREFIX)
+        return number if prefixes is None else f"{os.fsdecode(prefixes[row])}{number}"
+
+    def numbered(self) -> "Split":
+        """This split with its examples' present rows as their names, unless they have names."""
+        return (
+            self
+            if self.paths
+            else replace(self, attributes={ROW: np.arange(len(self))} | self.attributes)
         )
 
     @cached_property

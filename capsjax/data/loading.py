@@ -201,6 +201,8 @@ def _training_listing(config: Request, arrays: Any, wanted: FormatRequest) -> Li
     listing = listing_of(config, arrays)
     if listing.task in CLASS_TASKS:
         _check_labels(listing, config, "the arrays" if arrays is not None else config.source)
+    elif not any(source.rows for source in listing.sources if source.split == "train"):
+        raise CapsjaxError(f"There are no training images in {listing.sources[0].name}.")
     if isinstance(wanted, PictureFormat):
         return listing
     return listing._replace(

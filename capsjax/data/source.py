@@ -49,6 +49,7 @@ class Source:
         lines: each example's line number in the table that lists it.
         targets: the targets, where they are not classes.
         views: each example's viewpoint, as table cells keyed by angle name.
+        indices: each example's index in its file, if the source is a part of that.
     """
 
     name: str
@@ -59,6 +60,7 @@ class Source:
     lines: Sequence[int] | None = None
     targets: np.ndarray | None = None
     views: Sequence[Mapping[str, str]] = ()
+    indices: Sequence[int] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -85,7 +87,13 @@ class Source:
     def place(self, index: int) -> str:
         if self.lines:
             return f"{self.name}, line {self.lines[index]}"
-        return self.inputs[index] if self.are_files else f"{self.name}, example {index}"
+        return (
+            self.inputs[index] if self.are_files else f"{self.name}, example {self.number(index)}"
+        )
+
+    def number(self, index: int) -> int:
+        """The line or the index at which the user finds an example."""
+        return (self.lines or self.indices or range(len(self)))[index]
 
 
 class Listing(NamedTuple):

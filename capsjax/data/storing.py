@@ -1,5 +1,6 @@
 """Converts a listing's inputs to splits in one format: cached, in memory, or read on demand."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,15 @@ import numpy as np
 from capsjax.config.schema import NONE, READING_KEYS, DataConfig
 from capsjax.data import cache
 from capsjax.data.classes import names_in, positions
-from capsjax.data.dataset import FILE_HASH, GROUP_HASH, SourceSplits, Split, sample_rows
+from capsjax.data.dataset import (
+    FILE_HASH,
+    GROUP_HASH,
+    ROW,
+    ROW_PREFIX,
+    SourceSplits,
+    Split,
+    sample_rows,
+)
 from capsjax.data.groups import numbered, with_patients
 from capsjax.data.images.conforming import conform_batch, form_of, naming
 from capsjax.data.images.decoding import Broken, in_parallel
@@ -187,5 +196,17 @@ def _splits(
         if paths:
             split = replace(split, paths=(files := tuple(paths[row] for row in rows)))
             split.attributes[FILE_HASH] = np.array([*map(file_hash, files)], np.uint64)
+        else:
+            split.attributes.update(_origins([kept[row] for row in rows]))
         splits[name] = split if numbers is None else replace(split, groups=numbers[rows])
     return splits
+
+
+def _origins(kept: list[tuple[Source, int]]) -> dict[str, np.ndarray]:
+    """The attributes that name examples in reports. A lone array needs only their indices."""
+    origins = {ROW: np.array([source.number(row) for source, row in kept])}
+    if len(names := {source.name for source, _ in kept}) > 1 or kept[0][0].lines:
+        root = os.path.commonprefix([*names]).rfind("/") + 1  # noqa: RUF071
+        prefixes = {name: os.fsencode(f"{name[root:]}:") for name in names}
+        origins[ROW_PREFIX] = np.array([prefixes[source.name] for source, _ in kept])
+    return origins

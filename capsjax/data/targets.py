@@ -138,8 +138,8 @@ def with_targets(listing: Listing, task: str, request: Request) -> Listing:
         labels = source.labels if listing.are_folders else [ANY] * len(source)
         labels = [None if out else x for x, out in zip(labels, is_missing.tolist(), strict=True)]
         sources.append(replace(source, labels=labels, targets=targets))
-    if not any(source.rows for source in sources if source.split == "train"):
-        raise CapsjaxError(f"There are no training images in {sources[0].name}.")
+    if not any(source.rows for source in sources):
+        raise CapsjaxError(f"No image of {sources[0].name} has a target.")
     shape, names = shapes.pop(), listing.target_names or ("value",)
     if len(shape) > 1 or shape == (0,):
         names = ()

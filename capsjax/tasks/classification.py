@@ -39,7 +39,7 @@ class Task(BaseTask):
         predictions: Int[np.ndarray, " images"],
         scores: Float[np.ndarray, "images classes"],
     ) -> Mapping[str, float]:
-        """ROC AUC, precision, recall and F1, as means over the classes.
+        """ROC AUC, precision, recall and F1, as means over the classes that have images.
 
         With two classes it adds sensitivity and specificity, taking the second class as positive.
         """
@@ -56,6 +56,7 @@ class Task(BaseTask):
         means = metrics.precision_recall_fscore_support(
             labels,
             predictions,
+            labels=present,
             average="macro",
             zero_division=0,  # pyright: ignore[reportArgumentType]
         )

@@ -167,10 +167,11 @@ class Evaluation:
         further += f" (the positive class is {self.positive!r})" if self.positive else ""
         if self.calibration_error is not None:
             further += f"{further and '; '}calibration error {self.calibration_error:.3f}"
+        mean = f"; {self._CLASS_MEAN} {self.balanced_accuracy:.2%}" if rows else ""
         return (
             f"{text_table(['class', 'images', self._OF_A_CLASS], rows)}\n"
             f"{self._ACCURACY} {self.accuracy:.2%} on {self.examples:,} images (95% interval "
-            f"{low:.2%} to {high:.2%}); {self._CLASS_MEAN} {self.balanced_accuracy:.2%}."
+            f"{low:.2%} to {high:.2%}){mean}."
         ) + (further and f"\n{further}.")
 
 

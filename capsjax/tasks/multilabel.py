@@ -76,17 +76,16 @@ class MultiLabel(Task):
     ) -> Mapping[str, float]:
         """All but `*_match` and `micro_f1` are means over the classes present.
 
-        `ranked_match` needs no threshold: an image's labels must have its highest scores.
+        `ranked_match` needs no threshold: an image's labels must have its highest scores. It
+        counts only the images that have a label.
         """
         from sklearn import metrics
 
         is_shown, is_predicted = labels == 1, predictions == 1
         lowest, rival = np.where(is_shown, scores, np.inf), np.where(is_shown, -np.inf, scores)
-        figures = {
-            "exact_match": np.mean((labels == predictions).all(1)),
-            "ranked_match": np.mean(lowest.min(1) > rival.max(1)),
-        }
+        figures = {"exact_match": np.mean((labels == predictions).all(1))}
         if len(present := np.flatnonzero(is_shown.any(0))):
+            figures["ranked_match"] = np.mean((lowest.min(1) > rival.max(1))[is_shown.any(1)])
             found, shown, said = (
                 x.sum(0) for x in (is_shown & is_predicted, is_shown, is_predicted)
             )

@@ -295,3 +295,12 @@ def test_a_sweep_survives_a_failure_and_trains_only_what_is_missing(pictures, tm
     main([*command, "--vary=model.routing=modified"])
     assert first.stat().st_mtime_ns == written
     assert json.loads(second.read_text())["resumed_from"] == 9
+
+
+def test_the_metric_that_chooses_is_compared_too(run, tmp_path):
+    changes = {"train.best_by": "balanced_accuracy"}
+    write_run(run, tmp_path / "runs/a", changes, test_balanced_accuracy=0.25)
+    comparison = compare(tmp_path / "runs")
+    assert [x["test_balanced_accuracy"] for x in tables.results(comparison)] == [0.25]
+    page = report(comparison, tmp_path / "page.html").read_text()
+    assert "by its validation balanced accuracy" in page

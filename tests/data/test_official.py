@@ -111,6 +111,7 @@ def test_smallnorb_has_an_example_for_each_camera_with_its_pose(tmp_path):
     assert dataset.test.images.shape == (20, 48, 48, 1)
     poses = {name: values[4:8].tolist() for name, values in dataset.test.attributes.items()}
     assert poses == {
+        "source_row": [4, 5, 6, 7],
         "instance": [0, 0, 0, 0],
         "elevation": [40, 40, 45, 45],
         "azimuth": [40, 40, 60, 60],

@@ -401,3 +401,23 @@ def test_a_segmenter_s_ignored_value_does_not_become_a_class_unasked(tmp_path):
     )
     config = override(config, {"train.init_from": tmp_path / "a"})
     assert "ignore_label=2" in refusal(capsjax.train, config, tmp_path / "b", data=data)
+
+
+@pytest.mark.parametrize("form", ["arrays", "table", "file with splits"])
+def test_a_report_names_an_example_by_its_place_in_the_user_s_data(form, tmp_path):
+    values, targets = np.random.default_rng(0).normal(size=(40, 12)), np.arange(40) + 0.5
+    source, arrays = "", (values, targets)
+    if form == "table":
+        frame = pd.DataFrame(values).add_prefix("x").assign(target=targets)
+        frame.to_csv(source := tmp_path / "t.csv", index=False)
+    elif form != "arrays":
+        np.savez(source := tmp_path / "a.npz", x=values, y=targets, split=["test", "train"] * 20)
+    arrays = None if source else arrays
+    capsjax.train(tiny_config(source, ONE_STEP), tmp_path / "run", data=arrays)
+    rows = [*analysis.tables.errors(analysis.Study(tmp_path / "run", "validation", source=arrays))]
+    places = [int([*row.values()][2]) for row in rows]
+    names = [f"t.csv:{x + 2}" for x in places] if form == "table" else places
+    assert [row["image"] for row in rows] == names != []
+
+    np.savez(later := tmp_path / "later.npz", x_test=values + 0.1, y_test=targets)
+    assert capsjax.load(tmp_path / "run").evaluate(later).examples == 40

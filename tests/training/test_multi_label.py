@@ -1,6 +1,8 @@
 """The task of several labels an image, from training to a comparison."""
 
+import csv
 import json
+import re
 import shutil
 
 import jax
@@ -12,7 +14,7 @@ from sklearn import metrics
 
 import capsjax
 from capsjax import CapsjaxError, losses
-from capsjax.analysis import Study, figures, measure_robustness, tables
+from capsjax.analysis import Study, figures, measure_robustness, report, tables
 from capsjax.cli import main
 from capsjax.config.overrides import override
 from capsjax.data import PictureFormat, Preprocessing
@@ -54,7 +56,7 @@ def test_the_figures_are_scikit_learns():
     scores = (0.3 * labels + 0.7 * random.random(labels.shape)).astype(np.float32)
     found, said = MultiLabel().evaluate("abcd", labels, scores), scores >= 0.5
     pairs = zip(scores, labels, strict=True)
-    ranked = [set(np.argsort(-x)[: y.sum()]) == set(np.flatnonzero(y)) for x, y in pairs]
+    ranked = [set(np.argsort(-x)[: y.sum()]) == set(np.flatnonzero(y)) for x, y in pairs if y.any()]
     assert found.accuracy == metrics.accuracy_score(labels, said)
     assert found.metrics == pytest.approx(
         {
@@ -211,3 +213,29 @@ def test_every_routing_learns_them(routing, loss):
     _, scores = jax.jit(learner.losses_and_scores)(state.weights, Batch(images, rows))
     found = MultiLabel().evaluate(COLOURS, rows, np.asarray(scores))
     assert found.metrics["mean_average_precision"] > 0.9
+
+
+def test_top_shows_which_classes_were_predicted(several, capsys):
+    image = str(several.parent / "1.png")
+    (predicted,) = capsjax.load(several).predict(image).labels
+    assert 0 < len(predicted) < 3
+    main(["predict", str(several), image, "--top=3"])
+    assert {*re.findall(r"not (\w+)", capsys.readouterr().out)} == {*COLOURS} - {*predicted}
+    main(["predict", str(several), image, "--top=3", "--csv"])
+    (row,) = csv.DictReader(capsys.readouterr().out.splitlines())
+    assert row["labels"].split("; ") == predicted
+
+
+def test_images_without_any_label_have_no_recall(several, tmp_path):
+    images = colours(24, seed=5)[0][::8]
+    np.savez(path := tmp_path / "a.npz", x=images, y=np.zeros((3, 3), int), class_names=COLOURS)
+    study = Study(several, path)
+    assert "recall 0" not in str(study.evaluation)
+    assert study.evaluation.metrics.keys() == {"exact_match"}
+    assert report(study, tmp_path / "report.html").exists()
+
+
+def test_a_class_that_is_only_predicted_is_in_no_mean():
+    scores, labels = np.eye(3, dtype=np.float32)[[0, 0, 2, 1]], np.array([0, 0, 0, 1])
+    found = Task().evaluate("abc", labels, scores)
+    assert found.metrics["recall"] == found.balanced_accuracy == pytest.approx((2 / 3 + 1) / 2)

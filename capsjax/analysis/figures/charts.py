@@ -108,7 +108,8 @@ def activations(study: Study) -> Figure:
     if not layers:
         raise NotApplicable("Every capsule has the same activation on every image.")
     layers = [layers[0], *layers[1:][1 - _MOST_LAYERS :]]
-    present = list(study.members)
+    if not (present := list(study.members)):
+        raise NotApplicable("No image has a label.")
     shown = present[:_MOST_CLASSES]
     width = min(WIDTH, 2.5 + sum(max(2.5, 0.25 * values.shape[1]) for _, values in layers))
     height = 1.6 + len(shown) * (0.24 if len(shown) <= 25 else 0.15)

@@ -34,7 +34,7 @@ def _cases(study: Study, rows: np.ndarray) -> Figure:
     figure, axes = panels(3, len(rows), 5.6, max(1 + 1.5 * len(rows), 5))
     for column, row, case, predicted in zip(axes.T, rows, cases, masks, strict=True):
         _draw(column, case, predicted, study.segmenter.format.spacing)
-        name = str(study.name_of(row)).rpartition("/")[2]
+        name = str(study.split.name_of(row)).rpartition("/")[2]
         column[0].set_title(escaped(name, 22), size=8)
         column[2].set_xlabel(f"Dice {study.dice[row]:.3f}", size=8)
     for panel, name in zip(axes[:, 0], ("image", "mask", "prediction"), strict=True):

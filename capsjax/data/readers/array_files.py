@@ -191,7 +191,7 @@ def _listing(
             rows = [row for row, own in enumerate(splits) if own == part]
             own_groups = groups and [groups[row] for row in rows]
             own = Source(name, part, images[rows], [labels[x] for x in rows], own_groups)
-            own = replace(own, views=[views[row] for row in rows if views])
+            own = replace(own, views=[views[row] for row in rows if views], indices=rows)
             sources.append(own if targets is None else replace(own, targets=targets[rows]))
         if None in splits:
             notes.append(f"Left out {splits.count(None):,} images of {name} that are in no split.")
