@@ -24,11 +24,18 @@ def with_gradient(function: Callable[..., Any], gradient: Callable[..., Any]) ->
         # Derivatives are traced later, outside any context that sets the precision.
         precision = jax.config.values["jax_default_matmul_precision"]
         both = (partial(_at_precision, precision, each) for each in (function, gradient))
-        # Under `shard_map`, adding this zero tells JAX to sum the devices' gradients.
-        zero = sum(jnp.zeros_like(x, shape=()) for x in jax.tree.leaves(arguments))
-        return _joined(*both)(*jax.tree.map(lambda x: x + jnp.asarray(zero, x.dtype), arguments))
+        return _joined(*both)(*varying_alike(*arguments))
 
     return call
+
+
+def varying_alike(*arrays: Any) -> Any:
+    """The same trees of arrays. Under `shard_map`, all then vary over the devices that any does.
+
+    A loop's state needs that, and it tells JAX to sum the devices' hand-written gradients.
+    """
+    zero = sum(jnp.zeros_like(x, shape=()) for x in jax.tree.leaves(arrays))
+    return jax.tree.map(lambda x: x + jnp.asarray(zero, x.dtype), arrays)
 
 
 def with_transpose(function: Linear, transpose: Linear) -> Linear:

@@ -134,7 +134,7 @@ def _equations(
         return jax.nn.softmax(jax.nn.log_sigmoid(scores), axis=-1)
 
     outputs = len(weights.vote_scale)
-    first = jnp.full_like(gate, 1 / outputs, shape=(*gate.shape, outputs))
+    first = jnp.repeat(jnp.full_like(gate, 1 / outputs)[..., None], outputs, -1)
     couplings = jax.lax.fori_loop(1, iterations, lambda _, each: couple(combine(each)), first)
     return combine(couplings), couplings
 

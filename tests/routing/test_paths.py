@@ -1,11 +1,13 @@
 """Every fast path against its plain one, and what each of the two promises."""
 
 from functools import partial
+from operator import itemgetter
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
 from capsjax import routing
 from capsjax.errors import CapsjaxError
@@ -270,7 +272,7 @@ def test_the_gradient_never_holds_all_votes(name):
 @pytest.mark.parametrize("name", INITIALISERS)
 def test_a_batch_may_be_split_by_an_explicit_mesh_or_by_shard_map(name):
     u, _, w = case(name, (4,))
-    rows = jax.P("batch")
+    rows, plain = jax.P("batch"), {} if name == "uniform" else {"path": "plain"}
 
     def gradient(route):
         return jax.jit(jax.grad(lambda u, w: jnp.sin(route(u, w).activations).sum(), (0, 1)))
@@ -280,8 +282,49 @@ def test_a_batch_may_be_split_by_an_explicit_mesh_or_by_shard_map(name):
         jax.make_mesh((2,), ("batch",), axis_types=(jax.sharding.AxisType.Explicit,))
     ):
         mapped = jax.shard_map(function(name), in_specs=(rows, jax.P()), out_specs=rows)
-        for route in (function(name), mapped):
+        for route in (function(name), partial(function(name), **plain), mapped):
             assert_close(gradient(route)(jax.device_put(u, rows), w), expected, 1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [*((name, ((4,),)) for name in INITIALISERS), ("dynamic", TILES), ("em", MIXTURE_TILES)],
+)
+def test_each_device_may_have_its_own_weights(name, shapes):
+    u, _, w = case(name, *shapes)
+    members = jax.tree.map(lambda x: np.stack([x, x / 2]), w)
+
+    def gradient(route):
+        return jax.jit(jax.grad(lambda u, w: jnp.sin(route(u, w).activations).sum(), (0, 1)))
+
+    ensemble = jax.vmap(function(name), (None, 0))
+    mapped = jax.shard_map(
+        lambda u, w: jax.tree.map(
+            lambda x: x[None], function(name)(u, jax.tree.map(itemgetter(0), w))
+        ),
+        mesh=jax.make_mesh((2,), ("member",), axis_types=(jax.sharding.AxisType.Auto,)),
+        in_specs=(jax.P(), jax.P("member")),
+        out_specs=jax.P("member"),
+    )
+    assert_close(gradient(mapped)(u, members), gradient(ensemble)(u, members), 1e-3)
+
+
+@pytest.mark.slow
+def test_the_gradient_of_a_large_prototype_window_is_the_plain_one():
+    random = np.random.default_rng(0)
+    u, a = random.normal(size=(32, 16, 16, 8, 8)), random.random((32, 16, 16, 8))
+
+    def loss(layer, u, a):
+        return sum(jnp.mean(x**2) for x in layer(u, a, mask=a > 0.4)[:2])
+
+    def gradient(path):
+        layer = ConvCapsules(
+            "prototype", 8, 8, 16, 8, window=3, options={"path": path}, rngs=nnx.Rngs(0)
+        )
+        return nnx.jit(nnx.grad(loss, argnums=(0, 1)))(layer, u, a)[1] * u.size
+
+    assert_close(*map(gradient, PATHS), 1e-3)
 
 
 @pytest.mark.parametrize("name", ["dynamic", "modified", "uniform"])

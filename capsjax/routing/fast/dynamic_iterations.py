@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from capsjax.derivatives import varying_alike
 from capsjax.routing.fast.dynamic_tiles import Outputs, Tiles
 from capsjax.routing.numerics import wide_type
 from capsjax.routing.squashing import Squash
@@ -30,16 +31,13 @@ def route_in_tiles(
 ) -> tuple[Outputs, Float[Array, "*batch inputs outputs"]]:
     """The output poses and the couplings of `dynamic_routing`, for two or more iterations."""
     shape = (*poses.shape[:-2], *weights.shape[2:])
+    poses, weights = varying_alike(poses, jnp.asarray(weights, poses.dtype))
     # A squash may hold learned parameters, which need their gradients too. JAX caches this by
     # the function, so a new lambda stands for a squash that is unhashable or has changed.
     pure_squash, parameters = jax.closure_convert(
         lambda sums: squash(sums), jnp.zeros_like(poses, wide_type(poses.dtype), shape)
     )
-    # Under `shard_map`, adding this zero tells JAX to sum the devices' gradients.
-    weights, *parameters = (
-        x + jnp.zeros_like(poses, x.dtype, ())
-        for x in (jnp.asarray(weights, poses.dtype), *parameters)
-    )
+    poses, weights, parameters = varying_alike(poses, weights, parameters)
     sums, history = _rounds(iterations, pure_squash, stop_gradient, poses, weights, parameters)  # pyright: ignore[reportGeneralTypeIssues]
     couplings = Tiles(poses, weights).couplings(history)
     return squash(sums), lax.stop_gradient(couplings) if stop_gradient else couplings

@@ -14,7 +14,7 @@ def summed(poses: Array, transforms: Array, outputs: Array | None) -> tuple[Arra
     if outputs is None:
         matrices = poses.reshape(*leading, inputs, side, side)
         sums = product("...ipk,ikjq->...jpq", matrices, transforms, poses.dtype) / count
-        uniform = jnp.full_like(poses, 1 / count, sums.dtype, (*leading, inputs, count))
+        uniform = jnp.full_like(sums, 1 / count, shape=(*leading, inputs, count))
         return sums.reshape(*leading, count, side**2), uniform
 
     # The product below is a plain one if poses and votes are transposed meanwhile.

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from capsjax.derivatives import varying_alike
 from capsjax.routing.contract import RoutingOutput
 from capsjax.routing.fast import mixture_tiles
 from capsjax.routing.fast.groups import (
@@ -53,6 +54,7 @@ def fit_mixture(
     """
     leading, (inputs, side, outputs, _) = poses.shape[:-2], transforms.shape
     dim, dtype = side**2, activations.dtype
+    poses, activations, transforms = varying_alike(poses, activations, transforms)
     # The product below is a plain one if poses and votes are transposed meanwhile.
     arrays = (batch_last(transposed(poses), leading), batch_last(activations, leading), transforms)
     batch = arrays[0].shape[-1]

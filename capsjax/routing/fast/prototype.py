@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from capsjax.fusion import materialized
 from capsjax.routing.fast.platforms import by_platform, suits_tiles
 from capsjax.routing.fast.prototype_cells import cell_sums
 from capsjax.routing.masks import Mask, kept
@@ -34,7 +35,10 @@ def route(
 
     def complete(sums: Array) -> Array:
         sums = sums.reshape((*leading, *sums.shape[1:]))
-        first, *others = [sums] if window is None else window.cells(sums)
+        if window is None:
+            return sums
+        # jaxlib 0.12.1 crashes on a CPU if it fuses the cells' padded gradients into a sum.
+        first, *others = window.cells(materialized(sums) if max(window.sides) > 1 else sums)
         return sum(others, first)
 
     def mean(sums: Array) -> Array:
