@@ -151,7 +151,7 @@ def _listing(
     labels = np.asarray(arrays[keys.labels]) if keys.labels else np.zeros(len(images))
     is_named = keys.labels and not is_labels(keys.labels)
     headings = ("_".join(split_and_rest(keys.labels)[1]),) if is_named else ()
-    marks = labels.shape[1] if labels.size > len(images) and not names else 0
+    marks = labels.shape[-1] if labels.size > len(images) and not names else 0
     if (task := task_of_array(labels, config)) in CLASS_TASKS:
         (labels, columns), targets = array_labels(labels, len(images), config, name), None
     else:
