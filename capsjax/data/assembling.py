@@ -56,7 +56,7 @@ def assemble(
         validated: the hashes of the training images that they were validated on.
         drawn: a stored run's splits, to take in place of a new draw.
     """
-    splits = {part: split.hashed().numbered() for part, split in source.splits.items()}
+    splits = {part: split.hashed().with_rows() for part, split in source.splits.items()}
     inherited = np.concatenate([_NO_HASHES, *(splits[x].hashes[known[x]] for x in known)])
     learned = _learned(source, config)
     if not is_arrays and "validation" in splits and "test" not in splits:

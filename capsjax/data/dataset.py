@@ -79,7 +79,7 @@ class Split:
         prefixes = self.attributes.get(ROW_PREFIX)
         return number if prefixes is None else f"{os.fsdecode(prefixes[row])}{number}"
 
-    def numbered(self) -> "Split":
+    def with_rows(self) -> "Split":
         """This split with its examples' present rows as their names, unless they have names."""
         return (
             self

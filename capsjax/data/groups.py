@@ -30,7 +30,7 @@ _OWNER = "user|animal|mouse|rat|writer|signer|actor|driver|individual"
 is_owner_heading = re.compile(rf"({_OWNER})({_ID}|name)?").fullmatch
 is_person_heading = re.compile(_PERSON).fullmatch
 is_group_heading = re.compile(rf"{_PERSON}|({_OTHER})({_ID}|code|name|instanceuid)?").fullmatch
-person_in_path = re.compile(rf"(?<![a-z])(?:{_WHO}|pat|subj?)[ _.#-]*(\d+)", re.IGNORECASE).search
+NUMBERED_PERSON = re.compile(rf"(?<![a-z])(?:{_WHO}|pat|subj?)[ _.#-]*(\d+)", re.IGNORECASE)
 
 
 def group_column(

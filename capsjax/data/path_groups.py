@@ -15,11 +15,11 @@ from jaxtyping import UInt64
 from capsjax.data.classes import names_in
 from capsjax.data.groups import (
     LEAST_GROUPS,
+    NUMBERED_PERSON,
     Groups,
     divides,
     group_hashes,
     numbered,
-    person_in_path,
 )
 from capsjax.data.source import Label, split_of
 
@@ -29,6 +29,7 @@ Keys = Sequence[Hashable]  # equal for the images of one group
 
 _LARGE_GROUP, _MANY_GROUPS = 50, 20  # in images, and in one class
 _SHARD = re.compile(r"(?i)(part|batch|shard|chunk|(?<![a-z])train)[\W_]*\d+([\W_]+of.*)?$")
+_NUMBER = re.compile(r"(?i)p?\d+")
 _LATER_CASE = re.compile(r"\d[\W_]*case[\W_]*(\d+)")  # as in slice3_case7
 _HASH = r"(?<![^\W_])[\da-f]{8,}(?:(?:-[\da-f]{4}){3}-[\da-f]{12})?(?![^\W_])"  # or a UUID
 _WORDS = re.compile(rf"{_HASH}|[^\W\d_]+|\d+")  # a hash is one word, as its prefix means nothing
@@ -85,7 +86,9 @@ def groups_in_files(
         return None
     root = os.path.commonpath([min(files), max(files)])
     names = {file: os.path.relpath(file, root) for file in {*files}}
-    people = {x: int(found[1]) for x, name in names.items() if (found := person_in_path(name))}
+    people = {
+        x: int(found[1]) for x, name in names.items() if (found := NUMBERED_PERSON.search(name))
+    }
     by_class = Counter(x for x, _ in {(y, people[file]) for file, y in trained if file in people})
     if max(by_class.values(), default=0) > 1:
         return numbered([people.get(file, file) for file in files])
@@ -107,7 +110,10 @@ def identities(
     root = os.path.commonprefix(ends).rfind("/")  # noqa: RUF071
 
     def person(group: str | None, path: str, own: Words) -> str:
-        found = person_in_path(path, root + 1) or person_in_path(group or "")
+        found = NUMBERED_PERSON.search(path, root + 1)
+        if group and not (found and _NUMBER.fullmatch(group) and _number(group) == int(found[1])):
+            # An ID that says more, such as its site, or says otherwise, overrules the path.
+            found = NUMBERED_PERSON.fullmatch(group)
         word = "".join(filter(str.isalpha, found[0].lower())) if found else ""
         is_class = word in map(str.lower, own)  # as in person/person_01.png
         return f"{word}{int(found[1])}" if found and not is_class else ""
@@ -133,7 +139,7 @@ def _clues(
         name = file.lower().rpartition(".")[0].removeprefix(label.lower() * label.isalpha())
         words = tuple(_WORDS.findall(name))
         inner = tuple(x for x in folders[folder] if x != label.lower())
-        found = person_in_path(f"{folder}/{file}")
+        found = NUMBERED_PERSON.search(f"{folder}/{file}")
         if not (found or any(inner) or "case" in label.lower()):  # a weaker word than "patient"
             found = _LATER_CASE.search(name)
         rows.append(_Clues(label, inner, words, int(found[1]) if found else None))

@@ -51,7 +51,7 @@ class Seen:
 
     def has_images(self, split: Split) -> Bool[np.ndarray, " count"]:
         """Like `among`, but a shared group does not count."""
-        return np.isin(_hashes(split)[:2], self.hashes).any(0)
+        return np.isin(_image_hashes(split), self.hashes).any(0)
 
     def among_any_size(
         self, split: Split, own: PictureFormat, read: Callable[[PictureFormat], Split]
@@ -64,7 +64,12 @@ class Seen:
         return np.any([self.among(x) for x in (split, *others) if len(x) == len(split)], axis=0)
 
 
+def _image_hashes(split: Split) -> UInt64[np.ndarray, "kinds count"]:
+    """Of each image's pixels, and of its file or files."""
+    pixels = split.hashes
+    return np.column_stack([pixels, split.attributes.get(FILE_HASH, pixels)]).T
+
+
 def _hashes(split: Split) -> UInt64[np.ndarray, "kinds count"]:
-    pixels, known = split.hashes, split.attributes
-    groups = (np.where(x, x, pixels) for x in np.transpose(known.get(GROUP_HASH, ())))
-    return np.stack([pixels, known.get(FILE_HASH, pixels), *groups])
+    images, groups = _image_hashes(split), np.transpose(split.attributes.get(GROUP_HASH, ()))
+    return np.stack([*images, *(np.where(x, x, images[0]) for x in groups)])

@@ -18,14 +18,12 @@ from capsjax.data.images.portable import listed
 from capsjax.data.segmentation.cases import CASES, middles
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import mask_ending, mask_file
-from capsjax.data.segmentation.modalities import by_case, case_and_modality
+from capsjax.data.segmentation.modalities import by_case, case_and_modality, complete
 from capsjax.data.segmentation.scans import (
-    Files,
     Gridded,
     Scan,
     as_stored,
     gridded,
-    in_order,
     is_nifti,
     oriented,
     read_scan,
@@ -85,7 +83,7 @@ class Segmenter(Classifier):
         root, sources = os.path.commonpath([path.parent for path in whole]), {}
         claimed = {entry.partition(b":")[0] for entry in ours if b":" in entry}
         for item, path, place in zip(items, paths, whole, strict=True):
-            case = case_and_modality(item[0])[0] if isinstance(item, Files) else stem_of(path)
+            case = case_and_modality(path)[0] if isinstance(item, dict) else stem_of(path)
             name = (case or "mask") + mask_ending(path.name, self.format)
             target = folder / place.parent.relative_to(root) / name
             if (other := sources.setdefault(str(target).lower(), (path, target))[0]) != path:
@@ -140,10 +138,10 @@ class Segmenter(Classifier):
             return Scan(item.values), item
 
         def read() -> tuple[Scan, Gridded]:
-            scan = oriented(read_scan(in_order(item, to), len(to.window)), to)
-            return scan, gridded(scan, to)
+            scan = oriented(read_scan(item, len(self.format.window)), self.format)
+            return scan, gridded(scan, self.format)
 
-        to, first = self.format, item[0] if isinstance(item, Files) else item
+        first = item[min(item)] if isinstance(item, dict) and item else item
         name = first if is_path(first) else f"image {number}"
         if isinstance(result := attempt(read, name), CapsjaxError):
             raise CapsjaxError(f"Cannot segment {result}.")
@@ -173,13 +171,13 @@ class Segmenter(Classifier):
 
     def _by_case(self, paths: list[Path]) -> tuple[list[Any], list[Path]]:
         """Each input's file or files, and the first of them."""
-        if not self.format.modalities:
+        modalities = self.format.modalities
+        cases, others = by_case([*map(str, paths)], modalities)
+        if not cases:
             return paths, paths
-        cases = by_case(map(str, paths), self.format.modalities)
-        if (joined := {x: y for x, y in cases.items() if x != y}) and joined != cases:
-            others = first_few([x for x in cases if x not in joined])
-            logger.warning("Not among the run's modalities, so passed over: %s.", others)
-        return [*(joined or cases).values()], [*map(Path, joined or cases)]
+        if others:
+            logger.warning("Not among the run's modalities, so passed over: %s.", first_few(others))
+        return [complete(x, modalities) for x in cases.values()], [*map(Path, cases)]
 
     def _read(self, images: Any) -> tuple[Iterable[Any], int, list[Path] | None]:
         """The window at the centre of each input."""

@@ -21,7 +21,7 @@ def figure_range(name: str, *, is_share: bool) -> tuple[float, float]:
     """The bounds that a confidence interval of the metric is clipped to."""
     kind = name.removeprefix("test_").removeprefix("validation_").partition("_")[0]
     ranges = {"r2": (-math.inf, 1.0)} | dict.fromkeys(("mae", "rmse", "mse"), (0.0, math.inf))
-    ranges |= dict.fromkeys(("dice", "iou"), (0.0, 1.0))
+    ranges |= dict.fromkeys(("dice", "iou", "auc", "accuracy"), (0.0, 1.0))
     return (0.0, 1.0) if is_share else ranges.get(kind, (-math.inf, math.inf))
 
 

@@ -44,6 +44,9 @@ def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, 
         for seen_as, also in _views(folder, parent, config, arrays, source, shared):
             trained, validated = (_with_rows(x, seen_as, also) for x in (trained, validated))
     to, train = source.picture_format, source.splits["train"]
+    modalities = [getattr(x, "modalities", ()) for x in (old.picture_format, to)]
+    if len(modalities[0]) == len(modalities[1]) and modalities[0] != modalities[1]:
+        logger.info("The weights for %s now read %s, in that order.", *map(", ".join, modalities))
     are_pixels = not any(x.is_raw or isinstance(x, CaseFormat) for x in (to, old.picture_format))
     if are_pixels and to.shape != old.picture_format.shape:
         if not train.paths:  # only their pixels identify these

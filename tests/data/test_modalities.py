@@ -1,5 +1,6 @@
 """Cases whose channels are files of their own."""
 
+import itertools
 import json
 import runpy
 
@@ -12,6 +13,7 @@ from PIL import Image
 
 import capsjax
 from capsjax.cli import main
+from capsjax.data.seen import Seen
 from capsjax.data.segmentation.cases import CASES
 from tests.data.samples import refusal
 from tests.data.test_masks import blobs, load, masks_of
@@ -56,6 +58,7 @@ def write(root, image, mask, modalities, numbers=range(6)):
         ("imagesTr/c_{0}_{1}.nii.gz", "labelsTr/c_{0}.nii.gz", ["0000", "0001"]),
         ("imagesTr/c_{0}_{1}.png", "labelsTr/c_{0}.png", ["0000", "0001", "0002"]),
         ("{0}/{1}.nii.gz", "{0}/SEG.nii.gz", ["CT", "PET"]),
+        ("imagesTr/c-{0}__{1}.nii", "labelsTr/c-{0}.nii", ["CT", "PT"]),
     ],
 )
 def test_a_case_s_files_are_its_channels(layout, tmp_path):
@@ -85,9 +88,9 @@ def test_a_modality_that_is_missing_or_lies_elsewhere_is_named(tmp_path):
     (path := tmp_path / "003/c_003_t1.nii.gz").unlink()
     assert "c_003_flair.nii.gz has no file for t1." in refusal(load, tmp_path)
     save(path, np.ones((16, 16, 8), np.uint8), shift=3)
-    assert f"{path} lies elsewhere" in refusal(load, tmp_path)
+    assert "its t1 lies elsewhere" in refusal(load, tmp_path)
     save(path, np.ones((16, 16, 9), np.uint8))
-    assert f"{path} is 16x16x9" in refusal(load, tmp_path)
+    assert "its t1 is 16x16x9" in refusal(load, tmp_path)
 
 
 def test_every_route_gives_a_case_the_same_mask(tmp_path):
@@ -105,10 +108,37 @@ def test_every_route_gives_a_case_the_same_mask(tmp_path):
     for given in (files, [*files.values()]):
         assert_array_equal(model.predict(given).masks, [expected])
     assert "no file for flair, t1." in refusal(model.predict, files["T1CE"])
-    assert "has the modalities ['T1']" in refusal(model.predict, {"T1": files["T1"]})
+    assert "has the modalities t1, and" in refusal(model.predict, {"T1": files["T1"]})
 
     about = json.loads(capsjax.export(model, tmp_path / "m.onnx").read_text())
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     segment = runpy.run_path(tmp_path / "m.onnx.reader.py")["segment"]
     served = segment(lambda x: session.run(None, {"images": x})[0], files, about)
     assert_array_equal(served, expected)
+
+    write(other := tmp_path / "other", *BRATS[:2], ["t1c", "t1n", "t2f"], range(10, 16))
+    for use in (model.predict, model.evaluate):
+        assert "t1c, t1n, t2f, and the run needs flair, t1, t1ce" in refusal(use, other)
+
+
+def test_a_case_is_known_by_any_of_its_modalities(tmp_path):
+    write(tmp_path, *BRATS)
+    sets = [load(tmp_path, pattern=x) for x in ("", "!_t1.", "!_t1. !_flair.")]
+    for one, other in itertools.permutations(sets, 2):
+        known = Seen.of(one.train.take(np.arange(2)), one.picture_format)
+        assert known.among(other.train).tolist() == [True] * 2 + [False] * 4
+
+
+def test_a_list_may_name_any_file_of_a_case(tmp_path):
+    write(tmp_path, *BRATS)
+    (tmp_path / "val.txt").write_text("c_001\nc_002")
+    (tmp_path / "test.txt").write_text("c_004_t1ce.nii.gz\nc_005_t1.nii.gz")
+    dataset = load(tmp_path)
+    cases = [[x.split("/")[-2] for x in y.paths] for y in (dataset.validation, dataset.test)]
+    assert cases == [["001", "002"], ["004", "005"]]
+
+
+def test_numbered_slices_whose_masks_are_misnamed_are_no_modalities(tmp_path):
+    for at in range(3):
+        write(tmp_path, "images/{}_{}.png", f"masks/{{}}_{at}.png", [f"000{at}"], range(at, 6))
+    assert "There is no mask for" in refusal(load, tmp_path)

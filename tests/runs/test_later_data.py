@@ -421,3 +421,16 @@ def test_a_report_names_an_example_by_its_place_in_the_user_s_data(form, tmp_pat
 
     np.savez(later := tmp_path / "later.npz", x_test=values + 0.1, y_test=targets)
     assert capsjax.load(tmp_path / "run").evaluate(later).examples == 40
+
+
+def test_stated_ids_overrule_the_numbers_in_paths(tmp_path):
+    def site(name):
+        rows = [(f"patient_{x}/a.png", "ab"[x % 2], f"{name}_patient_{x}") for x in range(16)]
+        for (path, *_), image in zip(rows, noise(16, 12, 12, seed=ord(name)), strict=True):
+            save(tmp_path / name / path, image)
+        frame = pd.DataFrame(rows, columns=["path", "label", "patient"])
+        frame.to_csv(table := tmp_path / name / "t.csv", index=False)
+        return table
+
+    capsjax.train(tiny_config(site("M"), ONE_STEP), tmp_path / "run")
+    assert len(capsjax.load(tmp_path / "run").split(site("U"))) == 16

@@ -34,7 +34,7 @@ from capsjax.data.segmentation.masks import (
     with_foreground,
     without_alpha,
 )
-from capsjax.data.segmentation.modalities import case_and_modality
+from capsjax.data.segmentation.modalities import Files
 from capsjax.data.segmentation.orientation import check_orientations
 from capsjax.data.segmentation.pairing import (
     Pair,
@@ -44,13 +44,12 @@ from capsjax.data.segmentation.pairing import (
 )
 from capsjax.data.segmentation.scans import (
     ARRAYS,
-    Files,
     Gridded,
     Scan,
-    check_aligned,
     from_ras,
     gridded,
     in_ras,
+    misfit,
     oriented,
     read_scan,
 )
@@ -77,7 +76,7 @@ _IDLE = (
 class Case:
     """One image and its mask, at the image's own size. `points` samples each class's pixels.
 
-    `files` is what the image was read from, or None for an array.
+    `files` is what the image was read from, or None for a lone array.
     """
 
     scan: Gridded
@@ -134,10 +133,8 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
         if not (trained := [pair for pair in pairs if pair.split == "train"]):
             raise CapsjaxError(f"There are no training images in {config.source or 'the arrays'}.")
         to = choose_format([*_each(trained, _reader(config), _survey)], config)
-        if joined := [pair.image for pair in trained if isinstance(pair.image, Files)]:
-            modalities = tuple(case_and_modality(file)[1] for file in joined[0])
-            to = replace(to, values="raw", modalities=modalities)
-            logger.info("A case's files are its channels: %s.", ", ".join(modalities))
+        if to.modalities:
+            logger.info("A case's files are its channels: %s.", ", ".join(to.modalities))
         if max(to.shrink) > 1 and not config.image_size:
             logger.info(
                 "The marked structures are large, so the network sees them %.1f times as small. "
@@ -155,11 +152,11 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
     cases, counts, hashes = _stored(pairs, config, reading)
     # Blank slices get distinct hashes, so that different patients' do not count as copies.
     blank = np.flatnonzero(hashes[:, 0] == 0)
-    hashes[blank, 0] = hashes[blank, 2] = blank
+    hashes[blank, 0], hashes[blank, 2:] = blank, blank[:, None]
     groups = [pair.group for pair in pairs]
     numbers = numbered(groups, by_name=False) if any(groups) else None
     images, parts, splits = [pair.name for pair in pairs], [pair.split for pair in pairs], {}
-    attributes = {CASES: cases, MASK_HASH: hashes[:, 1], FILE_HASH: hashes[:, 2]}
+    attributes = {CASES: cases, MASK_HASH: hashes[:, 1], FILE_HASH: hashes[:, 2:]}
     if arrays is None and config.group_column != NONE:
         attributes[GROUP_HASH] = identities(
             groups, images, no_classes := [""] * len(pairs), str(root)
@@ -258,7 +255,10 @@ def _aligned(pair: Pair, mask: Mask) -> tuple[Scan, Mask]:
     elif scan.nifti and mask.nifti and not _have_two_affines(scan.nifti, mask.nifti):
         codes = in_ras(from_ras(mask.codes, mask.order), scan.order)
         mask = mask._replace(codes=codes, affine=None, order=scan.order)
-    check_aligned(scan, mask.codes.shape, mask.affine, name)
+    if fault := misfit(scan, sides := mask.codes.shape, mask.affine, name):
+        is_turned = len(sides) == 2 and sides[::-1] == scan.values.shape[:-1]
+        how = "as its EXIF orientation shows it" if is_turned else "exactly"
+        raise CapsjaxError(f"{fault}. A mask must fit the image {how}")
     return scan, mask
 
 
@@ -292,7 +292,10 @@ def _stored(
         # In its stored order, a volume matches an array of its voxels in a run of any orientation.
         voxels = from_ras(scan.values, scan.order)
         hashes.append(hashes[0] if is_blank or scan.order in ("", "RAS") else _hash(voxels))
-        files = pair.image if isinstance(pair.image, str | Files) else None
+        # Any one modality shows the case to a run that had other ones. A blank shows nothing.
+        for part in (scan.modalities.get(x, scan.values) for x in to.modalities):
+            hashes.append(hashes[0] if part.min() == part.max() else _hash(part))
+        files = pair.image if isinstance(pair.image, str | dict) else None
         return Case(gridded(scan, to), classes, points, files), counts, hashes
 
     folder, results = cache_dir("data"), []

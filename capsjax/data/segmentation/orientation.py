@@ -7,7 +7,6 @@ from typing import Any
 from PIL import ExifTags, Image
 
 from capsjax.data.segmentation.pairing import Pair
-from capsjax.data.segmentation.scans import Files
 from capsjax.errors import CapsjaxError, first_few
 
 
@@ -33,7 +32,7 @@ def check_orientations(pairs: Sequence[Pair]) -> None:
 
 def _orientation(item: Any) -> tuple[int, bool]:
     """A file's EXIF orientation, of which 5 to 8 swap the sides, and whether it is square."""
-    if isinstance(item := item[0] if isinstance(item, Files) else item, str):
+    if isinstance(item := item[min(item)] if isinstance(item, dict) else item, str):
         with suppress(Exception), Image.open(item) as image:  # a volume has no such tag
             # A PNG's own `getexif` would decode all its pixels.
             turn = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)

@@ -24,7 +24,13 @@ from capsjax.data.images.finding import (
 )
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.patterns import parts_of
-from capsjax.data.segmentation.modalities import by_case, case_and_modality, modalities_of
+from capsjax.data.segmentation.modalities import (
+    Files,
+    by_case,
+    case_and_modality,
+    complete,
+    modalities_of,
+)
 from capsjax.data.segmentation.tables import groups_and_splits
 from capsjax.data.source import UNLABELLED, split_of
 from capsjax.errors import CapsjaxError, first_few, unknown
@@ -71,12 +77,7 @@ def pairs_in_folder(
     parts = {file: (*Path(file).relative_to(root).parts[:-1], stem_of(file)) for file in files}
     masks = _masks(root, parts)
     images = [file for file in files if file not in masks]
-    if modalities is None and (modalities := modalities_of(images)):
-        modalities = () if _matched(images, sorted(masks), parts) else modalities
-    cases = by_case(images, modalities)
-    for image in (x for x in cases if cases[x] != x):
-        parts[image] = (*parts[image][:-1], case_and_modality(image)[0])
-    images = [*cases]
+    cases, images, parts, modalities = _with_cases(images, sorted(masks), parts, modalities)
     found, splits = _matched(images, sorted(masks), parts), _splits(parts)
     with_masks = {"train", *(splits[file] for file in masks)}
     if unlabelled := [file for file in images if splits[file] not in with_masks]:
@@ -84,7 +85,9 @@ def pairs_in_folder(
     _check_paired({*images} - {*unlabelled}, masks, found, parts, config.pattern)
     if config.mask_threshold.lower() in ("", NONE):
         _check_numbering(others)
-    groups, listed = groups_and_splits(root, found, {x: splits[x] for x in images}, others, config)
+    partners = {x: [mask, *cases.get(x, {}).values()] for x, mask in found.items()}
+    folders = {x: splits[x] for x in images}
+    groups, listed = groups_and_splits(root, partners, folders, others, config)
     images = [*found]
     if not groups and config.group_column != NONE:
         groups = dict(zip(images, dicom_patients(images), strict=False))
@@ -98,7 +101,23 @@ def pairs_in_folder(
             "each one, so that none is divided between the splits.",
             {"no groups": {"group_column": NONE}},
         )
-    return [Pair(cases[x], found[x], x, splits[x], groups.get(x)) for x in images]
+    inputs = {x: complete(cases[x], modalities) if x in cases else x for x in images}
+    return [Pair(inputs[x], found[x], x, splits[x], groups.get(x)) for x in images]
+
+
+def _with_cases(
+    images: list[str], masks: list[str], parts: Parts, given: Sequence[str] | None
+) -> tuple[dict[str, Files], list[str], Parts, Sequence[str]]:
+    """Joins modalities. A case's first file then stands among the images, under the case's name."""
+    modalities = modalities_of(images) if given is None else given
+    if given is None and modalities and _matched(images, masks, parts):
+        modalities = ()
+    cases, others = by_case(images, modalities)
+    named = {**parts, **{x: (*parts[x][:-1], case_and_modality(x)[0]) for x in cases}}
+    if given is None and not (cases and _matched([*cases], masks, named)):
+        return {}, images, parts, ()
+    standing = {*cases, *others}
+    return cases, [x for x in images if x in standing], named, modalities
 
 
 def _check_paired(
@@ -117,7 +136,10 @@ def _check_paired(
             if 0 < len(_matched(rest[0], rest[1], parts)) == len(rest[0]) == len(rest[1]):
                 readings[meaning] = {"pattern": f"{pattern} {bans}".strip()}
     if len(readings) > 1:
-        hint = "Images named *_0000, *_0001 and so on become channels. Join masks as one's classes."
+        hint = (
+            "To use several images of a case as channels, put them in one folder and end their "
+            "names in _0000, _0001 and so on. Several masks must be joined into one."
+        )
     elif not lacking:
         hint = "Remove such masks or, if an image has several, join them into one."
     elif spare:

@@ -44,6 +44,7 @@ class Scan(NamedTuple):
         order: the voxel order that it was turned from, such as "LAS".
         is_merged: whether its one channel stands for three equal ones.
         bands: an RGBA image as it is stored, for a run of four channels.
+        modalities: the values of each modality, if those were given apart.
     """
 
     values: np.ndarray
@@ -52,14 +53,11 @@ class Scan(NamedTuple):
     order: str = ""
     is_merged: bool = False
     bands: np.ndarray | None = None
+    modalities: Mapping[str, np.ndarray] = {}
 
     @property
     def spacing(self) -> np.ndarray | None:
         return None if self.affine is None else np.linalg.norm(self.affine[:3, :3], axis=0)
-
-
-class Files(tuple[Any, ...]):
-    """The files of one input, which are its channels."""
 
 
 class Gridded(NamedTuple):
@@ -91,25 +89,10 @@ def stored_scan(item: Any) -> Scan | Image.Image | np.ndarray:
     return np.asarray(item)
 
 
-def in_order(item: Any, to: Format) -> Any:
-    """A dict of files by modality as `Files` in the run's order. Anything else stays as it is."""
-    if not isinstance(item, Mapping):
-        return item
-    if sorted(given := {str(key).lower(): x for key, x in item.items()}) != [*to.modalities]:
-        raise CapsjaxError(f"it has the modalities {[*item]}, and the run has {[*to.modalities]}")
-    return Files(given[modality] for modality in to.modalities)
-
-
 def read_scan(item: Any, axes: int) -> Scan:
-    """Reads `Files`, a file or an array that has `axes` spatial axes. Any channels come last."""
-    if isinstance(item, Files):
-        first, *others = scans = [read_scan(file, axes) for file in item]
-        for file, scan in zip(item[1:], others, strict=True):
-            check_aligned(first, scan.values.shape[:-1], scan.affine, file)
-            if bool(scan.order) != bool(first.order):
-                raise CapsjaxError(f"only one of it and {file} is NIfTI, with an orientation")
-        values = np.concatenate([scan.values for scan in scans], -1)
-        return Scan(values, first.affine, first.nifti, first.order)
+    """Reads a file, an array or a dict of them by modality. Channels follow the `axes` of space."""
+    if isinstance(item, Mapping):
+        return _joined({str(modality).lower(): x for modality, x in item.items()}, axes)
     if np.ma.is_masked(item) and item.itemsize > 1:  # an 8-bit no-data value is no outlier
         item = np.ma.filled(item.astype(np.float32), np.nan)
     scan = stored_scan(item)
@@ -137,17 +120,29 @@ def read_scan(item: Any, axes: int) -> Scan:
     return scan._replace(values=values.astype(values.dtype.newbyteorder("="), copy=False))
 
 
-def check_aligned(scan: Scan, sides: tuple[int, ...], affine: Any, name: str) -> None:
-    """Raises unless the file `name`, of those `sides` and that `affine`, lies over the scan."""
+def _joined(items: dict[str, Any], axes: int) -> Scan:
+    scans = {modality: read_scan(items[modality], axes) for modality in sorted(items)}
+    first = scans[min(scans)]
+    for modality, scan in scans.items():
+        if fault := misfit(first, scan.values.shape[:-1], scan.affine, f"its {modality}"):
+            raise CapsjaxError(f"{fault}. Resample it, or leave one out with data.pattern")
+        if bool(scan.order) != bool(first.order):
+            raise CapsjaxError(f"only one of it and its {modality} is NIfTI, with an orientation")
+    parts = {modality: scan.values for modality, scan in scans.items()}
+    values = np.concatenate([*parts.values()], -1)
+    return Scan(values, first.affine, first.nifti, first.order, modalities=parts)
+
+
+def misfit(scan: Scan, sides: tuple[int, ...], affine: Any, name: str) -> str:
+    """Why `name`, of those `sides` and that `affine`, does not lie over the scan. Else ""."""
     if (own := scan.values.shape[:-1]) != sides:
-        is_turned = own == sides[::-1] and len(sides) == 2
-        hint = ". It must fit the image as its EXIF orientation shows it" * is_turned
         one, other = ("x".join(map(str, x)) for x in (own, sides))
-        raise CapsjaxError(f"it is {one}, and {name} is {other}{hint}")
+        return f"it is {one}, and {name} is {other}"
     if scan.affine is not None and affine is not None:
         corners = np.vstack([np.array([*np.ndindex(2, 2, 2)]).T * np.c_[list(sides)], np.ones(8)])
         if abs(np.linalg.solve(scan.affine, affine @ corners) - corners).max() > 0.5:
-            raise CapsjaxError(f"by their affines, {name} lies elsewhere. Give it the image's")
+            return f"by their affines, {name} lies elsewhere"
+    return ""
 
 
 def _flattened(image: Image.Image) -> Image.Image:
@@ -222,6 +217,9 @@ def oriented(scan: Scan, to: Format) -> Scan:
 
 def gridded(scan: Scan, to: Format) -> Gridded:
     """Resamples a scan to the network's grid. One without a spacing gets the training data's."""
+    if scan.modalities and [*scan.modalities] != [*to.modalities]:
+        found, wanted = (", ".join(x) or "none" for x in (scan.modalities, to.modalities))
+        raise CapsjaxError(f"it has the modalities {found}, and the run has {wanted}")
     values = scan.values if scan.bands is None or to.channels != 4 else scan.bands
     sides = values.shape[:-1]
     needs_bytes = to.values == "pixels" and to.mean and values.dtype.kind == "f"
@@ -231,7 +229,8 @@ def gridded(scan: Scan, to: Format) -> Gridded:
     # A grey photograph is a colour one too, but one modality is not three.
     is_grey = scan.is_merged or (to.values == "pixels" and len(sides) == 2)
     if values.shape[-1] != to.channels and (values.shape[-1], to.channels, is_grey) != (1, 3, True):
-        raise CapsjaxError(f"it has {values.shape[-1]} channels, and the run has {to.channels}")
+        wanted = ", ".join(to.modalities) or to.channels
+        raise CapsjaxError(f"it has {values.shape[-1]} channels, and the run has {wanted}")
     spacing = to.spacing if scan.spacing is None else scan.spacing
     factors = np.divide(spacing, np.multiply(to.spacing, to.shrink))
     factors[abs(factors - 1) < _SAME_SPACING] = 1

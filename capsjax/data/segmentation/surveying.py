@@ -49,6 +49,7 @@ class Survey(NamedTuple):
     alpha: str
     order: str
     white: str
+    modalities: tuple[str, ...]
 
     @classmethod
     def of(cls, name: str, scan: Scan, mask: Mask) -> "Survey":
@@ -71,6 +72,7 @@ class Survey(NamedTuple):
             mask.alpha,
             scan.order,
             mask.white,
+            tuple(scan.modalities),
         )
 
 
@@ -125,7 +127,8 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     window = (_MULTIPLE * np.ceil(window.round(3) / _MULTIPLE)).astype(int).tolist()
     channels = Counter(x.shape[-1] for x in surveys)
     depth = 3 if channels.keys() == {1, 3} else channels.most_common(1)[0][0]
-    is_pixels = depth in (1, 3) and all(x.dtype == "u1" for x in surveys)
+    modalities = max(x.modalities for x in surveys)
+    is_pixels = depth in (1, 3) and not modalities and all(x.dtype == "u1" for x in surveys)
     is_shared = config.normalize == "per_channel"
     mean, deviation = _statistics(surveys, depth) if is_shared else ((), ())
     # A volume's integers are already in its units, unlike those that a DICOM file stores.
@@ -145,6 +148,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
         voxel_order="" if len(window) < 3 else MIXED if others else order,
         uninverts_masks=True,
         on_black=on_black,
+        modalities=modalities,
         mean=mean,
         deviation=deviation,
     )

@@ -49,15 +49,15 @@ class Column(NamedTuple):
 
 def groups_and_splits(
     root: Path,
-    masks: Mapping[str, str],
+    masks: Mapping[str, Sequence[str]],
     folders: Mapping[str, str],
     others: Sequence[str],
     config: DataConfig,
 ) -> tuple[Stated, Stated]:
     """Each image's group and split, from top-level tables and from lists such as val.txt.
 
-    `masks` has each image's mask, and `folders` the split that each image's path states, also for
-    images without masks.
+    `masks` has each image's mask, followed by the files of any modalities. `folders` has the split
+    that each image's path states, also for images without masks.
     """
     stems = {*map(stem_of, map(os.path.basename, masks))}  # to skip per-image notes
     tables = [Path(x) for x in others if x.lower().endswith(TABLE_ENDINGS)]
@@ -88,7 +88,7 @@ def groups_and_splits(
     known = {*SPLITS} if splits else {"train", *(folders[image] for image in masks)}
     for path, cells in unmatched.items():
         if lost := _lost(path, cells, known, bool(groups), config):
-            everyone = _names(root, {image: masks.get(image, image) for image in folders})
+            everyone = _names(root, {image: masks.get(image, [image]) for image in folders})
             if not _columns(path, cells, everyone, True)[0]:
                 ban = "!/" + re.sub(r"\s", "?", glob.escape(str(path.relative_to(root))))
                 raise Unclear(
@@ -167,11 +167,11 @@ def _unpadded(name: Name) -> Name:
     return tuple(re.sub(r"(?<!\d)0+(?=\d)|(?<=\d)\.0$", "", part) for part in name)
 
 
-def _names(root: Path, masks: Mapping[str, str]) -> Names:
+def _names(root: Path, masks: Mapping[str, Sequence[str]]) -> Names:
     exact, loose = defaultdict(list), defaultdict(list)
-    for image, mask in masks.items():
-        endings, of_mask = (_endings(os.path.relpath(x, root)) for x in (image, mask))
-        own = {*endings, *((x,) for x in endings[0][:-1] if not split_of(x))}
+    for image, files in masks.items():
+        endings, of_mask, *others = (_endings(os.path.relpath(x, root)) for x in (image, *files))
+        own = {*endings, *((x,) for x in endings[0][:-1] if not split_of(x))}.union(*others)
         stem = endings[0][-1]
         starts = [stem[: gap.start()] for gap in re.finditer(r"(?<=[^\W_])[\W_]", stem)]
         # Headings and splits are cells too, and names often start with such a word.

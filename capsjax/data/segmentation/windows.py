@@ -12,14 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from capsjax.data.images.portable import Format
-from capsjax.data.segmentation.scans import (
-    Gridded,
-    as_stored,
-    gridded,
-    in_order,
-    oriented,
-    read_scan,
-)
+from capsjax.data.segmentation.scans import Gridded, as_stored, gridded, oriented, read_scan
 
 _OVERLAP = 0.25  # the least overlap of neighbouring windows
 
@@ -103,11 +96,10 @@ def segment(run: Callable[[np.ndarray], Any], image: Any, about: dict[str, Any])
 
     Args:
         run: maps a batch of windows to the exported model's scores.
-        image: a path, a Pillow image or an array. Separate modalities are a dict, such as
-            {"t1": path, "t2": path}, whose keys are `about["modalities"]`.
+        image: a path, a Pillow image or an array, or a dict of them by `about["modalities"]`.
         about: the content of the export's JSON file.
     """
     to = SimpleNamespace(**about)
-    scan = oriented(read_scan(in_order(image, to), len(to.window)), to)
+    scan = oriented(read_scan(image, len(to.window)), to)
     (mask,) = segmented(lambda x: run(windows_of(x, to, len(x))), [gridded(scan, to)], to, 4)
     return as_stored(mask, scan)
