@@ -229,9 +229,18 @@ class Study:
             for *position, kind in zip(*np.unravel_index(level.places, shape), strict=True)
         ]
 
-    def pixels(self, split: Split) -> Float[np.ndarray, "images rows columns channels"]:
-        """A few images as the network sees them, from 0 to 1."""
-        return np.clip(np.asarray(self.classifier.preprocessing.pixels(split.images[:])), 0, 1)
+    def pixels(
+        self, split: Split, drawn: np.ndarray | None = None
+    ) -> Float[np.ndarray, "*lines images rows columns channels"]:
+        """A few images as the network sees them, or their reconstructions, `drawn`, on that scale.
+
+        Raw values beyond 0 to 1 are scaled into it, image by image, so that no peak is cut off.
+        """
+        own = np.asarray(self.classifier.preprocessing.pixels(split.images[:]))
+        low, high = (
+            x((1, 2, 3), keepdims=True, initial=y) for x, y in ((own.min, 0), (own.max, 1))
+        )
+        return ((own if drawn is None else drawn) - low) / (high - low)
 
     @functools.cached_property
     def _whole_split(self) -> tuple[np.ndarray, list[CapsuleLayer]]:

@@ -19,6 +19,7 @@ AMOUNTS = {
     "scale": (0.6, 0.8, 1, 1.2, 1.4),
 }
 UNCHANGED = {"rotation": 0, "shift": 0, "scale": 1}
+LEAST_SHIFT = 0.1  # of the side, either way
 
 Origins = Float[np.ndarray | Array, "2 height width"]
 
@@ -49,14 +50,18 @@ def warp(images: ImageBatch, origins: Origins) -> ImageBatch:
 def affine(image: OneImage, random: np.random.RandomState) -> OneImage:
     """A random affNIST rotation, shear and scaling, with a shift that keeps the ink in frame.
 
-    Ink is what differs from the corner's colour. Where it cannot fit, it is centred.
+    Ink is what differs from the corner's colour. Where it cannot fit, it is centred. Ink that
+    spans the frame, as a photograph's or a noisy background's does, is shifted all the same.
     """
     turn, shear, *scales = random.uniform(-1, 1, 4) * (math.radians(20), 0.2, 0.2, 0.2)
     cos, sin, sides = math.cos(turn), math.sin(turn), np.array(image.shape[:2])
     forward = np.diag(np.add(1, scales)) @ [[1, 0], [shear, 1]] @ [[cos, -sin], [sin, cos]]
-    ink = np.argwhere((image != image[0, 0]).any(-1)) @ forward.T
-    least, most = (-ink.min(0), sides - 1 - ink.max(0)) if len(ink) else (np.zeros(2),) * 2
-    shift = least + np.where(least < most, random.uniform(size=2), 0.5) * (most - least)
+    ink = np.argwhere((image != image[0, 0]).any(-1))
+    ink = ink if len(ink) else np.array([[0, 0], sides - 1])
+    least, most = -(ink @ forward.T).min(0), sides - 1 - (ink @ forward.T).max(0)
+    spans_frame = np.ptp(ink, axis=0) + 1 >= 0.9 * sides
+    room = np.maximum(most - least, 2 * LEAST_SHIFT * sides * spans_frame)
+    shift = (least + most) / 2 + (random.uniform(size=2) - 0.5) * room
     back = np.linalg.inv(forward)
     planes = [
         ndimage.affine_transform(plane, back, (-back @ shift).tolist(), order=1, mode="nearest")

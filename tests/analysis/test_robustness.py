@@ -77,10 +77,13 @@ def test_affine_changes_span_the_protocols_ranges_and_keep_the_ink():
     assert (warps.affine(np.full((8, 8, 3), 7, np.uint8), random) == 7).all()
 
 
-def test_a_photograph_stays_centred():
-    picture = np.random.default_rng(0).integers(1, 100, (21, 31, 3), np.uint8)
-    picture[9:12, 14:17] = 255
-    assert (warps.affine(picture, np.random.RandomState(0))[10, 15] == 255).all()
+def test_a_photograph_is_shifted_by_a_tenth_of_its_sides():
+    picture = np.random.default_rng(0).integers(1, 100, (41, 61, 3), np.uint8)
+    picture[19:22, 29:32] = 255
+    random = np.random.RandomState(0)
+    spots = [np.argwhere(warps.affine(picture, random)[..., 0] > 200).mean(0) for _ in range(200)]
+    assert np.min(spots, 0) == pytest.approx([20 - 4.1, 30 - 6.1], abs=1)
+    assert np.max(spots, 0) == pytest.approx([20 + 4.1, 30 + 6.1], abs=1)
 
 
 @pytest.mark.slow

@@ -65,9 +65,10 @@ def _with_drawings(study: Study, rows: np.ndarray) -> Figure:
     split = study.split.take(rows)
     drawn = study.classifier.results([split.images], len(split))[2]["reconstructions"]
     figure, axes = panels(2, len(rows), 3.6, 1 + 1.5 * len(rows))
+    drawn = study.pixels(split, drawn)
     for place, pixels in enumerate(study.pixels(split)):
         show_image(axes[0, place], pixels)
-        show_image(axes[1, place], np.clip(drawn[place], 0, 1))
+        show_image(axes[1, place], drawn[place])
         axes[1, place].set_xlabel(f"{study.scores[rows[place]]:.3g}", size=8)
     axes[0, 0].set_ylabel("image")
     axes[1, 0].set_ylabel("reconstruction")

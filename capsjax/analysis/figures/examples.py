@@ -130,7 +130,7 @@ def reconstructions(study: Study) -> Figure:
     ranked = np.argsort(-scores - 2 * is_predicted, axis=1, kind="stable")[:, :lines]
     drawn = np.stack([_decoded(study, poses, chosen) for chosen in ranked.T])
     classes = np.where(np.take_along_axis(is_predicted, ranked, 1), ranked, -1)
-    return _below_images(study, drawn, classes.T, "reconstruction")
+    return _below_images(study, study.pixels(study.shown, drawn), classes.T, "reconstruction")
 
 
 @styled
