@@ -190,7 +190,7 @@ class Comparison:
 
     @property
     def are_shares(self) -> bool:
-        return all(name.endswith("accuracy") for name in self.figures)
+        return {*self.figures} <= {"accuracy", "balanced_accuracy"}
 
     def __repr__(self) -> str:
         names = [variant.name for variant in self.variants]

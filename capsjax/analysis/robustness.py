@@ -67,6 +67,6 @@ def robustness_path(run: Path) -> Path:
 def keep_robustness(study: Study, figures: dict[str, float]) -> None:
     """Saves the accuracies in the run's folder, for `compare`."""
     protocol = {"images": study.split_name, "attacked": len(study.sample)}
-    protocol["least_shift"] = warps.LEAST_SHIFT
+    protocol["full_frame_shift"] = warps.FULL_FRAME_SHIFT
     kept = {"checkpoint": study.classifier.step, "protocol": protocol, "figures": figures}
     write_json(robustness_path(study.classifier.folder), kept)

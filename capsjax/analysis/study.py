@@ -148,6 +148,9 @@ class Study:
         _ = self.segmenter
         return np.ma.masked_invalid(by_case(self.scores)["dice"]).mean(1).filled(1)
 
+    def short_name(self, row: int) -> str:
+        return str(self.split.name_of(row)).rpartition("/")[2]
+
     def describe(self, label: Any) -> str:
         """A label or a prediction in words."""
         if not self.classifier.record.has_classes:
@@ -234,13 +237,13 @@ class Study:
     ) -> Float[np.ndarray, "*lines images rows columns channels"]:
         """A few images as the network sees them, or their reconstructions, `drawn`, on that scale.
 
-        Raw values beyond 0 to 1 are scaled into it, image by image, so that no peak is cut off.
+        Raw values beyond 0 to 1 are scaled into it, image by image, so that peaks are not cut off.
         """
         own = np.asarray(self.classifier.preprocessing.pixels(split.images[:]))
-        low, high = (
-            x((1, 2, 3), keepdims=True, initial=y) for x, y in ((own.min, 0), (own.max, 1))
-        )
-        return ((own if drawn is None else drawn) - low) / (high - low)
+        hot = 0 if own.shape[1] == 1 else 0.002  # the share of an image's pixels that may be faulty
+        low, high = np.quantile(own, [hot, 1 - hot], (1, 2, 3), keepdims=True, method="nearest")
+        low, high = np.minimum(low, 0), np.maximum(high, 1)
+        return (((own if drawn is None else drawn) - low) / (high - low)).clip(0, 1)
 
     @functools.cached_property
     def _whole_split(self) -> tuple[np.ndarray, list[CapsuleLayer]]:

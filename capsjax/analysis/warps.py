@@ -19,7 +19,7 @@ AMOUNTS = {
     "scale": (0.6, 0.8, 1, 1.2, 1.4),
 }
 UNCHANGED = {"rotation": 0, "shift": 0, "scale": 1}
-LEAST_SHIFT = 0.1  # of the side, either way
+FULL_FRAME_SHIFT = 0.1  # of the side, either way
 
 Origins = Float[np.ndarray | Array, "2 height width"]
 
@@ -60,7 +60,7 @@ def affine(image: OneImage, random: np.random.RandomState) -> OneImage:
     ink = ink if len(ink) else np.array([[0, 0], sides - 1])
     least, most = -(ink @ forward.T).min(0), sides - 1 - (ink @ forward.T).max(0)
     spans_frame = np.ptp(ink, axis=0) + 1 >= 0.9 * sides
-    room = np.maximum(most - least, 2 * LEAST_SHIFT * sides * spans_frame)
+    room = np.maximum(most - least, 2 * FULL_FRAME_SHIFT * sides * spans_frame)
     shift = (least + most) / 2 + (random.uniform(size=2) - 0.5) * room
     back = np.linalg.inv(forward)
     planes = [

@@ -122,7 +122,7 @@ def identities(
     people = [*map(person, groups, paths or [""] * len(groups), names)]
     in_class = [x and "/".join([*own, x]) for own, x in zip(names, people, strict=True)]
     known = {("/".join(own), x) for own, x in zip(names, people, strict=True) if x}
-    anywhere = [""] * len(people) if _restart_in_each_class(known) else people
+    anywhere = [""] * len(people) if _restart_in_each_class(known, share=0) else people
     return np.stack([*map(group_hashes, (groups, in_class, anywhere))], 1)
 
 
@@ -194,15 +194,19 @@ def _without_counters(trained: list[_Clues], keys: Keys) -> Keys:
     ]
 
 
-def _restart_in_each_class(pairs: Iterable[tuple[str, Hashable]]) -> bool:
-    """Whether each class may count its own groups. If so, equal IDs of two classes mean nothing."""
+def _restart_in_each_class(pairs: Iterable[tuple[str, Hashable]], share: float = 0.5) -> bool:
+    """Whether each class may count its own groups. If so, equal IDs of two classes mean nothing.
+
+    Many IDs must recur, and over this `share` of the classes must start at 0 or 1.
+    """
     by_class = defaultdict(set)
     for label, key in pairs:
         by_class[label].add(key)
     counts = [*map(len, by_class.values())]
     recurring = sum(counts) - len(set().union(*by_class.values()))
     starts = [min(map(_number, keys)) for keys in by_class.values()]
-    return 2 * recurring >= min(counts, default=1) and 2 * sum(x <= 1 for x in starts) > len(starts)
+    are_counted = sum(x <= 1 for x in starts) > share * len(starts)
+    return 2 * recurring >= min(counts, default=1) and are_counted
 
 
 def _number(key: Hashable) -> float:

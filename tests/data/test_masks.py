@@ -1093,3 +1093,11 @@ def test_a_shared_scale_of_floats_refuses_integers_such_as_a_dicom_file_stores()
     with pytest.raises(CapsjaxError, match="int16 values"):
         gridded(read_scan(stored[0], 2), to)
     assert gridded(read_scan(stored[0] - 1024.0, 2), to).mean == to.mean
+
+
+def test_only_a_header_with_a_form_states_an_orientation(tmp_path):
+    for number, affine in enumerate([np.eye(4), None]):
+        for name, values in zip(("images", "masks"), blobs(number, (16, 16, 8)), strict=True):
+            (tmp_path / name).mkdir(exist_ok=True)
+            nibabel.save(nibabel.Nifti1Image(values, affine), tmp_path / name / f"{number}.nii")
+    assert [case.is_ras for case in load(tmp_path).train.attributes[CASES]] == [True, False]

@@ -142,3 +142,12 @@ def test_numbered_slices_whose_masks_are_misnamed_are_no_modalities(tmp_path):
     for at in range(3):
         write(tmp_path, "images/{}_{}.png", f"masks/{{}}_{at}.png", [f"000{at}"], range(at, 6))
     assert "There is no mask for" in refusal(load, tmp_path)
+
+
+def test_an_atlas_that_every_case_has_identifies_none(tmp_path):
+    for name, numbers in (("a", range(6)), ("b", range(6, 12))):
+        write(tmp_path / name, *BRATS, numbers)
+        for path in (tmp_path / name).glob("*/*_t1.nii.gz"):
+            save(path, blobs(99, (16, 16, 8))[0])
+    first, later = load(tmp_path / "a"), load(tmp_path / "b")
+    assert not Seen.of(first.train, first.picture_format).among(later.train).any()

@@ -156,7 +156,7 @@ def test_a_patient_of_a_path_is_known_in_another_class_and_in_a_table(tmp_path):
 
 def test_a_number_in_another_class_is_another_person_if_each_class_counts_its_own(tmp_path):
     for seed, (label, count) in enumerate([("a", 12), ("b", 8)]):
-        scans(tmp_path / "first", range(count), seed, label + "/patient_{at}-{image}.png")
+        scans(tmp_path / "first", range(2 * seed, count), seed, label + "/patient_{at}-{image}.png")
     capsjax.train(tiny_config(tmp_path / "first", ONE_STEP), tmp_path / "run")
     later = scans(tmp_path / "later", range(6, 12), 2, "b/patient_{at}-{image}.png")
     save(later / "a/other.png", noise(12, 12, seed=9999))

@@ -84,7 +84,7 @@ def show_image(axes: Axes, pixels: np.ndarray, *, as_curves: bool = True) -> Non
         axes.plot(pixels[0, :, :_MOST_CURVES], lw=0.7)
         axes.margins(x=0)
     else:
-        pixels = (pixels if pixels.shape[-1] == 3 else pixels.mean(-1)).clip(0, 1)
+        pixels = pixels if pixels.shape[-1] == 3 else pixels.mean(-1)
         aspect = "auto" if pixels.shape[1] > 8 * len(pixels) else "equal"
         axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, interpolation="none", aspect=aspect)
     axes.set(xticks=[], yticks=[])

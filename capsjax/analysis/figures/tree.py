@@ -23,7 +23,7 @@ def parse_tree(study: Study, image: int | None = None) -> Figure:
     height = (len(levels) - 1) * _LEVEL + _IMAGE + _LABEL
     figure, [[axes]] = panels(1, 1, height + 0.4)
     axes.set(xlim=(0, WIDTH), ylim=(height, 0))
-    name = escaped(str(study.split.name_of(image)).rpartition("/")[2])
+    name = escaped(study.short_name(image))
     axes.set_title(f"Image {name}, labelled “{escaped(study.describe(split.labels[0]))}”")
     axes.set_axis_off()
     pixels, parents = study.pixels(split)[0], np.empty(0)

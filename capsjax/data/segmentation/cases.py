@@ -76,13 +76,15 @@ _IDLE = (
 class Case:
     """One image and its mask, at the image's own size. `points` samples each class's pixels.
 
-    `files` is what the image was read from, or None for a lone array.
+    `files` is what the image was read from, or None for a lone array. `is_ras` says that a NIfTI
+    header stated its orientation.
     """
 
     scan: Gridded
     mask: UInt8[np.ndarray, "*space"]
     points: list[Int[np.ndarray, "points axes"]]
     files: str | Files | None = None
+    is_ras: bool = False
 
 
 def load_labelled_cases(
@@ -134,7 +136,7 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
             raise CapsjaxError(f"There are no training images in {config.source or 'the arrays'}.")
         to = choose_format([*_each(trained, _reader(config), _survey)], config)
         if to.modalities:
-            logger.info("A case's files are its channels: %s.", ", ".join(to.modalities))
+            logger.info("The channels are the modalities %s.", ", ".join(to.modalities))
         if max(to.shrink) > 1 and not config.image_size:
             logger.info(
                 "The marked structures are large, so the network sees them %.1f times as small. "
@@ -153,6 +155,9 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
     # Blank slices get distinct hashes, so that different patients' do not count as copies.
     blank = np.flatnonzero(hashes[:, 0] == 0)
     hashes[blank, 0], hashes[blank, 2:] = blank, blank[:, None]
+    for own in hashes.T[3:]:  # a modality that several cases share, as an atlas, identifies none
+        parts, uses = np.unique(np.unique([own, hashes[:, 0]], axis=1)[0], return_counts=True)
+        np.copyto(own, hashes[:, 0], where=np.isin(own, parts[uses > 1]))
     groups = [pair.group for pair in pairs]
     numbers = numbered(groups, by_name=False) if any(groups) else None
     images, parts, splits = [pair.name for pair in pairs], [pair.split for pair in pairs], {}
@@ -264,14 +269,21 @@ def _aligned(pair: Pair, mask: Mask) -> tuple[Scan, Mask]:
 
 def _have_two_affines(image: Any, mask: Any) -> bool:
     """False if they are equal, whatever their units, or if one file states no orientation."""
-    is_stated = all(x.header["qform_code"] or x.header["sform_code"] for x in (image, mask))
+    is_stated = _states_orientation(image) and _states_orientation(mask)
     return is_stated and not np.array_equal(image.affine, mask.affine)
+
+
+def _states_orientation(nifti: Any) -> bool:
+    return bool(nifti.header["qform_code"] or nifti.header["sform_code"])
 
 
 def _stored(
     pairs: Sequence[Pair], config: DataConfig, to: CaseFormat
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The cases, each case's pixel count per class, and the hashes of each image and mask."""
+    """The cases, each case's pixel count per class, and its hashes.
+
+    Those are of its image, its mask, its image as stored, and then of each modality.
+    """
 
     def convert(pair: Pair, scan: Scan, mask: Mask) -> tuple[Case, list[int], list[int]]:
         if mask.codes.ndim != len(to.window):
@@ -296,7 +308,8 @@ def _stored(
         for part in (scan.modalities.get(x, scan.values) for x in to.modalities):
             hashes.append(hashes[0] if part.min() == part.max() else _hash(part))
         files = pair.image if isinstance(pair.image, str | dict) else None
-        return Case(gridded(scan, to), classes, points, files), counts, hashes
+        is_ras = bool(scan.nifti) and _states_orientation(scan.nifti)
+        return Case(gridded(scan, to), classes, points, files, is_ras), counts, hashes
 
     folder, results = cache_dir("data"), []
 

@@ -110,11 +110,11 @@ def _with_cases(
 ) -> tuple[dict[str, Files], list[str], Parts, Sequence[str]]:
     """Joins modalities. A case's first file then stands among the images, under the case's name."""
     modalities = modalities_of(images) if given is None else given
-    if given is None and modalities and _matched(images, masks, parts):
+    if given is None and modalities and _matched(images, masks, parts):  # each has its own mask
         modalities = ()
     cases, others = by_case(images, modalities)
     named = {**parts, **{x: (*parts[x][:-1], case_and_modality(x)[0]) for x in cases}}
-    if given is None and not (cases and _matched([*cases], masks, named)):
+    if given is None and not (cases and _matched([*cases], masks, named)):  # numbered slices
         return {}, images, parts, ()
     standing = {*cases, *others}
     return cases, [x for x in images if x in standing], named, modalities

@@ -127,7 +127,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     window = (_MULTIPLE * np.ceil(window.round(3) / _MULTIPLE)).astype(int).tolist()
     channels = Counter(x.shape[-1] for x in surveys)
     depth = 3 if channels.keys() == {1, 3} else channels.most_common(1)[0][0]
-    modalities = max(x.modalities for x in surveys)
+    modalities = max((x.modalities for x in surveys), key=len)
     is_pixels = depth in (1, 3) and not modalities and all(x.dtype == "u1" for x in surveys)
     is_shared = config.normalize == "per_channel"
     mean, deviation = _statistics(surveys, depth) if is_shared else ((), ())
