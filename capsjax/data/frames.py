@@ -18,6 +18,17 @@ def family_of(heading: str) -> str:
     return re.sub(r"[-\d.,]+", "", heading)
 
 
+def are_features(headings: Sequence[str]) -> bool:
+    """Whether the columns are separate quantities, as age and income are, and not one signal."""
+    return len(headings) > 1 and 2 * len({*map(family_of, headings)}) > len(headings)
+
+
+def check_filled(features: np.ndarray, headings: Sequence[str], places: Sequence[str]) -> None:
+    """Unlike a gap in a signal, a missing feature has no neighbours to stand in for it."""
+    for row, column in np.argwhere(np.isnan(features))[:1].tolist():
+        raise CapsjaxError(f"{places[row]} has no {headings[column]!r}. Fill it in, or remove it.")
+
+
 def headings_of(frame: Any) -> list[str]:
     """A data frame's headings. There are none if they only count its columns, or if any recurs."""
     own = list(getattr(frame, "columns", ())) if hasattr(frame, "to_numpy") else []
@@ -70,8 +81,8 @@ def by_headings(images: Any, layout: Sequence[Sequence[str]], to: Format) -> Any
         raise CapsjaxError(f"The data frame's inputs must be numbers ({error}).") from None
     if values.ndim > 2:  # each cell holds a list
         values = values[:, 0] if len(headings) == 1 else np.moveaxis(values, 1, -1)[:, None]
-    elif (to.height, to.channels) == (1, len(headings)):  # one signal, with a row for each sample
-        return [values]
+    elif (to.height, to.channels) == (1, len(headings)) and to.width > 1:
+        return [values]  # one signal, with a row for each sample
     return list(as_examples(values, layout, to.axes, is_image=to.height > 1))
 
 

@@ -112,6 +112,8 @@ class Record:
         if config.train.task in CLASS_TASKS and config.train.task != task.kind:
             raise CapsjaxError(f"The data has {TARGETS[task.kind]}, so train.task is {task.kind}.")
         resolved = defaults | defaults_for_task(config, task)
+        if dataset.layout and dataset.picture_format.is_signal:  # a column may mean one thing
+            resolved["data.augment.shift"] = config.data.augment.shift or 0.0
         resolved["data.normalize"] = normalization(config.data, dataset)
         resolved["train.loss"] = loss_name(config.train.loss, defaults["train.loss"], task)
         if has_classes:

@@ -107,7 +107,9 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
                 "Give this data the same channels, or train without train.init_from."
             )
         check_same_shapes(*backbones, str(folder))
-    if not is_standardised:
+    # A classifier's rule may hide the brightness that numbers or reconstructions depend on.
+    is_other_kind = source.has_classes and not record.has_classes and not old.mean
+    if not is_standardised and (record.config.model.freeze_backbone or not is_other_kind):
         record = _normalised(record, old.normalize, old.mean, old.std)
     if (source.class_names, source.has_classes) != (record.class_names, record.has_classes):
         for layer in ("head/classes", "decoder", "readout"):

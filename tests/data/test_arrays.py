@@ -336,3 +336,9 @@ def test_files_of_one_wide_plane_are_not_taken_for_signals(tmp_path):
         (folder := tmp_path / "ab"[at // 2]).mkdir(exist_ok=True)
         np.save(folder / f"{at}.npy", image)
     assert_array_equal(answers(tmp_path)["channels first"].train.images[..., 0], images[:, 0])
+
+
+def test_a_run_that_took_features_as_one_signal_still_does():
+    rows = np.arange(24, dtype=np.float32).reshape(2, 12)
+    found = as_pictures(rows[:, None, None], PictureFormat(1, 12, 1, values="raw"))
+    np.testing.assert_array_equal(found[:, 0, :, 0], rows)

@@ -185,7 +185,8 @@ def test_arrays_in_hdf5_and_matlab_files(tmp_path):
 def test_every_value_is_kept_in_its_place_and_a_shuffled_index_is_none(headings, tmp_path):
     frame = pd.DataFrame(SIGNALS, np.arange(12) * 5 % 12, headings)
     frame.assign(label=KINDS).to_csv(tmp_path / "t.csv")
-    assert_allclose(load(tmp_path / "t.csv").train.images, SIGNALS[:, None, :, None], rtol=1e-6)
+    expected = SIGNALS[:, None, None] if headings[0] == "a" else SIGNALS[:, None, :, None]
+    assert_allclose(load(tmp_path / "t.csv").train.images, expected, rtol=1e-6)
 
 
 def test_columns_that_only_late_rows_fill_are_kept(tmp_path):

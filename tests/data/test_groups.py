@@ -173,7 +173,7 @@ def test_a_fractional_measurement_named_user_is_no_group(tmp_path):
     table = table.assign(user=np.arange(36) % 6 / 4, label=np.arange(36) // 6 % 2)
     table.to_csv(tmp_path / "t.csv", index=False)
     train = load(tmp_path / "t.csv").train
-    assert (train.groups, train.images.shape[2]) == (None, 9)
+    assert (train.groups, train.images.shape[3]) == (None, 9)
 
 
 def test_an_image_s_several_annotators_are_no_groups(tmp_path):

@@ -137,7 +137,7 @@ def test_a_parquet_file_s_row_numbers_are_no_input(tmp_path):
     table.assign(label=LABELS).set_index("label", append=True, drop=False).to_parquet(
         tmp_path / "t.parquet"
     )
-    assert_array_equal(load(tmp_path / "t.parquet").train.images[:, 0, :, 0], SIGNALS)
+    assert_array_equal(load(tmp_path / "t.parquet").train.images[:, 0, 0], SIGNALS)
 
 
 def test_one_array_beside_a_table_is_not_one_example(tmp_path):
@@ -194,11 +194,11 @@ def test_a_sheet_for_each_channel_is_refused(tmp_path):
 def test_an_id_or_a_target_is_no_input_unasked(table, label, tmp_path):
     table.assign(label=LABELS).to_csv(tmp_path / "t.csv", index=False)
     without, together = answers(tmp_path / "t.csv", label_column=label).values()
-    assert_allclose(without.train.images[:, 0, :, 0], SIGNALS, rtol=1e-6)
+    assert_allclose(without.train.images.squeeze(), SIGNALS, rtol=1e-6)
     assert "an ID or a target" in refusal(
         load, tmp_path / "t.csv", label_column=label, path_column="!z"
     )
-    assert together.train.images.shape[2] > 10
+    assert together.train.images[0].size > 10
 
 
 def test_the_columns_of_values_can_be_listed(tmp_path):
@@ -235,7 +235,7 @@ def test_a_run_finds_its_features_by_their_headings(tmp_path):
     capsjax.train(tiny_config(saved(table), {"train.max_steps": 1}), tmp_path / "run")
     model, new = capsjax.load(tmp_path / "run"), table + 0.25
     for columns in (new, new[[*"jihgfedcba"]], new.assign(k=3.5).rename(columns=str.upper)):
-        assert_allclose(model.split(saved(columns)).images[:, 0, :, 0], new, rtol=1e-6)
+        assert_allclose(model.split(saved(columns)).images[:, 0, 0], new, rtol=1e-6)
     assert "training data's inputs c" in refusal(model.split, saved(new.drop(columns="c")))
 
 

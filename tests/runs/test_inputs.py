@@ -60,15 +60,19 @@ def test_data_frames_of_all_splits_get_the_training_frame_s_columns(tmp_path):
     capsjax.train(tiny_config("", ONE_STEP), tmp_path / "run", data=data)
     model = capsjax.load(tmp_path / "run")
     split = model.split("test", source=data)
-    assert_allclose(split.images[:, 0, :, 0], test, rtol=1e-6)
+    assert_allclose(split.images[:, 0, 0], test, rtol=1e-6)
     for given in (data["test"][0], test.to_numpy(), pd.DataFrame(test.to_numpy())):
         assert_allclose(model.predict(given).scores, model.predict(split).scores, rtol=1e-5)
+    bare = load(arrays=data | {"test": (test.to_numpy(), LABELS)})
+    assert_allclose(bare.test.images, split.images)
     assert "'c'" in refusal(load, arrays=data | {"test": (test.drop(columns="c"), LABELS)})
 
 
-@pytest.mark.parametrize("change", [lambda x: x.iloc[::-1, ::-1], lambda x: x.assign(k=0.5)[::-1]])
+@pytest.mark.parametrize(
+    "change", [lambda x: x.iloc[::-1, ::-1], lambda x: x.assign(f10=0.5)[::-1]]
+)
 def test_fine_tuning_knows_a_data_frame_s_rows(change, tmp_path):
-    table, runs = frame([*"abcdefghij"]) / 7, [tmp_path / "a", tmp_path / "b"]
+    table, runs = frame([f"f{x}" for x in range(10)]) / 7, [tmp_path / "a", tmp_path / "b"]
     sources = [(table, LABELS), (change(table), LABELS[::-1])]
     for run, data, start in zip(runs, sources, ("", runs[0]), strict=True):
         capsjax.train(tiny_config("", ONE_STEP | {"train.init_from": start}), run, data=data)
@@ -192,3 +196,43 @@ def test_a_loaded_model_leaves_a_later_run_s_folder_alone(pictures, tmp_path):
     shutil.rmtree(folder)
     capsjax.train(tiny_config("", ONE_STEP), folder, data=shapes(8, seed=5))
     assert "another run" in refusal(model.evaluate, pictures / "train")
+
+
+@pytest.mark.parametrize("is_file", [False, True])
+def test_unrelated_columns_each_get_their_own_scale(is_file, tmp_path):
+    table = frame([*"abcdefghij"]) * 10.0 ** np.arange(-4, 6)
+    table.assign(label=LABELS).to_csv(path := tmp_path / "t.csv", index=False)
+    config, data = (
+        (tiny_config(path, ONE_STEP), None)
+        if is_file
+        else (tiny_config("", ONE_STEP), (table, LABELS))
+    )
+    capsjax.train(config, tmp_path / "run", data=data)
+    model = capsjax.load(tmp_path / "run")
+    assert_allclose(np.std(model.inputs(model.split("train", source=data).images), 0), 1, 1e-3)
+    scores = model.predict(table.iloc[:, ::-1]).scores
+    assert len(scores) == len(table)
+    for given in (table.to_numpy(), path):
+        assert_allclose(model.predict(given).scores, scores, rtol=1e-4)
+    for row in (table.iloc[0], table.to_numpy()[0]):
+        assert_allclose(model.predict(row).scores, scores[:1], rtol=1e-4)
+    assert "another scale" in refusal(model.predict, table * 1000)
+
+
+def test_a_table_s_columns_are_not_shifted_by_default(tmp_path):
+    config = tiny_config("", ONE_STEP | {"data.augment.shift": None})
+    capsjax.train(config, tmp_path, data=(frame([f"f{x}" for x in range(12)]) / 7, LABELS))
+    assert capsjax.load(tmp_path).record.resolved_config.data.augment.shift == 0
+
+
+def test_a_table_of_few_numbers_is_refused_for_that(tmp_path):
+    frame([*"abc"]).assign(label=LABELS).to_csv(path := tmp_path / "t.csv", index=False)
+    assert "at least 8 numbers" in refusal(load, path, path_column="a,b,c")
+
+
+def test_a_missing_feature_is_named(tmp_path):
+    table = frame([*"abcdefghij"]) / 7
+    table.loc[5, "c"] = np.nan
+    table.assign(label=LABELS).to_csv(path := tmp_path / "t.csv", index=False)
+    assert "line 7 has no 'c'" in refusal(load, path)
+    assert "The train data: row 5 has no 'c'" in refusal(load, arrays=(table, LABELS))

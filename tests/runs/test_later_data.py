@@ -256,28 +256,32 @@ def sensor(tmp_path_factory):
     [
         lambda x: x.iloc[:, ::-1],
         lambda x: x.iloc[:, ::-1].rename(columns=str.upper),
-        lambda x: x.assign(m=x.a + x.b).iloc[::-1],
     ],
-    ids=["order", "capitals", "a further column"],
+    ids=["order", "capitals"],
 )
 def test_fine_tuning_knows_a_table_s_columns_and_rows(change, sensor, tmp_path):
     run, table = sensor
     change(table).to_csv(tmp_path / "t.csv", index=False)
     child = tmp_path / "child"
     capsjax.train(tiny_config(tmp_path / "t.csv", ONE_STEP | {"train.init_from": run}), child)
-    before, now = (capsjax.load(x).split("validation").images[:, 0, :12, 0] for x in (run, child))
+    before, now = (capsjax.load(x).split("validation").images[:, 0, 0] for x in (run, child))
     assert_allclose(np.sort(now, 0), np.sort(before, 0))
 
 
-@pytest.mark.parametrize("added", [{}, {"m": 0.5}], ids=["fewer", "another"])
-def test_fine_tuning_knows_the_rows_of_a_table_that_lacks_a_column(added, sensor, tmp_path):
+def test_fine_tuning_needs_as_many_features(sensor, tmp_path):
+    sensor[1].assign(m=0.5).to_csv(tmp_path / "t.csv", index=False)
+    config = tiny_config(tmp_path / "t.csv", ONE_STEP | {"train.init_from": sensor[0]})
+    assert "12 channels and not 13" in refusal(capsjax.train, config, tmp_path / "child")
+
+
+def test_fine_tuning_knows_the_rows_of_a_table_that_lacks_a_column(sensor, tmp_path):
     table, path, run = sensor[1], tmp_path / "t.csv", tmp_path / "run"
     table.to_csv(path, index=False)
     capsjax.train(tiny_config(path, ONE_STEP), run)
-    changed = table.drop(columns="l").assign(**added)[::-1]
+    changed = table.drop(columns="l").assign(m=0.5)[::-1]
     changed.to_csv(other := tmp_path / "other.csv", index=False)
     capsjax.train(tiny_config(other, ONE_STEP | {"train.init_from": run}), child := tmp_path / "b")
-    before, now = (capsjax.load(x).split("validation").images[:, 0, :11, 0] for x in (run, child))
+    before, now = (capsjax.load(x).split("validation").images[:, 0, 0, :11] for x in (run, child))
     assert_allclose(np.sort(now, 0), np.sort(before, 0))
     changed.to_csv(path, index=False)
     config = tiny_config(path, ONE_STEP | {"train.init_from": run})
@@ -290,9 +294,9 @@ def test_fine_tuning_loads_no_dataset_that_only_the_run_names(sensor, tmp_path, 
     saved["config"]["data"]["source"] = "a_builder"
     (run / RECORD).write_text(json.dumps(saved))
     monkeypatch.setattr(names, "load", lambda name, *_: pytest.fail(f"{name} was loaded"))
-    sensor[1].drop(columns="l").to_csv(path := tmp_path / "t.csv", index=False)
+    sensor[1].drop(columns="l").assign(m=0.5).to_csv(path := tmp_path / "t.csv", index=False)
     capsjax.train(tiny_config(path, ONE_STEP | {"train.init_from": run}), tmp_path / "child")
-    assert "l" not in Record.read(tmp_path / "child").layout[0]
+    assert "l" not in itertools.chain(*Record.read(tmp_path / "child").layout)
 
 
 @pytest.mark.parametrize(
@@ -434,3 +438,11 @@ def test_stated_ids_overrule_the_numbers_in_paths(tmp_path):
 
     capsjax.train(tiny_config(site("M"), ONE_STEP), tmp_path / "run")
     assert len(capsjax.load(tmp_path / "run").split(site("U"))) == 16
+
+
+def test_a_classifier_s_normalisation_does_not_hide_brightness_from_a_regression(run, tmp_path):
+    images = shapes(24)[0]
+    data = (images, np.arange(len(images)) + 0.5)
+    capsjax.train(tiny_config("", ONE_STEP | {"train.init_from": run}), tmp_path, data=data)
+    rules = [capsjax.load(x).preprocessing.normalize for x in (run, tmp_path)]
+    assert rules == ["per_image", "per_channel"]

@@ -151,7 +151,9 @@ def arranged(stack: np.ndarray, to: Format) -> np.ndarray:
         axes = to.axes.replace(",", ", ") or "height, width, channels"
         raise CapsjaxError(f"The shape {tuple(shape)} is not one example's ({axes}).")
     if len(shape) == 1:
-        return stack[:, None, :, None]
+        return stack[:, None, None] if to.height == to.width == 1 else stack[:, None, :, None]
+    if shape[:2] == [1, 1] and to.height == to.channels == 1:  # this run takes a row as a signal
+        return stack.reshape(count, 1, -1, 1)
     if len(shape) == 2:
         return stack[:, None] if to.height == 1 and shape[1] == to.channels else stack[..., None]
     return stack
@@ -164,7 +166,7 @@ def is_one_example(shape: tuple[int, ...], to: Format) -> bool:
     if to.axes:
         return "=" not in to.axes and len(shape) == len(to.axes.split(","))
     if to.values == "raw" and to.height == 1:
-        return len(shape) == 2 and shape[1] == to.channels
+        return len(shape) == 2 and shape[1] == to.channels and to.width > 1
     is_strip = len(shape) == 2 and max(shape) > 2 * min(shape)  # unlike a photograph
     if is_strip and shape[1] == to.height * to.width * to.channels > to.width:
         raise CapsjaxError(
@@ -554,7 +556,7 @@ def scale_faults(
         for row in np.flatnonzero(((least < bottom) | (most > top)).any(1)):
             if ((values[row] < bottom) | (values[row] > top)).mean(0).max() > 0.01:
                 faults[row] = fault
-    return np.where((least == most).all(1), _BLANK, faults)
+    return np.where((least == most).all(1) & (values.shape[1] > 1), _BLANK, faults)
 
 
 def check_scale(

@@ -17,7 +17,7 @@ from capsjax.config.schema import (
 )
 from capsjax.data.classes import marked_labels, ordered
 from capsjax.data.dataset import SPLIT_NAMES, Layout, sample_rows
-from capsjax.data.frames import columns_of, headings_of
+from capsjax.data.frames import are_features, check_filled, columns_of, headings_of
 from capsjax.data.images.conforming import naming
 from capsjax.data.images.finding import plain_name
 from capsjax.data.questions import Unclear
@@ -203,21 +203,27 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
 def _aligned(by_split: Mapping[Any, Any], config: Request) -> tuple[dict[Any, Any], Layout]:
     """Gives data frames of inputs the columns of the run's layout, or of the training frame."""
     aligned, wanted = dict(by_split), [x for channel in config.layout for x in channel]
+    are_apart = len(config.layout) == len(wanted) > 1 and not config.axes  # a channel each
     for key, data in sorted(by_split.items(), key=lambda x: SPLIT_NAMES.get(x[0]) != "train"):
         is_pair = isinstance(data, tuple | list) and len(data) == 2
-        inputs = data[0] if is_pair else data
+        inputs: Any = data[0] if is_pair else data
         are_listed = is_pair and isinstance(inputs, list | tuple)
         are_signals = are_listed and config.axes == "length,channels"
-        if not (frames := inputs if are_signals else [inputs]) or not all(map(headings_of, frames)):
-            continue
-        if not wanted and SPLIT_NAMES.get(key) == "train":
-            wanted = headings_of(frames[0])
+        frames: Any = inputs if are_signals else [inputs]
         with naming(f"The {key} data"):
-            may_shorten, own = bool(config.layout), wanted or headings_of(frames[0])
-            frames = [columns_of(x, own, may_shorten=may_shorten) for x in frames]
-        inputs = frames if are_signals else frames[0]
+            if frames and all(map(headings_of, frames)):
+                if not wanted and SPLIT_NAMES.get(key) == "train":
+                    wanted, kinds = headings_of(frames[0]), {x.kind for x in frames[0].dtypes}
+                    are_apart = are_features(wanted) and not config.axes and kinds <= {*"biuf"}
+                may_shorten, own = bool(config.layout), wanted or headings_of(frames[0])
+                frames = [columns_of(x, own, may_shorten=may_shorten) for x in frames]
+                inputs = frames if are_signals else frames[0]
+            if are_apart and getattr(inputs, "shape", ())[1:] == (len(wanted),):
+                values = np.asarray(inputs.astype(np.float32))
+                check_filled(values, wanted, [f"row {x}" for x in range(len(values))])
+                inputs = values[:, None, None]
         aligned[key] = (inputs, data[1]) if is_pair else inputs
-    return aligned, [wanted] if wanted else ()
+    return aligned, [[x] for x in wanted] if are_apart else [wanted] * bool(wanted)
 
 
 def _parted(data: Any, name: str, task: str) -> tuple[Any, Any]:

@@ -89,7 +89,9 @@ def _readings(shape: tuple[int, ...], are_pixels: bool) -> dict[str, str]:
         }
     if len(shape) == 3 and shape[2] not in (1, 3, 4):
         first, second, third = shape
-        is_signal = first == 1 and (third < 4 or (second >= 2 * third and not are_pixels))
+        is_signal = first == 1 and (
+            third < 4 or second == 1 or (second >= 2 * third and not are_pixels)
+        )
         may_lead = first in (1, 3, 4) or first < min(second, third) or second == third
         if may_lead and not is_signal:
             if first == second == third:

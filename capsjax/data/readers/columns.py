@@ -8,7 +8,7 @@ import numpy as np
 
 from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION, REGRESSION
 from capsjax.data.classes import NO_VALUE, NUMBER, marked_labels, plain_label
-from capsjax.data.frames import family_of
+from capsjax.data.frames import are_features, family_of
 from capsjax.data.groups import (
     divides,
     group_column,
@@ -83,7 +83,9 @@ class Columns:
         ]
         is_named = bool({*self._listed} - {"*"})
         if 2 * len(rest) >= len(self.values) or (rest and is_named):
-            return [self.values]
+            are_apart = are_features([headings[at] for at in self.values])
+            are_apart &= not (self._sheet.has_lists or self._config.axes)
+            return [[at] for at in self.values] if are_apart else [self.values]
         if rest:
             self.notes.append(
                 f"These columns of {self._sheet.path} are no input: {first_few(rest)}."
@@ -97,7 +99,7 @@ class Columns:
         if self._listed:
             return
         sheet, main = self._sheet, max(channels, key=len)
-        main = main if len({family_of(sheet.headings[at]) for at in main}) == 1 else ()
+        main = main if len({family_of(sheet.headings[at]) for at in main}) == 1 < len(main) else ()
         targets = {family_of(x) for x in self.target_names if family_of(x) != x}
         classes = len({*labels})
 

@@ -134,6 +134,8 @@ def _with_inputs(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
     inputs, usual = sheet.inputs, None if given else sheet.find(*HEADINGS["path"])
     if inputs and not sheet.names_files and {*given} & {*",*!"} and given not in sheet.headings:
         return replace(sheet, inputs=_listed(sheet, given))
+    if not inputs and "," in given and given not in sheet.headings and sheet.has(given):
+        raise CapsjaxError(f"A row of {sheet.path} needs at least {LEAST_VALUES} numbers.")
     if given or (usual is not None and not inputs):
         at = sheet.require(given, "path_column") if usual is None else usual
         holds_input = isinstance(cell := sheet.cells[0, at], dict) or _NUMBERS.match(clean(cell))

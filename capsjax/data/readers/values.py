@@ -11,7 +11,7 @@ import numpy as np
 from capsjax.config.schema import DataConfig
 from capsjax.data.classes import NO_VALUE, NUMBER
 from capsjax.data.dataset import Layout
-from capsjax.data.frames import FIRST_PLACES, as_examples, family_of
+from capsjax.data.frames import FIRST_PLACES, as_examples, check_filled, family_of
 from capsjax.data.images.finding import exists, missing
 from capsjax.data.readers.cells import clean, key_of
 from capsjax.data.readers.finder import Finder
@@ -78,6 +78,9 @@ def values_of(sheet: Sheet, channels: list[list[int]], axes: str) -> Any:
             return values
     else:
         values = _numbers(sheet.cells[:, columns], sheet)
+        if len(channels) == len(columns):
+            places = [f"{sheet.path}, line {line}" for line in sheet.lines]
+            check_filled(values, [sheet.headings[at] for at in columns], places)
     if np.array_equal(values, small := np.nan_to_num(values).clip(0, 255).astype(np.uint8)):
         values = small
     is_image = "pixel" in key_of(sheet.headings[columns[0]])
