@@ -11,6 +11,7 @@ from capsjax.data.images.portable import Format
 from capsjax.errors import CapsjaxError
 
 FIRST_PLACES = 5  # where values may start, after a label and IDs; 400 is a wavelength's heading
+_MONTH = re.compile("(?i)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}").fullmatch
 
 
 def family_of(heading: str) -> str:
@@ -20,13 +21,18 @@ def family_of(heading: str) -> str:
 
 def are_features(headings: Sequence[str]) -> bool:
     """Whether the columns are separate quantities, as age and income are, and not one signal."""
-    return len(headings) > 1 and 2 * len({*map(family_of, headings)}) > len(headings)
+    families = {"" if _MONTH(x.strip(" /_")) else x for x in map(family_of, headings)}
+    are_lettered = {"Z", "AA"} <= families  # as a spreadsheet names its columns
+    return 2 * len(families) > len(headings) > 1 and not are_lettered
 
 
 def check_filled(features: np.ndarray, headings: Sequence[str], places: Sequence[str]) -> None:
     """Unlike a gap in a signal, a missing feature has no neighbours to stand in for it."""
     for row, column in np.argwhere(np.isnan(features))[:1].tolist():
-        raise CapsjaxError(f"{places[row]} has no {headings[column]!r}. Fill it in, or remove it.")
+        raise CapsjaxError(
+            f"{places[row]} has no {headings[column]!r}. Fill it in, or remove it. "
+            "If a row is one signal, set data.axes=length."
+        )
 
 
 def headings_of(frame: Any) -> list[str]:

@@ -37,6 +37,11 @@ class Request(DataConfig):
         request = cls(**vars(config))
         return replace(request, task=task or request.task)
 
+    @property
+    def allows_features(self) -> bool:
+        """Whether no key says that a table's row is a signal or an image."""
+        return not (self.axes or self.image_size or self.values == "pixels")
+
 
 @dataclass(frozen=True)
 class Source:

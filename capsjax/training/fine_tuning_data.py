@@ -37,7 +37,9 @@ def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, 
     trained, validated = known.trained, known.validation
     theirs, ours = ([*itertools.chain(*x.layout)] for x in (parent, source))
     shared = {*map(key_of, theirs)} & {*map(key_of, ours)}
-    if theirs != ours and sorted(map(key_of, theirs)) == sorted(map(key_of, ours)):  # reordered
+    are_same = sorted(map(key_of, theirs)) == sorted(map(key_of, ours))
+    is_bare = not ours and source.picture_format.shape == (1, len(parent.layout), 1)
+    if is_bare or (are_same and [*map(list, parent.layout)] != [*map(list, source.layout)]):
         config = replace(config, layout=parent.layout)
         source = read_splits(config, arrays, resizing_of(config))
     elif theirs != ours and len(shared) > len(theirs) / 2:  # these columns identify a row

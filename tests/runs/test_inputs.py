@@ -1,9 +1,11 @@
 """An input gives one answer by every route, or is refused."""
 
+import calendar
 import io
 import json
 import runpy
 import shutil
+import string
 
 import numpy as np
 import pandas as pd
@@ -236,3 +238,33 @@ def test_a_missing_feature_is_named(tmp_path):
     table.assign(label=LABELS).to_csv(path := tmp_path / "t.csv", index=False)
     assert "line 7 has no 'c'" in refusal(load, path)
     assert "The train data: row 5 has no 'c'" in refusal(load, arrays=(table, LABELS))
+
+
+@pytest.mark.parametrize(
+    ("headings", "keys", "shape"),
+    [
+        (calendar.month_name[1:], {}, (1, 12, 1)),
+        ([f"{x}-21" for x in calendar.month_abbr[1:]], {}, (1, 12, 1)),
+        ([*string.ascii_uppercase, "AA"], {}, (1, 27, 1)),
+        ([*"abcdefghij"], {"image_size": 32}, (1, 32, 1)),
+        ([*"abcdefghij"], {}, (1, 1, 10)),
+    ],
+)
+def test_headings_tell_a_signal_from_features_whatever_the_types(headings, keys, shape):
+    table = frame(headings) / 7
+    data = {
+        "train": (table.astype(object), LABELS),
+        "test": ((table + 1).to_numpy().tolist(), LABELS),
+    }
+    assert load(arrays=data, **keys).test.images.shape[1:] == shape
+
+
+@pytest.mark.parametrize("axes", ["", "length"])
+def test_fine_tuning_reads_columns_as_the_run_did(axes, tmp_path):
+    table, run = frame([*"abcdefghij"]) / 7, tmp_path / "run"
+    capsjax.train(tiny_config("", ONE_STEP | {"data.axes": axes}), run, data=(table, LABELS))
+    for name, given in (("frame", table + 1), ("array", table.to_numpy() + 1)):
+        config, data = tiny_config("", ONE_STEP | {"train.init_from": run}), (given, LABELS)
+        capsjax.train(config, tmp_path / name, data=data)
+        shape = capsjax.load(tmp_path / name).split("train", source=data).images.shape
+        assert shape[1:] == ((1, 10, 1) if axes else (1, 1, 10))

@@ -213,17 +213,26 @@ def _aligned(by_split: Mapping[Any, Any], config: Request) -> tuple[dict[Any, An
         with naming(f"The {key} data"):
             if frames and all(map(headings_of, frames)):
                 if not wanted and SPLIT_NAMES.get(key) == "train":
-                    wanted, kinds = headings_of(frames[0]), {x.kind for x in frames[0].dtypes}
-                    are_apart = are_features(wanted) and not config.axes and kinds <= {*"biuf"}
+                    wanted, has_lists = (
+                        headings_of(frames[0]),
+                        any(map(np.ndim, frames[0].iloc[:1, 0])),
+                    )
+                    are_apart = are_features(wanted) and config.allows_features and not has_lists
                 may_shorten, own = bool(config.layout), wanted or headings_of(frames[0])
                 frames = [columns_of(x, own, may_shorten=may_shorten) for x in frames]
                 inputs = frames if are_signals else frames[0]
-            if are_apart and getattr(inputs, "shape", ())[1:] == (len(wanted),):
-                values = np.asarray(inputs.astype(np.float32))
-                check_filled(values, wanted, [f"row {x}" for x in range(len(values))])
-                inputs = values[:, None, None]
+            if are_apart and (is_pair or hasattr(inputs, "shape")):
+                inputs = _features(inputs, wanted)
         aligned[key] = (inputs, data[1]) if is_pair else inputs
     return aligned, [[x] for x in wanted] if are_apart else [wanted] * bool(wanted)
+
+
+def _features(rows: Any, headings: list[str]) -> np.ndarray:
+    """Rows of numbers as examples that have a channel for each heading."""
+    values = np.asarray(rows.astype("f") if hasattr(rows, "iloc") else rows, np.float32)
+    values = values.reshape(len(values), len(headings))
+    check_filled(values, headings, [f"row {x}" for x in range(len(values))])
+    return values[:, None, None]
 
 
 def _parted(data: Any, name: str, task: str) -> tuple[Any, Any]:

@@ -84,7 +84,7 @@ class Columns:
         is_named = bool({*self._listed} - {"*"})
         if 2 * len(rest) >= len(self.values) or (rest and is_named):
             are_apart = are_features([headings[at] for at in self.values])
-            are_apart &= not (self._sheet.has_lists or self._config.axes)
+            are_apart &= self._config.allows_features and not self._sheet.has_lists
             return [[at] for at in self.values] if are_apart else [self.values]
         if rest:
             self.notes.append(
