@@ -221,7 +221,9 @@ def _aligned(by_split: Mapping[Any, Any], config: Request) -> tuple[dict[Any, An
                 may_shorten, own = bool(config.layout), wanted or headings_of(frames[0])
                 frames = [columns_of(x, own, may_shorten=may_shorten) for x in frames]
                 inputs = frames if are_signals else frames[0]
-            if are_apart and (is_pair or hasattr(inputs, "shape")):
+            if are_apart and (
+                is_pair or (config.task == RECONSTRUCTION and hasattr(data, "shape"))
+            ):
                 inputs = _features(inputs, wanted)
         aligned[key] = (inputs, data[1]) if is_pair else inputs
     return aligned, [[x] for x in wanted] if are_apart else [wanted] * bool(wanted)
