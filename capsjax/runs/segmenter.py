@@ -18,7 +18,12 @@ from capsjax.data.images.portable import listed
 from capsjax.data.segmentation.cases import CASES, middles
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import mask_ending, mask_file
-from capsjax.data.segmentation.modalities import by_case, case_and_modality, complete
+from capsjax.data.segmentation.modalities import (
+    by_case,
+    case_and_modality,
+    complete,
+    without_extras,
+)
 from capsjax.data.segmentation.scans import (
     Gridded,
     Scan,
@@ -173,11 +178,12 @@ class Segmenter(Classifier):
         """Each input's file or files, and the first of them."""
         modalities = self.format.modalities
         cases, others = by_case([*map(str, paths)], modalities)
-        if not cases:
-            return paths, paths
-        if others:
-            logger.warning("Not among the run's modalities, so passed over: %s.", first_few(others))
-        return [complete(x, modalities) for x in cases.values()], [*map(Path, cases)]
+        items = {x: Path(x) for x in without_extras(others, cases)}
+        if extras := [x for x in others if x not in items]:
+            logger.info("Not among the run's modalities, so passed over: %s.", first_few(extras))
+        items |= {x: complete(files, modalities) for x, files in cases.items()}
+        firsts = [x for x in paths if str(x) in items]
+        return [items[str(x)] for x in firsts], firsts
 
     def _read(self, images: Any) -> tuple[Iterable[Any], int, list[Path] | None]:
         """The window at the centre of each input."""
