@@ -19,7 +19,7 @@ from capsjax.errors import CapsjaxError, unknown
 from capsjax.models.spec import BuildNetwork
 from capsjax.paths import PathLike, local_path
 from capsjax.recipe.augmenting import Augment
-from capsjax.recipe.defaults import BY_DATA, BY_TASK
+from capsjax.recipe.defaults import BY_DATA
 from capsjax.recipe.own_parts import Callback, OwnParts
 from capsjax.runs.identity import deciding_settings, identity
 from capsjax.runs.metrics import Line, read_metrics
@@ -69,7 +69,8 @@ class Run(NamedTuple):
         values = deciding_settings(self.record.config, own)
         del values["seed"]
         resolved = flatten(self.record.resolved_config)
-        values |= {key: resolved[key] for key in (*BY_DATA, *BY_TASK) if key in values}
+        resolved["data.normalize"] = self.record.preprocessing.normalize
+        values |= {key: resolved[key] for key in (*BY_DATA, "data.augment.shift") if key in values}
         values["train.task"] = self.record.task_name
         if code := self.record.code.get("program"):
             values["code"] = code[:6]

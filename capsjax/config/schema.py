@@ -88,7 +88,7 @@ class DataConfig:
     crop_size: Count | None = _up_to(4096)  # a random square in training, else the central one
     validation_fraction: Fraction = 0.1
     balanced: bool | None = None  # None is true where the classes are very uneven
-    normalize: Normalization | None = None  # None is per_image for classes, else per_channel
+    normalize: Normalization | None = None  # None is per_image, unless brightness matters
     augment: AugmentConfig = AugmentConfig(shift=None)  # no flip or rotation suits all data
     values: Values | None = None  # None is pixels, unless 8-bit pixels would lose information
     resize: Resize | None = None  # None keeps the whole image, or is a named dataset's own rule

@@ -31,8 +31,7 @@ from capsjax.models.network import POOLING
 from capsjax.recipe.optimizers import learning_rate
 from capsjax.tasks import BaseTask, Task
 
-BY_DATA = ("data.balanced", "train.best_by")  # if unset, the class counts decide these keys
-BY_TASK = ("data.augment.shift", "data.normalize")  # if unset, the task decides these
+BY_DATA = ("data.balanced", "train.best_by", "data.normalize")  # if unset, the data decides these
 _UNEVEN = 5  # classes are uneven if the largest has over this many times the smallest's images
 
 
@@ -81,8 +80,11 @@ def check_network_suits(config: Config, task: str) -> None:
         )
 
 
-def defaults_for_task(config: Config, task: BaseTask) -> dict[str, Any]:
-    """The defaults that depend on the task. Refuses settings that have no meaning for it."""
+def defaults_for_task(config: Config, task: BaseTask, has_columns: bool = False) -> dict[str, Any]:
+    """The defaults that depend on the task. Refuses settings that have no meaning for it.
+
+    A signal in a table `has_columns`, each of which may mean one thing, so it is not shifted.
+    """
     data, model, train = config.data, config.model, config.train
     if train.best_by not in (None, "loss", *task.goals):
         raise unknown("train.best_by", train.best_by, [*task.goals, "loss"])
@@ -111,8 +113,9 @@ def defaults_for_task(config: Config, task: BaseTask) -> dict[str, Any]:
         )
     # A single validation image has a loss, but no R².
     best_by = "loss" if task.kind == REGRESSION else first_goal
+    shift = data.augment.shift if has_columns else augmentation(data.augment, task).shift
     return {
-        "data.augment.shift": augmentation(data.augment, task).shift,
+        "data.augment.shift": shift or 0.0,
         "data.balanced": False,
         "train.best_by": train.best_by or best_by,
     }

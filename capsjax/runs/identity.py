@@ -97,7 +97,7 @@ def identity(record: Record) -> dict[str, Any]:
     layers = {name: record.resolved.get(name) for name in _LAYERS}
     # The fingerprint shows any effect of the format, unless the images are kept whole to segment.
     form = record.task_name == SEGMENTATION and record.preprocessing.picture_format
-    del values["data.resize"]
+    del values["data.resize"], values["data.normalize"]
     data = (record.fingerprint, form, record.preprocessing.normalize)
     return values | layers | {"data": data, "own": record.own, "code": record.code.get("program")}
 

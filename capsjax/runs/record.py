@@ -22,7 +22,6 @@ from capsjax.data import Dataset, Preprocessing
 from capsjax.data.dataset import Layout
 from capsjax.data.labels import class_counts, most_labels
 from capsjax.data.source import Request
-from capsjax.data.transforms.preprocessing import normalization
 from capsjax.errors import CapsjaxError
 from capsjax.importing import is_import
 from capsjax.models.blueprint import Blueprint
@@ -111,10 +110,9 @@ class Record:
         task = record.task(own)
         if config.train.task in CLASS_TASKS and config.train.task != task.kind:
             raise CapsjaxError(f"The data has {TARGETS[task.kind]}, so train.task is {task.kind}.")
-        resolved = defaults | defaults_for_task(config, task)
-        if dataset.layout and dataset.picture_format.is_signal:  # a column may mean one thing
-            resolved["data.augment.shift"] = config.data.augment.shift or 0.0
-        resolved["data.normalize"] = normalization(config.data, dataset)
+        has_columns = bool(dataset.layout) and dataset.picture_format.is_signal
+        resolved = defaults | defaults_for_task(config, task, has_columns)
+        resolved["data.normalize"] = record.preprocessing.normalize
         resolved["train.loss"] = loss_name(config.train.loss, defaults["train.loss"], task)
         if has_classes:
             counts = class_counts(known, len(dataset.class_names)) if is_known else np.ones(1)

@@ -440,9 +440,11 @@ def test_stated_ids_overrule_the_numbers_in_paths(tmp_path):
     assert len(capsjax.load(tmp_path / "run").split(site("U"))) == 16
 
 
-def test_a_classifier_s_normalisation_does_not_hide_brightness_from_a_regression(run, tmp_path):
-    images = shapes(24)[0]
+@pytest.mark.parametrize(("rule", "kept"), [("per_image", "per_channel"), ("unit", "unit")])
+def test_a_classifier_s_normalisation_hides_no_brightness_from_a_regression(rule, kept, tmp_path):
+    images, labels = shapes(24)
+    run, tuned = tmp_path / "run", tmp_path / "tuned"
+    capsjax.train(tiny_config("", ONE_STEP | {"data.normalize": rule}), run, data=(images, labels))
     data = (images, np.arange(len(images)) + 0.5)
-    capsjax.train(tiny_config("", ONE_STEP | {"train.init_from": run}), tmp_path, data=data)
-    rules = [capsjax.load(x).preprocessing.normalize for x in (run, tmp_path)]
-    assert rules == ["per_image", "per_channel"]
+    capsjax.train(tiny_config("", ONE_STEP | {"train.init_from": run}), tuned, data=data)
+    assert capsjax.load(tuned).preprocessing.normalize == kept

@@ -27,15 +27,20 @@ from capsjax.data.segmentation.masks import (
     without_alpha,
 )
 from capsjax.data.segmentation.scans import ARRAYS, MIXED, Scan, moments
+from capsjax.data.transforms.statistics import separability
 from capsjax.errors import CapsjaxError, first_few
 
 _WINDOWS = {2: 128, 3: 32}  # the side, by the number of axes
 _THICKEST = {2: 24, 3: 12}  # the most pixels across a structure that leaves a window some context
+_PIXELS = 32  # of each class in each image, to judge how they should be standardised
 _MULTIPLE = 8  # window sides are multiples of this, since a network halves them three times
 
 
 class Survey(NamedTuple):
-    """Statistics of one image and its mask. `edges` counts each value's borders along each axis."""
+    """Statistics of one image and its mask.
+
+    `edges` counts each value's borders along each axis, and `pixels` samples each value's pixels.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -50,6 +55,7 @@ class Survey(NamedTuple):
     order: str
     white: str
     modalities: tuple[str, ...]
+    pixels: list[np.ndarray]
 
     @classmethod
     def of(cls, name: str, scan: Scan, mask: Mask) -> "Survey":
@@ -62,6 +68,8 @@ class Survey(NamedTuple):
         spacing = np.ones(codes.ndim) if scan.spacing is None else scan.spacing
         own = (scan.values.shape, spacing, scan.values.dtype, moments(scan.values, False))
         areas = np.bincount(codes.ravel(), minlength=count)
+        places = tuple(np.random.RandomState(0).randint(codes.shape, size=(4096, codes.ndim)).T)
+        pixels, drawn = scan.values[places], codes[places]
         return cls(
             name,
             *own,
@@ -73,6 +81,7 @@ class Survey(NamedTuple):
             scan.order,
             mask.white,
             tuple(scan.modalities),
+            [pixels[drawn == code][:_PIXELS].copy() for code in range(min(count, IGNORED))],
         )
 
 
@@ -129,8 +138,10 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     depth = 3 if channels.keys() == {1, 3} else channels.most_common(1)[0][0]
     modalities = max((x.modalities for x in surveys), key=len)
     is_pixels = depth in (1, 3) and not modalities and all(x.dtype == "u1" for x in surveys)
+    mean, deviation = _statistics(surveys, depth)
     is_shared = config.normalize == "per_channel"
-    mean, deviation = _statistics(surveys, depth) if is_shared else ((), ())
+    if not config.normalize and len(window) == 2:  # an MRI volume's scale is arbitrary
+        is_shared = _needs_levels(surveys, values, deviation)
     # A volume's integers are already in its units, unlike those that a DICOM file stores.
     needs_floats = is_shared and len(window) == 2 and all(x.dtype.kind == "f" for x in surveys)
     order, *others = {x.order for x in surveys} - {""} or {ARRAYS}
@@ -149,8 +160,8 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
         uninverts_masks=True,
         on_black=on_black,
         modalities=modalities,
-        mean=mean,
-        deviation=deviation,
+        mean=mean if is_shared else (),
+        deviation=deviation if is_shared else (),
     )
 
 
@@ -287,6 +298,23 @@ def _shrink(sides: np.ndarray, spacing: np.ndarray, run: float, config: DataConf
     thickest = _THICKEST[len(sides)] * side / _WINDOWS[len(sides)]
     shrink = min(run / thickest, (sides * spacing).max() / side) / spacing
     return np.where(shrink > 1.25, shrink, 1)
+
+
+def _needs_levels(surveys: Sequence[Survey], values: list[str], unit: tuple[float, ...]) -> bool:
+    """Whether a pixel's level tells its class, and tells it worse once its image is standardised.
+
+    That happens with tiles that show only one class, since all of those then look alike.
+    """
+    points = []
+    for case, survey in enumerate(surveys[:: len(surveys) // 200 + 1]):
+        mean, deviation = (np.resize(x, len(unit)) for x in survey.moments)
+        for value, pixels in zip(survey.values, survey.pixels, strict=False):
+            for pixel in (np.resize(x, len(unit)) for x in pixels if value in values):
+                own = (pixel - mean) / np.where(deviation > 0, deviation, 1)
+                points.append((pixel / unit, own, value, case))
+    *levels, classes, cases = map(np.array, zip(*points, strict=True))
+    shared, own = (separability(x, classes, cases) for x in levels)
+    return shared > max(0.8, own + 0.1)
 
 
 def _statistics(surveys: Sequence[Survey], channels: int) -> tuple[tuple[float, ...], ...]:

@@ -10,28 +10,30 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Real
 
-from capsjax.config.schema import (
-    CLASS_TASKS,
-    SEGMENTATION,
-    AugmentConfig,
-    DataConfig,
-    Normalization,
-)
-from capsjax.data.dataset import Dataset
+from capsjax.config.schema import CLASS_TASKS, AugmentConfig, DataConfig, Normalization
+from capsjax.data.dataset import Dataset, sample_rows
 from capsjax.data.images.formats import PictureFormat, check_crop
-from capsjax.data.images.stacks import Images, ImageStack, chunks, reshaped
+from capsjax.data.images.stacks import Images, ImageStack, chunks, reshaped, take
 from capsjax.data.segmentation.formats import CaseFormat, format_from_json
 from capsjax.data.transforms.augmentation import augment
 from capsjax.data.transforms.scale import Scale
+from capsjax.data.transforms.statistics import (
+    LEAST_STD,
+    Bounds,
+    marker_bounds,
+    pixel_moments,
+    raw_moments,
+    separability,
+)
 from capsjax.errors import CapsjaxError, unknown
 
 ImageBatch = Real[Array | np.ndarray, "batch height width channels"]
 Inputs = Float[Array, "batch rows columns channels"]
 
-_LEAST_STD = 1 / 255  # one grey level, so that a blank image is not divided by zero
 _DEVIATIONS = 6  # standard deviations of raw values that span 0 to 1 when shown or reconstructed
 _TOP_OF_12_BITS = 16  # once 16 bits are scaled to 8
 _LOCAL_SHARE = 0.1  # the local Gaussian window's sigma, as a share of the side
+_TELLING = 0.6  # the separability from which brightness is what the classes differ in
 _NOISE_FLOOR = 0.01  # below this, a logarithm would amplify the sensor's noise
 
 
@@ -47,6 +49,7 @@ class Preprocessing:
             log pixels. "per_channel" uses `mean` and `std`, measured on training pixels in 0 to 1.
             Raw values always use "per_channel".
         scale: The range of the training values, or None if the run did not record it.
+        bounds: What raw values are clipped to, if the training data has a marker such as -9999.
     """
 
     picture_format: PictureFormat
@@ -55,6 +58,7 @@ class Preprocessing:
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     scale: Scale | None = None
+    bounds: Bounds = ()
 
     def __post_init__(self) -> None:
         height, width, channels = self.picture_format.shape
@@ -70,7 +74,7 @@ class Preprocessing:
     def fit(cls, config: DataConfig, dataset: Dataset) -> "Preprocessing":
         """The preprocessing for `dataset`. Its statistics come from the training split alone."""
         if isinstance(form := dataset.picture_format, CaseFormat):
-            return WindowPreprocessing(form, normalize=normalization(config, dataset))
+            return WindowPreprocessing(form, normalize="per_channel" if form.mean else "per_image")
         images = dataset.train.sample.images
         if form.is_volume and form.is_raw:  # its slices measure one quantity
             images = reshaped(images, (form.height, form.width * form.channels, 1))
@@ -82,8 +86,9 @@ class Preprocessing:
             except CapsjaxError as error:
                 raise CapsjaxError(f"In the {name} split, {error}") from None
         if form.is_raw:
-            mean, std = (x * (form.channels // len(x)) for x in _raw_moments(images))
-            return cls(form, config.crop_size, "per_channel", mean, std, scale)
+            bounds = marker_bounds(images, scale.low, scale.high)
+            mean, std = (x * (form.channels // len(x)) for x in raw_moments(images, bounds))
+            return cls(form, config.crop_size, "per_channel", mean, std, scale, bounds)
         # A named dataset has 8 bits too, although no survey of its images has said so.
         form = replace(form, is_8_bit=form.is_8_bit or not config.values)
         if not form.is_8_bit and 1 < scale.high[0] <= _TOP_OF_12_BITS:
@@ -92,8 +97,8 @@ class Preprocessing:
                 "16-bit files do. Scale them to their type's range, or unset data.values and "
                 "start from random weights."
             )
-        rule = normalization(config, dataset)
-        mean, std = _moments(images) if rule == "per_channel" else ((), ())
+        rule = config.normalize or ("per_channel" if _needs_brightness(dataset) else "per_image")
+        mean, std = pixel_moments(images) if rule == "per_channel" else ((), ())
         return cls(form, config.crop_size, rule, mean, std, scale)
 
     def to_json(self) -> dict[str, Any]:
@@ -110,6 +115,7 @@ class Preprocessing:
             tuple(saved["mean"]),
             tuple(saved["std"]),
             Scale(*(tuple(scale[name]) for name in Scale._fields)) if scale else None,
+            tuple(map(tuple, saved.get("bounds", ()))),
         )
 
     @property
@@ -146,7 +152,7 @@ class Preprocessing:
         mean = _image_mean if self.normalize == "per_image" else _local_mean
         centred = pixels - mean(pixels)
         variance = mean(jnp.square(centred))
-        return centred * jax.lax.rsqrt(jnp.maximum(variance, _LEAST_STD**2))
+        return centred * jax.lax.rsqrt(jnp.maximum(variance, LEAST_STD**2))
 
     def restored(self, pixels: Any) -> Any:
         """Undoes the scaling of raw values in `pixels`, which gives them in their own units."""
@@ -180,7 +186,8 @@ class Preprocessing:
                 f"of {images.shape[-3:]}. capsjax.data.as_pictures converts them."
             )
         if self.picture_format.is_raw:
-            return (jnp.asarray(images) - jnp.array(self.mean)) / jnp.array(self.std)
+            values = jnp.clip(images, *jnp.array(self.bounds)) if self.bounds else images
+            return (jnp.asarray(values) - jnp.array(self.mean)) / jnp.array(self.std)
         return jnp.asarray(images, jnp.float32) / 255
 
     def _unit(self, values: Inputs) -> Inputs:
@@ -207,16 +214,22 @@ class WindowPreprocessing(Preprocessing):
         return pixels
 
 
-def normalization(config: DataConfig, dataset: Dataset) -> Normalization:
-    """The normalisation to use. Tasks whose targets may depend on brightness get per_channel."""
-    by_itself = dataset.task in (*CLASS_TASKS, SEGMENTATION)
-    return config.normalize or ("per_image" if by_itself else "per_channel")
+def _needs_brightness(dataset: Dataset) -> bool:
+    """Whether the targets may depend on an image's mean and deviation, which "per_image" hides."""
+    if dataset.task not in CLASS_TASKS:
+        return True
+    sample = dataset.train.sample
+    rows = sample_rows(len(sample), 1024)
+    pixels = (x.reshape(len(x), -1) for x in chunks(take(sample.images, rows)))
+    levels = np.concatenate([np.c_[x.mean(1), x.std(1)] for x in pixels])
+    columns = sample.labels[rows].reshape(len(rows), -1).T  # one for each of several labels
+    return any(separability(levels, classes, rows) > _TELLING for classes in columns)
 
 
 def _logarithms(pixels: Inputs) -> Inputs:
     """Log pixels. Lighting multiplies, so a pattern gets the same contrast in shade and in sun.
 
-    The result runs from 0 to 1, as pixels do, so that `_LEAST_STD` still applies.
+    The result runs from 0 to 1, as pixels do, so that `LEAST_STD` still applies.
     """
     # A caller's noise may go below black. `maximum` would halve the gradient at black itself.
     pixels = jnp.where(pixels < 0, 0, pixels)
@@ -239,24 +252,3 @@ def _local_mean(values: Inputs) -> Float[Array, "batch rows columns 1"]:
     # At lower precision, an accelerator's rounding would look like contrast in a flat region.
     blurred = jnp.einsum("ry,...yx,cx->...rc", down, values.mean(-1), across, precision="highest")
     return blurred[..., None]
-
-
-def _moments(images: ImageStack) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Each channel's mean and deviation, from exact counts of its 256 values."""
-    counts = np.zeros((images.shape[-1], 256))
-    for chunk in chunks(images):
-        for channel, row in enumerate(counts):
-            row += np.bincount(chunk[..., channel].ravel(), minlength=256)
-    shares, levels = counts / counts.sum(axis=1, keepdims=True), np.arange(256) / 255
-    mean = shares @ levels
-    std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
-    return tuple(mean.tolist()), tuple(np.maximum(std, _LEAST_STD).tolist())
-
-
-def _raw_moments(images: ImageStack) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Each channel's mean and deviation (1 if constant). Two passes keep a large offset exact."""
-    count, axes = math.prod(images.shape[:3]), (0, 1, 2)
-    mean = np.sum([chunk.sum(axes, np.float64) for chunk in chunks(images)], 0) / count
-    std = np.sqrt(sum(np.square(chunk - mean).sum(axes) for chunk in chunks(images)) / count)
-    is_constant = std <= 1e-9 * np.abs(mean)
-    return tuple(mean.tolist()), tuple(np.where(is_constant, 1, std).tolist())

@@ -1,0 +1,93 @@
+"""The default standardisation hides nothing that the targets depend on."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import capsjax
+from capsjax.config.schema import DataConfig
+from capsjax.data import Preprocessing
+from capsjax.data.transforms.statistics import separability
+from tests.data import test_masks
+from tests.data.samples import load
+from tests.tiny import tiny_config
+
+CLASSES = np.arange(60) % 2
+
+
+def fitted(images, labels=CLASSES, **keys):
+    return Preprocessing.fit(DataConfig(**keys), load(arrays=(images, labels)))
+
+
+def noise(*shape):
+    return np.random.default_rng(0).normal(size=shape)
+
+
+def pixels(values):
+    return np.clip(values, 0, 255).astype(np.uint8)
+
+
+def test_separability_runs_from_chance_to_one_whatever_the_classes_sizes():
+    classes, cases = np.arange(2000) % 10 == 0, np.arange(2000)
+    assert separability(noise(2000, 1) + 20 * classes[:, None], classes, cases) == 1
+    assert abs(separability(noise(2000, 1), classes, cases)) < 0.1
+    by_case = np.repeat(noise(200, 1), 10, 0), cases // 10 % 2, cases // 10
+    assert abs(separability(*by_case)) < 0.2, "a case's own points are no evidence"
+
+
+@pytest.mark.parametrize("labels", [CLASSES, np.c_[np.arange(60) % 3 == 0, CLASSES]])
+def test_classes_that_differ_in_brightness_or_contrast_keep_them(labels):
+    grain, second = noise(60, 8, 8), CLASSES[:, None, None]
+    for images in (90 + 60 * second + 15 * grain, 120 + (10 + 30 * second) * grain):
+        assert fitted(pixels(images), labels).normalize == "per_channel"
+        assert fitted(pixels(images), labels, normalize="per_image").normalize == "per_image"
+    exposed = 120 + 30 * noise(60, 1, 1) + 15 * grain
+    assert fitted(pixels(exposed), labels).normalize == "per_image"
+
+
+def test_tiles_of_one_class_keep_their_level():
+    columns = np.broadcast_to(np.arange(16), (24, 16, 16))
+
+    def mean_for(widths, offsets=0):
+        masks = np.uint8(columns < np.resize(widths, 24)[:, None, None])
+        images = pixels(60 + offsets + 100 * masks + 5 * noise(24, 16, 16))
+        return test_masks.load("", (images, masks)).picture_format.mean
+
+    assert mean_for([0, 16, 8]) == pytest.approx([110], abs=1)
+    assert mean_for([4, 8, 12]) == ()
+    assert mean_for([0, 16, 8], 80 * noise(24, 1, 1)) == (), "then the level tells nothing"
+
+
+@pytest.mark.parametrize("marker", [-9999, 65535, -3.4e38])
+@pytest.mark.parametrize("every", [2, 500])
+def test_a_marker_does_not_flatten_its_channel(marker, every):
+    signals = np.float32(noise(60, 1, 32, 2))
+    signals.reshape(-1, 2)[1::every, 0] = marker
+    preprocessing = fitted(signals)
+    assert Preprocessing.from_json(json.loads(json.dumps(preprocessing.to_json()))) == preprocessing
+    seen = np.asarray(preprocessing.standardize(preprocessing.pixels(signals)))
+    is_marker = signals == np.float32(marker)
+    assert seen[..., 0][~is_marker[..., 0]].std() > 0.15
+    assert seen[is_marker][0] not in seen[~is_marker]
+    restored = preprocessing.restored(preprocessing.pixels(signals))
+    assert_allclose(restored[~is_marker], signals[~is_marker], atol=1e-4)
+
+
+def test_peaks_and_two_valued_signals_are_not_clipped():
+    peaks = np.float32(noise(60, 32))
+    peaks[:, 9] = 5000 + 500 * noise(60)
+    assert fitted(peaks).bounds == fitted(np.float32(noise(60, 32) > 2) * 9999).bounds == ()
+
+
+def test_an_export_reads_a_marker_as_its_run_does(tmp_path):
+    signals = np.float32(noise(60, 1, 32, 1))
+    signals[::5, 0, 3] = -9999
+    capsjax.train(tiny_config("", {"train.max_steps": 2}), tmp_path, data=(signals, CLASSES))
+    model = capsjax.load(tmp_path)
+    capsjax.export(model, tmp_path / "m.onnx")
+    scores = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["scores"], {"images": signals})
+    assert_allclose(scores[0], model.predict(signals).scores, atol=1e-4)
+    assert_array_equal(model.predict(signals).scores, model.predict(signals.clip(-99)).scores)
