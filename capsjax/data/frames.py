@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from capsjax.data.images.portable import Format
 from capsjax.errors import CapsjaxError
 
 FIRST_PLACES = 5  # where values may start, after a label and IDs; 400 is a wavelength's heading
+_LEAST_LENGTH = 4  # the fewest columns that make a channel
 _MONTH = re.compile("(?i)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}").fullmatch
 
 
@@ -19,18 +20,27 @@ def family_of(heading: str) -> str:
     return re.sub(r"[-\d.,]+", "", heading)
 
 
+def signals_among(headings: Sequence[str]) -> list[list[int]]:
+    """The columns of each family that is long enough to be a signal, or one of its channels."""
+    families: dict[str, list[int]] = {}
+    for at, family in enumerate(map(family_of, headings)):
+        families.setdefault("" if _MONTH(family.strip(" /_")) else family, []).append(at)
+    return [own for own in families.values() if len(own) >= min(_LEAST_LENGTH, len(headings))]
+
+
 def are_features(headings: Sequence[str]) -> bool:
-    """Whether the columns are separate quantities, as age and income are, and not one signal."""
-    families = {"" if _MONTH(x.strip(" /_")) else x for x in map(family_of, headings)}
-    are_lettered = {"Z", "AA"} <= families  # as a spreadsheet names its columns
-    return 2 * len(families) > len(headings) > 1 and not are_lettered
+    """Whether some columns are quantities of their own, as age is, and no signal's samples."""
+    are_lettered = {"Z", "AA"} <= {*headings}  # as a spreadsheet names its columns
+    return sum(map(len, signals_among(headings))) < len(headings) and not are_lettered
 
 
-def check_filled(features: np.ndarray, headings: Sequence[str], places: Sequence[str]) -> None:
+def check_filled(
+    features: np.ndarray, headings: Sequence[str], place: Callable[[int], str]
+) -> None:
     """Unlike a gap in a signal, a missing feature has no neighbours to stand in for it."""
     for row, column in np.argwhere(np.isnan(features))[:1].tolist():
         raise CapsjaxError(
-            f"{places[row]} has no {headings[column]!r}. Fill it in, or remove it. "
+            f"{place(row)} has no {headings[column]!r}. Fill it in, or remove it. "
             "If a row is one signal, set data.axes=length."
         )
 
@@ -89,6 +99,8 @@ def by_headings(images: Any, layout: Sequence[Sequence[str]], to: Format) -> Any
         values = values[:, 0] if len(headings) == 1 else np.moveaxis(values, 1, -1)[:, None]
     elif (to.height, to.channels) == (1, len(headings)) and to.width > 1:
         return [values]  # one signal, with a row for each sample
+    if to.values != "raw" and values.max(initial=0) > 1:
+        values = as_bytes(values)
     return list(as_examples(values, layout, to.axes, is_image=to.height > 1))
 
 
@@ -96,6 +108,12 @@ def _holds_frames(images: Any) -> bool:
     """Whether it is a Series or an array of data frames, as `groupby` may give."""
     is_column = getattr(images, "ndim", 0) == 1 and images.dtype == object
     return is_column and all(hasattr(x, "to_numpy") for x in images)
+
+
+def as_bytes(values: np.ndarray) -> np.ndarray:
+    """As uint8 if that changes none, since a table has no types: its 15.0 is a grey level too."""
+    small = np.nan_to_num(values).clip(0, 255).astype(np.uint8)
+    return small if np.array_equal(values, small) else values
 
 
 def as_examples(

@@ -155,20 +155,27 @@ def with_targets(listing: Listing, task: str, request: Request) -> Listing:
     )
 
 
-def _numbers(source: Source) -> np.ndarray:
-    """Parses text labels as numbers. A comma is a decimal comma, unless it may mark thousands."""
-    columns = [{*column} for column in zip(*map(names_in, set(source.labels)), strict=True)]
-    has_commas = any("," in cell for column in columns for cell in column)
+def check_thousands(columns: Sequence[set[str]], source: object) -> None:
+    """Refuses a mark that may part thousands. Any other comma in a number is a decimal comma."""
+    cells = set().union(*columns)
+    marks = {x: [cell for cell in cells if x in cell] for x in ",."}
+    decimal = "".join(x for x, own in marks.items() if not all(map(_THOUSANDS.fullmatch, own)))
     for column, mark in itertools.product(columns, ",."):
         marked = sorted(cell for cell in column if mark in cell)
-        if marked and all(map(_THOUSANDS.fullmatch, marked)):
-            # 1.037 is a fraction, unless it stands beside decimal commas, or beside 670.
+        if marked and mark != decimal and all(map(_THOUSANDS.fullmatch, marked)):
+            # 1.037 is a fraction, unless it stands beside commas, or beside 670.
             wholes = [int(cell) for cell in column if cell.isdecimal()]
-            if mark == "," or has_commas or max(wholes, default=0) > 10 * max(map(float, marked)):
+            if marks[","] or max(wholes, default=0) > 10 * max(map(float, marked)):
                 raise CapsjaxError(
-                    f"{source.name} has numbers such as {marked[0]}, whose {mark!r} may part "
+                    f"{source} has numbers such as {marked[0]}, whose {mark!r} may part "
                     "thousands or decimals. Use no mark for thousands, and a point for decimals."
                 )
+
+
+def _numbers(source: Source) -> np.ndarray:
+    """Parses text labels as numbers."""
+    columns = zip(*map(names_in, set(source.labels)), strict=True)
+    check_thousands([{*column} for column in columns], source.name)
 
     def number(cell: str, label: Label) -> float:
         if MISSING.fullmatch(cell):

@@ -42,6 +42,14 @@ def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, 
     if is_bare or (are_same and [*map(list, parent.layout)] != [*map(list, source.layout)]):
         config = replace(config, layout=parent.layout)
         source = read_splits(config, arrays, resizing_of(config))
+    elif len(parent.layout) == len(source.layout) == len(theirs) == len(ours) and any(
+        key_of(x) != key_of(y) and key_of(x) in shared for x, y in zip(theirs, ours, strict=True)
+    ):
+        lost, new = ([x for x in own if key_of(x) not in shared] for own in (theirs, ours))
+        raise CapsjaxError(
+            f"{folder} has the columns {first_few(lost)} where this data has {first_few(new)}, "
+            "and the others are in another order. Give them the run's headings, or its order."
+        )
     elif theirs != ours and len(shared) > len(theirs) / 2:  # these columns identify a row
         for seen_as, also in _views(folder, parent, config, arrays, source, shared):
             trained, validated = (_with_rows(x, seen_as, also) for x in (trained, validated))

@@ -326,7 +326,7 @@ def test_what_pandas_gives_is_read_or_named(tmp_path):
     assert "differ in length" in refusal(load, arrays=(images, pd.Series([["a"], [*"ab"]] * 2)))
     assert "a set" in refusal(load, arrays=(images, [{"a"}, {"b"}] * 2))
     table = pd.DataFrame(noise(4, 9) / 7).add_prefix("x").assign(flag=[True, False] * 2)
-    assert_allclose(load(arrays=(table, labels)).train.images[:, 0, :, 0], table.astype("f4"))
+    assert_allclose(load(arrays=(table, labels)).train.images[:, 0, 0], table.astype("f4"))
     paths = np.array([str(save(tmp_path / f"{at}.png", x)) for at, x in enumerate(images)])
     assert_array_equal(load(arrays=(paths, labels)).train.images[..., 0], images)
 

@@ -204,7 +204,7 @@ def test_an_id_or_a_target_is_no_input_unasked(table, label, tmp_path):
 def test_the_columns_of_values_can_be_listed(tmp_path):
     values().assign(age=50 + SUBJECTS, label=LABELS).to_csv(tmp_path / "t.csv", index=False)
     images = load(tmp_path / "t.csv", path_column="t*,AGE,!t9").train.images
-    assert_allclose(images[:, 0, :, 0], np.c_[SIGNALS[:, :9], 50 + SUBJECTS], rtol=1e-6)
+    assert_allclose(images[:, 0, 0], np.c_[SIGNALS[:, :9], 50 + SUBJECTS], rtol=1e-6)
     assert "lists 'u*'" in refusal(load, tmp_path / "t.csv", path_column="t*,u*")
 
 

@@ -17,10 +17,11 @@ from capsjax.config.schema import (
 )
 from capsjax.data.classes import marked_labels, ordered
 from capsjax.data.dataset import SPLIT_NAMES, Layout, sample_rows
-from capsjax.data.frames import are_features, check_filled, columns_of, headings_of
+from capsjax.data.frames import are_features, as_examples, check_filled, columns_of, headings_of
 from capsjax.data.images.conforming import naming
 from capsjax.data.images.finding import plain_name
 from capsjax.data.questions import Unclear
+from capsjax.data.readers.giveaways import giveaways
 from capsjax.data.source import ANY, Label, Listing, Request, Source
 from capsjax.data.targets import array_targets, task_of_array
 from capsjax.errors import CapsjaxError, first_few, unknown
@@ -202,39 +203,65 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
 
 def _aligned(by_split: Mapping[Any, Any], config: Request) -> tuple[dict[Any, Any], Layout]:
     """Gives data frames of inputs the columns of the run's layout, or of the training frame."""
-    aligned, wanted = dict(by_split), [x for channel in config.layout for x in channel]
-    are_apart = len(config.layout) == len(wanted) > 1 and not config.axes  # a channel each
+    aligned, layout = dict(by_split), config.layout
     for key, data in sorted(by_split.items(), key=lambda x: SPLIT_NAMES.get(x[0]) != "train"):
         is_pair = isinstance(data, tuple | list) and len(data) == 2
-        inputs: Any = data[0] if is_pair else data
-        are_listed = is_pair and isinstance(inputs, list | tuple)
-        are_signals = are_listed and config.axes == "length,channels"
-        frames: Any = inputs if are_signals else [inputs]
-        with naming(f"The {key} data"):
-            if frames and all(map(headings_of, frames)):
-                if not wanted and SPLIT_NAMES.get(key) == "train":
-                    wanted, has_lists = (
-                        headings_of(frames[0]),
-                        any(map(np.ndim, frames[0].iloc[:1, 0])),
-                    )
-                    are_apart = are_features(wanted) and config.allows_features and not has_lists
-                may_shorten, own = bool(config.layout), wanted or headings_of(frames[0])
-                frames = [columns_of(x, own, may_shorten=may_shorten) for x in frames]
-                inputs = frames if are_signals else frames[0]
-            if are_apart and (
-                is_pair or (config.task == RECONSTRUCTION and hasattr(data, "shape"))
-            ):
-                inputs = _features(inputs, wanted)
-        aligned[key] = (inputs, data[1]) if is_pair else inputs
-    return aligned, [[x] for x in wanted] if are_apart else [wanted] * bool(wanted)
+        if is_pair or (config.task == RECONSTRUCTION and hasattr(data, "shape")):
+            inputs, targets = data if is_pair else (data, None)
+            with naming(f"The {key} data"):
+                if not layout and SPLIT_NAMES.get(key) == "train":
+                    layout = _layout_of(inputs, targets, config)
+                inputs = _laid_out(inputs, layout, config)
+            aligned[key] = (inputs, targets) if is_pair else inputs
+    return aligned, layout if len(layout) == 1 or _are_apart(layout, config) else _flat(layout)
 
 
-def _features(rows: Any, headings: list[str]) -> np.ndarray:
-    """Rows of numbers as examples that have a channel for each heading."""
-    values = np.asarray(rows.astype("f") if hasattr(rows, "iloc") else rows, np.float32)
+def _frames(inputs: Any, config: Request) -> Any:
+    """The one data frame of all examples, or each signal's own. Empty unless they have headings."""
+    are_signals = isinstance(inputs, list | tuple) and config.axes == "length,channels"
+    frames = inputs if are_signals else [inputs]
+    return frames if all(map(headings_of, frames)) else []
+
+
+def _layout_of(inputs: Any, targets: Any, config: Request) -> Layout:
+    if not (frames := _frames(inputs, config)):
+        return ()
+    frame, headings = frames[0], headings_of(frames[0])
+    has_lists = any(map(np.ndim, frame.iloc[:1, 0]))
+    if has_lists or not (config.allows_features and are_features(headings)):
+        return [headings]
+    columns = zip(headings, (x.astype(str).tolist() for _, x in frame.items()), strict=True)
+    rows = np.asarray(targets if targets is not None else [""] * len(frame), object)
+    labels = [",".join(map(str, np.ravel(x))) for x in np.atleast_1d(rows)]
+    if not config.path_column and (found := giveaways(columns, labels, ())):
+        raise Unclear(
+            f"It seems to hold an ID or a target in {first_few(found)}, which the network should "
+            "not see. Drop such columns.",
+            {"all as inputs": {"path_column": "*"}},
+        )
+    return [[x] for x in headings]
+
+
+def _are_apart(layout: Layout, config: Request) -> bool:
+    return len(layout) > 1 and max(map(len, layout)) == 1 and not config.axes
+
+
+def _flat(layout: Layout) -> Layout:
+    return [[x for channel in layout for x in channel]] * bool(layout)
+
+
+def _laid_out(inputs: Any, layout: Layout, config: Request) -> Any:
+    headings = [x for channel in layout for x in channel]
+    if frames := _frames(inputs, config):
+        own, may_shorten = headings or headings_of(frames[0]), bool(config.layout)
+        matched = [columns_of(x, own, may_shorten=may_shorten) for x in frames]
+        inputs = matched if frames is inputs else matched[0]
+    if not _are_apart(layout, config):
+        return inputs
+    values = np.asarray(inputs.astype("f") if hasattr(inputs, "iloc") else inputs, np.float32)
     values = values.reshape(len(values), len(headings))
-    check_filled(values, headings, [f"row {x}" for x in range(len(values))])
-    return values[:, None, None]
+    check_filled(values, headings, "row {}".format)
+    return as_examples(values, layout, "", is_image=False)
 
 
 def _parted(data: Any, name: str, task: str) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION, REGRESSION
 from capsjax.data.classes import NO_VALUE, NUMBER, marked_labels, plain_label
-from capsjax.data.frames import are_features, family_of
+from capsjax.data.frames import are_features, family_of, signals_among
 from capsjax.data.groups import (
     divides,
     group_column,
@@ -18,16 +18,15 @@ from capsjax.data.groups import (
     is_person_heading,
 )
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.cells import key_of
-from capsjax.data.readers.sheets import HEADINGS, Sheet, is_row_number
+from capsjax.data.readers.cells import LEAST_VALUES, key_of
+from capsjax.data.readers.giveaways import giveaways
+from capsjax.data.readers.sheets import HEADINGS, TRUTHS, Sheet, is_row_number
 from capsjax.data.source import ANY, Label, Request, name_splits, split_of
 from capsjax.data.targets import is_numeric
 from capsjax.data.viewpoints import View, angle_of
 from capsjax.errors import CapsjaxError, first_few
 
-_LEAST_LENGTH = 4  # the fewest columns that make a channel
-_ROWS_A_CLASS = 10  # with fewer, a column may follow the label by chance
-_ID = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$")
+_MOST_SPLITS = 20
 _WEAK_LABELS = ("category", "target")  # either may be the label, or some other trait
 _MARKS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x"), 1),
@@ -74,44 +73,30 @@ class Columns:
 
     def inputs(self) -> list[list[int]]:
         """The value columns, by channel: x1, x2, ..., y1, y2, ... are two, and "age" is dropped."""
-        headings, families = self._sheet.headings, {}
-        for at in self.values:
-            families.setdefault(family_of(headings[at]), []).append(at)
-        channels = [columns for columns in families.values() if len(columns) >= _LEAST_LENGTH]
-        rest = [
-            headings[at] for at in self.values if families[family_of(headings[at])] not in channels
-        ]
-        is_named = bool({*self._listed} - {"*"})
-        if 2 * len(rest) >= len(self.values) or (rest and is_named):
-            are_apart = are_features([headings[at] for at in self.values])
-            are_apart &= self._config.allows_features and not self._sheet.has_lists
+        headings = self._sheet.headings
+        names = [headings[at] for at in self.values]
+        channels = [[self.values[x] for x in own] for own in signals_among(names)]
+        length = sum(map(len, channels))
+        if length < len(names) and (self._listed or length < max(LEAST_VALUES, len(names) / 2 + 1)):
+            are_apart = are_features(names) and not self._sheet.has_lists
+            are_apart &= self._config.allows_features
             return [[at] for at in self.values] if are_apart else [self.values]
-        if rest:
-            self.notes.append(
-                f"These columns of {self._sheet.path} are no input: {first_few(rest)}."
-            )
         if self._config.axes and len(channels) > 1:  # it says what the columns' order means
             return [sorted(itertools.chain(*channels))]
         return [_in_order(columns, headings) for columns in channels]
 
     def check_inputs(self, channels: list[list[int]], labels: list[Label | None]) -> None:
-        """Asks about inputs that may give the answer away: an ID, or a target in another form."""
+        """Names the columns that are left over, and asks about any `giveaways`."""
         if self._listed:
             return
         sheet, main = self._sheet, max(channels, key=len)
+        if rest := sorted({*self.spare, *self.values} - {*itertools.chain(*channels)}):
+            names = first_few([sheet.headings[at] for at in rest])
+            self.notes.append(f"These columns of {sheet.path} are no input: {names}.")
         main = main if len({family_of(sheet.headings[at]) for at in main}) == 1 < len(main) else ()
-        targets = {family_of(x) for x in self.target_names if family_of(x) != x}
-        classes = len({*labels})
-
-        def tells(at: int) -> bool:
-            heading = sheet.headings[at]
-            if _ID.search(heading) or self._is_person(at) or family_of(heading) in targets:
-                return True
-            cells = sheet.column(at) if len(labels) >= _ROWS_A_CLASS * classes else ()
-            return len({*cells}) > 1 and len({*zip(labels, cells, strict=True)}) == classes
-
         others = sorted({*itertools.chain(*channels)} - {*main})
-        if found := [sheet.headings[at] for at in others if tells(at)]:
+        columns = ((sheet.headings[at], sheet.column(at)) for at in others)
+        if found := giveaways(columns, labels, self.target_names):
             without = ",".join([self._config.path_column, *(f"!{x}" for x in found)]).lstrip(",")
             raise Unclear(
                 f"{sheet.path} seems to hold an ID or a target in {first_few(found)}, which the "
@@ -147,6 +132,8 @@ class Columns:
 
     def _states_splits(self, at: int) -> bool:
         heading, names = self._sheet.headings[at], set(self.spare[at])
+        if at in self.values and len(names) > _MOST_SPLITS:  # such as a measured "usage"
+            return False
         if key_of(heading) in HEADINGS["split"] or (
             _flagged(heading) and _marks(names) is not None
         ):
@@ -233,7 +220,8 @@ class Columns:
                 self._is_group(at) and not (are_words or _marks(names))
             )
             is_value = at in self.values and len(self.values) > 1
-            if is_value and (len(names) < 2 or not all(re.fullmatch(r"-?\d+", x) for x in names)):
+            are_codes = all(re.fullmatch(r"-?\d+", x) or x.lower() in TRUTHS for x in names)
+            if is_value and (len(names) < 2 or not are_codes):
                 continue
             if not is_other and len(names) <= max(9, len(cells) * (0.5 if is_value else 0.9)):
                 found.append(at)
@@ -300,6 +288,10 @@ class Columns:
                     if divides(columns[heading], files):
                         del columns[heading]
             given = group_column(columns, labels or [None] * len(sheet.lines), may_ask=not given)
+            if given and (at := sheet.find(given)) in self.values:
+                self.notes.append(
+                    f"The column {sheet.headings[at]!r} gives groups, and is no input."
+                )
         if given is None:
             return []
         self.group_heading, cells = given, self._take(sheet.require(given, "group_column"))

@@ -2,6 +2,8 @@
 
 import itertools
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +13,12 @@ import numpy as np
 from capsjax.config.schema import DataConfig
 from capsjax.data.classes import NO_VALUE, NUMBER
 from capsjax.data.dataset import Layout
-from capsjax.data.frames import FIRST_PLACES, as_examples, check_filled, family_of
+from capsjax.data.frames import FIRST_PLACES, as_bytes, as_examples, check_filled, family_of
 from capsjax.data.images.finding import exists, missing
-from capsjax.data.readers.cells import clean, key_of
+from capsjax.data.readers.cells import LEAST_VALUES, clean, key_of
 from capsjax.data.readers.finder import Finder
-from capsjax.data.readers.sheets import Sheet, open_sheet
+from capsjax.data.readers.sheets import TRUTHS, Sheet, open_sheet
+from capsjax.data.targets import check_thousands
 from capsjax.errors import CapsjaxError, first_few
 
 
@@ -48,7 +51,8 @@ def rows_in(path: Path, config: DataConfig, layout: Layout) -> dict[int, Any]:
     if not exists(path):
         raise missing(path, "The table")
     given = [*itertools.chain(*layout)]
-    column = given[0] if len(given) == 1 else ""  # of several lists, the one that was the input
+    # Of several lists, take the one that was the input. A few numbers must be asked for.
+    column = given[0] if len(given) == 1 else "*" * (len(given) < LEAST_VALUES)
     sheet = open_sheet(path, replace(config, path_column=column), Finder(path.parent))
     # The training table had no headings, so nothing tells a label or an index from a value.
     are_places = any(given == [*map(str, range(x, x + len(given)))] for x in range(FIRST_PLACES))
@@ -67,30 +71,28 @@ def rows_in(path: Path, config: DataConfig, layout: Layout) -> dict[int, Any]:
 def values_of(sheet: Sheet, channels: list[list[int]], axes: str) -> Any:
     """The signals or images stored in the rows. `channels` lists each channel's columns."""
     columns = [at for channel in channels for at in channel]
+    headings = [sheet.headings[at] for at in columns]
     if isinstance(sheet.cells[0, columns[0]], dict):  # as Hugging Face stores images in Parquet
         return [cell["bytes"] for cell in sheet.cells[:, columns[0]]]
     if sheet.has_lists:
         cells = zip(sheet.lines, *map(sheet.column, columns), strict=True)
-        rows = [_in_lists(lists, line, sheet) for line, *lists in cells]
+        rows = [_in_lists(lists, headings[0], line, sheet) for line, *lists in cells]
         if len({row.shape for row in rows}) > 1:
             return rows
         if (values := np.stack(rows)).ndim > 2:
             return values
     else:
-        values = _numbers(sheet.cells[:, columns], sheet)
+        values = _numbers(sheet.cells[:, columns], headings, sheet)
         if len(channels) == len(columns):
-            places = [f"{sheet.path}, line {line}" for line in sheet.lines]
-            check_filled(values, [sheet.headings[at] for at in columns], places)
-    if np.array_equal(values, small := np.nan_to_num(values).clip(0, 255).astype(np.uint8)):
-        values = small
-    is_image = "pixel" in key_of(sheet.headings[columns[0]])
-    return as_examples(values, channels, axes, is_image=is_image)
+            check_filled(values, headings, lambda row: f"{sheet.path}, line {sheet.lines[row]}")
+    return as_examples(as_bytes(values), channels, axes, is_image="pixel" in key_of(headings[0]))
 
 
-def _in_lists(cells: list[str], line: int, sheet: Sheet) -> np.ndarray:
+def _in_lists(cells: list[str], heading: str, line: int, sheet: Sheet) -> np.ndarray:
     """One example. Several cells are its channels, and one cell may hold a list of lists."""
     lists = [x for cell in cells for x in re.split(r"\][\s,]*\[", cell)]
-    parts = [_numbers(re.findall(r"[^][\s,]+", x), sheet) for x in lists]
+    words = (re.findall(r"[^][\s,]+", x) for x in lists)
+    parts = [_numbers(np.array(x, object)[:, None], [heading], sheet)[:, 0] for x in words]
     if len({*map(len, parts)}) > 1 or any(re.search(r"\[\s*\[\s*\[", x) for x in cells):
         raise CapsjaxError(f"{sheet.path}, line {line} needs flat lists of values of one length.")
     if len(cells) > 1:
@@ -98,13 +100,19 @@ def _in_lists(cells: list[str], line: int, sheet: Sheet) -> np.ndarray:
     return np.stack(parts) if len(parts) > 1 else parts[0]
 
 
-def _numbers(cells: Any, sheet: Sheet) -> np.ndarray:
-    try:
+def _numbers(cells: Any, headings: Sequence[str], sheet: Sheet) -> np.ndarray:
+    """The values of `cells` [rows, columns]. Yes and no are 1 and 0."""
+    with suppress(ValueError, TypeError):
         return np.array(cells, np.float32)
-    except (ValueError, TypeError):
-        texts = np.vectorize(clean, [object])(cells)
-    if wrong := [x for x in texts.flat if not (NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x))]:
-        raise CapsjaxError(f"{sheet.path} has {wrong[0]!r} among its values, which is no number.")
+    texts = np.vectorize(lambda x: TRUTHS.get((text := clean(x)).lower(), text), [object])(cells)
+    columns = [{*column} for column in texts.T]
+    for heading, column in zip(headings, columns, strict=True):
+        if wrong := sorted(x for x in column if not (NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x))):
+            raise CapsjaxError(
+                f"{sheet.path} has {wrong[0]!r} among its values, which is no number. Mend the "
+                f"column {heading!r}, or remove it."
+            )
+    check_thousands(columns, sheet.path)
     plain = np.vectorize(
         lambda x: "nan" if NO_VALUE.fullmatch(x) else x.replace(",", "."), [object]
     )
