@@ -11,7 +11,7 @@ from capsjax.data.images.portable import Format
 from capsjax.errors import CapsjaxError
 
 FIRST_PLACES = 5  # where values may start, after a label and IDs; 400 is a wavelength's heading
-_LEAST_LENGTH = 4  # the fewest columns that make a channel
+TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 _MONTH = re.compile("(?i)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}").fullmatch
 
 
@@ -20,18 +20,13 @@ def family_of(heading: str) -> str:
     return re.sub(r"[-\d.,]+", "", heading)
 
 
-def signals_among(headings: Sequence[str]) -> list[list[int]]:
-    """The columns of each family that is long enough to be a signal, or one of its channels."""
-    families: dict[str, list[int]] = {}
-    for at, family in enumerate(map(family_of, headings)):
-        families.setdefault("" if _MONTH(family.strip(" /_")) else family, []).append(at)
-    return [own for own in families.values() if len(own) >= min(_LEAST_LENGTH, len(headings))]
-
-
 def are_features(headings: Sequence[str]) -> bool:
     """Whether some columns are quantities of their own, as age is, and no signal's samples."""
-    are_lettered = {"Z", "AA"} <= {*headings}  # as a spreadsheet names its columns
-    return sum(map(len, signals_among(headings))) < len(headings) and not are_lettered
+    families = ["" if _MONTH(x.strip(" /_")) else x for x in map(family_of, headings)]
+    are_lettered = {"Z", "AA"} <= {*families}  # as a spreadsheet names its columns
+    has_word = any(x == family != "" for x, family in zip(headings, families, strict=True))
+    are_unlike = has_word or 2 * len({*families}) > len(headings)
+    return are_unlike and len(headings) > 1 and not are_lettered
 
 
 def check_filled(
@@ -89,12 +84,7 @@ def by_headings(images: Any, layout: Sequence[Sequence[str]], to: Format) -> Any
         frame = images.to_frame().T  # one row
     if not headings_of(frame):
         return images
-    values = columns_of(frame, headings).to_numpy()
-    try:
-        values = np.array(values.tolist()) if values.dtype == object else values
-        values = values if values.dtype.kind in "biuf" else values.astype(np.float32)
-    except (ValueError, TypeError) as error:
-        raise CapsjaxError(f"The data frame's inputs must be numbers ({error}).") from None
+    values = numbers_in(columns_of(frame, headings))
     if values.ndim > 2:  # each cell holds a list
         values = values[:, 0] if len(headings) == 1 else np.moveaxis(values, 1, -1)[:, None]
     elif (to.height, to.channels) == (1, len(headings)) and to.width > 1:
@@ -102,6 +92,18 @@ def by_headings(images: Any, layout: Sequence[Sequence[str]], to: Format) -> Any
     if to.values != "raw" and values.max(initial=0) > 1:
         values = as_bytes(values)
     return list(as_examples(values, layout, to.axes, is_image=to.height > 1))
+
+
+def numbers_in(frame: Any) -> np.ndarray:
+    """A data frame's values, with yes and no as 1 and 0."""
+    if (values := frame.to_numpy()).dtype.kind in "biuf":
+        return values
+    rows = [[TRUTHS.get(x.lower(), x) if isinstance(x, str) else x for x in row] for row in values]
+    try:
+        values = np.array(rows)
+        return values if values.dtype.kind in "biuf" else values.astype(np.float32)
+    except (ValueError, TypeError) as error:
+        raise CapsjaxError(f"The data frame's inputs must be numbers ({error}).") from None
 
 
 def _holds_frames(images: Any) -> bool:

@@ -22,8 +22,7 @@ _WHO, _ID = "patient|subject|person|participant|speaker", "u?id|idx|identifier|n
 _ANYONE = f"{_WHO}|subj|donor|volunteer"
 _PERSON = rf"(id)?({_ANYONE})(code|name|index|key|id.+)?|.*({_ANYONE})({_ID})|patients|mrn"
 _IDLE_ZEROS = re.compile(r"(?<![\d.])0+(?=\d)|\.0*$")
-_FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
-_WORD_IN_ID = re.compile("(ac|pa|val|flu|liqu|sol|hum|hybr|lip|cov|thyro|stero|opio)id$")
+FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 _OTHER = "group|case|lesion|study|series|session|slide|track|video|k?fold"
 _COUNTER = re.compile("k?fold|session|series|track")  # their numbers recur in unrelated data
 # These may name whose example it is, but also its annotator, or a measurement.
@@ -44,7 +43,7 @@ def group_column(
         counts = by_class.values()  # a rare class may have few groups, but a class's own ID has one
         is_varied = max(counts) >= LEAST_GROUPS and statistics.median_low(counts) > 1
         may_own = is_varied and _may_be_owners(heading, cells)
-        is_id = (is_varied and _is_id(heading, cells)) or (may_own and _look_like_ids(cells))
+        is_id = (is_varied and heading.endswith("id")) or (may_own and _look_like_ids(cells))
         is_named, distinct = is_group_heading(heading), len({*cells} - {""})
         if (is_named and distinct > 1) or (is_id and distinct < len(cells)):
             is_person, is_few = is_person_heading(heading), distinct < LEAST_GROUPS
@@ -79,19 +78,12 @@ def _coarsest(columns: dict[str, list[str]], found: dict[str, tuple[int, ...]]) 
     return min([best, *wider], key=lambda heading: found[heading][-1])
 
 
-def _is_id(heading: str, cells: list[str]) -> bool:
-    """Whether it ends in "id", and is no measurement such as "uric acid" or "amount paid"."""
-    if not heading.endswith("id") or _WORD_IN_ID.search(heading):
-        return False
-    return not any(map(_FRACTION.fullmatch, cells))
-
-
 def _may_be_owners(heading: str, cells: list[str]) -> bool:
     """Rules out a main annotator, a few species, and fractional measurements."""
     if not is_owner_heading(heading) or 3 * max((sizes := Counter(cells)).values()) > len(cells):
         return False
     is_species = heading == "animal" and all(name.isalpha() for name in sizes if name)
-    return _look_like_ids(cells) or not (is_species or any(map(_FRACTION.fullmatch, sizes)))
+    return _look_like_ids(cells) or not (is_species or any(map(FRACTION.fullmatch, sizes)))
 
 
 def _look_like_ids(cells: list[str]) -> bool:

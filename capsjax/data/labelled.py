@@ -117,7 +117,8 @@ def _check_every_class(listing: Listing, class_names: Sequence[str], path: Path)
 
 def _check_same_column(found: str, column: str, path: Path) -> None:
     are_headings = all(x not in ("", NONE) and "," not in x for x in (found, column))
-    if are_headings and not _are_same_targets([found], [column], is_sole=True):
+    is_label = key_of(found) in HEADINGS["label"]  # any other may be a trait, such as sex
+    if are_headings and not _are_same_targets([found], [column], is_sole=is_label):
         raise CapsjaxError(
             f"The run's labels came from the column {column!r}, and {path} has {found!r}. If they "
             "mean the same, give it that heading."

@@ -1,5 +1,6 @@
 """Ambiguous data: loading stops, and prints the flags that select each possible reading."""
 
+import itertools
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -72,9 +73,12 @@ def asking(read: Callable[[Keys], Result], config: Keys) -> Result:
                     break
                 faults.append((meaning, result))
         if working:
-            raise Unclear(question.cause, working) from None
+            asked, offered = ({*itertools.chain(*x.values())} for x in (question.readings, working))
+            hint = " The label may be any column." * ("label_column" in offered - asked)
+            raise Unclear(question.cause + hint, working) from None
         if len(faults) < 2:  # a lone reading was only a suggestion
             raise CapsjaxError(question.cause) from None
-        if all(isinstance(error, MissingColumn) for _, error in faults):  # whatever the answer
+        are_same = len({str(error) for _, error in faults}) == 1
+        if are_same or all(isinstance(x, MissingColumn) for _, x in faults):  # whatever the answer
             raise faults[-1][1] from None
         raise CapsjaxError("{} For {}: {}".format(question.cause, *faults[0])) from None

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -155,27 +155,28 @@ def with_targets(listing: Listing, task: str, request: Request) -> Listing:
     )
 
 
-def check_thousands(columns: Sequence[set[str]], source: object) -> None:
+def check_thousands(columns: Sequence[Sequence[str]], source: object) -> None:
     """Refuses a mark that may part thousands. Any other comma in a number is a decimal comma."""
-    cells = set().union(*columns)
-    marks = {x: [cell for cell in cells if x in cell] for x in ",."}
-    decimal = "".join(x for x, own in marks.items() if not all(map(_THOUSANDS.fullmatch, own)))
+
+    def marked(mark: str, *columns: Sequence[str]) -> Iterator[str]:
+        return (cell for column in columns for cell in column if mark in cell)
+
+    decimal = [x for x in ",." if not all(map(_THOUSANDS.fullmatch, marked(x, *columns)))]
+    has_commas = any(marked(",", *columns))
     for column, mark in itertools.product(columns, ",."):
-        marked = sorted(cell for cell in column if mark in cell)
-        if marked and mark != decimal and all(map(_THOUSANDS.fullmatch, marked)):
+        if [mark] != decimal and all(map(_THOUSANDS.fullmatch, marked(mark, column))):
             # 1.037 is a fraction, unless it stands beside commas, or beside 670.
-            wholes = [int(cell) for cell in column if cell.isdecimal()]
-            if marks[","] or max(wholes, default=0) > 10 * max(map(float, marked)):
+            wholes, own = map(int, filter(str.isdecimal, column)), [*marked(mark, column)]
+            if own and (has_commas or max(wholes, default=0) > 10 * max(map(float, own))):
                 raise CapsjaxError(
-                    f"{source} has numbers such as {marked[0]}, whose {mark!r} may part "
+                    f"{source} has numbers such as {min(own)}, whose {mark!r} may part "
                     "thousands or decimals. Use no mark for thousands, and a point for decimals."
                 )
 
 
 def _numbers(source: Source) -> np.ndarray:
     """Parses text labels as numbers."""
-    columns = zip(*map(names_in, set(source.labels)), strict=True)
-    check_thousands([{*column} for column in columns], source.name)
+    check_thousands([*zip(*map(names_in, set(source.labels)), strict=True)], source.name)
 
     def number(cell: str, label: Label) -> float:
         if MISSING.fullmatch(cell):

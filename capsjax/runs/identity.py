@@ -98,7 +98,7 @@ def identity(record: Record) -> dict[str, Any]:
     # The fingerprint shows any effect of the format, unless the images are kept whole to segment.
     form = record.task_name == SEGMENTATION and record.preprocessing.picture_format
     del values["data.resize"], values["data.normalize"]
-    data = (record.fingerprint, form, record.preprocessing.normalize)
+    data = (record.fingerprint, form, record.preprocessing.normalize, record.preprocessing.bounds)
     return values | layers | {"data": data, "own": record.own, "code": record.code.get("program")}
 
 

@@ -18,12 +18,7 @@ from capsjax.data.images.portable import listed
 from capsjax.data.segmentation.cases import CASES, middles
 from capsjax.data.segmentation.formats import CaseFormat
 from capsjax.data.segmentation.masks import mask_ending, mask_file
-from capsjax.data.segmentation.modalities import (
-    by_case,
-    case_and_modality,
-    complete,
-    without_extras,
-)
+from capsjax.data.segmentation.modalities import by_case, case_and_modality, complete
 from capsjax.data.segmentation.scans import (
     Gridded,
     Scan,
@@ -178,12 +173,17 @@ class Segmenter(Classifier):
         """Each input's file or files, and the first of them."""
         modalities = self.format.modalities
         cases, others = by_case([*map(str, paths)], modalities)
-        items = {x: Path(x) for x in without_extras(others, cases)}
+        items: dict[str, Any] = {x: Path(x) for x in others if not cases or self._is_stacked(x)}
         if extras := [x for x in others if x not in items]:
-            logger.info("Not among the run's modalities, so passed over: %s.", first_few(extras))
+            logger.warning("Not among the run's modalities, so passed over: %s.", first_few(extras))
         items |= {x: complete(files, modalities) for x, files in cases.items()}
         firsts = [x for x in paths if str(x) in items]
         return [items[str(x)] for x in firsts], firsts
+
+    def _is_stacked(self, file: str) -> bool:
+        """Whether it holds every modality, unlike a case's mask or an atlas."""
+        scan = attempt(lambda: read_scan(file, len(self.format.window)), file)
+        return isinstance(scan, Scan) and scan.values.shape[-1] == self.format.channels
 
     def _read(self, images: Any) -> tuple[Iterable[Any], int, list[Path] | None]:
         """The window at the centre of each input."""

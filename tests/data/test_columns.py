@@ -344,3 +344,44 @@ def test_a_flat_list_beside_an_image_s_id_is_asked_about(table):
 def test_an_outline_beside_an_image_s_id_is_no_signal(table):
     path = table(file=[x[:-4] for x in NAMES], outline=[str([[*range(8)]])] * 12, label=KINDS)
     assert_array_equal(load(path).train.images[..., 0], IMAGES)
+
+
+def test_the_first_of_three_codes_is_trained_on_though_the_test_split_is_larger(table):
+    dataset = answer("its splits", table(label=KINDS, split=np.repeat([0, 1, 2], [4, 2, 6])))
+    assert_array_equal(dataset.train.images[..., 0], IMAGES[:4])
+    assert_array_equal(dataset.test.images[..., 0], IMAGES[6:])
+
+
+@pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("yes", "no")])
+@pytest.mark.parametrize("rule", ["negative", "positive"])
+def test_a_single_column_of_marks_takes_a_rule_for_its_unsure_ones(yes, no, rule, table):
+    dataset = load(table(label=[yes, no, "-1", ""] * 3), unknown_labels=rule)
+    assert named_labels(dataset) == [yes, no, yes if rule == "positive" else no, no] * 3
+
+
+def test_a_mark_named_group_gives_groups_only_on_request(table):
+    path = table(label=KINDS, Group=(marks := [0, 0, 1, 1] * 3))
+    assert load(path).train.groups is None
+    assert load(path, group_column="Group").train.groups.tolist() == marks
+
+
+def test_a_trait_does_not_stand_in_for_the_run_s_labels(table):
+    to = load(table(target=[0, 1] * 6)).picture_format
+    path = table("unlabelled.csv", sex=[0, 0, 1] * 4)
+    assert "has 'sex'" in refusal(load_labelled, path, to, "01", column="target")
+
+
+def test_a_fault_that_every_reading_has_comes_before_the_question(table, tmp_path):
+    path = table(label=KINDS, usage=["Sports", "Casual"] * 6)
+    (tmp_path / NAMES[3]).unlink()
+    assert refusal(load, path).startswith(f"{path}, line 5: the image")
+
+
+@pytest.mark.parametrize("heading", ["Study", "kfold"])
+def test_a_column_does_not_divide_the_patients_in_the_paths(heading, tmp_path):
+    paths = [f"patient{at // 4:03}/{at % 4}.png" for at in range(48)]
+    for path, image in zip(paths, noise(48, 4, 4), strict=True):
+        save(tmp_path / path, image)
+    columns = {"path": paths, "label": np.arange(48) // 24, heading: np.arange(48) % 2}
+    pd.DataFrame(columns).to_csv(tmp_path / "t.csv", index=False)
+    assert_array_equal(load(tmp_path / "t.csv").train.groups, np.arange(48) // 4)

@@ -53,7 +53,7 @@ def test_columns_that_are_no_input_are_named(saved, caplog):
     caplog.set_level("INFO")
     dataset = load(saved(TABLE.assign(shopid=INCOME // 200, region=["north", "south"] * 30)))
     assert_features(dataset, TABLE)
-    assert "'shopid' gives groups" in caplog.text
+    assert "are its 'shopid'" in caplog.text
     assert "are no input: region." in caplog.text
 
 
@@ -100,8 +100,9 @@ def test_a_number_beside_a_signal_keeps_its_own_scale(saved):
 
 
 def test_a_narrow_table_is_read_on_request_and_then_predicted(saved, tmp_path):
-    assert "path_column=*" in refusal(load, path := saved(table := TABLE[NAMES[:4]]))
-    assert_features(load(path, path_column="*"), table)
+    path = saved(table := TABLE[NAMES[:4]])
+    assert "list their headings" in refusal(load, path)
+    assert_features(load(path, path_column=",".join(table)), table)
     capsjax.train(tiny_config("", ONE_STEP), run := tmp_path / "run", data=(table, LABELS))
     model = capsjax.load(run)
     assert_array_equal(model.predict(path).scores, model.predict(table).scores)
@@ -124,3 +125,51 @@ def test_a_frame_of_pixels_is_read_as_its_file_is(saved, tmp_path):
     capsjax.train(tiny_config(path := saved(table), ONE_STEP), tmp_path / "run")
     model = capsjax.load(tmp_path / "run")
     assert_array_equal(model.predict(table).scores, model.predict(path).scores)
+
+
+@pytest.mark.parametrize("heading", ["clip_id", "clipid", "EvalID"])
+def test_an_id_that_ends_like_a_word_gives_groups(heading, saved):
+    assert len({*load(saved(TABLE.assign(**{heading: np.arange(ROWS) // 3}))).train.groups}) == 20
+
+
+@pytest.mark.parametrize("form", ["−{}", "({})", "{}-", "1 {:0>5}", "${}", "{}%"])
+def test_formatted_numbers_are_refused_unless_they_are_left_out(form, saved):
+    path = saved(TABLE.assign(balance=TABLE.age.map(form.format)))
+    assert "Mend the column 'balance'" in refusal(load, path)
+    assert_features(load(path, path_column="!balance"), TABLE)
+
+
+def test_three_decimals_throughout_are_no_thousands(saved):
+    path = saved(TABLE, sep=";", decimal=",", float_format="%.3f")
+    assert_features(load(path), TABLE)
+
+
+def test_marks_beside_a_signal_are_labels_or_no_input(tmp_path):
+    signals = pd.DataFrame(RANDOM.normal(size=(ROWS, 20))).add_prefix("t")
+    tags = pd.DataFrame(np.where(RANDOM.random((ROWS, 4)) < 0.5, "yes", "no")).add_prefix("tag")
+    signals.join(tags).to_csv(path := tmp_path / "t.csv", index=False)
+    assert load(path).class_names == tuple(tags)
+    signals.join(tags).assign(label=LABELS).to_csv(path, index=False)
+    assert load(path).picture_format.shape == (1, 20, 1)
+
+
+def test_a_frame_of_yes_and_no_is_read_as_its_file_is(saved, tmp_path):
+    path = saved(TABLE.assign(owner=np.where(INCOME % 2, "Yes", "No")))
+    capsjax.train(tiny_config(path, ONE_STEP), tmp_path / "run")
+    model = capsjax.load(tmp_path / "run")
+    assert_array_equal(model.predict(pd.read_csv(path)).scores, model.predict(path).scores)
+
+
+def test_other_targets_do_not_stand_in_for_images_that_are_not_found(tmp_path):
+    votes = pd.DataFrame(RANDOM.random((ROWS, 12))).add_prefix("Class1.")
+    votes.assign(GalaxyID=100_000 + INCOME).to_csv(path := tmp_path / "t.csv", index=False)
+    keys = {"label_column": "Class1.1", "task": "regression"}
+    assert "If GalaxyID names images" in refusal(load, path, **keys)
+    assert answer("those numbers", path, **keys).picture_format.shape == (1, 11, 1)
+    assert "names an image in data.image_dir" in refusal(
+        load, path, image_dir=str(tmp_path), **keys
+    )
+
+
+def test_faulty_labels_of_a_frame_are_named():
+    assert "differ in length" in refusal(load, arrays=(TABLE, [["a"], ["a", "b"]] * 30))

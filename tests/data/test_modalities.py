@@ -104,9 +104,9 @@ def test_every_route_gives_a_case_the_same_mask(tmp_path):
 
     main(["predict", str(run), str(new), f"--output={tmp_path / 'out'}"])
     assert_array_equal(nibabel.load(tmp_path / "out/009.nii.gz").dataobj, expected)
-    save(stacked := new / "stacked.nii", channels)
+    save(new / "stacked.nii", channels)
+    save(new / "atlas.nii", channels[..., 0])
     assert_array_equal(model.predict(new).masks, [expected, expected])
-    stacked.unlink()
     files = {x: new / f"009-{x}.nii" for x in reversed(upper)}
     for given in (files, [*files.values()]):
         assert_array_equal(model.predict(given).masks, [expected])

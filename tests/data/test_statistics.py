@@ -1,6 +1,7 @@
 """The default standardisation hides nothing that the targets depend on."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -91,3 +92,18 @@ def test_an_export_reads_a_marker_as_its_run_does(tmp_path):
     scores = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["scores"], {"images": signals})
     assert_allclose(scores[0], model.predict(signals).scores, atol=1e-4)
     assert_array_equal(model.predict(signals).scores, model.predict(signals.clip(-99)).scores)
+
+
+def test_a_patient_s_own_brightness_is_no_evidence():
+    patients = np.arange(360) // 12
+    images = pixels(120 + 40 * noise(30)[patients, None, None] + noise(360, 8, 8))
+    dataset = load(arrays=(images, patients % 2))
+    grouped = replace(dataset, train=replace(dataset.train, groups=patients))
+    assert Preprocessing.fit(DataConfig(), grouped).normalize == "per_image"
+
+
+def test_a_few_labelled_points_are_enough_to_load():
+    masks = np.full((2, 512, 512), 255, np.uint8)
+    masks[:, 5, 5:7] = 0, 1
+    data = pixels(120 + 9 * noise(2, 512, 512)), masks
+    assert test_masks.load("", data, ignore_label="255").picture_format.mean == ()

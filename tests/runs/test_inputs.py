@@ -227,9 +227,10 @@ def test_a_table_s_columns_are_not_shifted_by_default(tmp_path):
     assert capsjax.load(tmp_path).record.resolved_config.data.augment.shift == 0
 
 
-def test_a_table_of_few_numbers_is_refused_for_that(tmp_path):
+def test_a_table_of_few_numbers_is_read_only_if_they_are_listed(tmp_path):
     frame([*"abc"]).assign(label=LABELS).to_csv(path := tmp_path / "t.csv", index=False)
-    assert "at least 8 numbers" in refusal(load, path, path_column="a,b,c")
+    assert "If its few numbers are the inputs" in refusal(load, path)
+    assert load(path, path_column="a,b,c").picture_format.shape == (1, 1, 3)
 
 
 def test_a_missing_feature_is_named(tmp_path):

@@ -17,11 +17,18 @@ from capsjax.config.schema import (
 )
 from capsjax.data.classes import marked_labels, ordered
 from capsjax.data.dataset import SPLIT_NAMES, Layout, sample_rows
-from capsjax.data.frames import are_features, as_examples, check_filled, columns_of, headings_of
+from capsjax.data.frames import (
+    are_features,
+    as_examples,
+    check_filled,
+    columns_of,
+    headings_of,
+    numbers_in,
+)
 from capsjax.data.images.conforming import naming
 from capsjax.data.images.finding import plain_name
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.giveaways import giveaways
+from capsjax.data.readers.inputs import giveaways
 from capsjax.data.source import ANY, Label, Listing, Request, Source
 from capsjax.data.targets import array_targets, task_of_array
 from capsjax.errors import CapsjaxError, first_few, unknown
@@ -230,9 +237,10 @@ def _layout_of(inputs: Any, targets: Any, config: Request) -> Layout:
     has_lists = any(map(np.ndim, frame.iloc[:1, 0]))
     if has_lists or not (config.allows_features and are_features(headings)):
         return [headings]
-    columns = zip(headings, (x.astype(str).tolist() for _, x in frame.items()), strict=True)
-    rows = np.asarray(targets if targets is not None else [""] * len(frame), object)
-    labels = [",".join(map(str, np.ravel(x))) for x in np.atleast_1d(rows)]
+    columns = zip(headings, (x.tolist() for _, x in frame.items()), strict=True)
+    given = np.array(targets, object, ndmin=1)
+    rows = (given.ravel() if given.size == len(frame) else given).tolist()
+    labels = [x if isinstance(x, str | int | float) else str(x) for x in rows]
     if not config.path_column and (found := giveaways(columns, labels, ())):
         raise Unclear(
             f"It seems to hold an ID or a target in {first_few(found)}, which the network should "
@@ -258,7 +266,7 @@ def _laid_out(inputs: Any, layout: Layout, config: Request) -> Any:
         inputs = matched if frames is inputs else matched[0]
     if not _are_apart(layout, config):
         return inputs
-    values = np.asarray(inputs.astype("f") if hasattr(inputs, "iloc") else inputs, np.float32)
+    values = np.asarray(numbers_in(inputs) if hasattr(inputs, "iloc") else inputs, np.float32)
     values = values.reshape(len(values), len(headings))
     check_filled(values, headings, "row {}".format)
     return as_examples(values, layout, "", is_image=False)

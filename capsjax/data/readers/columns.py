@@ -8,8 +8,9 @@ import numpy as np
 
 from capsjax.config.schema import CLASS_TASKS, NONE, RECONSTRUCTION, REGRESSION
 from capsjax.data.classes import NO_VALUE, NUMBER, marked_labels, plain_label
-from capsjax.data.frames import are_features, family_of, signals_among
+from capsjax.data.frames import family_of
 from capsjax.data.groups import (
+    FRACTION,
     divides,
     group_column,
     group_name,
@@ -18,15 +19,18 @@ from capsjax.data.groups import (
     is_person_heading,
 )
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.cells import LEAST_VALUES, key_of
-from capsjax.data.readers.giveaways import giveaways
-from capsjax.data.readers.sheets import HEADINGS, TRUTHS, Sheet, is_row_number
+from capsjax.data.readers.cells import key_of
+from capsjax.data.readers.inputs import ID
+from capsjax.data.readers.sheets import HEADINGS, Sheet, is_row_number
 from capsjax.data.source import ANY, Label, Request, name_splits, split_of
 from capsjax.data.targets import is_numeric
 from capsjax.data.viewpoints import View, angle_of
 from capsjax.errors import CapsjaxError, first_few
 
-_MOST_SPLITS = 20
+_MOST_SPLITS = 20  # a column of numbers with more values is a measurement, whatever its heading
+_ENDS_LIKE_AN_ID = re.compile(
+    r"((?<![A-Za-z])|(?=[A-Z]))(?i:ac|pa|val|flu|liqu|sol|hum|hybr|lip|cov|thyro|stero|opio)(?i:id)$"
+)
 _WEAK_LABELS = ("category", "target")  # either may be the label, or some other trait
 _MARKS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x"), 1),
@@ -53,8 +57,6 @@ class Columns:
         }
         self.values = [at for at in sheet.inputs if at in taken or at in self.spare]
         self.label_heading, self.notes, self.task = config.label_column, [], config.task
-        terms = [term.strip() for term in config.path_column.split(",")]
-        self._listed = [term for term in terms if term and not term.startswith("!")]
         self.target_names: tuple[str, ...] = ()
         self.is_label_guessed, self.group_heading = False, ""
         named = [x for x in (config.split_column, config.group_column) if x not in ("", NONE)]
@@ -70,42 +72,6 @@ class Columns:
         self.spare.pop(at, None)
         self.values = [x for x in self.values if x != at]
         return self._sheet.column(at)
-
-    def inputs(self) -> list[list[int]]:
-        """The value columns, by channel: x1, x2, ..., y1, y2, ... are two, and "age" is dropped."""
-        headings = self._sheet.headings
-        names = [headings[at] for at in self.values]
-        channels = [[self.values[x] for x in own] for own in signals_among(names)]
-        length = sum(map(len, channels))
-        if length < len(names) and (self._listed or length < max(LEAST_VALUES, len(names) / 2 + 1)):
-            are_apart = are_features(names) and not self._sheet.has_lists
-            are_apart &= self._config.allows_features
-            return [[at] for at in self.values] if are_apart else [self.values]
-        if self._config.axes and len(channels) > 1:  # it says what the columns' order means
-            return [sorted(itertools.chain(*channels))]
-        return [_in_order(columns, headings) for columns in channels]
-
-    def check_inputs(self, channels: list[list[int]], labels: list[Label | None]) -> None:
-        """Names the columns that are left over, and asks about any `giveaways`."""
-        if self._listed:
-            return
-        sheet, main = self._sheet, max(channels, key=len)
-        if rest := sorted({*self.spare, *self.values} - {*itertools.chain(*channels)}):
-            names = first_few([sheet.headings[at] for at in rest])
-            self.notes.append(f"These columns of {sheet.path} are no input: {names}.")
-        main = main if len({family_of(sheet.headings[at]) for at in main}) == 1 < len(main) else ()
-        others = sorted({*itertools.chain(*channels)} - {*main})
-        columns = ((sheet.headings[at], sheet.column(at)) for at in others)
-        if found := giveaways(columns, labels, self.target_names):
-            without = ",".join([self._config.path_column, *(f"!{x}" for x in found)]).lstrip(",")
-            raise Unclear(
-                f"{sheet.path} seems to hold an ID or a target in {first_few(found)}, which the "
-                "network should not see.",
-                {
-                    "the other columns as inputs": {"path_column": without},
-                    "all as inputs": {"path_column": "*"},
-                },
-            )
 
     def splits(self) -> list[str | None] | None:
         """Each row's split, or None for a row left out. None if no column gives splits."""
@@ -132,7 +98,7 @@ class Columns:
 
     def _states_splits(self, at: int) -> bool:
         heading, names = self._sheet.headings[at], set(self.spare[at])
-        if at in self.values and len(names) > _MOST_SPLITS:  # such as a measured "usage"
+        if at in self.values and len(names) > _MOST_SPLITS:
             return False
         if key_of(heading) in HEADINGS["split"] or (
             _flagged(heading) and _marks(names) is not None
@@ -179,6 +145,11 @@ class Columns:
         self.target_names = (self.label_heading,)
         is_listed = self._config.label_separator == ","  # then 1,0 is two labels, not a decimal
         plain = {x: x if is_listed else plain_label(x) for x in set(cells)}
+        if (rule := self._config.unknown_labels) in ("negative", "positive") and _marks([*plain]):
+            marks = dict(zip(plain, _marks([*plain]) or (), strict=True))
+            names = {0: "0", 1: "1"} | {marks[x]: name for x, name in plain.items() if x}
+            names[-1] = names[rule == "positive"]
+            plain = {x: plain[x] if x and mark >= 0 else names[mark] for x, mark in marks.items()}
         return [plain[cell] for cell in cells]
 
     def measurements(self) -> list[int]:
@@ -220,8 +191,7 @@ class Columns:
                 self._is_group(at) and not (are_words or _marks(names))
             )
             is_value = at in self.values and len(self.values) > 1
-            are_codes = all(re.fullmatch(r"-?\d+", x) or x.lower() in TRUTHS for x in names)
-            if is_value and (len(names) < 2 or not are_codes):
+            if is_value and (len(names) < 2 or not all(re.fullmatch(r"-?\d+", x) for x in names)):
                 continue
             if not is_other and len(names) <= max(9, len(cells) * (0.5 if is_value else 0.9)):
                 found.append(at)
@@ -278,20 +248,27 @@ class Columns:
         names = [plain_label(sheet.headings[at]) for at in columns]
         return marked_labels(np.array(marks).T, names, self._config, sheet.path)
 
+    def _may_group(self, at: int) -> bool:
+        """Rules out measurements such as "uric acid", and a "Group" of yes and no."""
+        heading, cells = self._sheet.headings[at], {*self.spare[at]}
+        if key_of(heading) == "group" and _marks(cells):
+            return False
+        if ID.search(heading) or self._is_group(at) or not key_of(heading).endswith("id"):
+            return True
+        return not (_ENDS_LIKE_AN_ID.search(heading) or any(map(FRACTION.fullmatch, cells)))
+
     def groups(self, labels: list[Label | None] | None) -> list[str | None]:
         sheet, given = self._sheet, self._config.group_column
         if given in ("", NONE):
-            columns = {key_of(sheet.headings[at]): cells for at, cells in self.spare.items()}
+            columns = {
+                key_of(sheet.headings[x]): self.spare[x] for x in self.spare if self._may_group(x)
+            }
             if sheet.names_files:  # with several for one image, they are its annotators
                 files = sheet.column(sheet.inputs[0])
                 for heading in [*filter(is_owner_heading, columns)]:
                     if divides(columns[heading], files):
                         del columns[heading]
             given = group_column(columns, labels or [None] * len(sheet.lines), may_ask=not given)
-            if given and (at := sheet.find(given)) in self.values:
-                self.notes.append(
-                    f"The column {sheet.headings[at]!r} gives groups, and is no input."
-                )
         if given is None:
             return []
         self.group_heading, cells = given, self._take(sheet.require(given, "group_column"))
@@ -334,14 +311,6 @@ def stated_splits(
 def _are_alike(columns: list[list[str]]) -> bool:
     """Whether the columns give the same classes, perhaps under other names."""
     return {len({*cells}) for cells in columns} == {len({*zip(*columns, strict=True)})}
-
-
-def _in_order(columns: list[int], headings: list[str]) -> list[int]:
-    """Undoes a sorting of the headings as text, which gives t1, t10, t11, t2."""
-    names = [headings[at] for at in columns]
-    if names != sorted(names) or not all(re.fullmatch(r"\D*\d+\D*", name) for name in names):
-        return columns
-    return sorted(columns, key=lambda at: int(re.sub(r"\D", "", headings[at])))
 
 
 def _marks(cells: list[str] | set[str]) -> list[int] | None:

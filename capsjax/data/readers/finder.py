@@ -77,8 +77,9 @@ class Finder:
 
     def missing(self, cell: str, where: str) -> CapsjaxError:
         return CapsjaxError(
-            f"{missing(self.root / cell[:255], f'{where}: the image')} Paths start from the "
-            "table's folder. data.image_dir can name another, which is searched at any depth."
+            f"{missing(self.root / cell[:255], f'{where}: the image')} Remove the row if it is "
+            "lost. Paths start from the table's folder. data.image_dir can name another, which is "
+            "searched at any depth."
         )
 
     @functools.cached_property

@@ -25,7 +25,6 @@ HEADINGS = {
     "label": ("label", "labels", "class", "classname", "classid", "category", "target"),
     "split": ("split", "subset", "set", "partition", "usage"),
 }
-TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _IMAGE_ID = re.compile("(image|img|file|photo|picture)(id|no|nr|num|number|name|index)?")
 _TOP = 50  # the rows that are searched for the headings
 _WIDE = 64  # a table of so many numbers needs no images, and searching the folder is slow
@@ -108,7 +107,8 @@ def sheet_of(cells: np.ndarray, path: Path, config: DataConfig, finder: Finder) 
             f"{path}, line {long[0]} has more cells than headings. Quote a cell with a comma."
         )
     if not names_files:
-        if not inputs and {*config.path_column} & {*",*!"}:  # too few to be taken unasked
+        is_listed = {*config.path_column} & {*",*"} and not any(map(NUMBER.fullmatch, header))
+        if is_listed and not inputs:  # too few to be taken unasked
             inputs = _value_columns([[*map(clean, cells[x])] for x in lines[:_TOP]], header)
         has_index = width and key_of(header[0]) in ("", "unnamed0")  # as pandas writes one
         inputs = [x for x in inputs if (x or not has_index) and any(map(clean, cells[lines, x]))]
@@ -135,7 +135,7 @@ def _with_inputs(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
     """Chooses among the columns that may hold the inputs."""
     given = config.path_column
     inputs, usual = sheet.inputs, None if given else sheet.find(*HEADINGS["path"])
-    if not sheet.names_files and {*given} & {*",*!"} and given not in sheet.headings:
+    if inputs and not sheet.names_files and {*given} & {*",*!"} and given not in sheet.headings:
         return replace(sheet, inputs=_listed(sheet, given))
     if given or (usual is not None and not inputs):
         at = sheet.require(given, "path_column") if usual is None else usual
@@ -148,11 +148,17 @@ def _with_inputs(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
     if not inputs:
         raise MissingColumn(
             f"No column of {sheet.path} names an image{sheet.listed}. Name it with "
-            "--config.data.path_column, and the images' folder with --config.data.image_dir. If its "
-            "few numbers are the inputs, add '--config.data.path_column=*'."
+            "--config.data.path_column, and the images' folder with --config.data.image_dir. If "
+            "its few numbers are the inputs, list their headings in data.path_column."
         )
     if not sheet.names_files:
-        ids = _image_ids(sheet, finder) if sheet.has_lists or len(inputs) < _WIDE else []
+        searches = sheet.has_lists or len(inputs) < _WIDE or config.image_dir
+        ids = _image_ids(sheet, finder) if searches else []
+        if config.image_dir and not ids:
+            raise MissingColumn(
+                f"No column of {sheet.path} names an image in data.image_dir{sheet.listed}. Name "
+                "the column with --config.data.path_column, or correct or unset data.image_dir."
+            )
         if not sheet.has_lists:
             return replace(sheet, rivals=tuple(ids))
         labels = {*HEADINGS["label"], key_of(config.label_column)}
@@ -262,22 +268,18 @@ def _first_example(
 
 
 def _value_columns(rows: list[list[str]], header: list[str] | None) -> list[int]:
-    """The columns of numbers, or of yes and no. One with stray words stays, to be refused later."""
-    columns = [
-        [x for x in column if not NO_VALUE.fullmatch(x)] for column in zip(*rows, strict=True)
-    ]
-    counts = [sum(bool(NUMBER.fullmatch(x)) for x in column) for column in columns]
-    pure = [count == len(column) for count, column in zip(counts, columns, strict=True)]
+    """The columns of numbers. One with a stray word stays among its kind, to be refused later."""
+    columns = [*zip(*rows, strict=True)]
+    pure = [all(NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x) for x in y) for y in columns]
     if header is None:
         is_kin = np.logical_or.accumulate(pure) & np.logical_or.accumulate(pure[::-1])[::-1]
-        return [at for at, count in enumerate(counts) if pure[at] or (is_kin[at] and count)]
-    families = {family_of(x) for x in itertools.compress(header, pure) if family_of(x) != x}
+    else:
+        families = {*itertools.compress(map(family_of, header), pure)}
+        is_kin = [family_of(x) != x and family_of(x) in families for x in header]
     return [
         at
-        for at, (heading, column) in enumerate(zip(header, columns, strict=True))
-        if 2 * counts[at] > len(column)
-        or (counts[at] and family_of(heading) in families)
-        or {*map(str.lower, column)} <= TRUTHS.keys()
+        for at, column in enumerate(columns)
+        if pure[at] or (is_kin[at] and any(map(NUMBER.fullmatch, column)))
     ]
 
 

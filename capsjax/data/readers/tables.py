@@ -13,12 +13,13 @@ import numpy as np
 
 from capsjax.config.schema import CLASS_TASKS, NONE, REGRESSION
 from capsjax.data.classes import ROWS, names_in
-from capsjax.data.groups import LEAST_GROUPS
+from capsjax.data.groups import LEAST_GROUPS, NUMBERED_PERSON, divides, is_person_heading
 from capsjax.data.questions import MissingColumn, Unclear
-from capsjax.data.readers.cells import clean, is_image_name
+from capsjax.data.readers.cells import clean, is_image_name, key_of
 from capsjax.data.readers.columns import Columns
 from capsjax.data.readers.finder import Finder
 from capsjax.data.readers.folders import relative
+from capsjax.data.readers.inputs import channels_of, check_inputs
 from capsjax.data.readers.layouts import folder_of, split_level, suggested_roles
 from capsjax.data.readers.neighbours import with_neighbours
 from capsjax.data.readers.sheets import Sheet, open_sheet
@@ -57,10 +58,14 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
         names, groups_by = names or columns.target_names, groups_by or columns.group_heading
         values = None
         if not sheet.names_files:
-            found = columns.inputs()
+            found = channels_of(sheet, columns.values, columns.spare, config)
             channels = (known := laid_out(sheet, found, layout)) or found
             if not (sources or known):
-                columns.check_inputs(channels, [row.label for row in rows])
+                left = {*columns.spare, *columns.values} - {*itertools.chain(*channels)}
+                unused = [sheet.headings[at] for at in sorted(left)]
+                check_inputs(sheet, channels, unused, [x.label for x in rows], names, config)
+                if unused:
+                    notes.append(f"These columns of {path} are no input: {first_few(unused)}.")
             if not sources:
                 layout = [[sheet.headings[at] for at in channel] for channel in channels]
             values = values_of(sheet, channels, config.axes)
@@ -136,6 +141,11 @@ def _rows(
     if classes and columns.is_label_guessed and "{class}" in roles:
         _check_rival_folders(own, names_at(roles.index("{class}")), columns.label_heading, sheet)
     groups = dict(zip(sheet.lines, columns.groups(classes), strict=False))
+    if columns.group_heading and not config.group_column:
+        if sheet.names_files and _divide_people(groups, rows, columns.group_heading):
+            groups, columns.group_heading = {}, ""  # the paths will give the groups
+        else:
+            columns.notes.append(f"The groups of {sheet.path} are its {columns.group_heading!r}.")
     rows = _in_parents(rows, own if classes else [None] * len(rows))
     rows = [
         _Row(row.input, label, row.split, groups.get(row.line) or row.group, row.line)
@@ -146,6 +156,14 @@ def _rows(
         if sheet.names_files
         else rows
     )
+
+
+def _divide_people(groups: dict[int, str | None], rows: list[_Row], heading: str) -> bool:
+    """Whether a column such as "study" would divide the patients that the paths number."""
+    root = len(os.path.commonpath([row.input for row in rows]))
+    people = [(x := NUMBERED_PERSON.search(row.input, root)) and int(x[1]) for row in rows]
+    are_named = len({*people} - {None}) > 1 and not is_person_heading(key_of(heading))
+    return are_named and divides([groups[row.line] for row in rows], people)
 
 
 def _which_input(sheet: Sheet) -> Unclear:

@@ -13,11 +13,11 @@ import numpy as np
 from capsjax.config.schema import DataConfig
 from capsjax.data.classes import NO_VALUE, NUMBER
 from capsjax.data.dataset import Layout
-from capsjax.data.frames import FIRST_PLACES, as_bytes, as_examples, check_filled, family_of
+from capsjax.data.frames import FIRST_PLACES, TRUTHS, as_bytes, as_examples, check_filled, family_of
 from capsjax.data.images.finding import exists, missing
 from capsjax.data.readers.cells import LEAST_VALUES, clean, key_of
 from capsjax.data.readers.finder import Finder
-from capsjax.data.readers.sheets import TRUTHS, Sheet, open_sheet
+from capsjax.data.readers.sheets import Sheet, open_sheet
 from capsjax.data.targets import check_thousands
 from capsjax.errors import CapsjaxError, first_few
 
@@ -51,8 +51,9 @@ def rows_in(path: Path, config: DataConfig, layout: Layout) -> dict[int, Any]:
     if not exists(path):
         raise missing(path, "The table")
     given = [*itertools.chain(*layout)]
-    # Of several lists, take the one that was the input. A few numbers must be asked for.
-    column = given[0] if len(given) == 1 else "*" * (len(given) < LEAST_VALUES)
+    column = given[0] if len(given) == 1 else ""  # of several lists, the one that was the input
+    if 1 < len(given) < LEAST_VALUES:  # so few numbers are not taken unasked
+        column = "*"
     sheet = open_sheet(path, replace(config, path_column=column), Finder(path.parent))
     # The training table had no headings, so nothing tells a label or an index from a value.
     are_places = any(given == [*map(str, range(x, x + len(given)))] for x in range(FIRST_PLACES))
@@ -104,16 +105,17 @@ def _numbers(cells: Any, headings: Sequence[str], sheet: Sheet) -> np.ndarray:
     """The values of `cells` [rows, columns]. Yes and no are 1 and 0."""
     with suppress(ValueError, TypeError):
         return np.array(cells, np.float32)
-    texts = np.vectorize(lambda x: TRUTHS.get((text := clean(x)).lower(), text), [object])(cells)
-    columns = [{*column} for column in texts.T]
-    for heading, column in zip(headings, columns, strict=True):
-        if wrong := sorted(x for x in column if not (NUMBER.fullmatch(x) or NO_VALUE.fullmatch(x))):
-            raise CapsjaxError(
-                f"{sheet.path} has {wrong[0]!r} among its values, which is no number. Mend the "
-                f"column {heading!r}, or remove it."
-            )
-    check_thousands(columns, sheet.path)
-    plain = np.vectorize(
-        lambda x: "nan" if NO_VALUE.fullmatch(x) else x.replace(",", "."), [object]
-    )
-    return plain(texts).astype(np.float32)
+    texts = np.vectorize(clean, [object])(cells)
+    words = {x: TRUTHS.get(x.lower(), np.nan) for x in texts.flat if not NUMBER.fullmatch(x)}
+    if wrong := [x for x in words if not (NO_VALUE.fullmatch(x) or x.lower() in TRUTHS)]:
+        heading = headings[(texts == wrong[0]).any(0).argmax()]
+        raise CapsjaxError(
+            f"{sheet.path} has {wrong[0]!r} among its values, which is no number. Mend the column "
+            f"{heading!r}, or leave it out with ! in data.path_column."
+        )
+    # A format with three decimals gives every number a comma, and thousands only the large ones.
+    if not all("," in x or x in words for x in texts.flat):
+        check_thousands(texts.T.tolist(), sheet.path)
+    return np.vectorize(
+        lambda x: words[x] if x in words else float(x.replace(",", ".")), [np.float32]
+    )(texts)

@@ -13,7 +13,6 @@ Files = dict[str, str]  # one case's, by modality, in alphabetical order
 # Only known words count, since a file such as 07_overlay.png would show the network its mask.
 _WORD = r"00\d\d|t[12](?:ce|gd|[cfnw])?|flair|pdw?|adc|dwi|hbv|swi|ct|ctres|pe?t|suv"
 _NAME = re.compile(rf"(?:(.*?)[ _.-]+)??({_WORD})", re.IGNORECASE).fullmatch
-_LAST_WORD = re.compile(r"[ _.-]*[^ _.-]+$")
 
 
 def case_and_modality(file: str | Path) -> tuple[str, str]:
@@ -49,12 +48,6 @@ def by_case(files: Sequence[str], modalities: Sequence[str]) -> tuple[dict[str, 
         elif (other := cases[Path(file).parent, case].setdefault(modality, file)) != file:
             raise CapsjaxError(f"{other} and {file} are one modality of one case. Keep one.")
     return {own[min(own)]: dict(sorted(own.items())) for own in cases.values()}, others
-
-
-def without_extras(files: Iterable[str], cases: Iterable[str]) -> list[str]:
-    """Drops the further files of those cases, as 07_seg.nii.gz is one beside 07_t1.nii.gz."""
-    known = {(Path(x).parent, case_and_modality(x)[0]) for x in cases}
-    return [x for x in files if (Path(x).parent, _LAST_WORD.sub("", stem_of(x))) not in known]
 
 
 def complete(files: Files, modalities: Sequence[str]) -> Files:

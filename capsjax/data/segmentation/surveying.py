@@ -312,6 +312,8 @@ def _needs_levels(surveys: Sequence[Survey], values: list[str], unit: tuple[floa
             for pixel in (np.resize(x, len(unit)) for x in pixels if value in values):
                 own = (pixel - mean) / np.where(deviation > 0, deviation, 1)
                 points.append((pixel / unit, own, value, case))
+    if not points:  # only a few pixels have a label
+        return False
     *levels, classes, cases = map(np.array, zip(*points, strict=True))
     shared, own = (separability(x, classes, cases) for x in levels)
     return shared > max(0.8, own + 0.1)

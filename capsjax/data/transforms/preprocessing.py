@@ -223,7 +223,8 @@ def _needs_brightness(dataset: Dataset) -> bool:
     pixels = (x.reshape(len(x), -1) for x in chunks(take(sample.images, rows)))
     levels = np.concatenate([np.c_[x.mean(1), x.std(1)] for x in pixels])
     columns = sample.labels[rows].reshape(len(rows), -1).T  # one for each of several labels
-    return any(separability(levels, classes, rows) > _TELLING for classes in columns)
+    cases = rows if sample.groups is None else sample.groups[rows]
+    return any(separability(levels, classes, cases) > _TELLING for classes in columns)
 
 
 def _logarithms(pixels: Inputs) -> Inputs:

@@ -35,7 +35,9 @@ def raw_moments(images: ImageStack, bounds: Bounds) -> Moments:
     """Each channel's mean and deviation (1 if constant). Two passes keep a large offset exact."""
 
     def clipped() -> Iterator[np.ndarray]:
-        return (chunk.clip(*bounds) if bounds else chunk for chunk in chunks(images))
+        return (
+            np.clip(chunk, bounds[0], bounds[1]) if bounds else chunk for chunk in chunks(images)
+        )
 
     count = math.prod(images.shape[:3])
     mean = np.sum([chunk.sum(_PIXELS, np.float64) for chunk in clipped()], 0) / count
@@ -51,13 +53,17 @@ def marker_bounds(images: ImageStack, low: tuple[float, ...], high: tuple[float,
     """
     ends = np.array([low, high])
     inner = ends[::-1].copy()  # the second lowest and the second highest
+
+    def are_far() -> np.ndarray:
+        return abs(ends - inner) > _MARKER_GAP * abs(inner - ends[::-1])
+
     for x in chunks(images):
         inner[0] = np.minimum(inner[0], np.where(x > ends[0], x, np.inf).min(_PIXELS))
         inner[1] = np.maximum(inner[1], np.where(x < ends[1], x, -np.inf).max(_PIXELS))
-        others = inner - ends[::-1]  # their range without that end, pointing outwards
-        if not (is_far := abs(ends - inner) > _MARKER_GAP * abs(others)).any():
+        if not are_far().any():
             return ()
-    is_far &= others != 0
+    others = inner - ends[::-1]  # their range without that end, pointing outwards
+    is_far = are_far() & (others != 0)
     bounds = np.where(is_far, inner + others, [[-_UNBOUNDED], [_UNBOUNDED]])
     return tuple(map(tuple, bounds.tolist())) if is_far.any() else ()
 
