@@ -161,7 +161,7 @@ def _one_reading(read: Callable[[Request], Listing], config: Request, column: st
                 "Make them agree, or remove that column."
             )
         has_column &= not (candidate in bare and MissingColumn in map(type, found))
-    return asking(read, replace(preferred if has_column else config, image_dir=""))
+    return asking(read, replace(preferred if has_column else config, image_dir="", split_column=""))
 
 
 def _content(listing: Listing) -> object:

@@ -153,14 +153,14 @@ def name_splits(counts: Counter[str]) -> tuple[dict[str, str], list[str]]:
     """Maps the user's split names to our splits, with notes on those that had to be guessed.
 
     Unrecognised names fill the missing splits, largest first: train, then test, then validation.
-    Of three codes, the first is train even if the test split is larger, as in Waterbirds.
+    Of three codes, the first is train even if the test split is a little larger, as in Waterbirds.
     """
     splits = {name: split for name in counts if (split := split_of(name))}
     named = set(splits.values())
     lacking = ["train"] * ("train" not in named) + ["test", "validation"] * (named <= {"train"})
     mute = [name for name, _ in counts.most_common() if name and name not in splits]
-    if sorted(counts) in ([*"012"], [*"123"]) and mute[1] == min(mute):
-        mute[:2] = mute[1], mute[0]
+    if sorted(counts) in ([*"012"], [*"123"]) and counts[min(mute)] > 0.7 * counts[mute[0]]:
+        mute.sort(key=min(mute).__ne__)
     filled = dict(zip(mute, lacking, strict=False))
     notes = [f"{name!r} is taken as the {split} split." for name, split in filled.items()]
     return {name: x for name, x in (splits | filled).items() if x != UNLABELLED}, notes

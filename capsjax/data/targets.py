@@ -162,6 +162,9 @@ def check_thousands(columns: Sequence[Sequence[str]], source: object) -> None:
         return (cell for column in columns for cell in column if mark in cell)
 
     decimal = [x for x in ",." if not all(map(_THOUSANDS.fullmatch, marked(x, *columns)))]
+    # A format with three decimals gives every number a comma, and thousands only the large ones.
+    full = sum(all("," in x or not NUMBER.fullmatch(x) for x in column) for column in columns)
+    decimal = decimal or [","] * (full > max(len(columns) / 2, 3))
     has_commas = any(marked(",", *columns))
     for column, mark in itertools.product(columns, ",."):
         if [mark] != decimal and all(map(_THOUSANDS.fullmatch, marked(mark, column))):

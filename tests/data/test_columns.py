@@ -347,9 +347,11 @@ def test_an_outline_beside_an_image_s_id_is_no_signal(table):
 
 
 def test_the_first_of_three_codes_is_trained_on_though_the_test_split_is_larger(table):
-    dataset = answer("its splits", table(label=KINDS, split=np.repeat([0, 1, 2], [4, 2, 6])))
+    dataset = answer("its splits", table(label=KINDS, split=np.repeat([0, 1, 2], [4, 3, 5])))
     assert_array_equal(dataset.train.images[..., 0], IMAGES[:4])
-    assert_array_equal(dataset.test.images[..., 0], IMAGES[6:])
+    assert_array_equal(dataset.test.images[..., 0], IMAGES[7:])
+    dataset = answer("its splits", table(label=KINDS, split=np.repeat([0, 1, 2], [3, 7, 2])))
+    assert_array_equal(dataset.train.images[..., 0], IMAGES[3:10])
 
 
 @pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("yes", "no")])
@@ -377,11 +379,29 @@ def test_a_fault_that_every_reading_has_comes_before_the_question(table, tmp_pat
     assert refusal(load, path).startswith(f"{path}, line 5: the image")
 
 
-@pytest.mark.parametrize("heading", ["Study", "kfold"])
-def test_a_column_does_not_divide_the_patients_in_the_paths(heading, tmp_path):
-    paths = [f"patient{at // 4:03}/{at % 4}.png" for at in range(48)]
-    for path, image in zip(paths, noise(48, 4, 4), strict=True):
-        save(tmp_path / path, image)
-    columns = {"path": paths, "label": np.arange(48) // 24, heading: np.arange(48) % 2}
-    pd.DataFrame(columns).to_csv(tmp_path / "t.csv", index=False)
-    assert_array_equal(load(tmp_path / "t.csv").train.groups, np.arange(48) // 4)
+def test_a_test_table_without_marks_gets_no_labels_from_the_rule(table, tmp_path):
+    pd.DataFrame({"file": NAMES[:8], "label": [0, 1] * 4}).to_csv(tmp_path / "train.csv")
+    pd.DataFrame({"file": NAMES[8:], "label": ""}).to_csv(tmp_path / "test.csv")
+    assert "has no label" in refusal(load, tmp_path, unknown_labels="negative")
+
+
+ROWS = np.arange(64)
+
+
+@pytest.mark.parametrize(
+    ("name", "heading", "cells"),
+    [
+        ("patient{0:03}/{1}.png", "Study", ROWS % 2),
+        ("patient{0:03}/{1}.png", "study_id", np.where(ROWS < 48, ROWS // 2, 99 + ROWS // 4)),
+        ("clip{0}/person_{1}.png", "video_id", ROWS // 4),
+    ],
+)
+def test_neither_a_column_nor_the_paths_divide_the_larger_groups(name, heading, cells, tmp_path):
+    paths = [name.format(*divmod(at, 4)) for at in ROWS]
+    for path, image in zip(paths, noise(64, 4, 4), strict=True):
+        save(tmp_path / "all" / path, image)
+    frame = pd.DataFrame({"path": paths, "label": ROWS // 4 % 2, heading: cells})
+    frame.path = "all/" + frame.path
+    frame[:48].to_csv(tmp_path / "train.csv", index=False)
+    frame[48:].to_csv(tmp_path / "test.csv", index=False)
+    assert_array_equal(answer("the table", tmp_path).train.groups, ROWS[:48] // 4)

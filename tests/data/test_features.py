@@ -53,7 +53,7 @@ def test_columns_that_are_no_input_are_named(saved, caplog):
     caplog.set_level("INFO")
     dataset = load(saved(TABLE.assign(shopid=INCOME // 200, region=["north", "south"] * 30)))
     assert_features(dataset, TABLE)
-    assert "are its 'shopid'" in caplog.text
+    assert "'shopid' gives the groups" in caplog.text
     assert "are no input: region." in caplog.text
 
 
@@ -134,14 +134,16 @@ def test_an_id_that_ends_like_a_word_gives_groups(heading, saved):
 
 @pytest.mark.parametrize("form", ["−{}", "({})", "{}-", "1 {:0>5}", "${}", "{}%"])
 def test_formatted_numbers_are_refused_unless_they_are_left_out(form, saved):
-    path = saved(TABLE.assign(balance=TABLE.age.map(form.format)))
-    assert "Mend the column 'balance'" in refusal(load, path)
-    assert_features(load(path, path_column="!balance"), TABLE)
+    path = saved(TABLE.assign(**{"sum, [$]": TABLE.age.map(form.format)}))
+    assert "leave it out with '!sum* [$]'" in refusal(load, path)
+    assert_features(load(path, path_column="!sum* [$]"), TABLE)
 
 
 def test_three_decimals_throughout_are_no_thousands(saved):
-    path = saved(TABLE, sep=";", decimal=",", float_format="%.3f")
-    assert_features(load(path), TABLE)
+    path = saved(
+        table := TABLE.assign(visits=INCOME % 9), sep=";", decimal=",", float_format="%.3f"
+    )
+    assert_features(load(path), table)
 
 
 def test_marks_beside_a_signal_are_labels_or_no_input(tmp_path):

@@ -145,11 +145,8 @@ class Columns:
         self.target_names = (self.label_heading,)
         is_listed = self._config.label_separator == ","  # then 1,0 is two labels, not a decimal
         plain = {x: x if is_listed else plain_label(x) for x in set(cells)}
-        if (rule := self._config.unknown_labels) in ("negative", "positive") and _marks([*plain]):
-            marks = dict(zip(plain, _marks([*plain]) or (), strict=True))
-            names = {0: "0", 1: "1"} | {marks[x]: name for x, name in plain.items() if x}
-            names[-1] = names[rule == "positive"]
-            plain = {x: plain[x] if x and mark >= 0 else names[mark] for x, mark in marks.items()}
+        if self._config.unknown_labels in ("negative", "positive"):
+            plain |= _settled(plain, int(self._config.unknown_labels == "positive"))
         return [plain[cell] for cell in cells]
 
     def measurements(self) -> list[int]:
@@ -316,6 +313,15 @@ def _are_alike(columns: list[list[str]]) -> bool:
 def _marks(cells: list[str] | set[str]) -> list[int] | None:
     known = {cell: _MARKS.get(plain_label(cell).lower()) for cell in set(cells)}
     return None if None in known.values() else [known[cell] or 0 for cell in cells]
+
+
+def _settled(labels: dict[str, str], unsure: int) -> dict[str, str]:
+    """For a column of yes and no, the labels of its blank cells and of its unsure ones."""
+    marks = dict(zip(labels, _marks([*labels]) or (), strict=False))
+    if not {0, 1} <= {*marks.values()}:  # as in a test table that has no labels
+        return {}
+    names = {0: "0"} | {mark: labels[cell] for cell, mark in marks.items() if cell}
+    return {x: names[unsure if x else 0] for x, mark in marks.items() if mark < 0 or not x}
 
 
 def _flagged(heading: str) -> str | None:

@@ -1,6 +1,5 @@
 """Which of a table's columns of values the network sees, and as which channels."""
 
-import fnmatch
 import itertools
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -10,7 +9,7 @@ from capsjax.data.frames import TRUTHS, are_features, family_of
 from capsjax.data.groups import is_person_heading
 from capsjax.data.questions import Unclear
 from capsjax.data.readers.cells import LEAST_VALUES, key_of
-from capsjax.data.readers.sheets import Sheet
+from capsjax.data.readers.sheets import Sheet, fits, leaving_out
 from capsjax.data.source import Request
 from capsjax.data.targets import is_numeric
 from capsjax.errors import first_few
@@ -32,7 +31,7 @@ def channels_of(
 
     `values` and `spare` are the columns of numbers, and all columns, that have no other role.
     """
-    headings, families, (listed, dropped) = sheet.headings, {}, _terms(config)
+    headings, families, listed = sheet.headings, {}, _listed(config)
     for at in values:
         families.setdefault(family_of(headings[at]), []).append(at)
     channels = [columns for columns in families.values() if len(columns) >= _LEAST_LENGTH]
@@ -45,19 +44,18 @@ def channels_of(
         config.allows_features and are_features([headings[x] for x in values])
     ):
         return [values]
-    worded = [
-        at
-        for at in (spare.keys() - sheet.inputs if {*listed} <= {"*"} else ())
-        if _is_worded(spare[at])
-        and not any(fnmatch.fnmatch(headings[at].lower(), x) for x in dropped)
-    ]
+    others = spare.keys() - sheet.inputs if {*listed} <= {"*"} else ()
+    worded = [x for x in others if _is_worded(spare[x]) and not _is_left_out(headings[x], config)]
     return [[at] for at in sorted([*values, *worded])]
 
 
-def _terms(config: Request) -> tuple[list[str], list[str]]:
-    """The columns that `data.path_column` lists, and those that it leaves out."""
-    terms = [*filter(None, map(str.strip, config.path_column.lower().split(",")))]
-    return [x for x in terms if x[0] != "!"], [x[1:] for x in terms if x[0] == "!"]
+def _listed(config: Request) -> list[str]:
+    return [x for x in map(str.strip, config.path_column.split(",")) if x and x[0] != "!"]
+
+
+def _is_left_out(heading: str, config: Request) -> bool:
+    terms = map(str.strip, config.path_column.split(","))
+    return any(x.startswith("!") and fits(x, heading) for x in terms)
 
 
 def _is_worded(cells: list[str]) -> bool:
@@ -84,26 +82,31 @@ def check_inputs(
     config: Request,
 ) -> None:
     """Asks about inputs that may give the answer away, unless the user has listed the inputs."""
-    if _terms(config)[0]:
+    if _listed(config):
         return
     main = max(channels, key=len)
     kin, *others = {family_of(sheet.headings[at]) for at in main}
     main = main if len(main) > 1 and not others else ()
     if main and kin and kin in map(family_of, targets):
-        for heading in filter(ID.search, unused):
+        for heading in (x for x in unused if ID.search(x) and not _is_left_out(x, config)):
             raise Unclear(
                 f"The numbers in {sheet.path} are named like its target. If {heading} names "
                 "images, set data.image_dir to their folder.",
-                {"those numbers as the inputs": {"path_column": f"{kin}*"}},
+                {
+                    "those numbers as the inputs": {
+                        "path_column": leaving_out([heading], config.path_column)
+                    }
+                },
             )
     apart = sorted({*itertools.chain(*channels)} - {*main})
     if found := giveaways(((sheet.headings[x], sheet.column(x)) for x in apart), labels, targets):
-        without = ",".join([config.path_column, *(f"!{x}" for x in found)]).lstrip(",")
         raise Unclear(
             f"{sheet.path} seems to hold an ID or a target in {first_few(found)}, which the "
             "network should not see.",
             {
-                "the other columns as inputs": {"path_column": without},
+                "the other columns as inputs": {
+                    "path_column": leaving_out(found, config.path_column)
+                },
                 "all as inputs": {"path_column": "*"},
             },
         )

@@ -3,7 +3,7 @@
 import itertools
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -179,12 +179,22 @@ def _with_inputs(sheet: Sheet, config: DataConfig, finder: Finder) -> Sheet:
     return replace(sheet, inputs=[first], rivals=tuple(rivals))
 
 
+def fits(term: str, heading: str) -> bool:
+    """Whether a term of `data.path_column`, such as `x*` or `!id`, means this heading."""
+    pattern = ".*".join(map(re.escape, term.lstrip("!").split("*")))
+    return bool(re.fullmatch(pattern, heading, re.IGNORECASE))
+
+
+def leaving_out(headings: Iterable[str], given: str = "") -> str:
+    """A value of `data.path_column` that also leaves out these columns."""
+    return ",".join([given, *(f"!{x.replace(',', '*')}" for x in headings)]).lstrip(",")
+
+
 def _listed(sheet: Sheet, given: str) -> list[int]:
     """The columns of values that a list such as `x*,age` or `!id` selects."""
     chosen, dropped = [], []
     for term in map(str.strip, given.split(",")):
-        fits = re.compile(".*".join(map(re.escape, term.lstrip("!").split("*"))), re.IGNORECASE)
-        found = [at for at in sheet.inputs if fits.fullmatch(sheet.headings[at])]
+        found = [at for at in sheet.inputs if fits(term, sheet.headings[at])]
         if not (found or term.startswith("!")):
             raise MissingColumn(
                 f"data.path_column lists {term!r}, which is no column of values in "

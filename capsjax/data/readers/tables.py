@@ -27,6 +27,7 @@ from capsjax.data.readers.values import laid_out, values_of
 from capsjax.data.source import UNLABELLED, Label, Listing, Request, Source, split_of
 from capsjax.errors import CapsjaxError, first_few
 
+_KIND = re.compile("study|group|k?fold|session|series")  # every patient may have a first one
 _STORAGE = re.compile(r"(?i)(part|images?|batch|shard|chunk)[\W_]*\d+$")
 
 
@@ -85,6 +86,11 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
         notes += columns.notes
         if lines := [row.line for row in rows if not row.split]:
             notes.append(f"Left out rows of {path} that are in no split: line {first_few(lines)}.")
+    if groups_by and not config.group_column:
+        if _yields_to_people(groups_by, sources):
+            sources = [replace(x, groups=[]) for x in sources]  # so the paths give them
+        else:
+            notes.append(f"The column {groups_by!r} gives the groups.")
     if {getattr(x.inputs, "dtype", None) for x in sources} == {np.dtype("u1"), np.dtype("f4")}:
         # Beside fractions, a table of 0 and 1 is black and white.
         sources = [replace(x, inputs=x.inputs.astype(np.float32)) for x in sources]
@@ -141,11 +147,6 @@ def _rows(
     if classes and columns.is_label_guessed and "{class}" in roles:
         _check_rival_folders(own, names_at(roles.index("{class}")), columns.label_heading, sheet)
     groups = dict(zip(sheet.lines, columns.groups(classes), strict=False))
-    if columns.group_heading and not config.group_column:
-        if sheet.names_files and _divide_people(groups, rows, columns.group_heading):
-            groups, columns.group_heading = {}, ""  # the paths will give the groups
-        else:
-            columns.notes.append(f"The groups of {sheet.path} are its {columns.group_heading!r}.")
     rows = _in_parents(rows, own if classes else [None] * len(rows))
     rows = [
         _Row(row.input, label, row.split, groups.get(row.line) or row.group, row.line)
@@ -158,12 +159,20 @@ def _rows(
     )
 
 
-def _divide_people(groups: dict[int, str | None], rows: list[_Row], heading: str) -> bool:
-    """Whether a column such as "study" would divide the patients that the paths number."""
-    root = len(os.path.commonpath([row.input for row in rows]))
-    people = [(x := NUMBERED_PERSON.search(row.input, root)) and int(x[1]) for row in rows]
-    are_named = len({*people} - {None}) > 1 and not is_person_heading(key_of(heading))
-    return are_named and divides([groups[row.line] for row in rows], people)
+def _yields_to_people(heading: str, sources: list[Source]) -> bool:
+    """Whether a column such as "study" divides the patients that the paths number.
+
+    Numbers that restart within the column's groups, as those of a video's people do, are no IDs.
+    """
+    if is_person_heading(key_of(heading)) or not all(x.are_files for x in sources):
+        return False
+    paths = [path for source in sources for path in source.inputs]
+    groups = [group for x in sources for group in x.groups or [None] * len(x)]
+    root = len(os.path.commonpath(paths))
+    people = [(x := NUMBERED_PERSON.search(path, root)) and int(x[1]) for path in paths]
+    is_kind = _KIND.match(key_of(heading)) and len({*groups}) < len({*people})
+    are_above = is_kind or not divides(people, groups)
+    return len({*people} - {None}) > 1 and bool(are_above) and divides(groups, people)
 
 
 def _which_input(sheet: Sheet) -> Unclear:

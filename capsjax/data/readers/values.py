@@ -17,7 +17,7 @@ from capsjax.data.frames import FIRST_PLACES, TRUTHS, as_bytes, as_examples, che
 from capsjax.data.images.finding import exists, missing
 from capsjax.data.readers.cells import LEAST_VALUES, clean, key_of
 from capsjax.data.readers.finder import Finder
-from capsjax.data.readers.sheets import Sheet, open_sheet
+from capsjax.data.readers.sheets import Sheet, leaving_out, open_sheet
 from capsjax.data.targets import check_thousands
 from capsjax.errors import CapsjaxError, first_few
 
@@ -108,14 +108,12 @@ def _numbers(cells: Any, headings: Sequence[str], sheet: Sheet) -> np.ndarray:
     texts = np.vectorize(clean, [object])(cells)
     words = {x: TRUTHS.get(x.lower(), np.nan) for x in texts.flat if not NUMBER.fullmatch(x)}
     if wrong := [x for x in words if not (NO_VALUE.fullmatch(x) or x.lower() in TRUTHS)]:
-        heading = headings[(texts == wrong[0]).any(0).argmax()]
+        heading = headings[int((texts == wrong[0]).any(0).argmax())]
         raise CapsjaxError(
             f"{sheet.path} has {wrong[0]!r} among its values, which is no number. Mend the column "
-            f"{heading!r}, or leave it out with ! in data.path_column."
+            f"{heading!r}, or leave it out with {leaving_out([heading])!r} in data.path_column."
         )
-    # A format with three decimals gives every number a comma, and thousands only the large ones.
-    if not all("," in x or x in words for x in texts.flat):
-        check_thousands(texts.T.tolist(), sheet.path)
+    check_thousands(texts.T.tolist(), sheet.path)
     return np.vectorize(
         lambda x: words[x] if x in words else float(x.replace(",", ".")), [np.float32]
     )(texts)
