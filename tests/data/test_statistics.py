@@ -11,9 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import capsjax
 from capsjax.config.schema import DataConfig
 from capsjax.data import Preprocessing
+from capsjax.data.segmentation.scans import gridded, read_scan
 from capsjax.data.transforms.statistics import separability
 from tests.data import test_masks
-from tests.data.samples import load
+from tests.data.samples import load, refusal
 from tests.tiny import tiny_config
 
 CLASSES = np.arange(60) % 2
@@ -107,3 +108,42 @@ def test_a_few_labelled_points_are_enough_to_load():
     masks[:, 5, 5:7] = 0, 1
     data = pixels(120 + 9 * noise(2, 512, 512)), masks
     assert test_masks.load("", data, ignore_label="255").picture_format.mean == ()
+
+
+def tiles(background, foreground, grain, widths=(0, 0, 16, 16, 8)):
+    columns = np.broadcast_to(np.arange(16), (40, 16, 16))
+    masks = np.uint8(columns < np.resize(widths, 40)[:, None, None])
+    return np.where(masks, foreground, background) + grain * noise(40, 16, 16), masks
+
+
+def seen(image, to):
+    scan = gridded(read_scan(image, 2), to)
+    return (scan.values - scan.mean) / scan.deviation
+
+
+def test_a_run_of_shared_levels_reads_float_copies_of_its_noisy_tiles():
+    images, masks = tiles(90, 140, 20)
+    to = test_masks.load("", (images := pixels(images), masks)).picture_format
+    copy = images[4] / 255
+    copy[0, :2] = -0.01, 1.01  # as after resizing
+    assert to.mean
+    assert_allclose(seen(copy, to)[1:], seen(images[4], to)[1:], atol=1e-5)
+    assert "negative values" in refusal(seen, 2 * copy - 1.2, to)
+
+
+def test_dark_fields_are_on_their_own_run_s_scale_and_an_8_bit_copy_is_not():
+    images, masks = tiles(30, 30_000, 3)
+    to = test_masks.load("", (images := np.uint16(images), masks)).picture_format
+    assert seen(images[0], to).max() < 0 < seen(images[2], to).min()
+    assert "another scale" in refusal(seen, images[2] / 65535, to)
+    assert refusal(seen, np.uint8(images[4] / 128), to)
+
+
+@pytest.mark.parametrize(("marker", "kind"), [(-9999, "f4"), (-32768, "i2"), (-3.4e38, "f4")])
+def test_an_undeclared_no_data_value_of_a_tile_counts_as_nan(marker, kind):
+    heights = (500 + 50 * noise(8, 8)).astype(kind)
+    marked, gaps = heights.copy(), np.float32(heights)
+    marked[0], gaps[0] = marker, np.nan
+    assert_allclose(read_scan(marked, 2).values, read_scan(gaps, 2).values)
+    marked[1] = 0.9 * marker  # a deep sea
+    assert_array_equal(read_scan(marked, 2).values[..., 0], marked)

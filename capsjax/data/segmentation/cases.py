@@ -137,6 +137,8 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
         to = choose_format([*_each(trained, _reader(config), _survey)], config)
         if to.modalities:
             logger.info("The channels are the modalities %s.", ", ".join(to.modalities))
+        if to.mean and not config.normalize:
+            logger.info("The classes differ in intensity, so data.normalize is per_channel.")
         if max(to.shrink) > 1 and not config.image_size:
             logger.info(
                 "The marked structures are large, so the network sees them %.1f times as small. "

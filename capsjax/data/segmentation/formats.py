@@ -17,6 +17,7 @@ class CaseFormat(PictureFormat):
         spacing: the training data's median voxel size, to which inputs are resampled.
         shrink: the factor by which each axis is then downsampled.
         mean, deviation: the training data's; empty if each input is standardised on its own.
+        floor: with those, a level of each channel that even the darkest training input exceeds.
         mask_values: each class's number or colour in a mask, such as "255" or "255,0,0".
         palette: the colours of those numbers, where the masks have a palette.
         voxel_order: that of the training files, such as "LAS"; "mixed" if theirs differ, and
@@ -32,6 +33,7 @@ class CaseFormat(PictureFormat):
     shrink: tuple[float, ...] = ()
     mean: tuple[float, ...] = ()
     deviation: tuple[float, ...] = ()
+    floor: tuple[float, ...] = ()
     mask_values: tuple[str, ...] = ()
     palette: tuple[str, ...] = ()
     voxel_order: str = ""

@@ -30,6 +30,8 @@ ARRAYS, MIXED = "arrays", "mixed"  # in place of the training volumes' voxel ord
 
 _MILLIMETRES = {1: 1e3, 3: 1e-3}  # NIfTI's codes for metres and microns
 _SAME_SPACING = 0.03  # a smaller relative difference is not worth the blur of resampling
+_OVERSHOOT = 0.3  # how far resizing may take pixels beyond their range
+_NO_DATA = (-9999, -32767, -32768, -99999)
 _MOST_VOXELS = 2**31
 _LEAST_SPACING = 0.01  # of the usual one; anything smaller is in other units
 
@@ -111,6 +113,8 @@ def read_scan(item: Any, axes: int) -> Scan:
         np.array_equal(values[..., 0], values[..., x]) for x in (1, 2)
     ):
         values, scan = values[..., :1], scan._replace(is_merged=True)
+    if values.dtype.kind in "if" and (is_marked := _marked(values)) is not None:
+        values = np.where(is_marked, np.nan, values)
     if values.dtype.kind == "f":
         values = values.astype(np.float32, copy=False)
         if not (is_known := np.isfinite(values)).all():
@@ -118,6 +122,14 @@ def read_scan(item: Any, axes: int) -> Scan:
             mean = values.sum(space, float, where=is_known) / is_known.sum(space).clip(1)
             values = np.where(is_known, values, mean.astype(np.float32))
     return scan._replace(values=values.astype(values.dtype.newbyteorder("="), copy=False))
+
+
+def _marked(values: np.ndarray) -> np.ndarray | None:
+    """Where the values have a usual no-data value that no other value comes near."""
+    low = float(np.fmin.reduce(values, None))
+    if low not in _NO_DATA and not low < -1e30:
+        return None
+    return is_low if ((is_low := values == low) == (values < low / 2)).all() else None
 
 
 def _joined(items: dict[str, Any], axes: int) -> Scan:
@@ -222,8 +234,10 @@ def gridded(scan: Scan, to: Format) -> Gridded:
         raise CapsjaxError(f"it has the modalities {found}, and the run has {wanted}")
     values = scan.values if scan.bands is None or to.channels != 4 else scan.bands
     sides = values.shape[:-1]
-    needs_bytes = to.values == "pixels" and to.mean and values.dtype.kind == "f"
-    values = 255 * values if needs_bytes and values.min() >= 0 and values.max() <= 1 else values
+    if to.values == "pixels" and to.mean and values.dtype.kind == "f":
+        if values.min() < -_OVERSHOOT * max(values.max(), 1):
+            raise CapsjaxError("it has negative values, unlike pixels. Undo any standardising")
+        values = 255 * values if values.max() <= 1 + _OVERSHOOT else values
     if to.values == "pixels" and (values.shape[-1], to.channels) == (3, 1):
         values = values @ np.array([[0.299], [0.587], [0.114]], np.float32)
     # A grey photograph is a colour one too, but one modality is not three.
@@ -244,7 +258,7 @@ def gridded(scan: Scan, to: Format) -> Gridded:
     mean, deviation = moments(values, to.values == "pixels")
     if to.mean:
         is_far = (abs(mean - to.mean) + deviation > 40 * np.array(to.deviation)).any()
-        least = np.divide(to.deviation, 90)
+        least = np.minimum(np.divide(to.deviation, 90), to.floor or np.inf)
         if scan.values.dtype == np.uint8 and to.values == "raw":  # perhaps an 8-bit copy
             least = (np.abs(to.mean) + to.deviation) / 10
         if is_far or ((abs(mean) + deviation < least).all() and mean.any()):

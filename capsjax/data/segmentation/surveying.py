@@ -4,7 +4,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -138,19 +138,20 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
     depth = 3 if channels.keys() == {1, 3} else channels.most_common(1)[0][0]
     modalities = max((x.modalities for x in surveys), key=len)
     is_pixels = depth in (1, 3) and not modalities and all(x.dtype == "u1" for x in surveys)
-    mean, deviation = _statistics(surveys, depth)
+    statistics = _statistics(surveys, depth)
     is_shared = config.normalize == "per_channel"
     if not config.normalize and len(window) == 2:  # an MRI volume's scale is arbitrary
-        is_shared = _needs_levels(surveys, values, deviation)
+        is_shared = _needs_levels(surveys, values, statistics["deviation"])
     # A volume's integers are already in its units, unlike those that a DICOM file stores.
-    needs_floats = is_shared and len(window) == 2 and all(x.dtype.kind == "f" for x in surveys)
+    is_wide = is_shared and len(window) == 2 and all(x.dtype.itemsize > 1 for x in surveys)
+    are_floats = all(x.dtype.kind == "f" for x in surveys)
     order, *others = {x.order for x in surveys} - {""} or {ARRAYS}
     return CaseFormat(
         window[-2],
         window[-1],
         depth,
         values="pixels" if is_pixels else "raw",
-        numbers="float" if needs_floats else "",
+        numbers=("float" if are_floats else "integer") if is_wide else "",
         window=tuple(window),
         spacing=tuple(spacing.tolist()),
         shrink=tuple(shrink.tolist()),
@@ -160,8 +161,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
         uninverts_masks=True,
         on_black=on_black,
         modalities=modalities,
-        mean=mean if is_shared else (),
-        deviation=deviation if is_shared else (),
+        **(statistics if is_shared else {}),
     )
 
 
@@ -316,11 +316,14 @@ def _needs_levels(surveys: Sequence[Survey], values: list[str], unit: tuple[floa
         return False
     *levels, classes, cases = map(np.array, zip(*points, strict=True))
     shared, own = (separability(x, classes, cases) for x in levels)
-    return shared > max(0.8, own + 0.1)
+    return shared > max(own + 0.1, (1 + own) / 2)  # clearly better, with half the errors
 
 
-def _statistics(surveys: Sequence[Survey], channels: int) -> tuple[tuple[float, ...], ...]:
+def _statistics(surveys: Sequence[Survey], channels: int) -> dict[str, Any]:
     means, deviations = np.stack([[np.resize(y, channels) for y in x.moments] for x in surveys], 1)
     deviation = np.sqrt(np.mean(deviations**2, 0) + means.var(0))
     deviation[deviation == 0] = 1
-    return tuple(means.mean(0).tolist()), tuple(deviation.tolist())
+    levels = abs(means) + deviations
+    floor = levels.min(0, where=levels > 0, initial=levels.max()) / 2
+    found = {"mean": means.mean(0), "deviation": deviation, "floor": floor}
+    return {name: tuple(x.tolist()) for name, x in found.items()}
