@@ -144,9 +144,8 @@ def read_splits(config: DataConfig, arrays: Any, wanted: FormatRequest) -> Sourc
     if arrays is None and not config.source:
         raise CapsjaxError(f"Set data.source to a path, or to one of {', '.join(named.NAMES)}.")
     idle = table_keys(config) + [key for key in ("pattern", "split_column") if getattr(config, key)]
-    idle = [
-        key for key in idle if arrays is None or (key, getattr(config, key)) != ("path_column", "*")
-    ]
+    if arrays is not None and config.path_column == "*":  # it accepts all of a data frame's columns
+        idle.remove("path_column")
     if config.source in named.NAMES and arrays is None:
         idle += [x for x in ("axes", "label_separator", "unknown_labels") if getattr(config, x)]
     if idle and (arrays is not None or config.source in named.NAMES):

@@ -62,6 +62,7 @@ def test_yes_and_no_are_inputs_and_so_is_a_measured_usage(name, saved):
     table = TABLE.assign(smoker=INCOME > 999, owner=INCOME % 2, usage=INCOME)
     words = table.assign(owner=np.where(table.owner, "Yes", "No"))
     assert_features(load(saved(words, name)), table)
+    assert_features(load(saved(words, name), path_column="age,owner"), table[["age", "owner"]])
 
 
 @pytest.mark.parametrize("row", [0, 5, 55])

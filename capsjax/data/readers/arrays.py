@@ -16,19 +16,10 @@ from capsjax.config.schema import (
     DataConfig,
 )
 from capsjax.data.classes import marked_labels, ordered
-from capsjax.data.dataset import SPLIT_NAMES, Layout, sample_rows
-from capsjax.data.frames import (
-    are_features,
-    as_examples,
-    check_filled,
-    columns_of,
-    headings_of,
-    numbers_in,
-)
-from capsjax.data.images.conforming import naming
+from capsjax.data.dataset import SPLIT_NAMES, sample_rows
 from capsjax.data.images.finding import plain_name
 from capsjax.data.questions import Unclear
-from capsjax.data.readers.inputs import giveaways
+from capsjax.data.readers.data_frames import aligned_frames
 from capsjax.data.source import ANY, Label, Listing, Request, Source
 from capsjax.data.targets import array_targets, task_of_array
 from capsjax.errors import CapsjaxError, first_few, unknown
@@ -163,7 +154,7 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
     """Lists `(images, labels)` or an indexable source, or a dict of either by split."""
     given: dict[str, tuple[Any, Any]] = {}
     by_split = arrays if isinstance(arrays, Mapping) else {"train": arrays}
-    by_split, layout = _aligned(by_split, config)
+    by_split, layout = aligned_frames(by_split, config)
     for key, data in by_split.items():
         if key not in SPLIT_NAMES:
             raise unknown("split", key, ("train", "validation", "test"))
@@ -206,70 +197,6 @@ def read_arrays(arrays: Any, config: Request) -> Listing:
         return Listing(with_class_names(sources, names), names)
     used = ordered([*class_names, *(label for x in sources for label in set(x.labels))])
     return Listing(sources, used if class_names else (), layout=layout)
-
-
-def _aligned(by_split: Mapping[Any, Any], config: Request) -> tuple[dict[Any, Any], Layout]:
-    """Gives data frames of inputs the columns of the run's layout, or of the training frame."""
-    aligned, layout = dict(by_split), config.layout
-    for key, data in sorted(by_split.items(), key=lambda x: SPLIT_NAMES.get(x[0]) != "train"):
-        is_pair = isinstance(data, tuple | list) and len(data) == 2
-        if is_pair or (config.task == RECONSTRUCTION and hasattr(data, "shape")):
-            inputs, targets = data if is_pair else (data, None)
-            with naming(f"The {key} data"):
-                if not layout and SPLIT_NAMES.get(key) == "train":
-                    layout = _layout_of(inputs, targets, config)
-                inputs = _laid_out(inputs, layout, config)
-            aligned[key] = (inputs, targets) if is_pair else inputs
-    return aligned, layout if len(layout) == 1 or _are_apart(layout, config) else _flat(layout)
-
-
-def _frames(inputs: Any, config: Request) -> Any:
-    """The one data frame of all examples, or each signal's own. Empty unless they have headings."""
-    are_signals = isinstance(inputs, list | tuple) and config.axes == "length,channels"
-    frames = inputs if are_signals else [inputs]
-    return frames if all(map(headings_of, frames)) else []
-
-
-def _layout_of(inputs: Any, targets: Any, config: Request) -> Layout:
-    if not (frames := _frames(inputs, config)):
-        return ()
-    frame, headings = frames[0], headings_of(frames[0])
-    has_lists = any(map(np.ndim, frame.iloc[:1, 0]))
-    if has_lists or not (config.allows_features and are_features(headings)):
-        return [headings]
-    columns = zip(headings, (x.tolist() for _, x in frame.items()), strict=True)
-    given = np.array(targets, object, ndmin=1)
-    rows = (given.ravel() if given.size == len(frame) else given).tolist()
-    labels = [x if isinstance(x, str | int | float) else str(x) for x in rows]
-    if not config.path_column and (found := giveaways(columns, labels, ())):
-        raise Unclear(
-            f"It seems to hold an ID or a target in {first_few(found)}, which the network should "
-            "not see. Drop such columns.",
-            {"all as inputs": {"path_column": "*"}},
-        )
-    return [[x] for x in headings]
-
-
-def _are_apart(layout: Layout, config: Request) -> bool:
-    return len(layout) > 1 and max(map(len, layout)) == 1 and not config.axes
-
-
-def _flat(layout: Layout) -> Layout:
-    return [[x for channel in layout for x in channel]] * bool(layout)
-
-
-def _laid_out(inputs: Any, layout: Layout, config: Request) -> Any:
-    headings = [x for channel in layout for x in channel]
-    if frames := _frames(inputs, config):
-        own, may_shorten = headings or headings_of(frames[0]), bool(config.layout)
-        matched = [columns_of(x, own, may_shorten=may_shorten) for x in frames]
-        inputs = matched if frames is inputs else matched[0]
-    if not _are_apart(layout, config):
-        return inputs
-    values = np.asarray(numbers_in(inputs) if hasattr(inputs, "iloc") else inputs, np.float32)
-    values = values.reshape(len(values), len(headings))
-    check_filled(values, headings, "row {}".format)
-    return as_examples(values, layout, "", is_image=False)
 
 
 def _parted(data: Any, name: str, task: str) -> tuple[Any, Any]:

@@ -28,9 +28,8 @@ from capsjax.data.viewpoints import View, angle_of
 from capsjax.errors import CapsjaxError, first_few
 
 _MOST_SPLITS = 20  # a column of numbers with more values is a measurement, whatever its heading
-_ENDS_LIKE_AN_ID = re.compile(
-    r"((?<![A-Za-z])|(?=[A-Z]))(?i:ac|pa|val|flu|liqu|sol|hum|hybr|lip|cov|thyro|stero|opio)(?i:id)$"
-)
+_WORDS_IN_ID = "acid|paid|valid|fluid|liquid|solid|humid|hybrid|lipid|covid|thyroid|steroid|opioid"
+_ENDS_LIKE_AN_ID = re.compile(rf"((?<![A-Za-z])|(?=[A-Z]))(?i:{_WORDS_IN_ID})$")
 _WEAK_LABELS = ("category", "target")  # either may be the label, or some other trait
 _MARKS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x"), 1),
@@ -98,7 +97,7 @@ class Columns:
 
     def _states_splits(self, at: int) -> bool:
         heading, names = self._sheet.headings[at], set(self.spare[at])
-        if at in self.values and len(names) > _MOST_SPLITS:
+        if len(names) > _MOST_SPLITS and is_numeric(names):
             return False
         if key_of(heading) in HEADINGS["split"] or (
             _flagged(heading) and _marks(names) is not None

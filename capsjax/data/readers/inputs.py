@@ -40,9 +40,8 @@ def channels_of(
         if config.axes and len(channels) > 1:  # it says what the columns' order means
             return [sorted(itertools.chain(*channels))]
         return [_in_order(columns, headings) for columns in channels]
-    if sheet.has_lists or not (
-        config.allows_features and are_features([headings[x] for x in values])
-    ):
+    are_apart = config.allows_features and are_features([headings[at] for at in values])
+    if sheet.has_lists or not are_apart:
         return [values]
     others = spare.keys() - sheet.inputs if {*listed} <= {"*"} else ()
     worded = [x for x in others if _is_worded(spare[x]) and not _is_left_out(headings[x], config)]
@@ -87,26 +86,21 @@ def check_inputs(
     main = max(channels, key=len)
     kin, *others = {family_of(sheet.headings[at]) for at in main}
     main = main if len(main) > 1 and not others else ()
-    if main and kin and kin in map(family_of, targets):
-        for heading in (x for x in unused if ID.search(x) and not _is_left_out(x, config)):
-            raise Unclear(
-                f"The numbers in {sheet.path} are named like its target. If {heading} names "
-                "images, set data.image_dir to their folder.",
-                {
-                    "those numbers as the inputs": {
-                        "path_column": leaving_out([heading], config.path_column)
-                    }
-                },
-            )
+    ids = [x for x in unused if ID.search(x) and not _is_left_out(x, config)]
+    if main and kin and ids and kin in map(family_of, targets):
+        raise Unclear(
+            f"The numbers in {sheet.path} are named like its target. If {ids[0]} names images, set "
+            "data.image_dir to their folder.",
+            {"those numbers as the inputs": {"path_column": leaving_out(ids, config.path_column)}},
+        )
     apart = sorted({*itertools.chain(*channels)} - {*main})
     if found := giveaways(((sheet.headings[x], sheet.column(x)) for x in apart), labels, targets):
+        without = leaving_out(found, config.path_column)
         raise Unclear(
             f"{sheet.path} seems to hold an ID or a target in {first_few(found)}, which the "
             "network should not see.",
             {
-                "the other columns as inputs": {
-                    "path_column": leaving_out(found, config.path_column)
-                },
+                "the other columns as inputs": {"path_column": without},
                 "all as inputs": {"path_column": "*"},
             },
         )

@@ -195,6 +195,7 @@ def _listed(sheet: Sheet, given: str) -> list[int]:
     chosen, dropped = [], []
     for term in map(str.strip, given.split(",")):
         found = [at for at in sheet.inputs if fits(term, sheet.headings[at])]
+        found = found or [at for at, x in enumerate(sheet.headings) if x == term]  # of yes and no
         if not (found or term.startswith("!")):
             raise MissingColumn(
                 f"data.path_column lists {term!r}, which is no column of values in "
