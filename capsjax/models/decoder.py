@@ -11,6 +11,9 @@ from capsjax.losses import is_soft
 from capsjax.models.backbones.base import LayerFactory
 from capsjax.models.heads import Output
 
+# Added to the sigmoid's slope. Dim images otherwise saturate every pixel, which then stays black.
+_LEAST_SLOPE = 0.01
+
 
 class Decoder(nnx.Module):
     """Three dense layers that draw the image from one class capsule's pose."""
@@ -43,7 +46,8 @@ class Decoder(nnx.Module):
         kept = poses * shares.astype(poses.dtype)[..., None]
         hidden = nnx.relu(self.first(kept.reshape(poses.shape[0], -1)))
         logits = self.pixels(nnx.relu(self.second(hidden))).astype(jnp.float32)
-        return nnx.sigmoid(logits).reshape(poses.shape[0], *self.image_shape)
+        pixels = nnx.sigmoid(logits) + _LEAST_SLOPE * (logits - jax.lax.stop_gradient(logits))
+        return pixels.reshape(poses.shape[0], *self.image_shape)
 
     def draw(
         self, output: Output, labels: Real[Array, "batch *classes"]

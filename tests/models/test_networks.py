@@ -155,6 +155,20 @@ def test_an_impossible_network_is_refused(changes, message):
         record("quickstart", changes).blueprint()
 
 
+def test_a_decoder_that_draws_only_black_still_learns():
+    changes = {"model.decoder": True, "model.width": 1}
+    blueprint = record("quickstart", changes, (4, 4, 1)).blueprint()
+    weights = {name: jnp.zeros(x.shape) for name, x in blueprint.shapes.items()}
+
+    def error(bias):
+        network = blueprint.network(weights | {"decoder/pixels/bias": bias})
+        return jnp.square(network.decoder(jnp.ones((1, 10, 16)), jnp.array([3])) - 0.5).sum()
+
+    value, gradient = jax.jit(jax.value_and_grad(error))(jnp.full(16, -200.0))
+    assert value == 16 * 0.25
+    np.testing.assert_allclose(gradient, -0.01, rtol=1e-5)
+
+
 def test_the_decoder_reads_only_the_labels_capsule():
     blueprint = record(
         "quickstart", {"model.decoder": True, "model.width": 1}, (4, 4, 1)
