@@ -405,3 +405,22 @@ def test_neither_a_column_nor_the_paths_divide_the_larger_groups(name, heading, 
     frame[:48].to_csv(tmp_path / "train.csv", index=False)
     frame[48:].to_csv(tmp_path / "test.csv", index=False)
     assert_array_equal(answer("the table", tmp_path).train.groups, ROWS[:48] // 4)
+
+
+def groups_of(paths, labels, studies, folder):
+    for path, image in zip(paths, noise(len(paths), 4, 4), strict=True):
+        save(folder / path, image)
+    pd.DataFrame({"path": paths, "label": labels, "study_id": studies}).to_csv(folder / "t.csv")
+    return load(folder / "t.csv").train.groups
+
+
+def test_a_column_groups_the_images_whose_paths_name_no_patient(tmp_path):
+    paths = [f"patient{x // 4}_{x % 4}.png" if x < 32 else f"{1000 + x}.png" for x in ROWS]
+    studies = np.where(ROWS < 32, ROWS // 2, 99 + ROWS // 4)
+    assert_array_equal(groups_of(paths, ROWS // 4 % 2, studies, tmp_path), ROWS // 4)
+
+
+def test_a_study_of_one_class_stays_whole_though_it_numbers_many_subjects(tmp_path):
+    slides, tiles = np.divmod(np.arange(120), 12)
+    paths = [f"s{x}_sub{y}.png" for x, y in zip(slides, tiles, strict=True)]
+    assert_array_equal(groups_of(paths, slides % 2, slides, tmp_path), slides)

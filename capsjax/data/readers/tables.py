@@ -87,8 +87,8 @@ def read_tables(tables: dict[Path, str], config: Request, finder: Finder) -> Lis
         if lines := [row.line for row in rows if not row.split]:
             notes.append(f"Left out rows of {path} that are in no split: line {first_few(lines)}.")
     if groups_by and not config.group_column:
-        if _yields_to_people(groups_by, sources):
-            sources = [replace(x, groups=[]) for x in sources]  # so the paths give them
+        if regrouped := _by_people(groups_by, sources):
+            sources = regrouped
         else:
             notes.append(f"The column {groups_by!r} gives the groups.")
     if {getattr(x.inputs, "dtype", None) for x in sources} == {np.dtype("u1"), np.dtype("f4")}:
@@ -159,20 +159,28 @@ def _rows(
     )
 
 
-def _yields_to_people(heading: str, sources: list[Source]) -> bool:
-    """Whether a column such as "study" divides the patients that the paths number.
+def _by_people(heading: str, sources: list[Source]) -> list[Source]:
+    """The sources grouped by the patients that the paths number, if a column divides those.
 
     Numbers that restart within the column's groups, as those of a video's people do, are no IDs.
     """
     if is_person_heading(key_of(heading)) or not all(x.are_files for x in sources):
-        return False
+        return []
     paths = [path for source in sources for path in source.inputs]
+    labels = [label for source in sources for label in source.labels]
     groups = [group for x in sources for group in x.groups or [None] * len(x)]
     root = len(os.path.commonpath(paths))
-    people = [(x := NUMBERED_PERSON.search(path, root)) and int(x[1]) for path in paths]
-    is_kind = _KIND.match(key_of(heading)) and len({*groups}) < len({*people})
-    are_above = is_kind or not divides(people, groups)
-    return len({*people} - {None}) > 1 and bool(are_above) and divides(groups, people)
+    found = (NUMBERED_PERSON.search(path, root) for path in paths)
+    people = [x and re.sub(r"[\W_\d]", "", x[0].lower()) + str(int(x[1])) for x in found]
+    are_few = len({*groups}) < len({*people})
+    is_counter = _KIND.match(key_of(heading)) and are_few and divides(labels, groups)
+    are_above = is_counter or not divides(people, groups)
+    if not (len({*people} - {None}) > 1 and are_above and divides(groups, people)):
+        return []
+    if all(people):
+        return [replace(x, groups=[]) for x in sources]  # so the paths give them
+    either = (person or group for person, group in zip(people, groups, strict=True))
+    return [replace(x, groups=[*itertools.islice(either, len(x))]) for x in sources]
 
 
 def _which_input(sheet: Sheet) -> Unclear:
