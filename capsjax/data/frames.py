@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,9 +24,10 @@ def family_of(heading: str) -> str:
 def are_features(headings: Sequence[str]) -> bool:
     """Whether some columns are quantities of their own, as age is, and no signal's samples."""
     families = ["" if _MONTH(x.strip(" /_")) else x for x in map(family_of, headings)]
-    are_lettered = {"Z", "AA"} <= {*families}  # as a spreadsheet names its columns
-    has_word = any(x == family != "" for x, family in zip(headings, families, strict=True))
-    are_unlike = has_word or 2 * len({*families}) > len(headings)
+    counts = Counter(families)
+    are_lettered = {"Z", "AA"} <= counts.keys()  # as a spreadsheet names its columns
+    has_word = any(counts[x] == 1 for x in headings if x)  # unlike the t of t-2, t-1, t
+    are_unlike = has_word or 2 * len(counts) > len(headings)
     return are_unlike and len(headings) > 1 and not are_lettered
 
 
@@ -101,7 +103,7 @@ def numbers_in(frame: Any) -> np.ndarray:
     rows = [[TRUTHS.get(x.lower(), x) if isinstance(x, str) else x for x in row] for row in values]
     try:
         values = np.array(rows)
-        return values if values.dtype.kind in "biuf" else values.astype(np.float32)
+        return values if values.dtype.kind in "biuf" else np.array(rows, np.float32)
     except (ValueError, TypeError) as error:
         raise CapsjaxError(f"The data frame's inputs must be numbers ({error}).") from None
 

@@ -176,3 +176,13 @@ def test_other_targets_do_not_stand_in_for_images_that_are_not_found(tmp_path):
 
 def test_faulty_labels_of_a_frame_are_named():
     assert "differ in length" in refusal(load, arrays=(TABLE, [["a"], ["a", "b"]] * 30))
+
+
+def test_a_signal_s_last_lag_needs_no_number():
+    frame = pd.DataFrame(TABLE.to_numpy(), columns=[*(f"t-{x}" for x in range(7, 0, -1)), "t"])
+    assert load(arrays=(frame, LABELS)).picture_format.shape == (1, 8, 1)
+
+
+def test_a_frame_may_mix_numbers_as_text_with_truth_values():
+    table = TABLE.assign(old=TABLE.age > 50)
+    assert_features(load(arrays=(table.astype({"bmi": str}), LABELS)), table)
