@@ -138,8 +138,9 @@ class Segmenter(Classifier):
             return Scan(item.values), item
 
         def read() -> tuple[Scan, Gridded]:
-            scan = oriented(read_scan(item, len(self.format.window)), self.format)
-            return scan, gridded(scan, self.format)
+            to = self.format
+            scan = oriented(read_scan(item, len(to.window), to.fills_markers), to)
+            return scan, gridded(scan, to)
 
         first = item[min(item)] if isinstance(item, dict) and item else item
         name = first if is_path(first) else f"image {number}"

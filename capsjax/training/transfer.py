@@ -12,6 +12,7 @@ from capsjax.config.schema import AUTO, CLASSIFICATION, MULTILABEL, REGRESSION
 from capsjax.data.classes import NUMBER
 from capsjax.data.questions import Unclear
 from capsjax.data.segmentation.formats import CaseFormat
+from capsjax.data.transforms.statistics import Bounds
 from capsjax.errors import CapsjaxError, first_few
 from capsjax.importing import is_import
 from capsjax.models.pretrained import FROM_SCRATCH, Pretrained, load_pretrained, pretrained_backbone
@@ -111,7 +112,7 @@ def from_run(record: Record, folder: Path, own: OwnParts) -> tuple[Record, Array
     is_other_kind = source.has_classes and not record.has_classes
     hides = is_other_kind and old.normalize not in ("per_channel", "unit")
     if not is_standardised and (record.config.model.freeze_backbone or not hides):
-        record = _normalised(record, old.normalize, old.mean, old.std)
+        record = _normalised(record, old.normalize, old.mean, old.std, old.bounds)
     if (source.class_names, source.has_classes) != (record.class_names, record.has_classes):
         for layer in ("head/classes", "decoder", "readout"):
             theirs.pop(layer, None)
@@ -174,13 +175,18 @@ def _with_target_scale(record: Record, old: dict[str, list[float]]) -> Record:
 
 
 def _normalised(
-    record: Record, normalize: str, mean: tuple[float, ...], std: tuple[float, ...]
+    record: Record,
+    normalize: str,
+    mean: tuple[float, ...],
+    std: tuple[float, ...],
+    bounds: Bounds = (),
 ) -> Record:
     """The record with the starting weights' normalisation, which they must keep seeing."""
     if normalize != record.preprocessing.normalize:
         logger.info("The starting weights bring their own data.normalize, %s.", normalize)
+    own = record.preprocessing
     preprocessing = dataclasses.replace(
-        record.preprocessing, normalize=normalize, mean=mean, std=std
+        own, normalize=normalize, mean=mean, std=std, bounds=bounds or own.bounds
     )
     return dataclasses.replace(record, preprocessing=preprocessing)
 

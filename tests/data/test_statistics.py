@@ -1,7 +1,7 @@
 """The default standardisation hides nothing that the targets depend on."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import onnxruntime
@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import capsjax
 from capsjax.config.schema import DataConfig
 from capsjax.data import Preprocessing
+from capsjax.data.segmentation.cases import read_cases
+from capsjax.data.segmentation.formats import format_from_json
 from capsjax.data.segmentation.scans import gridded, read_scan
 from capsjax.data.transforms.statistics import separability
 from tests.data import test_masks
@@ -84,7 +86,12 @@ def test_peaks_and_two_valued_signals_are_not_clipped():
     assert fitted(peaks).bounds == fitted(np.float32(noise(60, 32) > 2) * 9999).bounds == ()
 
 
-def test_an_export_reads_a_marker_as_its_run_does(tmp_path):
+@pytest.mark.parametrize("levels", [(0, 1, 50), (0, 1000, 1080), (-1, 0, 9000)])
+def test_a_far_value_that_is_no_usual_marker_is_kept(levels):
+    assert fitted(np.float32(np.random.default_rng(0).choice(levels, (60, 32)))).bounds == ()
+
+
+def test_an_export_reads_a_marker_as_its_run_does(tmp_path, tmp_path_factory):
     signals = np.float32(noise(60, 1, 32, 1))
     signals[::5, 0, 3] = -9999
     capsjax.train(tiny_config("", {"train.max_steps": 2}), tmp_path, data=(signals, CLASSES))
@@ -93,6 +100,13 @@ def test_an_export_reads_a_marker_as_its_run_does(tmp_path):
     scores = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["scores"], {"images": signals})
     assert_allclose(scores[0], model.predict(signals).scores, atol=1e-4)
     assert_array_equal(model.predict(signals).scores, model.predict(signals.clip(-99)).scores)
+    config = tiny_config("", {"train.max_steps": 2, "train.init_from": str(tmp_path)})
+    capsjax.train(
+        config,
+        tuned := tmp_path_factory.mktemp("tuned"),
+        data=(signals[:, :, ::-1].clip(-3), CLASSES),
+    )
+    assert capsjax.load(tuned).preprocessing.bounds == model.preprocessing.bounds != ()
 
 
 def test_a_patient_s_own_brightness_is_no_evidence():
@@ -144,6 +158,40 @@ def test_an_undeclared_no_data_value_of_a_tile_counts_as_nan(marker, kind):
     heights = (500 + 50 * noise(8, 8)).astype(kind)
     marked, gaps = heights.copy(), np.float32(heights)
     marked[0], gaps[0] = marker, np.nan
-    assert_allclose(read_scan(marked, 2).values, read_scan(gaps, 2).values)
+    assert_array_equal(
+        read_scan(marked, 2).values, read_scan(gaps, 2).values.astype(kind), strict=True
+    )
     marked[1] = 0.9 * marker  # a deep sea
     assert_array_equal(read_scan(marked, 2).values[..., 0], marked)
+
+
+def test_a_copy_in_0_to_1_of_bright_float_tiles_is_refused():
+    images, masks = tiles(120, 190, 8)
+    to = test_masks.load("", (np.float32(images), masks)).picture_format
+    assert "another scale" in refusal(seen, images[4] / 255, to)
+
+
+@pytest.mark.parametrize("gap", [np.nan, -9999])
+def test_a_tile_without_data_is_shown_as_the_mean(gap):
+    images, masks = tiles(290, 296, 0.5)
+    to = test_masks.load("", (np.float32(images), masks)).picture_format
+    assert_array_equal(seen(np.full((16, 16), gap, "f"), to), 0)
+
+
+def test_markers_in_every_training_tile_leave_clean_tiles_readable():
+    images, masks = tiles(500, 700, 8)
+    marked = np.int16(images)
+    marked[:, 0, 0] = -32768
+    to = test_masks.load("", (marked, masks)).picture_format
+    assert_allclose(seen(np.int16(images[4]), to)[1:], seen(marked[4], to)[1:])
+
+
+def test_a_run_that_learned_on_markers_keeps_seeing_them():
+    images, masks = tiles(500, 700, 8)
+    images[:, 0, 0] = -32768
+    data, config = (np.int16(images), masks), DataConfig(normalize="per_image")
+    to = read_cases(config, data, None).picture_format
+    old = format_from_json({key: x for key, x in asdict(to).items() if key != "fills_markers"})
+    new_hashes, old_hashes = (read_cases(config, data, x).splits["train"].hashes for x in (to, old))
+    assert (new_hashes != old_hashes).all()
+    assert read_scan(data[0][0], 2, old.fills_markers).values.min() == -32768

@@ -134,7 +134,7 @@ def read_cases(config: DataConfig, arrays: Any, to: CaseFormat | None) -> Source
     if to is None:
         if not (trained := [pair for pair in pairs if pair.split == "train"]):
             raise CapsjaxError(f"There are no training images in {config.source or 'the arrays'}.")
-        to = choose_format([*_each(trained, _reader(config), _survey)], config)
+        to = choose_format([*_each(trained, config, None, _survey)], config)
         if to.modalities:
             logger.info("The channels are the modalities %s.", ", ".join(to.modalities))
         if to.mean and not config.normalize:
@@ -232,13 +232,17 @@ def _mask_name(pair: Pair) -> str:
 
 
 def _each(
-    pairs: Sequence[Pair], mask_of: MaskReader, work: Callable[[Pair, Scan, Mask], Result]
+    pairs: Sequence[Pair],
+    config: DataConfig,
+    to: CaseFormat | None,
+    work: Callable[[Pair, Scan, Mask], Result],
 ) -> Iterator[Result]:
     """Yields `work` on each pair. Errors are collected, and raised together at the end."""
+    mask_of, fills_markers = _reader(config, to), to is None or to.fills_markers
 
     def read(pair: Pair) -> Result | CapsjaxError:
         if isinstance(mask := mask_of(pair), Mask):
-            return attempt(lambda: work(pair, *_aligned(pair, mask)), pair.name)
+            return attempt(lambda: work(pair, *_aligned(pair, mask, fills_markers)), pair.name)
         return mask
 
     faults = []
@@ -251,9 +255,9 @@ def _each(
         raise CapsjaxError(f"Cannot use {first_few(faults, 3)}.")
 
 
-def _aligned(pair: Pair, mask: Mask) -> tuple[Scan, Mask]:
+def _aligned(pair: Pair, mask: Mask, fills_markers: bool) -> tuple[Scan, Mask]:
     """The pair's image, and the mask on its axes. Raises unless the mask lies exactly over it."""
-    scan, name = read_scan(pair.image, mask.codes.ndim), _mask_name(pair)
+    scan, name = read_scan(pair.image, mask.codes.ndim, fills_markers), _mask_name(pair)
     # An array has no orientation of its own, so it follows the voxel order of its NIfTI partner.
     if mask.nifti is None and scan.nifti and scan.nifti.shape[:3] == mask.codes.shape:
         mask = mask._replace(codes=in_ras(mask.codes, scan.order))
@@ -321,7 +325,7 @@ def _stored(
         return lambda content: content[start : start + size].view(dtype).reshape(shape)
 
     with preparing(folder, "CAPSJAX_CACHE_DIR"), tempfile.TemporaryFile(dir=folder) as file:
-        for case, *about in _each(pairs, _reader(config, to), convert):
+        for case, *about in _each(pairs, config, to, convert):
             views = written(case.scan.values), written(case.mask)
             bare = replace(case, scan=case.scan._replace(values=None), mask=None)
             results.append((bare, views, *about))

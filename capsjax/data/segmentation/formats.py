@@ -24,6 +24,7 @@ class CaseFormat(PictureFormat):
             "arrays" if none has any. If it is empty, an array is taken as RAS.
         uninverts_masks: whether a mask that is only displayed inverted is read by its stored
             values. If not, the run's `mask_values` are the displayed ones.
+        fills_markers: whether a value such as -9999 counts as missing, as NaN does.
         on_black: whether the masks' objects lie on opaque black, with transparent margins.
         modalities: how the names of the files that are a case's channels end, such as "t1".
     """
@@ -38,6 +39,7 @@ class CaseFormat(PictureFormat):
     palette: tuple[str, ...] = ()
     voxel_order: str = ""
     uninverts_masks: bool = False
+    fills_markers: bool = False
     on_black: bool = False
     modalities: tuple[str, ...] = ()
 

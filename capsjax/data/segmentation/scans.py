@@ -91,10 +91,11 @@ def stored_scan(item: Any) -> Scan | Image.Image | np.ndarray:
     return np.asarray(item)
 
 
-def read_scan(item: Any, axes: int) -> Scan:
+def read_scan(item: Any, axes: int, fills_markers: bool = True) -> Scan:
     """Reads a file, an array or a dict of them by modality. Channels follow the `axes` of space."""
     if isinstance(item, Mapping):
-        return _joined({str(modality).lower(): x for modality, x in item.items()}, axes)
+        items = {str(modality).lower(): x for modality, x in item.items()}
+        return _joined({x: read_scan(items[x], axes, fills_markers) for x in sorted(items)})
     if np.ma.is_masked(item) and item.itemsize > 1:  # an 8-bit no-data value is no outlier
         item = np.ma.filled(item.astype(np.float32), np.nan)
     scan = stored_scan(item)
@@ -113,27 +114,26 @@ def read_scan(item: Any, axes: int) -> Scan:
         np.array_equal(values[..., 0], values[..., x]) for x in (1, 2)
     ):
         values, scan = values[..., :1], scan._replace(is_merged=True)
-    if values.dtype.kind in "if" and (is_marked := _marked(values)) is not None:
-        values = np.where(is_marked, np.nan, values)
+    is_gap = _marked(values) if fills_markers and values.dtype.kind in "if" else np.False_
     if values.dtype.kind == "f":
-        values = values.astype(np.float32, copy=False)
-        if not (is_known := np.isfinite(values)).all():
-            space = tuple(range(axes))
-            mean = values.sum(space, float, where=is_known) / is_known.sum(space).clip(1)
-            values = np.where(is_known, values, mean.astype(np.float32))
+        values = np.where(is_gap, np.nan, values) if is_gap.any() else values
+        is_gap = ~np.isfinite(values := values.astype(np.float32, copy=False))
+    if is_gap.any():
+        space = tuple(range(axes))
+        mean = values.sum(space, float, where=~is_gap) / (~is_gap).sum(space).clip(1)
+        values = np.where(is_gap, mean.astype(values.dtype), values)
     return scan._replace(values=values.astype(values.dtype.newbyteorder("="), copy=False))
 
 
-def _marked(values: np.ndarray) -> np.ndarray | None:
+def _marked(values: np.ndarray) -> Any:
     """Where the values have a usual no-data value that no other value comes near."""
     low = float(np.fmin.reduce(values, None))
     if low not in _NO_DATA and not low < -1e30:
-        return None
-    return is_low if ((is_low := values == low) == (values < low / 2)).all() else None
+        return np.False_
+    return is_low if ((is_low := values == low) == (values < low / 2)).all() else np.False_
 
 
-def _joined(items: dict[str, Any], axes: int) -> Scan:
-    scans = {modality: read_scan(items[modality], axes) for modality in sorted(items)}
+def _joined(scans: dict[str, Scan]) -> Scan:
     first = scans[min(scans)]
     for modality, scan in scans.items():
         if fault := misfit(first, scan.values.shape[:-1], scan.affine, f"its {modality}"):
@@ -258,9 +258,12 @@ def gridded(scan: Scan, to: Format) -> Gridded:
     mean, deviation = moments(values, to.values == "pixels")
     if to.mean:
         is_far = (abs(mean - to.mean) + deviation > 40 * np.array(to.deviation)).any()
-        least = np.minimum(np.divide(to.deviation, 90), to.floor or np.inf)
+        if is_far and not values.any():  # it has no data at all, so it is shown as the mean
+            return Gridded(values, mean, deviation + 1, sides)
+        level = np.abs(to.mean) + to.deviation
+        least = np.minimum(level / 90, to.floor or np.divide(to.deviation, 90))
         if scan.values.dtype == np.uint8 and to.values == "raw":  # perhaps an 8-bit copy
-            least = (np.abs(to.mean) + to.deviation) / 10
+            least = level / 10
         if is_far or ((abs(mean) + deviation < least).all() and mean.any()):
             raise CapsjaxError("its values are on another scale than the training data's")
         check_numbers(scan.values, to)

@@ -159,6 +159,7 @@ def choose_format(surveys: Sequence[Survey], config: DataConfig) -> CaseFormat:
         palette=tuple(palette.get(x, "") for x in values) if palette else (),
         voxel_order="" if len(window) < 3 else MIXED if others else order,
         uninverts_masks=True,
+        fills_markers=True,
         on_black=on_black,
         modalities=modalities,
         **(statistics if is_shared else {}),

@@ -100,6 +100,6 @@ def segment(run: Callable[[np.ndarray], Any], image: Any, about: dict[str, Any])
         about: the content of the export's JSON file.
     """
     to = SimpleNamespace(**about)
-    scan = oriented(read_scan(image, len(to.window)), to)
+    scan = oriented(read_scan(image, len(to.window), to.fills_markers), to)
     (mask,) = segmented(lambda x: run(windows_of(x, to, len(x))), [gridded(scan, to)], to, 4)
     return as_stored(mask, scan)

@@ -1,6 +1,7 @@
 """What the training values say about how to standardise them."""
 
 import math
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -47,15 +48,16 @@ def raw_moments(images: ImageStack, bounds: Bounds) -> Moments:
 
 
 def marker_bounds(images: ImageStack, low: tuple[float, ...], high: tuple[float, ...]) -> Bounds:
-    """Bounds that move a channel's one far value, such as -9999, close to all its others.
+    """Bounds that move a far marker, such as -9999, close to all its channel's other values.
 
     Left where it is, it would flatten them. It stays a value of its own, so nothing is lost.
     """
     ends = np.array([low, high])
+    may_mark = np.vectorize(_may_mark)(ends)
     inner = ends[::-1].copy()  # the second lowest and the second highest
 
     def are_far() -> np.ndarray:
-        return abs(ends - inner) > _MARKER_GAP * abs(inner - ends[::-1])
+        return may_mark & (abs(ends - inner) > _MARKER_GAP * abs(inner - ends[::-1]))
 
     for x in chunks(images):
         inner[0] = np.minimum(inner[0], np.where(x > ends[0], x, np.inf).min(_PIXELS))
@@ -66,6 +68,13 @@ def marker_bounds(images: ImageStack, low: tuple[float, ...], high: tuple[float,
     is_far = are_far() & (others != 0)
     bounds = np.where(is_far, inner + others, [[-_UNBOUNDED], [_UNBOUNDED]])
     return tuple(map(tuple, bounds.tolist())) if is_far.any() else ()
+
+
+def _may_mark(value: float) -> bool:
+    """Whether it is all nines, or at the end of a type's range. A rare real peak is neither."""
+    return abs(value) >= 2**31 or bool(
+        re.fullmatch(r"-?(9{2,}\.9*0?|3276[78]\.0|65535\.0)", f"{value:.1f}")
+    )
 
 
 def separability(
