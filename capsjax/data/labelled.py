@@ -82,8 +82,11 @@ def load_labelled(
             used = tuple(map(str, range(listing.marks)))
         matched = match_classes([aliases.get(name, name) for name in used], class_names)
         ours = {name: class_names[at] for name, at in zip(used, matched, strict=True)}
-        renamed = ([x and tuple(map(ours.get, names_in(x))) for x in y.labels] for y in sources)
-        sources = [replace(x, labels=y) for x, y in zip(sources, renamed, strict=True)]
+
+        def renamed(label: Any) -> Any:  # a class stays a string, as groups are found within each
+            return label and (ours[label] if isinstance(label, str) else (*map(ours.get, label),))
+
+        sources = [replace(x, labels=[*map(renamed, x.labels)]) for x in sources]
         return listing._replace(sources=sources, class_names=tuple(class_names), notes=notes)
 
     config = replace(Request.of(config or DataConfig(), task), group_column=groups_by)
