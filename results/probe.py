@@ -26,7 +26,9 @@ def features_of(source: str, every: int) -> Dataset:
     config = override(load_config("photos"), {"data.source": source, "data.augment.flip": False})
     own = OwnParts()
     with tempfile.TemporaryDirectory() as empty:
-        record, data, start = find_start(Path(empty), with_backbone(config, None, own), None, own)
+        record, data, start, *_ = find_start(
+            Path(empty), with_backbone(config, None, own), None, own
+        )
     learner = prepare(record, data, Devices(), own)[1].learner
     assert isinstance(learner, HeadLearner)
     assert data.test is not None
