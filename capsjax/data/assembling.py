@@ -53,7 +53,7 @@ def assemble(
         is_arrays: whether the caller passed the splits, so that validation never becomes test.
         as_stated: whether to keep images that appear in several splits, as official splits do.
         known: in each split, the images that the starting weights were trained on.
-        validated: the hashes of the training images that they were validated on.
+        validated: the hashes of the images that they were validated on.
         drawn: a stored run's splits, to take in place of a new draw.
     """
     splits = {part: split.hashed().with_rows() for part, split in source.splits.items()}
@@ -77,6 +77,7 @@ def assemble(
         train, fold = splits["train"], config.fold or 0
         if drawn is None:
             held = fold_of(_strata(train, source), train.groups, train.hashes, config.folds, fold)
+            held &= ~np.isin(train.hashes, validated)  # they remain validation images
         else:
             held = np.isin(train.hashes, drawn.test)
         _move(splits, held, "test")
@@ -102,12 +103,13 @@ def assemble(
 
     for part in ("validation", "test"):
         _leave_out(splits, part, inherited, learned)
+    _leave_out(splits, "test", validated, "chose the starting weights")
     for part in () if as_stated else ("train", "test"):
         _leave_out(splits, "validation", _hashes(splits, part), f"are also in the {part} split")
-    if config.folds and "test" not in splits:
+    if config.folds and not splits.get("test"):
         raise CapsjaxError(
             f"Every image of fold {config.fold or 0} is one which {learned}, "
-            "so there is nothing to score."
+            "or which chose them, so there is nothing to score."
         )
     log_counts(name, splits, source)
     for part in ("validation", "test") if as_stated else ():

@@ -90,9 +90,7 @@ def dataset_of(
         return seen.among_any_size(split, source.picture_format, lambda to: read(to)[part])
 
     known = {part: among(seen, part) for part in source.splits} if seen else {}
-    held = np.empty(0, np.uint64)
-    if validated:
-        held = source.splits["train"].hashes[among(validated, "train")]
+    held = [x.hashes[among(validated, part)] for part, x in source.splits.items() if validated]
     return assemble(
         _with_ids(source, _ids_of_groups(source)),
         config,
@@ -101,7 +99,7 @@ def dataset_of(
         as_stated=as_stated or is_named(config, arrays),
         known=known,
         drawn=drawn,
-        validated=held,
+        validated=np.concatenate([np.empty(0, np.uint64), *held]),
     )
 
 

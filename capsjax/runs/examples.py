@@ -33,11 +33,18 @@ class Examples(NamedTuple):
     train: Seen
     test: Seen
     validation: Seen = Seen()  # which not every stored run has listed
+    earlier_validation: Seen = Seen()  # its ancestors'
 
     @classmethod
-    def of(cls, dataset: Dataset, inherited: Seen) -> Self:
+    def of(cls, dataset: Dataset, inherited: Seen, validated: Seen | None = None) -> Self:
         splits = dataset.train, dataset.test, dataset.validation
-        return cls(inherited, *(Seen.of(x, dataset.picture_format) for x in splits))
+        return cls(
+            inherited, *(Seen.of(x, dataset.picture_format) for x in splits), validated or Seen()
+        )
+
+    @property
+    def validated(self) -> Seen:
+        return self.earlier_validation | self.validation
 
     @property
     def trained(self) -> Seen:
@@ -76,7 +83,8 @@ def run_dataset(folder: Path, record: Record, config: DataConfig, arrays: Any) -
     if record.first_format == 1:
         return reread_format_1(config, arrays, record.fingerprint, to)
     drawn = (stored := Examples.read(folder)) and Drawn(stored.train.hashes, stored.test.hashes)
-    return reread(config, arrays, record.fingerprint, to, inherited_by(folder, record), drawn)
+    seen, validated = inherited_by(folder, record), stored and stored.earlier_validation
+    return reread(config, arrays, record.fingerprint, to, seen, drawn, validated)
 
 
 def inherited_by(folder: Path, record: Record) -> Seen:

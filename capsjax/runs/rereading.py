@@ -49,6 +49,7 @@ def reread(
     to: PictureFormat,
     seen: Seen | None = None,
     drawn: Drawn | None = None,
+    validated: Seen | None = None,
 ) -> Dataset | None:
     """The dataset of a run, or None if the source no longer gives that fingerprint.
 
@@ -57,7 +58,7 @@ def reread(
     for _, source in _readings([config], arrays, to):
         if drawn is not None:
             with suppress(CapsjaxError):
-                dataset = dataset_of(source, config, arrays, seen, drawn=drawn)
+                dataset = dataset_of(source, config, arrays, seen, drawn=drawn, validated=validated)
                 if dataset.fingerprint == fingerprint:
                     return dataset
         dataset = dataset_of(source, config, arrays, seen)

@@ -104,7 +104,9 @@ class RunData:
         if is_fitting:
             return split
         reason = "chose the checkpoint (to score them, name the split: validation)"
-        return _without_groups(split, known.validation.among(split), path, reason)
+        split = _without_groups(split, known.validation.among(split), path, reason)
+        is_earlier = known.earlier_validation.among(split)
+        return _without_groups(split, is_earlier, path, "chose the starting weights")
 
     def _check_same_run(self) -> None:
         """Another run in the folder would list other images as trained on."""

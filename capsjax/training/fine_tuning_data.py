@@ -28,13 +28,13 @@ from capsjax.runs.rereading import is_stored_path
 logger = logging.getLogger(__name__)
 
 
-def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, Seen]:
-    """The data to fine-tune that run on, and the images that it has been trained on."""
+def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, Seen, Seen]:
+    """The data to fine-tune that run on, and the images that it was trained and validated on."""
     parent = Record.read(folder)
     known, old = examples_of(folder, parent, config.source, arrays), parent.preprocessing
     source = read_splits(config, arrays, resizing_of(config))
     _check_columns(folder, parent.config.data, config, arrays, source)
-    trained, validated = known.trained, known.validation
+    trained, validated = known.trained, known.validated
     theirs, ours = ([*itertools.chain(*x.layout)] for x in (parent, source))
     shared = {*map(key_of, theirs)} & {*map(key_of, ours)}
     are_same = sorted(map(key_of, theirs)) == sorted(map(key_of, ours))
@@ -66,7 +66,7 @@ def dataset_after(folder: Path, config: Request, arrays: Any) -> tuple[Dataset, 
         if wanted != to:
             logger.info("As in %s, the images become %dx%dx%d.", folder, *wanted.shape)
             source = read_splits(config, arrays, wanted)
-    return dataset_of(source, config, arrays, trained, validated=validated), trained
+    return dataset_of(source, config, arrays, trained, validated=validated), trained, validated
 
 
 def _check_columns(

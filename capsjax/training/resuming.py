@@ -38,6 +38,7 @@ class Start(NamedTuple):
     dataset: Dataset
     checkpoint: Checkpoint
     inherited: Seen  # what the starting weights were trained on
+    validated: Seen = Seen()  # and validated on
 
 
 def stored_record(folder: Path, config: Config, own: OwnParts) -> Record | None:
@@ -95,13 +96,13 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
         check_model(config.model, config.data.network_sides)
         check_network_suits(config, own.task_name(config.train.task))
         check_pretrained(config.model)
-    digest, inherited = starting_weights(config), Seen()  # fails before the data loads
+    digest = starting_weights(config)  # fails before the data loads
     source = config.train.init_from and local_path(config.train.init_from, "train.init_from")
     task = own.task_name(config.train.task)
     if source:
-        dataset, inherited = dataset_after(source, Request.of(config.data, task), arrays)
+        dataset, *earlier = dataset_after(source, Request.of(config.data, task), arrays)
     else:
-        dataset = load_dataset(config.data, arrays, task=task)
+        dataset, earlier = load_dataset(config.data, arrays, task=task), [Seen()]
     record = Record.of(config, resolved, dataset, own)
     record, weights = dataclasses.replace(record, starting_weights=digest), {}
     if source:
@@ -111,7 +112,7 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
             Record.read(source).preprocessing.check_scale(dataset.train.sample.images)
     elif config.model.pretrained:
         record, weights = from_pretrained(record, load_pretrained(config.model))
-    return Start(record, dataset, Checkpoint(0, weights, {}, {}), inherited)
+    return Start(record, dataset, Checkpoint(0, weights, {}, {}), *earlier)
 
 
 def check_starting_weights(folder: Path, record: Record, config: Config) -> None:

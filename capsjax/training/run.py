@@ -96,7 +96,7 @@ def train_one(
 
     recorder = Recorder(folder, devices)
     with explaining_lost_process(folder), recorder, memory.explaining_exhaustion():
-        record, dataset, checkpoint, inherited = find_start(folder, config, data, own)
+        record, dataset, checkpoint, inherited, validated = find_start(folder, config, data, own)
         if config.train.target_accuracy and dataset.validation is None:
             raise CapsjaxError(f"{TARGET} needs validation data: raise data.validation_fraction.")
         if must_validate and dataset.validation is None:
@@ -113,7 +113,9 @@ def train_one(
         check_code(folder, record, code)
         first_step = checkpoint.step
         last_step = _last_step(config, order.steps_per_epoch, first_step, folder)
-        list_examples = functools.partial(_list_examples, folder, stored, dataset, inherited)
+        list_examples = functools.partial(
+            _list_examples, folder, stored, dataset, inherited, validated
+        )
         if stored and _has_finished(folder, first_step, last_step, config, own):
             logger.info("The run has already finished, at step %d.", first_step)
             devices.on_primary(list_examples)
@@ -217,11 +219,13 @@ def _last_step(config: Config, steps_per_epoch: int, first_step: int, folder: Pa
     return last_step
 
 
-def _list_examples(folder: Path, stored: Record | None, dataset: Dataset, inherited: Seen) -> None:
+def _list_examples(
+    folder: Path, stored: Record | None, dataset: Dataset, inherited: Seen, validated: Seen
+) -> None:
     """Writes the image hashes of a new run, or of a format 1 run once its ancestors' are known."""
     is_complete = stored and (inherited or not stored.config.train.init_from)
     if not stored or (is_complete and not (folder / EXAMPLES).exists()):
-        Examples.of(dataset, inherited).write(folder)
+        Examples.of(dataset, inherited, validated).write(folder)
 
 
 def _has_finished(folder: Path, step: int, last_step: int, config: Config, own: OwnParts) -> bool:

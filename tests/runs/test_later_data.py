@@ -448,3 +448,38 @@ def test_a_classifier_s_normalisation_hides_no_brightness_from_a_regression(rule
     data = (images, np.arange(len(images)) + 0.5)
     capsjax.train(tiny_config("", ONE_STEP | {"train.init_from": run}), tuned, data=data)
     assert capsjax.load(tuned).preprocessing.normalize == kept
+
+
+def test_classes_that_number_their_files_afresh_share_no_group(tmp_path):
+    names = [f"a/{x}" for x in range(20)] + [f"b/{x}" for x in range(10)]
+    new = [f"a/{x}" for x in range(20, 25)] + [f"b/{x}" for x in range(10, 15)]
+    for name, image in zip(names + new, noise(40, 12, 12), strict=True):
+        if name == new[0]:
+            capsjax.train(tiny_config(tmp_path / "data", ONE_STEP), tmp_path / "run")
+        save(tmp_path / f"data/{name}.png", image)
+    assert capsjax.load(tmp_path / "run").evaluate(tmp_path / "data").examples == 10
+
+
+def test_the_images_that_chose_the_starting_weights_are_never_tested_on(tmp_path):
+    images, labels = noise(72, 12, 12), np.arange(72) % 2
+    train, chose, new, more = (
+        (images[x], labels[x]) for x in np.split(np.arange(72), [24, 32, 48])
+    )
+    capsjax.train(
+        tiny_config("", ONE_STEP), tmp_path / "a", data={"train": train, "validation": chose}
+    )
+    tuning = ONE_STEP | {"train.init_from": str(tmp_path / "a")}
+
+    data = {"train": more, "test": (images[24:48], labels[24:48])}
+    for _ in ("trained", "resumed"):
+        summary = capsjax.train(tiny_config("", tuning), tmp_path / "b", data=data)
+        assert summary["test_examples"] == len(new[0])
+    np.savez(tmp_path / "t.npz", x_test=data["test"][0], y_test=data["test"][1])
+    assert capsjax.load(tmp_path / "b").evaluate(tmp_path / "t.npz").examples == len(new[0])
+
+    folds = tiny_config("", tuning | {"data.folds": 2})
+    for _ in ("trained", "resumed"):
+        summary = capsjax.train(folds, tmp_path / "c", data=(images, labels))
+        assert summary["test_examples"] == 72 - 32
+    same = images[:32], labels[:32]
+    assert "nothing to score" in refusal(capsjax.train, folds, tmp_path / "d", data=same)
