@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from capsjax.config import load_config
+from capsjax.config import Config, load_config
 from capsjax.config.overrides import override
 from capsjax.data import Dataset, Split
 from capsjax.recipe.own_parts import OwnParts
@@ -22,8 +22,7 @@ from capsjax.training.run import prepare
 from capsjax.training.transfer import with_backbone
 
 
-def features_of(source: str, every: int) -> Dataset:
-    config = override(load_config("photos"), {"data.source": source, "data.augment.flip": False})
+def features_of(config: Config, every: int) -> Dataset:
     own = OwnParts()
     with tempfile.TemporaryDirectory() as empty:
         record, data, start, *_ = find_start(
@@ -33,7 +32,7 @@ def features_of(source: str, every: int) -> Dataset:
     assert isinstance(learner, HeadLearner)
     assert data.test is not None
     data = dataclasses.replace(data, test=data.test.take(np.arange(0, len(data.test), every)))
-    return FeatureCache(learner, start.weights).dataset(data)
+    return FeatureCache(learner, start.weights).dataset(data, [(0, False)])
 
 
 def pooled(split: Split) -> np.ndarray:
@@ -46,7 +45,8 @@ def main() -> None:
     parser.add_argument("source", help="images with a test split")
     parser.add_argument("--every", type=int, default=1, help="score every n-th test image")
     options = parser.parse_args()
-    data = features_of(options.source, options.every)
+    keys = {"data.source": options.source, "data.augment.flip": False}
+    data = features_of(override(load_config("photos"), keys), options.every)
     assert data.test is not None
     # Cross-validation chooses the penalty, and whether to standardise.
     choices = {"standardscaler": [StandardScaler(), "passthrough"]}

@@ -38,9 +38,8 @@ class Examples(NamedTuple):
     @classmethod
     def of(cls, dataset: Dataset, inherited: Seen, validated: Seen | None = None) -> Self:
         splits = dataset.train, dataset.test, dataset.validation
-        return cls(
-            inherited, *(Seen.of(x, dataset.picture_format) for x in splits), validated or Seen()
-        )
+        train, test, validation = (Seen.of(x, dataset.picture_format) for x in splits)
+        return cls(inherited, train, test, validation, validated or Seen())
 
     @property
     def validated(self) -> Seen:

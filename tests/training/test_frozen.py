@@ -12,6 +12,7 @@ from capsjax import CapsjaxError
 from capsjax.data import BatchOrder
 from capsjax.runs.metrics import read_metrics
 from capsjax.search import choose, plan, recipes
+from results import probe
 from tests.tiny import shapes, tiny_config
 
 DATA = shapes(16, seed=5)
@@ -190,3 +191,13 @@ def test_choosing_needs_recipes_with_names(frozen, tmp_path):
         capsjax.train(frozen({"train.choose": True, "train.recipes": ()}), tmp_path, data=DATA)
     with pytest.raises(CapsjaxError, match="a word of its own"):
         frozen({"train.recipes": [{"name": "../elsewhere"}]})
+
+
+def test_the_linear_probe_reads_the_features_of_every_image(frozen, tmp_path):
+    (images, labels), (test, answers) = DATA, shapes(8, seed=6)
+    np.savez(
+        path := tmp_path / "a.npz", x_train=images, y_train=labels, x_test=test, y_test=answers
+    )
+    data = probe.features_of(frozen({"data.source": path, "data.validation_fraction": 0}), 2)
+    assert len(probe.pooled(data.train)) == len(labels)
+    assert len(probe.pooled(data.test)) == len(answers[::2])
