@@ -46,7 +46,7 @@ def results(comparison: Comparison) -> Table:
     rows = [
         [
             variant.name,
-            *(variant.settings.get(key) for key in tuned),
+            *(_chosen(variant, key) for key in tuned),
             len(variant.runs),
             *_spreads(variant, figures),
             *(mean_of(_values(variant, name)).value for name in COSTS),
@@ -56,6 +56,12 @@ def results(comparison: Comparison) -> Table:
     return Table.of(
         {"setting": None, **tuned, "seeds": "d", **_with_deviations(figures), **COSTS}, rows
     )
+
+
+def _chosen(variant: Variant, key: str) -> Any:
+    """A value of None that won is written out, since an empty cell means that the key is idle."""
+    value = variant.settings.get(key)
+    return "None" if value is None and key in variant.runs[0].tuned else value
 
 
 def compared_metrics(comparison: Comparison) -> Table:

@@ -297,10 +297,16 @@ def _variants(groups: Sequence[list[Run]]) -> list[Variant]:
     settings = [{key: values.get(key) for key in shown} for values in settings]
 
     if len(keys) > _MOST_KEYS_IN_A_NAME or max(Counter(names).values()) > 1:
-        names = [run.folder.resolve().name for run in firsts]
+        names = [*map(_folders_name, groups)]
     if max(Counter(names).values()) > 1:
         names = [str(run.folder) for run in firsts]
     return [Variant(*parts) for parts in zip(names, settings, groups, strict=True)]
+
+
+def _folders_name(runs: Sequence[Run]) -> str:
+    """The first folder's name, less its seed if the row has several."""
+    words = runs[0].folder.resolve().name.split(",")
+    return ",".join(x for x in words if len(runs) == 1 or not x.startswith("seed=")) or "default"
 
 
 def _telling_keys(

@@ -272,3 +272,17 @@ def test_different_losses_are_not_compared_with_each_other(run, tmp_path):
         dataclasses.replace(record, config=config, targets=targets).write(trial)
     with pytest.raises(CapsjaxError, match="different losses"):
         check_same_measure(trials)
+
+
+def test_a_row_names_no_single_seed_and_shows_a_none_that_won(run, tmp_path):
+    for seed in (0, 1):
+        write_run(run, tmp_path / f"seed={seed}", {"seed": seed})
+        changes = {"seed": seed, "train.clip_norm": 1.0}
+        write_run(
+            run,
+            tmp_path / f"seed={seed},ema=tuned",
+            changes,
+            tuned=["train.clip_norm", "train.ema"],
+        )
+    rows = {x["setting"]: x["train.ema"] for x in tables.results(compare(tmp_path))}
+    assert rows == {"default": None, "ema=tuned": "None"}
