@@ -77,7 +77,8 @@ def assemble(
         train, fold = splits["train"], config.fold or 0
         if drawn is None:
             held = fold_of(_strata(train, source), train.groups, train.hashes, config.folds, fold)
-            held &= ~np.isin(train.hashes, validated)  # they remain validation images
+            groups = train.hashes if train.groups is None else train.groups
+            held &= ~np.isin(groups, groups[np.isin(train.hashes, validated)])  # never tested on
         else:
             held = np.isin(train.hashes, drawn.test)
         _move(splits, held, "test")

@@ -98,7 +98,7 @@ def load_labelled(
     if "," in column and path.suffix.lower() in ARRAY_ENDINGS:  # its labels are one array
         column, config = "", replace(config, label_column="")
     listing = _one_reading(read, config, column)
-    source = stored(listing, picture_format, config)
+    source = stored(listing._replace(is_later=True), picture_format, config)
     for warning in source.warnings:
         logger.warning("%s", warning)
     (split,) = source.splits.values()

@@ -90,7 +90,10 @@ def dataset_of(
         return seen.among_any_size(split, source.picture_format, lambda to: read(to)[part])
 
     known = {part: among(seen, part) for part in source.splits} if seen else {}
-    held = [x.hashes[among(validated, part)] for part, x in source.splits.items() if validated]
+    held = [np.empty(0, np.uint64)]
+    if validated:  # a stated test split may share the validation split's groups, as it did before
+        held += [x.hashes[validated.has_images(x)] for x in source.splits.values()]
+        held.append(source.splits["train"].hashes[among(validated, "train")])
     return assemble(
         _with_ids(source, _ids_of_groups(source)),
         config,
@@ -99,7 +102,7 @@ def dataset_of(
         as_stated=as_stated or is_named(config, arrays),
         known=known,
         drawn=drawn,
-        validated=np.concatenate([np.empty(0, np.uint64), *held]),
+        validated=np.concatenate(held),
     )
 
 

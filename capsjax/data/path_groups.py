@@ -47,11 +47,15 @@ def groups_in_paths(
     classes: Sequence[Label | None],
     splits: Sequence[str],
     split_of_folder: SplitOf = split_of,
+    *,
+    is_later: bool = False,
 ) -> Groups | None:
     """Infers groups, which never divide a numbered person, such as patient_07.
 
     A held-out image gets the number of the training group that it belongs to, or else -1.
     `split_of_folder` gives the split that a folder's name states, if any.
+    Where each class seems to count its own groups, training still joins cat/video1 with dog/video1,
+    which costs nothing. Data that `is_later` does not, since its new images would go unscored.
     """
     rows, is_trained = _clues(paths, classes, split_of_folder), np.equal(splits, "train")
     trained, held = ([rows[at] for at in np.flatnonzero(x)] for x in (is_trained, ~is_trained))
@@ -67,6 +71,9 @@ def groups_in_paths(
             key if x.person is None else homes.get((x.label * restarts, x.person))
             for x, key in zip(held, held_keys, strict=True)
         ]
+    in_class = [(x.label, key) for x, key in zip(trained, keys, strict=True)]
+    if is_later and _restart_in_each_class(x for x in in_class if isinstance(x[1], tuple)):
+        keys = in_class
     if len({*keys}) == len(keys) and {*keys}.isdisjoint(held_keys):
         return None
     groups = np.empty(len(rows), np.int64)

@@ -117,6 +117,7 @@ class Listing(NamedTuple):
         layout: the headings of the inputs, if a table holds them.
         other_numbers: the headings of a table's other columns of numbers.
         marks: the number of columns, if the labels are rows of 0 and 1 without class names.
+        is_later: whether a trained run is to be scored on it, so that no split is drawn from it.
     """
 
     sources: list[Source]
@@ -132,6 +133,7 @@ class Listing(NamedTuple):
     layout: Layout = ()
     other_numbers: tuple[str, ...] = ()
     marks: int = 0
+    is_later: bool = False
 
 
 @functools.lru_cache(4096)

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,7 @@ def store(listing: Listing, wanted: FormatRequest, config: DataConfig) -> Source
         return _convert(listing, wanted, None, group_column)
     # One file of arrays or values gives different data under different reading keys.
     keys = [getattr(config, key) for key in READING_KEYS] if listing.files else group_column
-    request = ([(x.name, x.split) for x in sources], wanted, keys)
+    request = ([(x.name, x.split) for x in sources], wanted, keys, listing.is_later)
     content: list[Any] = [(x.labels, x.groups, x.lines, x.views) for x in sources]
     content += [(x.targets.shape, x.targets.tobytes()) for x in sources if x.targets is not None]
     state = cache.digest([listing.class_names, listing.layout, content, *map(cache.stamp, files)])
@@ -95,7 +96,7 @@ def _convert(
         [source.views[row] if source.views else {} for source, row in done.kept],
         lambda at: f"{Source.place(*done.kept[at])} ({done.kept[at][0].split} split)",
     )
-    splits = _splits(done.kept, stacks, views, listing.class_names, group_column)
+    splits = _splits(done.kept, stacks, views, listing.class_names, group_column, listing.is_later)
     left_out = len(warnings)
     return SourceSplits(splits, listing.class_names, survey.format, warnings + unusable, left_out)
 
@@ -172,6 +173,7 @@ def _splits(
     attributes: dict[str, np.ndarray],
     class_names: tuple[str, ...],
     group_column: str,
+    is_later: bool,
 ) -> dict[str, Split]:
     paths = [source.inputs[row] for source, row in kept] if kept[0][0].are_files else []
     groups = [source.groups[row] if source.groups else None for source, row in kept]
@@ -181,7 +183,7 @@ def _splits(
     if group_column != NONE and (paths or any(groups)):
         attributes = attributes | {GROUP_HASH: identities(groups, paths, labels, kept[0][0].name)}
     if numbers is None and group_column != NONE and "train" in parts:
-        find = groups_in_paths if paths else groups_in_files
+        find = partial(groups_in_paths, is_later=is_later) if paths else groups_in_files
         numbers = find(paths or [source.name for source, _ in kept], labels, parts)
     splits = {}
     for name, images in stacks.items():

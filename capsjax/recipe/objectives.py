@@ -137,7 +137,8 @@ def with_decoder(others: Losses, task: BaseTask) -> Losses:
         decoder: Decoder = network.decoder
         chosen = task.predict(output.scores) if context.step is None else batch.targets
         drawn = decoder.draw(output, chosen)
-        return values + losses.reconstruction_loss(drawn, batch.inputs), logged
+        # Raw values may lie beyond what it can draw, and would push its weights without end.
+        return values + losses.reconstruction_loss(drawn, batch.inputs.clip(0, 1)), logged
 
     return combined
 

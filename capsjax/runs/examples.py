@@ -36,10 +36,10 @@ class Examples(NamedTuple):
     earlier_validation: Seen = Seen()  # its ancestors'
 
     @classmethod
-    def of(cls, dataset: Dataset, inherited: Seen, validated: Seen | None = None) -> Self:
+    def of(cls, dataset: Dataset, inherited: Seen, validated: Seen) -> Self:
         splits = dataset.train, dataset.test, dataset.validation
         train, test, validation = (Seen.of(x, dataset.picture_format) for x in splits)
-        return cls(inherited, train, test, validation, validated or Seen())
+        return cls(inherited, train, test, validation, validated)
 
     @property
     def validated(self) -> Seen:
@@ -82,22 +82,24 @@ def run_dataset(folder: Path, record: Record, config: DataConfig, arrays: Any) -
     if record.first_format == 1:
         return reread_format_1(config, arrays, record.fingerprint, to)
     drawn = (stored := Examples.read(folder)) and Drawn(stored.train.hashes, stored.test.hashes)
-    seen, validated = inherited_by(folder, record), stored and stored.earlier_validation
+    seen, validated = inherited_by(folder, record)
     return reread(config, arrays, record.fingerprint, to, seen, drawn, validated)
 
 
-def inherited_by(folder: Path, record: Record) -> Seen:
+def inherited_by(folder: Path, record: Record) -> tuple[Seen, Seen]:
+    """The images that the run's ancestors were trained on, and those they were validated on."""
     if stored := Examples.read(folder):
-        return stored.inherited
+        return stored.inherited, stored.earlier_validation
     if not record.config.train.init_from:
-        return Seen()
+        return Seen(), Seen()
     parent = Path(record.config.train.init_from).expanduser()
     if (parent / RECORD).exists() and not parent.samefile(folder):
-        return examples_of(parent, Record.read(parent)).trained
+        known = examples_of(parent, Record.read(parent))
+        return known.trained, known.validated
     logger.warning(
         "%s started from %s, which is gone, so its images are not known.", folder, parent
     )
-    return Seen()
+    return Seen(), Seen()
 
 
 def examples_of(folder: Path, record: Record, source: str = "", arrays: Any = None) -> Examples:
@@ -107,13 +109,13 @@ def examples_of(folder: Path, record: Record, source: str = "", arrays: Any = No
     """
     if stored := Examples.read(folder):
         return stored
-    config, inherited = record.config.data, inherited_by(folder, record)
+    config, (inherited, validated) = record.config.data, inherited_by(folder, record)
     arrays, picture_format = None if config.source else arrays, record.preprocessing.picture_format
     is_path = is_stored_path(config.source) and Path(config.source).exists()
     if is_path or arrays is not None or (source and source == config.source):
         try:
             if dataset := run_dataset(folder, record, config, arrays):
-                return Examples.of(dataset, inherited)
+                return Examples.of(dataset, inherited, validated)
             if is_path:
                 logger.warning(
                     "%s has changed, and %s has no list of its training images, so all of its "

@@ -56,7 +56,7 @@ def reread(
     With `drawn`, a run keeps its splits even if the data's groups are found differently now.
     """
     for _, source in _readings([config], arrays, to):
-        if drawn is not None:
+        if drawn or validated:
             with suppress(CapsjaxError):
                 dataset = dataset_of(source, config, arrays, seen, drawn=drawn, validated=validated)
                 if dataset.fingerprint == fingerprint:

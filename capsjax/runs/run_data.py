@@ -74,7 +74,7 @@ class RunData:
         split = replace(split, labels=split.labels[:])
         if name == "train" or self.record.first_format > 1:
             return split
-        known = Examples.of(dataset, inherited_by(self.folder, self.record))
+        known = Examples.of(dataset, *inherited_by(self.folder, self.record))
         seen = known.inherited if self.record.config.data.source in NAMES else known.trained
         return _without(split, seen.among(split), f"the {name} split", _TRAINED)
 

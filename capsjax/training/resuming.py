@@ -38,7 +38,7 @@ class Start(NamedTuple):
     dataset: Dataset
     checkpoint: Checkpoint
     inherited: Seen  # what the starting weights were trained on
-    validated: Seen = Seen()  # and validated on
+    validated: Seen  # and validated on
 
 
 def stored_record(folder: Path, config: Config, own: OwnParts) -> Record | None:
@@ -89,7 +89,7 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
         lacking = (key for key in BY_DATA if key not in stored.resolved)
         resolved = stored.resolved | {key: flatten(stored.config)[key] for key in lacking}
         record = dataclasses.replace(stored, config=config, own=own.names, resolved=resolved)
-        return Start(record, dataset, checkpoint, inherited_by(folder, stored))
+        return Start(record, dataset, checkpoint, *inherited_by(folder, stored))
 
     resolved = defaults_of(config, has_own_network=own.network is not None)
     if own.network is None:
@@ -102,7 +102,7 @@ def find_start(folder: Path, config: Config, arrays: Any, own: OwnParts) -> Star
     if source:
         dataset, *earlier = dataset_after(source, Request.of(config.data, task), arrays)
     else:
-        dataset, earlier = load_dataset(config.data, arrays, task=task), [Seen()]
+        dataset, earlier = load_dataset(config.data, arrays, task=task), [Seen(), Seen()]
     record = Record.of(config, resolved, dataset, own)
     record, weights = dataclasses.replace(record, starting_weights=digest), {}
     if source:

@@ -12,7 +12,7 @@ from capsjax.config.schema import AUTO, CLASSIFICATION, MULTILABEL, REGRESSION
 from capsjax.data.classes import NUMBER
 from capsjax.data.questions import Unclear
 from capsjax.data.segmentation.formats import CaseFormat
-from capsjax.data.transforms.statistics import Bounds
+from capsjax.data.transforms.statistics import Bounds, joined_bounds
 from capsjax.errors import CapsjaxError, first_few
 from capsjax.importing import is_import
 from capsjax.models.pretrained import FROM_SCRATCH, Pretrained, load_pretrained, pretrained_backbone
@@ -186,7 +186,7 @@ def _normalised(
         logger.info("The starting weights bring their own data.normalize, %s.", normalize)
     own = record.preprocessing
     preprocessing = dataclasses.replace(
-        own, normalize=normalize, mean=mean, std=std, bounds=bounds or own.bounds
+        own, normalize=normalize, mean=mean, std=std, bounds=joined_bounds(bounds, own.bounds)
     )
     return dataclasses.replace(record, preprocessing=preprocessing)
 

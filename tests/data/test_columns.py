@@ -407,11 +407,11 @@ def test_neither_a_column_nor_the_paths_divide_the_larger_groups(name, heading, 
     assert_array_equal(answer("the table", tmp_path).train.groups, ROWS[:48] // 4)
 
 
-def groups_of(paths, labels, studies, folder):
+def groups_of(paths, labels, studies, folder, **keys):
     for path, image in zip(paths, noise(len(paths), 4, 4), strict=True):
         save(folder / path, image)
     pd.DataFrame({"path": paths, "label": labels, "study_id": studies}).to_csv(folder / "t.csv")
-    return load(folder / "t.csv").train.groups
+    return load(folder / "t.csv", **keys).train.groups
 
 
 def test_a_column_groups_the_images_whose_paths_name_no_patient(tmp_path):
@@ -424,3 +424,9 @@ def test_a_study_of_one_class_stays_whole_though_it_numbers_many_subjects(tmp_pa
     slides, tiles = np.divmod(np.arange(120), 12)
     paths = [f"s{x}_sub{y}.png" for x, y in zip(slides, tiles, strict=True)]
     assert_array_equal(groups_of(paths, slides % 2, slides, tmp_path), slides)
+
+
+@pytest.mark.parametrize("task", ["", "reconstruction"])
+def test_patients_stay_whole_though_the_label_follows_their_study(task, tmp_path):
+    paths = [f"{'patient' if x % 3 else 'pat'}{x // 4}/{x % 4}.png" for x in ROWS]
+    assert_array_equal(groups_of(paths, ROWS % 2, ROWS % 2, tmp_path, task=task), ROWS // 4)

@@ -14,7 +14,7 @@ from capsjax.data import Preprocessing
 from capsjax.data.segmentation.cases import read_cases
 from capsjax.data.segmentation.formats import format_from_json
 from capsjax.data.segmentation.scans import gridded, read_scan
-from capsjax.data.transforms.statistics import separability
+from capsjax.data.transforms.statistics import joined_bounds, separability
 from tests.data import test_masks
 from tests.data.samples import load, refusal
 from tests.tiny import tiny_config
@@ -65,7 +65,7 @@ def test_tiles_of_one_class_keep_their_level():
     assert mean_for([0, 16, 8], 80 * noise(24, 1, 1)) == (), "then the level tells nothing"
 
 
-@pytest.mark.parametrize("marker", [-9999, 65535, -3.4e38])
+@pytest.mark.parametrize("marker", [-9999, -999.99, 65535, -3.4e38])
 @pytest.mark.parametrize("every", [2, 500])
 def test_a_marker_does_not_flatten_its_channel(marker, every):
     signals = np.float32(noise(60, 1, 32, 2))
@@ -86,8 +86,8 @@ def test_peaks_and_two_valued_signals_are_not_clipped():
     assert fitted(peaks).bounds == fitted(np.float32(noise(60, 32) > 2) * 9999).bounds == ()
 
 
-@pytest.mark.parametrize("levels", [(0, 1, 50), (0, 1000, 1080), (-1, 0, 9000)])
-def test_a_far_value_that_is_no_usual_marker_is_kept(levels):
+@pytest.mark.parametrize("levels", [(0, 1, 50), (0, 1000, 1080), (-1, 0, 500)])
+def test_a_far_value_that_is_too_small_for_a_marker_is_kept(levels):
     assert fitted(np.float32(np.random.default_rng(0).choice(levels, (60, 32)))).bounds == ()
 
 
@@ -195,3 +195,11 @@ def test_a_run_that_learned_on_markers_keeps_seeing_them():
     new_hashes, old_hashes = (read_cases(config, data, x).splits["train"].hashes for x in (to, old))
     assert (new_hashes != old_hashes).all()
     assert read_scan(data[0][0], 2, old.fills_markers).values.min() == -32768
+
+
+def test_fine_tuning_keeps_the_bounds_of_both_runs_markers():
+    signals = np.float32(noise(3, 60, 1, 32, 2))
+    signals[:2, 0, 0, 0, 0] = signals[1:, 0, 0, 0, 1] = -9999
+    first, both, second = (fitted(x).bounds for x in signals)
+    assert joined_bounds(first, second)[0] == (first[0][0], second[0][1])
+    assert joined_bounds(both, second) == joined_bounds((), both) == both

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -450,14 +451,24 @@ def test_a_classifier_s_normalisation_hides_no_brightness_from_a_regression(rule
     assert capsjax.load(tuned).preprocessing.normalize == kept
 
 
-def test_classes_that_number_their_files_afresh_share_no_group(tmp_path):
-    names = [f"a/{x}" for x in range(20)] + [f"b/{x}" for x in range(10)]
-    new = [f"a/{x}" for x in range(20, 25)] + [f"b/{x}" for x in range(10, 15)]
-    for name, image in zip(names + new, noise(40, 12, 12), strict=True):
-        if name == new[0]:
-            capsjax.train(tiny_config(tmp_path / "data", ONE_STEP), tmp_path / "run")
-        save(tmp_path / f"data/{name}.png", image)
-    assert capsjax.load(tmp_path / "run").evaluate(tmp_path / "data").examples == 10
+@pytest.mark.parametrize(
+    ("form", "size"),
+    [("{0}/{1}", 1), ("{0}/{0}_{1}_{2}", 2), ("{0}/video{1}/{2}", 2), ("{0}/patient{1}_{2}", 2)],
+)
+def test_classes_that_count_afresh_share_no_group(form, size, tmp_path):
+    seeds = itertools.count()
+
+    def add(label, groups, frames):
+        for name in itertools.starmap(form.format, itertools.product([label], groups, frames)):
+            save(tmp_path / f"data/{name}.png", noise(12, 12, seed=next(seeds)))
+
+    add("cat", range(16), range(size))
+    add("dog", range(8), range(size))
+    config = tiny_config(tmp_path / "data", ONE_STEP | {"data.pattern": "{class}/**"})
+    capsjax.train(config, tmp_path / "run")
+    add("dog", range(8, 12), range(size))
+    add("dog", range(8), range(2, 2 + size - 1))  # later frames of known groups
+    assert capsjax.load(tmp_path / "run").evaluate(tmp_path / "data").examples == 4 * size
 
 
 def test_the_images_that_chose_the_starting_weights_are_never_tested_on(tmp_path):
@@ -474,6 +485,9 @@ def test_the_images_that_chose_the_starting_weights_are_never_tested_on(tmp_path
     for _ in ("trained", "resumed"):
         summary = capsjax.train(tiny_config("", tuning), tmp_path / "b", data=data)
         assert summary["test_examples"] == len(new[0])
+    (tmp_path / "b/image_hashes.npz").unlink()
+    for _ in ("listed anew", "resumed"):
+        assert capsjax.train(tiny_config("", tuning), tmp_path / "b", data=data) == summary
     np.savez(tmp_path / "t.npz", x_test=data["test"][0], y_test=data["test"][1])
     assert capsjax.load(tmp_path / "b").evaluate(tmp_path / "t.npz").examples == len(new[0])
 
@@ -483,3 +497,20 @@ def test_the_images_that_chose_the_starting_weights_are_never_tested_on(tmp_path
         assert summary["test_examples"] == 72 - 32
     same = images[:32], labels[:32]
     assert "nothing to score" in refusal(capsjax.train, folds, tmp_path / "d", data=same)
+
+
+def test_a_fine_tuned_fold_has_no_later_frame_of_a_validated_video(tmp_path):
+    def add(videos, frames):
+        for video, frame in itertools.product(videos, frames):
+            image = noise(12, 12, seed=10 * video + frame)
+            save(tmp_path / f"data/{'ab'[video % 2]}/video{100 + video}/{frame}.png", image)
+
+    add(range(16), (0, 1))
+    capsjax.train(tiny_config(tmp_path / "data", ONE_STEP), tmp_path / "a")
+    validated = {Path(x).parent for x in capsjax.load(tmp_path / "a").split("validation").paths}
+    add(range(28), (2,))
+    changes = ONE_STEP | {"train.init_from": str(tmp_path / "a"), "data.folds": 2}
+    capsjax.train(tiny_config(tmp_path / "data", changes), tmp_path / "b")
+    tests = (capsjax.load(tmp_path / f"b/fold_{x}").split("test") for x in (0, 1))
+    assert validated
+    assert validated.isdisjoint(Path(x).parent for test in tests for x in test.paths)

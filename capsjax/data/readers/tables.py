@@ -170,16 +170,20 @@ def _by_people(heading: str, sources: list[Source]) -> list[Source]:
     labels = [label for source in sources for label in source.labels]
     groups = [group for x in sources for group in x.groups or [None] * len(x)]
     root = len(os.path.commonpath(paths))
-    found = (NUMBERED_PERSON.search(path, root) for path in paths)
-    people = [x and re.sub(r"[\W_\d]", "", x[0].lower()) + str(int(x[1])) for x in found]
-    are_few = len({*groups}) < len({*people})
-    is_counter = _KIND.match(key_of(heading)) and are_few and divides(labels, groups)
+    found = [NUMBERED_PERSON.search(path, root) for path in paths]
+    people, count, classes = [x and int(x[1]) for x in found], len({*groups}), len({*labels})
+    # Unlike the sessions before and after a treatment, several slides make up each class.
+    fill_classes = (
+        count >= LEAST_GROUPS and 1 < classes <= count / 2 and not divides(labels, groups)
+    )
+    is_counter = _KIND.match(key_of(heading)) and count < len({*people}) and not fill_classes
     are_above = is_counter or not divides(people, groups)
     if not (len({*people} - {None}) > 1 and are_above and divides(groups, people)):
         return []
-    if all(people):
+    if all(found):
         return [replace(x, groups=[]) for x in sources]  # so the paths give them
-    either = (person or group for person, group in zip(people, groups, strict=True))
+    names: dict[int | None, str] = {int(x[1]): x[0] for x in found if x}
+    either = (names.get(x, group) for x, group in zip(people, groups, strict=True))
     return [replace(x, groups=[*itertools.islice(either, len(x))]) for x in sources]
 
 

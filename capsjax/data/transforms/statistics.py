@@ -1,7 +1,6 @@
 """What the training values say about how to standardise them."""
 
 import math
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -53,7 +52,7 @@ def marker_bounds(images: ImageStack, low: tuple[float, ...], high: tuple[float,
     Left where it is, it would flatten them. It stays a value of its own, so nothing is lost.
     """
     ends = np.array([low, high])
-    may_mark = np.vectorize(_may_mark)(ends)
+    may_mark = (ends <= -99) | (ends >= 999)  # a smaller value, such as a dose, is a measurement
     inner = ends[::-1].copy()  # the second lowest and the second highest
 
     def are_far() -> np.ndarray:
@@ -70,11 +69,11 @@ def marker_bounds(images: ImageStack, low: tuple[float, ...], high: tuple[float,
     return tuple(map(tuple, bounds.tolist())) if is_far.any() else ()
 
 
-def _may_mark(value: float) -> bool:
-    """Whether it is all nines, or at the end of a type's range. A rare real peak is neither."""
-    return abs(value) >= 2**31 or bool(
-        re.fullmatch(r"-?(9{2,}\.9*0?|3276[78]\.0|65535\.0)", f"{value:.1f}")
-    )
+def joined_bounds(first: Bounds, second: Bounds) -> Bounds:
+    """The `first` bounds, and the `second` at the ends that those leave open."""
+    if not (first and second):
+        return first or second
+    return tuple(map(tuple, np.where(np.abs(first) < _UNBOUNDED, first, second).tolist()))
 
 
 def separability(
