@@ -430,3 +430,9 @@ def test_a_study_of_one_class_stays_whole_though_it_numbers_many_subjects(tmp_pa
 def test_patients_stay_whole_though_the_label_follows_their_study(task, tmp_path):
     paths = [f"{'patient' if x % 3 else 'pat'}{x // 4}/{x % 4}.png" for x in ROWS]
     assert_array_equal(groups_of(paths, ROWS % 2, ROWS % 2, tmp_path, task=task), ROWS // 4)
+
+
+def test_patients_stay_whole_though_many_studies_make_up_each_class(tmp_path):
+    patients, studies = np.divmod(np.arange(60), 6)
+    paths = [f"patient{x}/{y}.png" for x, y in zip(patients, studies, strict=True)]
+    assert_array_equal(groups_of(paths, studies % 2, studies, tmp_path), patients)

@@ -172,11 +172,10 @@ def _by_people(heading: str, sources: list[Source]) -> list[Source]:
     root = len(os.path.commonpath(paths))
     found = [NUMBERED_PERSON.search(path, root) for path in paths]
     people, count, classes = [x and int(x[1]) for x in found], len({*groups}), len({*labels})
-    # Unlike the sessions before and after a treatment, several slides make up each class.
-    fill_classes = (
-        count >= LEAST_GROUPS and 1 < classes <= count / 2 and not divides(labels, groups)
-    )
-    is_counter = _KIND.match(key_of(heading)) and count < len({*people}) and not fill_classes
+    # Slides come first in their tiles' paths, and several make up each class.
+    are_slides = count >= LEAST_GROUPS and 1 < classes <= count / 2 and not divides(labels, groups)
+    are_slides &= not divides(groups, [x and x.string[: x.start()] for x in found])
+    is_counter = _KIND.match(key_of(heading)) and count < len({*people}) and not are_slides
     are_above = is_counter or not divides(people, groups)
     if not (len({*people} - {None}) > 1 and are_above and divides(groups, people)):
         return []
