@@ -23,7 +23,7 @@ from capsjax.paths import cache_dir
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 18  # raise it when the same files would give other pixels, labels or groups
+_VERSION = 19  # raise it when the same files would give other pixels, labels or groups
 
 
 def digest(parts: Iterable[object]) -> str:

@@ -59,7 +59,7 @@ def groups_in_paths(
     """
     rows, is_trained = _clues(paths, classes, split_of_folder), np.equal(splits, "train")
     trained, held = ([rows[at] for at in np.flatnonzero(x)] for x in (is_trained, ~is_trained))
-    keys, held_keys = _by_leading_words(trained, held)
+    keys, held_keys = _by_leading_words(trained, held, is_later)
     people = [x.person for x in trained]
     by_class = Counter(x for x, y in {(x.label, x.person) for x in trained} if y is not None)
     if max(by_class.values(), default=0) > 1:  # as with a column of patients, a few are enough
@@ -171,7 +171,9 @@ def _without_splits(folders: set[str], split_of_folder: SplitOf) -> dict[str, Wo
     }
 
 
-def _by_leading_words(trained: list[_Clues], held: list[_Clues]) -> tuple[Keys, Keys]:
+def _by_leading_words(
+    trained: list[_Clues], held: list[_Clues], is_later: bool
+) -> tuple[Keys, Keys]:
     """Keys by folders, or else by names. A held-out image has a key only if training shares it."""
     for are_names in (False, True):
         words = [(x.label, x.name if are_names else x.folders) for x in (*trained, *held)]
@@ -179,6 +181,10 @@ def _by_leading_words(trained: list[_Clues], held: list[_Clues]) -> tuple[Keys, 
         for label, each in words[: len(trained)]:
             by_class[label].append(each)
         depths = {label: _depth(each, are_names) for label, each in by_class.items()}
+        if is_later and (usual := max(depths.values())):  # no split is drawn, so few groups do
+            depths |= {
+                x: usual for x, y in by_class.items() if not depths[x] and _are_few_ids(y, usual)
+            }
         pairs = [(x, y[: depths[x]] if depths.get(x) else at) for at, (x, y) in enumerate(words)]
         known, keys = {*pairs[: len(trained)]}, [key for _, key in pairs[: len(trained)]]
         restarts = _restart_in_each_class(x for x in pairs if isinstance(x[1], tuple))
@@ -231,6 +237,12 @@ def _depth(words: list[Words], are_names: bool) -> int:
         if len(sizes) >= LEAST_GROUPS and not (are_names and is_family):
             return depth
     return 0
+
+
+def _are_few_ids(words: list[Words], depth: int) -> bool:
+    """Whether the leading words are a few numbered IDs."""
+    keys = {each[:depth] for each in words}
+    return 1 < len(keys) < LEAST_GROUPS and math.inf not in map(_number, keys)
 
 
 def _convincing(trained: list[_Clues], keys: Keys, held: list[_Clues], shared: Keys) -> Keys:

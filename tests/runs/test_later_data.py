@@ -514,3 +514,17 @@ def test_a_fine_tuned_fold_has_no_later_frame_of_a_validated_video(tmp_path):
     tests = (capsjax.load(tmp_path / f"b/fold_{x}").split("test") for x in (0, 1))
     assert validated
     assert validated.isdisjoint(Path(x).parent for test in tests for x in test.paths)
+
+
+def test_later_frames_of_a_rare_class_s_few_videos_are_not_scored(tmp_path):
+    def add(label, videos, frames):
+        for video, frame in itertools.product(videos, frames):
+            image = noise(12, 12, seed=10 * video + frame)
+            save(tmp_path / f"data/{label}/video{video}/{frame}.png", image)
+
+    add("cat", range(10), (0, 1))
+    add("dog", range(20, 24), (0, 1))
+    capsjax.train(tiny_config(tmp_path / "data", ONE_STEP), tmp_path / "run")
+    add("dog", range(20, 24), (2,))
+    add("cat", [10], (0, 1))
+    assert capsjax.load(tmp_path / "run").evaluate(tmp_path / "data").examples == 2
